@@ -31,9 +31,14 @@ def test_an_odd_output_is_not_called_a_leak(last, message):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_torchscript_is_refused():
+@pytest.mark.parametrize("maker", ["trace", "script", "ScriptModule"])
+def test_torchscript_is_refused(maker):
+    if not hasattr(torch.jit, maker):  # torch 2.16 has only the class left
+        pytest.skip(f"this torch has no torch.jit.{maker}")
+    arguments = {"trace": (nn.Linear(6, 2), torch.zeros(1, 6)), "script": (nn.Linear(6, 2),)}
+    scripted = getattr(torch.jit, maker)(*arguments.get(maker, ()))
     with pytest.raises(DptrainError, match="TorchScript"):
-        problem(torch.jit.trace(nn.Linear(6, 2), torch.zeros(1, 6)))
+        problem(nn.Linear(6, 6), scripted)
 
 
 def test_a_final_softmax_is_noted():
