@@ -1,11 +1,15 @@
 """Writing a file so that a reader finds the old one or the new one, whole, whenever the writer dies."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dptrain.errors import DptrainError
+
+_STAGING = ".dptrain-partial-"
 
 
 @contextmanager
@@ -18,47 +22,25 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, data: bytes | str, keep_old_as: Path | None = None) -> None:
-    staged = path.with_name(f".{path.name}.new")
-    with writing(path):
+    """Replace the file at `path` in one step, once the new contents are on the disk."""
+    # Staged in a folder, because tempfile's own files are readable by their owner alone.
+    with writing(path), tempfile.TemporaryDirectory(prefix=_STAGING, dir=path.parent) as staging:
+        with open(Path(staging, "data"), "wb") as file:
+            file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_old_as is not None and path.exists():
+            os.replace(path, keep_old_as)
+        os.replace(file.name, path)
+    with suppress(OSError):  # not every system can sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
         try:
-            staged.unlink(missing_ok=True)
-            _stage(staged, data.encode(errors="backslashreplace") if isinstance(data, str) else data)
-            if keep_old_as is not None and path.exists():
-                os.replace(path, keep_old_as)
-            os.replace(staged, path)
+            os.fsync(folder)
         finally:
-            with suppress(OSError):
-                staged.unlink(missing_ok=True)
-        with suppress(OSError):  # not every system can sync a folder
-            _sync_folder(path.parent)
+            os.close(folder)
 
 
-def _stage(path: Path, data: bytes) -> None:
-    """On Linux the file has no name until it is complete, so a kill leaves no part of it behind."""
-    with suppress(AttributeError, OSError), _opened(path.parent, os.O_RDONLY) as folder:
-        with _opened(path.parent, os.O_TMPFILE | os.O_WRONLY) as nameless:
-            _fill(nameless, data)
-            os.link(f"/proc/self/fd/{nameless}", path.name, dst_dir_fd=folder)
-        return
-    with path.open("wb") as file:
-        _fill(file.fileno(), data)
-
-
-def _fill(descriptor: int, data: bytes) -> None:
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(data)
-    os.fsync(descriptor)
-
-
-def _sync_folder(path: Path) -> None:
-    with _opened(path, os.O_RDONLY) as folder:
-        os.fsync(folder)
-
-
-@contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def remove_partial_writes(folder: Path) -> None:
+    """Delete what a writer that was killed left in `folder`. No other may be writing there."""
+    for staging in folder.glob(f"{_STAGING}*"):
+        shutil.rmtree(staging, ignore_errors=True)

@@ -13,16 +13,17 @@ from dptrain.errors import DptrainError, brief
 
 def call_target(key: str, target: str | None, *arguments: Any) -> Any:
     """Call what the setting `key` names. Any failure becomes a message that names the setting."""
-    function = _find(key, target)
+    function = find_target(key, target)
     try:
         return function(*arguments)
     except Exception as error:
         raise DptrainError(f"{key}={target} failed when called: {brief(error)}") from error
 
 
-def _find(key: str, target: str | None) -> Callable[..., Any]:
+def find_target(key: str, target: str | None) -> Callable[..., Any]:
+    """The function or class that the setting `key` names."""
     if target is None:
-        raise DptrainError(f"set {key}=FILE.py:NAME, or package.module:NAME, to the function that builds it")
+        raise DptrainError(f"set {key}=FILE.py:NAME, or package.module:NAME, to your own function")
     place, _, name = target.rpartition(":")
     if not place or not name:
         raise DptrainError(f"{key} must be FILE.py:NAME or package.module:NAME, not {target!r}")

@@ -10,14 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dptrain.cli.allocator import keep_freed_memory
-from dptrain.cli.composition import composed
+from dptrain.config.composition import composed
 from dptrain.config.loading import parse
-from dptrain.data.dataset import Encoding, Split, Stored
+from dptrain.data.rows import Encoding, Split, Stored
 from dptrain.privacy.plan import make_plan
 from dptrain.privacy.randomness import new_key
-from dptrain.training.preparation import prepare_model
+from dptrain.models.preparation import prepare_model
 from dptrain.training.ranks import Ranks
-from dptrain.training.supervised import Supervised
+from dptrain.objectives.supervised import Supervised
 from dptrain.training.trainer import Trainer
 
 Step = Callable[[], object]

@@ -80,7 +80,7 @@ def torture(folder: Path, kills: int, seed: int) -> tuple[int, int]:
     """Returns the number of runs, and of kills that fell between a charge and its checkpoint."""
     context, dice = multiprocessing.get_context("forkserver"), random.Random(seed)
     context.set_forkserver_preload(
-        ["dptrain.cli.main", "dptrain.training.job", "dptrain.data.digits", "torch._dynamo"]
+        ["dptrain.cli.main", "dptrain.training.job", "dptrain.data.readers.digits", "torch._dynamo"]
     )
     runs = in_a_write = 0
     while kills:

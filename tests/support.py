@@ -1,23 +1,22 @@
-"""Shared by the tests: trainers built from overrides, and a way to break the product on purpose."""
+"""Shared by the tests: trainers built from overrides, and readers of a run's files."""
 
-import inspect
 import json
-import textwrap
 from functools import cache
 
 import torch
 from safetensors.torch import load_file
 
-from dptrain.cli.composition import composed
+from dptrain.config.composition import composed
 from dptrain.config.loading import parse
-from dptrain.data.dataset import Encoding, Split, Stored
-from dptrain.privacy.plan import make_plan
+from dptrain.data.rows import Rows, Stored
+from dptrain.data.source import Encoding
+from dptrain.models.preparation import prepare_model
+from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import new_key
-from dptrain.training.batch_list import batch_list
-from dptrain.training.preparation import prepare_model
+from dptrain.training.job import make_setup, make_trainer
+from dptrain.training.planning import make_plan
 from dptrain.training.ranks import Ranks
-from dptrain.training.supervised import Supervised
-from dptrain.training.trainer import Trainer
+from dptrain.training.trainer import Segment
 
 
 @cache
@@ -36,28 +35,16 @@ def trainer_of(
     encoding = Encoding(
         list(inputs.shape[1:]), [str(n) for n in range(outputs)], tokens, details={"form": "floats"}
     )
-    rows = Split(Stored(inputs), targets, users)
-    size = config.dataset.size or rows.units
-    plan = make_plan(config, size, stored=batch_list(config, size))
-    model = prepare_model(config, encoding, module).model
-    problem = Supervised(config, model, encoding, (rows, None), torch.device(device))
-    return Trainer(
-        plan, problem, encoding, new_key(seed, "shared"), new_key(seed) if noise else None, ranks or Ranks()
-    )
+    rows = Rows.of(Stored(inputs), targets, users)
+    plan = make_plan(config, config.dataset.size or rows.units)
+    model = prepare_model(config.model, encoding, config.seed, module).model
+    setup = make_setup(config, plan, model, encoding, rows, None, torch.device(device))
+    segment = Segment(0, plan.steps, new_key(seed, "shared"), new_key(seed) if noise else None)
+    return make_trainer(config, build_objective(config.objective), plan, setup, segment, ranks or Ranks())
 
 
 def flat_weights(trainer):
     return torch.cat([parameter.detach().reshape(-1) for parameter in trainer.parameters])
-
-
-def sabotage(monkeypatch, function, old, new):
-    """Rewrite a piece of a function's source until the test ends, to show that a check can fail."""
-    function = inspect.unwrap(getattr(function, "fget", function))
-    source = textwrap.dedent(inspect.getsource(function))
-    assert old in source, f"{function.__qualname__} no longer contains {old!r}"
-    namespace = dict(function.__globals__)
-    exec(source[source.index("def ") :].replace(old, new), namespace)
-    monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
 
 
 def summary_of(folder):

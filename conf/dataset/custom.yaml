@@ -1,11 +1,15 @@
-# Your own torch Dataset of (input, label) pairs. See docs/images.md.
+# Your own torch or Hugging Face Dataset, whose items are tensors, tuples or dicts. See docs/datasets.md.
 defaults:
   - override /model@_global_.model: mlp
   - override /optimizer@_global_.optimizer: adam
 
 kind: custom
 target: null  # FILE.py:NAME or package.module:NAME; NAME() returns a Dataset, or a (train, test) pair of them
-user: null  # an attribute of the Dataset with one id an item; all the items of a person are protected together
+label: null  # the key of a dict that holds the label; null takes `labels` or `label`
+drop: null  # parts of an item to leave out, by key or position, such as [idx]
+user: null  # a key of the items, or an attribute of the Dataset with one id an item; people are then the units
+pad: null  # parts to pad, each with its value: {input_ids:0,labels:-100}. null runs each length apart, unpadded
+lengths: null  # a padded part takes the next of these lengths; null is 8, 12, 16, 24, ... 1024, then its multiples
 test_share: null  # without a test Dataset, the share of units held out; null is 0.2, and 0 is none
 classes: null  # the names of the labels 0, 1, ...; null takes the Dataset's `classes`, or the labels, as public
 size: null  # a public number of units, used for the sample rate in place of the counted one

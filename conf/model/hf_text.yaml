@@ -4,6 +4,7 @@ name: distilbert/distilbert-base-uncased  # a repository on the Hugging Face hub
 tune: head  # what trains: head (features are computed once), bias, lora or all; the head always does
 rank: null  # of the adapters under tune=lora; null is 8
 max_tokens: 128  # texts are cut or padded to this many tokens
+weights: null  # start from these: a finished run, or a .safetensors or .pt file of this model's state_dict
 freeze: null  # patterns of parameter names that do not train, such as ['*embeddings*']
 suggests:  # defaults for train and optimizer, by what trains
   epochs: ${.${..tune}.epochs}  # from the line of model.tune below

@@ -1,3 +1,4 @@
 # LeNet-5.
 kind: lenet5
+weights: null  # start from these: a finished run, or a .safetensors or .pt file of this model's state_dict
 freeze: null  # patterns of parameter names that do not train, such as ['*.bias']

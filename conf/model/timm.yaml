@@ -5,6 +5,7 @@ tune: head  # what trains: head (features are computed once), bias, lora or all;
 rank: null  # of the adapters under tune=lora; null is 8
 image_size: null  # the side that images are resized to; null takes the one the model was trained on
 batchnorm: auto  # auto keeps pre-trained statistics fixed; group replaces BatchNorm with GroupNorm
+weights: null  # start from these: a finished run, or a .safetensors or .pt file of this model's state_dict
 freeze: null  # patterns of parameter names that do not train, such as ['*layer1.*']
 suggests:  # defaults for train and optimizer, by what trains
   epochs: ${.${..tune}.epochs}  # from the line of model.tune below

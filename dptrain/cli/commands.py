@@ -6,49 +6,51 @@ from pathlib import Path
 
 from dptrain.cli import launch
 from dptrain.cli.console import ConsoleObserver
-from dptrain.cli.saved import saved_settings
+from dptrain.config.composition import composed, saved_settings
 from dptrain.config.loading import parse
 from dptrain.errors import DptrainError
-from dptrain.folder import RunFolder, write_record
-from dptrain.reports.figures import audit_facts
+from dptrain.reports.formatting import audit_facts
+from dptrain.runs.folder import RunFolder, new_run, write_record
 
 _MOVED = "settings that may change, such as device=cpu or dataset.path=NEW"
 _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".gz", ".zip")
 
 
 def epsilon(arguments: list[str]) -> int:
+    """`dptrain epsilon`: print the budget of a run, without training."""
     parser = ArgumentParser("dptrain epsilon", description="The budget of a run, without training.")
     parser.add_argument("overrides", nargs="*", help="as for training; with dataset.size, no data is read")
     parser.add_argument(
         "--json", action="store_true", help="print the fields of summary.json that need no training"
     )
     options = parser.parse_intermixed_args(arguments)
-    from dptrain.cli.composition import composed
-
-    config = parse(composed(options.overrides)[0])
+    settings, _ = composed(options.overrides)
+    parse(settings)
     from dptrain.reports.facts import guarantee, plan_facts
-    from dptrain.training.forecast import forecast
+    from dptrain.training.planning import forecast
 
-    plan = forecast(config, ConsoleObserver(stderr=True).progress)
+    plan, scope = forecast(settings, ConsoleObserver(stderr=True).progress)
     if options.json:
-        print(json.dumps(guarantee(plan, plan.all_charges(), plan.steps), indent=1))
+        print(json.dumps(guarantee(plan, plan.all_charges(), plan.steps, scope), indent=1))
     else:
-        ConsoleObserver().facts("Plan", plan_facts(plan, plan.all_charges()))
+        ConsoleObserver().facts("Plan", plan_facts(plan, plan.all_charges(), scope))
     return 0
 
 
 def resume(arguments: list[str]) -> int:
+    """`dptrain resume`: continue a stopped run."""
     parser = ArgumentParser(
         "dptrain resume", description="Continue a stopped run, within its original budget."
     )
     parser.add_argument("run", metavar="RUN", type=RunFolder)
     parser.add_argument("overrides", nargs="*", default=[], help=_MOVED)
     options = parser.parse_intermixed_args(arguments)
-    launch.resume(saved_settings(options.run, options.overrides), options.run)
+    launch.resume(saved_settings(options.run.settings(), options.overrides), options.run)
     return 0
 
 
 def evaluate(arguments: list[str]) -> int:
+    """`dptrain evaluate`: print a finished run's metrics as JSON."""
     parser = _using_a_run("evaluate", "Print a finished run's metrics as JSON. They are not private.")
     parser.add_argument(
         "rest",
@@ -59,8 +61,8 @@ def evaluate(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
     named = bool(options.rest) and ("=" not in options.rest[0] or Path(options.rest[0]).expanduser().exists())
-    settings = saved_settings(options.run, options.rest[named:], reading=True)
-    from dptrain.training.inference import Trained
+    settings = saved_settings(options.run.settings(), options.rest[named:], reading=True)
+    from dptrain.runs.trained import Trained
 
     trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
     print(json.dumps(trained.evaluate(_path(options.rest[0]) if named else None)))
@@ -68,6 +70,7 @@ def evaluate(arguments: list[str]) -> int:
 
 
 def predict(arguments: list[str]) -> int:
+    """`dptrain predict`: write one prediction for each input row."""
     parser = _using_a_run("predict", "Write one prediction for each input row.")
     parser.add_argument(
         "input", metavar="INPUT", type=_path, help="rows in the form that the run was trained on"
@@ -75,7 +78,7 @@ def predict(arguments: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", default=[], help=_MOVED)
     parser.add_argument("-o", "--output", metavar="FILE.csv", type=_path, required=True)
     options = parser.parse_intermixed_args(arguments)
-    settings = saved_settings(options.run, options.overrides, reading=True)
+    settings = saved_settings(options.run.settings(), options.overrides, reading=True)
     data = [options.input, *(settings["dataset"].get(key) for key in ("path", "test_path"))]
     own = [path for path in vars(options.run).values() if isinstance(path, Path)]
     if options.output.resolve() in {Path(path).resolve() for path in (*data, *own) if path}:
@@ -84,17 +87,18 @@ def predict(arguments: list[str]) -> int:
         )
     if options.output.suffix.lower() in _OTHER_FORMATS:
         raise DptrainError(f"-o {options.output}: predictions are written as CSV, so name it FILE.csv")
-    from dptrain.reports.predictions import write_predictions
-    from dptrain.training.inference import Trained
+    from dptrain.runs.predictions import write_predictions
+    from dptrain.runs.trained import Trained
 
     console = ConsoleObserver(stderr=True)
     trained = Trained(options.run, settings, console, options.support)
-    rows = write_predictions(options.output, *trained.predict(options.input))
+    rows = write_predictions(options.output, *trained.predictions(options.input))
     console.line(f"Wrote {rows:,} rows to {options.output}")
     return 0
 
 
 def report(arguments: list[str]) -> int:
+    """`dptrain report`: write report.html again."""
     parser = ArgumentParser("dptrain report", description="Write report.html for a finished run or a sweep.")
     parser.add_argument("folder", metavar="RUN_OR_SWEEP", type=_path)
     parser.add_argument(
@@ -103,26 +107,25 @@ def report(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if not 0 <= options.smooth < 1:
         raise DptrainError(f"--smooth must be at least 0 and below 1, not {options.smooth}")
-    from dptrain.reports.report import write_report
+    from dptrain.runs.reporting import rewrite_page
 
-    ConsoleObserver().line(f"Wrote {write_report(options.folder, options.smooth)}")
+    ConsoleObserver().line(f"Wrote {rewrite_page(options.folder, options.smooth)}")
     return 0
 
 
 def audit(arguments: list[str]) -> int:
+    """`dptrain audit`: attack the mechanism. The status is 1 if it leaks more than it claims."""
     parser = ArgumentParser(
         "dptrain audit", description="Attack a run's mechanism with canaries, for a lower bound on epsilon."
     )
     parser.add_argument("overrides", nargs="*", help="as for training; with dataset.size, no data is read")
     options = parser.parse_args(arguments)
-    from dptrain.cli.composition import composed
-
     settings, place = composed(options.overrides)
     folder, console = RunFolder(place), ConsoleObserver()
-    with launch.new_run(settings, folder):
+    with new_run(settings, folder):
         from dptrain.training.audit import run_audit
 
-        summary = run_audit(parse(settings), console)
+        summary = run_audit(settings, console)
         write_record(folder.summary, summary)
     console.facts("Audit", audit_facts(summary) | {"Run folder": str(folder.path)})
     return 0 if summary["audit_passed"] else 1

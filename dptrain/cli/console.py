@@ -10,10 +10,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from dptrain.reports.figures import figure, label, results, shown
-from dptrain.training.observer import Observer
-
-_EACH_EPOCH = ("test_loss", "test_accuracy", "test_rmse", "kernels_kept")
+from dptrain.observer import Observer
+from dptrain.reports.formatting import formatted, label, metric_name, results, shown
 
 
 def printable(text: str) -> str:
@@ -76,7 +74,9 @@ class ConsoleObserver(Observer):
         self.facts("Plan", facts)
 
     def reported(self, metrics: dict[str, Any]) -> None:
-        parts = [f"{label(name)} {figure(name, metrics[name])}" for name in _EACH_EPOCH if name in metrics]
+        """Print one line for an epoch."""
+        names = dict.fromkeys(("test_loss", metric_name(metrics), "kernels_kept"))
+        parts = [f"{label(name)} {formatted(name, metrics[name])}" for name in names if name in metrics]
         where = [f"epoch {metrics['epoch']:5.1f}", f"step {metrics['step']}"]
         self.line("  ".join([*where, *parts, f"epsilon {shown(metrics['epsilon'])}{self._caveat}"]))
 

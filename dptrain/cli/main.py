@@ -4,14 +4,15 @@ import signal
 import sys
 import time
 
+from dptrain.cli.application import train
 from dptrain.cli.commands import COMMANDS
 from dptrain.cli.console import ConsoleObserver
-from dptrain.cli.launch import leads
-from dptrain.cli.training import train
 from dptrain.errors import DptrainError
+from dptrain.runs.folder import leads
 
 
 def main() -> None:
+    """Run the command that sys.argv names, and exit with its status."""
     arguments = sys.argv[1:]
     try:
         # A sub-command's word must be off the arguments before Hydra sees them.

@@ -12,9 +12,6 @@ from omegaconf import DictConfig
 
 from dptrain.cli.console import ConsoleObserver
 from dptrain.errors import DptrainError
-from dptrain.folder import write_record
-
-SWEEP_FILE = "sweep.json"
 
 
 class SweepStart(Callback):
@@ -23,6 +20,7 @@ class SweepStart(Callback):
     folder: ClassVar[Path | None] = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        """Note the sweep's folder, and refuse one that is in use."""
         folder = Path(config.hydra.sweep.dir)
         # SystemExit, because Hydra turns an ordinary exception in a callback into a warning.
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -36,6 +34,8 @@ class SweepStart(Callback):
 
 @dataclass
 class Outcome:
+    """Known once the sweep has ended."""
+
     failed: bool = False
 
 
@@ -57,21 +57,17 @@ def _close(folder: Path | None) -> bool:
     """Print and save what the jobs add up to. Returns whether any failed."""
     if folder is None:
         return False
-    from dptrain.reports import sweep
-    from dptrain.reports.report import write_sweep_report
+    from dptrain.reports.sweep import table, total_sentence
+    from dptrain.runs.sweep import composed_totals, read_jobs, write_sweep_files
 
-    jobs, console = sweep.read_jobs(folder), ConsoleObserver()
+    jobs, console = read_jobs(folder), ConsoleObserver()
     if not jobs:
         return False
-    totals = sweep.composed(jobs)
+    totals = composed_totals(folder)
     console.line("")
-    console.table("Sweep", *sweep.table(jobs))
+    console.table("Sweep", *table(jobs))
     for total in totals:
-        console.line(sweep.total_sentence(total))
-    listed = [
-        {"number": j.number, "overrides": j.overrides, "summary": j.summary, "error": j.error} for j in jobs
-    ]
-    write_record(folder / SWEEP_FILE, {"composed": totals, "jobs": listed})
-    write_sweep_report(folder, jobs, totals)
+        console.line(total_sentence(total))
+    write_sweep_files(folder, jobs, totals)
     console.line(f"Sweep folder: {folder}")
     return any(job.error for job in jobs)

@@ -1,4 +1,4 @@
-"""The typed schema. Nothing here imports torch."""
+"""Settings: their typed schema, their composition from conf/, and their checks. Nothing here needs torch."""
 
 from dptrain.config.schema import Config
 

@@ -1,29 +1,66 @@
-"""From plain settings to a checked Config."""
+"""From plain settings to a checked Config, and which settings of an existing run may still change."""
 
 import difflib
 import re
 from collections.abc import Iterator
-from dataclasses import Field, fields, is_dataclass
+from dataclasses import Field, field, fields, is_dataclass
+from functools import cache
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from dptrain.config.fields import path
 from dptrain.config.schema import Config
 from dptrain.errors import SettingError
 
 # Nested plain values, holding only the keys that act under the chosen options. A run's config.yaml.
 Settings = dict[str, Any]
+Part = TypeVar("Part")
+
+# Where the run happens and where its files now are. None of these bears on epsilon.
+MOVABLE = (
+    *("device.kind", "device.precision", "device.loss_scale"),
+    *("train.chunk_size", "train.engine", "train.checkpoint_minutes", "train.tensorboard"),
+    *("dataset.path", "dataset.test_path", "dataset.target", "compress.path"),
+    *("model.target", "model.weights", "objective.target", "optimizer.target"),
+)
+
+
+def _option_files() -> dict[str, dict[str, Traversable]]:
+    groups = (group for group in files("dptrain.conf").iterdir() if group.is_dir())
+    return {
+        group.name: {option.name.removesuffix(".yaml"): option for option in group.iterdir()}
+        for group in groups
+        if not group.name.startswith("_")
+    }
+
+
+_OPTION_FILES = _option_files()
+GROUPS = {group: sorted(options) for group, options in _OPTION_FILES.items()}
+
+
+@cache
+def option_keys(group: str, option: str) -> frozenset[str]:
+    """The keys in conf/GROUP/OPTION.yaml."""
+    if option not in GROUPS[group]:
+        raise SettingError(f"{group}.kind={option} is not one of {', '.join(GROUPS[group])}")
+    return frozenset(yaml.safe_load(_OPTION_FILES[group][option].read_bytes()))
 
 
 def _schema() -> Iterator[tuple[str, Field[Any]]]:
     for group in fields(Config):
         if is_dataclass(group.type):
-            yield from ((f"{group.name}.{field.name}", field) for field in fields(group.type))
-        else:
+            yield from ((f"{group.name}.{each.name}", each) for each in fields(group.type))
+        elif group.name not in GROUPS:
             yield group.name, group
+    # An objective's keys are known here from its file alone. It checks their values, with `parse_part`.
+    for name in sorted({key for option in GROUPS["objective"] for key in option_keys("objective", option)}):
+        yield f"objective.{name}", path() if name in ("target", "path") else field(metadata={"untyped": True})
 
 
 KEYS = dict(_schema())
@@ -42,6 +79,7 @@ def flattened(settings: Settings) -> dict[str, Any]:
 
 
 def nested(flat: dict[str, Any]) -> Settings:
+    """The settings by group, from the settings by dotted key."""
     settings: Settings = {}
     for key, value in flat.items():
         group, _, name = key.rpartition(".")
@@ -50,6 +88,7 @@ def nested(flat: dict[str, Any]) -> Settings:
 
 
 def unknown_key(key: str, known: list[str]) -> SettingError:
+    """The error for a key that does not exist, with the nearest one that does."""
     same_name = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
     close = same_name or difflib.get_close_matches(key, known, 1)
     return SettingError(
@@ -58,6 +97,7 @@ def unknown_key(key: str, known: list[str]) -> SettingError:
 
 
 def takes_list(key: str) -> bool:
+    """Whether the schema declares a list for this key."""
     return str(KEYS[key].type).startswith("list")
 
 
@@ -79,22 +119,60 @@ def normalised(settings: Settings) -> Settings:
 
 
 def parse(settings: Settings) -> Config:
+    """The settings as a Config, with every type and range checked."""
     for key in flattened(settings).keys() - KEYS.keys():
         raise unknown_key(key, list(KEYS))
-    try:
-        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), settings))
-    except OmegaConfBaseException as error:
-        raise SettingError(f"{error.full_key or 'a setting'}: {str(error).splitlines()[0]}") from error
-    assert isinstance(config, Config)
+    config = _typed(Config, settings, "")
     for key in flattened(settings):
         group, _, name = key.rpartition(".")
-        _check_value(key, getattr(getattr(config, group) if group else config, name))
+        if group != "objective":
+            _check_value(key, getattr(getattr(config, group) if group else config, name), KEYS[key])
     _refuse_idle(config)
     return config
 
 
-def _check_value(key: str, value: Any) -> None:
-    options, limits = KEYS[key].metadata.get("options"), KEYS[key].metadata.get("range")
+def parse_part(part: type[Part], group: str, values: dict[str, Any]) -> Part:
+    """An instance of the dataclass `part` from the keys of a group, with every type and range checked."""
+    declared = {each.name: each for each in fields(cast(Any, part))}
+    values = dict(values)
+    for name, value in values.items():
+        if name not in declared:
+            raise unknown_key(f"{group}.{name}", [f"{group}.{known}" for known in declared])
+        listed = str(declared[name].type).startswith("list")
+        if listed and isinstance(value, dict):
+            raise SettingError(f"{group}.{name} takes a list such as [a,b], not a mapping")
+        if listed and isinstance(value, str | int | float):
+            values[name] = [value]
+        elif not listed and isinstance(value, list):
+            raise SettingError(f"{group}.{name} lists several values: add -m to sweep over them")
+    built = _typed(part, values, f"{group}.")
+    for name in values:
+        _check_value(f"{group}.{name}", getattr(built, name), declared[name])
+    return built
+
+
+def refuse_changes(before: Settings, now: Settings, also_movable: tuple[str, ...] = ()) -> None:
+    """Refuse any change to the settings of an existing run, but to those in MOVABLE and `also_movable`."""
+    old, new = flattened(before), flattened(now)
+    for key in sorted(old.keys() | new.keys()):
+        if key not in new or key not in old or (old[key] != new[key] and key not in MOVABLE + also_movable):
+            raise SettingError(
+                f"{key.removesuffix('.kind')} cannot change in an existing run, "
+                f"where it is {old.get(key, 'not set')}. A new run's epsilon adds to this one's.\n"
+                f"These may change: device, {', '.join(MOVABLE[1:])}."
+            )
+
+
+def _typed(schema: type[Part], values: dict[str, Any], prefix: str) -> Part:
+    try:
+        return cast(Part, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values)))
+    except OmegaConfBaseException as error:
+        key = prefix + error.full_key if error.full_key else "a setting"
+        raise SettingError(f"{key}: {str(error).splitlines()[0]}") from error
+
+
+def _check_value(key: str, value: Any, declared: Field[Any]) -> None:
+    options, limits = declared.metadata.get("options"), declared.metadata.get("range")
     if options and value not in options:
         raise SettingError(f"{key}={value} is not one of {', '.join(options)}")
     if limits is None or value is None:
@@ -131,6 +209,8 @@ def _refuse_idle(config: Config) -> None:
             config.compress.kind == "public"
             and (config.compress.path is None) == (config.compress.dataset is None)
         ),
+        "dataset.lengths does nothing without dataset.pad": bool(config.dataset.lengths)
+        and not config.dataset.pad,
         "compress=mask needs compress.path": config.compress.kind == "mask" and config.compress.path is None,
     }
     for reason, applies in reasons.items():

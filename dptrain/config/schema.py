@@ -1,11 +1,9 @@
 """The whole configuration as dataclasses. conf/ says what each key means."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from dptrain.config import fields
-from dptrain.config.dataset import DatasetConfig
-from dptrain.config.model import ModelConfig
-from dptrain.config.objective import ObjectiveConfig
 
 # Squares of bounds in this range neither overflow nor vanish in float32.
 SMALLEST_BOUND, LARGEST_BOUND = 1e-9, 1e9
@@ -13,7 +11,69 @@ MAX_STEPS = 10**8
 
 
 @dataclass
+class DatasetConfig:
+    """The keys of the files in conf/dataset/."""
+
+    kind: str = "digits"
+    path: str | None = fields.path()
+    test_path: str | None = fields.path()
+    user: str | None = None
+    size: int | None = fields.number(None, at_least=1, at_most=1e12)
+    classes: list[str] | None = None
+    test_share: float | None = fields.number(None, at_least=0, below=1)
+    statistics_share: float = fields.number(0.0, at_least=0, below=1)
+    target: str | None = fields.path()
+    # A column is a name or a position, and these keys take one column or a list: the readers check them.
+    label: Any = None
+    drop: Any = None
+    text: Any = None
+    categorical: Any = None
+    bounds: Any = None
+    categories: Any = None
+    missing: Any = None
+    skip_unlabelled: bool = False
+    bins: int | None = fields.number(None, at_least=0, at_most=1024)
+    header: bool | None = None
+    separator: str = fields.choice("auto", "comma", "semicolon", "tab", "pipe", "space")
+    multiline: bool = False
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str = fields.choice("auto", "point", "comma")
+    day_first: bool | None = None
+    features: int | None = fields.number(None, at_least=16, at_most=2**18)
+    image_size: int | None = fields.number(None, at_least=4, at_most=2048)
+    channels: int = fields.number(3, at_least=1, at_most=3)
+    memory_gb: float = fields.number(2.0, at_least=0)
+    pad: Any = None
+    lengths: list[int] | None = fields.number(None, at_least=1, at_most=2**31)
+
+
+@dataclass
+class ModelConfig:
+    """The keys of the files in conf/model/."""
+
+    kind: str = "linear"
+    name: str | None = None
+    target: str | None = fields.path()
+    weights: str | None = fields.path()
+    freeze: list[str] | None = None
+    batchnorm: str = fields.choice("auto", "group", "freeze")
+    hidden: list[int] | None = fields.number(None, at_least=1, at_most=2**20)
+    width: int = fields.number(1, at_least=1, at_most=2**16)
+    grid: int = fields.number(2, at_least=2, at_most=1000)
+    depth: int = fields.number(1, at_least=1, at_most=1000)
+    heads: int = fields.number(1, at_least=1)
+    patch: int = fields.number(1, at_least=1)
+    tune: str = fields.choice("head", "bias", "lora", "all")
+    rank: int | None = fields.number(None, at_least=1, at_most=1024)
+    image_size: int | None = fields.number(None, at_least=16, at_most=2048)
+    max_tokens: int = fields.number(128, at_least=4, at_most=2**15)
+
+
+@dataclass
 class ClipConfig:
+    """The keys of the files in conf/clip/."""
+
     kind: str = "global"
     norm: float = fields.number(1.0, at_least=SMALLEST_BOUND, at_most=LARGEST_BOUND)
     bounds: dict[str, float] | None = fields.number(None, at_least=SMALLEST_BOUND, at_most=LARGEST_BOUND)
@@ -27,6 +87,8 @@ class ClipConfig:
 
 @dataclass
 class NoiseConfig:
+    """The keys of the files in conf/noise/."""
+
     kind: str = "gaussian"
     multiplier: float | None = fields.number(None, at_least=0, at_most=1e7)
     decay: str = fields.choice("none", "time", "step", "exp")
@@ -36,6 +98,8 @@ class NoiseConfig:
 
 @dataclass
 class CompressConfig:
+    """The keys of the files in conf/compress/."""
+
     kind: str = "none"
     percentile: float = fields.number(1.0, above=0, at_most=1)
     error_feedback: bool = False
@@ -47,13 +111,18 @@ class CompressConfig:
 
 @dataclass
 class SamplerConfig:
+    """The keys of the files in conf/sampler/."""
+
     kind: str = "poisson"
     path: str | None = fields.path()
 
 
 @dataclass
 class OptimizerConfig:
+    """The keys of the files in conf/optimizer/."""
+
     kind: str = "sgd"
+    target: str | None = fields.path()
     lr: float = fields.number(0.1, at_least=0)
     momentum: float = fields.number(0.0, at_least=0, below=1)
     beta2: float = fields.number(0.999, at_least=0, below=1)
@@ -65,6 +134,8 @@ class OptimizerConfig:
 
 @dataclass
 class AverageConfig:
+    """The keys of the files in conf/average/."""
+
     kind: str = "none"
     start: float = fields.number(0.0, at_least=0, below=1)
     decay: float = fields.number(0.0, at_least=0, below=1)
@@ -72,6 +143,8 @@ class AverageConfig:
 
 @dataclass
 class DeviceConfig:
+    """The keys of the files in conf/device/."""
+
     kind: str = "auto"
     precision: str = fields.choice("fp32", "bf16", "fp16")
     loss_scale: float | None = fields.number(None, above=0)
@@ -79,6 +152,8 @@ class DeviceConfig:
 
 @dataclass
 class PrivacyConfig:
+    """The keys under `privacy` in conf/config.yaml."""
+
     epsilon: float | None = fields.number(None, above=0, at_most=1e6)
     delta: float = fields.number(1e-5, above=0, below=1)
     insecure_seed: int | None = fields.number(None, at_least=0)
@@ -87,6 +162,8 @@ class PrivacyConfig:
 
 @dataclass
 class TrainConfig:
+    """The keys under `train` in conf/config.yaml."""
+
     epochs: float = fields.number(1.0, above=0, at_most=MAX_STEPS)
     steps: int | None = fields.number(None, at_least=1, at_most=MAX_STEPS)
     batch_size: int | None = fields.number(None, at_least=1)
@@ -102,9 +179,12 @@ class TrainConfig:
 
 @dataclass
 class Config:
+    """All the settings of a run. training/job.py takes it apart, and hands each part its own."""
+
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
-    objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
+    # Each objective declares and checks its own keys, so that a new one changes nothing here.
+    objective: dict[str, Any] = field(default_factory=lambda: {"kind": "classification"})
     clip: ClipConfig = field(default_factory=ClipConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
     compress: CompressConfig = field(default_factory=CompressConfig)

@@ -6,19 +6,30 @@ import torch
 from torch import Tensor
 
 from dptrain.config.schema import TrainConfig
+from dptrain.data.rows import INPUT, Batch
+from dptrain.data.source import Encoding
 from dptrain.errors import SettingError
 
 
 @dataclass(frozen=True)
 class Augmentation:
+    """Shifts an image by up to `crop` pixels, reflecting it at the edges, and may mirror it."""
+
     views: int
     crop: int
     flip: bool
 
     @staticmethod
-    def of(config: TrainConfig, shape: list[int]) -> "Augmentation | None":
+    def of(config: TrainConfig, encoding: Encoding) -> "Augmentation | None":
+        """What the settings ask for, or None if they ask for no views."""
         if config.augmentations is None:
             return None
+        shape, structure = encoding.input_shape, encoding.structure
+        if not structure.has_one_fixed_input or sum(len(spec.shape) > 1 for spec in structure.specs) > 1:
+            raise SettingError(
+                "train.augmentations moves one image an item, and would leave the item's other tensors "
+                "behind: let your Dataset make the random views"
+            )
         if len(shape) != 3:
             raise SettingError(
                 f"train.augmentations needs images [channels, height, width], not rows shaped {shape}"
@@ -28,13 +39,16 @@ class Augmentation:
             raise SettingError(f"train.crop={crop} would shift images of {shape[1]}x{shape[2]} out of view")
         return Augmentation(config.augmentations, crop, config.flip)
 
-    def __call__(self, images: Tensor, dice: Tensor) -> Tensor:
-        """One view of each image [rows, channels, height, width], chosen by a random int64 each."""
+    def __call__(self, batch: Batch, seeds: Tensor) -> Batch:
+        """The batch with one view of each image [rows, channels, height, width], chosen by an int64 each."""
+        return batch | {INPUT: self._views(batch[INPUT], seeds)}
+
+    def _views(self, images: Tensor, seeds: Tensor) -> Tensor:
         shifts = 2 * self.crop + 1
         down, across, mirror = (
-            dice % shifts - self.crop,
-            dice // shifts % shifts - self.crop,
-            dice // shifts**2 % 2,
+            seeds % shifts - self.crop,
+            seeds // shifts % shifts - self.crop,
+            seeds // shifts**2 % 2,
         )
         ys, xs = _shifted(images.shape[2], down), _shifted(images.shape[3], across)
         if self.flip:

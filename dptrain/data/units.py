@@ -1,5 +1,6 @@
 """Who the rows of a user's own data belong to, and which of them are held out."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -7,10 +8,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.config.dataset import DatasetConfig
-from dptrain.data.classes import Where, fold
-from dptrain.data.holdout import DEFAULT_TEST_SHARE, held_out
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.labels import fold
+from dptrain.data.rows import Where
 from dptrain.errors import DptrainError
+
+DEFAULT_TEST_SHARE = 0.2
+
+
+def held_out(keys: Iterable[bytes], share: float) -> np.ndarray:
+    """True for the test rows. A row's key is its person's id if there is one, else its own content or name.
+
+    The coin is a hash of the key. A coin drawn by position would let one inserted row move every later
+    row across the split, and a secret coin could not be drawn again by a resumed run.
+    """
+    digests = b"".join(hashlib.blake2b(key, digest_size=8, person=b"dptrain split").digest() for key in keys)
+    test = np.frombuffer(digests, dtype="<u8") / 2.0**64 < share
+    if test.all():
+        raise DptrainError(f"dataset.test_share={share:g} leaves no training rows: lower it, or add data")
+    return test
 
 
 def share_held_out(config: DatasetConfig, has_test_set: bool) -> float:

@@ -36,7 +36,8 @@ def repair_batchnorm(module: nn.Module, policy: str) -> tuple[list[str], list[st
 
 def replace_batchnorm(module: nn.Module, names: list[str]) -> None:
     """Put a GroupNorm, with the same affine parameters, wherever each of the named layers is used."""
-    replacements = {id(layer): _group_norm(layer) for layer in map(module.get_submodule, names)}
+    layers = (layer for layer in map(module.get_submodule, names) if isinstance(layer, _BatchNorm))
+    replacements = {id(layer): _group_norm(layer) for layer in layers}
     for name, layer in list(module.named_modules(remove_duplicate=False)):
         if id(layer) in replacements:
             module.set_submodule(name, replacements[id(layer)])
@@ -56,8 +57,7 @@ def _pretrained(layer: _NormBase) -> bool:
     return bool(torch.any(layer.running_mean != 0) or torch.any(layer.running_var != 1))
 
 
-def _group_norm(layer: nn.Module) -> nn.GroupNorm:
-    assert isinstance(layer, _BatchNorm)
+def _group_norm(layer: _BatchNorm) -> nn.GroupNorm:
     channels = layer.num_features
     # A group of one value normalises to 0 and one of two to a sign. BatchNorm1d may have no positions.
     most = 1 if isinstance(layer, nn.BatchNorm1d) else min(32, max(1, channels // 4))

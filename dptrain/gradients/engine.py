@@ -1,20 +1,72 @@
-"""What every gradient engine is."""
+"""What every gradient engine is, and the function that they all differentiate."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from dptrain.gradients.isolation import isolated
+from dptrain.gradients.lookups import BoundedLookups
+from dptrain.gradients.precision import Precision
 from dptrain.privacy.contribution import UnitGradients
 
-# Maps a model's outputs [rows, ...] and their targets to one loss a row.
-Loss = Callable[[Tensor, Tensor], Tensor]
+# Named tensors. Engines do not know which names there are, or what the axes after the leading ones mean.
+Batch = dict[str, Tensor]
+# Runs the model on a batch [rows, ...], and returns one loss a row.
+Loss = Callable[[Batch], Tensor]
 
 
 class Engine(Protocol):
-    def __call__(self, inputs: Tensor, targets: Tensor) -> list[UnitGradients]:
-        """For inputs [units, rows, ...] and targets [units, rows, ...], each unit's gradient.
+    """Turns a chunk of units into one gradient a unit."""
+
+    def __call__(self, units: Batch) -> list[UnitGradients]:
+        """For tensors [units, rows in each, ...], each unit's gradient. The tensors may be overwritten.
 
         There is one entry a trainable parameter, in the order of `module.parameters()`. A unit's gradient
         depends on its own rows and on the weights, and on nothing else. Nothing is changed or kept.
         """
+
+
+@dataclass(frozen=True)
+class UnitLoss:
+    """The scaled mean loss of one unit's rows. Neither model nor loss is shown rows of two units at once."""
+
+    module: nn.Module  # the model that `loss` runs
+    loss: Loss
+    precision: Precision = field(default_factory=Precision)
+
+    def trainable(self) -> dict[str, Tensor]:
+        """The parameters that get gradients, by name."""
+        return {
+            name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad
+        }
+
+    def __call__(
+        self, parameters: dict[str, Tensor], rows: Batch, around: AbstractContextManager[object] | None = None
+    ) -> Tensor:
+        """A scalar. `parameters` stand in for the module's own of those names."""
+        with (
+            isolated(self.module, parameters),
+            self.precision.autocast(any_tensor(rows).device),
+            around or nullcontext(),
+            BoundedLookups(),
+        ):
+            losses = self.loss(rows)
+        return losses.float().mean() * self.precision.loss_scale
+
+
+def any_tensor(batch: Batch) -> Tensor:
+    """One of the batch's tensors, for the device and the leading axes that they all share."""
+    return next(iter(batch.values()))
+
+
+def copied(batch: Batch) -> Batch:
+    """A copy of the batch, for a model that may change its inputs in place."""
+    return {name: tensor.clone() for name, tensor in batch.items()}
+
+
+def indexed(batch: Batch, index: int | slice | Tensor | tuple) -> Batch:
+    """The batch with the same index applied to each tensor."""
+    return {name: tensor[index] for name, tensor in batch.items()}

@@ -22,11 +22,11 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
+from dptrain.gradients.engine import Batch, UnitLoss, any_tensor
 from dptrain.gradients.forms import Zero, combine
 from dptrain.gradients.rules import REWRITES, RULES
 from dptrain.gradients.rules.rule import Rule
 from dptrain.gradients.stacked import on_all_units
-from dptrain.gradients.unit_loss import UnitLoss
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 
@@ -80,15 +80,18 @@ class _Recorder(TorchFunctionMode):
 
 
 class FastEngine:
+    """The Engine that this module describes."""
+
     def __init__(self, loss: UnitLoss) -> None:
         self._loss = loss
         self._parameters = loss.trainable()
         self._frozen: list[Tensor] = [p for p in loss.module.parameters() if not p.requires_grad]
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> list[UnitGradients]:
-        units = len(inputs)
-        stand_ins = [p.detach().expand(units, *p.shape).requires_grad_() for p in self._parameters.values()]
-        loss, uses = self._forward(stand_ins, inputs, targets)
+    def __call__(self, units: Batch) -> list[UnitGradients]:
+        """Each unit's gradient, in factored form wherever a rule applies."""
+        count = len(any_tensor(units))
+        stand_ins = [p.detach().expand(count, *p.shape).requires_grad_() for p in self._parameters.values()]
+        loss, uses = self._forward(stand_ins, units)
         wanted = [*map(get_gradient_edge, stand_ins), *(use.output for use in uses)]
         found = list(
             torch.autograd.grad(loss, wanted, allow_unused=True)
@@ -103,27 +106,27 @@ class FastEngine:
                 continue
             gradient = self._loss.precision.unscaled(gradient)
             if use.bias is not None:
-                pieces[id(use.bias)].append(use.rule.bias_gradients(gradient, units))
+                pieces[id(use.bias)].append(use.rule.bias_gradients(gradient, count))
             if use.weight is not None:
                 if use.inputs._version != use.version:
                     raise RuntimeError("a layer's input was changed in place after the layer had used it")
                 pieces[id(use.weight)].append(
-                    use.rule.weight_gradients(use.inputs, gradient, units, use.weight.shape)
+                    use.rule.weight_gradients(use.inputs, gradient, count, use.weight.shape)
                 )
         for parameter, gradient in zip(self._parameters.values(), found, strict=True):
             if gradient is not None:  # cloned, because autograd may hand the same memory to two parameters
                 pieces[id(parameter)].append(Dense(self._loss.precision.unscaled(gradient).clone()))
-        return [combine(pieces.pop(id(p), [Zero(units, p)])) for p in self._parameters.values()]
+        return [combine(pieces.pop(id(p), [Zero(count, p)])) for p in self._parameters.values()]
 
-    def _forward(self, stand_ins: list[Tensor], inputs: Tensor, targets: Tensor) -> tuple[Tensor, list[_Use]]:
+    def _forward(self, stand_ins: list[Tensor], batch: Batch) -> tuple[Tensor, list[_Use]]:
         recorder = _Recorder(self._frozen)
 
-        def one_unit(own: list[Tensor], inputs: Tensor, targets: Tensor) -> Tensor:
+        def one_unit(own: list[Tensor], rows: Batch) -> Tensor:
             recorder.real.update(zip(map(id, own), self._parameters.values(), strict=True))
-            recorder.any_unit = targets
-            return self._loss(dict(zip(self._parameters, own, strict=True)), inputs, targets, recorder)
+            recorder.any_unit = any_tensor(rows)
+            return self._loss(dict(zip(self._parameters, own, strict=True)), rows, recorder)
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            losses = torch.vmap(one_unit, randomness="different")(stand_ins, inputs, targets)
+            losses = torch.vmap(one_unit, randomness="different")(stand_ins, batch)
         return losses.sum(), recorder.uses

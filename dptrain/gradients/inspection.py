@@ -1,16 +1,30 @@
-"""Checks, on synthetic rows, that a model can be made private at all."""
+"""Checks, on synthetic rows, that a model and its loss can be made private at all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dptrain.errors import DptrainError, brief
+from dptrain.gradients.engine import Batch, any_tensor, copied
+from dptrain.privacy.randomness import generators_restored
+
+# Runs the module on a batch, and returns its outputs or the losses.
+Run = Callable[[Batch], Any]
+
+
+class _Call(NamedTuple):
+    """One call of a layer. The layer None is the whole Run."""
+
+    layer: str | None
+    inputs: list[Tensor]
+    output: Tensor | None
 
 
 def describe(module: nn.Module, name: str) -> str:
+    """The layer of that name, for a message."""
     kind = type(module.get_submodule(name)).__name__
     return f"layer {name} ({kind})" if name else f"the model's own forward ({kind})"
 
@@ -30,27 +44,34 @@ def open_layers(module: nn.Module) -> Iterator[list[str]]:
         yield running
 
 
-def run_or_refuse(module: nn.Module, inputs: Tensor) -> Any:
+def run_or_refuse(module: nn.Module, run: Run, batch: Batch) -> Any:
+    """What `run` returns. An error becomes a message that names the layer in which it arose."""
     with open_layers(module) as running:
         try:
-            return module(inputs.clone())
+            return run(copied(batch))
+        except DptrainError:
+            raise
         except Exception as error:
-            where = describe(module, running[-1] if running else "")
+            where = describe(module, running[-1]) if running else "the loss, or the call of the model,"
+            shapes = " and ".join(str(list(tensor.shape)) for tensor in batch.values())
             raise DptrainError(
-                f"{where} fails on inputs shaped {list(inputs.shape)}, made up for a check: {brief(error)}"
+                f"{where} fails on inputs shaped {shapes}, made up for a check: {brief(error)}"
             ) from error
 
 
 @torch.no_grad()
-def refuse_leaks(module: nn.Module, inputs: Tensor, others: Tensor) -> None:
-    """Refuse a model that remembers its inputs, or whose output for a row depends on the other rows."""
+def refuse_leaks(module: nn.Module, run: Run, batch: Batch, others: Batch) -> bool:
+    """Refuse code that remembers its inputs, and a layer whose output for a row depends on the other rows.
+
+    `batch` and `others` are different rows, at least three of each. Returns whether a row's result depends
+    on the other rows through something that is no layer, such as a loss that averages over the batch.
+    """
     stored = dict(module.named_parameters()) | dict(module.named_buffers())
     before = {name: tensor.clone() for name, tensor in stored.items()}
     # A write counts even if it changes nothing yet, as with an embedding whose rows are still under max_norm.
     versions = {name: parameter._version for name, parameter in module.named_parameters()}
-    first = _trace(module, inputs)
-    mixed = _trace(module, torch.cat([others[:1], inputs[1:2], others[2:]]))
-    again = _trace(module, inputs)
+    among_others = {name: torch.cat([others[name][:1], batch[name][1:2], others[name][2:]]) for name in batch}
+    first, mixed, again = (_trace(module, run, rows) for rows in (batch, among_others, batch))
 
     for name, tensor in (dict(module.named_parameters()) | dict(module.named_buffers())).items():
         written = tensor._version != versions.get(name, tensor._version)
@@ -59,57 +80,53 @@ def refuse_leaks(module: nn.Module, inputs: Tensor, others: Tensor) -> None:
             raise DptrainError(
                 f"{describe(module, layer)} changes its {own} when it runs, which would store raw data"
             )
-    for (name, _, output), (_, _, repeated) in zip(first, again, strict=False):
-        if output is not None and repeated is not None and not _same(output, repeated):
-            raise DptrainError(
-                f"{describe(module, name)} gives two answers for one input, so it may keep raw data"
-            )
-    _refuse_other_than_rows(run_or_refuse(module, inputs), len(inputs))
-    if not _same_row(first[-1][2], mixed[-1][2], len(inputs)):
-        culprits = (
-            name
-            for (name, given, output), (_, other_given, other_output) in zip(first, mixed, strict=False)
-            if _has_rows(output, len(inputs))
-            and _same_row(given, other_given, len(inputs))
-            and not _same_row(output, other_output, len(inputs))
-        )
-        raise DptrainError(
-            f"{describe(module, next(culprits, ''))} lets one row's output depend on other rows"
-        )
+    for call, repeated in zip(first, again, strict=False):
+        if (
+            call.output is not None
+            and repeated.output is not None
+            and not _same(call.output, repeated.output)
+        ):
+            where = "the loss" if call.layer is None else describe(module, call.layer)
+            raise DptrainError(f"{where} gives two answers for one input, so it may keep raw data")
+
+    rows = len(any_tensor(batch))
+    if not _has_rows(first[-1].output, rows) or _same_row(first[-1].output, mixed[-1].output, rows):
+        return False
+    for call, other in zip(first, mixed, strict=False):
+        given = [(a, b) for a, b in zip(call.inputs, other.inputs, strict=False) if _has_rows(a, rows)]
+        same_inputs = bool(given) and all(_same_row(a, b, rows) for a, b in given)
+        changed = _has_rows(call.output, rows) and not _same_row(call.output, other.output, rows)
+        if call.layer is not None and same_inputs and changed:
+            raise DptrainError(f"{describe(module, call.layer)} lets one row's output depend on other rows")
+    return True
 
 
-def _refuse_other_than_rows(outputs: Any, rows: int) -> None:
-    if not isinstance(outputs, Tensor):
-        raise DptrainError(
-            f"the model must return a tensor, not a {type(outputs).__name__}: "
-            "wrap it in a module whose forward returns the logits alone"
-        )
-    if not _has_rows(outputs, rows):
-        raise DptrainError(
-            f"the model must return a tensor with a row for each of {rows} inputs, not {list(outputs.shape)}"
-        )
+def _trace(module: nn.Module, run: Run, batch: Batch) -> list[_Call]:
+    """Each layer's call, in the order in which they finish, and then the run's. Dropout repeats itself."""
+    given: list[list[Tensor]] = []
+    calls: list[_Call] = []
 
+    def entered(layer: nn.Module, arguments: Any, keywords: Any) -> None:
+        given.append(list(_tensors((arguments, keywords))))
 
-def _trace(module: nn.Module, inputs: Tensor) -> list[tuple[str, Tensor | None, Tensor | None]]:
-    """Each layer's name, input and output, in the order in which they finish. Dropout repeats itself."""
-    given: list[Tensor | None] = []
-    calls = []
+    def left(name: str) -> Callable[..., None]:
+        return lambda _, __, output: calls.append(_Call(name, given.pop(), next(_tensors(output), None)))
 
-    def first_tensor(values: Any) -> Tensor | None:
-        value = values[0] if isinstance(values, tuple) and values else values
-        return value.clone() if isinstance(value, Tensor) else None
-
-    with _hooks() as hooks:
+    with _hooks() as hooks, generators_restored(any_tensor(batch).device):
         for name, layer in module.named_modules():
-            hooks.append(layer.register_forward_pre_hook(lambda _, args: given.append(first_tensor(args))))
-            hooks.append(
-                layer.register_forward_hook(
-                    lambda _, args, output, name=name: calls.append((name, given.pop(), first_tensor(output)))
-                )
-            )
-        torch.manual_seed(0)
-        run_or_refuse(module, inputs)
-    return calls
+            hooks.append(layer.register_forward_pre_hook(entered, with_kwargs=True))
+            hooks.append(layer.register_forward_hook(left(name)))
+        result = run_or_refuse(module, run, batch)
+    return [*calls, _Call(None, [], next(_tensors(result), None))]
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    """Copies of the tensors in a value, however they are nested."""
+    if isinstance(value, Tensor):
+        yield value.detach().clone()
+    elif isinstance(value, tuple | list | Mapping):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors(part)
 
 
 def _has_rows(tensor: Tensor | None, rows: int) -> bool:

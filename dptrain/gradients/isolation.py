@@ -1,7 +1,9 @@
-"""Undoing what a model writes to itself, which would carry one unit's data to the next."""
+"""Undoing what a model or a loss writes to itself, which would carry one unit's data to the next."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,14 +14,30 @@ _TORCHS_OWN = frozenset(vars(nn.Module()))
 @contextmanager
 def isolated(module: nn.Module, parameters: dict[str, Tensor]) -> Iterator[None]:
     """`parameters` stand in for the module's own of those names. Its buffers and attributes are put back."""
-    with _forgetting(module), _borrowed(module, parameters):
+    with _forgetting(module.modules()), _borrowed(module, parameters):
         yield
 
 
 @contextmanager
-def _forgetting(module: nn.Module) -> Iterator[None]:
-    """Each layer gets copies of its plain tensors and containers, and afterwards its attributes back."""
-    saved = [(vars(layer), dict(vars(layer))) for layer in module.modules()]
+def isolated_callable(function: object) -> Iterator[None]:
+    """The same for a user's loss: what it writes to itself, or to the objects bound into it, is put back."""
+    owners = [function, getattr(function, "__self__", None)]
+    if isinstance(function, partial):
+        owners += [function.func, *function.args, *function.keywords.values()]
+    with ExitStack() as stack:
+        for owner in owners:
+            if isinstance(owner, nn.Module):
+                copies = {name: parameter.clone() for name, parameter in owner.named_parameters()}
+                stack.enter_context(isolated(owner, copies))
+            elif isinstance(getattr(owner, "__dict__", None), dict) and not isinstance(owner, ModuleType):
+                stack.enter_context(_forgetting([owner]))
+        yield
+
+
+@contextmanager
+def _forgetting(owners: Iterable[object]) -> Iterator[None]:
+    """Each object gets copies of its plain tensors and containers, and afterwards its attributes back."""
+    saved = [(vars(owner), dict(vars(owner))) for owner in owners]
     try:
         for attributes, original in saved:
             for name in original.keys() - _TORCHS_OWN:

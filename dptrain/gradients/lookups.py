@@ -9,9 +9,6 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from dptrain.data.dataset import Encoding, Inputs
-from dptrain.errors import DptrainError
-
 _ATEN = ("weight", "indices")
 # The names of each function's first two arguments.
 _LOOKUPS: dict[Any, tuple[str, str]] = {
@@ -22,12 +19,20 @@ _LOOKUPS: dict[Any, tuple[str, str]] = {
 }
 
 
+class OutsideTableError(IndexError):
+    """An id that an embedding table has no row for."""
+
+
 class BoundedLookups(TorchFunctionMode):
     """An id outside an embedding table gives NaN, so the clipping rule drops its unit.
 
     vmap lays the units' tables end to end. Unchecked, such an id would reach another unit's table, and
-    write to that unit's gradient.
+    write to that unit's gradient. With `strict`, which is for checks before training, it raises instead.
     """
+
+    def __init__(self, strict: bool = False) -> None:
+        super().__init__()
+        self._strict = strict
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -41,22 +46,11 @@ class BoundedLookups(TorchFunctionMode):
         ids = pair[1 - table]
         pair[1 - table] = ids.clamp(0, len(pair[table]) - 1)
         inside = (pair[1 - table] == ids).unsqueeze(-1)
+        if self._strict and not inside.all():
+            raise OutsideTableError(f"has a token outside the model's {len(pair[table])} embeddings")
         return torch.where(inside, func(*pair, *args[2:], **kwargs), math.nan)
 
 
 def table_sizes(module: nn.Module) -> list[int]:
+    """The number of rows in each of the module's embedding tables."""
     return [layer.num_embeddings for layer in module.modules() if isinstance(layer, nn.Embedding)]
-
-
-def refuse_unknown_tokens(inputs: Inputs, encoding: Encoding, module: nn.Module, side: str) -> None:
-    """Name a token that fits none of the model's tables, so that its unit is not dropped unseen."""
-    tables = table_sizes(module)
-    if encoding.tokens is None or not tables:
-        return
-    for rows in torch.arange(len(inputs)).split(4096):
-        tokens = inputs.take(rows)
-        if len(beyond := ((tokens >= max(tables)) | (tokens < 0)).nonzero()):
-            raise DptrainError(
-                f"{side} row {int(rows[int(beyond[0, 0])])} has a token outside the model's "
-                f"{max(tables)} embeddings"
-            )

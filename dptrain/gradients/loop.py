@@ -1,24 +1,27 @@
 """The reference engine: one ordinary backward pass a unit."""
 
 import torch
-from torch import Tensor
 
-from dptrain.gradients.unit_loss import UnitLoss
+from dptrain.gradients.engine import Batch, UnitLoss, any_tensor, copied, indexed
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 
 class LoopEngine:
+    """Slow, but it runs any model and loss, also ones that branch on their data."""
+
     def __init__(self, loss: UnitLoss) -> None:
         self._loss = loss
         self._parameters = loss.trainable()
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> list[UnitGradients]:
-        stacks = [p.new_zeros(len(inputs), *p.shape) for p in self._parameters.values()]
-        for unit in range(len(inputs)):
+    def __call__(self, units: Batch) -> list[UnitGradients]:
+        """Each unit's gradient, written out."""
+        count = len(any_tensor(units))
+        stacks = [p.new_zeros(count, *p.shape) for p in self._parameters.values()]
+        for unit in range(count):
             # Copies: unlike vmap, plain code lets a model write what it has seen into its parameters.
             copies = {name: parameter.clone() for name, parameter in self._loss.module.named_parameters()}
             parameters = [copies[name] for name in self._parameters]
-            loss = self._loss(copies, inputs[unit].clone(), targets[unit])
+            loss = self._loss(copies, copied(indexed(units, unit)))
             if not loss.requires_grad:
                 continue
             for stack, gradient in zip(

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dptrain.config.schema import DeviceConfig
-
 DEFAULT_LOSS_SCALE = 256.0
 
 
@@ -21,10 +19,11 @@ class Precision:
     loss_scale: float = 1.0
 
     @staticmethod
-    def of(config: DeviceConfig) -> "Precision":
-        if config.precision == "fp16":
-            return Precision(torch.float16, config.loss_scale or DEFAULT_LOSS_SCALE)
-        return Precision(torch.bfloat16 if config.precision == "bf16" else torch.float32)
+    def of(name: str, loss_scale: float | None = None) -> "Precision":
+        """The precision called fp32, bf16 or fp16. Only fp16 has a loss scale."""
+        if name == "fp16":
+            return Precision(torch.float16, loss_scale or DEFAULT_LOSS_SCALE)
+        return Precision(torch.bfloat16 if name == "bf16" else torch.float32)
 
     def autocast(self, device: torch.device) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:
@@ -36,14 +35,14 @@ class Precision:
 
 
 @contextmanager
-def exact_products() -> Iterator[None]:
-    """Turns off autocast, and TF32 and bf16 inside float32 products, which a user's code may have on."""
+def exact_gradients() -> Iterator[None]:
+    """Undoes what a caller's code may have on: no_grad, autocast, and TF32 or bf16 in float32 products."""
     backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
     for backend in backends:
         backend.fp32_precision = "ieee"
     try:
-        with ExitStack() as stack:
+        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
             for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
                 stack.enter_context(torch.autocast(kind, enabled=False))
             yield

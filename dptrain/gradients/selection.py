@@ -5,17 +5,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from dptrain.errors import DptrainError, brief
 from dptrain.gradients.batchnorm import set_training
-from dptrain.gradients.engine import Engine
+from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.fast import FastEngine
 from dptrain.gradients.inspection import describe, open_layers
 from dptrain.gradients.loop import LoopEngine
 from dptrain.gradients.precision import Precision
-from dptrain.gradients.unit_loss import UnitLoss
 from dptrain.gradients.vmap import VmapEngine
+from dptrain.privacy.contribution import UnitGradients
+from dptrain.privacy.randomness import GeneratorStates
 
 ENGINES: dict[str, Callable[[UnitLoss], Engine]] = {
     "fast": FastEngine,
@@ -27,11 +27,11 @@ ENGINES: dict[str, Callable[[UnitLoss], Engine]] = {
 _TOLERANCE = 0.03
 
 
-def choose_engine(wanted: str, loss: UnitLoss, inputs: Tensor, targets: Tensor) -> tuple[str, list[str]]:
+def choose_engine(wanted: str, loss: UnitLoss, units: Batch) -> tuple[str, list[str]]:
     """The name of an engine that works on these units, and why each one before it was passed over."""
     faults: list[str] = []
     for name in ENGINES if wanted == "auto" else [wanted]:
-        fault = _fault(name, loss, inputs, targets)
+        fault = _fault(name, loss, units)
         if fault is None:
             return name, faults
         faults.append(f"The {name} engine {fault}")
@@ -40,24 +40,41 @@ def choose_engine(wanted: str, loss: UnitLoss, inputs: Tensor, targets: Tensor) 
     )
 
 
-def _fault(name: str, loss: UnitLoss, inputs: Tensor, targets: Tensor) -> str | None:
+def _fault(name: str, loss: UnitLoss, units: Batch) -> str | None:
     with open_layers(loss.module) as running:
         try:
-            ENGINES[name](loss)(inputs.clone(), targets)
-            return (
-                None
-                if name == "loop"
-                else _mismatch(name, replace(loss, precision=Precision()), inputs, targets)
-            )
+            ENGINES[name](loss)(copied(units))
+            return None if name == "loop" else _mismatch(name, replace(loss, precision=Precision()), units)
         except Exception as error:
-            where = describe(loss.module, running[-1] if running else "")
+            where = describe(loss.module, running[-1]) if running else "the loss"
             return f"cannot run {where} on a batch of one row: {brief(error)}"
 
 
-def _mismatch(name: str, loss: UnitLoss, inputs: Tensor, targets: Tensor) -> str | None:
+def _mismatch(name: str, loss: UnitLoss, units: Batch) -> str | None:
+    """Where the engine's gradients differ from the reference's, if they do."""
+
+    def compared(chunk: Batch) -> str | None:
+        generators = GeneratorStates(any_tensor(chunk).device)
+        found = ENGINES[name](loss)(copied(chunk))
+        generators.restore()
+        return _difference(loss, found, LoopEngine(loss)(chunk))
+
     with _without_dropout(loss):
-        found, expected = ENGINES[name](loss)(inputs.clone(), targets), LoopEngine(loss)(inputs, targets)
-    weights = torch.linspace(1, 2, len(inputs), device=inputs.device)
+        if not _samples(loss, units):
+            return compared(units)
+        # A model that samples, such as a VAE, draws the same numbers in both engines only for a lone unit.
+        alone = (compared(indexed(units, slice(at, at + 1))) for at in range(len(any_tensor(units))))
+        return next(filter(None, alone), None)
+
+
+def _samples(loss: UnitLoss, units: Batch) -> bool:
+    once, again = (loss({}, copied(indexed(units, 0))) for _ in range(2))
+    return not torch.allclose(once, again, rtol=1e-6, atol=0, equal_nan=True)
+
+
+def _difference(loss: UnitLoss, found: list[UnitGradients], expected: list[UnitGradients]) -> str | None:
+    like = expected[0].squared_norms()
+    weights = torch.linspace(1, 2, len(like), device=like.device)
     # A gradient that is 0 in exact arithmetic, as of a bias before a normalisation, is all rounding.
     slack = 1e-4 * torch.stack([reference.squared_norms() for reference in expected]).sum().sqrt()
     for (parameter_name, parameter), gradient, reference in zip(

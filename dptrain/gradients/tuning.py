@@ -1,10 +1,11 @@
 """Memory order and chunk size, chosen from shapes on synthetic rows. Neither changes a result."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
-from dptrain.gradients.engine import Engine
-from dptrain.gradients.unit_loss import UnitLoss
+from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
 
 # Set with scripts/bench.py: smaller chunks are slower, and larger ones only take more memory.
 _CPU_BYTES, _LARGE_CPU_BYTES = 96 << 20, 128 << 20
@@ -12,26 +13,31 @@ _MOST_CPU_ROWS, _MOST_ROWS = 1536, 4096
 
 
 @torch.no_grad()
-def prefer_channels_last(module: nn.Module, inputs: Tensor) -> None:
-    """Convolutions are faster so, but a model that calls `view` on their output cannot run that way."""
+def prefer_channels_last(module: nn.Module, run: Callable[[], object]) -> None:
+    """Convolutions are faster so, but a model that calls `view` on their output cannot run that way.
+
+    `run` tries the module on synthetic rows.
+    """
     weights = [layer.weight for layer in module.modules() if isinstance(layer, nn.Conv2d)]
     weights = [weight for weight in weights if isinstance(weight, nn.Parameter)]
     for weight in weights:
         weight.data = torch.empty_like(weight, memory_format=torch.channels_last).copy_(weight)
     try:
-        module(inputs.clone())
+        run()
     except RuntimeError:
         for weight in weights:
             weight.data = torch.empty_like(weight, memory_format=torch.contiguous_format).copy_(weight)
 
 
-def chunk_rows(loss: UnitLoss, engine: Engine, inputs: Tensor, targets: Tensor, written_out: bool) -> int:
-    """`inputs` is one unit of one row. `written_out` says that the clipping needs each gradient in full."""
+def chunk_rows(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -> int:
+    """How many rows like `unit`, which is one unit of one row, the engine should take at once.
+
+    `written_out` says that the clipping needs each gradient in full.
+    """
+    inputs = any_tensor(unit)
     weights = sum(parameter.nbytes for parameter in loss.trainable().values())
-    row = _activation_bytes(loss, inputs[0], targets[0])
-    row += (
-        2 * weights if written_out else sum(gradient.nbytes for gradient in engine(inputs.clone(), targets))
-    )
+    row = _activation_bytes(loss, indexed(unit, 0))
+    row += 2 * weights if written_out else sum(gradient.nbytes for gradient in engine(copied(unit)))
     if inputs.is_cuda:
         budget = torch.cuda.mem_get_info(inputs.device)[0] // 6
     else:
@@ -41,7 +47,7 @@ def chunk_rows(loss: UnitLoss, engine: Engine, inputs: Tensor, targets: Tensor, 
     return max(1, min(budget // row, _MOST_CPU_ROWS if inputs.is_cpu else _MOST_ROWS))
 
 
-def _activation_bytes(loss: UnitLoss, inputs: Tensor, targets: Tensor) -> int:
+def _activation_bytes(loss: UnitLoss, row: Batch) -> int:
     saved: dict[int, int] = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -50,6 +56,7 @@ def _activation_bytes(loss: UnitLoss, inputs: Tensor, targets: Tensor) -> int:
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         # In float32, since autocast would save a copy of each weight, which does not grow with the rows.
-        UnitLoss(loss.module, loss.loss)({}, inputs.clone(), targets)
+        UnitLoss(loss.module, loss.loss)({}, copied(row))
     shared = {tensor.untyped_storage().data_ptr() for tensor in loss.module.parameters()}
-    return inputs.nbytes + sum(size for address, size in saved.items() if address not in shared)
+    given = sum(tensor.nbytes for tensor in row.values())
+    return given + sum(size for address, size in saved.items() if address not in shared)

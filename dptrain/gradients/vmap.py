@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from dptrain.gradients.unit_loss import UnitLoss
+from dptrain.gradients.engine import Batch, UnitLoss
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 
@@ -26,19 +25,22 @@ class _NormsInFloat32(TorchFunctionMode):
 
 
 class VmapEngine:
+    """torch.vmap over torch.func.grad: the first fallback."""
+
     def __init__(self, loss: UnitLoss) -> None:
         self._precision = loss.precision
         self._parameters = loss.trainable()
         self._gradients = torch.vmap(
             torch.func.grad(partial(loss, around=_NormsInFloat32())),
-            in_dims=(None, 0, 0),
+            in_dims=(None, 0),
             randomness="different",
         )
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> list[UnitGradients]:
+    def __call__(self, units: Batch) -> list[UnitGradients]:
+        """Each unit's gradient, written out."""
         detached = {name: parameter.detach() for name, parameter in self._parameters.items()}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            gradients = self._gradients(detached, inputs, targets)
+            gradients = self._gradients(detached, units)
         # Cloned, because autograd may hand the same memory to two parameters.
         return [Dense(self._precision.unscaled(gradients[name]).clone()) for name in detached]

@@ -9,8 +9,9 @@ With `training` false the caller is about to load a run's saved weights into `Mo
 
 import importlib
 
-from dptrain.config.model import ModelConfig
-from dptrain.data.dataset import Encoding
+from dptrain.config.schema import ModelConfig
+from dptrain.data.source import Encoding
+from dptrain.errors import SettingError
 from dptrain.models.model import Model
 
 FAMILIES = {
@@ -23,8 +24,8 @@ FAMILIES = {
     "wrn": "wide_resnet",
     "vit": "vit",
     "conv4": "conv4",
-    "scatter_linear": "scatter",
-    "scatter_cnn": "scatter",
+    "scatter_linear": "scatter_classifiers",
+    "scatter_cnn": "scatter_classifiers",
     "timm": "timm_backbone",
     "hf_text": "hf_text",
     "custom": "custom",
@@ -32,6 +33,12 @@ FAMILIES = {
 
 
 def build_model(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """The model that `model=config.kind` names, sized for the encoding."""
+    if not encoding.outputs and config.kind != "custom":
+        raise SettingError(
+            f"model={config.kind} takes its number of outputs from the labels, and these give none: "
+            "use model=custom, or name the outputs in dataset.classes"
+        )
     return importlib.import_module(f"dptrain.models.{FAMILIES[config.kind]}").build(
         config, encoding, training
     )

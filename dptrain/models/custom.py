@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from dptrain.config.model import ModelConfig
-from dptrain.data.dataset import Encoding
+from dptrain.config.schema import ModelConfig
+from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.model import Model
 from dptrain.usercode import call_target

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from torch import nn
 
-from dptrain.config.model import ModelConfig
-from dptrain.data.dataset import Encoding
+from dptrain.config.schema import ModelConfig
+from dptrain.data.source import Encoding
 from dptrain.models.model import Model
 from dptrain.models.shapes import refuse_tokens
 

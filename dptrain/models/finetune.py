@@ -1,12 +1,14 @@
 """Fine-tuning a pre-trained model: what trains, and how the result goes back into the plain module."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dptrain.config.model import ModelConfig
+from dptrain.config.schema import ModelConfig
 from dptrain.errors import DptrainError
 from dptrain.extras import require
 from dptrain.models.model import Model
@@ -44,6 +46,13 @@ class CentredLinear(nn.Linear):
             "weight": weight.float(),
             "bias": (self.bias.detach() - weight @ self.centre.double()).float(),
         }
+
+    @torch.no_grad()
+    def load_plain(self, weight: Tensor, bias: Tensor | None) -> None:
+        """Compute the same as the ordinary linear layer with these weights."""
+        self.weight.copy_(weight / self.gain)
+        if bias is not None:
+            self.bias.copy_(bias.double() + weight.double() @ self.centre.double())
 
 
 def input_of(layer: nn.Module, run: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
@@ -90,9 +99,13 @@ def fine_tune(
     elif config.tune == "lora":
         _add_adapters(module, head, config.rank or DEFAULT_RANK, extra)
     head.requires_grad_(True)
-    if config.tune == "head" and separable:
-        return Model(module, features, head, forward, lambda: plain_weights(module))
-    return Model(module, forward=forward, export=lambda: plain_weights(module))
+    model = Model(
+        module,
+        forward=forward,
+        export=partial(plain_weights, module),
+        load=partial(load_plain_weights, module),
+    )
+    return replace(model, features=features, head=head) if config.tune == "head" and separable else model
 
 
 def _add_adapters(module: nn.Module, head: nn.Module, rank: int, extra: str) -> None:
@@ -134,3 +147,14 @@ def plain_weights(module: nn.Module) -> dict[str, Tensor]:
         elif hasattr(layer, "lora_A"):
             weights[f"{name}.weight"] = weights[f"{name}.weight"] + layer.get_delta_weight("default")
     return weights
+
+
+@torch.no_grad()
+def load_plain_weights(module: nn.Module, weights: dict[str, Tensor]) -> None:
+    """The inverse of `plain_weights`, for a module whose adapters are still at zero."""
+    for key, value in module.state_dict().items():
+        if ".lora_" not in key:
+            value.copy_(weights[key.replace(".base_layer.", ".")])
+    for name, layer in module.named_modules():
+        if isinstance(layer, CentredLinear):
+            layer.load_plain(weights[f"{name}.weight"], weights.get(f"{name}.bias"))

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dptrain.config.model import ModelConfig
-from dptrain.data.dataset import Encoding, no_progress
-from dptrain.data.hub import pretrained
-from dptrain.data.tokens import load_tokenizer, tokenised
+from dptrain.config.schema import ModelConfig
+from dptrain.data.readers.tokens import load_tokenizer, tokenised
+from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
-from dptrain.extras import require
+from dptrain.extras import pretrained, require
 from dptrain.models import finetune
 from dptrain.models.model import Model
+from dptrain.observer import no_progress
 
 EXAMPLE = "distilbert/distilbert-base-uncased"
 _BATCH_TOKENS = 1024  # that a frozen backbone takes at once

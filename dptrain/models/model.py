@@ -22,3 +22,9 @@ class Model:
     forward: nn.Module | None = None
     # The weights to save, where they are not module.state_dict(): merged adapters, pruned kernels.
     export: Callable[[], dict[str, Tensor]] | None = None
+    # The inverse of `export`, for model.weights.
+    load: Callable[[dict[str, Tensor]], None] | None = None
+
+    def saved_weights(self) -> dict[str, Tensor]:
+        """The contents of model.safetensors."""
+        return self.export() if self.export else self.module.state_dict()

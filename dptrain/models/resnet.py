@@ -3,8 +3,8 @@
 from torch import nn
 from torchvision.models import resnet18
 
-from dptrain.config.model import ModelConfig
-from dptrain.data.dataset import Encoding
+from dptrain.config.schema import ModelConfig
+from dptrain.data.source import Encoding
 from dptrain.models.model import Model
 from dptrain.models.shapes import image_shape
 

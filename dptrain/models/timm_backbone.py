@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dptrain.config.model import ModelConfig
-from dptrain.data.dataset import Encoding
-from dptrain.data.hub import pretrained
+from dptrain.config.schema import ModelConfig
+from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError, brief
-from dptrain.extras import require
+from dptrain.extras import pretrained, require
 from dptrain.models import finetune
 from dptrain.models.model import Model
 

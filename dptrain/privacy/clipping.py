@@ -1,23 +1,37 @@
-"""Clipping rules. Each holds every unit's contribution within `bound`, which is thus its sensitivity.
+"""Clipping rules. Each holds every unit's contribution within a bound, which is thus its sensitivity.
 
 Norms are L2 (order 2), or L1 (order 1) under Laplace noise, and are taken over the coordinates that
 a public mask keeps. The other coordinates are never released.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Protocol
+from functools import lru_cache
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from dptrain.config.schema import ClipConfig
 from dptrain.errors import SettingError
 from dptrain.privacy.contribution import Dense, UnitGradients, row_norms
 
+# For each parameter, 1 at the coordinates that are released and 0 at the others; None releases all.
 Masks = Sequence[Tensor | None]
+# The range of an adaptive bound. Its square neither overflows nor vanishes in float32.
+_LOWEST_BOUND, _HIGHEST_BOUND = 1e-6, 1e9
+
+
+@dataclass(frozen=True)
+class Space:
+    """The public facts about the gradients that a rule may use."""
+
+    order: int  # of the norm: 2, or 1 under Laplace noise
+    names: tuple[str, ...]  # of the trainable parameters
+    coordinates: int  # how many are released in a step
+    device: torch.device
 
 
 @dataclass(frozen=True)
@@ -29,112 +43,146 @@ class Clipped:
     norms: Tensor  # [units]: of the whole gradient that the weights apply to
 
 
-class Rule(Protocol):
-    @property
-    def bound(self) -> float: ...
+@dataclass(frozen=True)
+class Rule(ABC):
+    """A clipping rule. Its fields are the keys of its file in conf/clip/."""
 
-    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor) -> Clipped:
-        """`bound` is the current one: self.bound, unless it adapts."""
+    name: ClassVar[str]
+    writes_out: ClassVar[bool] = False  # whether it needs each unit's gradient in full, which takes memory
+    norm: float = 1.0
+
+    def bound(self, space: Space) -> float:
+        """The largest norm that one unit's contribution can have."""
+        return self.norm
+
+    @abstractmethod
+    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
+        """Each unit's contribution, within `bound`. That is self.bound(space), unless the bound adapts."""
 
 
 @dataclass(frozen=True)
-class Global:
+class Global(Rule):
     """g x min(1, C / |g|) (Abadi et al. 2016)."""
 
-    bound: float
-    order: int
+    name = "global"
 
-    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor) -> Clipped:
-        _, norms = _norms(gradients, masks, self.order)
+    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
+        """Scale down the units whose norm is above the bound."""
+        _, norms = _norms(gradients, masks, space.order)
         return _weighted(gradients, (bound / norms).clamp(max=1), norms)
 
 
 @dataclass(frozen=True)
-class Automatic:
+class Adaptive(Global):
+    """Global clipping at a bound that follows a quantile of the norms (Andrew et al. 2021)."""
+
+    name = "adaptive"
+    quantile: float = 0.5
+    update: str = "geometric"
+    rate: float = 0.2
+    count_share: float = 0.05
+
+    def centred_count(self, norms: Tensor, bound: Tensor) -> Tensor:
+        """The sum of (unclipped - 1/2) over the units. Centring makes one added unit move it by 1/2."""
+        return torch.where(norms.isfinite(), (norms <= bound).float() - 0.5, 0.0).sum()
+
+    def next_bound(self, bound: Tensor, noised_mean: Tensor) -> Tensor:
+        """The next step's bound. `noised_mean` is the noised count over the expected number of units."""
+        change = -self.rate * (0.5 + noised_mean - self.quantile)
+        moved = bound * change.exp() if self.update == "geometric" else bound + change
+        return moved.clamp(_LOWEST_BOUND, _HIGHEST_BOUND)
+
+
+@dataclass(frozen=True)
+class Automatic(Rule):
     """C x g / (|g| + stability) (Bu et al. 2023)."""
 
-    bound: float
-    order: int
-    stability: float
+    name = "automatic"
+    stability: float = 0.01
 
-    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor) -> Clipped:
-        _, norms = _norms(gradients, masks, self.order)
+    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
+        """Scale every unit to just under the bound."""
+        _, norms = _norms(gradients, masks, space.order)
         return _weighted(gradients, bound / (norms + self.stability), norms)
 
 
 @dataclass(frozen=True)
-class PerLayer:
-    """Tensor k is clipped to C_k, and the bound is the norm of all the C_k (McMahan et al. 2018)."""
+class PerLayer(Rule):
+    """Tensor k is clipped to C_k (McMahan et al. 2018)."""
 
-    bound: float
-    order: int
-    shares: Tensor  # [parameters, 1]: C_k / bound
+    name = "per_layer"
+    bounds: dict[str, float] | None = None
 
-    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor) -> Clipped:
-        each, norms = _norms(gradients, masks, self.order)
-        return _weighted(gradients, (bound * self.shares / each).clamp(max=1), norms)
+    def bound(self, space: Space) -> float:
+        """The norm of all the C_k."""
+        return _layer_bounds(self.norm, tuple((self.bounds or {}).items()), space)[0]
+
+    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
+        """Scale down each tensor of each unit whose norm is above that tensor's bound."""
+        _, shares = _layer_bounds(self.norm, tuple((self.bounds or {}).items()), space)
+        each, norms = _norms(gradients, masks, space.order)
+        return _weighted(gradients, (bound * shares / each).clamp(max=1), norms)
 
 
 @dataclass(frozen=True)
-class Value:
-    """Each of d coordinates is clamped to [-v, v], and the bound is v sqrt(d), or v d in L1."""
+class Value(Rule):
+    """Each of d coordinates is clamped to [-v, v]."""
 
-    bound: float
-    order: int
-    value: float
+    name = "value"
+    writes_out = True
+    value: float | None = None
 
-    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor) -> Clipped:
-        written = [gradient.dense() for gradient in gradients]
-        _, norms = _norms([Dense(values) for values in written], masks, self.order)
-        clamped: list[UnitGradients] = [Dense(values.clamp_(-self.value, self.value)) for values in written]
+    def bound(self, space: Space) -> float:
+        """The norm of that box's corner: v sqrt(d), or v d in L1."""
+        return self._limit(space) * space.coordinates ** (1 / space.order)
+
+    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
+        """Clamp every coordinate."""
+        written, limit = [gradient.dense() for gradient in gradients], self._limit(space)
+        _, norms = _norms([Dense(values) for values in written], masks, space.order)
+        clamped: list[UnitGradients] = [Dense(values.clamp_(-limit, limit)) for values in written]
         return _weighted(clamped, torch.ones_like(norms), norms)
 
+    def _limit(self, space: Space) -> float:
+        return self.value or self.norm / space.coordinates ** (1 / space.order)
+
 
 @dataclass(frozen=True)
-class Unclipped:
+class Unclipped(Rule):
     """No bound, so no guarantee. The plan refuses to add noise to it."""
 
-    bound: float = math.inf
+    name = "none"
 
-    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor) -> Clipped:
+    def bound(self, space: Space) -> float:
+        """Infinity."""
+        return math.inf
+
+    def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
+        """Leave every finite unit as it is."""
         _, norms = _norms(gradients, masks, 2)
         return _weighted(gradients, torch.ones_like(norms), norms)
 
 
-def make_rule(
-    config: ClipConfig, order: int, names: list[str], coordinates: int, device: torch.device
-) -> Rule:
-    """`coordinates` is the number that are released in a step."""
-    match config.kind:
-        case "global" | "adaptive":
-            return Global(config.norm, order)
-        case "automatic":
-            return Automatic(config.norm, order, config.stability)
-        case "per_layer":
-            bounds = _layer_bounds(config, order, names)
-            bound = float(torch.linalg.vector_norm(bounds, order))
-            return PerLayer(bound, order, (bounds / bound).float()[:, None].to(device))
-        case "value":
-            value = config.value or config.norm / coordinates ** (1 / order)
-            return Value(value * coordinates ** (1 / order), order, value)
-        case "none":
-            return Unclipped()
-    raise SettingError(f"clip.kind={config.kind} is not a clipping rule")
+RULES: dict[str, type[Rule]] = {
+    rule.name: rule for rule in (Global, Adaptive, Automatic, PerLayer, Value, Unclipped)
+}
 
 
-def _layer_bounds(config: ClipConfig, order: int, names: list[str]) -> Tensor:
-    patterns = config.bounds or {}
-    first = [next((pattern for pattern in patterns if fnmatchcase(name, pattern)), None) for name in names]
-    for pattern in patterns:
+@lru_cache(maxsize=8)
+def _layer_bounds(norm: float, patterns: tuple[tuple[str, float], ...], space: Space) -> tuple[float, Tensor]:
+    """The whole gradient's bound, and each tensor's C_k over that bound as [parameters, 1]."""
+    given, names = dict(patterns), space.names
+    first = [next((pattern for pattern in given if fnmatchcase(name, pattern)), None) for name in names]
+    for pattern in given:
         if pattern not in first:
             raise SettingError(
                 f"clip.bounds: {pattern!r} is the first match of no trainable parameter; "
                 f"their names are like {', '.join(names[:4])}"
             )
-    even = config.norm / len(names) ** (1 / order)
-    return torch.tensor(
-        [even if pattern is None else patterns[pattern] for pattern in first], dtype=torch.float64
-    )
+    even = norm / len(names) ** (1 / space.order)
+    each = torch.tensor([even if match is None else given[match] for match in first], dtype=torch.float64)
+    whole = float(torch.linalg.vector_norm(each, space.order))
+    return whole, (each / whole).float()[:, None].to(space.device)
 
 
 def _norms(gradients: list[UnitGradients], masks: Masks, order: int) -> tuple[Tensor, Tensor]:

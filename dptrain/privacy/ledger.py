@@ -38,7 +38,10 @@ class Ledger:
     def charge(self, steps: int, charges: list[Charge]) -> None:
         """The run has now taken `steps` steps in all, and the current segment has cost `charges`."""
         entry = {"format_version": FORMAT_VERSION, "segment": self.segment, "steps": steps}
-        self._append(self.path, json.dumps(entry | {"charges": [asdict(charge) for charge in charges]}))
+        try:
+            self._append(self.path, json.dumps(entry | {"charges": [asdict(charge) for charge in charges]}))
+        except OSError as error:
+            raise DptrainError(f"cannot write {self.path}: {error.strerror or error}") from error
         self.steps, self._segments[self.segment] = steps, charges
 
     def _append(self, path: Path, line: str) -> None:

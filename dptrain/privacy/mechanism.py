@@ -1,12 +1,11 @@
-"""One private step: clip, sum, add noise, divide, compress. Raw gradients go in and never come out."""
+"""The arithmetic of a step: clip, sum, add noise, divide, compress. Raw gradients never come out."""
 
 from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
-from dptrain.privacy.adaptive import centred_count
-from dptrain.privacy.clipping import Masks
+from dptrain.privacy.clipping import Masks, Space
 from dptrain.privacy.compression import Compression
 from dptrain.privacy.contribution import UnitGradients
 from dptrain.privacy.layout import Layout
@@ -27,8 +26,8 @@ class Mechanism:
         sum_ranks: Callable[[Tensor], None] = lambda total: None,
     ) -> None:
         self.plan, self.layout, self.compression = plan, layout, compression
-        self.rule = plan.clip_rule(layout, compression.released)
-        self.bound = torch.tensor(self.rule.bound, dtype=torch.float32, device=layout.device)
+        self.space = Space(plan.noise.order, tuple(layout.names), compression.released, layout.device)
+        self.bound = torch.tensor(plan.rule.bound(self.space), dtype=torch.float32, device=layout.device)
         self.variance = torch.zeros_like(self.bound)  # of the noise in the latest update
         self._noise, self._count_noise = (
             plan.noise_source(Keystream(noise_key, purpose), layout.device) if noise_key else NoNoise()
@@ -40,7 +39,7 @@ class Mechanism:
         self.watch_norms: Callable[[Tensor], None] = lambda norms: None  # for privacy.insecure_logs alone
 
     def release(self, step: int, chunks: Iterable[list[UnitGradients]]) -> Tensor:
-        """The flat update for this step's units, valid until the next call. No units is a step too."""
+        """The noised mean of this step's units, as a new flat vector. A step without units gets noise too."""
         plan, total = self.plan, self._total.zero_()
         kept = self.compression.coordinates(step)
         masks = self._masks(kept)
@@ -49,15 +48,15 @@ class Mechanism:
             del gradients  # frees the chunk before the next is computed
 
         self._noise.add_to(total[:-1], plan.noise_scale(step, self.bound))
-        if plan.adaptation:
+        if plan.adaptive:
             self._count_noise.add_to(total[-1:], torch.full_like(self.bound, plan.count_scale(step)))
         self._sum_kept(kept)
-        total /= plan.divisor
+        update = total / plan.divisor  # a copy: whoever keeps it must not see the next raw sum in it
         self.variance = plan.update_variance(step, self.bound)
 
-        if plan.adaptation:
-            self.bound.copy_(plan.adaptation.next_bound(self.bound, total[-1]))
-        return self.compression.after_noise(total[:-1])
+        if plan.adaptive:
+            self.bound.copy_(plan.adaptive.next_bound(self.bound, update[-1]))
+        return self.compression.after_noise(update[:-1])
 
     def _masks(self, kept: Tensor | None) -> Masks:
         if kept is None:
@@ -65,11 +64,12 @@ class Mechanism:
         return self.layout.views(self.layout.zeros().index_fill_(0, kept, 1.0))
 
     def _add_clipped(self, gradients: list[UnitGradients], masks: Masks) -> None:
-        clipped = self.rule.clip(self.compression.before_clipping(gradients), masks, self.bound)
+        gradients = self.compression.before_clipping(gradients)
+        clipped = self.plan.rule.clip(gradients, masks, self.bound, self.space)
         for gradient, weights, total in zip(clipped.gradients, clipped.weights, self._sums, strict=True):
             gradient.add_to(total, weights)
-        if self.plan.adaptation:
-            self._total[-1:] += centred_count(clipped.norms, self.bound)
+        if self.plan.adaptive:
+            self._total[-1:] += self.plan.adaptive.centred_count(clipped.norms, self.bound)
         self.watch_norms(clipped.norms)
 
     def _sum_kept(self, kept: Tensor | None) -> None:

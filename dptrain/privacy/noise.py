@@ -1,23 +1,99 @@
-"""Noise sources. Each adds noise of a given scale to a flat vector; the plan decides that scale."""
+"""Kinds of noise, and the sources that add it to a flat vector. The plan decides its scale."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.privacy.randomness import BLOCK, Keystream, Shape, signed_uniform
+from dptrain.privacy.randomness import BLOCK, Keystream, Shape, gaussian, laplace, signed_uniform
 
 
 class Noise(Protocol):
-    def add_to(self, total: Tensor, scale: Tensor) -> None: ...
+    """A source of noise."""
+
+    def add_to(self, total: Tensor, scale: Tensor) -> None:
+        """Add one step's noise, `scale` times its unit size, to every coordinate of the flat `total`."""
+
+
+class Kind(Protocol):
+    """A kind of noise. Its fields are keys of its file in conf/noise/."""
+
+    name: ClassVar[str]
+    accounted_as: ClassVar[str]  # the distribution that the accountant is told of
+    order: ClassVar[int]  # of the norm in which the sensitivity must be bounded
+
+    def source(self, stream: Keystream, device: torch.device) -> Noise:
+        """A source that draws this noise from `stream`."""
+
+    @property
+    def variance(self) -> float:
+        """Of one coordinate in one step, at a scale of 1."""
+
+
+@dataclass(frozen=True)
+class Gaussian(Kind):
+    """Independent Gaussian noise."""
+
+    name = accounted_as = "gaussian"
+    order = 2
+
+    def source(self, stream: Keystream, device: torch.device) -> Noise:
+        """A source that draws this noise from `stream`."""
+        return independent(stream, gaussian, device)
+
+    @property
+    def variance(self) -> float:
+        """Of one coordinate in one step, at a scale of 1."""
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Laplace(Kind):
+    """Independent Laplace noise, for a sensitivity in L1."""
+
+    name = accounted_as = "laplace"
+    order = 1
+
+    def source(self, stream: Keystream, device: torch.device) -> Noise:
+        """A source that draws this noise from `stream`."""
+        return independent(stream, laplace, device)
+
+    @property
+    def variance(self) -> float:
+        """Of one coordinate in one step, at a scale of 1."""
+        return 2.0
+
+
+@dataclass(frozen=True)
+class Correlated(Kind):
+    """Gaussian noise that later steps partly cancel. It is sound only with the cyclic sampler."""
+
+    name, accounted_as = "correlated", "gaussian"
+    order = 2
+    bands: int = 1
+
+    def source(self, stream: Keystream, device: torch.device) -> Noise:
+        """A source that draws this noise from `stream`."""
+        return Banded(independent(stream, gaussian, device), self.bands)
+
+    @property
+    def variance(self) -> float:
+        """That which one coordinate settles at, at a scale of 1."""
+        return banded_variance(self.bands)
+
+
+KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Gaussian, Laplace, Correlated)}
 
 
 class NoNoise:
+    """For runs that are not private, and for every rank but the one that adds the noise."""
+
     def add_to(self, total: Tensor, scale: Tensor) -> None:
-        """For runs that are not private, and for every rank but the one that adds the noise."""
+        """Add nothing."""
 
 
 class Independent:
@@ -80,6 +156,7 @@ class Banded:
 
 
 def independent(stream: Keystream, shape: Shape, device: torch.device) -> Noise:
+    """A source of fresh noise of that shape, made in the way that suits the device."""
     return Prefetched(stream, shape) if device.type in ("cuda", "meta") else Independent(stream, shape)
 
 

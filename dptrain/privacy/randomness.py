@@ -71,26 +71,66 @@ class Keystream:
         return shape(signed_uniform(self.words(count)))
 
 
+class GeneratorStates:
+    """A snapshot of the global generators: Python's, NumPy's, and torch's for the CPU and for `device`."""
+
+    def __init__(self, device: torch.device | None = None) -> None:
+        self._on_host = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self._device = device if device is not None and device.type in ("cuda", "mps") else None
+        if self._device is not None:
+            self._on_device = torch.get_device_module(self._device).get_rng_state(self._device)
+
+    def restore(self) -> None:
+        """Put the generators back as they were at the snapshot."""
+        random.setstate(self._on_host[0])
+        np.random.set_state(self._on_host[1])
+        torch.set_rng_state(self._on_host[2])
+        if self._device is not None:
+            torch.get_device_module(self._device).set_rng_state(self._on_device, self._device)
+
+
 @contextmanager
-def generators_restored() -> Iterator[None]:
-    """Afterwards, the global generators of Python, NumPy and torch's CPU are as they were."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+def generators_restored(device: torch.device | None = None) -> Iterator[None]:
+    """Afterwards, the global generators are as they were."""
+    before = GeneratorStates(device)
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+        before.restore()
 
 
-def key_generators(stream: Keystream) -> None:
-    """Make dropout's masks and a Dataset's random transforms secret. They are dealt by position in the batch,
-    so if they could be guessed, one inserted unit would visibly change the gradients of all those after it.
+class SecretGenerators:
+    """Secret states for the global generators, which dropout and a Dataset's random transforms draw from.
+
+    Their draws are dealt by position in the batch. If they could be guessed, one inserted unit would visibly
+    change the gradients of all those after it. The states are in place only while gradients are computed,
+    so code that runs between steps can neither save them nor replace them by calling `manual_seed`.
     """
+
+    def __init__(self, stream: Keystream, device: torch.device) -> None:
+        self._device = device
+        with generators_restored(device):
+            _key_generators(stream, device)
+            self._states = GeneratorStates(device)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """The global generators continue the secret streams meanwhile."""
+        with generators_restored(self._device):
+            self._states.restore()
+            try:
+                yield
+            finally:
+                self._states = GeneratorStates(self._device)
+
+
+def _key_generators(stream: Keystream, device: torch.device) -> None:
     random.seed(stream.words(4).numpy().tobytes())
     np.random.seed(stream.integers(8, 2**32).numpy())
     seed = int(stream.integers(1, 2**62))
-    torch.manual_seed(seed)  # a GPU's generator keeps all of it
+    if device.type in ("cuda", "mps"):
+        torch.get_device_module(device).manual_seed(seed)  # a GPU's generator keeps all of it
+    torch.default_generator.manual_seed(seed)
     # The CPU's keeps 32 bits, so its whole state is replaced: 624 words of 32 bits, after a 24-byte header.
     state = torch.get_rng_state()
     words = state[24 : 24 + 624 * 8].view(torch.int64)

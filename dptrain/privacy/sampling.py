@@ -9,7 +9,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -23,8 +24,11 @@ Exposure = tuple[float, float, int]  # a unit meets this multiplier, at this rat
 
 
 class Sampler(Protocol):
-    @property
-    def adjacency(self) -> str: ...
+    """Chooses each step's units."""
+
+    name: ClassVar[str]  # as in summary.json
+    adjacency: ClassVar[str]  # which datasets are neighbours in its guarantee
+    description: ClassVar[str]  # for the statement; {unit} and {sample_rate} are filled in
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         """The units of each step from `start` on, none twice in a step."""
@@ -34,11 +38,14 @@ class Sampler(Protocol):
 
 
 @dataclass(frozen=True)
-class Poisson:
+class Poisson(Sampler):
     """Each step takes each unit independently."""
 
     rate: float
-    adjacency = ADD_OR_REMOVE
+    name, adjacency = "poisson", ADD_OR_REMOVE
+    description = (
+        "Poisson: each step took each {unit} independently and secretly, with probability {sample_rate:.6g}"
+    )
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         while True:
@@ -49,7 +56,7 @@ class Poisson:
 
 
 @dataclass(frozen=True)
-class Cyclic:
+class Cyclic(Sampler):
     """For banded noise: each unit joins one of `bands` groups, which take turns at `bands` times the rate.
 
     A unit's steps are then at least `bands` apart (Choquette-Choo et al. 2023).
@@ -57,7 +64,10 @@ class Cyclic:
 
     rate: float  # within the group whose turn it is
     bands: int
-    adjacency = ADD_OR_REMOVE
+    name, adjacency = "cyclic poisson", ADD_OR_REMOVE
+    description = (
+        "cyclic Poisson: secret random groups took turns, at an overall rate of {sample_rate:.6g} a step"
+    )
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         joined = stream.integers(units, self.bands)
@@ -69,13 +79,14 @@ class Cyclic:
 
 
 @dataclass(frozen=True)
-class Shuffle:
+class Shuffle(Sampler):
     """Each epoch deals a new order evenly over its steps, so no batch holds the end of one epoch and the
     start of the next. No amplification is claimed."""
 
     size: int
     batch_size: int
-    adjacency = ZERO_OUT
+    name, adjacency = "shuffle", ZERO_OUT
+    description = "shuffled batches, for which no amplification by sampling is claimed"
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         for first, stop in self._epochs(start):
@@ -93,11 +104,12 @@ class Shuffle:
 
 
 @dataclass(frozen=True)
-class Fixed:
+class Fixed(Sampler):
     """A public list of batches, replayed in order. No amplification is claimed."""
 
     stored: tuple[Tensor, ...]
-    adjacency = ZERO_OUT
+    name, adjacency = "fixed", ZERO_OUT
+    description = "a fixed public list of batches, for which no amplification by sampling is claimed"
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         for step in itertools.count(start):
@@ -106,10 +118,17 @@ class Fixed:
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
         # Any len(stored) steps in a row use each batch once.
-        most = int(torch.cat(self.stored).unique(return_counts=True)[1].max())
         passes = range(start, stop, len(self.stored))
         lowest = Counter(schedule.at(min(first + len(self.stored), stop) - 1) for first in passes)
-        return [(multiplier, 1.0, most * count) for multiplier, count in lowest.items()]
+        return [(multiplier, 1.0, self._most_uses * count) for multiplier, count in lowest.items()]
+
+    @cached_property
+    def _most_uses(self) -> int:
+        """The largest number of batches that one unit is in."""
+        return int(torch.cat(self.stored).unique(return_counts=True)[1].max())
+
+
+SAMPLERS: dict[str, type[Sampler]] = {sampler.name: sampler for sampler in (Poisson, Cyclic, Shuffle, Fixed)}
 
 
 def poisson_draw(units: int, rate: float, stream: Keystream) -> Tensor:

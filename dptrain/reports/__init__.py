@@ -1,1 +1,1 @@
-"""What a run says about itself."""
+"""What a run says about itself. Each text here is made from facts, and none reads or writes a run folder."""

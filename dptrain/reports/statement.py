@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
-from dptrain.privacy.plan import Plan
-from dptrain.reports.facts import attack_sentence, why_not_private
-from dptrain.reports.figures import shown
+from dptrain.privacy.clipping import Adaptive
+from dptrain.privacy.noise import KINDS, Gaussian
+from dptrain.privacy.sampling import SAMPLERS
+from dptrain.reports.facts import RunFacts, attack_sentence
+from dptrain.reports.formatting import shown
 
 _UNITS = {
     "example": "one training example (one row or image). A person with several examples has a weaker "
@@ -18,54 +20,43 @@ _ADJACENCIES = {
     "zero-out": "one is the other with one {unit} replaced by a blank that keeps its place and "
     "contributes nothing",
 }
-_SAMPLERS = {
-    "poisson": "Poisson: each step took each {unit} independently and secretly, with probability "
-    "{sample_rate:.6g}",
-    "cyclic poisson": "cyclic Poisson: secret random groups took turns, at an overall rate of "
-    "{sample_rate:.6g} a step",
-    "shuffle": "shuffled batches, for which no amplification by sampling is claimed",
-    "fixed": "a fixed public list of batches, for which no amplification by sampling is claimed",
-}
 
 
-def statement(plan: Plan, summary: dict[str, Any], public: list[str]) -> str:
-    """Markdown."""
+def statement(facts: RunFacts) -> str:
+    """The statement as Markdown."""
     parts = ["# Privacy statement"]
-    for heading, lines in _sections(plan, summary, public).items():
+    for heading, lines in sections(facts).items():
         parts += [f"## {heading}", "\n".join(f"- {_as_text(line)}" for line in lines)]
     return "\n\n".join(parts) + "\n"
 
 
-def read_sections(markdown: str) -> dict[str, list[str]]:
-    """The headings and lines of a statement, as plain text again."""
-    parts = (part.strip().splitlines() for part in markdown.split("\n## ")[1:])
-    return {lines[0]: [re.sub(r"\\(.)", r"\1", line[2:]) for line in lines[1:] if line] for lines in parts}
-
-
-def _sections(plan: Plan, summary: dict[str, Any], public: list[str]) -> dict[str, list[str]]:
-    figures = f"epsilon {shown(summary['epsilon'])} at delta {summary['delta']:g}"
-    if reasons := why_not_private(plan.config, summary["epsilon"]):
-        otherwise = (
-            [f"Without that, these settings would give {figures}."] if summary["epsilon"] is not None else []
-        )
+def sections(facts: RunFacts) -> dict[str, list[str]]:
+    """The statement's headings and lines, as plain text."""
+    summary = facts.summary
+    if reasons := facts.scope.why_not_private(summary["epsilon"]):
+        bounded = summary["epsilon"] is not None
+        otherwise = [f"Without that, these settings would give {_budget(summary)}."] * bounded
         return {
             "This run is NOT private": [*(f"Reason: {reason}." for reason in reasons), *otherwise],
-            "How it was trained": _method(plan, summary),
+            "How it was trained": [*_method(facts), *_earlier_runs(summary)],
         }
+    own_steps = facts.settings["optimizer.kind"] == "custom"
     return {
         "What is protected": [
             f"The weights, checkpoints and preprocessing in this folder are differentially private with "
-            f"{figures}.",
-            f"The unit of protection is {_UNITS[summary['unit']]}.",
+            f"{_budget(summary)}.",
+            *early_stop(summary),
+            *_earlier_runs(summary),
+            f"The unit of protection is {_UNITS.get(summary['unit'], 'one ' + summary['unit'])}.",
             f"Adjacency is {summary['adjacency']}: two datasets are neighbours when "
             f"{_ADJACENCIES[summary['adjacency']].format(**summary)}.",
             f"In practice, {attack_sentence(summary)}, even for an attacker who knows all the other data.",
         ],
-        "How it was trained": _method(plan, summary),
+        "How it was trained": _method(facts),
         "Treated as public": [
-            f"The number of training units, {plan.size:,}.",
+            f"The number of training units, {summary['dataset_size']:,}.",
             "The settings.",
-            *map(_sentence, public),
+            *map(_sentence, facts.public),
         ],
         "What is not covered": [
             "The test rows, and training rows equal to one of them. Test metrics have no noise.",
@@ -76,41 +67,85 @@ def _sections(plan: Plan, summary: dict[str, Any], public: list[str]) -> dict[st
             "Anyone who can watch the training machines: their memory and their network.",
             "Notes and errors on the console or in a launcher's logs, which may quote or count rows.",
             "Running time, which the files' dates and the steps of timed checkpoints also show.",
-            "Code of your own that keeps data in a global, or builds a row from other rows.",
+            "Code of your own that keeps data in a global or a closure, or builds a row from other rows.",
+            *(
+                ["Any change that your own loop or optimizer made to the weights from the data itself."]
+                * own_steps
+            ),
             "Floating-point attacks on the noise. It comes from a stream cipher in float64: hardened, not "
             "proven.",
         ],
     }
 
 
-def _method(plan: Plan, summary: dict[str, Any]) -> list[str]:
-    config, sensitivity = plan.config, summary["sensitivity"]
-    lines = [
-        f"Sampling was {_SAMPLERS[summary['sampler']].format(**summary)}. {summary['steps']:,} steps were "
-        "charged."
+def early_stop(summary: dict[str, Any]) -> list[str]:
+    """What holds for a run that its caller ended early; no lines for any other."""
+    if not summary.get("ended_early"):
+        return []
+    return [
+        f"The caller ended this run after {summary['steps']:,} steps, and that epsilon is theirs. It holds if the "
+        "stop was settled beforehand, as by a number of steps or an epsilon. If the stop depended on results, "
+        f"such as test metrics or the weights, the guarantee is the planned epsilon, {shown(summary['planned_epsilon'])}."
     ]
+
+
+def _budget(run: dict[str, Any]) -> str:
+    return f"epsilon {shown(run['epsilon'])} at delta {run['delta']:g}"
+
+
+def _earlier_runs(summary: dict[str, Any]) -> list[str]:
+    """The guarantees of the runs that this one's starting weights came from, and their total with its own."""
+    earlier, lines = summary.get("earlier_runs", []), []
+    for number, run in enumerate(earlier):
+        subject = "That run started from" if number else "It started from"
+        had = f"had {_budget(run)} for one {run['unit']}" if run["private"] else "was NOT private"
+        lines.append(f"{subject} the weights of the run {run['folder']}, which {had}.")
+    runs = [summary, *earlier]
+    if not earlier or not summary["private"]:
+        return lines
+    if not all(run["private"] for run in earlier):
+        return [*lines, "The data of a run that was not private is not protected, wherever else it appears."]
+    if len({(run["unit"], run["adjacency"]) for run in runs}) > 1:
+        return [
+            *lines,
+            "The epsilon above leaves that out. The guarantees are of different kinds, so they have no total.",
+        ]
+    # Plain addition, since this run's settings may have been chosen after seeing the earlier results.
+    total = {key: sum(run[key] for run in runs) for key in ("epsilon", "delta")}
+    return [
+        *lines,
+        f"The epsilon above leaves that out. For one {summary['unit']} in the data of every one of these runs, the total is {_budget(total)}.",
+    ]
+
+
+def _method(facts: RunFacts) -> list[str]:
+    summary, settings, sensitivity = facts.summary, facts.settings, facts.summary["sensitivity"]
+    sampling = SAMPLERS[summary["sampler"]].description.format(**summary)
+    lines = [f"Sampling was {sampling}. {summary['steps']:,} steps were charged."]
+    clip, noise = settings["clip.kind"], KINDS.get(settings["noise.kind"], Gaussian)
     if sensitivity is not None:
         lines.append(
-            f"Clipping was {config.clip.kind}, so one {summary['unit']} moved a step's sum by at most "
+            f"Clipping was {clip}, so one {summary['unit']} moved a step's sum by at most "
             f"{sensitivity:.6g} in "
-            f"the {'L1' if config.noise.kind == 'laplace' else 'L2'} "
-            f"norm{' at the end' if plan.adaptation else ''}."
+            f"the L{noise.order} "
+            f"norm{' at the end' if clip == Adaptive.name else ''}."
         )
-    if plan.multiplier:
-        decay = "" if config.noise.decay == "none" else f", before its {config.noise.decay} decay"
+    if summary["noise_multiplier"]:
+        kind = settings.get("noise.decay", "none")
+        decay = "" if kind == "none" else f", before its {kind} decay"
         accountant = (
             "privacy-loss distributions (PLD)"
             if summary["accountant"] == "pld"
             else "Renyi divergences (RDP)"
         )
         lines.append(
-            f"Noise was {config.noise.kind}, at {plan.multiplier:.6g} times that sensitivity{decay}."
+            f"Noise was {noise.name}, at {summary['noise_multiplier']:.6g} times that sensitivity{decay}."
         )
         lines.append(f"Epsilon is an upper bound from {accountant}, over all the charges in ledger.jsonl.")
-    if plan.statistics_multiplier:
+    if summary["statistics_multiplier"]:
         lines.append(
             f"Preprocessing used statistics with Gaussian noise at multiplier "
-            f"{plan.statistics_multiplier:.4g}, which is included."
+            f"{summary['statistics_multiplier']:.4g}, which is included."
         )
     return [*lines, *summary["notes"]]
 

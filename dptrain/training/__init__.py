@@ -1,1 +1,1 @@
-"""The loop and what surrounds it: set-up, objectives, checkpoints, ranks and evaluation."""
+"""Assembling a job from its settings, and the loop that runs it. job.py is the place to start."""

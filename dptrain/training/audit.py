@@ -12,23 +12,25 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.config import Config
-from dptrain.config.schema import CompressConfig
-from dptrain.data.dataset import Encoding, Split, Stored
-from dptrain.gradients.engine import Engine
+from dptrain.config.loading import Settings, parse
+from dptrain.config.schema import AverageConfig, CompressConfig
+from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
+from dptrain.devices import choose_device
+from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.selection import ENGINES
-from dptrain.gradients.unit_loss import UnitLoss
+from dptrain.objectives.objective import Problem
+from dptrain.observer import Observer
+from dptrain.privacy.audit import CONFIDENCE, best_lower_bound
+from dptrain.privacy.clipping import PerLayer
 from dptrain.privacy.noise import banded_coefficients
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.sampling import ZERO_OUT
 from dptrain.reports.facts import guarantee
-from dptrain.reports.guessing import CONFIDENCE, best_lower_bound
-from dptrain.training.devices import choose_device
-from dptrain.training.forecast import forecast
-from dptrain.training.observer import Observer
+from dptrain.training.planning import forecast
 from dptrain.training.ranks import Ranks
-from dptrain.training.trainer import Trainer
+from dptrain.training.trainer import Segment, Trainer
 
 SIDE, LAYERS = 64, 4  # canary (i, j) owns weight (i, j) of each layer
 CANARIES = SIDE * SIDE
@@ -39,65 +41,69 @@ class _Layers(nn.ModuleList):
         return torch.stack([layer(x) for layer in self]).sum(0)
 
 
-class _Canaries:
+class _Canaries(Problem):
     """A Problem whose loss is linear, so that a canary's gradient is the same at every step."""
 
-    def __init__(self, plan: Plan, included: Tensor, device: torch.device) -> None:
-        config = plan.config
-        self.module: nn.Module = _Layers(nn.Linear(SIDE, SIDE, bias=False) for _ in range(LAYERS)).to(device)
+    def __init__(self, config: Config, adjacency: str, included: Tensor) -> None:
+        device = choose_device(config.device.kind, config.device.precision)
+        self.module = _Layers(nn.Linear(SIDE, SIDE, bias=False) for _ in range(LAYERS)).to(device)
         # Under zero-out adjacency a canary that is left out keeps its place, as a blank.
-        numbers = (included | (plan.sampler.adjacency == ZERO_OUT)).nonzero()[:, 0]
+        numbers = (included | (adjacency == ZERO_OUT)).nonzero()[:, 0]
         size = 1000 * (config.clip.value or config.clip.norm) * included[numbers, None]
-        self.rows = Split(Stored(size * torch.eye(SIDE)[numbers % SIDE]), numbers // SIDE).to(device)
+        self.rows = Rows.of(Stored(size * torch.eye(SIDE)[numbers % SIDE]), numbers // SIDE).to(device)
         self.engine_name = "fast" if config.train.engine == "auto" else config.train.engine
-        loss = UnitLoss(
-            self.module,
-            lambda outputs, own: outputs.gather(1, own[:, None])[:, 0],
-            Precision.of(config.device),
-        )
-        self.engine: Engine = ENGINES[self.engine_name](loss)
-        self.chunk_rows, self.notes = 1024, list[str]()
-        self.update = np.zeros(CANARIES)
+        precision = Precision.of(config.device.precision, config.device.loss_scale)
+        self.engine = ENGINES[self.engine_name](UnitLoss(self.module, self._own_output, precision))
+        self.chunk_rows, self.notes = 1024, []
+
+    def _own_output(self, batch: Batch) -> Tensor:
+        return self.module(batch[INPUT]).float().gather(1, batch[TARGET][:, None])[:, 0]
+
+    def released(self) -> np.ndarray:
+        """What the attacker sees: the update in `.grad`, as one number for each canary."""
+        gradients = [parameter.grad for parameter in self.module.parameters() if parameter.grad is not None]
+        return torch.stack(gradients).sum(0).flatten().cpu().double().numpy() / LAYERS**0.5
 
     def begin_step(self, step: int, steps: int) -> None:
         """Nothing follows a schedule."""
 
-    def regularize(self) -> None:
-        """This is where the attacker looks: the gradients now hold the released update."""
-        gradients = [parameter.grad for parameter in self.module.parameters() if parameter.grad is not None]
-        self.update = torch.stack(gradients).sum(0).flatten().cpu().double().numpy() / LAYERS**0.5
-
     def evaluate(self, final: bool) -> dict[str, Any]:
+        """There are no test rows."""
         return {}
 
     def export(self) -> dict[str, Tensor]:
+        """The weights, which never move."""
         return self.module.state_dict()
 
 
-def run_audit(config: Config, observer: Observer) -> dict[str, Any]:
+def run_audit(settings: Settings, observer: Observer) -> dict[str, Any]:
     """The fields of the audit's summary.json."""
-    plan = _for_canaries(forecast(config, observer.progress), observer)
-    keys = [
+    config, (plan, scope) = parse(settings), forecast(settings, observer.progress)
+    plan, compress = _for_canaries(plan, config, observer)
+    coins, sampling, noise = (
         new_key(config.privacy.insecure_seed, f"audit {purpose}")
         for purpose in ("coins", "sampling", "noise")
-    ]
-    included = Keystream(keys[0], "canaries").integers(CANARIES, 2) == 1
-    canaries = _Canaries(plan, included, choose_device(config.device))
-    trainer = Trainer(plan, canaries, Encoding([SIDE], []), keys[1], keys[2], Ranks())
+    )
+    included = Keystream(coins, "canaries").integers(CANARIES, 2) == 1
+    canaries = _Canaries(config, plan.sampler.adjacency, included)
+    segment = Segment(0, plan.steps, sampling, noise)  # with no ledger, since no real row is used
+    trainer = Trainer(
+        plan, canaries, segment, Ranks(), None, compress, AverageConfig(), config.train.chunk_size
+    )
 
     coefficients = np.array(banded_coefficients(config.noise.bands))
     recent, previous = np.zeros((len(coefficients), CANARIES)), np.zeros(CANARIES)
     total, jumps = np.zeros(CANARIES), np.zeros(CANARIES)
     for step in observer.progress(range(plan.steps), "auditing", plan.steps):
         scale = float(plan.noise_scale(step, trainer.mechanism.bound)) or 1.0
-        trainer.step()
-        recent = np.vstack([canaries.update * plan.divisor / scale, recent[:-1]])
+        trainer.set_gradients()
+        recent = np.vstack([canaries.released() * plan.divisor / scale, recent[:-1]])
         seen = coefficients @ recent  # with banded noise made independent again
         total += seen / (plan.schedule.at(step) or 1.0)  # a step with less noise says more
         jumps += np.abs(seen - previous) if step else 0  # finds members where noise repeats itself
         previous = seen
 
-    claim = guarantee(plan, plan.charges(0, plan.steps), plan.steps)
+    claim = guarantee(plan, plan.charges(0, plan.steps), plan.steps, scope)
     bound = best_lower_bound([total, jumps], included.numpy(), config.privacy.delta)
     passed = claim["epsilon"] is None or bound <= claim["epsilon"]
     return claim | {
@@ -108,9 +114,8 @@ def run_audit(config: Config, observer: Observer) -> dict[str, Any]:
     }
 
 
-def _for_canaries(plan: Plan, observer: Observer) -> Plan:
-    """The same plan, less what only the user's own model and data can give."""
-    config = plan.config
+def _for_canaries(plan: Plan, config: Config, observer: Observer) -> tuple[Plan, CompressConfig]:
+    """The same plan and compression, less what only the user's own model and data can give."""
     public = config.compress.kind in ("public", "mask")
     changes = {
         "a random mask stands in for the public one": public,
@@ -120,11 +125,6 @@ def _for_canaries(plan: Plan, observer: Observer) -> Plan:
     }
     for change in filter(changes.get, changes):
         observer.note(f"In this audit, {change}.")
-    config = replace(
-        config,
-        compress=CompressConfig("random", config.compress.percentile) if public else config.compress,
-        clip=replace(config.clip, bounds=None),
-        train=replace(config.train, augmentations=None),
-        optimizer=replace(config.optimizer, lr=0.0),
-    )
-    return replace(plan, config=config, statistics_multiplier=None)
+    rule = replace(plan.rule, bounds=None) if isinstance(plan.rule, PerLayer) else plan.rule
+    compress = CompressConfig("random", config.compress.percentile) if public else config.compress
+    return replace(plan, rule=rule, statistics_multiplier=None), compress

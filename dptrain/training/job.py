@@ -1,122 +1,252 @@
-"""One run from its settings to its summary. A new run is a resumed run whose folder holds nothing yet."""
+"""One run, from its settings to its summary. This is where the config is taken apart.
 
-from dataclasses import dataclass, field
+A new run is a resumed run whose folder holds nothing yet.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from dptrain.config.loading import Settings, parse
-from dptrain.data.dataset import Source
-from dptrain.data.fingerprint import fingerprint
+from dptrain.config import Config
+from dptrain.config.loading import Settings, flattened, parse
+from dptrain.config.schema import OptimizerConfig
+from dptrain.data.augmentation import Augmentation
+from dptrain.data.rows import Rows
+from dptrain.data.source import Encoding, Request, Source
+from dptrain.devices import choose_device
 from dptrain.errors import DptrainError, brief
-from dptrain.folder import RunFolder
+from dptrain.gradients.precision import Precision, exact_gradients
+from dptrain.models.model import Model
+from dptrain.models.preparation import prepare_model
+from dptrain.objectives.objective import Objective, Setup, UserLoss
+from dptrain.observer import Observer, Progress, no_progress
 from dptrain.privacy.ledger import Ledger
-from dptrain.privacy.randomness import new_key
-from dptrain.reports.facts import plan_facts
+from dptrain.privacy.plan import Plan
+from dptrain.privacy.randomness import generators_restored, new_key
+from dptrain.reports.facts import Scope, plan_facts
 from dptrain.reports.tensorboard import require_tensorboard
-from dptrain.training.checkpoint import load_checkpoint
-from dptrain.training.commitment import Commitment, commit, save_commitment
-from dptrain.training.devices import choose_device
-from dptrain.training.finish import DIVERGED, finish
-from dptrain.training.loop import train
-from dptrain.training.observer import Observer
-from dptrain.training.preparation import prepare_model
-from dptrain.training.problems import make_problem, read_source
+from dptrain.runs.checkpoint import load_checkpoint
+from dptrain.runs.commitment import Commitment
+from dptrain.runs.folder import RunFolder
+from dptrain.runs.starting_point import StartingPoint, starting_point
+from dptrain.training.loop import Loop
+from dptrain.training.masks import public_scorer
+from dptrain.training.optimizers import OptimizerFactory
+from dptrain.training.planning import checked_objective, commit, read_source
 from dptrain.training.ranks import Ranks, joined
-from dptrain.training.recorder import FolderRecorder, Recorder
-from dptrain.training.trainer import Trainer
+from dptrain.training.recorder import Callback, FolderRecorder, Recorder
+from dptrain.training.trainer import Segment, Trainer
+from dptrain.usercode import find_target
 
 
 @dataclass(frozen=True)
-class _Outset:
+class UserParts:
+    """What a Python caller hands over in place of settings."""
+
+    model: nn.Module | None = None
+    dataset: Any = None
+    loss: UserLoss | None = None
+    optimizer: OptimizerFactory | None = None
+    callback: Callback | None = None
+    own_loop: bool = False  # the caller applies each gradient, so the job has no optimizer
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run that has passed every check, and is committed to its plan."""
+
+    model: Model
+    loop: Loop
+
+
+@dataclass(frozen=True)
+class _LeadersChoice:
     """What the leader decides, and tells the other ranks."""
 
     commitment: Commitment
-    start: int  # steps that were charged stay charged, even if no checkpoint holds them
-    stop: int
-    key: bytes = field(repr=False)
+    segment: Segment  # steps that were charged stay charged, even if no checkpoint holds them
     checkpoint: tuple[dict[str, Tensor], int] | None
 
 
 def run_job(
-    settings: Settings,
-    folder: RunFolder | None,
-    observer: Observer,
-    model: nn.Module | None = None,
-    source: Source | None = None,
+    settings: Settings, folder: RunFolder | None, observer: Observer, parts: UserParts | None = None
 ) -> dict[str, Any]:
-    """The leader passes its locked `folder` and gets the summary. Other ranks pass None and get nothing."""
-    config = parse(settings)
-    device = choose_device(config.device)
+    """Train to the end. The leader passes its locked `folder` and gets the summary; other ranks pass None."""
+    with opened_job(settings, folder, observer, parts or UserParts()) as job:
+        job.loop.run()
+        return job.loop.recorder.finish()
+
+
+@contextmanager
+def opened_job(
+    settings: Settings, folder: RunFolder | None, observer: Observer, parts: UserParts
+) -> Iterator[Job]:
+    """Join the other ranks, read the data, check the model, and commit the folder to a plan."""
+    config, objective = parse(settings), checked_objective(settings)
+    if parts.loss is not None:
+        objective.use_loss(parts.loss)
+    device = choose_device(config.device.kind, config.device.precision)
     if config.train.tensorboard:
         require_tensorboard()
     with joined(device) as ranks:
-        data = read_source(config, observer.progress, source)
-        leader = (folder, Ledger(folder.ledger)) if folder else None
+        with generators_restored(device), exact_gradients():
+            job = _assembled(settings, objective, device, folder, ranks, observer, parts)
+        yield job
 
-        def decide() -> _Outset:
-            assert leader is not None
-            folder, ledger = leader
-            checkpoint = load_checkpoint(folder, ledger.steps)
-            commitment = commit(config, settings, data, folder, ledger)
-            plan = commitment.plan
-            stop = plan.stop_within_budget(
-                ledger.charges + ([] if commitment.saved else plan.statistics_charges()), ledger.steps
-            )
-            key = new_key(config.privacy.insecure_seed, f"sampling from {ledger.steps}")
-            return _Outset(commitment, ledger.steps, stop, key, checkpoint)
 
-        outset = ranks.from_leader(decide)
-        plan, encoding = outset.commitment.plan, outset.commitment.encoding
-        splits = data.encode(encoding)
-        # Ranks divide a batch by row number. Numbered differently, one record could enter a step twice.
-        if not ranks.agree(lambda: fingerprint(splits[0])):
-            raise DptrainError("the ranks have different training rows, or the same rows in another order")
-        prepared = prepare_model(config, encoding, model)
-        place = folder.path if folder else None
-        problem = make_problem(config, prepared.model, encoding, splits, device, place, observer.progress)
-        noise_key = (
-            new_key(config.privacy.insecure_seed, f"noise from {outset.start}") if ranks.leads else None
-        )
-        trainer = Trainer(plan, problem, encoding, outset.key, noise_key, ranks, outset.start)
-        if outset.checkpoint is not None:
-            _restore(trainer, outset.checkpoint[0])
-            outset.checkpoint[0].clear()
-        elif ranks.count > 1:  # a user's model may start from other weights in each process
-            state = trainer.state()
-            _restore(
-                trainer, ranks.from_leader(lambda: {k: t.to("cpu", copy=True) for k, t in state.items()})
-            )
-        if leader is None:
-            train(trainer, outset.stop, Recorder(), observer)
-            return {}
+def _assembled(
+    settings: Settings,
+    objective: Objective,
+    device: torch.device,
+    folder: RunFolder | None,
+    ranks: Ranks,
+    observer: Observer,
+    parts: UserParts,
+) -> Job:
+    config, start = parse(settings), starting_point(settings)
+    source = read_source(config, objective, observer.progress, parts.dataset)
+    ledger = Ledger(folder.ledger) if folder else None
+    choice = ranks.from_leader(lambda: _choose(settings, source, start, folder, ledger))
+    commitment, segment = choice.commitment, choice.segment
+    plan, encoding = commitment.plan, commitment.encoding
+    train, test = source.encode(encoding)
+    # Ranks divide a batch by row number. Numbered differently, one record could enter a step twice.
+    if not ranks.agree(train.fingerprint):
+        raise DptrainError("the ranks have different training rows, or the same rows in another order")
 
-        folder, ledger = leader
-        if not outset.commitment.saved:
-            save_commitment(outset.commitment, settings, folder, ledger)
-        for note in (*data.notes, *prepared.notes, *problem.notes, *_resume_notes(outset)):
+    prepared = prepare_model(config.model, encoding, config.seed, parts.model, start.weights)
+    if ranks.leads:
+        noise_key = new_key(config.privacy.insecure_seed, f"noise from {segment.start}")
+        segment = replace(segment, noise_key=noise_key, ledger=ledger)
+    setup = make_setup(config, plan, prepared.model, encoding, train, test, device, observer.progress)
+    setup = replace(setup, folder=folder.path if folder else None)
+    trainer = make_trainer(config, objective, plan, setup, segment, ranks, parts)
+    _restore(trainer, choice.checkpoint, ranks)
+
+    recorder = Recorder()
+    if folder is not None and ledger is not None:
+        if not commitment.saved:
+            commitment.save(settings, folder, ledger)
+        earlier_runs = commitment.origin.get("earlier_runs", [])
+        scope = Scope.of(flattened(settings), objective.unit(config.dataset), earlier_runs)
+        notes = [*prepared.notes, *trainer.problem.notes]
+        for note in (*source.notes, *notes, *start.notes(encoding), *_resume_notes(choice)):
             observer.note(note)
-        charges = ledger.charges + plan.charges(outset.start, outset.stop)
-        observer.planned(plan_facts(plan, charges) | _setup_facts(trainer, ranks))
-        recorder = FolderRecorder(folder, ledger, trainer, observer)
-        train(trainer, outset.stop, recorder, observer)
-        summary = finish(folder, ledger, trainer, recorder, encoding, prepared)
-        if DIVERGED in summary["notes"]:
-            observer.note(DIVERGED)
-        return summary
+        charges = ledger.charges + plan.charges(segment.start, segment.stop)
+        observer.planned(plan_facts(plan, charges, scope) | _setup_facts(config, trainer, ranks))
+        fields = {
+            "engine": trainer.problem.engine_name,
+            "replaced_layers": prepared.replaced_layers,
+            "earlier_runs": earlier_runs,
+            "notes": notes,
+        }
+        logs = config.privacy.insecure_logs, config.train.tensorboard
+        recorder = FolderRecorder(folder, ledger, trainer, observer, scope, fields, parts.callback, *logs)
+    loop = Loop(trainer, recorder, ranks, config.train.checkpoint_minutes, observer.progress)
+    return Job(prepared.model, loop)
 
 
-def _restore(trainer: Trainer, state: dict[str, Tensor]) -> None:
+def make_setup(
+    config: Config,
+    plan: Plan,
+    model: Model,
+    encoding: Encoding,
+    train: Rows,
+    test: Rows | None,
+    device: torch.device,
+    progress: Progress = no_progress,
+) -> Setup:
+    """What an objective needs to know of the settings, with the model and the rows."""
+    return Setup(
+        model,
+        encoding,
+        train,
+        test,
+        device,
+        engine=config.train.engine,
+        precision=Precision.of(config.device.precision, config.device.loss_scale),
+        by_person=config.dataset.user is not None,
+        writes_out=plan.rule.writes_out or plan.noise.order == 1 or config.compress.kind == "sample_topk",
+        random_views=config.train.augmentations is not None,
+        training_metrics=config.privacy.insecure_logs,
+        lengths=config.dataset.lengths,
+        progress=progress,
+    )
+
+
+def make_trainer(
+    config: Config,
+    objective: Objective,
+    plan: Plan,
+    setup: Setup,
+    segment: Segment,
+    ranks: Ranks,
+    parts: UserParts | None = None,
+) -> Trainer:
+    """Check the model under the objective, and join it to the plan's private step and to an optimizer."""
+    augmentation = Augmentation.of(config.train, setup.encoding)
+    problem, scores = objective.problem(setup), None
+    if config.compress.kind == "public":
+        request = Request(config.dataset, config.model, objective)
+        scores = public_scorer(config.compress, request, setup.encoding, problem, ranks, config.seed)
+    return Trainer(
+        plan,
+        problem,
+        segment,
+        ranks,
+        _optimizer(config.optimizer, parts or UserParts()),
+        config.compress,
+        config.average,
+        config.train.chunk_size,
+        augmentation,
+        scores,
+    )
+
+
+def _optimizer(config: OptimizerConfig, parts: UserParts) -> OptimizerConfig | OptimizerFactory | None:
+    if config.kind != "custom":
+        return config
+    return None if parts.own_loop else parts.optimizer or find_target("optimizer.target", config.target)
+
+
+def _choose(
+    settings: Settings, source: Source, start: StartingPoint, folder: RunFolder | None, ledger: Ledger | None
+) -> _LeadersChoice:
+    assert folder is not None and ledger is not None
+    checkpoint = load_checkpoint(folder, ledger.steps)
+    commitment = commit(settings, source, start, folder, ledger)
+    plan = commitment.plan
+    charges = ledger.charges + ([] if commitment.saved else plan.statistics_charges())
+    key = new_key(parse(settings).privacy.insecure_seed, f"sampling from {ledger.steps}")
+    segment = Segment(ledger.steps, plan.stop_within_budget(charges, ledger.steps), key)
+    return _LeadersChoice(commitment, segment, checkpoint)
+
+
+def _restore(trainer: Trainer, checkpoint: tuple[dict[str, Tensor], int] | None, ranks: Ranks) -> None:
+    """Load the checkpoint. Without one, take the leader's weights: a user's model may start from others."""
+    if checkpoint is not None:
+        state = checkpoint[0]
+    elif ranks.count > 1:
+        state = ranks.from_leader(
+            lambda: {name: t.to("cpu", copy=True) for name, t in trainer.state().items()}
+        )
+    else:
+        return
     try:
         trainer.restore(state)
     except (KeyError, RuntimeError) as error:
         raise DptrainError(
             f"the checkpoint is of another model than the one now built ({brief(error)})"
         ) from error
+    state.clear()
 
 
-def _setup_facts(trainer: Trainer, ranks: Ranks) -> dict[str, str]:
-    config, layout, engine = trainer.plan.config, trainer.layout, trainer.problem.engine_name
+def _setup_facts(config: Config, trainer: Trainer, ranks: Ranks) -> dict[str, str]:
+    layout, engine = trainer.layout, trainer.problem.engine_name
     several = f", {ranks.count} ranks" if ranks.count > 1 else ""
     return {
         "Model": f"{config.model.kind}, {layout.size:,} trainable weights, {engine} engine",
@@ -124,12 +254,12 @@ def _setup_facts(trainer: Trainer, ranks: Ranks) -> dict[str, str]:
     }
 
 
-def _resume_notes(outset: _Outset) -> list[str]:
-    lost = outset.start - (outset.checkpoint[1] if outset.checkpoint else 0)
-    steps = outset.commitment.plan.steps
+def _resume_notes(choice: _LeadersChoice) -> list[str]:
+    start, stop, steps = choice.segment.start, choice.segment.stop, choice.commitment.plan.steps
+    lost = start - (choice.checkpoint[1] if choice.checkpoint else 0)
     notes = {
-        f"Resuming after step {outset.start} with a fresh key.": outset.start > 0,
+        f"Resuming after step {start} with a fresh key.": start > 0,
         f"{lost} steps were charged but are in no checkpoint; they stay charged.": lost > 0,
-        f"The budget allows {outset.stop} of the {steps} planned steps.": outset.stop < steps,
+        f"The budget allows {stop} of the {steps} planned steps.": stop < steps,
     }
     return [note for note, applies in notes.items() if applies]

@@ -1,45 +1,110 @@
-"""The training loop."""
+"""The training loop, which the command and a user's own loop share."""
 
 import math
+import signal
+import threading
 import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
+from dptrain.observer import Progress
 from dptrain.privacy.plan import Plan
-from dptrain.training.observer import Observer
-from dptrain.training.ranks import RankLostError
+from dptrain.training.ranks import RankLostError, Ranks
 from dptrain.training.recorder import Recorder
-from dptrain.training.signals import Interrupted, deferred_signals
 from dptrain.training.trainer import Trainer
 
 MOST_REPORTS = 100
 
 
-def train(trainer: Trainer, stop: int, recorder: Recorder, observer: Observer) -> None:
-    """Take the steps up to `stop`. Only the recorder shows or writes anything that depends on them."""
-    plan, start = trainer.plan, trainer.steps_done
-    reports = report_steps(plan)
-    saved_at = time.monotonic()
-    with deferred_signals() as signals:
-        for done in observer.progress(range(start + 1, stop + 1), "training", stop - start):
+class Interrupted(KeyboardInterrupt):
+    """Raised once the checkpoint is safe. Like any KeyboardInterrupt, it ends a sweep too."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Takes a trainer's steps. Only the recorder shows or writes anything that depends on them."""
+
+    trainer: Trainer
+    recorder: Recorder
+    ranks: Ranks
+    checkpoint_minutes: float  # the longest time between checkpoints
+    progress: Progress
+
+    def run(self) -> None:
+        """Take all the steps. SIGINT and SIGTERM are put off until a step has ended and is in a checkpoint."""
+        with _deferred_signals() as signals:
+            for _ in self.steps(signals):
+                pass
+
+    def steps(self, signals: Sequence[int] = ()) -> Generator[int, None, None]:
+        """Yields each step's number while `.grad` holds its noised gradient.
+
+        Closing the generator ends the loop after the step that it last yielded.
+        """
+        try:
+            yield from self._steps(signals)
+        except RankLostError as error:
+            raise RankLostError(f"{error}.\n{self.recorder.how_to_resume}") from error
+        finally:
+            self.trainer.private_step.charge()  # however the loop ends, a caller may hold the weights
+
+    def _steps(self, signals: Sequence[int]) -> Generator[int, None, None]:
+        trainer, recorder = self.trainer, self.recorder
+        start, stop = trainer.steps_done, trainer.private_step.stop
+        reports, saved_at = _report_steps(trainer.plan), time.monotonic()
+        for done in self.progress(range(start + 1, stop + 1), "training", stop - start):
             try:
-                trainer.step()
-            except RankLostError as error:
-                recorder.checkpoint()
-                raise RankLostError(f"{error}.\n{recorder.how_to_resume}") from error
-            overdue = time.monotonic() - saved_at > 60 * plan.config.train.checkpoint_minutes
-            if done in reports or done == stop or overdue or signals:
+                trainer.set_gradients()
+            except BaseException:
+                if trainer.steps_done < done:  # the step changed nothing, so the one before is still whole
+                    recorder.checkpoint()
+                raise
+            try:
+                yield done
+            finally:
+                trainer.apply_gradients()
+            if done in reports or done == stop or time.monotonic() - saved_at > 60 * self.checkpoint_minutes:
                 recorder.checkpoint()
                 saved_at = time.monotonic()
-            if done in reports and done < stop:
-                recorder.report(final=False)
-            if signals and done < stop:
-                recorder.checkpoint()  # the signal may have come after the test above
+            if done == stop or (done in reports and self.ranks.from_leader(recorder.report)):
+                return
+            if signals:
+                recorder.checkpoint()
                 raise Interrupted(
                     f"Stopped after step {done} of {stop}. {recorder.how_to_resume}", signals[0]
                 )
 
 
-def report_steps(plan: Plan) -> set[int]:
+def _report_steps(plan: Plan) -> set[int]:
     """The last step of each epoch; in a run of very many epochs, of every few."""
     epochs = math.ceil(plan.steps * plan.sample_rate)
     stride = math.ceil(epochs / MOST_REPORTS)
     return {-(-epoch * plan.size // plan.batch_size) for epoch in range(stride, epochs + 1, stride)}
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """The signals received so far. A second SIGINT acts at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = [signal.SIGINT] if threading.current_thread() is threading.main_thread() else []
+    # A launcher that handles SIGTERM itself, as submitit does to requeue a job, keeps it.
+    if numbers and not callable(signal.getsignal(signal.SIGTERM)):
+        numbers.append(signal.SIGTERM)
+    before = [signal.signal(number, note) for number in numbers]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

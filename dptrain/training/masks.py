@@ -8,28 +8,29 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from dptrain.config import Config
-from dptrain.config.dataset import DatasetConfig
-from dptrain.data import reader
-from dptrain.data.dataset import Encoding, Split, Stored, no_progress
-from dptrain.data.npz import read_npz
+from dptrain.config.schema import CompressConfig, DatasetConfig
+from dptrain.data.readers import reader
+from dptrain.data.readers.npz import read_npz
+from dptrain.data.rows import TARGET, Rows, Stored
+from dptrain.data.source import Encoding, Request
+from dptrain.devices import send
 from dptrain.errors import DptrainError
+from dptrain.gradients.engine import any_tensor
+from dptrain.objectives.objective import Problem
+from dptrain.objectives.supervised import SupervisedProblem
 from dptrain.privacy import compression
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.randomness import Keystream
-from dptrain.training.problem import Problem
+from dptrain.runs.checkpoint import read_tensors
 from dptrain.training.ranks import Ranks
-from dptrain.training.supervised import Supervised
-from dptrain.training.tensorfiles import read_tensors
-from dptrain.transfer import send
 
 _BUILT_IN = ("digits", "mnist", "fashion_mnist", "cifar10", "cifar100")
 
 
 def make_compression(
-    config: Config, layout: Layout, problem: Problem, encoding: Encoding, key: bytes, ranks: Ranks
+    settings: CompressConfig, layout: Layout, key: bytes, public_scores: Callable[[], Tensor] | None = None
 ) -> compression.Compression:
-    settings = config.compress
+    """The compression that the settings name. compress=public needs `public_scores`, from `public_scorer`."""
     match settings.kind:
         case "none":
             return compression.Compression(layout)
@@ -46,40 +47,65 @@ def make_compression(
                 settings.refresh,
             )
         case "public":
-            assert isinstance(problem, Supervised)
-            scores = _public_scores(config, layout, problem, _public_rows(config, encoding))
-            shared = (
-                scores
-                if ranks.count == 1
-                else lambda: ranks.from_leader(lambda: scores().cpu()).to(layout.device)
-            )
-            return compression.Masked(layout, settings.percentile, shared, settings.refresh)
+            assert public_scores is not None
+            return compression.Masked(layout, settings.percentile, public_scores, settings.refresh)
         case "mask":
             return compression.FixedMask(layout, _file_mask(Path(str(settings.path)), layout))
     raise DptrainError(f"compress.kind={settings.kind} is not a compression")
 
 
-def _public_rows(config: Config, encoding: Encoding) -> Split:
-    kind, path = config.compress.dataset, config.compress.path
-    private = config.dataset.path or config.dataset.target
-    if kind == config.dataset.kind or (path and private and _overlap(path, private)):
+def public_scorer(
+    settings: CompressConfig, request: Request, encoding: Encoding, problem: Problem, ranks: Ranks, seed: int
+) -> Callable[[], Tensor]:
+    """A function that gives the size of each coordinate's gradient on the next few public rows."""
+    assert isinstance(problem, SupervisedProblem)
+    public = _public_rows(settings, request, encoding)
+    count = min(settings.rows, len(public))
+    order = torch.randperm(len(public), generator=torch.Generator().manual_seed(seed))[: 16 * count]
+    if encoding.structure.has_one_fixed_input and len(encoding.structure.specs) == 1:
+        # Only the chosen rows are made ready, since a frozen backbone's features are costly.
+        public = Rows.of(
+            Stored(public.inputs.take(order)), public.targets[order] if TARGET in public.columns else None
+        )
+        order = torch.arange(len(order))
+    ready, turns = problem.ready(public, "public"), itertools.cycle(order.split(count))
+    trainable = problem.loss.trainable()
+    layout = Layout(trainable.items())
+
+    def scores() -> Tensor:
+        total = layout.zeros()
+        for rows in next(turns).split(problem.chunk_rows):
+            for _, batch in ready.batches(rows):
+                loss = problem.loss({}, batch) * len(any_tensor(batch))
+                gradients = torch.autograd.grad(loss, list(trainable.values()), materialize_grads=True)
+                total += layout.flatten(gradient.to_dense() for gradient in gradients)
+        return total.abs_().nan_to_num_()
+
+    if ranks.count == 1:
+        return scores
+    return lambda: ranks.from_leader(lambda: scores().cpu()).to(layout.device)
+
+
+def _public_rows(settings: CompressConfig, request: Request, encoding: Encoding) -> Rows:
+    kind, path = settings.dataset, settings.path
+    private = request.dataset.path or request.dataset.target
+    if kind == request.dataset.kind or (path and private and _overlap(path, private)):
         raise DptrainError(
             "compress=public was given the private dataset: a mask from its gradients has no guarantee"
         )
     if kind is None:
-        rows = reader(config.dataset.kind).read_new(config, encoding, Path(str(path)), True, no_progress)
-        return Split(rows.inputs, rows.targets)
+        return reader(request.dataset.kind).read_new(request, encoding, Path(str(path)), True).rows
     if kind not in _BUILT_IN:
         raise DptrainError(
             f"compress.dataset={kind} is not one of {', '.join(_BUILT_IN)}; for a file set compress.path"
         )
-    source = reader(kind).read(replace(config, dataset=DatasetConfig(kind)), no_progress)
+    source = reader(kind).read(replace(request, dataset=DatasetConfig(kind)))
     if source.encoding.input_shape != encoding.input_shape:
         raise DptrainError(
             f"compress.dataset={kind} has rows shaped {source.encoding.input_shape}, "
             f"not {encoding.input_shape}"
         )
-    return replace(source.train, targets=source.train.targets % len(encoding.outputs))
+    return Rows.of(source.train.inputs, source.train.targets % max(len(encoding.outputs), 1))
 
 
 def _overlap(public: str, private: str) -> bool:
@@ -87,29 +113,6 @@ def _overlap(public: str, private: str) -> bool:
     if a.is_dir():
         return a.is_relative_to(b) or b.is_relative_to(a)
     return a == b or (a.exists() and b.exists() and a.samefile(b))  # FILE.py:NAME is no file
-
-
-def _public_scores(
-    config: Config, layout: Layout, problem: Supervised, public: Split
-) -> Callable[[], Tensor]:
-    """The size of the gradient on the next few public rows, at the current weights."""
-    count = min(config.compress.rows, len(public))
-    order = torch.randperm(len(public), generator=torch.Generator().manual_seed(config.seed))[: 16 * count]
-    inputs, targets = public.take(order)
-    ready = problem.ready(Split(Stored(inputs), targets), "public")
-    batches = itertools.cycle(torch.arange(len(ready)).split(count))
-    parameters = list(problem.loss.trainable().values())
-
-    def scores() -> Tensor:
-        total = layout.zeros()
-        for rows in next(batches).split(problem.chunk_rows):
-            loss = problem.loss({}, *ready.take(rows)) * len(rows)
-            total += layout.flatten(
-                g.to_dense() for g in torch.autograd.grad(loss, parameters, materialize_grads=True)
-            )
-        return total.abs_().nan_to_num_()
-
-    return scores
 
 
 def _file_mask(path: Path, layout: Layout) -> Tensor:

@@ -1,19 +1,179 @@
-"""Optimizers and learning-rate schedules. They see noised gradients only."""
+"""Optimizers, their schedules and averages of the weights. They see noised gradients only, so they are free."""
 
+import inspect
+import json
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from dptrain.config.schema import OptimizerConfig
-from dptrain.errors import SettingError
+from dptrain.config.schema import AverageConfig, OptimizerConfig
+from dptrain.errors import DptrainError, SettingError, brief
+
+# A user's function from the trainable parameters to an optimizer, or to an optimizer and a scheduler.
+OptimizerFactory = Callable[[list[nn.Parameter]], Any]
+_NUMBERS = "optimizer/numbers"  # in a checkpoint: JSON of the state that is not tensors
 
 
-def make_optimizer(
-    config: OptimizerConfig, parameters: list[Tensor], noise_variance: Callable[[], Tensor]
-) -> torch.optim.Optimizer:
+class Optimization:
+    """An optimizer with its schedule. `optimizer` is None in a user's own loop, which brings its own."""
+
+    def __init__(self, optimizer: Optimizer | None, parameters: dict[str, nn.Parameter]) -> None:
+        self.optimizer, self._parameters = optimizer, parameters
+        self.learning_rate = self._current_rate()  # that of the latest step
+
+    def step(self, step: int, steps: int) -> None:
+        """Apply the parameters' `.grad`, as step `step` of `steps`, counted from 0."""
+        if self.optimizer is not None:
+            self.learning_rate = self._current_rate()
+            self.optimizer.step()
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds of the optimizer: its tensors, and its plain numbers."""
+        if self.optimizer is None:
+            return {}
+        state: dict[str, Tensor] = {}
+        numbers: dict[str, Any] = {}
+        for name, parameter in self._parameters.items():
+            for key, value in self.optimizer.state.get(parameter, {}).items():
+                if isinstance(value, Tensor):
+                    state[f"optimizer/{key}/{name}"] = value
+                elif isinstance(value, int | float):
+                    numbers.setdefault(name, {})[key] = value
+        if numbers:
+            state[_NUMBERS] = torch.tensor(list(json.dumps(numbers).encode()), dtype=torch.uint8)
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """The inverse of `state`. Raises KeyError or RuntimeError if it is of another model."""
+        if self.optimizer is None:
+            return
+        for entry, value in state.items():
+            if entry == _NUMBERS:
+                for name, numbers in json.loads(value.numpy().tobytes()).items():
+                    self.optimizer.state[self._parameters[name]].update(numbers)
+                continue
+            _, key, name = entry.split("/", 2)
+            parameter = self._parameters[name]
+            if key != "step" and value.shape == parameter.shape:
+                # In the parameter's own memory order, which fused optimizers rely on.
+                value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+            elif (
+                value.ndim
+                or self.optimizer.defaults.get("fused")
+                or self.optimizer.defaults.get("capturable")
+            ):
+                value = value.to(parameter.device)
+            self.optimizer.state[parameter][key] = value
+
+    def _current_rate(self) -> float | None:
+        rate = None if self.optimizer is None else self.optimizer.param_groups[0].get("lr")
+        return None if rate is None else float(rate)
+
+
+class ConfiguredOptimization(Optimization):
+    """The optimizer and the schedule that the `optimizer` group describes."""
+
+    def __init__(
+        self,
+        config: OptimizerConfig,
+        parameters: dict[str, nn.Parameter],
+        noise_variance: Callable[[], Tensor],
+    ) -> None:
+        super().__init__(_configured(config, list(parameters.values()), noise_variance), parameters)
+        self._config = config
+
+    def step(self, step: int, steps: int) -> None:
+        """Set the scheduled rate, and apply the parameters' `.grad`."""
+        assert self.optimizer is not None
+        self.optimizer.param_groups[0]["lr"] = learning_rate(self._config, step, steps)
+        super().step(step, steps)
+
+
+class CustomOptimization(Optimization):
+    """A user's optimizer, and a scheduler that is stepped after it. A run that resumes at `start` replays that."""
+
+    def __init__(self, factory: OptimizerFactory, module: nn.Module, start: int) -> None:
+        parameters = {name: value for name, value in module.named_parameters() if value.requires_grad}
+        try:
+            made = factory(list(parameters.values()))
+        except Exception as error:  # the user's own code
+            raise DptrainError(f"the optimizer's function failed when called: {brief(error)}") from error
+        self._scheduler: Any
+        optimizer, self._scheduler = (
+            made if isinstance(made, tuple | list) and len(made) == 2 else (made, None)
+        )
+        _check_optimizer(optimizer, module)
+        if self._scheduler is not None:
+            _check_scheduler(self._scheduler, optimizer)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # torch's, that the optimizer has not stepped yet
+                for _ in range(start):
+                    self._scheduler.step()
+        super().__init__(optimizer, parameters)
+
+    def step(self, step: int, steps: int) -> None:
+        """Apply the parameters' `.grad`, then step the scheduler."""
+        super().step(step, steps)
+        if self._scheduler is not None:
+            self._scheduler.step()
+
+
+def _check_optimizer(optimizer: Any, module: nn.Module) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise DptrainError(
+            "the optimizer's function must return a torch optimizer, or one and a scheduler, not "
+            f"{type(optimizer).__name__}"
+        )
+    held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    if held - {id(parameter) for parameter in module.parameters()}:
+        raise DptrainError(
+            "the optimizer holds parameters that are not the model's: build it over those that it is given"
+        )
+    for name, parameter in module.named_parameters():
+        if parameter.requires_grad and id(parameter) not in held:
+            raise DptrainError(
+                f"the optimizer lacks the parameter {name}, which would use up noise and never train: "
+                "add it, or name it in model.freeze"
+            )
+    if _needs_arguments(optimizer.step) or isinstance(optimizer, torch.optim.SparseAdam):
+        raise DptrainError(
+            f"{type(optimizer).__name__} needs the loss itself or sparse gradients, and a private step gives "
+            "one dense, noised gradient"
+        )
+
+
+def _check_scheduler(scheduler: Any, optimizer: Optimizer) -> None:
+    if (
+        not callable(getattr(scheduler, "step", None))
+        or getattr(scheduler, "optimizer", optimizer) is not optimizer
+    ):
+        raise DptrainError(
+            "the second thing that the optimizer's function returns must be a scheduler of the first"
+        )
+    if _needs_arguments(scheduler.step):
+        raise DptrainError(
+            f"{type(scheduler).__name__} steps on a metric, and a scheduler here is stepped with none: "
+            "write your own loop over dptrain.steps"
+        )
+
+
+def _needs_arguments(step: Callable[..., Any]) -> bool:
+    # A scheduler wraps its optimizer's step in a function that shows `self` among its parameters.
+    parameters = inspect.signature(step).parameters.values()
+    return any(
+        p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD and p.name != "self" for p in parameters
+    )
+
+
+def _configured(
+    config: OptimizerConfig, parameters: list[nn.Parameter], noise_variance: Callable[[], Tensor]
+) -> Optimizer:
     shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
     fused = parameters[0].device.type in ("cpu", "cuda") or None
     betas = (config.momentum, config.beta2)
@@ -32,6 +192,7 @@ def make_optimizer(
 
 
 def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
+    """The rate of step `step` of `steps`, counted from 0: a linear warm-up, then the schedule."""
     if step < config.warmup_steps:
         return config.lr * (step + 1) / config.warmup_steps
     done = (step - config.warmup_steps) / (steps - config.warmup_steps)
@@ -41,17 +202,18 @@ def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
     )
 
 
-class AdamBC(torch.optim.Optimizer):
+class AdamBC(Optimizer):
     """Adam whose second moment estimates the gradient's square without the noise's (Tang et al. 2024)."""
 
     def __init__(
-        self, parameters: list[Tensor], noise_variance: Callable[[], Tensor], **defaults: Any
+        self, parameters: list[nn.Parameter], noise_variance: Callable[[], Tensor], **defaults: Any
     ) -> None:
         super().__init__(parameters, defaults)
         self._noise_variance = noise_variance
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """One update. A coordinate's second moment is held above `floor` times the noise's variance."""
         (group,) = self.param_groups
         (beta1, beta2), variance = group["betas"], self._noise_variance()
         floor = group["floor"] * variance + 1e-16
@@ -70,3 +232,36 @@ class AdamBC(torch.optim.Optimizer):
             scale = torch.maximum(state["exp_avg_sq"] / (1 - beta2**step), floor).sqrt_()
             parameter.mul_(1 - group["lr"] * group["weight_decay"])
             parameter.addcdiv_(state["exp_avg"], scale, value=-group["lr"] / (1 - beta1**step))
+
+
+class Average:
+    """A mean or a moving average of the weights over training. Under average=none it holds nothing."""
+
+    def __init__(self, config: AverageConfig, parameters: list[nn.Parameter], steps: int) -> None:
+        self._config, self._first = config, int(config.start * steps)
+        self._parameters = [] if config.kind == "none" else parameters
+        self.values = [parameter.detach().clone() for parameter in self._parameters]
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        """Take in the weights after step `step`, counted from 0."""
+        if self._config.kind == "ema":
+            weight = 1 - min(self._config.decay, (1 + step) / (10 + step))
+        else:
+            weight = 1 / max(1, step - self._first + 1)
+        for value, parameter in zip(self.values, self._parameters, strict=True):
+            value.lerp_(parameter, weight)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """The parameters hold the average meanwhile."""
+        self.swap()
+        try:
+            yield
+        finally:
+            self.swap()
+
+    def swap(self) -> None:
+        """Exchange the parameters and their averages."""
+        for value, parameter in zip(self.values, self._parameters, strict=True):
+            value.data, parameter.data = parameter.data, value.data

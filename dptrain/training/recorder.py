@@ -1,18 +1,29 @@
-"""All that leaves a running job. The ledger is charged first, every time."""
+"""All that leaves a running job: checkpoints, metrics, and a finished run's files. Each is charged first."""
 
 import json
 import shlex
+import time
+from collections.abc import Callable
 from typing import Any
 
-from dptrain.files import write_whole, writing
-from dptrain.folder import RunFolder
+import torch
+from torch import Tensor
+
+from dptrain.files import write_whole
+from dptrain.gradients.precision import exact_gradients
+from dptrain.objectives.metrics import finite
+from dptrain.observer import Observer
 from dptrain.privacy.ledger import Ledger
+from dptrain.reports.facts import Scope, guarantee
 from dptrain.reports.tensorboard import TensorBoardLog
-from dptrain.training.checkpoint import save_checkpoint
-from dptrain.training.insecure_logs import InsecureLog
-from dptrain.training.metrics import finite
-from dptrain.training.observer import Observer
+from dptrain.runs.checkpoint import save_checkpoint, tensor_bytes
+from dptrain.runs.folder import FORMAT_VERSION, RunFolder, write_record
+from dptrain.runs.reporting import write_statement_and_page
 from dptrain.training.trainer import Trainer
+
+# Gets each line of metrics.jsonl, and returns True to end the run.
+Callback = Callable[[dict[str, Any]], Any]
+DIVERGED = "Training diverged: some weights are not finite. Lower optimizer.lr."
 
 
 class Recorder:
@@ -23,32 +34,83 @@ class Recorder:
     def checkpoint(self) -> None:
         """Charge the steps so far, then save the state."""
 
-    def report(self, final: bool) -> dict[str, Any]:
-        """Checkpoint, then evaluate, and write and show a line of metrics. Returns the evaluation."""
+    def report(self) -> bool:
+        """Checkpoint, evaluate, and write and show a line of metrics. Returns whether to end the run."""
+        return False
+
+    def finish(self) -> dict[str, Any]:
+        """Write the files of a finished run, and return its summary."""
         return {}
 
 
 class FolderRecorder(Recorder):
-    def __init__(self, folder: RunFolder, ledger: Ledger, trainer: Trainer, observer: Observer) -> None:
+    """The leader's. `fields` are those of the summary that were settled before training, notes among them."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        ledger: Ledger,
+        trainer: Trainer,
+        observer: Observer,
+        scope: Scope,
+        fields: dict[str, Any],
+        callback: Callback | None = None,
+        insecure_logs: bool = False,
+        tensorboard: bool = False,
+    ) -> None:
         self._folder, self._ledger, self._trainer, self._observer = folder, ledger, trainer, observer
-        self._start = trainer.steps_done
+        self._scope, self._fields, self._callback = scope, fields, callback
         self._lines = folder.metric_lines()
-        self._insecure = InsecureLog(trainer) if trainer.plan.config.privacy.insecure_logs else None
-        self._board = TensorBoardLog(folder.tensorboard) if trainer.plan.config.train.tensorboard else None
+        self._saved_step, self._reported_step = trainer.steps_done, -1
+        self._insecure = InsecureLog(trainer) if insecure_logs else None
+        self._board = TensorBoardLog(folder.tensorboard) if tensorboard else None
         self.how_to_resume = f"Continue with: dptrain resume {shlex.quote(str(folder.path))}"
 
     def checkpoint(self) -> None:
-        done = self._trainer.steps_done
-        if done > self._ledger.steps:
-            with writing(self._ledger.path):
-                self._ledger.charge(done, self._trainer.plan.charges(self._start, done))
-            save_checkpoint(self._folder, self._trainer.state(), done)
+        """Charge the steps so far, then save the state."""
+        self._trainer.private_step.charge()
+        if self._trainer.steps_done > self._saved_step:
+            self._saved_step = self._trainer.steps_done
+            save_checkpoint(self._folder, self._trainer.state(), self._saved_step)
 
-    def report(self, final: bool) -> dict[str, Any]:
+    def report(self) -> bool:
+        """Checkpoint, evaluate, and write and show a line of metrics. Returns whether to end the run."""
+        return self._record(final=False)[1]
+
+    def finish(self) -> dict[str, Any]:
+        """Write the files of a finished run, the summary last, and return that."""
+        trainer, plan, ledger = self._trainer, self._trainer.plan, self._ledger
+        evaluation, _ = self._record(final=True)
+        trainer.average.swap()
+        write_whole(self._folder.model, tensor_bytes(trainer.problem.export()))
+        summary = {
+            "format_version": FORMAT_VERSION,
+            **guarantee(plan, ledger.charges, ledger.steps, self._scope),
+            "ended_early": trainer.steps_done < trainer.private_step.stop,
+            "planned_epsilon": finite(plan.budget),
+            **evaluation,
+            "sensitivity": finite(plan.sensitivity_factor * float(trainer.mechanism.bound)),
+            **self._sparsity(),
+            "trainable_weights": trainer.layout.size,
+            **self._fields,
+        }
+        if not all(parameter.isfinite().all() for parameter in trainer.parameters):
+            summary["notes"] = [*summary["notes"], DIVERGED]
+            self._observer.note(DIVERGED)
+        write_statement_and_page(self._folder, summary)
+        write_record(self._folder.summary, summary)
+        return summary
+
+    def _record(self, final: bool) -> tuple[dict[str, Any], bool]:
+        """The evaluation, and whether the callback asked to end the run."""
         self.checkpoint()
         trainer, plan, done = self._trainer, self._trainer.plan, self._trainer.steps_done
-        with trainer.average.applied():
+        with trainer.average.applied(), exact_gradients():
             evaluation = trainer.problem.evaluate(final)
+        if done == self._reported_step:  # the run was ended at a line that is written already
+            if self._board:
+                self._board.close()
+            return evaluation, False
         line = {
             "step": done,
             "epoch": round(done * plan.sample_rate, 3),
@@ -56,20 +118,52 @@ class FolderRecorder(Recorder):
             **{name: value for name, value in evaluation.items() if not isinstance(value, list)},
             "noise_multiplier": plan.schedule.at(max(done - 1, 0)),
             "clip_norm": finite(float(trainer.mechanism.bound)),
-            "lr": trainer.optimizer.param_groups[0]["lr"],
-            **self.sparsity(),
+            "lr": trainer.optimization.learning_rate,
+            **self._sparsity(),
             **(self._insecure.take() if self._insecure else {}),
         }
         self._lines = [*(earlier for earlier in self._lines if earlier["step"] < done), line]
+        self._reported_step = done
         write_whole(self._folder.metrics, "".join(f"{json.dumps(line)}\n" for line in self._lines))
         if self._board:
-            self._board.add(line, final)
+            self._board.add(line)
+            if final:
+                self._board.close()
         self._observer.reported(line)
-        return evaluation
+        return evaluation, self._callback is not None and _is_true(self._callback(dict(line)))
 
-    def sparsity(self) -> dict[str, Any]:
+    def _sparsity(self) -> dict[str, Any]:
         compression = self._trainer.mechanism.compression
         return {
             "share_kept": compression.kept / self._trainer.layout.size,
             "update_bytes": compression.update_bytes,
         }
+
+
+class InsecureLog:
+    """privacy.insecure_logs: figures of the raw gradients, for debugging. They are NOT private."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._norms: list[Tensor] = []
+        self._since = trainer.steps_done, time.monotonic()
+        trainer.mechanism.watch_norms = self._norms.append
+
+    def take(self) -> dict[str, Any]:
+        """The figures of the leading rank's units since the last call."""
+        norms = torch.cat(self._norms).cpu() if self._norms else torch.zeros(0)
+        steps, seconds = max(1, self._trainer.steps_done - self._since[0]), time.monotonic() - self._since[1]
+        self._norms.clear()
+        self._since = self._trainer.steps_done, time.monotonic()
+        return {
+            "not_private": True,
+            "mean_batch_size": len(norms) / steps,
+            "median_gradient_norm": finite(float(norms.nanmedian())),
+            "non_finite_units": int((~norms.isfinite()).sum()),
+            "seconds_per_step": seconds / steps,
+        }
+
+
+def _is_true(answer: Any) -> bool:
+    """True itself, also from NumPy or torch, and not a count that a callback's last call happened to return."""
+    return (answer.tolist() if hasattr(answer, "tolist") else answer) is True

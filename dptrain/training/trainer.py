@@ -1,94 +1,156 @@
 """One training step, and the state that it carries to the next."""
 
-import torch
-from torch import Tensor
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
+import torch
+from torch import Tensor, nn
+
+from dptrain.config.schema import AverageConfig, CompressConfig, OptimizerConfig
 from dptrain.data.augmentation import Augmentation
-from dptrain.data.dataset import Encoding
-from dptrain.gradients.precision import exact_products
+from dptrain.errors import DptrainError
+from dptrain.gradients.chunks import Chunks
+from dptrain.gradients.precision import exact_gradients
+from dptrain.objectives.objective import Problem
 from dptrain.privacy.layout import Layout
+from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.plan import Plan
-from dptrain.privacy.randomness import Keystream, key_generators
-from dptrain.training.averaging import Average
-from dptrain.training.feed import Feed
+from dptrain.privacy.step import PrivateStep
+from dptrain.privacy.units import Units
 from dptrain.training.masks import make_compression
-from dptrain.training.optimizers import learning_rate, make_optimizer
-from dptrain.training.problem import Problem
+from dptrain.training.optimizers import (
+    Average,
+    ConfiguredOptimization,
+    CustomOptimization,
+    Optimization,
+    OptimizerFactory,
+)
 from dptrain.training.ranks import Ranks
+
+_CHUNK_SLACK = 0.25  # of a chunk size that was chosen here, and not by the user
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The steps [start, stop) of a run, which are taken under one key. A resume begins a new segment."""
+
+    start: int
+    stop: int
+    key: bytes = field(repr=False)  # every rank has it
+    noise_key: bytes | None = field(default=None, repr=False)  # the leader alone has it
+    ledger: Ledger | None = None  # and this
 
 
 class Trainer:
-    """Every rank has `shared_key`; the leader alone has `noise_key`."""
+    """The private step, and all the post-processing that follows it.
+
+    `optimizer` is the settings of a stock one, a user's function that makes one, or None in a user's own loop.
+    """
 
     def __init__(
         self,
         plan: Plan,
         problem: Problem,
-        encoding: Encoding,
-        shared_key: bytes,
-        noise_key: bytes | None,
+        segment: Segment,
         ranks: Ranks,
-        start: int = 0,
+        optimizer: OptimizerConfig | OptimizerFactory | None,
+        compress: CompressConfig,
+        average: AverageConfig,
+        chunk_size: int | None = None,
+        augmentation: Augmentation | None = None,
+        public_scores: Callable[[], Tensor] | None = None,
     ) -> None:
-        config = plan.config
-        named = {
-            name: parameter
-            for name, parameter in problem.module.named_parameters()
-            if parameter.requires_grad
-        }
-        self.plan, self.problem, self.steps_done = plan, problem, start
-        self.parameters: list[Tensor] = list(named.values())
-        self.layout = Layout(named.items())
-        compression = make_compression(config, self.layout, problem, encoding, shared_key, ranks)
-        self.mechanism = Mechanism(plan, self.layout, compression, noise_key, ranks.sum)
-        self.optimizer = make_optimizer(config.optimizer, self.parameters, lambda: self.mechanism.variance)
-        self.average = Average(config.average, self.parameters, plan.steps)
-        self._feed = Feed(
-            plan, problem, Augmentation.of(config.train, encoding.input_shape), shared_key, ranks, start
+        named = {name: value for name, value in problem.module.named_parameters() if value.requires_grad}
+        self.plan, self.problem, self.layout = plan, problem, Layout(named.items())
+        self.parameters: list[nn.Parameter] = list(named.values())
+        compression = make_compression(compress, self.layout, segment.key, public_scores)
+        self.mechanism = mechanism = Mechanism(plan, self.layout, compression, segment.noise_key, ranks.sum)
+        chunks = Chunks(
+            problem.rows,
+            problem.engine,
+            list(self.parameters),
+            size=chunk_size or problem.chunk_rows,
+            at_length=None if chunk_size else problem.chunk_length,
+            slack=0 if chunk_size else _CHUNK_SLACK,
+            divisible=problem.divisible,
+            view=augmentation,
         )
-        key_generators(Keystream(shared_key, f"dropout on rank {ranks.rank}"))
+        self.private_step = PrivateStep(
+            mechanism,
+            Units(len(problem.rows), problem.rows.users, plan.microbatches),
+            chunks,
+            segment.key,
+            segment.ledger,
+            segment.start,
+            segment.stop,
+            views=augmentation.views if augmentation else None,
+            rank=ranks.rank,
+            ranks=ranks.count,
+        )
+        # A user's code sees each update at once. A stock optimizer shows it to nobody before a checkpoint.
+        self._charge_later = isinstance(optimizer, OptimizerConfig)
+        self.optimization: Optimization
+        if isinstance(optimizer, OptimizerConfig):
+            self.optimization = ConfiguredOptimization(optimizer, named, lambda: mechanism.variance)
+        elif optimizer is not None:
+            self.optimization = CustomOptimization(optimizer, problem.module, segment.start)
+        else:
+            self.optimization = Optimization(None, named)
+        self.average = Average(average, self.parameters, plan.steps)
+
+    @property
+    def steps_done(self) -> int:
+        """The steps of the run so far, those before a resume included."""
+        return self.private_step.taken
 
     def step(self) -> None:
-        step, steps = self.steps_done, self.plan.steps
-        self.problem.begin_step(step, steps)
-        with exact_products():
-            update = self.mechanism.release(step, self._feed.next_step())
+        """Take one whole step."""
+        self.set_gradients()
+        self.apply_gradients()
+
+    def set_gradients(self) -> None:
+        """Take a private step, and leave its noised gradient in each parameter's `.grad`."""
+        if not self._charge_later:
+            self._refuse_changed_parameters()
+        self.problem.begin_step(self.steps_done, self.plan.steps)
+        with exact_gradients():
+            update = self.private_step.take(self._charge_later)
         # From here on all is post-processing.
         for parameter, gradient in zip(self.parameters, self.layout.views(update), strict=True):
             parameter.grad = gradient
         self.problem.regularize()
-        self.optimizer.param_groups[0]["lr"] = learning_rate(self.plan.config.optimizer, step, steps)
-        self.optimizer.step()
-        self.optimizer.zero_grad()  # drops the views, since the next step sums raw gradients there
+
+    def apply_gradients(self) -> None:
+        """Step the optimizer, if there is one, and update the average of the weights."""
+        step = self.steps_done - 1
+        self.optimization.step(step, self.plan.steps)
+        for parameter in self.parameters:
+            parameter.grad = None
         self.average.update(step)
-        self.steps_done += 1
 
     def state(self) -> dict[str, Tensor]:
         """All that a checkpoint holds. Each is noised or public: there is no key and no raw gradient."""
-        state = self._live_state()
-        for name, parameter in zip(self.layout.names, self.parameters, strict=True):
-            own = self.optimizer.state.get(parameter, {})
-            state |= {f"optimizer/{key}/{name}": value for key, value in own.items() if value is not None}
-        return state
+        return self._live_state() | self.optimization.state()
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
-        """Raises KeyError or RuntimeError if the state is another model's."""
+        """The inverse of `state`. Raises KeyError or RuntimeError if the state is another model's."""
         live = self._live_state()
         if differing := live.keys() ^ {name for name in state if not name.startswith("optimizer/")}:
             raise KeyError(min(differing))
         for name, tensor in live.items():
             tensor.copy_(state[name].view(tensor.shape))
-        parameters = dict(zip(self.layout.names, self.parameters, strict=True))
-        for entry in state.keys() - live.keys():
-            _, key, name = entry.split("/", 2)
-            parameter, value = parameters[name], state[entry]
-            if key != "step":  # in the parameter's own memory order, which fused optimizers rely on
-                value = torch.empty_like(parameter).copy_(value)
-            elif self.optimizer.defaults.get("fused"):
-                value = value.to(parameter.device)
-            self.optimizer.state[parameter][key] = value
+        self.optimization.restore({name: state[name] for name in state.keys() - live.keys()})
+
+    def _refuse_changed_parameters(self) -> None:
+        """The noise, the clip bound and the engine were all made for the parameters of the first step."""
+        now = [id(parameter) for parameter in self.problem.module.parameters() if parameter.requires_grad]
+        if now != [id(parameter) for parameter in self.parameters]:
+            raise DptrainError(
+                "the model's trainable parameters changed during the run. To train others, start a new run "
+                "from this one with model.weights"
+            )
 
     def _live_state(self) -> dict[str, Tensor]:
         weights = self.problem.module.state_dict()
@@ -99,4 +161,4 @@ class Trainer:
                 f"{key}/{name}": tensor for name, tensor in zip(self.layout.names, tensors, strict=False)
             }
         # Any other bound is the clipping rule's own, which a checkpoint must not overrule.
-        return state | ({"clip_bound": self.mechanism.bound} if self.plan.adaptation else {})
+        return state | ({"clip_bound": self.mechanism.bound} if self.plan.adaptive else {})

@@ -11,7 +11,7 @@ import yaml
 from safetensors.torch import load_file
 from support import assert_refused, config_of, metrics_of, summary_of, weights_of
 
-from dptrain.cli.arguments import GROUPS
+from dptrain.config.overrides import GROUPS
 from dptrain.privacy.accounting import Charge, spent
 
 SHORT = ("train.steps=4", "noise.multiplier=2")

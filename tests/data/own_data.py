@@ -8,7 +8,7 @@ import torch
 
 from dptrain.config import Config
 from dptrain.data import reader
-from dptrain.data.dataset import no_progress
+from dptrain.data.rows import no_progress
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 

@@ -5,7 +5,7 @@ from support import config_of
 
 from dptrain.data import arrays
 from dptrain.data.augmentation import Augmentation
-from dptrain.data.dataset import no_progress
+from dptrain.data.rows import no_progress
 from dptrain.errors import DptrainError
 
 X, Y = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32), np.arange(200) % 2

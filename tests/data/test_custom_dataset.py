@@ -6,8 +6,8 @@ import torch
 from own_data import dense, read, read_new, settings
 from torch.utils.data import TensorDataset
 
-from dptrain.data.custom import from_datasets
-from dptrain.data.dataset import no_progress
+from dptrain.data.readers.custom import from_datasets
+from dptrain.data.rows import no_progress
 from dptrain.errors import DptrainError
 
 X, Y = torch.arange(200.0).view(100, 2), torch.arange(100) % 3

@@ -10,8 +10,8 @@ from own_data import dense, encoded, read, read_new, settings, write
 from PIL import Image
 from torch.utils.data import TensorDataset, random_split
 
-from dptrain.data.custom import from_datasets
-from dptrain.data.dataset import no_progress
+from dptrain.data.readers.custom import from_datasets
+from dptrain.data.rows import no_progress
 from dptrain.errors import DptrainError
 
 ROWS = [["kind", "share", "y"], *(["ab"[row % 2], f"{row + 7}%", row % 2] for row in range(60))]

@@ -10,7 +10,7 @@ import torch
 from support import config_of
 
 from dptrain.data import idx, locate, reader
-from dptrain.data.dataset import no_progress
+from dptrain.data.rows import no_progress
 from dptrain.errors import DptrainError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 3072), dtype=np.uint8)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from own_data import dense, encoded, read, settings, statistics, write
 
-from dptrain.data.table import categories, scales
+from dptrain.data.tabular import categories, scales
 from dptrain.errors import DptrainError
 
 HEADER = ["person", "income", "seen", "town", "y"]

@@ -4,11 +4,11 @@ import torch
 from torch import nn
 
 from dptrain.config import Config
-from dptrain.config.model import ModelConfig
+from dptrain.config.schema import ModelConfig
 from dptrain.config.objective import ObjectiveConfig
-from dptrain.data.dataset import Encoding, Ready, Split, Stored
-from dptrain.meta.problem import build
-from dptrain.meta.tasks import as_tasks
+from dptrain.data.rows import Encoding, Ready, Split, Stored
+from dptrain.objectives.meta.problem import build
+from dptrain.objectives.meta.tasks import as_tasks
 from dptrain.models import build_model
 from dptrain.models.model import Model
 

@@ -4,7 +4,7 @@ from meta_examples import CPU, PRUNING, configured, first_tasks, flat, problem_f
 from torch import nn
 
 from dptrain.config.schema import ClipConfig
-from dptrain.data.dataset import Encoding, Ready, Split, Stored
+from dptrain.data.rows import Encoding, Ready, Split, Stored
 from dptrain.errors import DptrainError
 from dptrain.models.model import Model
 from dptrain.privacy.clipping import make_rule

@@ -5,10 +5,10 @@ import torch
 from meta_examples import PRUNING, configured, images, problem_for
 from scipy import stats
 
-from dptrain.data.dataset import Encoding
+from dptrain.data.rows import Encoding
 from dptrain.errors import DptrainError
-from dptrain.meta.adapt import adapted
-from dptrain.meta.tasks import as_tasks
+from dptrain.objectives.meta.adapt import adapted
+from dptrain.objectives.meta.tasks import as_tasks
 from dptrain.models import build_model
 
 

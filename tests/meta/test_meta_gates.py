@@ -5,8 +5,8 @@ from torch import nn
 
 from dptrain.config.objective import ObjectiveConfig
 from dptrain.errors import DptrainError
-from dptrain.meta.gates import Gated
-from dptrain.meta.implicit import descend
+from dptrain.objectives.meta.gates import Gated
+from dptrain.objectives.meta.implicit import descend
 
 
 def gated(**settings):

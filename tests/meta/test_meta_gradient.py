@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from dptrain.config.objective import ObjectiveConfig
-from dptrain.meta.implicit import descend, meta_gradient
-from dptrain.meta.learner import Learner
+from dptrain.objectives.meta.implicit import descend, meta_gradient
+from dptrain.objectives.meta.learner import Learner
 
 
 @pytest.mark.parametrize(("damping", "first_order"), [(0.0, False), (0.7, False), (0.0, True)])

@@ -6,8 +6,8 @@ import torch
 from meta_examples import configured, first_tasks, flat, images, problem_for, row_numbers
 
 from dptrain.errors import DptrainError
-from dptrain.meta.shape import Shape
-from dptrain.meta.tasks import as_tasks
+from dptrain.objectives.meta.shape import Shape
+from dptrain.objectives.meta.tasks import as_tasks
 
 
 def personal(**settings):

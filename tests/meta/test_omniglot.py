@@ -10,9 +10,9 @@ from meta_examples import configured
 from PIL import Image
 
 from dptrain.data import omniglot
-from dptrain.data.dataset import no_progress
+from dptrain.data.rows import no_progress
 from dptrain.errors import DptrainError
-from dptrain.meta.adapt import support_classes
+from dptrain.objectives.meta.adapt import support_classes
 
 
 def read(path):

@@ -1,48 +1,20 @@
-"""Fine-tuning, on tiny models that are saved to a folder here."""
-
-import json
+"""Fine-tuning, on tiny models that conftest.py saves to a folder."""
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from vocabulary import WORDS
 
 from dptrain.config import Config
-from dptrain.config.model import ModelConfig
+from dptrain.config.schema import ModelConfig
 from dptrain.data import text
-from dptrain.data.dataset import Encoding, no_progress
+from dptrain.data.rows import Encoding, no_progress
 from dptrain.errors import DptrainError
 from dptrain.models import build_model
 
 MODES = ["head", "bias", "lora", "all"]
-WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] a good the not very it was is of and".split()  # noqa: SIM905
 IDS = torch.tensor([[2, 5, 6, 3, 0, 0], [2, 7, 8, 9, 6, 3], [2, 3, 0, 0, 0, 0], [2, 9, 6, 3, 0, 0]])
 TOKENS = Encoding([6], ["a", "b", "c"], tokens=len(WORDS), details={"pad": 0})
 IMAGES = Encoding([1, 20, 20], ["a", "b", "c"], details={"mean": [0.1], "std": [0.3]})
-
-
-@pytest.fixture(scope="module")
-def timm_folder(tmp_path_factory):
-    timm = pytest.importorskip("timm", reason="needs the timm extra")
-    folder, module = tmp_path_factory.mktemp("timm"), timm.create_model("test_resnet")
-    save_file(module.state_dict(), folder / "model.safetensors")
-    settings = {"input_size": [3, 32, 32], "mean": [0.4, 0.5, 0.6], "std": [0.2] * 3, "classifier": "fc"}
-    config = {"architecture": "test_resnet", "num_classes": 1000, "pretrained_cfg": settings}
-    (folder / "config.json").write_text(json.dumps(config))
-    return str(folder)
-
-
-@pytest.fixture(scope="module")
-def bert_folder(tmp_path_factory):
-    transformers = pytest.importorskip("transformers", reason="needs the text extra")
-    folder = tmp_path_factory.mktemp("bert")
-    config = transformers.DistilBertConfig(
-        vocab_size=len(WORDS), dim=16, hidden_dim=16, n_layers=1, n_heads=2, initializer_range=0.5
-    )
-    transformers.DistilBertModel(config).save_pretrained(folder)
-    transformers.DistilBertTokenizer(vocab={word: at for at, word in enumerate(WORDS)}).save_pretrained(
-        folder
-    )
-    return str(folder)
 
 
 def trained(config, encoding):

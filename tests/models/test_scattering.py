@@ -5,11 +5,11 @@ import torch
 from safetensors.torch import load, save
 from sklearn.datasets import load_digits
 
-from dptrain.config.model import ModelConfig
-from dptrain.data.dataset import Encoding
+from dptrain.config.schema import ModelConfig
+from dptrain.data.rows import Encoding
 from dptrain.errors import DptrainError
-from dptrain.models.scatter import FEATURE_NORM, Whitening, build
-from dptrain.models.scattering import Scattering
+from dptrain.models.scatter_classifiers import FEATURE_NORM, Whitening, build
+from dptrain.models.wavelet_transform import Scattering
 
 KINDS = ["scatter_linear", "scatter_cnn"]
 SHAPE = [2, 8, 13]

@@ -10,7 +10,7 @@ from support import config_of
 from dptrain.errors import SettingError
 from dptrain.privacy.accounting import Charge, attack_power, spent
 from dptrain.privacy.plan import make_plan
-from dptrain.reports.figures import shown
+from dptrain.reports.formatting import shown
 
 
 def epsilon(multiplier, rate, count, delta=1e-5, noise="gaussian"):

@@ -5,7 +5,7 @@ from support import sabotage, summary_of
 from dptrain.privacy import clipping, noise
 from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.randomness import Keystream
-from dptrain.reports.guessing import best_lower_bound, lower_bound
+from dptrain.privacy.audit import best_lower_bound, lower_bound
 
 AUDIT = (
     "audit",

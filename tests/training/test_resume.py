@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from support import assert_refused, metrics_of, summary_of, weights_of
 
 from dptrain import files
-from dptrain.folder import RunFolder
+from dptrain.runs.folder import RunFolder
 from dptrain.privacy.ledger import Ledger
 from dptrain.training import job
 from dptrain.training.trainer import Trainer

@@ -1,0 +1,135 @@
+"""From overrides to plain settings, for a new run and for a saved one, with short messages for mistakes."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from dptrain.config.loading import (
+    GROUPS,
+    KEYS,
+    Settings,
+    flattened,
+    nested,
+    normalised,
+    option_keys,
+    parse,
+    refuse_changes,
+    unknown_key,
+)
+from dptrain.config.overrides import for_hydra
+from dptrain.errors import SettingError
+
+# How a file is read. These may differ for the files given to `evaluate` and `predict`.
+_READING = tuple(
+    f"dataset.{key}"
+    for key in ("header", "separator", "multiline", "encoding", "sheet", "decimal", "day_first", "missing")
+)
+_LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
+
+
+def _suggested(key: str, *, _root_: DictConfig) -> Any:
+    """${suggested:KEY}: the model's suggestion, else the dataset's."""
+    for group in ("model", "dataset"):
+        if key in _root_[group].get("suggests", {}):
+            return _root_[group].suggests[key]
+    raise SettingError(f"neither the model nor the dataset suggests {key}")
+
+
+OmegaConf.register_new_resolver("suggested", _suggested, replace=True)
+
+
+def composed(overrides: list[str]) -> tuple[Settings, str]:
+    """The settings and the run folder. A caller's own Hydra application is left as it was."""
+    theirs, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    try:
+        with short_errors(), initialize_config_module("dptrain.conf", job_name="dptrain", version_base="1.3"):
+            config = compose("config", for_hydra(overrides), return_hydra_config=True)
+            return settings_of(config), config.hydra.run.dir
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+def settings_of(config: DictConfig) -> Settings:
+    """The plain settings of a config that Hydra composed. A key that the chosen option lacks is refused."""
+    with short_errors():
+        groups: Any = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        plain: Any = OmegaConf.to_container(groups, resolve=True)
+    flat = {key: value for key, value in flattened(plain).items() if not key.endswith(".suggests")}
+    settings = normalised(nested(flat))
+    for key in flat:
+        group, _, name = key.partition(".")
+        if group in GROUPS and name not in option_keys(group, str(settings[group].get("kind"))):
+            raise _idle(key)
+    return settings
+
+
+def saved_settings(saved: Settings, overrides: list[str], reading: bool = False) -> Settings:
+    """A saved run's settings, with the few changes that a later command may make.
+
+    `reading` says that the run will read new rows, for `evaluate` or `predict`, and not train.
+    """
+    for word in overrides:
+        if "=" not in word:
+            raise SettingError(f"{word} is not KEY=VALUE" + "; give one INPUT, a file or a folder" * reading)
+    with short_errors():
+        parsed = OverridesParser.create().parse_overrides(for_hydra(overrides))
+    changes = {
+        f"{o.key_or_group}.kind" if o.key_or_group in GROUPS else o.key_or_group: o.value() for o in parsed
+    }
+    if reading:  # a model trained on a GPU is often used where there is none
+        changes = {"device.kind": "auto"} | changes
+    settings = normalised(nested(flattened(saved) | changes))
+    refuse_changes(saved, settings, _READING if reading else ())
+    parse(settings)
+    return settings
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """Turns Hydra's and OmegaConf's errors into SettingErrors of a line or two."""
+    try:
+        yield
+    except MissingConfigException as error:
+        raise _unknown_option(error) from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if match := re.search(r"Could not override '([\w./]+)'", str(error)):
+            raise (_idle(match[1]) if match[1] in KEYS else unknown_key(match[1], list(KEYS))) from error
+        if match := re.search(r"Error parsing override '(.*)'\nmissing EQUAL", str(error)):
+            raise SettingError(
+                f"{match[1]} is neither a command nor KEY=VALUE: see dptrain --help"
+            ) from error
+        raise SettingError(" ".join(str(error).strip().splitlines()[:2])) from error
+
+
+def _idle(key: str) -> SettingError:
+    group, _, name = key.partition(".")
+    owners = [option for option in GROUPS.get(group, []) if name in option_keys(group, option)]
+    return SettingError(
+        f"{key} does nothing with the {group} chosen; it belongs to {group}={' or '.join(owners)}"
+    )
+
+
+def _unknown_option(error: MissingConfigException) -> SettingError:
+    group, _, option = str(error.missing_cfg_file).rpartition("/")
+    if group == "hydra/launcher" and option in _LAUNCHER_EXTRAS:
+        extra = _LAUNCHER_EXTRAS[option]
+        return SettingError(
+            f'{group}={option} is an extra. In your clone of dptrain, run: pip install ".[{extra}]"'
+        )
+    options = list(error.options or [])
+    close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(option, options, 1))
+    return SettingError(
+        f"{group}={option} is not one of {', '.join(options)}.{close}"
+        if options
+        else str(error).splitlines()[0]
+    )

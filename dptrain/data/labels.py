@@ -1,0 +1,197 @@
+"""Labels as a reader finds them, what an objective must do with them, and the list of classes."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data.rows import Where
+from dptrain.data.structure import Spec
+from dptrain.errors import DptrainError
+
+MOST_CLASSES = 1_000_000
+_WHOLE = re.compile(r"(-?\d+)[.,](?!000$)0+")  # 1,000 may be a thousand
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+
+# A column of text: its distinct spellings, and for each row the position of its own among them.
+Texts = tuple[Sequence[str], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels of some rows, before an objective has given them a meaning.
+
+    A reader fills in `texts`, `numbers` or both, whichever the labels can be read as.
+    """
+
+    source: str  # for messages: the file, column or Dataset
+    where: Where
+    texts: list[Texts] | None = None  # one for each label column
+    numbers: np.ndarray | Sequence[np.ndarray] | None = None  # each row's; NaN for one that is no number
+    columns: list[str] | None = None  # the names of a table's label columns
+    class_names: list[str] | None = None  # what the data itself calls the classes 0, 1, ...
+    declared: Sequence[str] | None = None  # dataset.classes
+    users: np.ndarray | None = None  # whose each row is
+    most_classes: int = MOST_CLASSES
+    # The label's tensor, where the objective keeps labels. `numbers` may then hold only each row's
+    # distinct values, and is None if they are floats.
+    kept: Spec | None = None
+    sizes_model: bool = True  # false where the model exists already, and is not built to fit the labels
+
+    def vectors(self) -> np.ndarray:
+        """The labels as float64 [rows, numbers in each]. Labels that are no such thing are refused."""
+        if self.numbers is None:
+            raise DptrainError(
+                f"{self.source} has one class a row, and this objective needs numbers as labels"
+            )
+        if isinstance(self.numbers, np.ndarray):
+            return self.numbers.reshape(len(self.numbers), -1).astype(np.float64)
+        for row, label in enumerate(self.numbers):
+            if not np.isfinite(label).all() or label.size != self.numbers[0].size:
+                raise DptrainError(f"{self.where(row)}: the label is missing, or unlike the others")
+        return np.stack([label.ravel() for label in self.numbers]).astype(np.float64)
+
+    def parsed(self, number_of: Callable[[str], float]) -> np.ndarray:
+        """float64 [rows, label columns], from a function that reads one spelling."""
+        columns = [np.array([number_of(text) for text in texts])[codes] for texts, codes in self.texts or []]
+        return np.stack(columns, axis=1)
+
+    def vector_names(self) -> list[str]:
+        """A name for each of a row's numbers: its column's, its entry in dataset.classes, or its position."""
+        if self.columns is not None:
+            if self.declared is not None:
+                raise DptrainError(
+                    "dataset.classes has no effect with this objective: the columns name the outputs"
+                )
+            return self.columns
+        width = self.vectors().shape[1]
+        if self.declared is not None and len(self.declared) != width:
+            raise DptrainError(f"{self.source} has {width} target(s) a row; dataset.classes must name each")
+        return [str(name) for name in self.declared or range(width)]
+
+    def vectors_for(self, outputs: list[str]) -> np.ndarray:
+        """The labels as float64 [rows, outputs]."""
+        vectors = self.vectors()
+        if vectors.shape[1] != len(outputs):
+            raise DptrainError(f"{self.source} has {vectors.shape[1]} label(s) a row, not {len(outputs)}")
+        return vectors
+
+
+class Outputs(NamedTuple):
+    """The names of a model's outputs, and what of the data they give away, for the statement."""
+
+    names: list[str]
+    public: tuple[str, ...] = ()
+
+
+class Targets(Protocol):
+    """What a reader needs of an objective. objectives/objective.py says what each member means."""
+
+    @property
+    def reads_quantities(self) -> bool:
+        """Whether a table's label columns are parsed as numbers, and scaled."""
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether a label that is a tensor is its own target."""
+
+    @property
+    def has_own_loss(self) -> bool:
+        """Whether the items go to a loss that the user wrote."""
+
+    @property
+    def tests_on_new_classes(self) -> bool:
+        """Whether the test rows may have classes that training never sees."""
+
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The model's outputs, from the training labels."""
+
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """Each row's target [rows, ...], or None if the labels are kept as they are."""
+
+
+def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> Tensor:
+    """The targets, int64 or float32, of labels that are text or plain numbers and so cannot be kept."""
+    targets = objective.targets(labels, outputs)
+    assert targets is not None
+    return torch.from_numpy(targets.astype(np.float32) if targets.dtype.kind == "f" else targets)
+
+
+def fold(text: str) -> str:
+    """One form for the spellings of a value: any case, spacing or Unicode form, a final stop, 1 or 1.0."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    text = " ".join(text.casefold().split())
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text.rstrip(".") or text
+
+
+def quoted(text: str) -> str:
+    """A value from a file, short and printable, for a message."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def declared_classes(classes: Sequence[str], most: int = MOST_CLASSES) -> list[str]:
+    """The names in dataset.classes, checked."""
+    names = [str(name) for name in classes]
+    if not 2 <= len(names) <= most:
+        raise DptrainError(f"dataset.classes must list 2 to {most:,} classes, not {len(names):,}")
+    if len({fold(name) for name in names}) < len(names):
+        raise DptrainError("dataset.classes lists a class twice; letter case and a final stop do not count")
+    return names
+
+
+def found_classes(labels: Labels) -> list[str]:
+    """The sorted classes of the rows' one column of text, each in its commonest spelling.
+
+    The list goes into the run folder as it is, so labels that would single out a unit are refused.
+    """
+    ((spellings, codes),) = labels.texts or []
+    source, where, users, most = labels.source, labels.where, labels.users, labels.most_classes
+    counts = np.bincount(codes, minlength=len(spellings))
+    names: dict[str, str] = {}
+    for code in sorted(np.flatnonzero(counts).tolist(), key=lambda code: (-counts[code], spellings[code])):
+        names.setdefault(fold(spellings[code]), spellings[code])
+        if len(names) > most:
+            break
+    numeric = all(_NUMBER.fullmatch(key) for key in names)
+    hint = " To predict a quantity, set objective=regression." if numeric else ""
+    if len(names) > most:
+        raise DptrainError(f"{source} has more than {most:,} classes, which is the limit.{hint}")
+    if len(names) > max(20, len(codes) // 2):
+        raise DptrainError(f"{source} has {len(names)} values in {len(codes)} rows: ids, not classes.{hint}")
+    if len(names) < 2:
+        raise DptrainError(f"{source} has one class only, {quoted(spellings[codes[0]])}; training needs two")
+    classes = [names[key] for key in (sorted(names, key=float) if numeric else sorted(names))]
+    targets = class_numbers(spellings, codes, classes, where)
+    units = np.arange(len(codes)) if users is None else users
+    holders = np.bincount(np.unique(units * len(classes) + targets) % len(classes))
+    if holders.min() == 1:
+        lone = int(holders.argmin())
+        raise DptrainError(
+            f"{where(int(np.argmax(targets == lone)))}: only one {'row' if users is None else 'person'} has "
+            f"the class {quoted(classes[lone])}, and the class list is published with the model.\n"
+            f"Correct it, or list the classes in dataset.classes.{hint}"
+        )
+    return classes
+
+
+def class_numbers(
+    spellings: Sequence[str], codes: np.ndarray, classes: list[str], where: Where
+) -> np.ndarray:
+    """The position in `classes` of each row's label."""
+    numbers = {fold(name): number for number, name in enumerate(classes)}
+    targets = np.array([numbers.get(fold(text), -1) for text in spellings], dtype=np.int64)[codes]
+    if (targets < 0).any():
+        row = int(np.argmax(targets < 0))
+        listed = ", ".join(classes[:10]) + (", ..." if len(classes) > 10 else "")
+        raise DptrainError(
+            f"{where(row)}: the label {quoted(spellings[codes[row]])} is not one of the classes ({listed}); "
+            "dataset.classes sets them"
+        )
+    return targets

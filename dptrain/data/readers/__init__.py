@@ -1,0 +1,20 @@
+"""One reader a format.
+
+A reader is a module with two functions:
+
+    read(request) -> Source
+    read_new(request, encoding, path, labelled) -> NewRows
+
+One whose `read_new` also takes GivenRows in place of a path says so with TAKES_GIVEN_ROWS = True.
+"""
+
+import importlib
+from types import ModuleType
+
+# The kinds of dataset whose module has another name. Any other is the module of its own name.
+_MODULES = {"mnist": "idx", "fashion_mnist": "idx", "cifar10": "cifar", "cifar100": "cifar"}
+
+
+def reader(kind: str) -> ModuleType:
+    """The reader of `dataset=kind`. It is imported on demand, since some bring large libraries."""
+    return importlib.import_module(f"dptrain.data.readers.{_MODULES.get(kind, kind)}")

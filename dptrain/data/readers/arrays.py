@@ -1,0 +1,148 @@
+"""NumPy arrays in one .npz file, under our names or MedMNIST's."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data import units
+from dptrain.data.labels import Labels, required_targets
+from dptrain.data.readers import npz
+from dptrain.data.readers.pixels import channels_first, stored_pixels
+from dptrain.data.rows import TARGET, Rows, Stored
+from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.structure import Spec, Structure
+from dptrain.errors import DptrainError
+
+TAKES_GIVEN_ROWS = True
+
+
+def read(request: Request) -> EncodedSource:
+    """The training and test rows of dataset.path."""
+    dataset, path = request.dataset, request.dataset.path
+    if path is None:
+        raise DptrainError("dataset=arrays needs dataset.path=FILE.npz")
+    arrays = npz.read_npz(path)
+    x, y = (
+        npz.pick(arrays, path, "x_train", "train_images", "x"),
+        npz.pick(arrays, path, "y_train", "train_labels", "y"),
+    )
+    npz.same_length(path, inputs=x, labels=y)
+    people = _people(request, arrays, x, path)
+    encoding = _encoding(request, x, replace(_labels(request, y, path), users=units.person_numbers(people)))
+    notes: list[str] = []
+    units.note_not_finite(path, notes, x, y)
+    test: Rows | None = None
+    own_test = "x_test" in arrays or "test_images" in arrays
+    used = [x, y, arrays.get(dataset.user or "")]
+    if dataset.test_path or (own_test and dataset.test_share is None):
+        place = dataset.test_path or path
+        test_x, test_y = npz.new_rows(place, True) if dataset.test_path else _own_test(arrays, path)
+        assert test_y is not None
+        used += [test_x, test_y]
+        test = Rows.of(_inputs(test_x, encoding, place), _targets(request, test_y, encoding, place))
+    if unused := [name for name, array in arrays.items() if all(array is not other for other in used)]:
+        notes.append(f"{path}: these arrays are not used: {', '.join(unused)}")
+
+    share = units.share_held_out(dataset, test is not None)
+    contents = (row.tobytes() + label.tobytes() for row, label in zip(x, y, strict=True))
+    kept, held = (
+        units.split_rows(share, contents, people, notes) if share else (np.arange(len(x)), np.arange(0))
+    )
+    targets = _targets(request, y, encoding, path)
+    if len(held):
+        test, x, targets = Rows.of(_inputs(x[held], encoding, path), targets[held]), x[kept], targets[kept]
+    train = Rows.of(_inputs(x, encoding, path), targets, units.as_users(units.person_numbers(people, kept)))
+    return EncodedSource(replace(train, where=lambda row: f"{path}, row {kept[row]}"), test, encoding, notes)
+
+
+def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
+    """An .npz file with x, and with y if `labelled`; or one array of inputs."""
+    x, y = npz.new_rows(path, labelled)
+    targets = None if y is None else _targets(request, y, encoding, path)
+    return NewRows(Rows.of(_inputs(x, encoding, path), targets))
+
+
+def _own_test(arrays: dict[str, np.ndarray], path: str) -> tuple[np.ndarray, np.ndarray]:
+    x, y = npz.pick(arrays, path, "x_test", "test_images"), npz.pick(arrays, path, "y_test", "test_labels")
+    npz.same_length(path, **{"test inputs": x, "test labels": y})
+    return x, y
+
+
+def _people(request: Request, arrays: dict[str, np.ndarray], x: np.ndarray, path: str) -> list[str] | None:
+    if request.dataset.user is None:
+        return None
+    ids = npz.pick(arrays, path, request.dataset.user)
+    npz.same_length(path, inputs=x, ids=ids)
+    if ids.size != len(ids) or (ids != ids).any():
+        raise DptrainError(f"{path}: {request.dataset.user} must hold one id a row, and no NaN")
+    if ids.dtype.kind == "f":
+        ids = ids + 0  # -0 + 0 is 0
+    return [str(person) for person in ids.ravel().tolist()]
+
+
+def _encoding(request: Request, x: np.ndarray, labels: Labels) -> Encoding:
+    if x.dtype == np.uint8 and x.ndim >= 3:
+        form, shape = "pixels", channels_first(x).shape[1:]
+    else:
+        tokens = x.dtype.kind in "iu" and x.dtype != np.uint8 and request.model.kind == "custom"
+        form, shape = "tokens" if tokens else "floats", x.shape[1:] or (1,)
+    details: dict[str, object] = {"form": form}
+    if form == "pixels":
+        details |= {"mean": [0.0] * shape[0], "std": [1.0] * shape[0]}
+    if labels.kept:
+        dtype = "int64" if form == "tokens" else "float32"
+        details["items"] = Structure.pair(list(shape), dtype, labels.kept).as_json()
+    outputs = request.objective.name_outputs(labels)
+    public = ["the shape and type of the arrays", *outputs.public]
+    return Encoding(
+        list(shape), outputs.names, 0 if form == "tokens" else None, public=public, details=details
+    )
+
+
+def _labels(request: Request, y: np.ndarray, path: object) -> Labels:
+    labels = replace(npz.labels_of(y, path), declared=request.dataset.classes)
+    if request.objective.keeps_labels and labels.numbers is not None:
+        floats = y.dtype.kind == "f"
+        kept = Spec(TARGET, "1", list(y.shape[1:]), "float32" if floats else "int64")
+        return replace(labels, kept=kept, texts=None, numbers=None if floats else y)
+    if labels.texts and not labels.declared:
+        # Labels that count up from 0, with few gaps, are taken as they are: label k is output k.
+        spellings = labels.texts[0][0]
+        if all(map(str.isdecimal, spellings)) and "0" in spellings:
+            count = max(map(int, spellings)) + 1
+            if count <= 2 * len(spellings) + 8:
+                return replace(labels, class_names=[str(number) for number in range(max(count, 2))])
+    return labels
+
+
+def _targets(request: Request, y: np.ndarray, encoding: Encoding, path: object) -> Tensor:
+    labels = _labels(request, y, path)
+    if labels.kept is None:
+        return required_targets(request.objective, labels, encoding.outputs)
+    request.objective.targets(labels, encoding.outputs)  # which only checks labels that are kept
+    if labels.kept not in encoding.structure.specs:
+        raise DptrainError(
+            f"{path} has {y.dtype} labels shaped {list(y.shape[1:])}, unlike the training labels"
+        )
+    return torch.from_numpy(y.astype(labels.kept.dtype))
+
+
+def _inputs(x: np.ndarray, encoding: Encoding, path: object) -> Stored:
+    form = encoding.details["form"]
+    x = channels_first(x) if form == "pixels" else x.reshape(len(x), *x.shape[1:] or (1,))
+    fits = {"pixels": x.dtype == np.uint8, "tokens": x.dtype.kind in "iu", "floats": x.dtype.kind in "biuf"}[
+        form
+    ]
+    if not fits or list(x.shape[1:]) != encoding.input_shape or x.size == 0:
+        raise DptrainError(
+            f"{path} has {x.dtype} rows shaped {list(x.shape[1:])}, not {form} shaped {encoding.input_shape}"
+        )
+    if form == "pixels":
+        return stored_pixels(x, 255, encoding.details["mean"], encoding.details["std"])
+    with np.errstate(over="ignore"):
+        return Stored(
+            torch.from_numpy(np.require(x, np.int64 if form == "tokens" else np.float32, ["C", "W"]))
+        )

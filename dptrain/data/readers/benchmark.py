@@ -1,0 +1,80 @@
+"""What the built-in image datasets share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dptrain.data.labels import Labels, required_targets
+from dptrain.data.readers import npz
+from dptrain.data.readers.pixels import channels_first, stored_pixels
+from dptrain.data.rows import Rows, Stored
+from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.units import held_out
+from dptrain.errors import DptrainError
+
+TAKES_GIVEN_ROWS = True
+Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, channels, height, width], and class numbers
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`mean` and `std` are the dataset's published constants, not estimates from the files given."""
+
+    classes: Sequence[str]
+    mean: Sequence[float]
+    std: Sequence[float]
+    white: int = 255
+
+    def source(self, request: Request, train: Labelled, test: Labelled) -> EncodedSource:
+        """The rows of the published training and test sets."""
+        names = list(self.classes)
+
+        def labels(numbers: np.ndarray) -> Labels:
+            source = f"dataset={request.dataset.kind}"
+            return Labels(source, lambda row: f"{source}, row {row}", [(names, numbers)], class_names=names)
+
+        outputs = request.objective.name_outputs(labels(train[1])).names
+        if request.dataset.test_share:
+            held = held_out((image.tobytes() for image in train[0]), request.dataset.test_share)
+            train, test = (train[0][~held], train[1][~held]), (train[0][held], train[1][held])
+        encoding = Encoding(
+            list(train[0].shape[1:]),
+            outputs,
+            public=["the class list", "the image size", "the published mean and deviation of the pixels"],
+            details={"mean": list(self.mean), "std": list(self.std), "white": self.white},
+        )
+        train_rows, test_rows = (
+            Rows.of(_inputs(images, encoding), required_targets(request.objective, labels(numbers), outputs))
+            for images, numbers in (train, test)
+        )
+        return EncodedSource(train_rows, test_rows if len(test_rows) else None, encoding)
+
+
+def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
+    """An .npz of pixels on the dataset's own scale. Labels are class names or numbers."""
+    images, labels = npz.new_rows(path, labelled)
+    images, white = channels_first(images), encoding.details["white"]
+    if list(images.shape[1:]) != encoding.input_shape or images.dtype.kind not in "uif":
+        raise DptrainError(
+            f"{path} has rows shaped {list(images.shape[1:])}; the run takes pixels {encoding.input_shape}"
+        )
+    if not 0 <= images.min() <= images.max() <= white or not np.array_equal(images, images.round()):
+        raise DptrainError(
+            f"{path}: pixels must be whole numbers from 0 to {white}, as in the published files"
+        )
+    inputs = _inputs(images.astype(np.uint8), encoding)
+    if labels is None:
+        return NewRows(Rows.of(inputs))
+    values, codes = np.unique(labels.ravel(), return_inverse=True)
+    names = [str(value) for value in values]
+    if not set(names) <= set(encoding.outputs):
+        by_number = {str(number): name for number, name in enumerate(encoding.outputs)}
+        names = [by_number.get(name, name) for name in names]
+    found = Labels(str(path), lambda row: f"{path}, row {row}", [(names, codes)])
+    return NewRows(Rows.of(inputs, required_targets(request.objective, found, encoding.outputs)))
+
+
+def _inputs(images: np.ndarray, encoding: Encoding) -> Stored:
+    return stored_pixels(images, encoding.details["white"], encoding.details["mean"], encoding.details["std"])

@@ -1,0 +1,225 @@
+"""dataset=custom: a user's torch Dataset, a Hugging Face Dataset, or any list of items."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset, Subset
+
+from dptrain.data import units
+from dptrain.data.labels import MOST_CLASSES, Labels, required_targets
+from dptrain.data.readers.items import ItemReader
+from dptrain.data.readers.scan import Scan, first_item, scan
+from dptrain.data.rows import INPUT, TARGET
+from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.structure import Structure
+from dptrain.errors import DptrainError, brief
+from dptrain.privacy.randomness import generators_restored
+from dptrain.usercode import call_target
+
+TAKES_GIVEN_ROWS = True
+_TRAINING, _TEST = "the training Dataset", "the test Dataset"
+
+
+def read(request: Request) -> EncodedSource:
+    """The rows of what dataset.target returns."""
+    return from_datasets(request, _load("dataset.target", request.dataset.target))
+
+
+def from_datasets(request: Request, data: Any) -> EncodedSource:
+    """The rows of a Dataset, or of a (train, test) pair of them."""
+    dataset, notes = request.dataset, list[str]()
+    train_data, test_data = _pair(data, notes)
+    share = units.share_held_out(dataset, test_data is not None)
+    try:
+        reader = ItemReader.like(first_item(train_data, _TRAINING), request, notes)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DptrainError(
+            f"{_TRAINING}, item 0 is not a tensor, or a tuple or dict of tensors and numbers: {brief(error)}"
+        ) from error
+    train = test = scan(train_data, _TRAINING, reader, dataset.memory_gb, request.progress)
+    people = _people(train, dataset.user, notes)
+    if train.random and share and people is None:
+        raise DptrainError(
+            "the Dataset's items are random and cannot be split by their content: return a (train, test) "
+            "pair, or set dataset.test_share=0"
+        )
+    train_rows, test_rows = units.split_rows(share, train.keys, people, notes)
+    if test_data is train_data:
+        notes.append("the test Dataset is the training Dataset, so the test metrics are NOT private")
+    if test_data is not None:
+        test = scan(test_data, _TEST, reader, dataset.memory_gb, request.progress)
+        test_rows = np.arange(len(test))
+        if people is not None:
+            units.refuse_shared_people(people, _people(test, dataset.user, []) or [], test.where)
+    if train.kept is None:
+        reason = "are random" if train.random else "are past dataset.memory_gb"
+        notes.append(f"the Dataset's items {reason}, so they are fetched again for each batch")
+
+    structure = _with_varying_lengths(reader, [train, test], request)
+    labels = replace(_labels(train, structure, request), users=units.person_numbers(people))
+    encoding = _encoding(request, structure, labels)
+    targets = _targets(request, labels, encoding)
+    test_targets = (
+        targets if test is train else _targets(request, _labels(test, structure, request), encoding)
+    )
+    users = units.as_users(units.person_numbers(people, train_rows))
+    return EncodedSource(
+        train.rows(structure.specs, train_rows, targets, users),
+        test.rows(structure.specs, test_rows, test_targets) if len(test_rows) else None,
+        encoding,
+        notes,
+    )
+
+
+def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
+    """`path` is FILE.py:NAME, or the items themselves. Of a (train, test) pair, the test Dataset is read."""
+    train, test = _pair(path.rows if isinstance(path, GivenRows) else _load("INPUT", str(path)), [])
+    structure = encoding.structure
+    reader = ItemReader(structure, request, labelled)
+    items = scan(
+        train if test is None else test, str(path), reader, request.dataset.memory_gb, request.progress
+    )
+    for spec in structure.specs:
+        if None not in spec.shape and (row := items.first_unlike(spec)) is not None:
+            raise DptrainError(
+                f"{items.where(row)} has inputs of length {items.lengths[spec.name][row]} in its part "
+                f"{spec.path}; the model takes {spec.shape}"
+            )
+    targets = _targets(request, _labels(items, structure, request), encoding) if labelled else None
+    return NewRows(items.rows(structure.specs, np.arange(len(items)), targets))
+
+
+def _load(key: str, target: str | None) -> Any:
+    """Under a fixed seed, so that a random split is the same on every rank and after a resume."""
+    with generators_restored():
+        for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            seed(0)
+        return call_target(key, target)
+
+
+def _pair(data: Any, notes: list[str]) -> tuple[Any, Any]:
+    """The training Dataset, and the test Dataset or None."""
+    if isinstance(data, Mapping) and "train" in data:  # as in a Hugging Face DatasetDict
+        test = next((name for name in ("test", "validation") if name in data), None)
+        if unused := [str(name) for name in data if name not in ("train", test)]:
+            notes.append(f"these splits are not used: {', '.join(unused)}")
+        return data["train"], data.get(test)
+    if isinstance(data, list) and data and all(isinstance(part, Dataset) for part in data):
+        data = tuple(data)  # as random_split returns them
+    if not isinstance(data, tuple):
+        return data, None
+    if len(data) != 2 or isinstance(data[0], Tensor | np.ndarray):
+        raise DptrainError(
+            "give a Dataset or a (train, test) pair of them; TensorDataset(x, y) wraps tensors"
+        )
+    return data
+
+
+def _with_varying_lengths(reader: ItemReader, scans: list[Scan], request: Request) -> Structure:
+    """The reader's structure, less the first item's length wherever lengths differ or are padded."""
+    specs = []
+    for spec in reader.structure.specs:
+        unlike = [items.where(row) for items in scans if (row := items.first_unlike(spec)) is not None]
+        if unlike or spec.name in reader.padded_names:
+            if spec.name == INPUT and request.model.kind != "custom":
+                cause = (
+                    "dataset.pad is set" if request.dataset.pad else f"{unlike[0]} is unlike item 0 in length"
+                )
+                raise DptrainError(
+                    f"{cause}, and model={request.model.kind} takes inputs of one shape: "
+                    "pad or resize them alike, or use model=custom"
+                )
+            spec = replace(spec, shape=[None, *spec.shape[1:]])
+        specs.append(spec)
+    return replace(reader.structure, specs=specs)
+
+
+def _encoding(request: Request, structure: Structure, labels: Labels) -> Encoding:
+    first = next(spec for spec in structure.specs if spec.path not in (structure.person, structure.label))
+    shape = [-1 if size is None else size for size in first.shape]
+    outputs = request.objective.name_outputs(labels)
+    tokens = 0 if first.dtype == "int64" else None  # the largest token is private
+    encoding = Encoding(shape, outputs.names, tokens, public=["the shape of an input", *outputs.public])
+    if structure == encoding.structure:
+        return encoding
+    public = "the parts of an item, with their names, types and shapes, and whether their lengths vary"
+    return replace(encoding, public=[public, *outputs.public], details={"items": structure.as_json()})
+
+
+def _labels(items: Scan, structure: Structure, request: Request) -> Labels:
+    own_model = request.model.kind == "custom"
+    labels = Labels(
+        items.title,
+        items.where,
+        class_names=_class_names(items.dataset, structure.label),
+        declared=request.dataset.classes,
+        # A built-in model would be made as wide as the largest label, which may be a price or an id.
+        most_classes=MOST_CLASSES if own_model else min(max(1000, 2 * len(items)), MOST_CLASSES),
+        kept=next((spec for spec in structure.specs if spec.name == TARGET), None),
+        sizes_model=not own_model or request.model.target is not None,
+    )
+    if labels.kept is not None:
+        return replace(labels, numbers=None if items.labels[0] is None else items.labels)
+    if isinstance(items.labels[0], str):
+        spellings, codes = np.unique([str(label) for label in items.labels], return_inverse=True)
+        labels = replace(labels, texts=[(spellings.tolist(), codes)], class_names=None)
+    elif request.objective.keeps_labels:
+        return labels  # the items have no label, or one of several tensors
+    return replace(labels, numbers=[_numbers(label) for label in items.labels])
+
+
+def _numbers(label: Any) -> np.ndarray:
+    try:
+        return np.asarray(label, dtype=np.float64)
+    except (TypeError, ValueError):
+        return np.array(np.nan)
+
+
+def _class_names(dataset: Any, label: str | None) -> list[str] | None:
+    """A torch Dataset's `classes`, or the names of a Hugging Face ClassLabel or of a list of them."""
+    features = getattr(dataset, "features", None)
+    feature = features.get(label) if isinstance(features, Mapping) else None
+    names = getattr(getattr(feature, "feature", feature), "names", None) or getattr(dataset, "classes", None)
+    return [str(name) for name in names] if isinstance(names, list | tuple) else None
+
+
+def _targets(request: Request, labels: Labels, encoding: Encoding) -> Tensor | None:
+    if request.objective.keeps_labels and labels.texts is None:
+        request.objective.targets(labels, encoding.outputs)  # which only checks labels that are kept
+        return None
+    return required_targets(request.objective, labels, encoding.outputs)
+
+
+def _people(items: Scan, key: str | None, notes: list[str]) -> list[str] | None:
+    """Each item's person: from the item's own part of that name, or else the Dataset's attribute."""
+    if key is None:
+        return None
+    ids = items.people if any(each is not None for each in items.people) else _ids(items.dataset, key)
+    if not hasattr(ids, "__len__") or len(ids) != len(items):
+        raise DptrainError(
+            f"dataset.user={key}: {items.title} needs that attribute, with one id an item, or that key in "
+            "each item"
+        )
+    ids = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    ids = [each.item() if hasattr(each, "item") else each for each in ids]
+    for row, each in enumerate(ids):
+        if each is None or each != each:
+            raise DptrainError(f"{items.where(row)}: dataset.user is missing; every item needs its person")
+    return units.person_ids([str(each) for each in ids], notes)
+
+
+def _ids(dataset: Any, attribute: str) -> Any:
+    if hasattr(dataset, attribute) or not isinstance(dataset, Subset):
+        return getattr(dataset, attribute, None)
+    whole: Any = dataset.dataset
+    ids = _ids(whole, attribute)
+    if not hasattr(ids, "__len__") or len(ids) != len(whole):
+        return None
+    by_position = list(ids)  # a pandas column would be indexed by its labels
+    return [by_position[index] for index in dataset.indices]

@@ -1,0 +1,19 @@
+"""scikit-learn's copy of the UCI handwritten digits (Alpaydin and Kaynak 1998)."""
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from dptrain.data.readers.benchmark import TAKES_GIVEN_ROWS, Benchmark, read_new
+from dptrain.data.source import Request, Source
+
+__all__ = ["TAKES_GIVEN_ROWS", "read", "read_new"]
+
+DIGITS = Benchmark(list("0123456789"), mean=[0.305], std=[0.376], white=16)
+
+
+def read(request: Request) -> Source:
+    """The published training and test sets."""
+    digits = load_digits()
+    images, labels = digits.images.astype(np.uint8)[:, None], digits.target
+    test = np.arange(len(labels)) % 5 == 0
+    return DIGITS.source(request, (images[~test], labels[~test]), (images[test], labels[test]))

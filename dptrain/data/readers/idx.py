@@ -1,0 +1,103 @@
+"""MNIST and Fashion-MNIST, in the IDX files that they are published as."""
+
+import gzip
+import math
+import struct
+import zlib
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dptrain.data.readers.benchmark import TAKES_GIVEN_ROWS, Benchmark, Labelled, read_new
+from dptrain.data.readers.locate import Published, locate
+from dptrain.data.source import Request, Source
+from dptrain.errors import DptrainError, brief
+
+__all__ = ["TAKES_GIVEN_ROWS", "read", "read_new"]
+
+_CLOTHES = [
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+]
+BENCHMARKS = {
+    "mnist": Benchmark(list("0123456789"), mean=[0.1307], std=[0.3081]),
+    "fashion_mnist": Benchmark(_CLOTHES, mean=[0.2860], std=[0.3530]),
+}
+_FILES = [
+    f"{part}-{kind}" for part in ("train", "t10k") for kind in ("images-idx3-ubyte", "labels-idx1-ubyte")
+]
+
+
+def read(request: Request) -> Source:
+    """The published training and test sets."""
+    folder = locate(_published(request.dataset.kind), request.dataset.path)
+    train, test = _labelled(folder, *_FILES[:2]), _labelled(folder, *_FILES[2:])
+    if train[0].shape[1:] != test[0].shape[1:]:
+        raise DptrainError(f"{folder}: the training and test images differ in size")
+    return BENCHMARKS[request.dataset.kind].source(request, train, test)
+
+
+def _published(kind: str) -> Published:
+    fashion = kind == "fashion_mnist"
+    name = "FashionMNIST" if fashion else "MNIST"
+    return Published(
+        name=kind,
+        files=f"{', '.join(_FILES)} (gzipped or not{'; Debian has them as dataset-fashion-mnist' * fashion})",
+        found_in=lambda folder: all(_find(folder, file) for file in _FILES),
+        url="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
+        if fashion
+        else "https://ossci-datasets.s3.amazonaws.com",
+        download=partial(_download, name),
+        subfolders=["raw", f"{name}/raw"],
+        system=Path("/usr/share/datasets/fashion-mnist") if fashion else None,
+    )
+
+
+def _download(name: str, folder: Path) -> None:
+    from torchvision import datasets
+
+    getattr(datasets, name)(folder, download=True)
+
+
+def _find(folder: Path, name: str) -> Path | None:
+    spellings = [name, name.replace("-idx", ".idx"), f"{name}.gz"]  # some unpackers turn the dash into a dot
+    return next((folder / spelling for spelling in spellings if (folder / spelling).is_file()), None)
+
+
+def _labelled(folder: Path, images_name: str, labels_name: str) -> Labelled:
+    images, labels = _array(folder, images_name, 3), _array(folder, labels_name, 1)
+    if len(images) != len(labels) or len(labels) == 0:
+        raise DptrainError(
+            f"{folder}: {images_name} has {len(images)} images and {labels_name} {len(labels)} labels"
+        )
+    if labels.max() > 9:
+        raise DptrainError(f"{folder}: {labels_name} has a label above 9")
+    return images[:, None], labels
+
+
+def _array(folder: Path, name: str, axes: int) -> np.ndarray:
+    path = _find(folder, name)
+    assert path is not None
+    try:
+        data = path.read_bytes()
+        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        magic, *shape = struct.unpack_from(f">{1 + axes}I", data)
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise DptrainError(f"{path} is truncated or damaged ({brief(error)})") from error
+    if magic != 0x800 + axes:
+        raise DptrainError(f"{path} is not an IDX file of {axes}-dimensional bytes")
+    values = np.frombuffer(data, np.uint8, offset=4 * (1 + axes))
+    if len(values) != math.prod(shape):
+        raise DptrainError(
+            f"{path} is truncated or damaged: it has {len(values):,} of {math.prod(shape):,} values"
+        )
+    return values.reshape(shape)

@@ -1,0 +1,117 @@
+"""Image files as model inputs."""
+
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from dptrain.data.rows import Column, Stored
+from dptrain.errors import DptrainError, brief
+from dptrain.observer import Progress
+
+SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+}
+MAX_PIXELS = 80_000_000
+MEAN, STD = 0.5, 0.25  # fixed: those of the images would cost budget
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Images that are decoded again for each batch, because they do not fit in memory."""
+
+    paths: list[Path]
+    shape: list[int]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: Tensor) -> Tensor:
+        blocks = _blocks([self.paths[row] for row in rows.tolist()], self.shape, [])
+        return _normalised(torch.cat([torch.empty(0, *self.shape, dtype=torch.uint8), *blocks]))
+
+    def to(self, device: torch.device) -> "Streamed":
+        return self
+
+
+def load(paths: list[Path], shape: list[int], stream: bool, progress: Progress, notes: list[str]) -> Column:
+    """Decodes every file now, also for streaming: a bad one must not stop a run that has spent budget."""
+    stored = torch.empty(0 if stream else len(paths), *shape, dtype=torch.uint8)
+    stacks: list[Path] = []
+    count = -(-len(paths) // _BLOCK)
+    for at, block in enumerate(progress(_blocks(paths, shape, stacks), "Reading images", count)):
+        if not stream:
+            stored[at * _BLOCK : at * _BLOCK + len(block)] = block
+    if stacks:
+        notes.append(f"{len(stacks):,} file(s) hold several images, such as {stacks[0]}; the first is used")
+    return Streamed(paths, shape) if stream else Stored(stored, _normalised)
+
+
+def _normalised(pixels: Tensor) -> Tensor:
+    return pixels.float().div_(255 * STD).sub_(MEAN / STD)
+
+
+def _blocks(paths: list[Path], shape: list[int], stacks: list[Path]) -> Iterator[Tensor]:
+    def block(start: int) -> Tensor:
+        return torch.from_numpy(
+            np.stack([_decode(path, shape, stacks) for path in paths[start : start + _BLOCK]])
+        )
+
+    threads = torch.get_num_threads()
+    with ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(paths), threads * _BLOCK):  # a round at a time, to bound memory
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Pillow's, about size limits and damaged EXIF data
+                done = list(pool.map(block, range(first, min(first + threads * _BLOCK, len(paths)), _BLOCK)))
+            yield from done
+
+
+def _decode(path: Path, shape: list[int], stacks: list[Path]) -> np.ndarray:
+    """uint8 [channels, height, width]."""
+    channels, height, width = shape
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                stacks.append(path)
+            image.draft(None, (2 * max(shape[1:]),) * 2)  # a large JPEG decodes faster at a fraction
+            ImageOps.exif_transpose(image, in_place=True)
+            plain = _eight_bit(image).convert("RGB" if channels == 3 else "L")
+            pixels = np.asarray(plain.resize((width, height), Image.Resampling.BICUBIC))
+    except Image.DecompressionBombError as error:
+        raise DptrainError(f"{path} is past the limit of {MAX_PIXELS:,} pixels: shrink it") from error
+    except Exception as error:  # Pillow's decoders raise many types
+        raise DptrainError(f"{path} is not a readable image ({brief(error)}): repair or remove it") from error
+    return pixels.reshape(height, width, channels).transpose(2, 0, 1)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversions cut deep images off at 255, and show the colour under transparent pixels."""
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
+        full = 1 if image.mode == "F" else 65535
+        low, high = min(values.min(), 0), max(values.max(), full)
+        return Image.fromarray(((values - low) * (255 / (high - low))).round().astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image

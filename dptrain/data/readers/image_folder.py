@@ -1,0 +1,199 @@
+"""dataset=image_folder: one folder of images a class."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dptrain.data import units
+from dptrain.data.labels import Labels, required_targets
+from dptrain.data.readers import image_files
+from dptrain.data.rows import Rows
+from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
+from dptrain.errors import DptrainError
+
+DEFAULT_SIZE, PRETRAINED_SIZE = 32, 224
+# Folders that name a split, such as train, Testing, test_set or seg_train. The first test name found is used.
+_SPLITS = [
+    re.compile(rf"(?:[a-z0-9]+[ _-])?(?:{words})(?:[ _-]?(?:set|data|images))?", re.IGNORECASE)
+    for words in ("train|training", "test|testing", "val|valid|validation", "dev|eval")
+]
+# Patterns for dataset.user, matched against a file's path inside its class folder.
+_PEOPLE = {"folder": r"^([^/]+)/", "prefix": r"(?:^|/)([^/_]+)_[^/]*$"}
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    names: list[str]  # paths below the root, sorted
+
+    def where(self, row: int) -> str:
+        return str(self.root / self.names[row])
+
+    def paths(self, rows: np.ndarray | None = None) -> list[Path]:
+        return [
+            self.root / name for name in (self.names if rows is None else map(self.names.__getitem__, rows))
+        ]
+
+    def labels(self) -> Labels:
+        """The name of each file's class folder."""
+        folders, codes = np.unique([name.partition("/")[0] for name in self.names], return_inverse=True)
+        return Labels(str(self.root), self.where, [(folders.tolist(), codes)])
+
+    def people(self, setting: str | None, notes: list[str]) -> list[str] | None:
+        if setting is None:
+            return None
+        try:
+            pattern = re.compile(_PEOPLE.get(setting, setting))
+        except re.error:
+            pattern = None
+        if pattern is None or pattern.groups != 1:
+            raise DptrainError("dataset.user must be folder, prefix, or a regular expression with one group")
+        people = []
+        for row, name in enumerate(self.names):
+            match = pattern.search(name.partition("/")[2])
+            if not match or not match[1]:
+                raise DptrainError(f"{self.where(row)}: dataset.user={setting} finds no person in this path")
+            people.append(match[1])
+        return units.person_ids(people, notes)
+
+
+def read(request: Request) -> EncodedSource:
+    dataset, notes = request.dataset, list[str]()
+    shape = _input_shape(request)
+    train_root, test_root = _roots(request, notes)
+    share = units.share_held_out(dataset, test_root is not None)
+    train = _list(train_root, True, notes)
+    people = train.people(dataset.user, notes)
+    outputs, public = request.objective.name_outputs(
+        replace(train.labels(), declared=dataset.classes, users=units.person_numbers(people))
+    )
+    keys = map(os.fsencode, train.names)
+    train_rows, test_rows = units.split_rows(share, keys, people, notes if test_root is None else [])
+    test = train
+    if test_root is not None:
+        test = _list(test_root, True, notes)
+        test_rows = np.arange(len(test.names))
+        if people is not None:
+            units.refuse_shared_people(people, test.people(dataset.user, []) or [], test.where)
+    train_targets = required_targets(request.objective, train.labels(), outputs)[train_rows]
+    test_targets = required_targets(request.objective, test.labels(), outputs)[test_rows]
+    stream = _too_large(len(train_rows) + len(test_rows), shape, request, notes)
+    train_inputs = image_files.load(train.paths(train_rows), shape, stream, request.progress, notes)
+    test_inputs = image_files.load(test.paths(test_rows), shape, stream, request.progress, notes)
+    encoding = Encoding(
+        shape,
+        outputs,
+        public=list(public),
+        details={"mean": [image_files.MEAN] * shape[0], "std": [image_files.STD] * shape[0]},
+    )
+    return EncodedSource(
+        Rows.of(train_inputs, train_targets, units.as_users(units.person_numbers(people, train_rows))),
+        Rows.of(test_inputs, test_targets) if len(test_rows) else None,
+        encoding,
+        notes,
+    )
+
+
+def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
+    path, notes = Path(path), list[str]()
+    listing = (
+        Listing(path.parent, [path.name]) if path.is_file() and not labelled else _list(path, labelled, notes)
+    )
+    targets = required_targets(request.objective, listing.labels(), encoding.outputs) if labelled else None
+    stream = _too_large(len(listing.names), encoding.input_shape, request, notes)
+    inputs = image_files.load(listing.paths(), encoding.input_shape, stream, request.progress, notes)
+    return NewRows(Rows.of(inputs, targets), listing.names, notes)
+
+
+def _input_shape(request: Request) -> list[int]:
+    dataset = request.dataset
+    if dataset.channels == 2:
+        raise DptrainError("dataset.channels must be 1 (grey) or 3 (colour)")
+    default = (request.model.image_size or PRETRAINED_SIZE) if request.model.kind == "timm" else DEFAULT_SIZE
+    return [dataset.channels, *[dataset.image_size or default] * 2]
+
+
+def _too_large(images: int, shape: list[int], request: Request, notes: list[str]) -> bool:
+    gigabytes = images * math.prod(shape) / 1e9
+    if gigabytes > request.dataset.memory_gb:
+        notes.append(
+            f"the images take {gigabytes:.2g} GB, past dataset.memory_gb, so they are read as needed"
+        )
+    return gigabytes > request.dataset.memory_gb
+
+
+def _roots(request: Request, notes: list[str]) -> tuple[Path, Path | None]:
+    """The training and the test folder. dataset.path may hold both, as train/ and test/ or val/."""
+    dataset = request.dataset
+    if dataset.path is None:
+        raise DptrainError(
+            "dataset=image_folder needs dataset.path=FOLDER, with one folder of images a class"
+        )
+    root, test = Path(dataset.path), Path(dataset.test_path) if dataset.test_path else None
+    inside = [entry for entry in _entries(root) if entry.is_dir() and not _hidden(entry)]
+    trains, *others = ([entry for entry in inside if split.fullmatch(entry.name)] for split in _SPLITS)
+    tests = [entry for group in others for entry in group]
+    # CIFAR-100 has a class named "train", so that name alone does not settle it.
+    if len(trains) == 1 and len(tests) + 1 == len(inside):
+        root = trains[0]
+        if test is None and dataset.test_share is None:
+            test = next(iter(tests), None)
+        notes.append(f"training on {root}" + (f", testing on {test}" if test else ""))
+        notes.extend(f"{folder} is not used" for folder in tests if folder != test)
+    elif trains and tests and dataset.classes is None:
+        raise DptrainError(
+            f"{root} holds more than train and test folders: set dataset.path={trains[0]}, "
+            "or, if they are all classes, list them in dataset.classes"
+        )
+    if test is not None and (
+        test.resolve().is_relative_to(root.resolve()) or root.resolve().is_relative_to(test.resolve())
+    ):
+        raise DptrainError("dataset.test_path and dataset.path overlap; test images are not protected")
+    return root, test
+
+
+def _list(root: Path, labelled: bool, notes: list[str]) -> Listing:
+    names, ignored = list[str](), list[str]()
+    for name in _walk(root, "", set()):
+        suffix = os.path.splitext(name)[1].lower()
+        is_image = suffix in image_files.SUFFIXES and not _hidden(name.rpartition("/")[2])
+        (names if is_image and ("/" in name or not labelled) else ignored).append(name)
+    if ignored:
+        what = "images in a class folder" if labelled else "images"
+        notes.append(f"{root}: ignored {len(ignored):,} file(s) that are not {what}, such as {ignored[0]}")
+    if not names:
+        where = " in class folders, as in FOLDER/CLASS/IMAGE.png" if labelled else ""
+        raise DptrainError(f"{root} has no images{where}; JPEG, PNG, TIFF, BMP, GIF, WebP and PPM are read")
+    if labelled:
+        used = {name.partition("/")[0] for name in names}
+        for entry in _entries(root):
+            if entry.is_dir() and entry.name not in used and not _hidden(entry):
+                notes.append(f"{entry} has no images, so it gives no class")
+    return Listing(root, names)
+
+
+def _walk(folder: Path, prefix: str, parents: set[Path]) -> Iterator[str]:
+    """Files in name order, following links. A hidden folder is given as if it were one file."""
+    if folder.resolve() in parents:
+        raise DptrainError(f"{folder} links back to a folder above it")
+    for entry in _entries(folder):
+        if entry.is_dir() and not _hidden(entry):
+            yield from _walk(entry, f"{prefix}{entry.name}/", parents | {folder.resolve()})
+        else:
+            yield prefix + entry.name
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in sorted(os.listdir(folder))]
+    except OSError as error:
+        raise DptrainError(f"cannot read the folder {folder}: {error.strerror}") from error
+
+
+def _hidden(entry: Path | str) -> bool:
+    return os.path.basename(entry).startswith((".", "__MACOSX", "@eaDir"))

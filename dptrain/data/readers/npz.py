@@ -1,0 +1,78 @@
+"""Reading .npz files without unpickling."""
+
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dptrain.data.labels import Labels
+from dptrain.data.source import GivenRows
+from dptrain.errors import DptrainError, brief
+
+INPUT_NAMES = ("x", "x_test", "test_images", "images")
+LABEL_NAMES = {"x": "y", "x_test": "y_test", "test_images": "test_labels", "images": "labels"}
+
+
+def read_npz(path: str | Path) -> dict[str, np.ndarray]:
+    """The arrays by name. A .npy file counts as one array named x."""
+    if not Path(path).is_file():
+        raise DptrainError(f"no such file: {path}")
+    try:
+        with open(path, "rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        cause = "it holds Python objects, or is not NumPy's" if "pickle" in str(error) else brief(error)
+        raise DptrainError(f"{path} is not a whole .npz file of plain arrays ({cause})") from error
+
+
+def pick(arrays: dict[str, np.ndarray], path: object, *names: str) -> np.ndarray:
+    """The first of `names` that the file has."""
+    for name in names:
+        if name in arrays:
+            if not isinstance(arrays[name], np.ndarray) or arrays[name].ndim == 0 or len(arrays[name]) == 0:
+                raise DptrainError(f"{path}: {name} has no rows")
+            return arrays[name]
+    raise DptrainError(
+        f"{path} has no array named {' or '.join(names)}; it has {', '.join(arrays) or 'none'}"
+    )
+
+
+def new_rows(path: str | Path | GivenRows, labelled: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    """The inputs of a file given for testing or prediction, and its labels if they are asked for."""
+    arrays = {"x": _as_array(path)} if isinstance(path, GivenRows) else read_npz(path)
+    inputs = pick(arrays, path, *INPUT_NAMES)
+    if not labelled:
+        return inputs, None
+    labels = pick(arrays, path, LABEL_NAMES[next(name for name in INPUT_NAMES if name in arrays)])
+    same_length(path, inputs=inputs, labels=labels)
+    return inputs, labels
+
+
+def same_length(path: object, **arrays: np.ndarray) -> None:
+    """Refuse arrays that do not have one row for each of the others' rows."""
+    if len({len(array) for array in arrays.values()}) > 1:
+        raise DptrainError(
+            f"{path} has " + " but ".join(f"{len(array)} {name}" for name, array in arrays.items())
+        )
+
+
+def labels_of(y: np.ndarray, path: object) -> Labels:
+    """An array of labels. One name or whole number a row can be read as text too, and so as a class."""
+    labels = Labels(
+        str(path), lambda row: f"{path}, row {row}", numbers=y if y.dtype.kind in "biuf" else None
+    )
+    if y.size != len(y) or (y.dtype.kind == "f" and not (np.isfinite(y) & (y == y.round())).all()):
+        return labels
+    flat = y.ravel().astype({"f": np.int64, "S": str}.get(y.dtype.kind, y.dtype))
+    values, codes = np.unique(flat, return_inverse=True)
+    return replace(labels, texts=[([str(value) for value in values], codes)])
+
+
+def _as_array(given: GivenRows) -> np.ndarray:
+    try:
+        return np.asarray(given.rows)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DptrainError(f"this run predicts from one array [rows, ...] ({brief(error)})") from error

@@ -1,0 +1,147 @@
+"""dataset=omniglot: handwritten characters (Lake, Salakhutdinov and Tenenbaum 2015)."""
+
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from dptrain.data.labels import required_targets
+from dptrain.data.readers import image_files, image_folder, npz
+from dptrain.data.readers.locate import Published, locate
+from dptrain.data.rows import Rows, Stored
+from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
+from dptrain.errors import DptrainError, brief
+from dptrain.observer import Progress
+
+SIDE = 28
+SOURCE = "https://github.com/brendenlake/omniglot/tree/master/python"
+# The training and the test part, in order of preference.
+SPLITS = (
+    ("images_background", "images_evaluation"),
+    ("images_background_small1", "images_background_small2"),
+)
+_DRAWING = re.compile(r"(?:^|/)([^/]+/character\d+)/[^/.][^/]*\.png$")
+
+
+def read(request: Request) -> EncodedSource:
+    if not request.objective.tests_on_new_classes:
+        raise DptrainError(
+            "dataset=omniglot tests on classes that training never sees: it needs objective=meta"
+        )
+    training, testing = _parts(locate(PUBLISHED, request.dataset.path))
+    train_labels, train_pixels = _drawings(training, set(), request.progress)
+    # The minimal splits share two alphabets, which the test side leaves out.
+    seen = {label.partition("/")[0] for label in train_labels}
+    test_labels, test_pixels = _drawings(testing, seen, request.progress)
+    outputs = sorted(set(train_labels)) + sorted(set(test_labels))
+    numbers = {name: number for number, name in enumerate(outputs)}
+
+    def split(labels: list[str], pixels: Tensor) -> Rows:
+        return Rows.of(Stored(pixels, _ink), torch.tensor([numbers[label] for label in labels]))
+
+    encoding = Encoding([1, SIDE, SIDE], outputs, public=["the list of classes"])
+    notes = [f"training on {training}, testing on the other alphabets of {testing}"]
+    return EncodedSource(split(train_labels, train_pixels), split(test_labels, test_pixels), encoding, notes)
+
+
+def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
+    """Dark ink on white, of any size: image files, or an .npz with x of 0 to 255, and y."""
+    if path.suffix.lower() == ".npz":
+        return _read_arrays(request, encoding, path, labelled)
+    found = image_folder.read_new(request, encoding, path, labelled)
+    brightness = found.rows.inputs.take(torch.arange(len(found.rows))) * image_files.STD + image_files.MEAN
+    inputs = Stored((brightness * 255).round().byte(), _ink)
+    return replace(found, rows=Rows.of(inputs, found.rows.targets if labelled else None))
+
+
+def _ink(pixels: Tensor) -> Tensor:
+    """Paper is 0, like the padding of a convolution, and ink is 1."""
+    return 1 - pixels.float() / 255
+
+
+def _shrunk(image: Image.Image) -> np.ndarray:
+    return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC))[None]
+
+
+def _parts(folder: Path) -> list[Path]:
+    """The training and the test part, each a zip file or a folder; empty if there is no whole pair."""
+    for names in SPLITS:
+        places = [
+            [path for path in (folder / f"{name}.zip", folder / name) if path.exists()] for name in names
+        ]
+        if all(places):
+            return [each[0] for each in places]
+    return []
+
+
+def _download(folder: Path) -> None:
+    from torchvision.datasets import Omniglot
+
+    for background in (True, False):
+        Omniglot(folder, background=background, download=True)
+
+
+PUBLISHED = Published(
+    "omniglot",
+    f"images_background.zip and images_evaluation.zip, or the two images_background_small zips ({SOURCE})",
+    found_in=lambda folder: bool(_parts(folder)),
+    url="https://raw.githubusercontent.com/brendenlake/omniglot/master/python",
+    download=_download,
+    subfolders=("omniglot-py", "python"),  # torchvision's folder, and that of a clone
+)
+
+
+@contextmanager
+def _files(path: Path) -> Iterator[tuple[list[str], Callable[[str], bytes]]]:
+    """The names in a zip file or below a folder, and a way to read one."""
+    if path.is_dir():
+        names = [file.relative_to(path).as_posix() for file in path.rglob("*.png")]
+        yield names, lambda name: (path / name).read_bytes()
+    else:
+        with zipfile.ZipFile(path) as archive:
+            yield archive.namelist(), archive.read
+
+
+def _drawings(path: Path, skipped: set[str], progress: Progress) -> tuple[list[str], Tensor]:
+    """Each drawing's class, as Alphabet/character01, and its bytes; without the `skipped` alphabets."""
+    labels, pixels, name = [], [], ""
+    try:
+        with _files(path) as (names, content):
+            found = sorted((match[1], name) for name in names if (match := _DRAWING.search(name)))
+            wanted = [(label, name) for label, name in found if label.partition("/")[0] not in skipped]
+            for label, name in progress(wanted, f"Reading {path.name}", len(wanted)):
+                labels.append(label)
+                pixels.append(_shrunk(Image.open(io.BytesIO(content(name)), formats=["PNG"])))
+    except Exception as error:  # zipfile and Pillow raise many types
+        raise DptrainError(
+            f"{path / name} cannot be read ({brief(error)}): fetch it again from {SOURCE}"
+        ) from error
+    if not labels:
+        unseen = " of an alphabet that training lacks" if skipped else ""
+        raise DptrainError(f"{path} holds no drawing{unseen}, as ALPHABET/character01/NAME.png")
+    return labels, torch.from_numpy(np.stack(pixels))
+
+
+def _read_arrays(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
+    x, y = npz.new_rows(path, labelled)
+    x = x[:, 0] if x.ndim == 4 and x.shape[1] == 1 else x
+    if x.dtype != np.uint8 or x.ndim != 3 or not x.size:
+        raise DptrainError(
+            f"{path}: x must be uint8 [rows, height, width], dark on white, not {x.dtype} {x.shape}"
+        )
+    inputs = Stored(torch.from_numpy(np.stack([_shrunk(Image.fromarray(image)) for image in x])), _ink)
+    if y is None:
+        return NewRows(Rows.of(inputs))
+    if y.size != len(x):
+        raise DptrainError(f"{path}: y must hold one label a row")
+    return NewRows(
+        Rows.of(inputs, required_targets(request.objective, npz.labels_of(y, path), encoding.outputs))
+    )

@@ -1,0 +1,32 @@
+"""Images kept as bytes, and turned into normalised floats one batch at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data.rows import Stored
+from dptrain.devices import send
+
+
+def channels_first(images: np.ndarray) -> np.ndarray:
+    """[rows, height, width] and [rows, height, width, 1, 3 or 4] as [rows, channels, height, width]."""
+    if images.ndim == 3:
+        return images[:, None]
+    if images.ndim == 4 and images.shape[1] not in (1, 3, 4):
+        return (
+            images.transpose(0, 3, 1, 2) if images.shape[3] in (1, 3, 4) else images[:, None]
+        )  # or a volume
+    return images
+
+
+def stored_pixels(images: np.ndarray, white: float, mean: Sequence[float], std: Sequence[float]) -> Stored:
+    """Column (pixel / white - mean) / std, for constants that are public."""
+    shape = (-1, *[1] * (images.ndim - 2))
+    shift, scale = (torch.tensor(mean) * white).view(shape), (torch.tensor(std) * white).view(shape)
+
+    def expand(pixels: Tensor) -> Tensor:
+        return pixels.float().sub_(send(shift, pixels.device)).div_(send(scale, pixels.device))
+
+    return Stored(torch.from_numpy(np.require(images, requirements=["C", "W"])), expand)

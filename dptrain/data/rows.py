@@ -1,0 +1,224 @@
+"""Rows, which hand out batches by index. A batch is named tensors with a leading row axis."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+from dptrain.devices import send
+
+Batch = dict[str, Tensor]
+# Names in a batch: a model's only input, the target, and a padded row's length before it was padded.
+INPUT, TARGET, LENGTH = "input", "target", "length"
+# Says where a row is, such as "a.csv, line 7".
+Where = Callable[[int], str]
+
+_CPU = torch.device("cpu")
+_ROWS_COMPARED = 64  # between ranks, of rows that are not held in memory as they are
+
+
+class Column(Protocol):
+    """One tensor for each row. Each depends on its own row and on the Encoding, and on nothing else."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, rows: Tensor) -> Tensor:
+        """A new tensor [len(rows), ...] on any device, for row numbers held on the CPU."""
+
+    def to(self, device: torch.device) -> "Column":
+        """The same column, kept on `device` if it can be."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A column held as one tensor. `expand` turns compactly stored rows, such as bytes, into model inputs."""
+
+    values: Tensor
+    expand: Callable[[Tensor], Tensor] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Tensor) -> Tensor:
+        """A new tensor [len(rows), ...]."""
+        taken = self.values.index_select(0, send(rows, self.values.device))
+        return self.expand(taken) if self.expand else taken
+
+    def to(self, device: torch.device) -> "Stored":
+        """The column on `device`, unless it would take more than half of a GPU's free memory."""
+        if device.type == "cuda" and self.values.nbytes > torch.cuda.mem_get_info(device)[0] // 2:
+            return self
+        return replace(self, values=self.values.to(device))
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A column whose rows differ in length, laid end to end."""
+
+    positions: Stored  # [all the rows' positions, ...]
+    starts: Tensor
+    lengths: Tensor
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def take(self, rows: Tensor) -> Tensor:
+        """A new tensor [len(rows), length, ...], for rows that all have the same length."""
+        (length,) = self.lengths[rows].unique().tolist()
+        places = self.starts[rows, None] + torch.arange(length)
+        return self.positions.take(places.flatten()).unflatten(0, places.shape)
+
+    def to(self, device: torch.device) -> "Ragged":
+        """The same column, kept on `device` if it can be."""
+        return replace(self, positions=self.positions.to(device))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The training rows, the test rows, or the rows given to `predict`.
+
+    Nothing is ever padded to fit a batch, since one long row would then change every other row's gradient.
+    Rows of different lengths come in different batches.
+    """
+
+    columns: dict[str, Column]
+    users: Tensor | None = None  # int64 [rows] on the CPU: whose row it is, numbered from 0 without gaps
+    lengths: Tensor | None = None  # int64 [rows, tensors whose length varies], if there are any
+    where: Where | None = None
+    device: torch.device = _CPU  # that batches are handed out on
+
+    @staticmethod
+    def of(inputs: Column, targets: Tensor | None = None, users: Tensor | None = None) -> "Rows":
+        """Rows with one input of one shape."""
+        return Rows({INPUT: inputs} | ({} if targets is None else {TARGET: Stored(targets)}), users)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    @property
+    def units(self) -> int:
+        """The number of rows, or of people if the rows have ids."""
+        return len(self) if self.users is None else int(self.users.max()) + 1
+
+    @property
+    def inputs(self) -> Column:
+        """The only input, of rows that have just one."""
+        return self.columns[INPUT]
+
+    @property
+    def targets(self) -> Tensor:
+        """All the targets [rows, ...], where the objective made them from labels."""
+        column = self.columns[TARGET]
+        assert isinstance(column, Stored)
+        return column.values
+
+    def to(self, device: torch.device) -> Self:
+        """The same rows, handing out their batches on `device`."""
+        columns = {name: column.to(device) for name, column in self.columns.items()}
+        return replace(self, columns=columns, device=device)
+
+    def take(self, rows: Tensor) -> Batch:
+        """One batch of the rows with these numbers, which must all have the same shape."""
+        return {name: send(column.take(rows), self.device) for name, column in self.columns.items()}
+
+    def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
+        """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
+        if self.lengths is None:
+            yield torch.arange(len(rows)), self.take(rows)
+            return
+        _, shapes, counts = self.lengths[rows].unique(dim=0, return_inverse=True, return_counts=True)
+        for places in shapes.argsort(stable=True).split(counts.tolist()):
+            yield places, self.take(rows[places])
+
+    def in_chunks(self, most: int, at_length: int | None = None) -> Iterator[tuple[Tensor, Batch]]:
+        """All the rows, as batches with their row numbers.
+
+        A batch has `most` rows at most, and fewer in proportion if they are longer than `at_length`.
+        """
+        groups = [torch.arange(len(self))]
+        if self.lengths is not None:
+            _, shapes, counts = self.lengths.unique(dim=0, return_inverse=True, return_counts=True)
+            groups = list(shapes.argsort(stable=True).split(counts.tolist()))
+        for group in groups:
+            times = 1.0
+            if self.lengths is not None and at_length is not None:
+                times = max(1.0, int(self.lengths[group[0]].max()) / at_length)
+            for rows in group.split(max(1, int(most / times))):
+                yield from ((rows[places], batch) for places, batch in self.batches(rows))
+
+    def fingerprint(self) -> bytes:
+        """A digest of the rows in their order, by which ranks check that they agree. It is never saved.
+
+        Of rows that are not held in memory a few are read, and of random ones only the labels.
+        """
+        parts = [self.users, self.lengths]
+        for column in self.columns.values():
+            held = column.positions if isinstance(column, Ragged) else column
+            parts.append(held.values if isinstance(held, Stored) else None)
+        probed = torch.linspace(0, len(self) - 1, _ROWS_COMPARED).long()
+        once, again = (
+            _digest([tensor for _, batch in self.batches(probed) for tensor in batch.values()])
+            for _ in range(2)
+        )
+        return _digest(parts) + (once if once == again else b"")
+
+
+@dataclass(frozen=True)
+class FetchedRows(Rows):
+    """Rows that are asked of a Dataset for each batch, because they are random or too large to keep.
+
+    `columns` holds only the targets that were made from labels. `lengths` is what the first reading found,
+    which a random row need not keep to.
+    """
+
+    fetch: Callable[[int], Batch] = field(kw_only=True)  # one row's tensors, without a row axis
+    count: int = field(kw_only=True)
+
+    def __len__(self) -> int:
+        return self.count
+
+    @property
+    def inputs(self) -> Column:
+        """The only input, of rows that have just one."""
+        return _FetchedInputs(self)
+
+    def take(self, rows: Tensor) -> Batch:
+        """One batch of the rows with these numbers, which must all have the same shape."""
+        ((_, batch),) = self.batches(rows)
+        return batch
+
+    def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
+        """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
+        items, by_shape = [self.fetch(row) for row in rows.tolist()], defaultdict(list)
+        for place, item in enumerate(items):
+            by_shape[tuple(tensor.shape for tensor in item.values())].append(place)
+        for places in by_shape.values():
+            fetched = {name: torch.stack([items[place][name] for place in places]) for name in items[0]}
+            batch = {name: send(tensor, self.device) for name, tensor in fetched.items()}
+            yield torch.tensor(places), batch | super().take(rows[places])
+
+
+@dataclass(frozen=True)
+class _FetchedInputs:
+    rows: FetchedRows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Tensor) -> Tensor:
+        return self.rows.take(rows)[INPUT]
+
+    def to(self, device: torch.device) -> "_FetchedInputs":
+        return self
+
+
+def _digest(tensors: list[Tensor | None]) -> bytes:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        if tensor is not None:
+            digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.digest()

@@ -1,0 +1,114 @@
+"""What a reader is asked for, and what it hands back."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+from dptrain.config.schema import DatasetConfig, ModelConfig
+from dptrain.data.labels import Targets
+from dptrain.data.rows import Rows
+from dptrain.data.structure import Structure
+from dptrain.observer import Progress, no_progress
+from dptrain.privacy.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a reader is told."""
+
+    dataset: DatasetConfig
+    model: ModelConfig  # some models bring their own tokens or image size
+    objective: Targets
+    progress: Progress = no_progress
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    """Rows that a Python caller passes to `predict`, in place of a file."""
+
+    rows: Any
+
+    def __str__(self) -> str:
+        return "the data given"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How raw rows become tensors. It is saved as preprocessing.json, so all of it is public or noised."""
+
+    input_shape: list[int]  # of the first input; -1 for a length that varies
+    outputs: list[str]  # the name of each model output: the classes, the labels or the regression targets
+    tokens: int | None = None  # inputs are int64 below this number (0: not known); None for float32 inputs
+    target_shift: list[float] | None = None  # regression: the original value is output x scale + shift
+    target_scale: list[float] | None = None
+    public: list[str] = field(default_factory=list)  # for the statement: what was taken from the data as is
+    details: dict[str, Any] = field(default_factory=dict)  # the reader's own, as JSON values
+
+    @cached_property
+    def structure(self) -> Structure:
+        """That of an item. It is saved, under details["items"], only if it is not a plain (input, label)."""
+        if "items" in self.details:
+            return Structure.from_json(self.details["items"])
+        return Structure.pair(self.input_shape, "float32" if self.tokens is None else "int64")
+
+
+class Source(Protocol):
+    """A dataset that has been read and split, and from which nothing has been estimated yet."""
+
+    @property
+    def units(self) -> int:
+        """The number of training rows, or of people under dataset.user."""
+
+    @property
+    def needs_statistics(self) -> bool:
+        """Whether `fit` spends budget. This depends on settings and public facts only."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should hear about the files, such as ignored ones. Shown, never saved."""
+
+    def fit(self, statistics: Statistics | None) -> Encoding:
+        """Choose the encoding. Runs once, on one rank; `statistics` is None if none were asked for."""
+
+    def reuse(self, earlier: Encoding) -> Encoding:
+        """In place of `fit`: the encoding with the estimates of the run whose weights this one takes."""
+
+    def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
+        """The training and test rows. A resumed run calls this with the saved encoding, and never `fit`."""
+
+
+@dataclass(frozen=True)
+class EncodedSource:
+    """A Source whose rows are tensors already, because their encoding needs no estimate."""
+
+    train: Rows
+    test: Rows | None
+    encoding: Encoding
+    notes: list[str] = field(default_factory=list)
+    needs_statistics = False
+
+    @property
+    def units(self) -> int:
+        """The number of training rows, or of people under dataset.user."""
+        return self.train.units
+
+    def fit(self, statistics: Statistics | None) -> Encoding:
+        """The encoding, at no cost."""
+        return self.encoding
+
+    def reuse(self, earlier: Encoding) -> Encoding:
+        """The encoding, which has no estimate to take over."""
+        return self.encoding
+
+    def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
+        """The training and test rows."""
+        return self.train, self.test
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Rows given to `evaluate` or `predict`, in their own order. They have targets only if asked for."""
+
+    rows: Rows
+    names: list[str] | None = None  # where rows have no order of their own, such as image files
+    notes: list[str] = field(default_factory=list)

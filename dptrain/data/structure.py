@@ -1,0 +1,89 @@
+"""The structure of an item: which tensors it holds, and how they sit in the user's tuples and dicts.
+
+A *path* names a place in an item, such as `0`, `image` or `0.input_ids`. A *template* is the item with
+each tensor replaced by its path, as JSON values: a path, None for a part that is left out,
+{"tuple": [...]}, {"named": {...}} for a named tuple, or {"dict": {...}}.
+"""
+
+from collections import namedtuple
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from dptrain.data.rows import INPUT, TARGET, Batch
+
+Template = Any
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One tensor of an item."""
+
+    name: str  # in a batch
+    path: str
+    shape: list[int | None]  # of one row; None for a first axis whose length varies
+    dtype: str  # a name in torch, such as float32
+
+
+@dataclass(frozen=True)
+class Structure:
+    """It is saved with the run, so it holds no row's own length."""
+
+    template: Template
+    label: str | None  # the path of the label, if the items have one
+    specs: list[Spec]  # all the tensors, but for a label that the objective turns into a target
+    person: str | None = None  # the key of a dict that dataset.user names
+
+    @staticmethod
+    def pair(shape: list[int], dtype: str, kept_label: Spec | None = None) -> "Structure":
+        """The structure of (input, label) items of one shape, which is what files give."""
+        specs = [Spec(INPUT, "0", list(shape), dtype), *([kept_label] if kept_label else [])]
+        return Structure({"tuple": ["0", "1"]}, "1", specs)
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Structure":
+        """The inverse of `as_json`."""
+        return Structure(
+            saved["template"], saved["label"], [Spec(**spec) for spec in saved["specs"]], saved["person"]
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """The structure as JSON values."""
+        return asdict(self)
+
+    @property
+    def varies(self) -> bool:
+        """Whether rows may differ in length."""
+        return any(None in spec.shape for spec in self.specs)
+
+    @property
+    def has_one_fixed_input(self) -> bool:
+        """Whether a row is one input of one shape, with at most a label and a person's id beside it."""
+        inputs = [spec for spec in self.specs if spec.path not in (self.label, self.person)]
+        return [spec.name for spec in inputs] == [INPUT] and None not in inputs[0].shape
+
+    def filled(self, template: Template, batch: Batch) -> Any:
+        """The batch's tensors in the form of `template`, which is the whole item's or a part of it."""
+        if template is None or isinstance(template, str):
+            return template and batch[self._names[template]]
+        values = {key: self.filled(child, batch) for key, child in children(template).items()}
+        if "named" in template:
+            return _named_tuple(tuple(values))(**values)
+        return values if "dict" in template else tuple(values.values())
+
+    @cached_property
+    def _names(self) -> dict[str | None, str]:
+        return {self.label: TARGET} | {spec.path: spec.name for spec in self.specs}
+
+
+def children(template: Template) -> dict[str, Template]:
+    """The parts of a tuple by position, or of a dict or a named tuple by name. A lone tensor is part 0."""
+    if template is None or isinstance(template, str):
+        return {"0": template}
+    (parts,) = template.values()
+    return parts if isinstance(parts, dict) else {str(at): part for at, part in enumerate(parts)}
+
+
+@cache
+def _named_tuple(fields: tuple[str, ...]) -> Any:
+    return namedtuple("Items", fields)

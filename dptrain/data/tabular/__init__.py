@@ -1,0 +1,1 @@
+"""Tables: from a file to a grid of cells, and from cells to model inputs and labels."""

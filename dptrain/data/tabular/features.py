@@ -1,0 +1,108 @@
+"""From a column's values and its saved description to model inputs. Each row is treated alone.
+
+A description is a JSON object with a `name` and a `kind`, and:
+  number, date   `centre`, `scale` and `limit` (all absent if no scale was found), and bin `edges`
+  category       the declared `categories`, or the hash `buckets` that have an input of their own
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data.rows import Stored
+from dptrain.data.tabular.categories import bucket
+from dptrain.data.tabular.values import CATEGORY, digest
+
+SHARED_SLOTS = 32  # for the other categories of a column, by another part of their hash
+
+Description = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """Inputs kept as a few numbers a row, and widened a batch at a time."""
+
+    scaled: Stored  # float32 [rows, quantities]: the first inputs
+    slots: Stored  # int32 [rows, columns]: the input that each column sets to 1, or -1 for none
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def take(self, rows: Tensor) -> Tensor:
+        slots = self.slots.take(rows).long()
+        scaled = self.scaled.take(rows).to(slots.device)
+        inputs = scaled.new_zeros(len(slots), self.width)
+        inputs[:, : scaled.shape[1]] = scaled
+        return inputs.scatter_add_(1, slots.clamp(min=0), (slots >= 0).float())
+
+    def to(self, device: torch.device) -> "OneHot":
+        return replace(self, scaled=self.scaled.to(device), slots=self.slots.to(device))
+
+
+def input_width(descriptions: list[Description]) -> int:
+    return sum(_slot_count(each) + (each["kind"] != CATEGORY) for each in descriptions)
+
+
+def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.ndarray) -> OneHot:
+    quantities = [at for at, each in enumerate(descriptions) if each["kind"] != CATEGORY]
+    scaled = np.empty((len(rows), len(quantities)), np.float32)
+    for place, at in enumerate(quantities):
+        scaled[:, place] = _scaled(descriptions[at], columns[at][rows])
+    slots = np.empty((len(rows), len(columns)), np.int32)
+    offset = len(quantities)
+    for at, each in enumerate(descriptions):
+        own = (_category_slots if each["kind"] == CATEGORY else _bin_slots)(each, columns[at][rows])
+        slots[:, at] = np.where(own < 0, -1, own + offset)
+        offset += _slot_count(each)
+    return OneHot(Stored(torch.from_numpy(scaled)), Stored(torch.from_numpy(slots)), offset)
+
+
+def unfamiliar(column: Description, values: np.ndarray) -> bool:
+    """Whether all of the values are clipped, or are categories without an input of their own."""
+    if column["kind"] == CATEGORY:
+        known = column.get("categories") or column["buckets"]
+        outside = _category_slots(column, values[values != 0]) > len(known)
+    elif "scale" in column:
+        outside = np.abs(values[~np.isnan(values)] - column["centre"]) > column["limit"] * column["scale"]
+    else:
+        return False
+    return bool(len(outside) and outside.all())
+
+
+def _slot_count(column: Description) -> int:
+    """A column's slot 0 always means that its value is missing."""
+    if "categories" in column:
+        return 2 + len(column["categories"])
+    if "buckets" in column:
+        return 1 + len(column["buckets"]) + SHARED_SLOTS
+    return 2 + len(column["edges"]) if column["edges"] else 1
+
+
+def _scaled(column: Description, values: np.ndarray) -> np.ndarray:
+    if "scale" not in column:
+        return np.nan_to_num(np.arcsinh(values) / 8).clip(-2, 2)
+    reach = column["limit"] * column["scale"]
+    return np.nan_to_num((values - column["centre"]).clip(-reach, reach) / column["scale"])
+
+
+def _bin_slots(column: Description, values: np.ndarray) -> np.ndarray:
+    bins = 1 + np.searchsorted(column["edges"], values) if column["edges"] else -1
+    return np.where(np.isnan(values), 0, bins)
+
+
+def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
+    if "categories" in column:
+        known, keys, other = declared_digests(column), digests, np.zeros(1, np.int64)
+    else:
+        known, keys = np.array(column["buckets"], np.int64), bucket(digests)
+        other = (digests >> np.uint64(32)).astype(np.int64) % SHARED_SLOTS
+    place = np.searchsorted(known, keys)
+    return np.where(digests == 0, 0, 1 + np.where(np.isin(keys, known), place, len(known) + other))
+
+
+def declared_digests(column: Description) -> np.ndarray:
+    return np.sort(np.array([digest(name) for name in column["categories"]], np.uint64))

@@ -1,0 +1,179 @@
+"""What tables and texts share: opening the files, and finding the label, the person and the inputs."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dptrain.data.source import Request
+from dptrain.data.tabular.files import read_grid, refuse_idle_keys
+from dptrain.data.tabular.grid import Grid, find_name, is_position, no_column
+from dptrain.data.tabular.header import Expected
+from dptrain.data.tabular.settings import as_list, find_all
+from dptrain.data.tabular.values import Values
+from dptrain.data.units import person_ids
+from dptrain.errors import DptrainError
+
+_PERSON = re.compile(
+    r"(patient|person|user|customer|client|subject|participant|member)[\W_]*(id|no|nr|number)"
+)
+
+
+@dataclass(frozen=True)
+class Records:
+    """A grid, and the positions of its columns by role."""
+
+    grid: Grid
+    inputs: list[int]
+    labels: list[int]
+    user: int | None = None
+
+    def layout(self) -> dict[str, Any]:
+        """What it takes to find the same columns in another file, as JSON values."""
+        grid = self.grid
+
+        def saved(column: int) -> str | int:
+            return grid.names[column] if grid.names else column
+
+        return {
+            "header": grid.names is not None,
+            "width": len(grid.columns),
+            "separator": grid.separator,
+            "inputs": [saved(column) for column in self.inputs],
+            "labels": [saved(column) for column in self.labels],
+            "user": None if self.user is None else saved(self.user),
+        }
+
+    def people(self, request: Request) -> list[str] | None:
+        if self.user is None:
+            return None
+        cells = self.grid.columns[self.user]
+        unknown = Values(self.grid, request.dataset).missing(self.user, quantity=True)[cells.codes]
+        if unknown.any():
+            row = int(unknown.argmax())
+            raise DptrainError(f"{self.grid.where(row)}: dataset.user is missing; every row needs its person")
+        ids = person_ids(cells.values.to_pylist(), self.grid.notes)
+        return [ids[code] for code in cells.codes]
+
+
+def open_training(request: Request) -> Records:
+    """dataset.path. Its inputs are the columns that have no other role."""
+    dataset = request.dataset
+    if dataset.path is None:
+        raise DptrainError(f"dataset={dataset.kind} needs dataset.path=FILE: CSV, TSV, Parquet or xlsx")
+    refuse_idle_keys(dataset, [Path(path) for path in (dataset.path, dataset.test_path) if path])
+    wanted = as_list(dataset.label)
+    if not wanted:
+        raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
+    settings = {"label": wanted, "user": as_list(dataset.user), "text": as_list(dataset.text)}
+    named = {str(name): key for key, names in settings.items() for name in names if not is_position(name)}
+    expected = Expected(
+        dataset.header,
+        list(named),
+        key=f"dataset.{next(iter(named.values()), '')}: ",
+        label=int(wanted[0]) if is_position(wanted[0]) else None,
+    )
+    grid = _without_spare_columns(read_grid(Path(dataset.path), dataset, expected), 1)
+    if len(grid.columns) == 1:
+        raise DptrainError(f"{grid.path} has one column only; if it has more, set dataset.separator")
+    labels = find_all(grid, "dataset.label", wanted)
+    user = None if dataset.user is None else grid.find("dataset.user", dataset.user)
+    dropped = find_all(grid, "dataset.drop", dataset.drop)
+    for column in labels:
+        if column == user or column in dropped:
+            key = "user" if column == user else "drop"
+            raise DptrainError(f"{grid.title(column)} is in both dataset.label and dataset.{key}")
+    inputs = []
+    for column in sorted(set(range(len(grid.columns))) - {*labels, user, *dropped}):
+        if grid.name(column):
+            inputs.append(column)
+        else:
+            grid.notes.append(f"{grid.path}: column {column} has no name and is left out")
+    if not inputs:
+        raise DptrainError(f"{grid.path} has no column left to learn from")
+    if user is None:
+        _note_people(grid)
+    return _labelled(Records(grid, inputs, labels, user), request)
+
+
+def open_like(path: Path, request: Request, layout: dict[str, Any], labelled: bool, user: bool) -> Records:
+    """Another file with the training file's columns: by name in any order, or by position."""
+    roles = [
+        layout["inputs"],
+        layout["labels"] if labelled else [],
+        [layout["user"]] if user and layout["user"] is not None else [],
+    ]
+    needed = [column for role in roles for column in role]
+    expected = Expected(
+        layout["header"],
+        needed if layout["header"] else [],
+        alone=len(needed) == 1,
+        separator=layout["separator"],
+    )
+    grid = read_grid(path, request.dataset, expected, keep_blank=not labelled)
+    if layout["header"]:
+        places = {name: _by_name(grid, name) for name in needed}
+    else:
+        grid = _without_spare_columns(grid, layout["width"])
+        places = _by_position(grid, layout, needed, labelled)
+    inputs, labels, users = ([places[column] for column in role] for role in roles)
+    records = Records(grid, inputs, labels, users[0] if users else None)
+    return _labelled(records, request) if labelled else records
+
+
+def _by_name(grid: Grid, name: str) -> int:
+    found = find_name(grid.names or [], name)
+    if found is None:
+        raise DptrainError(no_column(grid.path, grid.names or [], name))
+    return found
+
+
+def _by_position(grid: Grid, layout: dict[str, Any], needed: list[int], labelled: bool) -> dict[int, int]:
+    every = list(range(layout["width"]))
+    unlabelled = [column for column in every if column not in layout["labels"]]
+    for present in [every] if labelled else [every, unlabelled, sorted(needed)]:
+        if len(present) == len(grid.columns):
+            return {column: place for place, column in enumerate(present)}
+    raise DptrainError(
+        f"{grid.path} has {len(grid.columns)} column(s). The training file had no header and {len(every)}, "
+        f"so this one needs the same in the same order{'' if labelled else ', with or without the label'}"
+    )
+
+
+def _without_spare_columns(grid: Grid, least: int) -> Grid:
+    """Without a header, a separator at the end of each row looks like one more column."""
+    width = len(grid.columns)
+    while grid.names is None and width > least and grid.columns[width - 1].among({""}).all():
+        width -= 1
+    return replace(grid, columns=grid.columns[:width])
+
+
+def _labelled(records: Records, request: Request) -> Records:
+    grid, dataset = records.grid, request.dataset
+    declared = {str(name).lower() for name in dataset.classes or []}
+    unlabelled = np.zeros(len(grid), bool)
+    for column in records.labels:
+        cells = grid.columns[column]
+        missing = Values(grid, dataset).missing(column, quantity=request.objective.reads_quantities)
+        absent = (missing & ~cells.among(declared))[cells.codes]
+        if absent.any() and (not dataset.skip_unlabelled or (absent | unlabelled).all()):
+            raise DptrainError(
+                f"{grid.cell(int(absent.argmax()), column)} is a missing label ({absent.sum():,} in all).\n"
+                "Fill it in, or train with dataset.skip_unlabelled=true to leave such rows out."
+            )
+        unlabelled |= absent
+    if not unlabelled.any():
+        return records
+    grid.notes.append(f"{grid.path}: skipped {unlabelled.sum():,} row(s) without a label")
+    return replace(records, grid=grid.take(np.flatnonzero(~unlabelled)))
+
+
+def _note_people(grid: Grid) -> None:
+    for name, cells in zip(grid.names or [], grid.columns, strict=False):
+        if _PERSON.fullmatch(name.lower()) and len(cells.values) < len(grid):
+            grid.notes.append(
+                f"values of {name!r} repeat, but the guarantee covers single rows; "
+                f"dataset.user={name} protects all the rows of a person together"
+            )

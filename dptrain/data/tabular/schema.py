@@ -1,0 +1,147 @@
+"""Each input column's type and declarations, and the choice of its encoding."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dptrain.data.source import Request
+from dptrain.data.tabular import categories, scales, settings
+from dptrain.data.tabular.features import Description, declared_digests
+from dptrain.data.tabular.grid import name_key
+from dptrain.data.tabular.records import Records
+from dptrain.data.tabular.targets import TargetScales, declared_target_scales, label_kinds
+from dptrain.data.tabular.values import CATEGORY, DATE, NUMBER, Values
+from dptrain.errors import DptrainError
+from dptrain.privacy.statistics import Statistics
+
+# How the budget is divided; an undeclared number or date gets one portion. A category that is missed
+# still has a shared input, but a target with a wrong scale spoils the run.
+CATEGORY_PORTION, TARGET_PORTION = 0.25, 4.0
+LIMIT = 3.0  # estimated deviations at which a scaled value is clipped
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str
+    bounds: tuple[float, float] | None = None
+    categories: list[str] | None = None
+
+    @property
+    def portion(self) -> float:
+        if self.bounds or self.categories:
+            return 0.0
+        return CATEGORY_PORTION if self.kind == CATEGORY else 1.0
+
+    def describe(
+        self, values: np.ndarray, weights: np.ndarray, statistics: Statistics | None, share: float, bins: int
+    ) -> Description:
+        """`values` go to the two noised estimators, and nowhere else."""
+        described: Description = {"name": self.name, "kind": self.kind}
+        if self.categories:
+            return described | {"categories": self.categories}
+        if self.kind == CATEGORY:
+            kept = categories.common_buckets(values, weights, statistics, share) if statistics else []
+            return described | {"buckets": kept}
+        if self.bounds:
+            low, high = self.bounds
+            edges = np.linspace(low, high, bins + 1)[1:-1].tolist()
+            return described | {
+                "centre": (low + high) / 2,
+                "scale": (high - low) / 4,
+                "limit": 2,
+                "edges": edges,
+            }
+        spread = scales.estimate(values, weights, statistics, share) if statistics else None
+        if spread is None:
+            return described | {"edges": []}
+        centre, scale = spread.centre_and_scale()
+        edges = spread.edges(bins) if bins > 1 else []
+        return described | {"centre": centre, "scale": scale, "limit": LIMIT, "edges": edges}
+
+
+def bin_count(size: int) -> int:
+    """Each bin is one more noised weight, which a small table cannot afford."""
+    return min(32, size // 750) if size >= 3000 else 0
+
+
+def in_name_order(records: Records) -> Records:
+    """So that neither the inputs nor the split depend on the order of a file's columns."""
+    names = records.grid.names
+    return (
+        replace(records, inputs=sorted(records.inputs, key=lambda at: name_key(names[at])))
+        if names
+        else records
+    )
+
+
+def declare(records: Records, values: Values, request: Request) -> tuple[list[Column], TargetScales]:
+    grid, dataset = records.grid, request.dataset
+    bounds = settings.declared_bounds(grid, dataset.bounds)
+    listed = settings.declared_categories(grid, dataset.categories)
+    forced = settings.find_all(grid, "dataset.categorical", dataset.categorical)
+    targets = label_kinds(records, request)
+    for key, named, allowed in (
+        ("bounds", bounds, {*records.inputs, *targets}),
+        ("categories", listed, set(records.inputs)),
+        ("categorical", forced, set(records.inputs)),
+    ):
+        for column in set(named) - allowed:
+            raise DptrainError(f"dataset.{key} has no effect on {grid.title(column)}, which is not an input")
+    columns = []
+    for column in records.inputs:
+        kind = CATEGORY if column in forced or column in listed else values.kind(column)
+        if column not in bounds:
+            columns.append(Column(grid.name(column), kind, categories=listed.get(column)))
+        elif column in forced or column in listed:
+            raise DptrainError(f"dataset.bounds has no effect on {grid.title(column)}, which is categorical")
+        else:
+            kind = NUMBER if kind == CATEGORY else kind
+            columns.append(Column(grid.name(column), kind, values.bounds(column, kind, bounds[column])))
+    _refuse_idle_keys(columns, bool(targets), request)
+    return columns, declared_target_scales(values, targets, bounds)
+
+
+def _refuse_idle_keys(columns: list[Column], regression: bool, request: Request) -> None:
+    kinds, dataset = {column.kind for column in columns}, request.dataset
+    if dataset.bins is not None and kinds == {CATEGORY}:
+        raise DptrainError("dataset.bins has no effect: no input column holds numbers or dates")
+    if dataset.day_first is not None and DATE not in kinds:
+        raise DptrainError("dataset.day_first has no effect: no input column holds dates")
+    if dataset.decimal != "auto" and NUMBER not in kinds and not regression:
+        raise DptrainError("dataset.decimal has no effect: no input column holds numbers")
+
+
+def same_columns(columns: list[Column], saved: list[Description]) -> bool:
+    """Whether the columns have the names and kinds of those that a run saved."""
+    return [(name_key(c.name), c.kind) for c in columns] == [(name_key(c["name"]), c["kind"]) for c in saved]
+
+
+def note_odd_columns(records: Records, columns: list[Column], parsed: list[np.ndarray]) -> None:
+    notes = records.grid.notes
+    for at, column, values in zip(records.inputs, columns, parsed, strict=True):
+        if column.kind != CATEGORY:
+            continue
+        title, present = records.grid.title(at), values[values != 0]
+        if not len(present):
+            notes.append(f"{title} is empty")
+        elif column.categories:
+            others = np.count_nonzero(~np.isin(present, declared_digests({"categories": column.categories})))
+            if others:
+                notes.append(
+                    f"{others:,} value(s) of {title} are not in dataset.categories, and share one input"
+                )
+        elif len(np.unique(present)) > max(50, len(present) / 2):
+            notes.append(
+                f"most values of {title} occur once, so it adds only noise; dataset.drop leaves it out"
+            )
+
+
+def unscaled_notes(described: list[Description]) -> list[str]:
+    names = [each["name"] for each in described if each["kind"] != CATEGORY and "scale" not in each]
+    if not names:
+        return []
+    return [
+        f"the budget shows no scale for {len(names)} column(s) ({', '.join(names[:5])}"
+        f"{', ...' if len(names) > 5 else ''}), which enter as logarithms; dataset.bounds would serve better"
+    ]

@@ -1,0 +1,46 @@
+"""Checks of the settings that name columns, which the schema leaves untyped."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dptrain.data.labels import fold
+from dptrain.data.tabular.grid import Grid
+from dptrain.errors import DptrainError
+
+
+def as_list(setting: Any) -> list[Any]:
+    if setting is None:
+        return []
+    return list(setting) if isinstance(setting, Sequence) and not isinstance(setting, str) else [setting]
+
+
+def find_all(grid: Grid, key: str, setting: Any) -> list[int]:
+    return list(dict.fromkeys(grid.find(key, wanted) for wanted in as_list(setting)))
+
+
+def declared_bounds(grid: Grid, setting: Any) -> dict[int, tuple[Any, Any]]:
+    """Each column's two bounds, as they were written."""
+    bounds = {}
+    for wanted, pair in _items("dataset.bounds", setting, "{age: [0, 100]}"):
+        if len(as_list(pair)) != 2:
+            raise DptrainError(f"dataset.bounds: {wanted} needs [lowest, highest], not {pair}")
+        bounds[grid.find("dataset.bounds", wanted)] = (pair[0], pair[1])
+    return bounds
+
+
+def declared_categories(grid: Grid, setting: Any) -> dict[int, list[str]]:
+    categories = {}
+    for wanted, listed in _items("dataset.categories", setting, "{sex: [f, m]}"):
+        if not as_list(listed):
+            raise DptrainError(f"dataset.categories: {wanted} needs a list of values")
+        names = list(dict.fromkeys(fold(str(name)) for name in as_list(listed)))
+        if len(names) < len(set(map(str, as_list(listed)))):
+            grid.notes.append(f"dataset.categories: values of {wanted} that differ only in case count as one")
+        categories[grid.find("dataset.categories", wanted)] = names
+    return categories
+
+
+def _items(key: str, setting: Any, example: str) -> list[tuple[Any, Any]]:
+    if setting is not None and not isinstance(setting, Mapping):
+        raise DptrainError(f"{key} must give a list for each column, as in '{key}={example}'")
+    return list((setting or {}).items())

@@ -1,0 +1,85 @@
+"""The training and the test side of a table or a text file."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from dptrain.data import units
+from dptrain.data.labels import fold
+from dptrain.data.rows import Column, Rows
+from dptrain.data.source import Encoding, Request
+from dptrain.data.tabular.records import Records, open_like
+from dptrain.data.tabular.targets import as_targets
+
+Parsed = TypeVar("Parsed")
+
+
+@dataclass(frozen=True)
+class Side(Generic[Parsed]):
+    """Some `rows` of a parsed file."""
+
+    inputs: Parsed
+    labels: np.ndarray
+    rows: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sides(Generic[Parsed]):
+    train: Side[Parsed]
+    test: Side[Parsed] | None
+    users: np.ndarray | None  # for each training row
+
+    @property
+    def units(self) -> int:
+        return len(self.train.rows) if self.users is None else int(self.users.max()) + 1
+
+    def weights(self) -> np.ndarray:
+        """For each training row. A unit's sum to 1, which is what bounds its effect on a histogram."""
+        if self.users is None:
+            return np.ones(len(self.train.rows))
+        return 1 / np.bincount(self.users)[self.users]
+
+    def encode(
+        self, encoding: Encoding, inputs: Callable[[Side[Parsed]], Column]
+    ) -> tuple[Rows, Rows | None]:
+        def split(side: Side[Parsed], users: np.ndarray | None) -> Rows:
+            return Rows.of(inputs(side), as_targets(side.labels[side.rows], encoding), units.as_users(users))
+
+        return split(self.train, self.users), split(self.test, None) if self.test else None
+
+
+def divide(
+    request: Request,
+    records: Records,
+    whole: Side[Parsed],
+    people: list[str] | None,
+    contents: Iterable[bytes],
+    parse: Callable[[Records], Side[Parsed]],
+) -> Sides[Parsed]:
+    """Reads dataset.test_path, or holds rows out. `contents` stands for each row's inputs."""
+    test_path, notes = request.dataset.test_path, records.grid.notes
+    share = units.share_held_out(request.dataset, test_path is not None)
+    if test_path is not None:
+        other = open_like(Path(test_path), request, records.layout(), labelled=True, user=True)
+        if people is not None:
+            units.refuse_shared_people(people, other.people(request) or [], other.grid.where)
+        if other.grid.path.samefile(records.grid.path):
+            notes.append("dataset.test_path is the training file, so the test metrics are NOT private")
+        test = parse(other)
+        notes.extend(other.grid.notes)
+        return Sides(whole, test, units.person_numbers(people))
+    keys = map(bytes.__add__, contents, _label_keys(records, whole.labels))
+    train_rows, test_rows = units.split_rows(share, keys, people, notes)
+    held = replace(whole, rows=test_rows) if len(test_rows) else None
+    return Sides(replace(whole, rows=train_rows), held, units.person_numbers(people, train_rows))
+
+
+def _label_keys(records: Records, labels: np.ndarray) -> Iterable[bytes]:
+    if labels.ndim == 2:
+        return (row.tobytes() for row in labels.astype("<f8"))
+    cells = records.grid.columns[records.labels[0]]  # by name: a class's number depends on the other rows
+    names = [fold(text).encode() for text in cells.values.to_pylist()]
+    return (names[code] for code in cells.codes)

@@ -1,0 +1,118 @@
+"""The label columns of a table or a text file, as targets."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data.labels import MOST_CLASSES, Labels, Outputs
+from dptrain.data.source import Encoding, Request
+from dptrain.data.tabular import scales
+from dptrain.data.tabular.records import Records
+from dptrain.data.tabular.values import NUMBER, Values
+from dptrain.data.units import person_numbers
+from dptrain.errors import DptrainError
+from dptrain.privacy.statistics import Statistics
+
+
+def name_outputs(
+    records: Records, request: Request, people: list[str] | None, most_classes: int = MOST_CLASSES
+) -> Outputs:
+    """The outputs that the objective makes of the training file's label columns."""
+    labels = replace(_labels(records, request), users=person_numbers(people), most_classes=most_classes)
+    return request.objective.name_outputs(labels)
+
+
+def label_kinds(records: Records, request: Request) -> dict[int, str]:
+    """The label columns that must be parsed as numbers, by position."""
+    return dict.fromkeys(records.labels, NUMBER) if request.objective.reads_quantities else {}
+
+
+def read_labels(
+    records: Records, request: Request, outputs: list[str], quantities: dict[int, np.ndarray]
+) -> np.ndarray:
+    """int64 [rows], or float64 [rows, outputs] as in the file. `quantities` holds those of `label_kinds`."""
+    if not records.labels:
+        return np.zeros(0, np.int64)
+    labels = _labels(records, request)
+    if request.objective.reads_quantities:
+        labels = replace(labels, numbers=np.stack([quantities[column] for column in records.labels], axis=1))
+    targets = request.objective.targets(labels, outputs)
+    assert targets is not None
+    return targets
+
+
+def _labels(records: Records, request: Request) -> Labels:
+    grid = records.grid
+    cells = [grid.columns[column] for column in records.labels]
+    return Labels(
+        f"dataset.label: {grid.title(records.labels[0])}",
+        grid.where,
+        [(each.values.to_pylist(), each.codes) for each in cells],
+        columns=[grid.name(column) for column in records.labels],
+        declared=request.dataset.classes,
+    )
+
+
+def as_targets(labels: np.ndarray, encoding: Encoding) -> Tensor:
+    """What `read_labels` gave, as a tensor, with quantities shifted and scaled as the encoding says."""
+    if labels.ndim == 1:
+        return torch.from_numpy(labels)
+    if encoding.target_scale is not None:
+        labels = ((labels - np.array(encoding.target_shift)) / np.array(encoding.target_scale)).clip(
+            -1e18, 1e18
+        )
+    return torch.from_numpy(labels.astype(np.float32))
+
+
+@dataclass(frozen=True)
+class TargetScales:
+    """For each regression target, its declared bounds or None. Empty under other objectives."""
+
+    bounds: list[tuple[float, float] | None]
+
+    @property
+    def unknown(self) -> int:
+        return self.bounds.count(None)
+
+    def fit(
+        self,
+        encoding: Encoding,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        statistics: Statistics | None,
+        share: float,
+    ) -> Encoding:
+        """Adds the targets' scales to `encoding`, spending `share` on each unknown one."""
+        if not self.bounds:
+            return encoding
+        pairs = []
+        for at, (name, bounds) in enumerate(zip(encoding.outputs, self.bounds, strict=True)):
+            if bounds:
+                pairs.append(((bounds[0] + bounds[1]) / 2, (bounds[1] - bounds[0]) / 4))
+                continue
+            values = labels[:, at]
+            spread = scales.estimate(values, weights, statistics, share, certain=True) if statistics else None
+            if spread is None:
+                raise DptrainError(
+                    f"the scale of the target {name!r} cannot be estimated from these rows within "
+                    "dataset.statistics_share: give its range in dataset.bounds"
+                )
+            pairs.append(spread.centre_and_scale())
+        shift, scale = zip(*pairs, strict=True)
+        return replace(encoding, target_shift=list(shift), target_scale=list(scale))
+
+    def reuse(self, encoding: Encoding, earlier: Encoding) -> Encoding:
+        """Adds the targets' scales of an earlier run to `encoding`."""
+        if not self.bounds:
+            return encoding
+        if earlier.outputs != encoding.outputs or earlier.target_scale is None:
+            raise DptrainError(
+                "model.weights: that run did not predict these quantities, so its scales do not fit"
+            )
+        return replace(encoding, target_shift=earlier.target_shift, target_scale=earlier.target_scale)
+
+
+def declared_target_scales(values: Values, kinds: dict[int, str], bounds: dict[int, tuple]) -> TargetScales:
+    return TargetScales([values.bounds(at, NUMBER, bounds[at]) if at in bounds else None for at in kinds])

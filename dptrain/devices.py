@@ -1,0 +1,43 @@
+"""Choosing the device, and copying to it."""
+
+import os
+
+import torch
+from torch import Tensor
+
+from dptrain.errors import SettingError
+
+
+def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
+    """The device that `device=wanted` means on this machine and rank."""
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": alone and torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    kind = next(filter(present.get, present)) if wanted == "auto" else wanted
+    if not present.get(kind):
+        raise SettingError(
+            f"device={kind}: this machine, or its build of torch, has no {kind.upper()} device; "
+            "use device=cpu"
+        )
+    if kind != "cuda":
+        return torch.device(kind)
+    if ranks_here > torch.cuda.device_count():
+        raise SettingError(
+            f"{ranks_here} ranks need a GPU each, and this machine has {torch.cuda.device_count()}"
+        )
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    torch.cuda.set_device(device)
+    if precision == "bf16" and not torch.cuda.is_bf16_supported():
+        raise SettingError("device.precision=bf16: this GPU lacks it; use fp16")
+    return device
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on `device`, by a copy that does not make the host wait for a GPU."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,0 +1,112 @@
+"""A step's units, turned into gradients one bounded chunk at a time.
+
+Rows of different shapes are never padded to fit each other: each shape goes to the engine apart. How a unit's
+rows are divided for that depends on the unit alone, never on the units that share its chunk.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from dptrain.devices import send
+from dptrain.gradients.engine import Batch, Engine, any_tensor, indexed
+from dptrain.privacy.contribution import Dense, UnitGradients
+
+_SUMMED_BYTES = 128 << 20  # of the written-out gradients of units that are put together from parts
+
+
+class RowSource(Protocol):
+    """What is needed of data/rows.py's Rows."""
+
+    @property
+    def lengths(self) -> Tensor | None:
+        """int64 [rows, tensors whose length varies], or None if all rows have one shape."""
+
+    def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
+        """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """The `Gradients` of a private step."""
+
+    rows: RowSource
+    engine: Engine
+    parameters: list[Tensor]
+    size: int  # rows at once
+    at_length: int | None = None  # a row longer than this counts for more in proportion
+    slack: float = 0.0  # the share by which a last chunk may pass `size`
+    divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
+    view: Callable[[Batch, Tensor], Batch] | None = None  # makes a random view of each row, from an int64
+
+    def __call__(self, units: Tensor, seeds: Tensor | None) -> Iterator[list[UnitGradients]]:
+        """Yields the gradient of each of `units` [units, rows in each] exactly once."""
+        if len(units) == 0:
+            return
+        for chosen, at_once in self._cut(units):
+            yield from self._gradients(units[chosen], None if seeds is None else seeds[chosen], at_once)
+
+    def _cut(self, units: Tensor) -> Iterator[tuple[Tensor, int | None]]:
+        """The positions of each chunk's units. One too large for a chunk comes with its rows at once."""
+        each, lengths = units.shape[1], self.rows.lengths
+        costs = torch.ones(len(units))  # of one row of each unit
+        if lengths is not None and self.at_length is not None:
+            costs = (lengths[units].amax((1, 2)) / self.at_length).clamp(min=1)
+        large = (each * costs > self.size) & self.divisible
+        for unit in large.nonzero():
+            yield unit, max(1, int(self.size / costs[unit]))
+        rest = (~large).nonzero()[:, 0]
+        if len(rest) == 0:
+            return
+        if lengths is None:
+            most = max(1, self.size // each)
+            # Every chunk passes over all the weights, so a few last units join the chunk before them.
+            chunks = rest.tensor_split(list(range(most, len(rest) - int(self.slack * most), most)))
+        else:
+            rest = rest[lengths[units[rest, 0]].unique(dim=0, return_inverse=True)[1].argsort(stable=True)]
+            shares = each * costs[rest].double() / self.size
+            if each > 1:
+                shares = shares.clamp(min=sum(p.nbytes for p in self.parameters) / _SUMMED_BYTES)
+            counts = (shares.cumsum(0) - shares / 2).floor().unique_consecutive(return_counts=True)[1]
+            chunks = rest.split(counts.tolist())
+        yield from ((chunk, None) for chunk in chunks)
+
+    def _gradients(
+        self, units: Tensor, seeds: Tensor | None, at_once: int | None
+    ) -> Iterator[list[UnitGradients]]:
+        """A unit whose rows do not come in one batch gets the mean of its parts, before any clipping."""
+        each = units.shape[1]
+        totals: list[Tensor] = []
+        divided = torch.zeros(len(units), dtype=torch.bool)
+        for owners, part in self._parts(units, seeds, at_once):
+            rows, device = any_tensor(part).shape[1], any_tensor(part).device
+            if rows == each:
+                yield self.engine(part)
+                continue
+            totals = totals or [p.new_zeros(len(units), *p.shape) for p in self.parameters]
+            divided[owners] = True
+            for total, gradient in zip(totals, self.engine(part), strict=True):
+                total.index_add_(0, send(owners, device), gradient.dense(), alpha=rows / each)
+        if totals:
+            chosen = slice(None) if divided.all() else send(divided.nonzero()[:, 0], totals[0].device)
+            yield [Dense(total[chosen]) for total in totals]
+
+    def _parts(
+        self, units: Tensor, seeds: Tensor | None, at_once: int | None
+    ) -> Iterator[tuple[Tensor, Batch]]:
+        """Tensors [parts, rows in each, ...] and each part's unit. A part is a unit's rows of one shape."""
+        each, flat = units.shape[1], units.flatten()
+        for stretch in torch.arange(len(flat)).split(at_once or len(flat)):
+            for places, batch in self.rows.batches(flat[stretch]):
+                places, device = stretch[places], any_tensor(batch).device
+                if self.view is not None and seeds is not None:
+                    batch = self.view(batch, send(seeds.flatten()[places], device))
+                owners = places // each
+                counts = owners.bincount()[owners]
+                for count in counts.unique().tolist():
+                    chosen = (counts == count).nonzero()[:, 0]
+                    part = batch if len(chosen) == len(places) else indexed(batch, send(chosen, device))
+                    yield owners[chosen][::count], {n: t.unflatten(0, (-1, count)) for n, t in part.items()}

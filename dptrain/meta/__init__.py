@@ -1,1 +1,0 @@
-"""Meta-learning with tasks as the units."""

@@ -1,0 +1,206 @@
+"""objective=classification: one class a row, or a probability for each class, by cross-entropy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.config import fields
+from dptrain.data.labels import Labels, Outputs, class_numbers, declared_classes, found_classes
+from dptrain.data.rows import Batch
+from dptrain.data.source import Encoding
+from dptrain.data.synthetic import Probe
+from dptrain.errors import DptrainError
+from dptrain.gradients.engine import any_tensor
+from dptrain.models.network import Network
+from dptrain.objectives.metrics import mean_auroc
+from dptrain.objectives.objective import Metrics, Prediction
+from dptrain.objectives.supervised import OutputVector, Supervised
+
+MOST_CLASSES_IN_MATRIX = 100
+CLASS_LIST = ("the list of classes",)
+_OTHER_LABELS = "other labels need objective=regression or objective=multilabel"
+
+
+@dataclass
+class Weighted(Supervised):
+    """What the objectives with a weight for each class, and with label smoothing, share."""
+
+    class_weights: list[float] | None = fields.number(None, at_least=0)
+    label_smoothing: float = fields.number(0.0, at_least=0, below=1)
+
+    def prepare(self, network: Network, probe: Probe) -> None:
+        """Check the number of class weights, and put them on the device."""
+        names, given = network.encoding.outputs, self.class_weights
+        if given is not None and len(given) != len(names):
+            raise DptrainError(
+                f"objective.class_weights has {len(given)} weights for {len(names)} classes: "
+                + ", ".join(names[:10])
+            )
+        self._weights = None if given is None else torch.tensor(given, device=probe.device)
+
+    def cross_entropy(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """F.cross_entropy's losses [...], for outputs [..., classes], and class numbers or probabilities."""
+        surprise = -outputs.log_softmax(-1)
+        if self._weights is not None:
+            surprise = surprise * self._weights
+        if targets.is_floating_point():
+            losses = (surprise * targets).sum(-1)
+        else:
+            losses = surprise.gather(-1, targets[..., None])[..., 0]
+        return losses.lerp(surprise.mean(-1), self.label_smoothing) if self.label_smoothing else losses
+
+
+@dataclass
+class Classification(Weighted, OutputVector):
+    """A label is a class's name or number. A soft label is a row of probabilities that sum to 1."""
+
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The declared classes, or else those of the labels."""
+        if (soft := _soft_labels(labels)) is None:
+            return name_classes(labels)
+        names = list(
+            labels.columns or labels.declared or labels.class_names or map(str, range(soft.shape[1]))
+        )
+        if labels.columns and labels.declared:
+            raise DptrainError(
+                "dataset.classes has no effect beside several label columns, which name the classes"
+            )
+        return Outputs(declared_classes(names))
+
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
+        """Class numbers [rows], or probabilities [rows, classes]."""
+        if (soft := _soft_labels(labels)) is None:
+            return class_targets(labels, outputs)
+        if soft.shape[1] != len(outputs):
+            raise DptrainError(
+                f"{labels.source} has {soft.shape[1]} probabilities a row, for {len(outputs)} classes"
+            )
+        return soft
+
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Refuse outputs that are not [rows, classes], and note ones that look like probabilities."""
+        outputs = network.outputs(batch)
+        try:
+            super().check(network, batch)
+        except DptrainError as error:
+            if len(network.encoding.outputs) != 2 or outputs.numel() != len(any_tensor(batch)):
+                raise
+            advice = "Give it an output for each class, or keep one under objective=multilabel."
+            raise DptrainError(f"{error}\n{advice}") from error
+        if (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-5).all():
+            return ["The model returns probabilities. The loss takes logits, so leave out its final softmax."]
+        return []
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Each row's cross-entropy."""
+        return self.cross_entropy(outputs, targets)
+
+    def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
+        """Accuracy, mean recall and mean AUROC. A soft label counts as its likeliest class."""
+        from sklearn.metrics import accuracy_score, confusion_matrix, recall_score
+
+        truth = targets.argmax(1) if targets.is_floating_point() else targets
+        chosen, classes = outputs.argmax(1).numpy(), torch.arange(outputs.shape[1])
+        found: Metrics = {
+            "accuracy": float(accuracy_score(truth.numpy(), chosen)),
+            "balanced_accuracy": float(
+                recall_score(truth.numpy(), chosen, labels=truth.unique().numpy(), average="macro")
+            ),
+            "auroc": mean_auroc(outputs.double().log_softmax(1), truth[:, None] == classes),
+        }
+        if final and len(classes) <= MOST_CLASSES_IN_MATRIX:  # [true class][predicted class]
+            found["confusion_matrix"] = confusion_matrix(
+                truth.numpy(), chosen, labels=classes.numpy()
+            ).tolist()
+        return found
+
+    def columns(self, network: Network) -> list[str]:
+        """The likeliest class, then each class's probability."""
+        return ["prediction", *(f"p_{name}" for name in network.encoding.outputs)]
+
+    def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
+        """A row whose outputs are not numbers gets no class."""
+        chances = outputs.double().softmax(1)
+        chosen = zip(
+            chances.argmax(1).tolist(), chances.isnan().any(1).tolist(), chances.tolist(), strict=True
+        )
+        return [["" if broken else encoding.outputs[best], *row] for best, broken, row in chosen]
+
+
+def name_classes(labels: Labels) -> Outputs:
+    """The classes of rows that have one each: the declared ones, the data's own list, or those found."""
+    if labels.declared is not None:
+        return Outputs(declared_classes(labels.declared, labels.most_classes))
+    if labels.texts is not None:
+        _refuse_several_columns(labels)
+        return Outputs(labels.class_names or found_classes(labels), CLASS_LIST)
+    count = int(_class_numbers(labels, labels.most_classes).max()) + 1
+    return Outputs(numbered_classes(labels, count), CLASS_LIST)
+
+
+def numbered_classes(labels: Labels, count: int) -> list[str]:
+    """Names for at least `count` classes that are given by number: the data's own, or else the numbers."""
+    if labels.class_names is not None and len(labels.class_names) >= count:
+        return declared_classes(labels.class_names)
+    return [str(number) for number in range(max(count, 2))]
+
+
+def class_targets(labels: Labels, outputs: list[str]) -> np.ndarray:
+    """Each row's position in `outputs`, as int64 [rows]: found by name, or else the label itself."""
+    if labels.texts is None:
+        return _class_numbers(labels, len(outputs))
+    _refuse_several_columns(labels)
+    return class_numbers(*labels.texts[0], outputs, labels.where)
+
+
+def _refuse_several_columns(labels: Labels) -> None:
+    if len(labels.texts or []) > 1:
+        raise DptrainError(
+            "several columns in dataset.label need objective=multilabel or objective=regression, unless "
+            "they are probabilities that sum to 1 in each row"
+        )
+
+
+def _class_numbers(labels: Labels, count: int) -> np.ndarray:
+    numbers = labels.vectors()
+    if numbers.shape[1] > 1:
+        raise DptrainError(
+            f"{labels.source} has {numbers.shape[1]} labels a row: give class numbers, or set objective=multilabel"
+        )
+    odd = (numbers != numbers.round()) | (numbers < 0) | (numbers >= count) | ~np.isfinite(numbers)
+    if odd.any():
+        raise DptrainError(
+            f"{labels.where(int(odd.argmax()))}: the label is not a class, which is a name or a whole number "
+            f"below {count:,}; {_OTHER_LABELS}"
+        )
+    return numbers[:, 0].astype(np.int64)
+
+
+def _soft_labels(labels: Labels) -> np.ndarray | None:
+    """Probabilities [rows, classes] if each row has several labels, which must then sum to 1; else None."""
+    if labels.texts is not None and len(labels.texts) == 1:
+        return None
+    soft = labels.vectors() if labels.texts is None else labels.parsed(probability)
+    if soft.shape[1] == 1:
+        return None
+    # Probabilities are often rounded to two places when they are saved.
+    odd = ~((soft >= 0).all(1) & (np.abs(soft.sum(1) - 1) <= min(0.005 * soft.shape[1], 0.05) + 1e-9))
+    if odd.any():
+        raise DptrainError(
+            f"{labels.where(int(odd.argmax()))}: its {soft.shape[1]} labels are not probabilities that sum to 1.\n"
+            "Other labels in several columns need objective=multilabel, objective=regression or objective=tokens."
+        )
+    return soft / soft.sum(1, keepdims=True)
+
+
+def probability(text: str) -> float:
+    """The number in a table's cell, or NaN if it holds none."""
+    try:
+        return float(text.replace(",", "."))  # a probability has no thousands to separate
+    except ValueError:
+        return np.nan
+
+
+OBJECTIVE = Classification

@@ -1,0 +1,216 @@
+"""objective=custom: a loss that the user wrote, as loss(model, batch) with one value a row."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dptrain.data.labels import Labels, Outputs
+from dptrain.data.rows import TARGET, Batch
+from dptrain.data.synthetic import Probe
+from dptrain.errors import DptrainError, SettingError, brief
+from dptrain.gradients.engine import any_tensor, copied, indexed
+from dptrain.gradients.isolation import isolated, isolated_callable
+from dptrain.models.network import Network
+from dptrain.objectives import build_objective
+from dptrain.objectives.classification import CLASS_LIST, Classification, numbered_classes
+from dptrain.objectives.metrics import finite
+from dptrain.objectives.objective import Metrics, Prediction, UserLoss
+from dptrain.objectives.supervised import Supervised
+from dptrain.usercode import find_target
+
+_MOST_OUTPUT_COLUMNS = 10_000
+
+
+@dataclass
+class Custom(Supervised):
+    """The loss gets the items as they are. With `like`, another objective reads, scores and predicts them."""
+
+    target: str | None = None
+    like: str | None = None
+    has_own_loss = True
+
+    @cached_property
+    def function(self) -> UserLoss:
+        """The user's loss. Unless a Python caller handed it over, objective.target names it."""
+        return find_target("objective.target", self.target)
+
+    def use_loss(self, loss: UserLoss) -> None:
+        """Take this loss, in place of objective.target."""
+        self.function = loss
+
+    @cached_property
+    def _stated(self) -> Supervised | None:
+        """The objective that `like` names."""
+        if self.like is None:
+            return None
+        stated = build_objective({"kind": self.like})
+        if not isinstance(stated, Supervised) or stated.has_own_loss:
+            raise SettingError(f"objective.like={self.like} cannot score the rows of another loss")
+        return stated
+
+    @property
+    def reads_quantities(self) -> bool:
+        """As for `like`."""
+        return self._stated is not None and self._stated.reads_quantities
+
+    @property
+    def keeps_labels(self) -> bool:
+        """As for `like`; without it, the loss gets each label as it is."""
+        return self._stated is None or self._stated.keeps_labels
+
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """As for `like`. Without it, names are classes, and tensors only size a model that is to be built."""
+        if self._stated is not None or labels.texts is not None:
+            return (self._stated or Classification()).name_outputs(labels)
+        if labels.declared is not None or labels.kept is None or not labels.sizes_model:
+            return Outputs([str(name) for name in labels.declared or []])
+        if labels.numbers is not None:
+            values = np.unique(np.concatenate([np.ravel(row) for row in labels.numbers])).astype(np.int64)
+            if 0 <= (count := int(values.max()) + 1) <= 2 * len(values) + 8:  # they count up, with few gaps
+                return Outputs(numbered_classes(labels, count), CLASS_LIST)
+        shape = labels.kept.shape
+        return Outputs([str(number) for number in range((shape[0] or 1) if len(shape) == 1 else 1)])
+
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """As for `like`. Without it, a name becomes its class's number, and any other label is kept."""
+        if self._stated is not None or labels.texts is not None:
+            return (self._stated or Classification()).targets(labels, outputs)
+        return None
+
+    def prepare(self, network: Network, probe: Probe) -> None:
+        """Settle who scores the outputs: `like`, or Classification where labels and outputs are classes."""
+        self._probe, self._scorer = probe, self._stated
+        kept = [spec for spec in network.encoding.structure.specs if spec.name == TARGET]
+        # Labels that were kept may be any numbers. Only those that were read as classes are scored as such.
+        if (
+            self._scorer is None
+            and not kept
+            and network.encoding.structure.label
+            and network.encoding.outputs
+        ):
+            self._scorer = Classification()
+            try:
+                with isolated(network.module, {}):
+                    self._scorer.check(network, probe.batch(3))
+            except Exception:  # the user's own model, which need not give one output a class
+                self._scorer = None
+        if self._scorer is not None:
+            self._scorer.prepare(network, probe)
+
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Refuse a loss that is not one value a row, or whose gradient would not reach the model."""
+        if isinstance(self.function, nn.Module) and any(p.requires_grad for p in self.function.parameters()):
+            raise DptrainError(
+                "the loss has parameters of its own, which would not train: move them into the model"
+            )
+        own = {name: p for name, p in network.module.named_parameters() if p.requires_grad}
+        for rows in (3, 1):  # a mean over the rows can have as many values as one batch has rows
+            stand_ins = {name: parameter.detach().clone().requires_grad_() for name, parameter in own.items()}
+            with isolated(network.module, stand_ins):
+                losses = self.row_losses(network, copied(indexed(batch, slice(rows))))
+        if not losses.requires_grad:
+            raise DptrainError("the loss has no gradient: it does not use the model, or detaches its outputs")
+        bypassed = torch.autograd.grad(losses, list(own.values()), torch.ones_like(losses), allow_unused=True)
+        for name, gradient in zip(own, bypassed, strict=True):
+            if gradient is not None:
+                raise DptrainError(
+                    f"the loss holds the parameter {name} itself, and that use would not train it: "
+                    "take it from the model that the loss is given"
+                )
+        return [] if self._stated is None else self._stated.check(network, batch)
+
+    def run(self, network: Network, batch: Batch) -> Tensor:
+        """The losses, since the user wrote all that leads to them."""
+        return self.row_losses(network, batch).detach()
+
+    def row_losses(self, network: Network, batch: Batch) -> Tensor:
+        """The user's loss [rows]. What it writes to itself is thrown away, as with the model."""
+        rows = len(any_tensor(batch))
+        with isolated_callable(self.function), torch.enable_grad():  # it may differentiate the model itself
+            losses = self.function(network.module, network.item(batch))
+            one_a_row = isinstance(losses, Tensor) and losses.shape in (
+                (rows,),
+                (rows, 1),
+                () if rows == 1 else None,
+            )
+            if one_a_row and losses.is_floating_point():
+                return losses.reshape(rows)
+        found = f"a {type(losses).__name__}"
+        if isinstance(losses, Tensor):
+            found = f"{str(losses.dtype).removeprefix('torch.')} {list(losses.shape)}"
+        raise DptrainError(
+            f"the loss must return one value a row, as floats [{rows}] for {rows} rows, and it returned {found}.\n"
+            'Use reduction="none", and take the mean or the sum over every axis but the first.'
+        )
+
+    def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
+        """The mean of the user's loss, and the metrics of the objective that scores the outputs, if any."""
+        losses, found = [], {}
+
+        def with_loss(batch: Batch) -> Batch:
+            losses.append(self.row_losses(network, copied(batch)).detach().cpu())
+            return batch
+
+        if self._scorer is not None:
+            found = self._scorer.evaluate(network, map(with_loss, batches), final)
+        else:
+            for batch in batches:
+                with_loss(batch)
+        return found | {"loss": finite(float(torch.cat(losses).double().mean()))}
+
+    def columns(self, network: Network) -> list[str]:
+        """As for `like`; or else one column for each of a row's outputs, or one for all if they are many."""
+        if self._scorer is not None:
+            return self._scorer.columns(network)
+        width = self._width(network)
+        return ["prediction"] if width in (None, 1) else [f"prediction_{at}" for at in range(width or 0)]
+
+    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+        """As for `like`; or else the numbers that the model returns for each row."""
+        if self._scorer is not None:
+            return self._scorer.predict(network, batch)
+        rows = _first_output(network, batch).cpu().tolist()
+        if self._width(network) is not None:
+            return rows
+        return [[" ".join(f"{value:.7g}" for value in row)] for row in rows]
+
+    def _width(self, network: Network) -> int | None:
+        """The number of outputs of every row; None if it follows the row's length, or is very large."""
+        if not hasattr(self, "_widths"):
+            probe = self._probe.accepted_by(lambda batch: _first_output(network, batch), 2)
+            self._widths = {_first_output(network, probe.batch(2)).shape[1]}
+            if probe.length is not None:
+                with suppress(DptrainError):
+                    longer = replace(probe, lengths=[2 * probe.length]).batch(2)
+                    self._widths.add(_first_output(network, longer).shape[1])
+        return (
+            max(self._widths)
+            if len(self._widths) == 1 and max(self._widths) <= _MOST_OUTPUT_COLUMNS
+            else None
+        )
+
+
+def _first_output(network: Network, batch: Batch) -> Tensor:
+    """The model's logits, or else the first tensor that it returns, as float32 [rows, values]."""
+    try:
+        result = network(batch)
+        if isinstance(result, Mapping):
+            result = result.get("logits", next(iter(result.values())))
+        result = getattr(result, "logits", result)
+        outputs = result[0] if isinstance(result, tuple | list) else result
+        if len(outputs) != len(any_tensor(batch)):
+            raise ValueError(f"it returns {list(outputs.shape)} for {len(any_tensor(batch))} rows")
+        return outputs.float().reshape(len(outputs), -1)
+    except Exception as error:  # the user's own model
+        raise DptrainError(
+            f"only your loss knows how to call this model ({brief(error)}).\n"
+            "Name the target in dataset.label when training, or use dptrain.load(RUN).model from Python."
+        ) from error
+
+
+OBJECTIVE = Custom

@@ -1,0 +1,115 @@
+"""objective=meta: meta-learning, with tasks as the units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.labels import Labels, Outputs
+from dptrain.data.rows import INPUT, TARGET
+from dptrain.data.source import Source
+from dptrain.errors import DptrainError, SettingError
+from dptrain.models.network import Network
+from dptrain.objectives.classification import Classification, class_targets, name_classes
+from dptrain.objectives.meta.adapt import SupportLabels, adapted
+from dptrain.objectives.meta.problem import MetaProblem
+from dptrain.objectives.meta.settings import MetaSettings
+from dptrain.objectives.meta.tasks import as_tasks
+from dptrain.objectives.objective import Conflict, Objective, Predictor, Setup, Support
+
+# The settings that say how rows are cut into tasks, and so do nothing where a task is a person.
+_CUTTING = ("ways", "queries", "train_classes", "test_classes", "rotate")
+
+
+@dataclass
+class Meta(MetaSettings, Objective):
+    """Learns a starting model that adapts to a new task from a few labelled rows."""
+
+    tests_on_new_classes = True
+
+    def __post_init__(self) -> None:
+        if self.inner_lr * self.proximal >= 2:
+            raise SettingError(
+                "objective.inner_lr x objective.proximal must be below 2, or adaptation diverges"
+            )
+        if self.prune_start >= self.prune_end:
+            raise SettingError("objective.prune_start must be below objective.prune_end")
+
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The dataset's classes. `as_units` replaces them by the ways of a task, unless tasks are people."""
+        return name_classes(labels)
+
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
+        """Class numbers [rows]."""
+        return class_targets(labels, outputs)
+
+    def conflicts(self) -> list[Conflict]:
+        """What cannot work when a unit is a task."""
+
+        def only(key: str, value: object, reason: str) -> Conflict:
+            return Conflict(
+                key, lambda given: given == value, f"{key} does not work with objective=meta: {reason}"
+            )
+
+        conflicts = [
+            only("train.microbatches", None, "each task is clipped alone"),
+            only("train.augmentations", None, "objective.rotate turns images"),
+            only("train.engine", "auto", "it has an engine of its own"),
+            only("device.precision", "fp32", "the conjugate-gradient solve needs fp32"),
+            Conflict(
+                "compress.kind",
+                lambda kind: kind != "public",
+                "compress=public does not work with objective=meta: the public rows are not tasks",
+            ),
+            Conflict(
+                "noise.kind",
+                lambda kind: self.episodes is None or kind == "none",
+                "objective.episodes redraws tasks from a shared pool, which protects no record: "
+                "set objective.episodes=null for disjoint tasks, or noise=none",
+            ),
+        ]
+        for key in (*_CUTTING, "episodes"):
+            if getattr(self, key) not in (None, False):
+                message = f"objective.{key} has no effect with dataset.user: a task is a person's rows"
+                conflicts.append(Conflict("dataset.user", lambda user: user is None, message))
+        return conflicts
+
+    def unit(self, dataset: DatasetConfig) -> str:
+        """A task."""
+        return "task"
+
+    def unit_identity(self, dataset: DatasetConfig) -> object:
+        """Tasks are the same units only if they are the same people, or were cut in the same way."""
+        cutting = [dataset, self.shots, *(getattr(self, key) for key in _CUTTING)]
+        return "task", dataset.user or repr(cutting)
+
+    def as_units(self, source: Source, dataset: DatasetConfig) -> Source:
+        """The dataset as a fixed collection of tasks."""
+        return as_tasks(source, self, dataset)
+
+    def problem(self, setup: Setup) -> MetaProblem:
+        """Check the model on synthetic tasks, and make it ready for the loop."""
+        return MetaProblem(self, setup)
+
+    def predictor(
+        self, network: Network, device: torch.device, dataset: DatasetConfig, support: Support | None
+    ) -> Predictor:
+        """A classifier: a copy of the model, adapted to the support rows."""
+        if support is None:
+            raise DptrainError(
+                "a run with objective=meta, and no other, needs --support: labelled rows to adapt to"
+            )
+        classes, personal = network.encoding.outputs, dataset.user is not None
+        if personal:  # every person has the same classes
+            rows = support(self, classes)
+        else:
+            labels = SupportLabels(ways=len(classes))
+            rows, classes = support(labels, []), labels.classes
+        batch = rows.to(device).take(torch.arange(len(rows)))
+        module = adapted(self, network.module, batch[INPUT], batch[TARGET], personal)
+        classifier = Network(module, replace(network.encoding, outputs=classes))
+        return replace(Classification().predictor(classifier, device, dataset, None), has_test_rows=False)
+
+
+OBJECTIVE = Meta

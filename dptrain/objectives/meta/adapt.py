@@ -1,0 +1,79 @@
+"""A finished run, adapted to a new task in the way that its test tasks were."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dptrain.data.labels import Labels, fold
+from dptrain.errors import DptrainError
+from dptrain.models.network import logits
+from dptrain.objectives.classification import Classification, class_targets, name_classes
+from dptrain.objectives.meta.gates import Gated
+from dptrain.objectives.meta.implicit import descend
+from dptrain.objectives.meta.learner import Learner
+from dptrain.objectives.meta.settings import MetaSettings
+
+
+@dataclass
+class SupportLabels(Classification):
+    """Reads the labels of a support set, and notes its classes, which replace the run's own ways."""
+
+    ways: int = 2
+
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
+        """Each row's position among the support set's own classes, which are then in `classes`."""
+        if labels.texts is None:
+            names = name_classes(labels).names
+        else:
+            spellings, codes = labels.texts[0]
+            present = [spellings[code] for code in np.unique(codes)]
+            names = list(
+                {fold(name): name for name in (sorted(present) if labels.columns else present)}.values()
+            )
+        if not 2 <= len(names) <= self.ways:
+            taken = "2" if self.ways == 2 else f"2 to {self.ways}"
+            raise DptrainError(f"--support has {len(names)} class(es); this run takes {taken}")
+        self.classes = names
+        return class_targets(labels, names)
+
+
+class _FirstOutputs(nn.Module):
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return logits(outputs)[:, : self.count]
+
+
+@torch.no_grad()
+def adapted(
+    settings: MetaSettings, module: nn.Module, inputs: Tensor, targets: Tensor, personal: bool = False
+) -> nn.Module:
+    """A copy of `module` after the inner steps on a support set, with one output a class of that set.
+
+    Parameters that do not require grad stay as they are. The result has no guarantee for the support set.
+    """
+    network = copy.deepcopy(module).eval()
+    ways = logits(network(inputs[:1].clone())).shape[1]
+    classes = int(targets.max()) + 1
+    if classes > ways:
+        raise DptrainError(f"the support set has {classes} classes, and this run adapts to {ways} at most")
+    if personal:
+        classes = ways  # these keep their meaning, also where the support set lacks some
+
+    gated = Gated(network, settings)
+    if gated.kernels:
+        gated.kept = torch.cat([norms.flatten() > 0 for norms in gated.kernel_norms()])
+    learner = Learner(gated)
+    weights = descend(learner.loss(inputs[None], targets[None]), learner.start(1), settings)
+    if not weights.isfinite().all():
+        raise DptrainError(
+            "adaptation diverged: check that the support rows are scaled like the training rows"
+        )
+    for name, values in learner.unflatten(weights[0]).items():
+        learner.adapted[name].copy_(values)
+    return nn.Sequential(network, _FirstOutputs(classes)).eval()

@@ -1,0 +1,112 @@
+"""Which classes make the training and the test tasks, and the drawing of N-way tasks from their rows.
+
+A task is a list of row numbers, one way after another. The draws are public and repeatable: every rank,
+and a resumed run, must find the same tasks.
+"""
+
+import random
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data.rows import Column, Rows
+from dptrain.devices import send
+from dptrain.errors import DptrainError
+from dptrain.objectives.meta.settings import MetaSettings, Shape
+
+TEST_PERCENT = 30
+
+
+@dataclass(frozen=True)
+class Picked:
+    """A Column of some rows of another, in another order."""
+
+    inputs: Column
+    rows: Tensor
+    turns: Tensor | None = None  # quarter turns of each row's image
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Tensor) -> Tensor:
+        taken = self.inputs.take(self.rows[rows])
+        if self.turns is None:
+            return taken
+        turned = torch.stack([taken.rot90(turns, (2, 3)) for turns in range(4)])
+        return turned[send(self.turns[rows], taken.device), torch.arange(len(rows), device=taken.device)]
+
+    def to(self, device: torch.device) -> "Picked":
+        return replace(self, inputs=self.inputs.to(device))
+
+
+def choose_classes(
+    settings: MetaSettings, ways: int, names: list[str], train: Rows, test: Rows | None
+) -> tuple[list[int], list[int]]:
+    """The numbers of the training classes and of the test classes. No class is in both."""
+    present = train.targets.unique().tolist()
+    wanted = _matching("train_classes", settings.train_classes, names)
+    held = _matching("test_classes", settings.test_classes, names)
+    if held is None:
+        held = [] if test is None else sorted(set(test.targets.unique().tolist()) - set(present))
+        if len(held) < ways and wanted is not None:
+            held = sorted(set(range(len(names))) - set(wanted))
+        elif len(held) < ways:
+            held = list(range(len(names)))[-max(ways, len(names) * TEST_PERCENT // 100) :]
+    if wanted is None:
+        return sorted(set(present) - set(held)), held
+    if both := set(wanted) & set(held):
+        raise DptrainError(f"objective.train_classes names {names[min(both)]!r}, which is a test class")
+    return wanted, held
+
+
+def pool(split: Rows, classes: list[int], shape: Shape) -> Rows:
+    """The rows of those of `classes` that have enough to make a way."""
+    enough = torch.bincount(split.targets)[split.targets] >= shape.group
+    rows = (enough & torch.isin(split.targets, torch.tensor(classes, dtype=torch.int64))).nonzero()[:, 0]
+    return Rows.of(Picked(split.inputs, rows), split.targets[rows])
+
+
+def _matching(key: str, patterns: list[str] | None, names: list[str]) -> list[int] | None:
+    if patterns is None:
+        return None
+    found: set[int] = set()
+    for pattern in map(str, patterns):
+        matches = {n for n, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)}
+        if not matches:
+            raise DptrainError(
+                f"objective.{key}: {pattern!r} matches no class; their names are like {', '.join(names[:4])}"
+            )
+        found |= matches
+    return sorted(found)
+
+
+def rows_by_class(targets: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(targets, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(targets[order])) + 1)
+
+
+def partition(classes: list[np.ndarray], shape: Shape) -> np.ndarray:
+    """[tasks, rows]: as many tasks as the classes fill, and no row in two of them."""
+    state = np.random.RandomState(0)  # the one NumPy generator whose stream never changes between versions
+    shuffled = [state.permutation(rows) for rows in classes]
+    left = np.array([len(rows) // shape.group for rows in classes])
+    tasks = []
+    while np.count_nonzero(left) >= shape.ways:
+        fullest = np.argsort(left + state.random_sample(len(left)), kind="stable")[-shape.ways :]
+        left[fullest] -= 1
+        groups = [shuffled[c][left[c] * shape.group :][: shape.group] for c in state.permutation(fullest)]
+        tasks.append(np.concatenate(groups))
+    return np.stack(tasks)
+
+
+def episodes(classes: list[np.ndarray], shape: Shape, count: int) -> np.ndarray:
+    """[count, rows]: independent tasks. A row is in any number of them, so they protect no record."""
+    state = random.Random(0)
+    pools = [rows.tolist() for rows in classes]
+    tasks = np.empty((count, shape.rows), dtype=np.int64)
+    for task in tasks:
+        task[:] = [row for pool in state.sample(pools, shape.ways) for row in state.sample(pool, shape.group)]
+    return tasks

@@ -1,0 +1,80 @@
+"""The test tasks, and accuracy on them."""
+
+import json
+import math
+import random
+from itertools import groupby
+from pathlib import Path
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from dptrain.data.rows import INPUT, TARGET, Rows
+from dptrain.errors import DptrainError, brief
+from dptrain.files import write_whole
+from dptrain.objectives.meta import draws
+from dptrain.objectives.meta.engine import TaskEngine
+from dptrain.objectives.meta.settings import Shape
+
+FILE = "test_tasks.json"
+
+# Row numbers in the pool of test rows. An N-way task lists one way after another.
+Task = list[int]
+
+
+def stored_tasks(test: Rows, shape: Shape, count: int, folder: Path | None) -> list[Task]:
+    """The list in the run folder, which is drawn and written if there is none yet."""
+    if folder is not None and (folder / FILE).exists():
+        return _read(folder / FILE, len(test), shape)
+    tasks = _draw(test, shape, count)
+    if folder is not None:
+        write_whole(
+            folder / FILE, json.dumps({"test_rows": len(test), "tasks": tasks}, separators=(",", ":"))
+        )
+    return tasks
+
+
+def accuracy(engine: TaskEngine, start: Tensor, test: Rows, tasks: list[Task]) -> tuple[float, float | None]:
+    """The mean over tasks, and the half-width of its 95% Student interval."""
+    shape, scores = engine.shape, []
+    for _, alike in groupby(sorted(tasks, key=len), key=len):
+        for rows in torch.tensor(list(alike)).split(engine.at_once):
+            batch = test.take(rows.flatten())
+            inputs, targets = (batch[name].unflatten(0, rows.shape) for name in (INPUT, TARGET))
+            if not shape.personal:
+                targets = (torch.arange(shape.rows, device=targets.device) // shape.group).expand_as(targets)
+            scores.append(engine.accuracies(start, inputs, targets))
+    each = torch.cat(scores).cpu().double()
+    if len(each) == 1:
+        return float(each), None
+    return float(each.mean()), float(stdtrit(len(each) - 1, 0.975) * each.std() / math.sqrt(len(each)))
+
+
+def _draw(test: Rows, shape: Shape, count: int) -> list[Task]:
+    if not shape.personal:
+        return draws.episodes(draws.rows_by_class(test.targets.cpu().numpy()), shape, count).tolist()
+    state = random.Random(0)
+    if test.users is None:  # rows without ids can only stand in for people
+        tasks = [state.sample(range(len(test)), min(shape.rows, len(test))) for _ in range(count)]
+    else:
+        tasks = [rows.tolist() for rows in draws.rows_by_class(test.users.numpy())]
+    tasks = [task for task in tasks if len(task) > 1]
+    return state.sample(tasks, min(count, len(tasks)))
+
+
+def _read(path: Path, rows: int, shape: Shape) -> list[Task]:
+    try:
+        stored = json.loads(path.read_text())
+        fits = stored["test_rows"] == rows and all(
+            (len(task) > 1 if shape.personal else len(task) == shape.rows)
+            and all(type(row) is int and 0 <= row < rows for row in task)
+            for task in stored["tasks"]
+        )
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DptrainError(f"{path} cannot be read ({brief(error)}): delete it to draw it again") from error
+    if not fits:
+        raise DptrainError(
+            f"{path} does not fit these test rows: restore them, or delete it to draw it again"
+        )
+    return stored["tasks"]

@@ -1,0 +1,132 @@
+"""Kernel selection (Chavan et al. 2022): one gate for each (output, input) kernel of each convolution.
+
+Nothing here reads data. Gates and weights change by noised gradients only, so pruning by them is free.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from dptrain.models.network import logits
+from dptrain.objectives.meta.settings import MetaSettings
+
+DENSE, SELECTING, FIXED = range(3)
+
+
+def convolution_weights(network: nn.Module) -> dict[str, Tensor]:
+    """The trainable ones, each [outputs, inputs, *kernel]; one that layers share is listed once."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
+    weights = {id(layer._parameters.get("weight")) for layer in layers}
+    return {
+        name: value
+        for name, value in network.named_parameters()
+        if id(value) in weights and value.requires_grad
+    }
+
+
+class Gated(nn.Module):
+    """`network` with some kernels masked. Without a kernel budget it has no gates and masks nothing."""
+
+    kept: Tensor  # bool [kernels]: the mask of the model as it would be saved now
+    stage: Tensor
+
+    def __init__(self, network: nn.Module, settings: MetaSettings) -> None:
+        super().__init__()
+        self.network, self.settings = network, settings
+        weights = convolution_weights(network) if settings.kernel_budget < 1 else {}
+        self.kernels = {name: value.shape[0] * value.shape[1] for name, value in weights.items()}
+        like = next(network.parameters())
+        count = sum(self.kernels.values())
+        # A gate is gate_scale x its entry here, so that it can cross zero at the weights' learning rate.
+        self.gates = nn.Parameter(like.new_zeros(count), requires_grad=count > 0)
+        self.register_buffer("kept", like.new_ones(count, dtype=torch.bool))
+        self.register_buffer("stage", torch.tensor(DENSE))
+        self.selecting = False  # whether the gates decide the mask, and so take gradients
+        self.ramp = 0.0
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The network's outputs, with the masked kernels at zero."""
+        return logits(functional_call(self.network, self.masked_weights(), (inputs,)))
+
+    def masked_weights(self) -> dict[str, Tensor]:
+        if not self.kernels:
+            return {}
+        sizes = list(self.kernels.values())
+        masks = (self.gates > 0 if self.selecting else self.kept).split(sizes)
+        slopes = self._straight_through().split(sizes) if self.selecting else None
+        weights, masked = dict(self.network.named_parameters()), {}
+        for index, name in enumerate(self.kernels):
+            weight = weights[name]
+            shape = (*weight.shape[:2], *[1] * (weight.ndim - 2))
+            masked[name] = weight * masks[index].view(shape)
+            if slopes:  # adds zero, and gives each gate its gradient with the weights held
+                masked[name] = masked[name] + weight.detach() * slopes[index].view(shape)
+        return masked
+
+    @contextmanager
+    def masked_by(self, kept: Tensor) -> Iterator[None]:
+        """One mask for every task, as in a saved model, which has no gates."""
+        before = self.kept, self.selecting
+        self.kept, self.selecting = kept, False
+        try:
+            yield
+        finally:
+            self.kept, self.selecting = before
+
+    def kernel_norms(self) -> list[Tensor]:
+        """[outputs, inputs] for each gated layer."""
+        weights = dict(self.network.named_parameters())
+        return [weights[name].detach().flatten(2).norm(dim=2) for name in self.kernels]
+
+    def share_kept(self) -> float:
+        return int(self.kept.sum()) / len(self.kept) if self.kernels else 1.0
+
+    @torch.no_grad()
+    def begin_step(self, step: int, steps: int) -> None:
+        """Dense, selecting, fixed. The last step is always fixed, so every run ends within the budget."""
+        if not self.kernels:
+            return
+        end = min(math.ceil(self.settings.prune_end * steps), steps - 1)
+        start = min(math.ceil(self.settings.prune_start * steps), end)
+        stage = int(self.stage)  # kept in the checkpoint, as a resumed run may skip the step of a change
+        if stage == DENSE and step >= start:
+            self._rank_by_norm()
+            stage = SELECTING
+        if stage == SELECTING:
+            self.kept.copy_(self.gates > 0)
+            if step >= end:
+                self._fix()
+                stage = FIXED
+        self.stage.fill_(stage)
+        self.selecting = stage == SELECTING
+        self.ramp = (step + 1 - start) / max(end - start, 1)
+
+    @torch.enable_grad()
+    def penalty_gradient(self) -> Tensor:
+        """Of ramp x budget_penalty x (share kept - kernel_budget)^2 + gate_l1 x mean |gate|."""
+        settings = self.settings
+        share = ((self.gates > 0) + self._straight_through()).mean()
+        penalty = self.ramp * settings.budget_penalty * (share - settings.kernel_budget) ** 2
+        penalty = penalty + settings.gate_l1 * (settings.gate_scale * self.gates).abs().mean()
+        return torch.autograd.grad(penalty, self.gates)[0]
+
+    def _straight_through(self) -> Tensor:
+        """Zero, with the slope of a sigmoid."""
+        soft = (self.settings.gate_scale * self.gates).sigmoid()
+        return soft - soft.detach()
+
+    def _rank_by_norm(self) -> None:
+        """Open every gate, evenly spread over (0, 1] with the weakest kernel nearest to closing."""
+        # Relative to a typical filter of the layer, so that a layer of few inputs is not emptied first.
+        norms = torch.cat([(each / each.norm(dim=1).mean()).flatten() for each in self.kernel_norms()])
+        norms = norms.nan_to_num(0.0)  # a layer of zeros
+        self.gates.copy_((norms.argsort(stable=True).argsort() + 1) / len(norms) / self.settings.gate_scale)
+
+    def _fix(self) -> None:
+        """A penalty ends near the budget, not on it: keep exactly as many kernels, by highest gate."""
+        count = max(math.floor(self.settings.kernel_budget * len(self.gates)), 1)
+        self.kept.copy_(self.gates.argsort(descending=True, stable=True).argsort() < count)

@@ -1,0 +1,88 @@
+"""Implicit MAML (Rajeswaran, Finn, Kakade and Levine 2019), on one flat vector of weights a task."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from dptrain.objectives.meta.settings import MetaSettings
+
+# Maps weights [tasks, n] to losses [tasks]. Each loss depends on its own row of weights alone.
+TaskLoss = Callable[[Tensor], Tensor]
+
+
+def descend(support: TaskLoss, start: Tensor, settings: MetaSettings) -> Tensor:
+    """Gradient steps on support(w) + proximal / 2 x |w - start|^2, from w = start."""
+    weights = start
+    for _ in range(settings.inner_steps):
+        weights = weights - settings.inner_lr * (
+            _gradient(support, weights) + settings.proximal * (weights - start)
+        )
+    return weights
+
+
+def meta_gradient(support: TaskLoss, query: TaskLoss, start: Tensor, settings: MetaSettings) -> Tensor:
+    """The gradient of query(descend(start)) in `start`, if the descent has reached its minimum.
+
+    There, w = start - support'(w) / proximal. Differentiating gives dw/dstart = (I + H / proximal)^-1 for
+    the Hessian H of the support loss, whatever path led to w.
+    """
+    weights = descend(support, start, settings)
+    first_order = _gradient(query, weights)
+    if settings.first_order:
+        return first_order
+    with torch.enable_grad():
+        weights = weights.detach().requires_grad_()
+        slope = _derivative(support(weights).sum(), weights, create_graph=True)
+
+    def product(vector: Tensor) -> Tensor:
+        curved = _derivative(slope, weights, vector, retain_graph=True)
+        return (1 + settings.cg_damping) * vector + curved / settings.proximal
+
+    return conjugate_gradient(product, first_order, settings.cg_steps, settings.cg_tolerance)
+
+
+@torch.enable_grad()
+def _gradient(loss: TaskLoss, weights: Tensor) -> Tensor:
+    weights = weights.detach().requires_grad_()
+    return _derivative(loss(weights).sum(), weights)
+
+
+def _derivative(output: Tensor, weights: Tensor, vector: Tensor | None = None, **graph: bool) -> Tensor:
+    if not output.requires_grad:  # it uses none of the weights
+        return torch.zeros_like(weights)
+    return torch.autograd.grad(output, weights, vector, materialize_grads=True, **graph)[0]
+
+
+def conjugate_gradient(
+    product: Callable[[Tensor], Tensor], b: Tensor, steps: int, tolerance: float
+) -> Tensor:
+    """x [tasks, n] with A x = b, where `product` multiplies each row by its own symmetric A.
+
+    A row stops when its residual is at most `tolerance` x its b, in norm. It also stops at a direction of
+    non-positive curvature, and keeps the iterate that it has, or b if it has none (the Newton-CG rule).
+    Either way x . b >= 0, so x is never a direction of ascent. No row's result depends on another row.
+    """
+    x, residual, direction = torch.zeros_like(b), b, b
+    squared = _dot(b, b)
+    enough = tolerance**2 * squared
+    active = ~(squared <= enough)  # a row with NaN stays NaN, for clipping to drop
+    for step in range(steps):
+        if b.device.type == "cpu" and not active.any():  # elsewhere, asking would stall the device
+            break
+        image = product(direction)
+        curvature = _dot(direction, image)
+        if step == 0:
+            x = torch.where(active & ~(curvature > 0), b, x)
+        active = active & (curvature > 0)
+        length = squared / curvature
+        x = torch.where(active, x + length * direction, x)
+        residual = torch.where(active, residual - length * image, residual)
+        previous, squared = squared, _dot(residual, residual)
+        active = active & (squared > enough)
+        direction = torch.where(active, residual + squared / previous * direction, 0.0)
+    return x
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).sum(dim=1, keepdim=True)

@@ -1,0 +1,86 @@
+"""A module as a pure function of one flat vector of weights a task."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor, nn
+from torch.func import vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from dptrain.errors import DptrainError
+from dptrain.gradients.isolation import isolated
+from dptrain.gradients.lookups import BoundedLookups
+from dptrain.objectives.meta.implicit import TaskLoss
+from dptrain.objectives.meta.settings import Shape
+
+
+class Learner:
+    """The vector holds the parameters that require grad, in the order of `module.parameters()`.
+
+    `local` names more of them: these adapt within a task as well, but their start is not trained.
+    """
+
+    def __init__(self, module: nn.Module, local: Collection[str] = ()) -> None:
+        self.module = module
+        self.adapted = {
+            name: value for name, value in module.named_parameters() if value.requires_grad or name in local
+        }
+
+    def start(self, tasks: int) -> Tensor:
+        """[tasks, n]: a copy of the module's weights for each task."""
+        return torch.cat([value.detach().flatten() for value in self.adapted.values()]).repeat(tasks, 1)
+
+    def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
+        """[..., n] as one [..., *parameter shape] a parameter."""
+        parts = weights.split([value.numel() for value in self.adapted.values()], dim=-1)
+        return {
+            name: part.reshape((*weights.shape[:-1], *value.shape))
+            for (name, value), part in zip(self.adapted.items(), parts, strict=True)
+        }
+
+    def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        """[tasks, rows, outputs], for weights [tasks, n] and inputs [tasks, rows, ...]."""
+        with sdpa_kernel(SDPBackend.MATH):  # the fused attention kernels have no second derivative
+            if len(weights) == 1:
+                return self._forward(weights.squeeze(0), inputs[0]).unsqueeze(0)
+            return vmap(self._forward)(weights, inputs)
+
+    def loss(self, inputs: Tensor, targets: Tensor) -> TaskLoss:
+        """Each task's mean cross-entropy."""
+
+        def cross_entropy(weights: Tensor) -> Tensor:
+            scores = self.outputs(weights, inputs).log_softmax(dim=2)
+            return -scores.gather(2, targets.unsqueeze(2)).mean(dim=(1, 2))
+
+        return cross_entropy
+
+    def _forward(self, weights: Tensor, inputs: Tensor) -> Tensor:
+        # The rest is copied too: what a layer writes there must reach neither the next task nor the run.
+        rest = self.module.named_parameters()
+        copies = {name: value.clone() for name, value in rest if name not in self.adapted}
+        with isolated(self.module, copies | self.unflatten(weights)), BoundedLookups():
+            return self.module(inputs.clone())
+
+
+def zero_head(module: nn.Module, policy: str, shape: Shape) -> list[str]:
+    """Set the last layer to zero and freeze it, if `policy` calls for that. Returns its parameters' names.
+
+    Which class is which way is a matter of chance, so no start for one way's weights is better than
+    another's. Training them would only make them wander, and would take most of the clipping bound.
+    """
+    if policy == "learned" or (policy == "auto" and shape.personal):
+        return []
+    trained = {name: value for name, value in module.named_parameters() if value.requires_grad}
+    path = list(trained)[-1].rpartition(".")[0]
+    head = module.get_submodule(path)
+    own = [name for name in trained if name.rpartition(".")[0] == path]
+    is_head = isinstance(head, nn.Linear) and head.out_features == shape.ways and f"{path}.weight" in own
+    if not is_head or not set(trained) - {*own, "gates"}:
+        if policy == "auto":
+            return []
+        raise DptrainError(
+            "objective.head=zero needs a model that ends in nn.Linear and trains other layers too"
+        )
+    for name in own:
+        nn.init.zeros_(trained[name]).requires_grad_(False)
+    return own

@@ -1,0 +1,106 @@
+"""Meta-learning as a Problem for the loop."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dptrain.data.rows import INPUT
+from dptrain.errors import DptrainError
+from dptrain.models.network import Network
+from dptrain.objectives.meta import evaluation
+from dptrain.objectives.meta.engine import TaskEngine, tasks_at_once
+from dptrain.objectives.meta.gates import Gated
+from dptrain.objectives.meta.learner import Learner, zero_head
+from dptrain.objectives.meta.settings import MetaSettings, Shape
+from dptrain.objectives.objective import Problem, Setup
+from dptrain.objectives.passes import refuse_failing_rows
+
+PROGRESS_TASKS = 50  # the test tasks that are scored after each epoch
+
+
+class MetaProblem(Problem):
+    """A model whose units are tasks, and whose gradients are meta-gradients."""
+
+    divisible = False
+
+    def __init__(self, settings: MetaSettings, setup: Setup) -> None:
+        model, encoding, train, test, device = (
+            setup.model,
+            setup.encoding,
+            setup.train,
+            setup.test,
+            setup.device,
+        )
+        shape = Shape.of(settings, setup.by_person, len(encoding.outputs))
+        self.notes = []
+        self._model = model
+        whole = Network((model.forward or model.module).to(device).eval(), encoding)
+        for side, rows in (("training", train), ("test", test)):
+            if rows is not None:
+                refuse_failing_rows(whole, lambda batch: whole.module(batch[INPUT]), rows, side, device)
+        network = next(part for part in (model.head, model.forward, model.module) if part is not None)
+        self._gated = Gated(network, settings).to(device).eval()
+        if settings.kernel_budget < 1 and not self._gated.kernels:
+            raise DptrainError("objective.kernel_budget: this model trains no convolution to prune")
+        local = zero_head(self._gated, settings.head, shape)
+        if local:
+            self.notes.append("the last layer starts each task at zero (objective.head)")
+
+        self._engine = TaskEngine(Learner(self._gated, local), shape, settings, model.features)
+        self._engine.at_once = tasks_at_once(self._engine, encoding, device, self.notes)
+        self._untrained = self._engine.learner.start(1)
+        self.module = self._gated
+        self.engine = self._engine
+        self.engine_name = "meta, vectorised" if self._engine.at_once > 1 else "meta"
+        self.chunk_rows = self._engine.at_once * shape.rows
+        self.rows = train.to(device)
+
+        self._test = None if test is None else test.to(device)
+        self._tasks = (
+            [] if test is None else evaluation.stored_tasks(test, shape, settings.test_tasks, setup.folder)
+        )
+        if shape.personal and test is not None and test.users is None:
+            self.notes.append(
+                "the test rows have no ids, so each test task is a random draw of them, not a person"
+            )
+
+    def begin_step(self, step: int, steps: int) -> None:
+        self._gated.begin_step(step, steps)
+
+    def regularize(self) -> None:
+        gates = self._gated.gates
+        if self._gated.selecting and gates.grad is not None:
+            gates.grad += self._gated.penalty_gradient()
+
+    def evaluate(self, final: bool) -> dict[str, Any]:
+        kept = self._gated.kept
+        tasks = self._tasks if final else self._tasks[:PROGRESS_TASKS]
+        metrics = self._accuracy("test", self._engine.learner.start(1), kept, tasks)
+        if final:
+            metrics |= self._accuracy("baseline", self._untrained, torch.ones_like(kept), tasks)
+        return metrics | {"kernels_kept": self._gated.share_kept()}
+
+    @torch.no_grad()
+    def export(self) -> dict[str, Tensor]:
+        weights = dict(self._gated.network.named_parameters())
+        with self._gated.masked_by(self._gated.kept):
+            pruned = self._gated.masked_weights()
+        dense = {name: weights[name].clone() for name in pruned}
+        try:  # in place, since the module may hold a weight under other names than the network does
+            for name, values in pruned.items():
+                weights[name].copy_(values)
+            state = self._model.saved_weights()
+            return {name: values.clone() for name, values in state.items()}
+        finally:
+            for name, values in dense.items():
+                weights[name].copy_(values)
+
+    def _accuracy(
+        self, name: str, start: Tensor, kept: Tensor, tasks: list[evaluation.Task]
+    ) -> dict[str, Any]:
+        if self._test is None or not tasks:
+            return {}
+        with self._gated.masked_by(kept):
+            mean, interval = evaluation.accuracy(self._engine, start, self._test, tasks)
+        return {f"{name}_accuracy": mean, f"{name}_accuracy_interval": interval}

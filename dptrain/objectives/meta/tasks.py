@@ -1,0 +1,132 @@
+"""A dataset as a fixed collection of tasks, each of them one unit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.rows import Rows
+from dptrain.data.source import EncodedSource, Encoding, Source
+from dptrain.errors import DptrainError
+from dptrain.objectives.meta import draws
+from dptrain.objectives.meta.draws import Picked, choose_classes, pool
+from dptrain.objectives.meta.settings import MetaSettings, Shape
+from dptrain.privacy.statistics import Statistics
+
+PERSONAL = "that each task is one person's rows; the guarantee is for adding or removing one whole task"
+PARTITIONED = (
+    "how the training rows were cut into tasks, with each row in one task at most; the guarantee is for "
+    "adding or removing one task of that fixed collection, not one row of the file, which would cut all anew"
+)
+REDRAWN = "everything: episodes are redrawn from a shared pool, which protects no record"
+BORROWED = "the training file's rows of the held-out classes, which make the test tasks and are not protected"
+
+
+def as_tasks(source: Source, settings: MetaSettings, dataset: DatasetConfig) -> Source:
+    """The training rows, grouped into tasks by `users`. The test rows are the pool for the test tasks."""
+    if dataset.user is not None:
+        return PersonalTasks(source)
+    if source.needs_statistics:
+        raise DptrainError(f"objective=meta on dataset={dataset.kind} needs dataset.user: one task a person")
+    encoding = source.fit(None)
+    return _class_tasks(settings, encoding, *source.encode(encoding), list(source.notes))
+
+
+@dataclass(frozen=True)
+class PersonalTasks:
+    people: Source
+
+    @property
+    def units(self) -> int:
+        return self.people.units
+
+    @property
+    def needs_statistics(self) -> bool:
+        return self.people.needs_statistics
+
+    @property
+    def notes(self) -> list[str]:
+        return self.people.notes
+
+    def fit(self, statistics: Statistics | None) -> Encoding:
+        encoding = self.people.fit(statistics)
+        return replace(encoding, public=[*encoding.public, PERSONAL])
+
+    def reuse(self, earlier: Encoding) -> Encoding:
+        """The people's encoding, with the estimates of an earlier run."""
+        encoding = self.people.reuse(earlier)
+        return replace(encoding, public=[*encoding.public, PERSONAL])
+
+    def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
+        _require_one_input(encoding)
+        return self.people.encode(encoding)
+
+
+def _class_tasks(
+    settings: MetaSettings, encoding: Encoding, train: Rows, test: Rows | None, notes: list[str]
+) -> EncodedSource:
+    _require_one_input(encoding)
+    shape = Shape.of(settings, False, len(encoding.outputs))
+    if settings.rotate and (len(encoding.input_shape) != 3 or len(set(encoding.input_shape[1:])) > 1):
+        raise DptrainError(
+            f"objective.rotate needs square images, and these are shaped {encoding.input_shape}"
+        )
+    trained, held = choose_classes(settings, shape.ways, encoding.outputs, train, test)
+    public = [*encoding.public, PARTITIONED if settings.episodes is None else REDRAWN]
+
+    training, testing = pool(train, trained, shape), None
+    _count_classes(training, trained, "training", shape, notes)
+    if held:
+        testing = None if test is None else pool(test, held, shape)
+        if testing is None or len(testing.targets.unique()) < shape.ways:
+            testing = pool(train, held, shape)
+            public.append(BORROWED)
+        _count_classes(testing, held, "test", shape, notes)
+
+    classes = draws.rows_by_class(training.targets.numpy())
+    if settings.episodes is None:
+        tasks = draws.partition(classes, shape)
+    else:
+        tasks = draws.episodes(classes, shape, settings.episodes)
+    notes.append(
+        f"{len(tasks):,} {shape.ways}-way {shape.shots}-shot training tasks from {len(classes):,} classes; "
+        f"held-out classes: {_listed([encoding.outputs[number] for number in held])}"
+    )
+    ways = [f"way{number}" for number in range(shape.ways)]
+    as_units = _as_units(training, tasks, shape, settings.rotate)
+    return EncodedSource(as_units, testing, replace(encoding, outputs=ways, public=public), notes)
+
+
+def _as_units(rows: Rows, tasks: np.ndarray, shape: Shape, rotate: bool) -> Rows:
+    turns = None
+    if rotate:  # each way of each task is turned; turned copies in the pool would put a record in four tasks
+        each_way = np.random.RandomState(1).randint(4, size=len(tasks) * shape.ways, dtype=np.int64)
+        turns = torch.from_numpy(each_way).repeat_interleave(shape.group)
+    return Rows.of(
+        Picked(rows.inputs, torch.from_numpy(tasks).flatten(), turns),
+        targets=torch.arange(shape.ways).repeat_interleave(shape.group).repeat(len(tasks)),
+        users=torch.arange(len(tasks)).repeat_interleave(shape.rows),
+    )
+
+
+def _require_one_input(encoding: Encoding) -> None:
+    if not encoding.structure.has_one_fixed_input:
+        raise DptrainError("objective=meta needs items with one input of one shape, and a class")
+
+
+def _count_classes(rows: Rows, classes: list[int], side: str, shape: Shape, notes: list[str]) -> None:
+    usable = len(rows.targets.unique())
+    if usable < shape.ways:
+        raise DptrainError(
+            f"objective.ways={shape.ways} needs as many {side} classes of {shape.group} rows "
+            f"(shots + queries), and there are {usable}.\nLower these, or choose objective.test_classes."
+        )
+    if usable < len(classes):
+        notes.append(
+            f"{len(classes) - usable:,} {side} classes have under {shape.group} rows, and are left out"
+        )
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "") or "none"

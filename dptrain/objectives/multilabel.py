@@ -1,0 +1,75 @@
+"""objective=multilabel: any number of labels a row, by binary cross-entropy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dptrain.data.labels import Labels, Outputs, fold, quoted
+from dptrain.data.source import Encoding
+from dptrain.errors import DptrainError
+from dptrain.models.network import Network
+from dptrain.objectives.classification import Weighted, probability
+from dptrain.objectives.metrics import finite, mean_auroc
+from dptrain.objectives.objective import Metrics, Prediction
+from dptrain.objectives.supervised import OutputVector
+
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
+
+
+@dataclass
+class Multilabel(Weighted, OutputVector):
+    """Each label is 0 or 1, or a probability between them. A class weight acts on a label's positives."""
+
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """One output for each label."""
+        return Outputs(labels.vector_names())
+
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
+        """The labels [rows, outputs], from 0 to 1. A table may spell them yes and no, or true and false."""
+        if labels.columns is None:
+            targets = labels.vectors_for(outputs)
+        else:
+            targets = labels.parsed(lambda text: _TRUTHS.get(fold(text), probability(fold(text))))
+        if len(odd := np.argwhere(~((targets >= 0) & (targets <= 1)))):
+            row, column = odd[0].tolist()
+            raise DptrainError(
+                f"{labels.where(row)}, label {quoted(outputs[column])}: objective=multilabel needs 0 or 1, yes or "
+                "no, true or false, or a probability"
+            )
+        return targets
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Each row's mean binary cross-entropy. Smoothing moves each label towards one half."""
+        outputs = outputs.reshape(targets.shape)
+        if self.label_smoothing:
+            targets = targets + self.label_smoothing * (0.5 - targets)
+        positives = targets if self._weights is None else targets * self._weights
+        return (positives * F.softplus(-outputs) + (1 - targets) * F.softplus(outputs)).mean(1)
+
+    def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
+        """Accuracy, mean recall of both sides, and AUROC, each as the mean over the labels."""
+        positive = targets > 0.5
+        right = (outputs > 0) == positive
+        recalls = torch.stack([(right & side).sum(0) / side.sum(0) for side in (positive, ~positive)])
+        return {
+            "accuracy": float(right.double().mean()),
+            "balanced_accuracy": finite(float(recalls.nanmean())),
+            "auroc": mean_auroc(outputs, positive),
+        }
+
+    def columns(self, network: Network) -> list[str]:
+        """The labels that are likelier than not, then each label's probability."""
+        return ["prediction", *(f"p_{name}" for name in network.encoding.outputs)]
+
+    def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
+        """The chosen labels are joined by semicolons."""
+        return [
+            [";".join(name for name, chance in zip(encoding.outputs, row, strict=True) if chance > 0.5), *row]
+            for row in outputs.double().sigmoid().tolist()
+        ]
+
+
+OBJECTIVE = Multilabel

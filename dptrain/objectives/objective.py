@@ -1,0 +1,168 @@
+"""What every objective is, and what it makes of a model and a dataset for the loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.labels import Labels, Outputs, Targets
+from dptrain.data.rows import Batch, Rows
+from dptrain.data.source import Encoding, Source
+from dptrain.errors import SettingError
+from dptrain.gradients.engine import Engine
+from dptrain.gradients.precision import Precision
+from dptrain.models.model import Model
+from dptrain.models.network import Network
+from dptrain.observer import Progress, no_progress
+
+Metrics = dict[str, Any]  # JSON values; None for one that is not defined on the rows
+Prediction = list[str | float]  # one row of the predictions file
+# A user's loss(model, batch), which returns one value a row.
+UserLoss = Callable[[nn.Module, Any], Tensor]
+# Reads the rows of --support, with the given objective's labels and the given outputs.
+Support = Callable[[Targets, list[str]], Rows]
+
+
+class Conflict(NamedTuple):
+    """A setting of another group that an objective cannot work with."""
+
+    key: str
+    allowed: Callable[[Any], bool]
+    message: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an objective is given to train."""
+
+    model: Model
+    encoding: Encoding
+    train: Rows
+    test: Rows | None
+    device: torch.device
+    engine: str = "auto"
+    precision: Precision = field(default_factory=Precision)
+    by_person: bool = False  # whether dataset.user is set
+    writes_out: bool = False  # whether the clipping needs each unit's gradient in full
+    random_views: bool = False  # whether train.augmentations is set
+    training_metrics: bool = False  # whether to measure the training rows too, which is not private
+    lengths: list[int] | None = None  # dataset.lengths
+    folder: Path | None = None  # the run's, on the rank that writes it
+    progress: Progress = no_progress
+
+
+class Problem(ABC):
+    """A model, its rows and its gradients: all that the loop knows about any of them."""
+
+    module: nn.Module  # its parameters that require grad are trained; its state_dict is checkpointed
+    rows: Rows  # the training rows, on the device; `users` groups them into units
+    engine: Engine
+    engine_name: str
+    chunk_rows: int  # how many rows the engine takes at once, unless train.chunk_size says otherwise
+    chunk_length: int | None = None  # the length of those rows, if lengths vary
+    divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
+    notes: list[str]  # changes made to the model, and fallbacks; public, shown and saved
+
+    @abstractmethod
+    def begin_step(self, step: int, steps: int) -> None:
+        """Follow a public schedule. Called before the gradients of each step, counted from 0."""
+
+    def regularize(self) -> None:  # noqa: B027
+        """Add to each `.grad`, which now holds the noised gradient, terms that depend on no data."""
+
+    @abstractmethod
+    def evaluate(self, final: bool) -> Metrics:
+        """Test metrics of the current weights, such as `test_accuracy`. Changes nothing.
+
+        With `final` they go into summary.json, and may be more or more costly.
+        """
+
+    @abstractmethod
+    def export(self) -> dict[str, Tensor]:
+        """The contents of model.safetensors."""
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A finished model, with the objective that scores it."""
+
+    objective: "Scorer"
+    network: Network
+    has_test_rows: bool = True  # false if the run's own test rows do not suit it, as after adaptation
+
+
+class Scorer(Targets, Protocol):
+    """An objective that can score and predict single rows. supervised.py says what each method does."""
+
+    def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
+        """The loss and the metrics of labelled rows."""
+
+    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+        """One prediction for each row of the batch."""
+
+    def columns(self, network: Network) -> list[str]:
+        """The names of a prediction's columns."""
+
+
+@dataclass
+class Objective(ABC):
+    """Its fields are the keys of its YAML file. Most objectives extend Supervised, which does much of this."""
+
+    kind: str = ""
+
+    @property
+    def reads_quantities(self) -> bool:
+        """Whether a table's label columns are parsed as numbers, and scaled by declared or noised amounts."""
+        return False
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether a label that is a tensor is its own target, stored, fetched and padded with the inputs."""
+        return False
+
+    has_own_loss: ClassVar[bool] = False  # whether the items go to a loss that the user wrote
+    tests_on_new_classes: ClassVar[bool] = False  # whether test rows may have classes that training lacks
+
+    @abstractmethod
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The model's outputs, from the training labels. Their number is the size of its last layer."""
+
+    @abstractmethod
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """Each row's target [rows, ...], or None if the labels are kept. A label that fits none is refused."""
+
+    def use_loss(self, loss: UserLoss) -> None:
+        """Take a loss that a Python caller hands over."""
+        raise SettingError(f"objective={self.kind} has a loss of its own")
+
+    def conflicts(self) -> list[Conflict]:
+        """The settings of other groups that must be refused."""
+        return []
+
+    def unit(self, dataset: DatasetConfig) -> str:
+        """What the guarantee protects, in a word."""
+        return "example" if dataset.user is None else "person"
+
+    def unit_identity(self, dataset: DatasetConfig) -> object:
+        """A value that is equal for two runs on one dataset exactly if they have the same units."""
+        return self.unit(dataset), dataset.user
+
+    def as_units(self, source: Source, dataset: DatasetConfig) -> Source:
+        """The dataset with its rows grouped into this objective's units."""
+        return source
+
+    @abstractmethod
+    def problem(self, setup: Setup) -> Problem:
+        """Check the model on synthetic rows, and make it ready for the loop."""
+
+    @abstractmethod
+    def predictor(
+        self, network: Network, device: torch.device, dataset: DatasetConfig, support: Support | None
+    ) -> Predictor:
+        """Make a finished model ready for new rows. `support` is given if the user named rows to adapt to."""

@@ -1,0 +1,254 @@
+"""Objectives with one loss a row, under which a unit's gradient is that of its rows' mean loss."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
+from dptrain.data.source import Encoding
+from dptrain.data.synthetic import Probe
+from dptrain.errors import DptrainError, brief
+from dptrain.gradients import inspection, tuning
+from dptrain.gradients.batchnorm import set_training
+from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.isolation import isolated
+from dptrain.gradients.lookups import table_sizes
+from dptrain.gradients.selection import ENGINES, choose_engine
+from dptrain.models.network import Network
+from dptrain.objectives.metrics import finite
+from dptrain.objectives.objective import Metrics, Objective, Prediction, Predictor, Problem, Setup, Support
+from dptrain.objectives.passes import batches_of, features_of, refuse_failing_rows
+
+_PROBE_ROWS = 4
+_TRAINING_ROWS_LOGGED = 10_000  # under privacy.insecure_logs
+_ROWS_MIX = "The loss lets the rows of a batch affect each other, so it is given one row at a time."
+
+
+@dataclass
+class Supervised(Objective):
+    """A model whose rows are scored one by one. A subclass gives the labels' meaning and these four methods."""
+
+    @abstractmethod
+    def row_losses(self, network: Network, batch: Batch) -> Tensor:
+        """Run the model, and return one loss a row [rows]. This runs under torch.vmap."""
+
+    @abstractmethod
+    def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
+        """The mean `loss` of labelled rows, then their metrics. The first is the one a run is judged by."""
+
+    @abstractmethod
+    def columns(self, network: Network) -> list[str]:
+        """The names of a prediction's columns."""
+
+    @abstractmethod
+    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+        """One prediction for each row of the batch."""
+
+    def prepare(self, network: Network, probe: Probe) -> None:
+        """Get ready for this model and device, before any loss or prediction. `probe` makes up batches."""
+
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Refuse a model whose outputs on a made-up batch the loss cannot take. Returns any notes on them."""
+        return []
+
+    def run(self, network: Network, batch: Batch) -> Tensor:
+        """What the checks before training watch: the part of the computation that the user wrote."""
+        return network.outputs(batch)
+
+    def problem(self, setup: Setup) -> "SupervisedProblem":
+        """Check the model on synthetic rows, and choose its engine."""
+        return SupervisedProblem(self, setup)
+
+    def predictor(
+        self, network: Network, device: torch.device, dataset: DatasetConfig, support: Support | None
+    ) -> Predictor:
+        """The model as it is: there is nothing to adapt."""
+        if support is not None:
+            raise DptrainError(
+                "a run with objective=meta, and no other, needs --support: labelled rows to adapt to"
+            )
+        self.prepare(
+            network, Probe.of(network.encoding, table_sizes(network.module), device, None, dataset.lengths)
+        )
+        return Predictor(self, network)
+
+
+@dataclass
+class OutputVector(Supervised):
+    """A model with a fixed number of outputs a row. A subclass sees only those outputs and the targets."""
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One loss a row [rows], from float32 outputs [rows, outputs]. This runs under torch.vmap."""
+
+    @abstractmethod
+    def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
+        """The metrics of all the rows, on the CPU. The first is the one that a run is judged by."""
+
+    @abstractmethod
+    def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
+        """One prediction for each row of the outputs [rows, outputs], which are on the CPU."""
+
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Refuse outputs that are not [rows, outputs]. A single output may come as [rows]."""
+        outputs, width = network.outputs(batch), len(network.encoding.outputs)
+        rows = len(any_tensor(batch))
+        if outputs.shape[:1] != (rows,):
+            raise DptrainError(
+                f"the model must return a tensor with a row for each of {rows} inputs, not {list(outputs.shape)}"
+            )
+        if outputs.shape != (rows, width) and (outputs.ndim, width) != (1, 1):
+            raise DptrainError(
+                f"for {rows} rows the model must return a tensor [{rows}, {width}], not {list(outputs.shape)}"
+            )
+        return []
+
+    def row_losses(self, network: Network, batch: Batch) -> Tensor:
+        """Run the model, and return one loss a row [rows]."""
+        return self.losses(network.outputs(batch), batch[TARGET])
+
+    def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
+        """The mean loss and the metrics of labelled rows."""
+        parts = []
+        for batch in batches:
+            outputs, targets = network.outputs(batch).reshape(len(batch[TARGET]), -1), batch[TARGET]
+            parts.append([self.losses(outputs, targets).cpu(), outputs.cpu(), targets.cpu()])
+        losses, outputs, targets = map(torch.cat, zip(*parts, strict=True))
+        loss = finite(float(losses.double().mean()))
+        return {"loss": loss, **self.metrics(outputs, targets, network.encoding, final)}
+
+    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+        """One prediction for each row of the batch."""
+        outputs = network.outputs(batch).reshape(len(any_tensor(batch)), -1)
+        return self.predictions(outputs.cpu(), network.encoding)
+
+
+class SupervisedProblem(Problem):
+    """A model under a Supervised objective. Every choice here is made on synthetic rows."""
+
+    def __init__(self, objective: Supervised, setup: Setup) -> None:
+        model, device, encoding = setup.model, setup.device, setup.encoding
+        self._objective, self._setup = objective, setup
+        self.module = model.module.to(device)
+        whole = (model.forward or model.module).to(device)
+        self._whole = self.network = Network(whole, encoding, fitted=objective.has_own_loss)
+        # Random views and a user's loss work on the inputs, so features cannot be computed ahead of them.
+        self._features = None if setup.random_views or objective.has_own_loss else model.features
+        if self._features is not None and model.head is not None:
+            self.network = Network(model.head.to(device), replace(encoding, details={}))
+        self.loss = UnitLoss(
+            self.network.module, partial(objective.row_losses, self.network), setup.precision
+        )
+        trainable = [id(parameter) for parameter in self.module.parameters() if parameter.requires_grad]
+        if list(map(id, self.loss.trainable().values())) != trainable:
+            raise DptrainError("the model's head does not hold every trainable parameter")
+
+        self.notes = []
+        units = indexed(self._checked_batch(), (slice(3), None))  # three units of one row each
+        self.engine_name, faults = choose_engine(setup.engine, self.loss, units)
+        self.notes += faults
+        self.engine = ENGINES[self.engine_name](self.loss)
+        self.chunk_rows = tuning.chunk_rows(
+            self.loss, self.engine, indexed(units, slice(1)), setup.writes_out
+        )
+        self.rows = self.ready(setup.train, "training")
+        self._test = self.ready(setup.test, "test") if setup.test else None
+
+    def ready(self, rows: Rows, side: str) -> Rows:
+        """The rows as the network takes them, on its device."""
+        device = self._setup.device
+        refuse_failing_rows(self._whole, partial(self._objective.run, self._whole), rows, side, device)
+        if self._features is not None:
+            self.module.eval()
+            features = features_of(
+                self._features, rows.inputs, device, self._setup.progress, f"{side} features"
+            )
+            set_training(self.module)
+            rows = Rows.of(Stored(features), rows.targets, rows.users)
+        return rows.to(device)
+
+    def begin_step(self, step: int, steps: int) -> None:
+        """Return to training mode, which a caller's code may have left between steps."""
+        set_training(self.network.module)
+
+    def evaluate(self, final: bool) -> Metrics:
+        """The test metrics, and under privacy.insecure_logs those of the first training rows too."""
+        found = {} if self._test is None else self._measure(self._test, None, "test", final)
+        if self._setup.training_metrics:
+            found |= self._measure(self.rows, _TRAINING_ROWS_LOGGED, "train", False)
+        return found
+
+    def export(self) -> dict[str, Tensor]:
+        """The contents of model.safetensors."""
+        return self._setup.model.saved_weights()
+
+    @torch.no_grad()
+    def _measure(self, rows: Rows, most: int | None, side: str, final: bool) -> Metrics:
+        self.network.module.eval()
+        try:
+            at_once = 1 if _ROWS_MIX in self.notes else max(self.chunk_rows, 16)
+            batches = batches_of(rows, at_once, self.chunk_length, most)
+            found = self._objective.evaluate(self.network, batches, final)
+        except (RuntimeError, IndexError) as error:
+            raise DptrainError(f"the model fails on the {side} rows ({brief(error)})") from error
+        set_training(self.network.module)
+        return {f"{side}_{name}": value for name, value in found.items()}
+
+    def _checked_batch(self) -> Batch:
+        """Synthetic rows, once the network and the loss have passed their checks on them."""
+        objective, network, setup = self._objective, self.network, self._setup
+        made_from_labels = TARGET in setup.train.columns and all(
+            spec.name != TARGET for spec in setup.encoding.structure.specs
+        )
+        targets = setup.train.targets if made_from_labels else None
+        probe = Probe.of(setup.encoding, table_sizes(self.module), setup.device, targets, setup.lengths)
+        run = partial(objective.run, network)
+
+        @torch.no_grad()
+        def without_a_trace(batch: Batch) -> Tensor:
+            with isolated(network.module, {}):
+                return run(batch)
+
+        if self._features is None:
+            probe = probe.accepted_by(without_a_trace, 2 * _PROBE_ROWS)
+        both, self.chunk_length = probe.batch(2 * _PROBE_ROWS), probe.length
+        if self._features is not None:
+            self.module.eval()
+            both[INPUT] = features_of(self._features, Stored(both[INPUT]), setup.device).to(setup.device)
+        batch, others = indexed(both, slice(_PROBE_ROWS)), indexed(both, slice(_PROBE_ROWS, None))
+
+        set_training(network.module)
+        try:
+            mixes_rows = inspection.refuse_leaks(network.module, run, batch, others)
+        except DptrainError as error:
+            if probe.length is None or not isinstance(error.__cause__, Exception):
+                raise
+            raise DptrainError(
+                f"{error}\nThe items differ in length along their first axis, so the model must take any."
+            ) from error
+        if mixes_rows and not objective.has_own_loss:
+            culprit = inspection.describe(network.module, "")
+            raise DptrainError(f"{culprit} lets one row's output depend on other rows")
+        with torch.no_grad():
+            objective.prepare(network, probe)
+            self.notes += inspection.run_or_refuse(network.module, partial(objective.check, network), batch)
+        if network.unused and not objective.has_own_loss:
+            self.notes.append(
+                f"Left out, as the model's forward does not take them: {', '.join(network.unused)}."
+            )
+        if mixes_rows:
+            self.notes.append(_ROWS_MIX)
+            self.loss = replace(self.loss, loss=partial(_row_by_row, self.loss.loss))
+        tuning.prefer_channels_last(network.module, lambda: run(copied(batch)))
+        return batch
+
+
+def _row_by_row(loss: Loss, batch: Batch) -> Tensor:
+    """A unit's loss is then the same however its rows are divided into chunks."""
+    rows = range(len(any_tensor(batch)))
+    return torch.cat([loss(indexed(batch, slice(row, row + 1))) for row in rows])

@@ -1,0 +1,161 @@
+"""objective=tokens: one class for each position or pixel, as in tagging and segmentation."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.config import fields
+from dptrain.data.labels import Labels, Outputs, declared_classes
+from dptrain.data.rows import LENGTH, TARGET, Batch
+from dptrain.data.synthetic import Probe
+from dptrain.errors import DptrainError
+from dptrain.gradients.inspection import run_or_refuse
+from dptrain.models.network import Network
+from dptrain.objectives.classification import CLASS_LIST, Weighted, numbered_classes
+from dptrain.objectives.metrics import finite
+from dptrain.objectives.objective import Conflict, Metrics, Prediction
+
+IGNORED = -100  # the label of a position that has no loss, as in torch and transformers
+
+
+@dataclass
+class Tokens(Weighted):
+    """A row's loss is the mean over its own labelled positions, so no row's length weighs on another."""
+
+    class_axis: str = fields.choice("auto", "first", "last")
+
+    @property
+    def keeps_labels(self) -> bool:
+        """True: a label is cropped, fetched and padded together with its input."""
+        return True
+
+    def conflicts(self) -> list[Conflict]:
+        """Random views, which would move an image and not its labels."""
+        reason = "it would move the image and not its labels, so let your Dataset make the random views"
+        message = f"train.augmentations does not work with objective=tokens: {reason}"
+        return [Conflict("train.augmentations", lambda views: views is None, message)]
+
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The declared classes, or else as many as the largest label needs."""
+        if labels.declared is not None:
+            return Outputs(declared_classes(labels.declared))
+        return Outputs(numbered_classes(labels, _largest_label(labels, labels.most_classes) + 1), CLASS_LIST)
+
+    def targets(self, labels: Labels, outputs: list[str]) -> None:
+        """Check that every label is a class or -100."""
+        _largest_label(labels, len(outputs))
+
+    def prepare(self, network: Network, probe: Probe) -> None:
+        """Find the outputs' class axis once, since a row may happen to be as long as there are classes."""
+        super().prepare(network, probe)
+        probe = probe.accepted_by(network.outputs, 2)
+        axes = self._fitting_axes(network, probe.batch(2))
+        if len(axes) > 1 and probe.length is not None:
+            axes = self._fitting_axes(network, replace(probe, lengths=[probe.length + 1]).batch(2))
+        if len(axes) > 1:
+            raise DptrainError(
+                "the model's outputs have as many positions as classes: set objective.class_axis=first for "
+                "[rows, classes, positions], or objective.class_axis=last for [rows, positions, classes]"
+            )
+        (self._axis,) = axes
+
+    def run(self, network: Network, batch: Batch) -> Tensor:
+        """The outputs. Once the class axis is known, they must have a position for each label."""
+        outputs = network.outputs(batch)
+        if hasattr(self, "_axis") and outputs.movedim(self._axis, -1).shape[:-1] != batch[TARGET].shape:
+            raise ValueError(
+                f"its labels are {list(batch[TARGET].shape)} and the outputs {list(outputs.shape)}"
+            )
+        return outputs
+
+    def row_losses(self, network: Network, batch: Batch) -> Tensor:
+        """Each row's mean cross-entropy over its labelled positions; 0 for a row that has none."""
+        return self._losses(network.outputs(batch), batch[TARGET].long())
+
+    def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        labelled = (targets != IGNORED).flatten(1)
+        each = self.cross_entropy(outputs.movedim(self._axis, -1), targets.clamp(min=0)).flatten(1)
+        return torch.where(labelled, each, 0.0).sum(1) / labelled.sum(1).clamp(min=1)
+
+    def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
+        """Accuracy, mean recall and mean intersection over union, over all the labelled positions."""
+        losses, counts = [], torch.zeros(())
+        for batch in batches:
+            outputs, targets = network.outputs(batch), batch[TARGET].long()
+            losses.append(self._losses(outputs, targets).cpu())
+            labelled = targets != IGNORED
+            truth, chosen = targets[labelled].cpu(), outputs.argmax(self._axis)[labelled].cpu()
+            sets = truth[truth == chosen], truth, chosen
+            counts = (
+                counts
+                + torch.stack([each.bincount(minlength=outputs.shape[self._axis]) for each in sets]).double()
+            )
+        right, true, predicted = counts
+        return {
+            "loss": finite(float(torch.cat(losses).double().mean())),
+            "accuracy": finite(float(right.sum() / true.sum())),
+            "balanced_accuracy": finite(float((right / true).nanmean())),
+            "mean_iou": finite(float((right / (true + predicted - right)).nanmean())),
+        }
+
+    def columns(self, network: Network) -> list[str]:
+        """One column, with the class of every position."""
+        return ["prediction"]
+
+    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+        """The classes of a row's own positions, apart by spaces. A semicolon ends each line of an image."""
+        outputs = network.outputs(batch).movedim(self._axis, -1).cpu()
+        known = [name.replace(" ", "_") for name in network.encoding.outputs]
+        names = np.array([*known, *map(str, range(len(known), outputs.shape[-1]))])
+        lengths = batch[LENGTH].tolist() if LENGTH in batch else [None] * len(outputs)
+        rows = []
+        for row, length in zip(outputs, lengths, strict=True):
+            lines = names[row[:length].argmax(-1).numpy()].reshape(-1, row[:length].shape[-2])
+            rows.append("" if row[:length].isnan().any() else ";".join(map(" ".join, lines)))
+        return [[row] for row in rows]
+
+    def _fitting_axes(self, network: Network, batch: Batch) -> list[int]:
+        """Those of the first and the last axis after the rows that could be the classes."""
+        outputs, targets = run_or_refuse(network.module, network.outputs, batch), batch[TARGET]
+        classes = len(network.encoding.outputs)
+        candidates = (
+            {"auto": (1, -1), "first": (1,), "last": (-1,)}[self.class_axis] if outputs.ndim > 2 else ()
+        )
+        # The model may know classes that the labels happen to lack, unless each class has a weight.
+        axes = [
+            axis
+            for axis in candidates
+            if outputs.movedim(axis, -1).shape[:-1] == targets.shape
+            and (outputs.shape[axis] == classes or (outputs.shape[axis] > classes and not self.class_weights))
+        ]
+        if not axes:
+            rows, *positions = targets.shape
+            raise DptrainError(
+                f"for labels shaped {[rows, *positions]} in {classes} classes, objective=tokens needs outputs "
+                f"{[rows, *positions, classes]} or {[rows, classes, *positions]}, not {list(outputs.shape)}"
+            )
+        return axes
+
+
+def _largest_label(labels: Labels, classes: int) -> int:
+    if labels.kept is None or not labels.kept.shape or labels.numbers is None:
+        raise DptrainError(
+            f"objective=tokens needs a tensor of whole class numbers as each row's label, which {labels.source} "
+            "does not have; dataset=custom and dataset=arrays can give one"
+        )
+    largest = 0
+    for row, label in enumerate(labels.numbers):
+        values = label[label.astype(np.int64) != IGNORED].astype(np.int64)
+        if len(values) and not 0 <= values.min() <= values.max() < classes:
+            raise DptrainError(
+                f"{labels.where(row)}: a label must be a class from 0 to {classes - 1:,}, or {IGNORED} where there "
+                "is none; dataset.classes sets the classes"
+            )
+        largest = max(largest, int(values.max(initial=0)))
+    return largest
+
+
+OBJECTIVE = Tokens

@@ -1,0 +1,82 @@
+"""The private step: it samples, clips, noises and charges, as one thing.
+
+Every loop, the command's and a user's own, gets its updates from here and from nowhere else.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from torch import Tensor
+
+from dptrain.privacy.contribution import UnitGradients
+from dptrain.privacy.ledger import Ledger
+from dptrain.privacy.mechanism import Mechanism
+from dptrain.privacy.randomness import Keystream, SecretGenerators
+from dptrain.privacy.units import Units
+
+# Given row numbers [units, rows in each], and a random int64 for each if rows get random views, this
+# yields every unit's gradient exactly once, in chunks. A unit's gradient depends on no other unit.
+Gradients = Callable[[Tensor, Tensor | None], Iterable[list[UnitGradients]]]
+
+
+class PrivateStep:
+    """Takes the steps [start, stop) of a plan under one key. Of several ranks, only the leader has a ledger.
+
+    All ranks hold `key` and so draw the same batch, of which each takes its own share. Everything random
+    about a batch is drawn before that division, so the number of ranks does not change the result.
+    """
+
+    def __init__(
+        self,
+        mechanism: Mechanism,
+        units: Units,
+        gradients: Gradients,
+        key: bytes,
+        ledger: Ledger | None,
+        start: int,
+        stop: int,
+        views: int | None = None,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        self.mechanism, self.start, self.stop = mechanism, start, stop
+        self.taken = start  # the steps of the run so far, those before a resume included
+        self._units, self._gradients, self._ledger = units, gradients, ledger
+        self._views, self._rank, self._ranks = views, rank, ranks
+        self._stream = Keystream(key, "sampling")
+        self._batches = mechanism.plan.sampler.batches(units.count, self._stream, start)
+        self._generators = SecretGenerators(
+            Keystream(key, f"dropout on rank {rank}"), mechanism.layout.device
+        )
+
+    def take(self, charge_later: bool = False) -> Tensor:
+        """The next noised update, as a flat vector. The ledger is charged for it first.
+
+        With `charge_later` the caller promises to call `charge` before anything that depends on the update
+        is written, shown or handed to a user's code. A run that is killed until then has released nothing.
+        """
+        if self.taken >= self.stop:
+            raise RuntimeError("the budget allows no further step")
+        with self._generators.in_use():
+            update = self.mechanism.release(self.taken, self._sampled_gradients())
+        self.taken += 1
+        if not charge_later:
+            self.charge()
+        return update
+
+    def charge(self) -> None:
+        """Write the cost of all the steps taken to the ledger, and wait until it is on the disk."""
+        if self._ledger is not None and self.taken > self._ledger.steps:
+            self._ledger.charge(self.taken, self.mechanism.plan.charges(self.start, self.taken))
+
+    def _sampled_gradients(self) -> Iterator[list[UnitGradients]]:
+        """Draw a batch, and yield the gradients of this rank's share of its units."""
+        dealt = 0
+        for rows in self._units.rows(next(self._batches), self._stream):
+            mine = slice((self._rank - dealt) % self._ranks, None, self._ranks)
+            dealt += len(rows)
+            if self._views is None:
+                yield from self._gradients(rows[mine], None)
+                continue
+            rows = rows.repeat_interleave(self._views, dim=1)  # a row's views stay within its unit
+            seeds = self._stream.integers(rows.numel(), 2**62).view(rows.shape)
+            yield from self._gradients(rows[mine], seeds[mine])

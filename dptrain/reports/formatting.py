@@ -1,0 +1,53 @@
+"""How epsilon and the metrics are written for people."""
+
+import math
+from decimal import ROUND_CEILING, Context
+from typing import Any
+
+
+def shown(epsilon: float | None) -> str:
+    """Rounded up, so that the printed figure is true too."""
+    if epsilon is None or math.isinf(epsilon):
+        return "unbounded"
+    return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal(repr(epsilon)).normalize():f}"
+
+
+def metric_name(summary: dict[str, Any]) -> str:
+    """The metric that a run is judged by: the first that its objective gives beside the loss, or else the loss."""
+    names = [name for name in summary if name.startswith("test_")]
+    return min(names, key=lambda name: name == "test_loss", default="test_accuracy")
+
+
+def label(name: str) -> str:
+    """A field's name in words, such as "test AUROC"."""
+    return " ".join(
+        word.upper() if word in ("auroc", "rmse", "mae", "r2", "iou") else word for word in name.split("_")
+    )
+
+
+def formatted(name: str, value: Any) -> str:
+    """The value of the metric `name`: a share as a percentage, and any other number to four digits."""
+    if value is None:
+        return "undefined"
+    return f"{value:.2%}" if "accuracy" in name or name == "kernels_kept" else f"{value:.4g}"
+
+
+def results(summary: dict[str, Any]) -> dict[str, str]:
+    """The summary's measurements, for people."""
+    names = [name for name in summary if name.startswith(("test_", "baseline_", "kernels_"))]
+    return {
+        name[0].upper() + label(name)[1:]: formatted(name, summary[name])
+        for name in names
+        if not isinstance(summary[name], list)
+    }
+
+
+def audit_facts(summary: dict[str, Any]) -> dict[str, str]:
+    """An audit's summary, as labelled lines for the console."""
+    bound = math.floor(1000 * summary["epsilon_lower_bound"]) / 1000
+    return {
+        "Claimed epsilon": f"{shown(summary['epsilon'])} at delta {summary['delta']:g}",
+        "Lower bound": f"{bound:g}, with {summary['confidence']:.0%} confidence, "
+        f"from {summary['canaries']:,} canaries",
+        "Verdict": "passed" if summary["audit_passed"] else "FAILED: the mechanism leaks more than it claims",
+    }

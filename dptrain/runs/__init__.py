@@ -1,0 +1,1 @@
+"""The run folder: its files and checkpoints, what it is committed to, and opening it once it is finished."""

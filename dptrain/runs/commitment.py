@@ -1,0 +1,73 @@
+"""What a run commits to before its first step, and holds to when it is resumed: plan and preprocessing."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from dptrain.config.loading import Settings, flattened, nested, refuse_changes
+from dptrain.data.source import Encoding
+from dptrain.errors import DptrainError
+from dptrain.files import write_whole
+from dptrain.privacy.ledger import Ledger
+from dptrain.privacy.plan import Plan
+from dptrain.privacy.sampling import Fixed
+from dptrain.runs.folder import RunFolder, read_record, write_record
+
+
+@dataclass(frozen=True)
+class Commitment:
+    """The contents of plan.json and preprocessing.json."""
+
+    plan: Plan
+    encoding: Encoding
+    origin: dict[str, Any]  # under model.weights: `earlier_runs`, and the weights' `weights_crc32`
+    saved: bool = False
+
+    def save(self, settings: Settings, folder: RunFolder, ledger: Ledger) -> None:
+        """Charge the preprocessing, and only then write it and the plan."""
+        plan = self.plan
+        ledger.charge(0, plan.statistics_charges())
+        ledger.begin_segment()
+        write_record(folder.preprocessing, asdict(self.encoding))
+        if isinstance(plan.sampler, Fixed):
+            write_whole(folder.batches, json.dumps([batch.tolist() for batch in plan.sampler.stored]))
+        budget = plan.budget if math.isfinite(plan.budget) else None
+        numbers = {"size": plan.size, "steps": plan.steps, "budget": budget}
+        noise = {"noise_multiplier": plan.multiplier, "statistics_multiplier": plan.statistics_multiplier}
+        write_record(folder.plan, numbers | noise | self.origin | {"settings": settings})
+
+
+def check_unchanged(folder: RunFolder, settings: Settings, size: int, origin: dict[str, Any]) -> None:
+    """Refuse to resume with other settings, another number of units or other starting weights."""
+    record = read_record(folder.plan)
+    saved, now = flattened(record["settings"]), flattened(json.loads(json.dumps(settings)))
+    # config.yaml may have been edited. A key that a later release added is harmless while it is off.
+    refuse_changes(
+        record["settings"], nested({key: value for key, value in now.items() if key in saved or value})
+    )
+    if size != record["size"]:
+        raise DptrainError(
+            f"the dataset now has {size} training units, and the run was planned for {record['size']}"
+        )
+    if origin.get("weights_crc32") != record.get("weights_crc32"):
+        raise DptrainError("model.weights no longer holds the weights that this run started from")
+
+
+def read_commitment(folder: RunFolder, draft: Plan) -> Commitment:
+    """The saved commitment. `draft` has the plan's parts, and the folder its noise, steps and budget."""
+    record = read_record(folder.plan)
+    plan = replace(
+        draft.cut_to(record["steps"]),
+        multiplier=record["noise_multiplier"],
+        statistics_multiplier=record["statistics_multiplier"],
+        budget=math.inf if record["budget"] is None else record["budget"],
+    )
+    return Commitment(plan, read_encoding(folder), {"earlier_runs": folder.earlier_runs()}, saved=True)
+
+
+def read_encoding(folder: RunFolder) -> Encoding:
+    """The contents of preprocessing.json."""
+    record = read_record(folder.preprocessing)
+    del record["format_version"]
+    return Encoding(**record)

@@ -1,0 +1,157 @@
+"""The run folder: its files, and the lock that keeps it to one writer. docs/runs.md gives the formats."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from dptrain.config.loading import Settings, parse
+from dptrain.errors import DptrainError, brief
+from dptrain.files import remove_partial_writes, write_whole, writing
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """The paths of a run's files. The folder need not exist yet."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = path = Path(path).expanduser()
+        self.config = path / "config.yaml"
+        self.plan = path / "plan.json"
+        self.preprocessing = path / "preprocessing.json"
+        self.batches = path / "batches.json"
+        self.ledger = path / "ledger.jsonl"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.previous_checkpoint = path / "checkpoint.previous.safetensors"
+        self.metrics = path / "metrics.jsonl"
+        self.model = path / "model.safetensors"
+        self.statement = path / "privacy.md"
+        self.report = path / "report.html"
+        self.tensorboard = path / "tensorboard"
+        self.summary = path / "summary.json"  # written last: a run that has it is finished
+        self._lock = path / ".lock"
+
+    @property
+    def in_use(self) -> bool:
+        """Whether it holds a run, finished or not."""
+        return any(
+            file.exists() for file in (self.config, self.ledger, self.checkpoint, self.model, self.summary)
+        )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The system frees the lock when its holder dies."""
+        lock = FileLock(self._lock, timeout=0)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise DptrainError(f"another process is writing to {self.path}") from None
+        try:
+            remove_partial_writes(self.path)
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def created(self, settings: Settings) -> Iterator[None]:
+        """Lock a new run's folder. If the run is refused before it spends anything, the folder is freed."""
+        with self.locked():
+            if self.in_use:
+                raise DptrainError(
+                    f"{self.path} already holds a run or its files: choose another hydra.run.dir, "
+                    "or continue it with dptrain resume"
+                )
+            write_whole(self.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+            try:
+                yield
+            except DptrainError:
+                if not self.ledger.exists() and not self.plan.exists():
+                    with suppress(OSError):
+                        self.config.unlink()
+                raise
+
+    def remove_if_empty(self) -> None:
+        """Remove the folder if no run came of it."""
+        with suppress(OSError):
+            if not self.in_use:
+                self._lock.unlink(missing_ok=True)
+                self.path.rmdir()
+
+    def settings(self) -> Settings:
+        """The contents of config.yaml."""
+        if not self.config.is_file():
+            raise DptrainError(f"{self.path} is not a run folder: it has no config.yaml")
+        try:
+            settings = yaml.safe_load(self.config.read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise DptrainError(f"{self.config} is damaged ({brief(error)})") from error
+        if not isinstance(settings, dict):
+            raise DptrainError(f"{self.config} is damaged: it holds no settings")
+        return settings
+
+    def earlier_runs(self) -> list[dict[str, Any]]:
+        """The guarantees of the runs that this one's starting weights came from, the latest first."""
+        return read_record(self.plan).get("earlier_runs", []) if self.plan.exists() else []
+
+    def metric_lines(self) -> list[dict[str, Any]]:
+        """The lines of metrics.jsonl so far."""
+        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+        return [_parsed(self.metrics, line) for line in lines]
+
+
+def leads() -> bool:
+    """False in the processes of torchrun other than the first, which alone has a run folder."""
+    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
+
+
+@contextmanager
+def new_run(settings: Settings, folder: RunFolder) -> Iterator[RunFolder | None]:
+    """The locked folder of a new run, or None on a rank that does not lead."""
+    if not leads():
+        yield None
+        return
+    try:
+        parse(settings)
+        with folder.created(settings):
+            yield folder
+    finally:
+        folder.remove_if_empty()
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    """Write a JSON file of the run, with the format version."""
+    versioned = {"format_version": FORMAT_VERSION} | record
+    write_whole(path, json.dumps(versioned, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A JSON file of the run. One that is damaged or from a later release is refused."""
+    try:
+        record = _parsed(path, path.read_bytes())
+    except OSError as error:
+        raise DptrainError(f"cannot read {path}: {error.strerror}") from error
+    refuse_newer(path, record.get("format_version"))
+    return record
+
+
+def refuse_newer(path: Path, version: object) -> None:
+    """Refuse a file whose format version this release does not know."""
+    if not str(version).isdecimal():
+        raise DptrainError(f"{path} is damaged: it has no format version")
+    if int(str(version)) > FORMAT_VERSION:
+        raise DptrainError(f"{path} has format version {version}, from a newer dptrain: upgrade to open it")
+
+
+def _parsed(path: Path, text: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise DptrainError(f"{path} is truncated or damaged ({brief(error)})") from error

@@ -1,0 +1,39 @@
+"""Writing privacy.md and report.html, from the facts in a folder's other files."""
+
+from pathlib import Path
+from typing import Any
+
+from dptrain.config.loading import flattened
+from dptrain.errors import DptrainError
+from dptrain.files import write_whole
+from dptrain.reports.facts import RunFacts
+from dptrain.reports.page import run_page, sweep_page
+from dptrain.reports.statement import statement
+from dptrain.runs.folder import RunFolder, read_record
+from dptrain.runs.sweep import composed_totals, read_jobs
+
+
+def write_statement_and_page(folder: RunFolder, summary: dict[str, Any]) -> None:
+    """For a run that is about to write this summary."""
+    facts = _facts(folder, summary)
+    write_whole(folder.statement, statement(facts))
+    write_whole(folder.report, run_page(facts))
+
+
+def rewrite_page(path: Path, smoothing: float = 0.0) -> Path:
+    """Write report.html again, for a finished run or a sweep, and return where it is."""
+    folder = RunFolder(path)
+    if folder.summary.exists() and folder.preprocessing.exists():
+        page = run_page(_facts(folder, read_record(folder.summary)), smoothing)
+    elif not folder.in_use and (jobs := read_jobs(path)):
+        page = sweep_page(jobs, composed_totals(path))
+    else:
+        raise DptrainError(f"{path} is neither a finished training run nor a sweep")
+    write_whole(folder.report, page)
+    return folder.report
+
+
+def _facts(folder: RunFolder, summary: dict[str, Any]) -> RunFacts:
+    encoding = read_record(folder.preprocessing)
+    settings = flattened(folder.settings())
+    return RunFacts(summary, settings, encoding["public"], encoding["outputs"], folder.metric_lines())

@@ -1,0 +1,90 @@
+"""model.weights: the weights that a run starts from, and the guarantee that they came with."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dptrain.config.loading import Settings
+from dptrain.data.source import Encoding
+from dptrain.errors import DptrainError, brief
+from dptrain.models.preparation import Weights
+from dptrain.reports.formatting import shown
+from dptrain.runs.checkpoint import checksum, read_tensors
+from dptrain.runs.commitment import read_encoding
+from dptrain.runs.folder import RunFolder, read_record
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """Without model.weights, all of it is empty."""
+
+    weights: Weights | None = None
+    encoding: Encoding | None = None  # of the run that the weights are from, if it read the same kind of data
+    origin: dict[str, Any] = field(default_factory=dict)  # for plan.json
+
+    def notes(self, encoding: Encoding) -> list[str]:
+        """What the user should hear about these weights, for a run with that encoding."""
+        notes = [
+            f"model.weights comes from a run with epsilon {shown(run['epsilon'])}, which this run's leaves out."
+            if run["private"]
+            else "model.weights comes from a run that was NOT private."
+            for run in self.origin.get("earlier_runs", [])[:1]
+        ]
+        if self.encoding is not None and self.encoding.outputs != encoding.outputs:
+            notes.append(
+                "model.weights was trained on other classes or targets, or on these in another order."
+            )
+        return notes
+
+
+def starting_point(settings: Settings) -> StartingPoint:
+    """What model.weights names: a finished run, the model.safetensors in one, or any file of weights."""
+    if settings["model"].get("weights") is None:
+        return StartingPoint()
+    path = Path(settings["model"]["weights"])
+    folder = RunFolder(path if path.is_dir() else path.resolve().parent)
+    if not path.is_dir() and not (path.resolve() == folder.model and folder.summary.exists()):
+        weights = Weights(_read_file(path), [], f"model.weights={path}")
+        return StartingPoint(weights, None, {"weights_crc32": checksum(weights.tensors)})
+    if not (folder.summary.exists() and folder.model.exists()):
+        raise DptrainError(
+            f"model.weights={path} is not a finished run; dptrain resume finishes a stopped one"
+        )
+
+    weights, summary = saved_weights(folder), read_record(folder.summary)
+    theirs, ours = folder.settings()["dataset"], settings["dataset"]
+    places = [[dataset.get(key) for key in ("kind", "path", "target")] for dataset in (theirs, ours)]
+    from_python = ours["kind"] == "custom" and ours.get("target") is None  # which data that was is not known
+    run = {
+        "folder": str(folder.path),
+        **{key: summary[key] for key in ("private", "epsilon", "delta", "unit", "adjacency")},
+        "same_data": places[0] == places[1] and not from_python,
+    }
+    if summary.get("ended_early"):  # whether the stop depended on its results is not known
+        run["epsilon"] = summary["planned_epsilon"]
+    before = [each | {"same_data": each["same_data"] and run["same_data"]} for each in folder.earlier_runs()]
+    origin = {"earlier_runs": [run, *before], "weights_crc32": checksum(weights.tensors)}
+    return StartingPoint(weights, read_encoding(folder) if theirs["kind"] == ours["kind"] else None, origin)
+
+
+def saved_weights(folder: RunFolder) -> Weights:
+    """The weights of a finished run."""
+    replaced = read_record(folder.summary)["replaced_layers"]
+    return Weights(read_tensors(folder.model)[0], replaced, str(folder.model))
+
+
+def _read_file(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise DptrainError(f"model.weights: no such file or folder: {path}")
+    if path.suffix == ".safetensors":
+        return read_tensors(path)[0]
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)  # which runs no code from the file
+    except Exception as error:  # a damaged file can raise nearly anything
+        raise DptrainError(f"model.weights={path} is not a saved state_dict ({brief(error)})") from error
+    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise DptrainError(f"model.weights={path} must hold a state_dict alone: names and their tensors")
+    return state

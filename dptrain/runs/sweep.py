@@ -1,0 +1,90 @@
+"""A sweep's folder: the status of each job, and what they add up to, whichever launcher ran them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from dptrain.config.loading import flattened, parse
+from dptrain.errors import SettingError
+from dptrain.files import write_whole
+from dptrain.objectives import build_objective
+from dptrain.privacy.accounting import spent
+from dptrain.privacy.ledger import Ledger
+from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT
+from dptrain.reports.facts import Scope
+from dptrain.reports.page import sweep_page
+from dptrain.reports.sweep import JobFacts
+from dptrain.runs.folder import RunFolder, read_record, write_record
+
+JOB_FILE, SWEEP_FILE = "job.json", "sweep.json"
+
+
+@contextmanager
+def job_status(folder: Path, number: int, overrides: list[str]) -> Iterator[None]:
+    """Keeps a job's status in its folder, since launchers do not all report on their jobs."""
+    status = {"number": number, "overrides": overrides}
+    write_record(folder / JOB_FILE, status | {"error": None})
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).splitlines()[0] if isinstance(error, SettingError) else "see its message above"
+        write_record(folder / JOB_FILE, status | {"error": cause})
+        raise
+
+
+def read_jobs(sweep: Path) -> list[JobFacts]:
+    """The jobs that were started below that folder, in their order."""
+    jobs = []
+    for path in sweep.rglob(JOB_FILE):
+        status, folder = read_record(path), RunFolder(path.parent)
+        summary = read_record(folder.summary) if folder.summary.exists() else None
+        overrides = {
+            key.lstrip("+"): value for key, _, value in (text.partition("=") for text in status["overrides"])
+        }
+        error = None if summary else status["error"] or "did not finish"
+        jobs.append(JobFacts(status["number"], overrides, summary, error))
+    return sorted(jobs, key=lambda job: job.number)
+
+
+def composed_totals(sweep: Path) -> list[dict[str, Any]]:
+    """One total for each kind of dataset, over all that its jobs were charged for, failed ones too.
+
+    Files of one kind may overlap, so they count as one dataset. Guarantees for different units do not
+    imply each other, so they have no total.
+    """
+    groups = defaultdict(list)
+    for path in sorted(sweep.rglob(JOB_FILE), key=lambda path: read_record(path)["number"]):
+        folder = RunFolder(path.parent)
+        if Ledger(folder.ledger).charges:
+            groups[folder.settings()["dataset"]["kind"]].append(folder)
+    return [_total(dataset, folders) for dataset, folders in groups.items()]
+
+
+def write_sweep_files(sweep: Path, jobs: list[JobFacts], totals: list[dict[str, Any]]) -> None:
+    """Write sweep.json and report.html."""
+    write_record(sweep / SWEEP_FILE, {"composed": totals, "jobs": [asdict(job) for job in jobs]})
+    write_whole(RunFolder(sweep).report, sweep_page(jobs, totals))
+
+
+def _total(dataset: str, folders: list[RunFolder]) -> dict[str, Any]:
+    configs = [parse(folder.settings()) for folder in folders]
+    delta = max(config.privacy.delta for config in configs)
+    epsilon = spent([charge for folder in folders for charge in Ledger(folder.ledger).charges], delta).epsilon
+    one_unit = (
+        len({build_objective(config.objective).unit_identity(config.dataset) for config in configs}) == 1
+    )
+    scopes = [Scope.of(flattened(folder.settings()), "", folder.earlier_runs()) for folder in folders]
+    reasons = sorted({reason for scope in scopes for reason in scope.why_not_private(epsilon)})
+    return {
+        "dataset": dataset,
+        "runs": len(folders),
+        "epsilon": epsilon if one_unit and math.isfinite(epsilon) else None,
+        "delta": delta,
+        "adjacency": ADD_OR_REMOVE if all(c.sampler.kind == "poisson" for c in configs) else ZERO_OUT,
+        "private": one_unit and not reasons,
+        "reasons": reasons if one_unit else ["the runs protect different units", *reasons],
+    }

@@ -1,0 +1,129 @@
+"""A job in its caller's own process: run whole, or handed over one step at a time."""
+
+import weakref
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+
+from dptrain.config.loading import Settings
+from dptrain.errors import DptrainError
+from dptrain.observer import Observer
+from dptrain.privacy.plan import Plan
+from dptrain.privacy.randomness import generators_restored
+from dptrain.runs.folder import RunFolder, new_run
+from dptrain.training.job import Job, UserParts, opened_job, run_job
+
+
+@dataclass(frozen=True)
+class Step:
+    """One private step, which has been charged for."""
+
+    number: int  # from 1
+    _plan: Plan = field(repr=False)
+
+    @property
+    def epoch(self) -> float:
+        """The expected passes over the data so far."""
+        return self.number * self._plan.sample_rate
+
+    @cached_property
+    def epsilon(self) -> float:
+        """What the run has spent, this step included; infinite without noise. It is computed when it is read."""
+        return self._plan.epsilon(self._plan.statistics_charges() + self._plan.charges(0, self.number))
+
+
+class Steps:
+    """The steps of one run, to be iterated once. The run is finished when the iteration ends or is left.
+
+    `model` is the module being trained, and `run_dir` its folder. `summary` is empty until the run is finished,
+    and stays so on the ranks that do not lead.
+    """
+
+    def __init__(self, settings: Settings, place: str, parts: UserParts) -> None:
+        self.summary: dict[str, Any] = {}
+        self.run_dir = str(Path(place).absolute())
+        # The generator holds no reference to this object, so that dropping it finishes the run at once.
+        self._steps = _handed_over(settings, RunFolder(self.run_dir), parts, self.summary)
+        job = next(self._steps)
+        assert isinstance(job, Job)
+        self.model: nn.Module = job.model.module
+        self._count = job.loop.trainer.private_step.stop
+        self._finalizer = weakref.finalize(self, self._steps.close)  # at the latest, before Python exits
+
+    def __len__(self) -> int:
+        """The number of steps that the budget allows."""
+        return self._count
+
+    def __iter__(self) -> Iterator[Step]:
+        if not self._finalizer.alive:
+            raise DptrainError("these steps have ended, and their run is finished: call dptrain.steps again")
+        return self._until_left()
+
+    def __next__(self) -> Step:
+        step = next(self._steps)
+        assert isinstance(step, Step)
+        return step
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Finish the run after the steps taken so far. Leaving a `for` loop does this too."""
+        self._finalizer()
+
+    def _until_left(self) -> Iterator[Step]:
+        with closing(self):
+            yield from iter(self.__next__, None)
+
+
+def run_from_python(settings: Settings, place: str, parts: UserParts) -> dict[str, Any]:
+    """Train to the end, and return the summary with `run_dir`. The caller's generators are left as they were."""
+    run_dir = Path(place).absolute()
+    with _model_returned(parts.model), new_run(settings, RunFolder(run_dir)) as folder, generators_restored():
+        summary = run_job(settings, folder, Observer(), parts)
+    return summary | {"run_dir": str(run_dir)} if folder else {}
+
+
+def _handed_over(
+    settings: Settings, folder: RunFolder, parts: UserParts, summary: dict[str, Any]
+) -> Generator[Job | Step, None, None]:
+    """Yields the job, and then its steps. Once those end or it is closed, it fills in `summary`."""
+    with (
+        _model_returned(parts.model),
+        new_run(settings, folder) as locked,
+        opened_job(settings, locked, Observer(), parts) as job,
+    ):
+        interrupt = None
+        try:
+            with suppress(GeneratorExit), closing(job.loop.steps()) as numbers:
+                yield job
+                for number in numbers:
+                    yield Step(number, job.loop.trainer.plan)
+        except KeyboardInterrupt as error:  # the caller keeps the model, so it gets a statement too
+            interrupt = error
+        if finished := job.loop.recorder.finish():
+            summary.update(finished, run_dir=str(folder.path))
+        if interrupt is not None:
+            raise interrupt
+
+
+@contextmanager
+def _model_returned(model: nn.Module | None) -> Iterator[None]:
+    """Afterwards a caller's model is on the device that it came on, in the usual memory order."""
+    devices = [] if model is None else [parameter.device for parameter in model.parameters()]
+    try:
+        yield
+    finally:
+        if model is not None and devices:
+            model.to(devices[0])
+            for parameter in model.parameters():
+                if not nn.parameter.is_lazy(parameter):
+                    parameter.data = parameter.data.contiguous()
