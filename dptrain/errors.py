@@ -6,7 +6,10 @@ class DptrainError(Exception):
 
 
 class SettingError(DptrainError):
-    """One that speaks of settings alone. Others may quote a row, so only these are ever saved to a file."""
+    """An error whose message mentions only settings.
+
+    Other errors may quote a row of private data, so only these are ever saved to a file.
+    """
 
 
 def brief(error: BaseException) -> str:

@@ -7,8 +7,11 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large freed blocks back to the system, and the next chunk faults them in again page by
-    page, which can cost as much as the arithmetic. Other C libraries are left as they are."""
+    """Tell glibc to keep freed memory for reuse. Other C libraries are left as they are.
+
+    By default glibc hands large freed blocks back to the system, and the next chunk faults them in again page
+    by page, which can cost as much as the arithmetic.
+    """
     with suppress(AttributeError, OSError, TypeError):
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)

@@ -1,4 +1,7 @@
-"""What the command prints: tables and bars on a terminal, plain lines elsewhere. No text is markup."""
+"""What the command prints: tables and bars on a terminal, plain lines elsewhere.
+
+No text is interpreted as Rich markup.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,19 +18,23 @@ from dptrain.reports.formatting import formatted, label, metric_name, results, s
 
 
 def printable(text: str) -> str:
-    """Without control characters, which a file's contents could use to drive the terminal."""
+    """The text with control characters escaped: a file's contents could use them to drive the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 class ConsoleObserver(Observer):
+    """The Observer that prints a run's plan, progress and results, to standard output or standard error."""
+
     def __init__(self, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, highlight=False)
         self._caveat = ""
 
     def line(self, text: str, style: str = "") -> None:
+        """Print the text in a Rich `style`, with control characters escaped and without wrapping it."""
         self._console.print(Text(printable(text), style), soft_wrap=True)
 
     def facts(self, title: str, facts: dict[str, str]) -> None:
+        """Print named values: as a titled table on a terminal, and as "name: value" lines elsewhere."""
         if self._console.is_terminal:
             self.table(title, [], list(facts.items()))
             return
@@ -35,6 +42,7 @@ class ConsoleObserver(Observer):
             self.line(f"{name}: {value}")
 
     def table(self, title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        """Print the rows: in a titled box on a terminal, and as aligned columns elsewhere."""
         if not self._console.is_terminal:
             widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
             for row in (header, *rows):
@@ -52,6 +60,7 @@ class ConsoleObserver(Observer):
         self._console.print(table)
 
     def progress(self, items: Iterable[Any], title: str, total: int) -> Iterator[Any]:
+        """Yield the items, with a bar on a terminal. Elsewhere, only computing features is announced."""
         if not self._console.is_terminal:
             if title.endswith("features"):
                 self.line(f"Computing {title}")
@@ -67,9 +76,11 @@ class ConsoleObserver(Observer):
             yield from bar.track(items, total, description=printable(title))
 
     def note(self, text: str) -> None:
+        """Print the text in yellow, after "Note:"."""
         self.line(f"Note: {text}", "yellow")
 
     def planned(self, facts: dict[str, str]) -> None:
+        """Print the plan. If it is not private, each later epoch's line will say so too."""
         self._caveat = " (NOT PRIVATE)" if "NOT PRIVATE" in facts else ""
         self.facts("Plan", facts)
 
@@ -81,6 +92,7 @@ class ConsoleObserver(Observer):
         self.line("  ".join([*where, *parts, f"epsilon {shown(metrics['epsilon'])}{self._caveat}"]))
 
     def finished(self, summary: dict[str, Any], folder: str, seconds: float) -> None:
+        """Print the final metrics, the privacy spent, the time taken and the run folder."""
         facts = results(summary)
         epsilon = f"epsilon {shown(summary['epsilon'])} at delta {summary['delta']:g}"
         facts["Privacy" if summary["private"] else "NOT PRIVATE"] = epsilon

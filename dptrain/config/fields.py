@@ -1,7 +1,7 @@
 """Schema fields that carry their own allowed range.
 
-The defaults that users get are in conf/. A field's default here is its value under an option that
-lacks the key, and in a run folder written before the key existed, so it is the neutral one.
+The defaults that users get are in conf/. A field's default here applies only when the key is absent: under an
+option that lacks it, or in a run folder written before it existed. It must therefore be the neutral value.
 """
 
 import math
@@ -11,6 +11,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Range:
+    """The finite numbers within the limits that are not None. `str` describes them for an error message."""
+
     above: float | None = None
     at_least: float | None = None
     below: float | None = None
@@ -31,15 +33,15 @@ class Range:
 
 
 def number(default: float | None, **limits: float) -> Any:
-    """A number, or a list or mapping of numbers, within `limits` (the fields of Range)."""
+    """A field for a number, or a list or mapping of numbers, within `limits` (the fields of Range)."""
     return field(default=default, metadata={"range": Range(**limits)})
 
 
 def choice(*options: str) -> Any:
-    """One of `options`; the first is the default."""
+    """A field for one of `options`; the first is the default."""
     return field(default=options[0], metadata={"options": options})
 
 
 def path() -> Any:
-    """A file or folder, or FILE.py:NAME. It is made absolute, so that a run resumes from anywhere."""
+    """A field for a file, a folder or FILE.py:NAME. It is made absolute, so a run resumes from anywhere."""
     return field(default=None, metadata={"path": True})

@@ -17,10 +17,11 @@ DEFAULT_TEST_SHARE = 0.2
 
 
 def held_out(keys: Iterable[bytes], share: float) -> np.ndarray:
-    """True for the test rows. A row's key is its person's id if there is one, else its own content or name.
+    """bool [rows]: True for the test rows, each of which is held out with probability `share`.
 
-    The coin is a hash of the key. A coin drawn by position would let one inserted row move every later
-    row across the split, and a secret coin could not be drawn again by a resumed run.
+    A row's key is its person's id if there is one, else its own content or name, and a hash of the key
+    decides. A draw by position would let one inserted row move every later row across the split, and a secret
+    draw could not be repeated by a resumed run.
     """
     digests = b"".join(hashlib.blake2b(key, digest_size=8, person=b"dptrain split").digest() for key in keys)
     test = np.frombuffer(digests, dtype="<u8") / 2.0**64 < share
@@ -30,6 +31,7 @@ def held_out(keys: Iterable[bytes], share: float) -> np.ndarray:
 
 
 def share_held_out(config: DatasetConfig, has_test_set: bool) -> float:
+    """The share of the rows to hold out: dataset.test_share or its default, or 0 if there is a test set."""
     if not has_test_set:
         return DEFAULT_TEST_SHARE if config.test_share is None else config.test_share
     if config.test_share is not None:
@@ -54,9 +56,10 @@ def split_rows(
 
 
 def _numbered(contents: Iterable[bytes]) -> Iterator[bytes]:
-    """Gives equal rows a coin each: a table of few distinct rows would otherwise lose whole kinds of them.
+    """Each row's content with its occurrence number, so that equal rows are held out independently.
 
-    One more copy of a row adds one key and changes no other, so training still gains one row at most.
+    A table of few distinct rows would otherwise lose all the copies of some. One more copy of a row adds one
+    key and changes no other, so the training set still gains at most one row.
     """
     seen: Counter[bytes] = Counter()
     for content in contents:
@@ -65,7 +68,10 @@ def _numbered(contents: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def person_ids(spellings: Sequence[str], notes: list[str]) -> list[str]:
-    """One id for all the spellings of it: a person who is taken for two would be less protected."""
+    """The id of each row, with different spellings of an id made equal.
+
+    A person who was counted as two would be less protected.
+    """
     folded = {text: fold(text) for text in set(spellings)}
     if len(set(folded.values())) < len(folded):
         notes.append(
@@ -85,15 +91,18 @@ def person_numbers(people: Sequence[str] | None, rows: np.ndarray | None = None)
 
 
 def as_users(numbers: np.ndarray | None) -> Tensor | None:
+    """The result of `person_numbers` as the tensor that `Rows.users` holds; None stays None."""
     return None if numbers is None else torch.from_numpy(numbers)
 
 
 def note_not_finite(source: object, notes: list[str], *values: np.ndarray) -> None:
+    """Add a note about `source` if any of the arrays holds NaN or an infinity."""
     if any(each.dtype.kind == "f" and not np.isfinite(each).all() for each in values):
         notes.append(f"{source} has NaN or infinite numbers; a unit that has any adds nothing to training")
 
 
 def refuse_shared_people(train: Sequence[str], test: Sequence[str], where: Where) -> None:
+    """Refuse a test set that has a person of the training set, because test rows are not protected."""
     known = set(train)
     for row, person in enumerate(test):
         if person in known:

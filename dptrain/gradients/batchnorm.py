@@ -6,11 +6,14 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from dptrain.errors import DptrainError
 
-_PLAIN = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+_TORCH_BATCHNORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def repair_batchnorm(module: nn.Module, policy: str) -> tuple[list[str], list[str]]:
-    """The names of the layers that became GroupNorm, and of those left to be frozen by `set_training`."""
+    """Replace BatchNorm layers by GroupNorm in place, as `policy` says.
+
+    Returns the names of the replaced layers, and the names of those that `set_training` will freeze.
+    """
     replaced, frozen = [], []
     # On the inputs themselves, GroupNorm would erase each row's level and scale, which carry the signal.
     first = next((layer for layer in module.modules() if list(layer.parameters(recurse=False))), None)
@@ -20,7 +23,7 @@ def repair_batchnorm(module: nn.Module, policy: str) -> tuple[list[str], list[st
         ):
             continue
         # A subclass may do more than normalise, and one channel alone would be normalised to a constant.
-        replaceable = type(layer) in _PLAIN and layer.num_features > 1
+        replaceable = type(layer) in _TORCH_BATCHNORMS and layer.num_features > 1
         wanted = policy == "group" or (policy == "auto" and layer is not first and not _pretrained(layer))
         if replaceable and (wanted or not layer.track_running_stats):
             replaced.append(name)
@@ -44,7 +47,7 @@ def replace_batchnorm(module: nn.Module, names: list[str]) -> None:
 
 
 def set_training(module: nn.Module) -> None:
-    """Training mode, but for layers with running statistics."""
+    """Put the module in training mode, except for layers with running statistics, which stay frozen."""
     module.train()
     for layer in module.modules():
         if isinstance(layer, _NormBase) and layer.track_running_stats:
@@ -59,9 +62,10 @@ def _pretrained(layer: _NormBase) -> bool:
 
 def _group_norm(layer: _BatchNorm) -> nn.GroupNorm:
     channels = layer.num_features
-    # A group of one value normalises to 0 and one of two to a sign. BatchNorm1d may have no positions.
-    most = 1 if isinstance(layer, nn.BatchNorm1d) else min(32, max(1, channels // 4))
-    groups = max(count for count in range(1, most + 1) if channels % count == 0)
+    # A group of one value normalises to 0, and a group of two to a sign, so groups must not be small.
+    # BatchNorm1d may have no spatial positions, so it gets a single group.
+    max_groups = 1 if isinstance(layer, nn.BatchNorm1d) else min(32, max(1, channels // 4))
+    groups = max(count for count in range(1, max_groups + 1) if channels % count == 0)
     replacement = nn.GroupNorm(groups, channels, layer.eps, affine=False)
     replacement.affine, replacement.weight, replacement.bias = layer.affine, layer.weight, layer.bias
     return replacement

@@ -1,4 +1,4 @@
-"""Factored gradients: their norms and weighted sums cost less than writing them out."""
+"""Per-unit gradients in factored forms, whose norms and weighted sums cost less than the full tensors."""
 
 import math
 from dataclasses import dataclass
@@ -23,13 +23,15 @@ class Zero:
     nbytes = 0
 
     def dense(self) -> Tensor:
+        """Zeros [units, *parameter shape]."""
         return self.like.new_zeros(self.units, *self.like.shape)
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """Zeros [units], whatever the mask."""
         return self.like.new_zeros(self.units)
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
-        """Nothing: the parameter still gets its noise."""
+        """Add nothing. The parameter still gets its noise."""
 
 
 @dataclass
@@ -42,65 +44,87 @@ class Part:
 
     @property
     def nbytes(self) -> int:
+        """The bytes held for the slices; the zeros around them take none."""
         return self.inside.nbytes
 
     def dense(self) -> Tensor:
+        """[units, *shape], with zeros outside the slices."""
         inside = self.inside.dense()
         whole = inside.new_zeros(len(inside), *self.shape)
         whole[self.index] = inside
         return whole
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: the squared norms within the slices, under the same slices of `mask`."""
         return self.inside.squared_norms(None if mask is None else mask[self.index])
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Add the weighted sum over the units to the slices of `total`."""
         self.inside.add_to(total[self.index], weights)
 
 
 @dataclass
 class Outer:
-    """A sum over positions of output gradient x input, as in linear and convolution layers."""
+    """Gradients kept as a sum over positions of outer products of the output gradient and the input.
+
+    Linear and convolution layers have this form.
+    """
 
     inputs: Tensor  # [units, groups, positions, in]; the in axis is the parameter's (kernel..., channel)
     outputs: Tensor  # [units, groups, positions, out]
     shape: torch.Size  # the parameter's: [groups x out, channels, kernel...]
-    _written: Dense | None = None
+    _materialised: Dense | None = None
 
     @property
     def nbytes(self) -> int:
+        """The bytes of the two factors."""
         return self.inputs.nbytes + self.outputs.nbytes
 
     def dense(self) -> Tensor:
-        # Kept, so that the sum is made of the very numbers whose norm was taken.
-        self._written = self._written or Dense(as_parameter(self.outputs.mT @ self.inputs, self.shape))
-        return self._written.values
+        """[units, *shape]: the factors multiplied out."""
+        # Cached, so that `add_to` sums exactly the numbers whose norm was taken.
+        self._materialised = self._materialised or Dense(
+            as_parameter(self.outputs.mT @ self.inputs, self.shape)
+        )
+        return self._materialised.values
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: the squared norms, computed from the factors.
+
+        With a mask and more than one position or group, the gradients are written out instead.
+        """
         a, g = self.inputs, self.outputs
         if a.shape[1:3] == (1, 1):
             if mask is None:
-                return _lifted(row_norms(a, 2).square(), a) * _lifted(row_norms(g, 2).square(), g)
-            squares = (_lifted(factor[:, 0, 0].square()) for factor in (g, a))
+                return _with_underflow_margin(row_norms(a, 2).square(), a) * _with_underflow_margin(
+                    row_norms(g, 2).square(), g
+                )
+            squares = (_with_underflow_margin(factor[:, 0, 0].square()) for factor in (g, a))
             return (next(squares) @ mask.movedim(1, -1).flatten(1)).mul_(next(squares)).sum(1)
         if mask is not None:
             return Dense(self.dense()).squared_norms(mask)
         # |sum_t g_t a_t'|^2 = sum_st (a_s . a_t)(g_s . g_t) (Li et al. 2022).
         gram_a, gram_g = a @ a.mT, g @ g.mT
-        lengths = (_lifted(gram_a.diagonal(0, 2, 3), a) * _lifted(gram_g.diagonal(0, 2, 3), g)).sqrt()
-        # Nearly opposite positions cancel, leaving only rounding, which is relative to the sum of the
-        # lengths. Without this allowance such a unit would get a norm near 0 and go unclipped.
+        lengths = (
+            _with_underflow_margin(gram_a.diagonal(0, 2, 3), a)
+            * _with_underflow_margin(gram_g.diagonal(0, 2, 3), g)
+        ).sqrt()
+        # Nearly opposite positions cancel and leave only rounding error, whose size is relative to the sum of
+        # the positions' norms. Without this allowance such a unit would get a norm near 0 and go unclipped.
         rounding = torch.finfo(a.dtype).eps * 2 * (math.sqrt(a.shape[3]) + math.sqrt(g.shape[3]))
         allowance = rounding * lengths.sum(2).square()
         return ((gram_a * gram_g).sum(3).sum(2).abs() + allowance).sum(1)
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
-        if self._written:
-            self._written.add_to(total, weights)
+        """Add the weighted sum over the units to `total`, using the result of `dense` if there is one."""
+        if self._materialised:
+            self._materialised.add_to(total, weights)
             return
         factors = [self.inputs, self.outputs]
         narrower = int(self.outputs.shape[3] <= self.inputs.shape[3])
         factors[narrower] = factors[narrower] * weights.view(-1, 1, 1, 1)
-        # [groups, units x positions, ...]; 0 x NaN would be NaN.
+        # Each factor becomes [groups, units x positions, width]. Values that are not finite are zeroed,
+        # because a weight of 0 times NaN would be NaN.
         a, g = (factor.nan_to_num_(0.0, 0.0, 0.0).transpose(0, 1).flatten(1, 2) for factor in factors)
         target = total.movedim(1, -1)
         if target.is_contiguous() and len(a) == 1:
@@ -110,10 +134,10 @@ class Outer:
 
 
 class Lookup:
-    """The rows of an embedding table that each unit touched."""
+    """An embedding table's gradients, kept as only the rows of the table that each unit used."""
 
     def __init__(self, ids: Tensor, gradients: Tensor, shape: torch.Size) -> None:
-        """ids are [units, positions] and gradients [units, positions, width]. Repeats are summed here."""
+        """`ids` are [units, positions] and `gradients` [units, positions, width]. Repeated ids are summed."""
         ordered, order = ids.sort(1)
         ranks = (ordered != ordered.roll(1, 1)).cumsum(1)
         slots = torch.empty_like(ids).scatter_(1, order, ranks - ranks[:, :1])
@@ -125,18 +149,22 @@ class Lookup:
         self.nbytes = self._rows.nbytes
 
     def dense(self) -> Tensor:
+        """[units, table rows, width], with zeros in the rows that a unit did not use."""
         zeros = self._rows.new_zeros(len(self._ids), *self._shape)
         return zeros.scatter_add_(1, self._ids[..., None].expand_as(self._rows), self._rows)
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: the squared norms over the rows that each unit used."""
         return row_norms(self._rows if mask is None else self._rows * mask[self._ids], 2).square()
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Add each unit's weighted rows to the same rows of `total`."""
         weighted = (self._rows * weights.view(-1, 1, 1)).nan_to_num_(0.0, 0.0, 0.0)
         total.index_add_(0, self._ids.flatten(), weighted.flatten(0, 1))
 
 
 def gram_is_cheaper(positions: int, width_in: int, width_out: int) -> bool:
+    """Whether an Outer's norms cost less from Gram matrices of its factors than from the full gradient."""
     return positions == 1 or positions**2 * (width_in + width_out) < _COST_OF_MEMORY * width_in * width_out
 
 
@@ -161,6 +189,9 @@ def combine(uses: list[UnitGradients]) -> UnitGradients:
     return only
 
 
-def _lifted(squares: Tensor, summed: Tensor | None = None) -> Tensor:
-    """Squares that underflowed, raised to what they could have been: the other factor may be huge."""
+def _with_underflow_margin(squares: Tensor, summed: Tensor | None = None) -> Tensor:
+    """`squares` plus the most that underflow could have lost, which matters if the other factor is huge.
+
+    If each of them is a sum over the last axis of `summed`, the margin is counted once for each term.
+    """
     return squares + torch.finfo(squares.dtype).tiny * (1 if summed is None else summed.shape[-1])

@@ -12,8 +12,11 @@ DEFAULT_LOSS_SCALE = 256.0
 
 @dataclass(frozen=True)
 class Precision:
-    """The loss scale is fixed. One that reacted to overflows would reveal them, so an overflow just makes
-    its unit's gradient infinite, and the clipping rule drops that unit."""
+    """The dtype that the model runs in, and the factor that its loss is scaled by.
+
+    The loss scale is fixed, because one that reacted to overflows would reveal them. An overflow just makes
+    its unit's gradient infinite, and the clipping rule drops that unit.
+    """
 
     dtype: torch.dtype = torch.float32
     loss_scale: float = 1.0
@@ -26,17 +29,19 @@ class Precision:
         return Precision(torch.bfloat16 if name == "bf16" else torch.float32)
 
     def autocast(self, device: torch.device) -> AbstractContextManager[object]:
+        """A context in which the model runs in this dtype on `device`. For float32 it does nothing."""
         if self.dtype == torch.float32:
             return nullcontext()
         return torch.autocast(device.type, self.dtype)
 
     def unscaled(self, gradient: Tensor) -> Tensor:
+        """The gradient in float32, divided by the loss scale."""
         return gradient.float() if self.loss_scale == 1 else gradient.float() / self.loss_scale
 
 
 @contextmanager
 def exact_gradients() -> Iterator[None]:
-    """Undoes what a caller's code may have on: no_grad, autocast, and TF32 or bf16 in float32 products."""
+    """A context that turns off a caller's no_grad, autocast, and TF32 or bf16 in float32 matrix products."""
     backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
     for backend in backends:

@@ -1,4 +1,4 @@
-"""One file a model family.
+"""One file for each model family.
 
 A family is a module with one function:
 

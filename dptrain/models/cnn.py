@@ -13,6 +13,7 @@ from dptrain.models.shapes import image_shape
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """A tanh CNN from images [rows, channels, height, width] to [rows, outputs], sized for the images."""
     channels, height, width = shape = image_shape(config, encoding, smallest=8)
     small = channels == 1 and min(height, width) >= 20 and max(height, width) <= 40
     layers, hidden = (_two_convolutions(), 32) if small else (_six_convolutions(channels), 128)

@@ -17,6 +17,7 @@ from dptrain.models.shapes import image_shape
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """Four normalised convolutions of model.width channels and a linear layer, giving [rows, outputs]."""
     channels, *sides = image_shape(config, encoding, smallest=4)
     layers: dict[str, nn.Module] = {}
     for number in range(1, 5):
@@ -26,7 +27,8 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
         layers[f"conv{number}"] = convolution
         if stride == 1:
             layers[f"pool{number}"] = nn.MaxPool2d(2, ceil_mode=True)
-        if number < 4:  # the last stays signed: a part common to all images would limit the step size
+        # The last layer has no ReLU, whose positive mean, common to all images, would limit the step size.
+        if number < 4:
             layers[f"relu{number}"] = nn.ReLU()
         layers[f"norm{number}"] = nn.GroupNorm(1, config.width, affine=False)
         channels = config.width

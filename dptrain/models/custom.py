@@ -10,6 +10,7 @@ from dptrain.usercode import call_target
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """The module that model.target returns when called with the input shape and the number of outputs."""
     module = call_target("model.target", config.target, tuple(encoding.input_shape), len(encoding.outputs))
     if not isinstance(module, nn.Module):
         raise DptrainError(f"model.target={config.target} returned {type(module).__name__}, not an nn.Module")

@@ -1,4 +1,4 @@
-"""`linear` and `mlp`."""
+"""model=linear and model=mlp: fully connected networks."""
 
 import math
 from itertools import pairwise
@@ -12,6 +12,7 @@ from dptrain.models.shapes import refuse_tokens
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """A ReLU network on flattened inputs, with the widths in model.hidden; without any, one linear layer."""
     refuse_tokens(config, encoding)
     widths = [math.prod(encoding.input_shape), *(config.hidden or [])]
     layers: list[nn.Module] = [nn.Flatten()]

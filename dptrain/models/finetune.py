@@ -14,7 +14,9 @@ from dptrain.extras import require
 from dptrain.models.model import Model
 
 DEFAULT_RANK = 8
-FEATURE_NORM = 4.0  # well above the 1 that multiplies the bias, so that the weights get most of the clip
+# The typical norm of the head's centred inputs. It is well above the bias's constant input of 1, so that the
+# weights' gradient gets most of the clip bound.
+FEATURE_NORM = 4.0
 
 
 class CentredLinear(nn.Linear):
@@ -35,10 +37,11 @@ class CentredLinear(nn.Linear):
         self.gain = FEATURE_NORM / max(float((samples - centre).norm(dim=1).mean()), 1e-6)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """[..., out_features] from [..., in_features], which are centred and scaled first."""
         return F.linear((inputs - self.centre) * self.gain, self.weight, self.bias)
 
     def plain(self) -> dict[str, Tensor]:
-        """The weights of the ordinary linear layer that computes the same."""
+        """The weights of the ordinary linear layer that computes the same function."""
         weight = self.weight.detach().double() * self.gain
         if self.bias is None:
             return {"weight": weight.float()}
@@ -49,14 +52,14 @@ class CentredLinear(nn.Linear):
 
     @torch.no_grad()
     def load_plain(self, weight: Tensor, bias: Tensor | None) -> None:
-        """Compute the same as the ordinary linear layer with these weights."""
+        """Set the parameters to compute the same function as an ordinary layer with these weights."""
         self.weight.copy_(weight / self.gain)
         if bias is not None:
             self.bias.copy_(bias.double() + weight.double() @ self.centre.double())
 
 
 def input_of(layer: nn.Module, run: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """What reaches `layer` when the model runs."""
+    """The input of `layer` in its last call during `run(inputs)`, computed without gradients."""
     seen: list[Tensor] = []
     with layer.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0])), torch.no_grad():
         run(inputs)
@@ -64,6 +67,7 @@ def input_of(layer: nn.Module, run: Callable[[Tensor], Tensor], inputs: Tensor) 
 
 
 def check_settings(config: ModelConfig) -> None:
+    """Refuse model.rank unless model.tune=lora."""
     if config.rank is not None and config.tune != "lora":
         raise DptrainError("model.rank acts only with model.tune=lora")
 
@@ -77,9 +81,14 @@ def fine_tune(
     probes: Tensor,
     extra: str,
 ) -> Model:
-    """`features` gives the input of the last layer, `head_name`, and `probes` are made-up model inputs."""
+    """The Model in which only the head and the parameters that model.tune names are trainable.
+
+    `module` is changed in place: its dropout is turned off, and its last layer, `head_name`, becomes a
+    CentredLinear if it is linear. `features` gives that layer's input, `probes` are made-up model inputs, and
+    `extra` is the optional install to suggest if peft is missing.
+    """
     module.eval()
-    for layer in module.modules():  # the noise regularises already
+    for layer in module.modules():  # dropout is turned off, since the privacy noise already regularises
         if isinstance(layer, nn.Dropout):
             layer.p = 0.0
     head = module.get_submodule(head_name)
@@ -125,7 +134,7 @@ def _add_adapters(module: nn.Module, head: nn.Module, rank: int, extra: str) -> 
 
 
 def _plain_convolution(layer: nn.Module) -> bool:
-    """peft's adapters repeat a convolution's kernel, stride and padding only."""
+    """Whether peft can adapt this as a Conv2d. Its adapters copy only the kernel size, stride and padding."""
     return type(layer) is nn.Conv2d and (layer.groups, layer.dilation, layer.padding_mode) == (
         1,
         (1, 1),

@@ -15,8 +15,8 @@ from dptrain.models.model import Model
 from dptrain.observer import no_progress
 
 EXAMPLE = "distilbert/distilbert-base-uncased"
-_BATCH_TOKENS = 1024  # that a frozen backbone takes at once
-_BLOCKED = -1e4  # added to the attention score of padding; finite in half precision too
+_BATCH_TOKENS = 1024  # the number of tokens that a frozen backbone takes at once
+_MASKED_SCORE = -1e4  # added to the attention score of padding; finite in half precision too
 # Made-up texts of mixed tone and topic, from which the mean of the features is taken.
 _PROBES = """a good idea|not very good|the next day|it was a long and dull story|thank you so much
 |one of the best things about it|please call me when you get home|the patient has no pain today
@@ -39,6 +39,7 @@ class Masked(nn.Module):
         self.direct = self.causal = False
 
     def forward(self, ids: Tensor) -> Tensor:
+        """Logits [rows, outputs] for ids [rows, tokens]. Padding is masked, except at the first position."""
         positions = torch.arange(ids.shape[1], device=ids.device)
         visible = (ids != self.pad) | (positions == 0)
         if not self.direct:
@@ -46,10 +47,11 @@ class Masked(nn.Module):
         visible = visible[:, None, None, :]
         if self.causal:
             visible = visible & (positions <= positions[:, None])
-        return self.model(input_ids=ids, attention_mask=(~visible).float() * _BLOCKED).logits
+        return self.model(input_ids=ids, attention_mask=(~visible).float() * _MASKED_SCORE).logits
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """The classifier of model.name, set up for fine-tuning; without `training`, only its architecture."""
     finetune.check_settings(config)
     if "pad" not in encoding.details:
         raise DptrainError("model=hf_text needs dataset=text")
@@ -65,7 +67,7 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     head_name = linear[-1]
     for name in linear[:-1]:
         if f"{name}.weight" in fresh:
-            _pass_through(module.get_submodule(name), forward, probes)
+            _init_near_identity(module.get_submodule(name), forward, probes)
 
     def features(ids: Tensor) -> Tensor:
         return _features(module.get_submodule(head_name), forward, ids)
@@ -99,7 +101,7 @@ def _create(config: ModelConfig, encoding: Encoding, training: bool) -> tuple[An
 
 @torch.no_grad()
 def _choose_mask(forward: Masked, probes: Tensor) -> None:
-    """Takes a direct mask if one gives the model's own results."""
+    """Switch `forward` to a direct mask, plain or causal, if one reproduces the model's own outputs."""
     expected = forward(probes)
     for causal in (False, True):
         forward.direct, forward.causal = True, causal
@@ -112,10 +114,10 @@ def _choose_mask(forward: Masked, probes: Tensor) -> None:
 
 
 @torch.no_grad()
-def _pass_through(layer: Any, forward: Masked, probes: Tensor) -> None:
-    """Makes an untrained layer before the head nearly lossless, where its random start would blur features.
+def _init_near_identity(layer: Any, forward: Masked, probes: Tensor) -> None:
+    """Set an untrained layer before the head to a scaled identity; random weights would blur the features.
 
-    Its outputs lie around 0.5, where both ReLU and tanh are close to linear.
+    Its outputs then lie around 0.5, where both ReLU and tanh are close to linear.
     """
     if layer.in_features != layer.out_features or layer.bias is None:
         return
@@ -126,7 +128,10 @@ def _pass_through(layer: Any, forward: Masked, probes: Tensor) -> None:
 
 
 def _features(head: nn.Module, forward: Masked, ids: Tensor) -> Tensor:
-    """The head's input. Rows of one length run together without their padding, which is most of the work."""
+    """The head's input, [rows, features].
+
+    Rows of equal length run together without their padding, which would be most of the work.
+    """
     positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
     lengths = ((ids != forward.pad) * positions).amax(1).clamp(min=1)
     parts, order = [], []

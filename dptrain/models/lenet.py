@@ -10,6 +10,7 @@ from dptrain.models.shapes import image_shape
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """LeNet-5 with tanh and average pooling, from [rows, channels, height, width] to [rows, outputs]."""
     shape = image_shape(config, encoding, smallest=4)
     padding = 0 if min(shape[1:]) >= 16 else 2  # tiny images would shrink to nothing
     body = nn.Sequential(

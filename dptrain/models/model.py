@@ -18,7 +18,7 @@ class Model:
     module: nn.Module
     features: Callable[[Tensor], Tensor] | None = None
     head: nn.Module | None = None
-    # A thin module around `module`, where that one does not map a tensor of rows to a tensor of outputs.
+    # A thin wrapper around `module`, if that does not itself map a tensor of rows to a tensor of outputs.
     forward: nn.Module | None = None
     # The weights to save, where they are not module.state_dict(): merged adapters, pruned kernels.
     export: Callable[[], dict[str, Tensor]] | None = None

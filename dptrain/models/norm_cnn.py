@@ -15,6 +15,7 @@ FIRST_MAPS = 32
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """The network, whose linear layer sees model.width maps of at most model.grid x model.grid positions."""
     channels, *sides = image_shape(config, encoding, smallest=8)
     layers = [
         *(nn.Conv2d(channels, FIRST_MAPS, 5, stride=2, padding=2, bias=False), nn.ReLU(), nn.MaxPool2d(2)),

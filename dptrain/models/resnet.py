@@ -10,6 +10,7 @@ from dptrain.models.shapes import image_shape
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """An untrained ResNet-18 whose first convolution takes the dataset's number of channels."""
     channels, _, _ = image_shape(config, encoding)
     module = resnet18(num_classes=len(encoding.outputs), norm_layer=lambda width: nn.GroupNorm(32, width))
     if channels != 3:

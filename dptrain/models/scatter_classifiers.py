@@ -31,6 +31,7 @@ MOST_PIXELS = 96 * 96  # the synthetic images' features then take 0.8 GB
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """Fixed scattering `features` followed by a trainable `head`, which is linear or a small CNN."""
     shape = encoding.input_shape
     if len(shape) != 3 or encoding.tokens is not None:
         raise DptrainError(
@@ -89,13 +90,18 @@ class LocalContrast(nn.Module):
     """
 
     def forward(self, maps: Tensor) -> Tensor:
+        """The three orders, each normalised and then weighted, as [rows, channels, size]."""
         blurred, first, second = maps.split([1, 2 * ANGLES, ANGLES**2], dim=2)
-        orders = functional.layer_norm(blurred, blurred.shape[1:]), self._even(first), self._even(second)
+        orders = (
+            functional.layer_norm(blurred, blurred.shape[1:]),
+            self._normalise_moduli(first),
+            self._normalise_moduli(second),
+        )
         weighted = [weight * order for weight, order in zip(ORDER_WEIGHTS, orders, strict=True)]
         return torch.cat(weighted, dim=2).flatten(2)
 
     @staticmethod
-    def _even(moduli: Tensor) -> Tensor:
+    def _normalise_moduli(moduli: Tensor) -> Tensor:
         """The square root of each map's share of its position's total."""
         moduli = moduli.clamp_min(0) + 1e-5  # rounding in the low-pass leaves blank areas near zero
         local = moduli.mean((1, 2), keepdim=True)
@@ -134,6 +140,7 @@ class Whitening(nn.Module):
         self.gains = gains / gains[-1]
 
     def forward(self, features: Tensor) -> Tensor:
+        """Whitened rows [rows, channels x size] of norm FEATURE_NORM, from [rows, channels, size]."""
         centred = features - self.mean  # [rows, channels, size]
         damped = centred + ((centred @ self.directions) * (self.gains - 1)) @ self.directions.T
         return FEATURE_NORM * functional.normalize(damped.flatten(1), dim=1)

@@ -6,6 +6,7 @@ from dptrain.errors import SettingError
 
 
 def refuse_tokens(config: ModelConfig, encoding: Encoding) -> None:
+    """Refuse inputs that are integer token ids, for a model that takes floats."""
     if encoding.tokens is not None:
         raise SettingError(
             f"model={config.kind} takes floats, and these inputs are integer tokens: "
@@ -14,6 +15,7 @@ def refuse_tokens(config: ModelConfig, encoding: Encoding) -> None:
 
 
 def image_shape(config: ModelConfig, encoding: Encoding, smallest: int = 1) -> tuple[int, int, int]:
+    """The inputs' (channels, height, width). They must be images with sides of at least `smallest`."""
     refuse_tokens(config, encoding)
     shape = encoding.input_shape
     if len(shape) != 3 or min(shape[1:]) < smallest:

@@ -15,7 +15,7 @@ from dptrain.models import finetune
 from dptrain.models.model import Model
 
 EXAMPLE = "resnet18.a1_in1k"
-_BATCH_PIXELS = 2**17  # of the images that a frozen backbone takes at once
+_BATCH_PIXELS = 2**17  # the total pixels of the images that a frozen backbone takes at once
 
 
 class Resized(nn.Module):
@@ -37,6 +37,7 @@ class Resized(nn.Module):
         self.register_buffer("offset", (mean - own_mean) / own_std, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        """The model's outputs [rows, outputs] for images [rows, 1 or 3, height, width]."""
         images = images * self.gain + self.offset
         if tuple(images.shape[-2:]) != self.size:
             shrinks = images.shape[-1] > self.size[1]
@@ -45,6 +46,7 @@ class Resized(nn.Module):
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """The timm model model.name, set up for fine-tuning; without `training`, only its architecture."""
     finetune.check_settings(config)
     shape = encoding.input_shape
     if len(shape) != 3 or shape[0] not in (1, 3) or encoding.tokens is not None:

@@ -12,6 +12,8 @@ from dptrain.models.shapes import image_shape
 
 
 class Block(nn.Module):
+    """A pre-norm transformer block: self-attention, then an MLP, each with a residual connection."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -23,6 +25,7 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """The tokens [rows, tokens, width] after this block, in the same shape."""
         # Each is [rows, heads, tokens, width of a head].
         query, key, value = (
             part.transpose(1, 2)
@@ -33,6 +36,8 @@ class Block(nn.Module):
 
 
 class VisionTransformer(nn.Module):
+    """Patch embeddings with learned positions, model.depth blocks, and a linear head on the mean token."""
+
     def __init__(self, config: ModelConfig, channels: int, tokens: int, outputs: int) -> None:
         super().__init__()
         self.patches = nn.Conv2d(channels, config.width, config.patch, stride=config.patch)
@@ -42,11 +47,13 @@ class VisionTransformer(nn.Module):
         self.head = nn.Linear(config.width, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
+        """[rows, outputs] for images [rows, channels, height, width]."""
         tokens = self.patches(images).flatten(2).transpose(1, 2) + self.positions
         return self.head(self.norm(self.blocks(tokens)).mean(1))
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """An untrained vision transformer. model.patch must divide the image, and model.heads the width."""
     channels, height, width = image_shape(config, encoding)
     if height % config.patch or width % config.patch:
         raise SettingError(f"model.patch={config.patch} does not divide images of {height}x{width}")

@@ -29,7 +29,7 @@ ACCELERATOR_PIXELS = 1_000_000
 
 
 class Scattering(nn.Module):
-    """[rows, channels, height, width] -> [rows, channels, 81, height // 4, width // 4]"""
+    """The scattering transform for images of one size. It has no trainable parameters."""
 
     fine: Tensor
     coarse: Tensor
@@ -51,6 +51,7 @@ class Scattering(nn.Module):
         self.pool_half = _LowPass(rows, columns, step=2)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Maps [rows, channels, 81, height // 4, width // 4] for images [rows, channels, height, width]."""
         planes = images.flatten(0, 1).to(self.fine.dtype)
         pixels = CPU_PIXELS if images.device.type == "cpu" else ACCELERATOR_PIXELS
         maps = [self._scatter(part) for part in planes.split(max(1, pixels // self.fine[0].numel()))]

@@ -14,6 +14,8 @@ def _activation(channels: int) -> nn.Module:
 
 
 class Block(nn.Module):
+    """A pre-activation residual block of two 3x3 convolutions, with a 1x1 shortcut if the width changes."""
+
     def __init__(self, width_in: int, width_out: int, stride: int) -> None:
         super().__init__()
         self.entry = _activation(width_in)
@@ -25,11 +27,13 @@ class Block(nn.Module):
         self.shortcut = nn.Conv2d(width_in, width_out, 1, stride) if width_in != width_out else None
 
     def forward(self, x: Tensor) -> Tensor:
-        entered = self.entry(x)
-        return self.branch(entered) + (x if self.shortcut is None else self.shortcut(entered))
+        """[rows, width_out, height / stride, width / stride] from [rows, width_in, height, width]."""
+        activated = self.entry(x)
+        return self.branch(activated) + (x if self.shortcut is None else self.shortcut(activated))
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
+    """An untrained WRN with model.depth layers and the widening factor model.width."""
     channels, _, _ = image_shape(config, encoding, smallest=8)
     if config.depth < 10 or config.depth % 6 != 4:
         raise SettingError(

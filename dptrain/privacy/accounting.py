@@ -12,16 +12,18 @@ from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
 from dp_accounting.pld import privacy_loss_distribution as pld
 from dp_accounting.rdp import RdpAccountant, compute_epsilon
 
-_MOST_AT_ONCE = (
-    50_000  # dp-accounting raises an integer to the power of the count, which takes minutes at 1e7
-)
+# dp-accounting raises an integer to the power of the count, which takes minutes for a count of 1e7.
+_MAX_SELF_COMPOSE = 50_000
 _RDP_ORDERS = [*np.linspace(1.1, 10.9, 50), *range(11, 64), 80, 96, 128, 192, 256, 384, 512, 1024, 4096]
 
 
 @dataclass(frozen=True)
 class Charge:
-    """`count` releases. Each takes every unit with probability `rate`, and has noise of `multiplier` times
-    its sensitivity: a deviation over an L2 bound, or a Laplace scale over an L1 bound."""
+    """The privacy cost of `count` equal noised releases, each of which takes a unit with probability `rate`.
+
+    `multiplier` is the noise relative to the sensitivity: a Gaussian's standard deviation over an L2 bound,
+    or a Laplace scale over an L1 bound.
+    """
 
     noise: str
     multiplier: float
@@ -29,16 +31,18 @@ class Charge:
     count: int
 
     def __post_init__(self) -> None:
-        # dp-accounting answers a NaN with an epsilon of 0, so none may reach it.
-        numbers = 0 <= self.multiplier < math.inf and 0 < self.rate <= 1 and self.count >= 0
-        if not numbers or self.noise not in ("gaussian", "laplace"):
+        # dp-accounting returns an epsilon of 0 for a NaN, so none may reach it.
+        in_range = 0 <= self.multiplier < math.inf and 0 < self.rate <= 1 and self.count >= 0
+        if not in_range or self.noise not in ("gaussian", "laplace"):
             raise ValueError(f"not a valid charge: {self}")
 
 
 @dataclass(frozen=True)
 class Spent:
+    """An upper bound on epsilon, and the accountant that gave it."""
+
     epsilon: float  # infinite when nothing bounds it
-    accountant: str  # "pld", or "rdp" where that cannot be trusted or afforded
+    accountant: str  # "pld", or "rdp" where PLD would be inaccurate or too slow
 
 
 def spent(charges: Iterable[Charge], delta: float) -> Spent:
@@ -56,22 +60,24 @@ def attack_power(charges: Iterable[Charge], delta: float, false_positive_rate: f
     best = math.exp(min(total.epsilon, 700)) * false_positive_rate + delta
     if merged and total.accountant == "pld" and math.isfinite(total.epsilon):
         epsilons = np.linspace(0, -math.log(false_positive_rate), 200)
-        deltas = np.asarray(_distribution(merged, _grid(merged)).get_delta_for_epsilon(list(epsilons)))
+        deltas = np.asarray(
+            _distribution(merged, _grid_spacing(merged)).get_delta_for_epsilon(list(epsilons))
+        )
         best = min(best, float(np.min(np.exp(epsilons) * false_positive_rate + deltas)))
     return min(best, 1.0)
 
 
 def _merged(charges: Iterable[Charge]) -> tuple[Charge, ...]:
-    """Equal releases are counted together, and unsampled Gaussians are exactly one Gaussian."""
+    """The charges with equal releases counted together, and unsampled Gaussians composed exactly into one."""
     counts: Counter[tuple[str, float, float]] = Counter()
     for charge in charges:
         counts[charge.noise, float(charge.multiplier), float(charge.rate)] += charge.count
     merged = [Charge(*release, count) for release, count in sorted(counts.items()) if count]
-    whole = [c for c in merged if c.noise == "gaussian" and c.rate == 1 and c.multiplier > 1e-100]
-    if not whole:
+    unsampled = [c for c in merged if c.noise == "gaussian" and c.rate == 1 and c.multiplier > 1e-100]
+    if not unsampled:
         return tuple(merged)
-    multiplier = sum(charge.count / charge.multiplier**2 for charge in whole) ** -0.5
-    return Charge("gaussian", multiplier, 1.0, 1), *(charge for charge in merged if charge not in whole)
+    multiplier = sum(charge.count / charge.multiplier**2 for charge in unsampled) ** -0.5
+    return Charge("gaussian", multiplier, 1.0, 1), *(charge for charge in merged if charge not in unsampled)
 
 
 @lru_cache(maxsize=1024)
@@ -80,7 +86,7 @@ def _spent(charges: tuple[Charge, ...], delta: float) -> Spent:
         return Spent(0.0, "pld")
     if min(charge.multiplier for charge in charges) < 1e-6:
         return Spent(math.inf, "pld")
-    grid = _grid(charges)
+    grid = _grid_spacing(charges)
     # Composition is by FFT, whose rounding grows with the count and swamps a tiny delta.
     if grid <= 0.25 and delta >= max(1e-12, 1e-14 * sum(charge.count for charge in charges)):
         with np.errstate(all="ignore"):
@@ -90,14 +96,19 @@ def _spent(charges: tuple[Charge, ...], delta: float) -> Spent:
     return Spent(_renyi_epsilon(charges, delta), "rdp")
 
 
-def _grid(charges: tuple[Charge, ...]) -> float:
-    """The spacing of privacy losses. Rounding is pessimistic, so this moves tightness and cost only."""
+def _grid_spacing(charges: tuple[Charge, ...]) -> float:
+    """The discretisation interval of the privacy loss.
+
+    Rounding is pessimistic, so the choice affects only how tight the bound is and how long it takes.
+    """
     counts = np.array([charge.count for charge in charges])
     deviations, widths = np.array([_loss_scale(charge) for charge in charges]).T
     variance = counts @ deviations**2
-    # n points a deviation add about 1 / (12 n^2) to epsilon. A decay's many stairs get fewer.
+    # With n grid points per standard deviation, epsilon grows by about 1 / (12 n^2). A decaying multiplier
+    # has many charges, which get fewer points.
     fine = min(math.sqrt(variance / counts.sum()) / (16 if len(charges) <= 4 else 6), 0.02)
-    if any(charge.noise == "laplace" for charge in charges):  # its largest loss has weight, and rounds up
+    # A Laplace release has a point mass at its largest loss, which is rounded up, so it needs a finer grid.
+    if any(charge.noise == "laplace" for charge in charges):
         fine = min(fine, math.sqrt(variance) / 500)
     affordable = max(widths.max() / 1e5, 20 * math.sqrt(variance) / 2e6)
     return 2.0 ** math.floor(math.log2(max(fine, affordable)))  # a power of two, so that caches hit
@@ -114,20 +125,20 @@ def _loss_scale(charge: Charge) -> tuple[float, float]:
 
 
 def _distribution(charges: tuple[Charge, ...], grid: float) -> pld.PrivacyLossDistribution:
-    return reduce(lambda a, b: a.compose(b), (_repeated(charge, grid) for charge in charges))
+    return reduce(lambda a, b: a.compose(b), (_repeated_release(charge, grid) for charge in charges))
 
 
 @lru_cache(maxsize=48)
-def _repeated(charge: Charge, grid: float) -> pld.PrivacyLossDistribution:
-    once = _once(charge.noise, charge.multiplier, charge.rate, grid)
-    if charge.count <= _MOST_AT_ONCE:
+def _repeated_release(charge: Charge, grid: float) -> pld.PrivacyLossDistribution:
+    once = _single_release(charge.noise, charge.multiplier, charge.rate, grid)
+    if charge.count <= _MAX_SELF_COMPOSE:
         return once if charge.count == 1 else once.self_compose(charge.count)
-    blocks, rest = divmod(charge.count - 1, _MOST_AT_ONCE)
-    return once.self_compose(_MOST_AT_ONCE).self_compose(blocks).compose(once.self_compose(rest + 1))
+    blocks, rest = divmod(charge.count - 1, _MAX_SELF_COMPOSE)
+    return once.self_compose(_MAX_SELF_COMPOSE).self_compose(blocks).compose(once.self_compose(rest + 1))
 
 
 @lru_cache(maxsize=48)
-def _once(noise: str, multiplier: float, rate: float, grid: float) -> pld.PrivacyLossDistribution:
+def _single_release(noise: str, multiplier: float, rate: float, grid: float) -> pld.PrivacyLossDistribution:
     build = pld.from_laplace_mechanism if noise == "laplace" else pld.from_gaussian_mechanism
     return build(multiplier, sampling_prob=rate, value_discretization_interval=grid)
 

@@ -9,18 +9,20 @@ _SHARES_GUESSED = (0.02, 0.2, 1.0)
 
 
 def best_lower_bound(attacks: list[np.ndarray], included: np.ndarray, delta: float) -> float:
-    """Each attack scores every canary. The highest are guessed in and the lowest out.
+    """The largest lower bound on epsilon, at 95% confidence, that any of the attacks gives.
 
-    The best of several tries is taken, so they share the 5% chance of error.
+    Each attack is one score per canary, and `included` is bool [canaries]. The highest scores are guessed to
+    be included and the lowest to be left out. The best of several tries is taken, so the 5% chance of error
+    is divided among them (a Bonferroni correction).
     """
     level = (1 - CONFIDENCE) / (len(attacks) * len(_SHARES_GUESSED))
     bounds = []
     for scores in attacks:
         ranked = included[np.argsort(scores, kind="stable")]
         for share in _SHARES_GUESSED:
-            each = int(share * len(included) / 2)
-            right = int(ranked[-each:].sum() + (~ranked[:each]).sum())
-            bounds.append(lower_bound(len(included), 2 * each, right, delta, level))
+            per_side = int(share * len(included) / 2)
+            right = int(ranked[-per_side:].sum() + (~ranked[:per_side]).sum())
+            bounds.append(lower_bound(len(included), 2 * per_side, right, delta, level))
     return max(bounds)
 
 

@@ -10,10 +10,10 @@ _LEAST_NOISE, _MOST_NOISE = math.log(0.02), math.log(1e7)
 
 
 def least_multiplier(epsilon_at: Callable[[float], float], target: float) -> float:
-    """A multiplier whose epsilon is within `target`, and about 0.1% under it at most.
+    """The smallest noise multiplier whose epsilon is within `target`, to about 0.1% of that epsilon.
 
-    Log epsilon is nearly linear in the log multiplier, so secants need few evaluations. Whatever the
-    search does, its answer is a multiplier that was evaluated and found within the target.
+    Log epsilon is nearly linear in the log multiplier, so the secant method needs few evaluations. Whatever
+    the search does, its answer is a multiplier that was evaluated and found within the target.
     """
     low, high = -math.inf, math.inf  # log multipliers known to be too small, and large enough
     point, slope, previous = math.log(2), -1.3, None

@@ -12,11 +12,14 @@ from dptrain.privacy.layout import Layout
 
 
 class Compression:
-    """No compression; each variant replaces one of the three hooks."""
+    """The base class, which compresses nothing.
+
+    Each variant overrides one of the hooks `coordinates`, `before_clipping` and `after_noise`.
+    """
 
     def __init__(self, layout: Layout, share: float = 1.0) -> None:
         self._layout = layout
-        # At least one of each tensor, or small biases would never train.
+        # At least one coordinate of each tensor is kept, or small biases would never train.
         self._counts = [min(size, max(1, math.ceil(share * size - 1e-9))) for size in layout.sizes]
         self.released = layout.size  # coordinates that are clipped, noised and sent between ranks
         self.kept = layout.size  # coordinates of the update that may be other than zero
@@ -27,14 +30,20 @@ class Compression:
         return None
 
     def before_clipping(self, gradients: list[UnitGradients]) -> list[UnitGradients]:
+        """The per-unit gradients to clip, one entry per parameter. By default they are unchanged."""
         return gradients
 
     def after_noise(self, update: Tensor) -> Tensor:
+        """The flat update to apply, given the noised one. By default it is unchanged."""
         return update
 
     @property
     def update_bytes(self) -> int:
-        """float32 values, and where the receiver cannot know their places, int32 indices or a bitmap."""
+        """The size of one update in bytes.
+
+        It counts the float32 values and, if a receiver cannot know their positions, the smaller of int32
+        indices and a bitmap.
+        """
         places = min(4 * self.kept, math.ceil(self.released / 8)) if self.kept < self.released else 0
         return 4 * self.kept + places
 
@@ -47,7 +56,10 @@ class Compression:
 
 
 class TopK(Compression):
-    """The largest coordinates of the noised update: post-processing. Error feedback carries the rest over."""
+    """Keeps the largest coordinates of the noised update. That is post-processing, so it costs no privacy.
+
+    With error feedback, the other coordinates are carried over to the next step.
+    """
 
     def __init__(self, layout: Layout, share: float, error_feedback: bool) -> None:
         super().__init__(layout, share)
@@ -56,6 +68,10 @@ class TopK(Compression):
             self.state["residual"] = layout.zeros()
 
     def after_noise(self, update: Tensor) -> Tensor:
+        """The flat update plus any residual, zeroed outside each tensor's largest coordinates.
+
+        `update` may be overwritten.
+        """
         if self.kept == self.released:
             return update
         if "residual" in self.state:
@@ -67,9 +83,10 @@ class TopK(Compression):
 
 
 class SampleTopK(Compression):
-    """Each unit's own largest coordinates, before clipping. Which they are is private, so all get noise."""
+    """Keeps each unit's largest coordinates, before clipping. Which they are is private, so all get noise."""
 
     def before_clipping(self, gradients: list[UnitGradients]) -> list[UnitGradients]:
+        """The gradients written out, with each unit's smaller coordinates of each parameter set to zero."""
         return [_keep_largest(g, count) for g, count in zip(gradients, self._counts, strict=True)]
 
 
@@ -83,6 +100,7 @@ class Masked(Compression):
         self._chosen: Tensor | None = None
 
     def coordinates(self, step: int) -> Tensor:
+        """The flat indices of each tensor's highest scores, as of the latest refresh."""
         if self._chosen is None or step % self._refresh == 0:
             self._chosen = self._largest(self._scores())
         return self._chosen
@@ -97,17 +115,21 @@ class FixedMask(Compression):
         self.kept = self.released = len(self._chosen)
 
     def coordinates(self, step: int) -> Tensor:
+        """The flat indices of the mask, which are the same at every step."""
         return self._chosen
 
 
 def _keep_largest(gradient: UnitGradients, count: int) -> UnitGradients:
-    """Coordinates that tie with the smallest kept one stay too, and so does NaN, which voids the unit."""
+    """The gradients with all but each unit's `count` largest coordinates set to zero.
+
+    Coordinates that tie with the smallest kept one stay too. So does NaN, so that clipping drops the unit.
+    """
     values = gradient.dense()
-    sizes = values.abs()
-    flat = sizes.reshape(len(values), -1)
+    magnitudes = values.abs()
+    flat = magnitudes.reshape(len(values), -1)
     dropped = flat.shape[1] - count
     if flat.device.type == "cpu":  # NumPy selects with vector instructions, several times faster
         smallest = torch.from_numpy(np.partition(flat.numpy(), dropped, axis=1)[:, dropped])
     else:
         smallest = flat.topk(count, sorted=False).values.amin(1)
-    return Dense(values.mul_(sizes.ge_(smallest.view(-1, *[1] * (values.ndim - 1)))))
+    return Dense(values.mul_(magnitudes.ge_(smallest.view(-1, *[1] * (values.ndim - 1)))))

@@ -1,4 +1,4 @@
-"""The gradients of one parameter, one a unit, as the clipping rules see them."""
+"""The per-unit gradients of one parameter, as the clipping rules see them."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,13 +8,17 @@ from torch import Tensor
 
 
 class UnitGradients(Protocol):
-    """May be held in a factored form that gives norms and weighted sums without building the gradients."""
+    """One parameter's gradient for each unit of a chunk.
+
+    They may be held in a factored form that gives norms and weighted sums without building the gradients.
+    """
 
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The memory that this form of the gradients takes, in bytes."""
 
     def dense(self) -> Tensor:
-        """[units, *parameter shape], in float32 or better."""
+        """The gradients written out, [units, *parameter shape], in float32 or better."""
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
         """[units]: squared L2 norms over the coordinates where `mask` is 1, or over all.
@@ -23,7 +27,10 @@ class UnitGradients(Protocol):
         """
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
-        """total += sum of weight x gradient. A unit of weight 0 adds exactly 0, even if it holds NaN."""
+        """Add the sum of the gradients, weighted by `weights` [units], to `total` [*parameter shape].
+
+        A unit of weight 0 adds exactly 0, even if its gradient holds NaN.
+        """
 
 
 @dataclass
@@ -34,16 +41,20 @@ class Dense:
 
     @property
     def nbytes(self) -> int:
+        """The bytes of `values`."""
         return self.values.nbytes
 
     def dense(self) -> Tensor:
+        """`values` itself, not a copy."""
         return self.values
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: the squared L2 norm of each unit's values, multiplied by `mask` if there is one."""
         values = self.values if mask is None else self.values * mask
         return row_norms(values, 2).square()
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Add the weighted sum over the units to `total`. Values that are not finite are zeroed in place."""
         order = _memory_order(self.values)
         finite = self.values.nan_to_num_(0.0, 0.0, 0.0).permute(0, *order)  # 0 x NaN would be NaN
         target = total.permute([axis - 1 for axis in order])
@@ -51,7 +62,10 @@ class Dense:
 
 
 def row_norms(values: Tensor, order: int) -> Tensor:
-    """The norm of each values[i], summed in stages: one float32 sum of a million terms can be 0.1% low."""
+    """[len(values)]: the L1 or L2 norm (`order`) of each values[i].
+
+    It is summed in stages, because one float32 sum of a million terms can be 0.1% too low.
+    """
     flat = values.permute(0, *_memory_order(values)).reshape(len(values), -1)
     while flat.shape[1] > 1024:
         whole = flat.shape[1] // 512 * 512

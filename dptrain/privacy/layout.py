@@ -7,6 +7,8 @@ from torch import Tensor
 
 
 class Layout:
+    """Where each named parameter lies in a flat vector of `size` coordinates."""
+
     def __init__(self, named: Iterable[tuple[str, Tensor]]) -> None:
         parameters = dict(named)
         self.names = list(parameters)
@@ -14,18 +16,22 @@ class Layout:
         self.size = sum(self.sizes)
         self.device = next(iter(parameters.values())).device
         # Views keep each parameter's memory order, such as channels-last, so that no step transposes.
-        self._like = [torch.empty_like(parameter, device="meta") for parameter in parameters.values()]
+        self._templates = [torch.empty_like(parameter, device="meta") for parameter in parameters.values()]
 
     def zeros(self, extra: int = 0) -> Tensor:
+        """A new float32 vector [size + extra] of zeros, on the parameters' device."""
         return torch.zeros(self.size + extra, dtype=torch.float32, device=self.device)
 
     def views(self, flat: Tensor) -> list[Tensor]:
+        """A view of `flat` for each parameter, in that parameter's shape. Entries past `size` are ignored."""
         parts = flat[: self.size].split(self.sizes)
         return [
-            part.as_strided(like.shape, like.stride()) for part, like in zip(parts, self._like, strict=True)
+            part.as_strided(like.shape, like.stride())
+            for part, like in zip(parts, self._templates, strict=True)
         ]
 
     def flatten(self, tensors: Iterable[Tensor]) -> Tensor:
+        """A new float32 vector [size] that holds one tensor for each parameter: the inverse of `views`."""
         flat = self.zeros()
         for view, tensor in zip(self.views(flat), tensors, strict=True):
             view.copy_(tensor)

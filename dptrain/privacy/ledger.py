@@ -1,8 +1,8 @@
-"""The append-only record of what a run has spent.
+"""The append-only record of the privacy budget that a run has spent.
 
-A segment is a stretch of the run under one key: its start, and each resume, begin one. A line says
-what its segment has cost so far, so the last line of each segment counts. A line reaches the disk
-before anything that depends on its steps is shown or written.
+A segment is a stretch of the run under one secret key; the start and each resume begin a new one. A line says
+what its segment has cost so far, so only the last line of each segment counts. A line reaches the disk before
+anything that depends on its steps is shown or written.
 """
 
 import json
@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 class Ledger:
-    """Opening one begins a new segment."""
+    """A run's ledger file. Opening it reads any earlier segments and begins a new one."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,14 +29,16 @@ class Ledger:
         self.begin_segment()
 
     def begin_segment(self) -> None:
+        """Make later charges go to a new segment, so that they add to the recorded ones and replace none."""
         self.segment = max(self._segments, default=-1) + 1
 
     @property
     def charges(self) -> list[Charge]:
+        """Everything that the run has spent: the latest charges of every segment."""
         return [charge for charges in self._segments.values() for charge in charges]
 
     def charge(self, steps: int, charges: list[Charge]) -> None:
-        """The run has now taken `steps` steps in all, and the current segment has cost `charges`."""
+        """Record on disk that the run has taken `steps` steps in all, and this segment has cost `charges`."""
         entry = {"format_version": FORMAT_VERSION, "segment": self.segment, "steps": steps}
         try:
             self._append(self.path, json.dumps(entry | {"charges": [asdict(charge) for charge in charges]}))

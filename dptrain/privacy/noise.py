@@ -31,7 +31,7 @@ class Kind(Protocol):
 
     @property
     def variance(self) -> float:
-        """Of one coordinate in one step, at a scale of 1."""
+        """The variance of one coordinate's noise in one step, at a scale of 1."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Gaussian(Kind):
     order = 2
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
-        """A source that draws this noise from `stream`."""
+        """A source of independent normal noise, whose scale is its standard deviation."""
         return independent(stream, gaussian, device)
 
     @property
     def variance(self) -> float:
-        """Of one coordinate in one step, at a scale of 1."""
+        """The variance of the standard normal distribution, 1."""
         return 1.0
 
 
@@ -59,12 +59,12 @@ class Laplace(Kind):
     order = 1
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
-        """A source that draws this noise from `stream`."""
+        """A source of independent Laplace noise, whose scale is b in the density exp(-|x| / b) / 2b."""
         return independent(stream, laplace, device)
 
     @property
     def variance(self) -> float:
-        """Of one coordinate in one step, at a scale of 1."""
+        """The variance of the Laplace distribution of scale 1, which is 2."""
         return 2.0
 
 
@@ -77,12 +77,12 @@ class Correlated(Kind):
     bands: int = 1
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
-        """A source that draws this noise from `stream`."""
+        """A source of Gaussian noise that depends on the noise of the last `bands` - 1 steps."""
         return Banded(independent(stream, gaussian, device), self.bands)
 
     @property
     def variance(self) -> float:
-        """That which one coordinate settles at, at a scale of 1."""
+        """The variance that one coordinate's noise tends to over the steps, at a scale of 1."""
         return banded_variance(self.bands)
 
 
@@ -103,13 +103,14 @@ class Independent:
         self._stream, self._shape = stream, shape
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
+        """Add `scale` times fresh noise to the flat `total`. On a CPU it is made in cache-sized blocks."""
         for block in total.split(BLOCK if total.device.type == "cpu" else len(total)):
             noise = self._stream.noise(len(block), self._shape).float()
             block.addcmul_(noise.to(total.device), scale)
 
 
 class Prefetched:
-    """The same noise for a CUDA device, which never waits for it.
+    """The same noise as Independent, made so that a CUDA device never waits for it.
 
     A thread runs the cipher one step ahead into pinned memory, and the device does the float64 transform.
     """
@@ -120,6 +121,7 @@ class Prefetched:
         self._next: Future[Tensor] | None = None
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
+        """Add `scale` times fresh noise to `total`, and start on the next step's, which must be as long."""
         words = self._next.result() if self._next else self._words(len(total), total.device)
         self._next = self._thread.submit(self._words, len(total), total.device)
         uniform = signed_uniform(words.to(total.device, non_blocking=True))
@@ -147,6 +149,7 @@ class Banded:
         self._past: list[Tensor] = []  # the latest first
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
+        """Add this step's correlated noise w_t to the flat `total`, and keep it for the following steps."""
         noise = torch.zeros_like(total)
         self._fresh.add_to(noise, scale * self._norm)
         for coefficient, past in zip(self._coefficients[1:], self._past, strict=False):
@@ -156,17 +159,17 @@ class Banded:
 
 
 def independent(stream: Keystream, shape: Shape, device: torch.device) -> Noise:
-    """A source of fresh noise of that shape, made in the way that suits the device."""
+    """A source of fresh noise with the distribution `shape`, made in the way that suits the device."""
     return Prefetched(stream, shape) if device.type in ("cuda", "meta") else Independent(stream, shape)
 
 
 @cache
 def banded_variance(bands: int) -> float:
-    """The variance that Banded settles at, for fresh noise of variance 1."""
+    """The stationary variance of Banded's noise, for standard normal fresh noise and a scale of 1."""
     coefficients = np.array(banded_coefficients(bands))
     return float(np.sum(coefficients**2) * np.mean(np.abs(np.fft.fft(coefficients, 64 * bands)) ** -2.0))
 
 
 def banded_coefficients(bands: int) -> list[float]:
-    """The first terms of (1 - x)^(-1/2), the square root of a running sum."""
+    """The first `bands` Taylor coefficients of (1 - x)^(-1/2), the square root of the prefix-sum operator."""
     return np.cumprod([1.0, *((2 * j - 1) / (2 * j) for j in range(1, bands))]).tolist()

@@ -31,20 +31,25 @@ def new_key(insecure_seed: int | None = None, context: str = "") -> bytes:
 
 
 def gaussian(uniform: Tensor) -> Tensor:
+    """Standard normal values from uniform ones in (-1, 1), in place, by the inverse CDF."""
     return uniform.erfinv_().mul_(math.sqrt(2))
 
 
 def laplace(uniform: Tensor) -> Tensor:
+    """Laplace values of scale 1 from uniform ones in (-1, 1), in place, by the inverse CDF."""
     return uniform.copy_(uniform.abs().neg_().log1p_().copysign_(uniform))
 
 
 def signed_uniform(words: Tensor) -> Tensor:
-    """Odd multiples of 2^-53 in (-1, 1): exact in float64, symmetric, and never 0 or 1. Uses up `words`."""
+    """Uniform float64 values in (-1, 1), made from random int64 `words`, which are overwritten.
+
+    They are odd multiples of 2^-53, so they are exact in float64, symmetric, and never 0, 1 or -1.
+    """
     return words.bitwise_right_shift_(10).bitwise_or_(1).double().mul_(2.0**-53)
 
 
 class Keystream:
-    """One stream of a key. Streams with different purposes are independent."""
+    """A stream of random numbers derived from a key. Streams with different purposes are independent."""
 
     def __init__(self, key: bytes, purpose: str) -> None:
         subkey = hashlib.blake2b(purpose.encode(), key=key, digest_size=32).digest()
@@ -64,6 +69,7 @@ class Keystream:
         return self.words(count).bitwise_and_(2**63 - 1).remainder_(below)
 
     def permutation(self, count: int) -> Tensor:
+        """int64 [count]: the numbers from 0 to count - 1 in a random order."""
         return self.words(count).argsort()
 
     def noise(self, count: int, shape: Shape) -> Tensor:
@@ -102,20 +108,20 @@ def generators_restored(device: torch.device | None = None) -> Iterator[None]:
 class SecretGenerators:
     """Secret states for the global generators, which dropout and a Dataset's random transforms draw from.
 
-    Their draws are dealt by position in the batch. If they could be guessed, one inserted unit would visibly
-    change the gradients of all those after it. The states are in place only while gradients are computed,
-    so code that runs between steps can neither save them nor replace them by calling `manual_seed`.
+    Which draws a unit gets depends on its position in the batch. If they could be guessed, one inserted unit
+    would visibly change the gradients of all those after it. The states are in place only while gradients are
+    computed, so code that runs between steps can neither save them nor replace them by calling `manual_seed`.
     """
 
     def __init__(self, stream: Keystream, device: torch.device) -> None:
         self._device = device
         with generators_restored(device):
-            _key_generators(stream, device)
+            _seed_generators(stream, device)
             self._states = GeneratorStates(device)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """The global generators continue the secret streams meanwhile."""
+        """A context in which the global generators continue the secret streams, and are then restored."""
         with generators_restored(self._device):
             self._states.restore()
             try:
@@ -124,14 +130,15 @@ class SecretGenerators:
                 self._states = GeneratorStates(self._device)
 
 
-def _key_generators(stream: Keystream, device: torch.device) -> None:
+def _seed_generators(stream: Keystream, device: torch.device) -> None:
     random.seed(stream.words(4).numpy().tobytes())
     np.random.seed(stream.integers(8, 2**32).numpy())
     seed = int(stream.integers(1, 2**62))
     if device.type in ("cuda", "mps"):
-        torch.get_device_module(device).manual_seed(seed)  # a GPU's generator keeps all of it
+        torch.get_device_module(device).manual_seed(seed)  # a GPU's generator uses the whole seed
     torch.default_generator.manual_seed(seed)
-    # The CPU's keeps 32 bits, so its whole state is replaced: 624 words of 32 bits, after a 24-byte header.
+    # The CPU's generator uses only 32 bits of the seed, so its whole Mersenne Twister state is replaced: 624
+    # words of 32 bits, after a 24-byte header.
     state = torch.get_rng_state()
     words = state[24 : 24 + 624 * 8].view(torch.int64)
     if int(words[0]) != seed % 2**32:

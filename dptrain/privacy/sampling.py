@@ -20,7 +20,8 @@ from dptrain.privacy.schedule import Schedule
 
 ADD_OR_REMOVE, ZERO_OUT = "add-or-remove", "zero-out"
 
-Exposure = tuple[float, float, int]  # a unit meets this multiplier, at this rate, this many times
+# (noise multiplier, sampling rate, count): releases that one unit may take part in.
+Exposure = tuple[float, float, int]
 
 
 class Sampler(Protocol):
@@ -34,7 +35,7 @@ class Sampler(Protocol):
         """The units of each step from `start` on, none twice in a step."""
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
-        """The worst that one unit meets in the steps [start, stop) of one call to `batches`."""
+        """The releases that one unit is exposed to at worst in steps [start, stop) of one `batches` call."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,12 @@ class Poisson(Sampler):
     )
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
+        """An endless series of independent Poisson samples of the unit numbers. A sample may be empty."""
         while True:
             yield poisson_draw(units, self.rate, stream)
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
+        """One release per step at the sampling rate, grouped by noise multiplier."""
         return [(multiplier, self.rate, count) for multiplier, count in schedule.stairs(start, stop)]
 
 
@@ -70,18 +73,24 @@ class Cyclic(Sampler):
     )
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
-        joined = stream.integers(units, self.bands)
-        for members in itertools.cycle([(joined == group).nonzero()[:, 0] for group in range(self.bands)]):
+        """A Poisson sample of each group in turn, without end. Each call draws the groups anew."""
+        group_of_unit = stream.integers(units, self.bands)
+        for members in itertools.cycle(
+            [(group_of_unit == group).nonzero()[:, 0] for group in range(self.bands)]
+        ):
             yield members[poisson_draw(len(members), self.rate, stream)]
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
+        """One release per `bands` steps, rounded up, at the group's rate and the steps' lowest multiplier."""
         return [(schedule.at(stop - 1), self.rate, math.ceil((stop - start) / self.bands))]
 
 
 @dataclass(frozen=True)
 class Shuffle(Sampler):
-    """Each epoch deals a new order evenly over its steps, so no batch holds the end of one epoch and the
-    start of the next. No amplification is claimed."""
+    """Each epoch splits a new random order evenly over its steps. No privacy amplification is claimed.
+
+    No batch holds both the end of one epoch and the start of the next.
+    """
 
     size: int
     batch_size: int
@@ -89,10 +98,12 @@ class Shuffle(Sampler):
     description = "shuffled batches, for which no amplification by sampling is claimed"
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
+        """The batches of one new permutation per epoch, without those of the steps before `start`."""
         for first, stop in self._epochs(start):
             yield from stream.permutation(units).tensor_split(stop - first)[max(start - first, 0) :]
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
+        """One unsampled release for each epoch that the steps touch, at its lowest multiplier among them."""
         begun = itertools.takewhile(lambda epoch: epoch[0] < stop, self._epochs(start))
         lowest = Counter(schedule.at(min(end, stop) - 1) for _, end in begun)
         return [(multiplier, 1.0, count) for multiplier, count in lowest.items()]
@@ -112,11 +123,16 @@ class Fixed(Sampler):
     description = "a fixed public list of batches, for which no amplification by sampling is claimed"
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
+        """The stored batches in a cycle from step `start`, without unit numbers past the dataset's end."""
         for step in itertools.count(start):
             batch = self.stored[step % len(self.stored)]
             yield batch[batch < units]
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
+        """For each pass over the list, one unsampled release per use of the most used unit.
+
+        Each pass is counted at its lowest multiplier.
+        """
         # Any len(stored) steps in a row use each batch once.
         passes = range(start, stop, len(self.stored))
         lowest = Counter(schedule.at(min(first + len(self.stored), stop) - 1) for first in passes)
@@ -132,9 +148,10 @@ SAMPLERS: dict[str, type[Sampler]] = {sampler.name: sampler for sampler in (Pois
 
 
 def poisson_draw(units: int, rate: float, stream: Keystream) -> Tensor:
-    """Each of range(units) independently with probability `rate`.
+    """The int64 numbers in range(units) that are taken, each independently with probability `rate`.
 
-    The gaps between taken units are geometric, so drawing the gaps costs the batch and not the dataset.
+    The gaps between taken units are geometric. Drawing the gaps takes time in proportion to the batch rather
+    than the dataset.
     """
     if rate == 1 or units == 0:
         return torch.arange(units)

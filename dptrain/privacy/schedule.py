@@ -5,7 +5,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-# Each distinct multiplier costs the accountant a distribution, so a decay is followed in stairs.
+# The accountant builds one distribution for each distinct multiplier, so a decay is approximated by at most
+# this many constant pieces, called stairs.
 STAIRS = 32
 
 # The logarithm of z_t / z_0, for a rate k and a step t counted from 0.
@@ -18,12 +19,13 @@ _LOG_DECAY: dict[str, Callable[[float, int], float]] = {
 
 @dataclass(frozen=True)
 class Schedule:
-    """A multiplier that never rises. Training and accounting both read these stairs, so they agree."""
+    """A piecewise constant noise multiplier that never rises. Training and accounting both read it."""
 
     stops: tuple[int, ...]  # stair i covers the steps from stops[i - 1] up to, not including, stops[i]
     multipliers: tuple[float, ...]
 
     def at(self, step: int) -> float:
+        """The noise multiplier of a step, counted from 0."""
         return self.multipliers[bisect_right(self.stops, step)]
 
     def stairs(self, start: int, stop: int) -> Iterator[tuple[float, int]]:
@@ -34,7 +36,11 @@ class Schedule:
 
 
 def decaying(multiplier: float, decay: str, rate: float | None, steps: int) -> Schedule:
-    """Stairs of equal ratio, each at the curve's value on its last step. No rate halves the multiplier."""
+    """The schedule that starts from `multiplier` and follows the decay "none", "time", "step" or "exp".
+
+    Its stairs fall by about equal ratios, and each has the curve's value at its last step. If `rate` is None,
+    the multiplier halves over the run.
+    """
     if decay == "none":
         return Schedule((steps,), (multiplier,))
     if rate is None:

@@ -21,6 +21,7 @@ class Statistics:
         self._spent = 0.0
 
     def deviation(self, sensitivity: float, share: float) -> float:
+        """The standard deviation of the noise that `release` adds for this sensitivity and budget share."""
         return self._multiplier * sensitivity / math.sqrt(share)
 
     def release(self, values: np.ndarray, sensitivity: float, share: float) -> np.ndarray:

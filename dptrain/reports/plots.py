@@ -16,6 +16,8 @@ _COLOUR = "#1f5fa8"
 
 @dataclass(frozen=True)
 class Plot:
+    """One series of points, `joined` by a line or not. A `smoothing` above 0 adds their moving average."""
+
     x_name: str
     y_name: str
     xs: Sequence[Any]
@@ -24,6 +26,7 @@ class Plot:
     smoothing: float = 0.0
 
     def svg(self) -> bytes:
+        """The plot as the bytes of an SVG file."""
         with rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
             figure = Figure(figsize=(4.6, 3))
@@ -45,7 +48,7 @@ class Plot:
 
 
 def smoothed(values: Sequence[float], decay: float) -> list[float]:
-    """An exponential moving average that does not start from 0."""
+    """The exponential moving average at each value, corrected for its bias towards 0 at the start."""
     total, means = 0.0, []
     for count, value in enumerate(values, 1):
         total = decay * total + (1 - decay) * value

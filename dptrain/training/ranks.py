@@ -14,25 +14,27 @@ from torch import Tensor
 from dptrain.errors import DptrainError, brief
 
 T = TypeVar("T")
-# The others wait while the leader evaluates. A dead rank is noticed at once, by its closed sockets.
-_PATIENCE = timedelta(hours=2)
+# The timeout is long because the other ranks wait while the leader evaluates. A dead rank is still noticed at
+# once, by its closed sockets.
+_TIMEOUT = timedelta(hours=2)
 
 
 class RankLostError(DptrainError):
-    """Raised before a step changes anything, so the state of the step before is still whole."""
+    """Another rank has gone. This is raised before a step changes anything, so the state is still intact."""
 
 
 class Ranks:
-    """One process."""
+    """The collective operations of a run. This base class is for a single process, where they are trivial."""
 
     rank, count = 0, 1
 
     @property
     def leads(self) -> bool:
+        """Whether this process is rank 0."""
         return self.rank == 0
 
     def sum(self, tensor: Tensor) -> None:
-        """In place, over all ranks."""
+        """Replace `tensor`, in place, by its sum over all ranks."""
 
     def from_leader(self, make: Callable[[], T]) -> T:
         """The leader alone calls `make`; every rank gets its result."""
@@ -44,31 +46,34 @@ class Ranks:
 
 
 class _Distributed(Ranks):
-    """Has a process group of its own. Modules of torch keep the default one alive, and its threads abort
-    the process if they let go of a tensor while Python exits."""
+    """Several processes, which communicate through a process group of their own.
+
+    The default group is not used, because modules of torch keep it alive, and its threads abort the process
+    if they release a tensor while Python exits.
+    """
 
     def __init__(self) -> None:
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
-        with _noticing_loss():
-            self._group = cast(distributed.ProcessGroup, distributed.new_group(timeout=_PATIENCE))
+        with _reporting_lost_rank():
+            self._group = cast(distributed.ProcessGroup, distributed.new_group(timeout=_TIMEOUT))
 
     def close(self) -> None:
         distributed.destroy_process_group(self._group)
         del self._group  # the last reference: this waits for the threads
 
     def sum(self, tensor: Tensor) -> None:
-        with _noticing_loss():
+        with _reporting_lost_rank():
             distributed.all_reduce(tensor, group=self._group)
 
     def from_leader(self, make: Callable[[], T]) -> T:
         box = [make() if self.leads else None]
-        with _noticing_loss():
+        with _reporting_lost_rank():
             distributed.broadcast_object_list(box, group=self._group)
         return box[0]  # type: ignore[return-value]
 
     def agree(self, make: Callable[[], object]) -> bool:
         own, values = make(), [object()] * self.count
-        with _noticing_loss():
+        with _reporting_lost_rank():
             distributed.all_gather_object(values, own, group=self._group)
         return all(value == own for value in values)
 
@@ -80,20 +85,21 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         yield Ranks()
         return
     if not distributed.is_initialized():
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-        # It stays for later runs: one made again would read the first one's addresses, and hang.
-        atexit.register(_leave)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+        # The default group is kept for later runs, because a second one would read the first one's addresses
+        # and hang.
+        atexit.register(_destroy_default_group)
     with closing(_Distributed()) as ranks:
         yield ranks
 
 
-def _leave() -> None:
+def _destroy_default_group() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
 
 @contextmanager
-def _noticing_loss() -> Iterator[None]:
+def _reporting_lost_rank() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

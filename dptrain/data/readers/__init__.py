@@ -1,17 +1,17 @@
-"""One reader a format.
+"""One reader for each data format.
 
 A reader is a module with two functions:
 
     read(request) -> Source
     read_new(request, encoding, path, labelled) -> NewRows
 
-One whose `read_new` also takes GivenRows in place of a path says so with TAKES_GIVEN_ROWS = True.
+A reader whose `read_new` also takes GivenRows in place of a path says so with TAKES_GIVEN_ROWS = True.
 """
 
 import importlib
 from types import ModuleType
 
-# The kinds of dataset whose module has another name. Any other is the module of its own name.
+# The kinds of dataset whose module has a different name. Every other kind has a module of its own name.
 _MODULES = {"mnist": "idx", "fashion_mnist": "idx", "cifar10": "cifar", "cifar100": "cifar"}
 
 

@@ -20,7 +20,10 @@ Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, channels, height, widt
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`mean` and `std` are the dataset's published constants, not estimates from the files given."""
+    """A built-in image dataset's class names and pixel scale, on which `white` is the largest value.
+
+    `mean` and `std` are the dataset's published constants, not estimates from the files given.
+    """
 
     classes: Sequence[str]
     mean: Sequence[float]
@@ -28,7 +31,10 @@ class Benchmark:
     white: int = 255
 
     def source(self, request: Request, train: Labelled, test: Labelled) -> EncodedSource:
-        """The rows of the published training and test sets."""
+        """The published training and test sets as rows.
+
+        With dataset.test_share, rows held out from the training set take the place of the test set.
+        """
         names = list(self.classes)
 
         def labels(numbers: np.ndarray) -> Labels:
@@ -53,7 +59,7 @@ class Benchmark:
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
-    """An .npz of pixels on the dataset's own scale. Labels are class names or numbers."""
+    """The rows of an .npz file or array of pixels on the dataset's own scale. Labels are names or numbers."""
     images, labels = npz.new_rows(path, labelled)
     images, white = channels_first(images), encoding.details["white"]
     if list(images.shape[1:]) != encoding.input_shape or images.dtype.kind not in "uif":

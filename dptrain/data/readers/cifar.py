@@ -18,8 +18,8 @@ from dptrain.errors import DptrainError, brief
 __all__ = ["TAKES_GIVEN_ROWS", "read", "read_new"]
 
 _BATCHES = {10: [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"], 100: ["train", "test"]}
-_NAMES = {10: ("batches.meta", "batches.meta.txt"), 100: ("meta", "fine_label_names.txt")}
-_PIXELS = {
+_CLASS_NAME_FILES = {10: ("batches.meta", "batches.meta.txt"), 100: ("meta", "fine_label_names.txt")}
+_MEAN_AND_STD = {
     10: ([0.4914, 0.4822, 0.4465], [0.247, 0.2435, 0.2616]),
     100: ([0.5071, 0.4865, 0.4409], [0.2673, 0.2564, 0.2762]),
 }
@@ -32,7 +32,9 @@ def read(request: Request) -> Source:
     files = _contents(_archive(place, classes) or place, classes)
     *train, test = (_batch(files, name, classes, place) for name in _BATCHES[classes])
     joined = np.concatenate([images for images, _ in train]), np.concatenate([labels for _, labels in train])
-    return Benchmark(_class_names(files, classes, place), *_PIXELS[classes]).source(request, joined, test)
+    return Benchmark(_class_names(files, classes, place), *_MEAN_AND_STD[classes]).source(
+        request, joined, test
+    )
 
 
 def _published(classes: int) -> Published:
@@ -65,7 +67,7 @@ def _archive(place: Path, classes: int) -> Path | None:
 
 
 def _contents(place: Path, classes: int) -> dict[str, bytes]:
-    wanted = {*_BATCHES[classes], *(f"{name}.bin" for name in _BATCHES[classes]), *_NAMES[classes]}
+    wanted = {*_BATCHES[classes], *(f"{name}.bin" for name in _BATCHES[classes]), *_CLASS_NAME_FILES[classes]}
     try:
         if place.is_dir():
             return {name: (place / name).read_bytes() for name in wanted if (place / name).is_file()}
@@ -101,7 +103,7 @@ def _batch(files: dict[str, bytes], name: str, classes: int, place: Path) -> Lab
 
 
 def _class_names(files: dict[str, bytes], classes: int, place: Path) -> list[str]:
-    pickled, plain = _NAMES[classes]
+    pickled, plain = _CLASS_NAME_FILES[classes]
     try:
         if pickled in files:
             meta = _ArraysOnly(io.BytesIO(files[pickled]), encoding="latin1").load()
@@ -114,7 +116,7 @@ def _class_names(files: dict[str, bytes], classes: int, place: Path) -> list[str
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """The Python version is pickled. This builds NumPy arrays and plain values, and runs nothing else."""
+    """An unpickler for CIFAR's Python version. It builds arrays and plain values, and runs nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {("numpy", "ndarray"), ("numpy", "dtype"), ("_codecs", "encode")}

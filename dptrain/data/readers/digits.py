@@ -12,7 +12,7 @@ DIGITS = Benchmark(list("0123456789"), mean=[0.305], std=[0.376], white=16)
 
 
 def read(request: Request) -> Source:
-    """The published training and test sets."""
+    """The 8x8 digits, with every fifth image in the test set."""
     digits = load_digits()
     images, labels = digits.images.astype(np.uint8)[:, None], digits.target
     test = np.arange(len(labels)) % 5 == 0

@@ -30,7 +30,7 @@ SUFFIXES = {
     ".pgm",
 }
 MAX_PIXELS = 80_000_000
-MEAN, STD = 0.5, 0.25  # fixed: those of the images would cost budget
+MEAN, STD = 0.5, 0.25  # fixed, because estimating them from the images would cost privacy budget
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _BLOCK = 64
 
@@ -46,23 +46,31 @@ class Streamed:
         return len(self.paths)
 
     def take(self, rows: Tensor) -> Tensor:
+        """Normalised float32 [len(rows), *shape] on the CPU, decoded from the files."""
         blocks = _blocks([self.paths[row] for row in rows.tolist()], self.shape, [])
         return _normalised(torch.cat([torch.empty(0, *self.shape, dtype=torch.uint8), *blocks]))
 
     def to(self, device: torch.device) -> "Streamed":
+        """The same column, since the files are always decoded on the CPU."""
         return self
 
 
 def load(paths: list[Path], shape: list[int], stream: bool, progress: Progress, notes: list[str]) -> Column:
-    """Decodes every file now, also for streaming: a bad one must not stop a run that has spent budget."""
+    """The images as a Column of normalised rows of `shape`, held as bytes or, with `stream`, left on disk.
+
+    Every file is decoded now, even for streaming, so that a bad one cannot stop a run that has already spent
+    privacy budget.
+    """
     stored = torch.empty(0 if stream else len(paths), *shape, dtype=torch.uint8)
-    stacks: list[Path] = []
+    multi_frame: list[Path] = []
     count = -(-len(paths) // _BLOCK)
-    for at, block in enumerate(progress(_blocks(paths, shape, stacks), "Reading images", count)):
+    for at, block in enumerate(progress(_blocks(paths, shape, multi_frame), "Reading images", count)):
         if not stream:
             stored[at * _BLOCK : at * _BLOCK + len(block)] = block
-    if stacks:
-        notes.append(f"{len(stacks):,} file(s) hold several images, such as {stacks[0]}; the first is used")
+    if multi_frame:
+        notes.append(
+            f"{len(multi_frame):,} file(s) hold several images, such as {multi_frame[0]}; the first is used"
+        )
     return Streamed(paths, shape) if stream else Stored(stored, _normalised)
 
 
@@ -70,31 +78,32 @@ def _normalised(pixels: Tensor) -> Tensor:
     return pixels.float().div_(255 * STD).sub_(MEAN / STD)
 
 
-def _blocks(paths: list[Path], shape: list[int], stacks: list[Path]) -> Iterator[Tensor]:
+def _blocks(paths: list[Path], shape: list[int], multi_frame: list[Path]) -> Iterator[Tensor]:
     def block(start: int) -> Tensor:
         return torch.from_numpy(
-            np.stack([_decode(path, shape, stacks) for path in paths[start : start + _BLOCK]])
+            np.stack([_decode(path, shape, multi_frame) for path in paths[start : start + _BLOCK]])
         )
 
     threads = torch.get_num_threads()
     with ThreadPoolExecutor(threads) as pool:
-        for first in range(0, len(paths), threads * _BLOCK):  # a round at a time, to bound memory
+        # Only one block per thread is decoded at a time, to bound memory.
+        for first in range(0, len(paths), threads * _BLOCK):
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Pillow's, about size limits and damaged EXIF data
+                warnings.simplefilter("ignore")  # Pillow warns about size limits and damaged EXIF data
                 done = list(pool.map(block, range(first, min(first + threads * _BLOCK, len(paths)), _BLOCK)))
             yield from done
 
 
-def _decode(path: Path, shape: list[int], stacks: list[Path]) -> np.ndarray:
-    """uint8 [channels, height, width]."""
+def _decode(path: Path, shape: list[int], multi_frame: list[Path]) -> np.ndarray:
+    """The resized image, uint8 [channels, height, width]. A file of several frames joins `multi_frame`."""
     channels, height, width = shape
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if image.format != "MPO" and getattr(image, "is_animated", False):
-                stacks.append(path)
-            image.draft(None, (2 * max(shape[1:]),) * 2)  # a large JPEG decodes faster at a fraction
+                multi_frame.append(path)
+            image.draft(None, (2 * max(shape[1:]),) * 2)  # a large JPEG decodes faster at reduced size
             ImageOps.exif_transpose(image, in_place=True)
             plain = _eight_bit(image).convert("RGB" if channels == 3 else "L")
             pixels = np.asarray(plain.resize((width, height), Image.Resampling.BICUBIC))
@@ -106,7 +115,10 @@ def _decode(path: Path, shape: list[int], stacks: list[Path]) -> np.ndarray:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversions cut deep images off at 255, and show the colour under transparent pixels."""
+    """The image with 8 bits a channel, and with any transparency laid over white.
+
+    Pillow's own conversions clip deeper images at 255, and show the colour under transparent pixels.
+    """
     if image.mode.startswith("I") or image.mode == "F":
         values = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
         full = 1 if image.mode == "F" else 65535

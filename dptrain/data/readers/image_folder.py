@@ -1,4 +1,4 @@
-"""dataset=image_folder: one folder of images a class."""
+"""dataset=image_folder: one folder of images for each class."""
 
 import math
 import os
@@ -28,13 +28,17 @@ _PEOPLE = {"folder": r"^([^/]+)/", "prefix": r"(?:^|/)([^/_]+)_[^/]*$"}
 
 @dataclass(frozen=True)
 class Listing:
+    """The image files found below a folder. Each file is one row."""
+
     root: Path
     names: list[str]  # paths below the root, sorted
 
     def where(self, row: int) -> str:
+        """The path of the row's file, for a message."""
         return str(self.root / self.names[row])
 
     def paths(self, rows: np.ndarray | None = None) -> list[Path]:
+        """The paths of the files of `rows`, or of all the files."""
         return [
             self.root / name for name in (self.names if rows is None else map(self.names.__getitem__, rows))
         ]
@@ -45,6 +49,7 @@ class Listing:
         return Labels(str(self.root), self.where, [(folders.tolist(), codes)])
 
     def people(self, setting: str | None, notes: list[str]) -> list[str] | None:
+        """The person's id for each file, found in its path as dataset.user (`setting`) says; else None."""
         if setting is None:
             return None
         try:
@@ -63,6 +68,7 @@ class Listing:
 
 
 def read(request: Request) -> EncodedSource:
+    """The images below dataset.path, labelled by their class folders, as training and test rows."""
     dataset, notes = request.dataset, list[str]()
     shape = _input_shape(request)
     train_root, test_root = _roots(request, notes)
@@ -100,6 +106,7 @@ def read(request: Request) -> EncodedSource:
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
+    """The images below a folder, or a single unlabelled image file, as rows named by their relative paths."""
     path, notes = Path(path), list[str]()
     listing = (
         Listing(path.parent, [path.name]) if path.is_file() and not labelled else _list(path, labelled, notes)
@@ -178,7 +185,7 @@ def _list(root: Path, labelled: bool, notes: list[str]) -> Listing:
 
 
 def _walk(folder: Path, prefix: str, parents: set[Path]) -> Iterator[str]:
-    """Files in name order, following links. A hidden folder is given as if it were one file."""
+    """The relative paths of the files in name order, following links. A hidden folder is listed as a file."""
     if folder.resolve() in parents:
         raise DptrainError(f"{folder} links back to a folder above it")
     for entry in _entries(folder):

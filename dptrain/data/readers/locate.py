@@ -19,6 +19,8 @@ _SECONDS_TO_CONNECT = 3
 
 @dataclass(frozen=True)
 class Published:
+    """How to recognise a published dataset's files, where to look for them, and how to download them."""
+
     name: str
     files: str  # what a user would have to fetch, in words
     found_in: Callable[[Path], bool]
@@ -29,11 +31,15 @@ class Published:
 
 
 def cache_folder(name: str) -> Path:
+    """The folder that a dataset is downloaded to: dptrain/NAME under $XDG_CACHE_HOME or ~/.cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dptrain" / name
 
 
 def locate(dataset: Published, path: str | None) -> Path:
-    """The folder that holds the files. A given `path` is never passed over for another copy."""
+    """The folder or archive that holds the dataset, which is downloaded if need be.
+
+    If `path` is given, no other copy is ever used in its place.
+    """
     if path is not None:
         if not Path(path).exists():
             raise DptrainError(f"dataset.path: no such file or folder: {path}")
@@ -62,7 +68,10 @@ def _search(dataset: Published, root: Path) -> Path | None:
 
 
 def _reachable(url: str) -> bool:
-    """In a thread, because looking a name up has no time limit of its own."""
+    """Whether the host of `url`, or the proxy for it, accepts a connection within a few seconds.
+
+    The attempt runs in a thread, because a DNS look-up has no time limit of its own.
+    """
     scheme = urlsplit(url).scheme
     place = urlsplit(urllib.request.getproxies().get(scheme, url))
     answers: queue.Queue[bool] = queue.Queue()

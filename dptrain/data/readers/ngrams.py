@@ -15,9 +15,11 @@ from dptrain.devices import send
 from dptrain.observer import Progress
 
 DEFAULT_FEATURES = 4096
-NORM = 4.0  # of each row: well above the 1 that multiplies the bias, so that the weights get most of the clip
+# The L2 norm of each row. It is well above the bias's constant input of 1, so that the weights' gradient gets
+# most of the clip bound.
+NORM = 4.0
 _BLOCK = 4096
-# Scripts without spaces give a token a character.
+# In scripts written without spaces (Thai, Japanese, Chinese), each character is a token.
 _TOKEN = re.compile(
     r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+|\S"
 )
@@ -26,7 +28,7 @@ _DIGIT = re.compile(r"\d")
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Inputs kept as their non-zero entries on the CPU, and widened on the device a batch at a time."""
+    """A Column stored as a sparse matrix on the CPU, and made dense on the device a batch at a time."""
 
     matrix: sparse.csr_matrix
     device: torch.device | None = None
@@ -35,6 +37,7 @@ class SparseRows:
         return self.matrix.shape[0]
 
     def take(self, rows: Tensor) -> Tensor:
+        """Dense float32 [len(rows), features] on the device."""
         device, taken = self.device or torch.device("cpu"), self.matrix[rows.numpy()].tocoo()
         places = torch.from_numpy(taken.row.astype(np.int64) * taken.shape[1] + taken.col)
         values = send(torch.from_numpy(taken.data), device)
@@ -42,11 +45,12 @@ class SparseRows:
         return flat.scatter_(0, send(places, device), values).view(taken.shape)
 
     def to(self, device: torch.device) -> "SparseRows":
+        """The same column, building its batches on `device`. The matrix stays on the CPU."""
         return replace(self, device=device)
 
 
 def grams(text: str) -> set[str]:
-    """Words, pairs of words, the starts of long words, and the shapes of numbers."""
+    """The text's features: words, word pairs, the first five letters of long words, and digit patterns."""
     words = _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
     return {
         *words,
@@ -57,6 +61,7 @@ def grams(text: str) -> set[str]:
 
 
 def hashed(texts: list[str], features: int, progress: Progress) -> SparseRows:
+    """The texts as a Column [texts, features] of hashed n-grams, each non-zero row scaled to norm NORM."""
     hasher = FeatureHasher(features, input_type="string", dtype=np.float32)
     starts = range(0, len(texts), _BLOCK)
     blocks = [

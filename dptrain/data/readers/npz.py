@@ -29,7 +29,7 @@ def read_npz(path: str | Path) -> dict[str, np.ndarray]:
 
 
 def pick(arrays: dict[str, np.ndarray], path: object, *names: str) -> np.ndarray:
-    """The first of `names` that the file has."""
+    """The array under the first of `names` that the file has. A missing or empty one is refused."""
     for name in names:
         if name in arrays:
             if not isinstance(arrays[name], np.ndarray) or arrays[name].ndim == 0 or len(arrays[name]) == 0:
@@ -52,7 +52,7 @@ def new_rows(path: str | Path | GivenRows, labelled: bool) -> tuple[np.ndarray, 
 
 
 def same_length(path: object, **arrays: np.ndarray) -> None:
-    """Refuse arrays that do not have one row for each of the others' rows."""
+    """Refuse arrays that differ in their number of rows."""
     if len({len(array) for array in arrays.values()}) > 1:
         raise DptrainError(
             f"{path} has " + " but ".join(f"{len(array)} {name}" for name, array in arrays.items())
@@ -60,7 +60,7 @@ def same_length(path: object, **arrays: np.ndarray) -> None:
 
 
 def labels_of(y: np.ndarray, path: object) -> Labels:
-    """An array of labels. One name or whole number a row can be read as text too, and so as a class."""
+    """The array as Labels. If each row is one name or whole number, it can also be read as a class."""
     labels = Labels(
         str(path), lambda row: f"{path}, row {row}", numbers=y if y.dtype.kind in "biuf" else None
     )

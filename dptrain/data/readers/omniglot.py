@@ -32,6 +32,7 @@ _DRAWING = re.compile(r"(?:^|/)([^/]+/character\d+)/[^/.][^/]*\.png$")
 
 
 def read(request: Request) -> EncodedSource:
+    """The drawings at 28x28, split so that no test alphabet occurs in training. Each character is a class."""
     if not request.objective.tests_on_new_classes:
         raise DptrainError(
             "dataset=omniglot tests on classes that training never sees: it needs objective=meta"
@@ -53,7 +54,7 @@ def read(request: Request) -> EncodedSource:
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
-    """Dark ink on white, of any size: image files, or an .npz with x of 0 to 255, and y."""
+    """The rows of image files, or of an .npz with x (0 to 255) and y: dark ink on white, of any size."""
     if path.suffix.lower() == ".npz":
         return _read_arrays(request, encoding, path, labelled)
     found = image_folder.read_new(request, encoding, path, labelled)
@@ -63,7 +64,7 @@ def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -
 
 
 def _ink(pixels: Tensor) -> Tensor:
-    """Paper is 0, like the padding of a convolution, and ink is 1."""
+    """The pixels as floats in which ink is 1 and paper is 0, like the padding of a convolution."""
     return 1 - pixels.float() / 255
 
 
@@ -111,7 +112,10 @@ def _files(path: Path) -> Iterator[tuple[list[str], Callable[[str], bytes]]]:
 
 
 def _drawings(path: Path, skipped: set[str], progress: Progress) -> tuple[list[str], Tensor]:
-    """Each drawing's class, as Alphabet/character01, and its bytes; without the `skipped` alphabets."""
+    """Each drawing's class, as Alphabet/character01, and its pixels, as uint8 [drawings, 1, 28, 28].
+
+    The `skipped` alphabets are left out.
+    """
     labels, pixels, name = [], [], ""
     try:
         with _files(path) as (names, content):

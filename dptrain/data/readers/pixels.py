@@ -11,18 +11,20 @@ from dptrain.devices import send
 
 
 def channels_first(images: np.ndarray) -> np.ndarray:
-    """[rows, height, width] and [rows, height, width, 1, 3 or 4] as [rows, channels, height, width]."""
+    """The images as [rows, channels, height, width].
+
+    [rows, height, width] gains a channel axis, and a last axis of 1, 3 or 4 channels is moved forward. Four
+    axes without a channel axis are taken as volumes, and become [rows, 1, depth, height, width].
+    """
     if images.ndim == 3:
         return images[:, None]
     if images.ndim == 4 and images.shape[1] not in (1, 3, 4):
-        return (
-            images.transpose(0, 3, 1, 2) if images.shape[3] in (1, 3, 4) else images[:, None]
-        )  # or a volume
+        return images.transpose(0, 3, 1, 2) if images.shape[3] in (1, 3, 4) else images[:, None]
     return images
 
 
 def stored_pixels(images: np.ndarray, white: float, mean: Sequence[float], std: Sequence[float]) -> Stored:
-    """Column (pixel / white - mean) / std, for constants that are public."""
+    """A Column that hands out (pixel / white - mean) / std. The per-channel constants must be public."""
     shape = (-1, *[1] * (images.ndim - 2))
     shift, scale = (torch.tensor(mean) * white).view(shape), (torch.tensor(std) * white).view(shape)
 

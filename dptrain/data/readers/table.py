@@ -24,6 +24,8 @@ PUBLIC = ["the names and types of the columns", "how the file is laid out, and s
 
 @dataclass(frozen=True)
 class Table:
+    """The Source of a table: parsed and split, with its scales, bins and categories not yet estimated."""
+
     request: Request
     columns: list[schema.Column]
     target_scales: targets.TargetScales
@@ -34,10 +36,12 @@ class Table:
 
     @property
     def units(self) -> int:
+        """The number of training rows, or of people under dataset.user."""
         return self.sides.units
 
     @property
     def needs_statistics(self) -> bool:
+        """Whether some column or target is undeclared, and dataset.statistics_share allows estimating it."""
         return self.request.dataset.statistics_share > 0 and self._portions() > 0
 
     def _portions(self) -> float:
@@ -47,8 +51,10 @@ class Table:
         )
 
     def fit(self, statistics: Statistics | None) -> Encoding:
+        """The encoding, with the budget of `statistics` divided among the undeclared columns and targets."""
         train, weights, dataset = self.sides.train, self.sides.weights(), self.request.dataset
-        share = (1 - 1e-9) / (self._portions() or 1)  # of one portion; rounding must not take the sum past 1
+        # The budget share of one portion. The margin keeps rounding from taking the sum past 1.
+        share = (1 - 1e-9) / (self._portions() or 1)
         bins = schema.bin_count(dataset.size or self.units) if dataset.bins is None else dataset.bins
         described = [
             column.describe(values[train.rows], weights, statistics, share * column.portion, bins)
@@ -78,6 +84,7 @@ class Table:
         )
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
+        """The training and test rows under `encoding`, which must describe the same columns as the file."""
         if not schema.same_columns(self.columns, encoding.details["columns"]):
             raise DptrainError("dataset.path no longer has the columns that this run started with")
         return self.sides.encode(
@@ -86,6 +93,7 @@ class Table:
 
 
 def read(request: Request) -> Table:
+    """The table in dataset.path, parsed and split. No privacy budget is spent yet."""
     records = open_training(request)
     records = schema.in_name_order(records)
     values = Values(records.grid, request.dataset)
@@ -108,6 +116,7 @@ def read(request: Request) -> Table:
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
+    """The rows of another file with the training file's columns, encoded as the run's own rows were."""
     details = encoding.details
     records = open_like(Path(path), request, details["layout"], labelled, user=False)
     values = Values(records.grid, request.dataset, details["spellings"])
@@ -138,10 +147,10 @@ def _parse(
 
 
 def _contents(whole: Side[list[np.ndarray]]) -> Iterator[bytes]:
-    """A digest of each row's parsed inputs, so that every spelling of a table splits alike."""
+    """A digest of each row's parsed inputs, so that the split does not depend on how values are spelled."""
     for start in range(0, len(whole.rows), 4096):
         block = [column[start : start + 4096] for column in whole.inputs]
-        # NaN has many bit patterns.
+        # NaN has many bit patterns, so it is replaced by infinity before hashing.
         words = [np.nan_to_num(c, nan=np.inf).view(np.uint64) if c.dtype.kind == "f" else c for c in block]
         for row in np.stack(words, axis=1).astype("<u8"):
             yield hashlib.blake2b(row.tobytes(), digest_size=16).digest()

@@ -28,6 +28,8 @@ _TYPOGRAPHY = str.maketrans(
 
 @dataclass(frozen=True)
 class Texts:
+    """The Source of a text dataset: parsed and split, but not yet hashed or tokenised."""
+
     request: Request
     encoding: Encoding  # all but the scales of regression targets
     target_scales: targets.TargetScales
@@ -37,13 +39,16 @@ class Texts:
 
     @property
     def units(self) -> int:
+        """The number of training texts, or of people under dataset.user."""
         return self.sides.units
 
     @property
     def needs_statistics(self) -> bool:
+        """Whether a regression target lacks bounds, and dataset.statistics_share allows an estimate."""
         return self.request.dataset.statistics_share > 0 and self.target_scales.unknown > 0
 
     def fit(self, statistics: Statistics | None) -> Encoding:
+        """The encoding with the scales of any regression targets. Nothing is estimated from the texts."""
         train, share = self.sides.train, (1 - 1e-9) / max(self.target_scales.unknown, 1)
         return self.target_scales.fit(
             self.encoding, train.labels[train.rows], self.sides.weights(), statistics, share
@@ -54,12 +59,14 @@ class Texts:
         return self.target_scales.reuse(self.encoding, earlier)
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
+        """The training and test rows, with their texts as hashed n-grams or as token ids."""
         return self.sides.encode(
             encoding, lambda side: self.to_inputs([side.inputs[row] for row in side.rows])
         )
 
 
 def read(request: Request) -> Texts:
+    """The texts and labels in dataset.path, split into training and test rows. No budget is spent yet."""
     if request.model.kind == "hf_text" and request.dataset.features is not None:
         raise DptrainError("dataset.features has no effect with model=hf_text, which brings its own tokens")
     records = _with_text_columns(open_training(request), request.dataset.text)
@@ -95,7 +102,7 @@ def read(request: Request) -> Texts:
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
-    """A file with the training file's text columns, or a list of texts."""
+    """The rows of a file with the training file's text columns, or of a list of strings."""
     tokenizer = (
         tokens.load_tokenizer(request.model.name, encoding.input_shape[0]) if encoding.tokens else None
     )
@@ -142,7 +149,7 @@ def _parse(records: Records, request: Request, outputs: list[str]) -> Side[list[
 
 
 def _tidy(text: str) -> str:
-    """Undoes what editors and systems change on their own."""
+    """The text with its Unicode form, quotes, dashes and spacing normalised, since editors change these."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
     return " ".join(text.split())

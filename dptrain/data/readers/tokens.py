@@ -15,6 +15,7 @@ _BLOCK = 1024
 
 
 def load_tokenizer(name: str | None, length: int) -> Any:
+    """The Hugging Face tokenizer of `name`, set to pad on the right. It must allow `length` tokens."""
     transformers = require("transformers", "text", "model=hf_text")
     transformers.logging.set_verbosity_error()
     with pretrained(name, "distilbert/distilbert-base-uncased"):
@@ -32,7 +33,11 @@ def load_tokenizer(name: str | None, length: int) -> Any:
 
 
 def tokenised(texts: list[str], tokenizer: Any, length: int, progress: Progress) -> Stored:
-    """Every row is cut or padded to `length`, a setting: the longest text's length would be private."""
+    """The token ids as a Column that hands out int64 [rows, length].
+
+    Every text is cut or padded to `length`. That is a setting, because the length of the longest text would
+    be private.
+    """
     ids = np.empty((len(texts), length), np.int32)
     starts = range(0, len(texts), _BLOCK)
     for start in progress(starts, "Tokenising", len(starts)):

@@ -1,7 +1,7 @@
-"""Which categories get an input of their own, from a noised histogram.
+"""Choosing which categories get a model input of their own, from a noised histogram.
 
-A category is known only by its bucket, a hash of its value. Every bucket gets noise, also the empty
-ones, so the candidates do not depend on the data. As in scales.py, a unit's weights sum to 1 at most.
+A category is known only by its bucket, a hash of its value. Every bucket gets noise, even the empty ones, so
+the candidates do not depend on the data. As in scales.py, a unit's weights sum to at most 1.
 """
 
 import numpy as np
@@ -11,17 +11,23 @@ from dptrain.privacy.statistics import Statistics
 
 BUCKETS = 2**16
 MAX_KEPT = 512
-THRESHOLD = 4.0  # deviations; about two empty buckets pass, which costs two idle inputs
+# In standard deviations of the noise. About two empty buckets pass, which costs two unused inputs.
+THRESHOLD = 4.0
 
 
 def bucket(digests: np.ndarray) -> np.ndarray:
+    """The histogram bucket of each uint64 digest, as int64 in [0, BUCKETS)."""
     return (digests % np.uint64(BUCKETS)).astype(np.int64)
 
 
 def common_buckets(
     digests: np.ndarray, weights: np.ndarray, statistics: Statistics, share: float
 ) -> list[int]:
-    """`digests` is 0 where the value is missing."""
+    """The buckets whose noised count passes the threshold, in ascending order; at most the MAX_KEPT largest.
+
+    `digests` and `weights` are [rows], and a digest is 0 where the value is missing. This spends `share` of
+    the budget of `statistics`.
+    """
     exact = np.bincount(bucket(digests), weights * (digests != 0), minlength=BUCKETS)
     counts = statistics.release(exact, sensitivity=1.0, share=share)
     passed = np.flatnonzero(counts > THRESHOLD * max(statistics.deviation(1.0, share), LEAST_DEVIATION))

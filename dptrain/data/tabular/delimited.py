@@ -17,14 +17,15 @@ from typing import IO, Any
 from dptrain.data.tabular.grid import MAX_CELL, Row
 from dptrain.errors import DptrainError, brief
 
-# In order of preference: a file with decimal commas splits evenly at those too.
+# In order of preference. The semicolon precedes the comma, because a file with decimal commas also splits
+# evenly at its commas.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
-ONE_COLUMN = "\x1f"  # a separator that does not occur
+ONE_COLUMN = "\x1f"  # a separator that does not occur in text, so each line is one cell
 MAX_LINE = 4_000_000  # characters
 SAMPLE_LINES = 200
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -36,11 +37,14 @@ _QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
 
 
 class QuotingError(DptrainError):
-    pass
+    """A quote is not closed where its cell ends. The caller may try again with quotes read as plain text."""
 
 
 def lines(path: Path, encoding: str | None, notes: list[str]) -> Iterator[str]:
-    """Decoded lines. Without a declared encoding or a mark, a line that is not UTF-8 is Windows-1252."""
+    """The decoded lines of the file, which may be compressed with gzip, bzip2 or xz.
+
+    Without a declared encoding or a byte-order mark, a line that is not UTF-8 is read as Windows-1252.
+    """
     number = 0
     try:
         with _open(path) as stream:
@@ -74,7 +78,8 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _encoding(path: Path, start: bytes, declared: str | None) -> str | None:
-    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+    """The encoding given by a byte-order mark, the setting or the zero bytes of UTF-16; None if unknown."""
+    marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
     if marked or declared:
         return marked or declared
     even, odd = start[::2].count(0), start[1::2].count(0)
@@ -86,16 +91,19 @@ def _encoding(path: Path, start: bytes, declared: str | None) -> str | None:
 
 
 def find_separator(sample: list[str], candidates: Iterable[str]) -> str:
-    """The candidate that splits the most lines into the same number of cells."""
+    """The candidate that splits the most lines into the same number of cells, or ONE_COLUMN if none fits."""
     best, best_share = ONE_COLUMN, 0.4
     for separator in candidates:
-        share = max(_evenness(sample, separator, literal) for literal in {False, separator == "\t"})
+        share = max(
+            _share_of_equal_width(sample, separator, literal) for literal in {False, separator == "\t"}
+        )
         if share > best_share:
             best, best_share = separator, share
     return best
 
 
-def _evenness(sample: list[str], separator: str, literal: bool) -> float:
+def _share_of_equal_width(sample: list[str], separator: str, literal: bool) -> float:
+    """The largest share of the non-blank rows that have the same number of cells, that being at least 2."""
     widths: Counter[int] = Counter()
     try:
         for cells in islice(_reader(sample, separator, literal, strict=False), SAMPLE_LINES):
@@ -115,27 +123,31 @@ def _reader(source: Iterable[str], separator: str, literal: bool, strict: bool =
 def rows(
     path: Path, source: Iterable[str], separator: str, literal: bool, multiline: bool, notes: list[str]
 ) -> Iterator[Row]:
-    """With `literal`, a line is a row whatever quotes it has, as in most tab-separated text."""
+    """The line number and the cells of each row in `source`.
+
+    With `literal`, every line is one row whatever quotes it has, as in most tab-separated text. Unless
+    `multiline` is set, quotes that join lines give a note, or an error if the lines look like rows.
+    """
     source, copy = tee(source)
     reader = _reader(source, separator, literal)
-    line, joined, ordinary = 1, "", ""
+    line, first_joined, ordinary_line = 1, "", ""
     try:
         for cells in reader:
             texts = list(islice(copy, reader.line_num - line + 1))
             if len(texts) == 1:
-                ordinary = texts[0] if len(cells) > 1 else ordinary
+                ordinary_line = texts[0] if len(cells) > 1 else ordinary_line
             elif not multiline:
                 span = f"{path}: quotes join lines {line} to {reader.line_num} into one row"
-                if _like_rows(texts, ordinary, separator, len(cells)):
+                if _look_like_rows(texts, ordinary_line, separator, len(cells)):
                     raise DptrainError(
                         f"{span}, though they look like rows of their own.\n"
                         "Remove the stray quote; or, if cells do span lines, set dataset.multiline=true."
                     )
-                joined = joined or span
+                first_joined = first_joined or span
             yield line, [_unquoted(cell) for cell in cells] if literal else cells
             line = reader.line_num + 1
-        if joined:
-            notes.append(f"{joined}, and maybe later ones; a stray quote does that too")
+        if first_joined:
+            notes.append(f"{first_joined}, and maybe later ones; a stray quote does that too")
     except csv.Error as error:
         if "field limit" in str(error):
             raise DptrainError(
@@ -147,8 +159,12 @@ def rows(
         ) from error
 
 
-def _like_rows(texts: list[str], ordinary: str, separator: str, width: int) -> bool:
-    """Whether most of the lines split as the `ordinary` one does. In prose, a space follows each comma."""
+def _look_like_rows(texts: list[str], ordinary: str, separator: str, width: int) -> bool:
+    """Whether most of the lines in `texts` have enough separators to be rows of `width` cells.
+
+    In prose a space follows each comma, so a separator before a space is not counted, unless `ordinary`, a
+    line known to be one row, is written that way too.
+    """
 
     def bare(text: str) -> int:
         return text.count(separator) - text.count(f"{separator} ")

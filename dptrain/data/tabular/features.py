@@ -16,14 +16,15 @@ from dptrain.data.rows import Stored
 from dptrain.data.tabular.categories import bucket
 from dptrain.data.tabular.values import CATEGORY, digest
 
-SHARED_SLOTS = 32  # for the other categories of a column, by another part of their hash
+# The inputs that a column's remaining categories share. Another part of the hash picks one of them.
+SHARED_SLOTS = 32
 
 Description = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class OneHot:
-    """Inputs kept as a few numbers a row, and widened a batch at a time."""
+    """A Column of table inputs, stored as a few numbers per row and one-hot encoded a batch at a time."""
 
     scaled: Stored  # float32 [rows, quantities]: the first inputs
     slots: Stored  # int32 [rows, columns]: the input that each column sets to 1, or -1 for none
@@ -33,6 +34,7 @@ class OneHot:
         return len(self.slots)
 
     def take(self, rows: Tensor) -> Tensor:
+        """float32 [len(rows), width]: the scaled quantities, followed by each column's one-hot slots."""
         slots = self.slots.take(rows).long()
         scaled = self.scaled.take(rows).to(slots.device)
         inputs = scaled.new_zeros(len(slots), self.width)
@@ -40,14 +42,17 @@ class OneHot:
         return inputs.scatter_add_(1, slots.clamp(min=0), (slots >= 0).float())
 
     def to(self, device: torch.device) -> "OneHot":
+        """The same column, with its compact tensors on `device` if they fit there."""
         return replace(self, scaled=self.scaled.to(device), slots=self.slots.to(device))
 
 
 def input_width(descriptions: list[Description]) -> int:
+    """The number of model inputs: all the one-hot slots, plus one for each number or date column."""
     return sum(_slot_count(each) + (each["kind"] != CATEGORY) for each in descriptions)
 
 
 def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.ndarray) -> OneHot:
+    """The model inputs of the given `rows`. `columns` has one array of parsed values per description."""
     quantities = [at for at, each in enumerate(descriptions) if each["kind"] != CATEGORY]
     scaled = np.empty((len(rows), len(quantities)), np.float32)
     for place, at in enumerate(quantities):
@@ -62,7 +67,7 @@ def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.
 
 
 def unfamiliar(column: Description, values: np.ndarray) -> bool:
-    """Whether all of the values are clipped, or are categories without an input of their own."""
+    """Whether every value that is present is clipped, or is a category without an input of its own."""
     if column["kind"] == CATEGORY:
         known = column.get("categories") or column["buckets"]
         outside = _category_slots(column, values[values != 0]) > len(known)
@@ -74,7 +79,7 @@ def unfamiliar(column: Description, values: np.ndarray) -> bool:
 
 
 def _slot_count(column: Description) -> int:
-    """A column's slot 0 always means that its value is missing."""
+    """The number of one-hot inputs of a column. Slot 0 always means that the value is missing."""
     if "categories" in column:
         return 2 + len(column["categories"])
     if "buckets" in column:
@@ -83,10 +88,11 @@ def _slot_count(column: Description) -> int:
 
 
 def _scaled(column: Description, values: np.ndarray) -> np.ndarray:
+    """The values centred, clipped and scaled, or on a signed log scale if none was found; 0 if missing."""
     if "scale" not in column:
         return np.nan_to_num(np.arcsinh(values) / 8).clip(-2, 2)
-    reach = column["limit"] * column["scale"]
-    return np.nan_to_num((values - column["centre"]).clip(-reach, reach) / column["scale"])
+    clip_at = column["limit"] * column["scale"]
+    return np.nan_to_num((values - column["centre"]).clip(-clip_at, clip_at) / column["scale"])
 
 
 def _bin_slots(column: Description, values: np.ndarray) -> np.ndarray:
@@ -105,4 +111,5 @@ def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
 
 
 def declared_digests(column: Description) -> np.ndarray:
+    """The sorted uint64 digests of a column's declared categories."""
     return np.sort(np.array([digest(name) for name in column["categories"]], np.uint64))

@@ -20,6 +20,7 @@ _JSON = re.compile(r'\s*(\[?\s*\{\s*"[^"]*"\s*:|[\[{]\s*$)')
 
 
 def file_format(path: Path) -> str:
+    """The format that the file's first bytes show: "Parquet", "xlsx", or otherwise "text"."""
     if path.is_dir():
         raise DptrainError(
             f"{path} is a folder, and a table is one file; for images use dataset=image_folder"
@@ -37,6 +38,7 @@ def file_format(path: Path) -> str:
 
 
 def refuse_idle_keys(config: DatasetConfig, paths: list[Path]) -> None:
+    """Refuse a setting, such as dataset.sheet, that has no effect on the format of any of the files."""
     formats = {file_format(path) for path in paths}
     for key, given, acts_on in (
         ("sheet", config.sheet is not None, {"xlsx"}),
@@ -50,6 +52,7 @@ def refuse_idle_keys(config: DatasetConfig, paths: list[Path]) -> None:
 
 
 def read_grid(path: Path, config: DatasetConfig, expected: Expected, keep_blank: bool = False) -> Grid:
+    """The table in the file, as text cells. Blank rows are dropped with a note, unless `keep_blank`."""
     notes: list[str] = []
     kind = file_format(path)
     if kind == "Parquet":
@@ -67,7 +70,7 @@ def read_grid(path: Path, config: DatasetConfig, expected: Expected, keep_blank:
         grid = _read_text(path, config, expected, notes)
     if not len(grid):
         raise DptrainError(f"{path} has a header but no rows")
-    _check(grid)
+    _check_grid(grid)
     blank = layout.blank_rows(grid)
     if blank.all():
         raise DptrainError(f"{path} is empty")
@@ -107,7 +110,8 @@ def _read_text(path: Path, config: DatasetConfig, expected: Expected, notes: lis
 
 
 def _separator(sample: list[str], config: DatasetConfig, expected: Expected) -> str:
-    if expected.alone and sample:  # a list of texts, whose commas separate nothing
+    # The file may be a plain list of texts, in which commas are not separators.
+    if expected.alone and sample:
         if not expected.names:
             return delimited.find_separator(sample, [expected.separator or "\t"])
         if name_key(sample[0].strip()) == name_key(expected.names[0]):
@@ -118,7 +122,8 @@ def _separator(sample: list[str], config: DatasetConfig, expected: Expected) -> 
     return delimited.find_separator(sample, "\t;,|")
 
 
-def _check(grid: Grid) -> None:
+def _check_grid(grid: Grid) -> None:
+    """Refuse duplicate column names, cells that are too long, and rows that repeat the header."""
     for name, count in Counter(grid.names).items():
         if name and count > 1:
             raise DptrainError(f"{grid.path} has {count} columns named {name!r}: rename or delete one")

@@ -24,13 +24,14 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Cells:
-    """A column. Row i holds values[codes[i]], so work on a value is done once however often it occurs."""
+    """One column of text. Row i holds values[codes[i]], so each distinct value is processed only once."""
 
     values: pa.Array
     codes: np.ndarray
 
     @classmethod
     def of(cls, texts: pa.ChunkedArray) -> "Cells":
+        """The column of these texts, trimmed of surrounding white space. A null becomes the empty string."""
         trimmed = pc.utf8_trim(texts.fill_null(""), " \t\r\n\0\xa0\ufeff\u200b\u3000")
         encoded = trimmed.combine_chunks().dictionary_encode()
         return cls(encoded.dictionary, encoded.indices.to_numpy())
@@ -45,9 +46,11 @@ class Cells:
 
     @cached_property
     def counts(self) -> np.ndarray:
+        """[distinct values]: the number of rows that hold each of `values`."""
         return np.bincount(self.codes, minlength=len(self.values))
 
     def text(self, row: int) -> str:
+        """The trimmed text of the cell in one row."""
         return self.values[int(self.codes[row])].as_py()
 
     def among(self, words: set[str]) -> np.ndarray:
@@ -55,16 +58,20 @@ class Cells:
         return flags(pc.is_in(self.plain, pa.array(sorted(words), pa.large_string())))
 
     def take(self, rows: np.ndarray) -> "Cells":
+        """The column of the given rows, without the values that no longer occur."""
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return Cells(self.values.take(used), codes)
 
 
 def flags(mask: pa.Array) -> np.ndarray:
+    """An Arrow boolean array as a NumPy one, with False for null."""
     return mask.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A file's columns of text, with what is needed to point to a cell in a message."""
+
     path: Path
     names: list[str] | None  # None without a header
     columns: list[Cells]
@@ -76,22 +83,30 @@ class Grid:
         return len(self.lines)
 
     def name(self, column: int) -> str:
+        """The column's name in the header, or "column 3" if the file has no header."""
         return self.names[column] if self.names else f"column {column}"
 
     def title(self, column: int) -> str:
+        """The column as a message refers to it: "column 'age'", or "column 3" without a header."""
         return f"column {quoted(self.names[column])}" if self.names else f"column {column}"
 
     def where(self, row: int) -> str:
+        """The row's place for a message, such as "a.csv, line 7" or "a.xlsx, row 7"."""
         return f"{self.path}, {'line' if self.separator else 'row'} {self.lines[row]}"
 
     def cell(self, row: int, column: int) -> str:
+        """A cell's place and text for a message, such as "a.csv, line 7: 'x' in column 'age'"."""
         return f"{self.where(row)}: {quoted(self.columns[column].text(row))} in {self.title(column)}"
 
     def take(self, rows: np.ndarray) -> "Grid":
+        """The grid of the given rows, which keep their line numbers. It shares this grid's `notes`."""
         return replace(self, columns=[cells.take(rows) for cells in self.columns], lines=self.lines[rows])
 
     def find(self, key: str, wanted: Any) -> int:
-        """The column that the setting `key` means by a name, or by a position (from 0; -1 is the last)."""
+        """The position of the column `wanted`, given by name or by position (from 0; -1 is the last).
+
+        `key` is the setting that asked for it, and is named in the error if there is no such column.
+        """
         found = find_name(self.names or [], str(wanted))
         if found is not None:
             return found
@@ -106,16 +121,20 @@ class Grid:
 
 
 def is_position(wanted: Any) -> bool:
+    """Whether `wanted` is written as a whole number, and so can mean a column's position."""
     return re.fullmatch(r"-?\d+", str(wanted)) is not None
 
 
 def name_key(name: str) -> str:
-    """Equal for `Cost (EUR)` and `cost_eur`."""
+    """A name without case or punctuation, so that `Cost (EUR)` and `cost_eur` compare equal."""
     return name if is_position(name) else re.sub(r"[\W_]+", "", fold(name)) or name
 
 
 def find_name(names: list[str], wanted: str) -> int | None:
-    """The position of `wanted`: as it is, else in any letter case, else with any punctuation."""
+    """The position of `wanted` in `names`, or None.
+
+    An exact match is tried first, then a unique match in any letter case, then one with any punctuation.
+    """
     if wanted in names:
         return names.index(wanted)
     for form in (fold, name_key):
@@ -127,6 +146,7 @@ def find_name(names: list[str], wanted: str) -> int | None:
 
 
 def no_column(path: Path, names: list[str], wanted: str) -> str:
+    """The message for a missing column. It suggests a similar name, or lists the first few names."""
     close = difflib.get_close_matches(wanted, names, n=1)
     listed = ", ".join(quoted(name) for name in names[:12]) + (", ..." if len(names) > 12 else "")
     advice = f"did you mean {quoted(close[0])}?" if close else f"its first row has {listed}"
@@ -134,5 +154,6 @@ def no_column(path: Path, names: list[str], wanted: str) -> str:
 
 
 def check_width(path: Path, width: int) -> None:
+    """Refuse a table with more than MAX_COLUMNS columns."""
     if width > MAX_COLUMNS:
         raise DptrainError(f"{path} has {width:,} columns; the limit is {MAX_COLUMNS:,}")

@@ -22,15 +22,18 @@ class Expected:
     """What the settings, or the training file, say about a file's first rows."""
 
     header: bool | None
-    names: list[str] = field(default_factory=list)  # a header has these
+    names: list[str] = field(default_factory=list)  # names that the header must contain
     key: str = ""  # the setting that gave the first name
     label: int | None = None  # the label's position, if it was given as one
-    alone: bool = False  # one column is all that is needed
+    alone: bool = False  # whether only one column is needed from the file
     separator: str | None = None  # that of the training file
 
 
 def find_start(path: Path, sample: list[Row], expected: Expected) -> tuple[int, bool]:
-    """The position in `sample` (rows that are not blank) where the table starts, and if that is a header."""
+    """The position in `sample` where the table starts, and whether that row is a header.
+
+    `sample` holds the file's first rows that are not blank.
+    """
     rows = [[cell.strip() for cell in cells] for _, cells in sample]
     width = max(Counter(map(filled, rows)).most_common(), key=lambda item: (item[1], item[0]))[0]
     # A title, or a comment, is one cell above a table of several.
@@ -42,17 +45,17 @@ def find_start(path: Path, sample: list[Row], expected: Expected) -> tuple[int, 
     if expected.header:
         # What lies above the first full row is a title, or else a header that leaves a column unnamed.
         full = next(at for at, cells in enumerate(rows) if filled(cells) >= width)
-        against, places = _votes(rows, full)
-        if full and against >= len(places):
-            raise _ask(path, sample, full)
+        like_data, like_names = _header_evidence(rows, full)
+        if full and like_data >= len(like_names):
+            raise _unclear_header_error(path, sample, full)
         return full, True
-    against, places = _votes(rows, top)
-    if (len(places) >= 2 and not against) or rows[top] == [str(at) for at in range(max(width, 3))]:
+    like_data, like_names = _header_evidence(rows, top)
+    if (len(like_names) >= 2 and not like_data) or rows[top] == [str(at) for at in range(max(width, 3))]:
         return top, True
-    label_fits = expected.label is None or expected.label % max(len(rows[top]), 1) not in places
-    if against > len(places) and label_fits:
+    label_fits = expected.label is None or expected.label % max(len(rows[top]), 1) not in like_names
+    if like_data > len(like_names) and label_fits:
         return top, False
-    raise _ask(path, sample, top)
+    raise _unclear_header_error(path, sample, top)
 
 
 def filled(cells: list[str]) -> int:
@@ -63,6 +66,7 @@ def filled(cells: list[str]) -> int:
 def _named_row(
     path: Path, sample: list[Row], rows: list[list[str]], width: int, top: int, expected: Expected
 ) -> int:
+    """The position of the row that contains most of the expected column names."""
     keys = {name_key(name) for name in expected.names}
     head = rows[:MAX_TITLE_ROWS]
     scores = [(len(keys.intersection(map(name_key, cells))), filled(cells) >= width) for cells in head]
@@ -71,39 +75,45 @@ def _named_row(
         widest = next((cells for cells in head if filled(cells) >= width), rows[top])
         raise DptrainError(f"{expected.key}{no_column(path, widest, expected.names[0])}")
     if expected.header is None or best:  # the names could be values, as with dataset.label=spam
-        against, places = _votes(rows, best)
+        like_data, like_names = _header_evidence(rows, best)
         named = {find_name(rows[best], name) for name in expected.names} - {None}
-        repeats = all(at not in places and _occurs(rows, best, at) for at in named if at is not None)
-        if repeats and (against > 1 or not places):
-            raise _ask(path, sample, best)
+        repeats = all(
+            at not in like_names and _occurs_below(rows, best, at) for at in named if at is not None
+        )
+        if repeats and (like_data > 1 or not like_names):
+            raise _unclear_header_error(path, sample, best)
     return best
 
 
-def _below(rows: list[list[str]], top: int, column: int) -> list[str]:
+def _cells_below(rows: list[list[str]], top: int, column: int) -> list[str]:
     return [fold(cells[column]) for cells in rows[top + 1 :] if cells[column:] and cells[column]]
 
 
-def _occurs(rows: list[list[str]], top: int, column: int) -> bool:
+def _occurs_below(rows: list[list[str]], top: int, column: int) -> bool:
     others = [cells for cells in rows[top + 1 :] if cells != rows[top]]  # not the header over again
-    return fold(rows[top][column]) in _below(others, -1, column)
+    return fold(rows[top][column]) in _cells_below(others, -1, column)
 
 
-def _votes(rows: list[list[str]], top: int) -> tuple[int, set[int]]:
-    """How many cells of a row are like the cells below them, and which ones are out of place."""
-    alike, places = 0, set()
+def _header_evidence(rows: list[list[str]], top: int) -> tuple[int, set[int]]:
+    """How many cells of row `top` look like data, and the columns in which its cell looks like a name.
+
+    A cell looks like data if it recurs below, or is a number above numbers. Otherwise it looks like a name if
+    the cells below it are numbers or have few distinct values.
+    """
+    like_data, like_names = 0, set()
     for column, cell in enumerate(rows[top]):
-        below = _below(rows, top, column)
+        below = _cells_below(rows, top, column)
         if not cell or not below:
             continue
         numeric = sum(bool(_NUMERIC.fullmatch(text)) for text in below) > len(below) / 2
         if fold(cell) in below or (numeric and _NUMERIC.fullmatch(fold(cell))):
-            alike += 1
+            like_data += 1
         elif numeric or len(set(below)) <= len(below) / 4:
-            places.add(column)
-    return alike, places
+            like_names.add(column)
+    return like_data, like_names
 
 
-def _ask(path: Path, sample: list[Row], at: int) -> DptrainError:
+def _unclear_header_error(path: Path, sample: list[Row], at: int) -> DptrainError:
     tidy = "Delete any title above the header, and name every column.\n" if at else ""
     return DptrainError(
         f"{path}: cannot tell whether line {sample[at][0]} holds column names or data. {tidy}"

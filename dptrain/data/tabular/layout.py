@@ -20,11 +20,14 @@ _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|summe|gesamt):?", r
 
 
 class RaggedError(DptrainError):
-    pass
+    """A row has more or fewer cells than the table has columns."""
 
 
 def arrange(path: Path, rows: Iterator[Row], separator: str | None, expected: Expected) -> Grid:
-    """Rows of empty cells are kept if they lie between others; the caller decides about those."""
+    """The grid of a file's rows, without any title above the table or blank rows at its end.
+
+    Rows of empty cells that lie between other rows are kept; the caller decides what to do with them.
+    """
     head, sample = [], []
     for row in rows:
         if filled(row[1]):
@@ -46,7 +49,7 @@ def arrange(path: Path, rows: Iterator[Row], separator: str | None, expected: Ex
     body = chain((row for row in head if row[0] >= first_line + has_header), rows)
     # Separators at the end of every row are harmless. A sheet's rows have no length of their own.
     lengths = {width, max(usual, width), max(len(first), width)} if separator else None
-    lines, columns = _columns(_even(path, body, width, lengths), width)
+    lines, columns = _columns(_rows_of_width(path, body, width, lengths), width)
     names = [" ".join(name.split()) for name in first[:width]] if has_header else None
     grid = Grid(path, names, columns, lines, separator)
     if start:
@@ -54,7 +57,8 @@ def arrange(path: Path, rows: Iterator[Row], separator: str | None, expected: Ex
     return _trimmed(grid)
 
 
-def _even(path: Path, rows: Iterator[Row], width: int, lengths: set[int] | None) -> Iterator[Row]:
+def _rows_of_width(path: Path, rows: Iterator[Row], width: int, lengths: set[int] | None) -> Iterator[Row]:
+    """The rows, padded or cut to `width` cells. `lengths` are the cell counts allowed in a text file."""
     for line, cells in rows:
         if len(cells) != width:
             used = filled(cells)
@@ -83,6 +87,7 @@ def _columns(rows: Iterator[Row], width: int) -> tuple[np.ndarray, list[Cells]]:
 
 
 def blank_rows(grid: Grid) -> np.ndarray:
+    """bool [rows]: whether all the cells of each row are empty."""
     blank = np.ones(len(grid), bool)
     for cells in grid.columns:
         blank &= cells.among({""})[cells.codes]
@@ -90,23 +95,29 @@ def blank_rows(grid: Grid) -> np.ndarray:
 
 
 def _trimmed(grid: Grid) -> Grid:
+    """The grid without the blank rows at its end. A last row of totals is refused."""
     used = np.flatnonzero(~blank_rows(grid))
     if not len(used):
         return replace(grid, lines=grid.lines[:0])
     if used[-1] + 1 < len(grid):
         grid = grid.take(np.arange(used[-1] + 1))
     last = [cells.text(len(grid) - 1) for cells in grid.columns]
-    opening = next(at for at, text in enumerate(last) if text)
-    cells = grid.columns[opening]
-    alone = cells.counts[cells.codes[-1]] == 1
-    if len(last) > 1 and alone and _TOTAL.fullmatch(last[opening]) and (opening == 0 or "" in last):
+    first_filled = next(at for at, text in enumerate(last) if text)
+    cells = grid.columns[first_filled]
+    occurs_once = cells.counts[cells.codes[-1]] == 1
+    if (
+        len(last) > 1
+        and occurs_once
+        and _TOTAL.fullmatch(last[first_filled])
+        and (first_filled == 0 or "" in last)
+    ):
         raise DptrainError(f"{grid.where(len(grid) - 1)} is a row of totals, not a record: delete it")
     _note_subtotals(grid)
     return grid
 
 
 def _note_subtotals(grid: Grid) -> None:
-    """Only a note, since "total" can be a category."""
+    """Add a note about rows that look like subtotals. They are not refused: "total" can be a category."""
     first, *others = grid.columns
     named = first.among({"total", "totals", "subtotal", "subtotals", "sub-total"})[first.codes]
     if others and named.any():

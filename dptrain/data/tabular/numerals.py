@@ -8,7 +8,7 @@ from dptrain.data.tabular.grid import Cells, flags
 
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _MONEY = "[$€£¥₹]"
-# A sign before, after or as brackets; a currency sign; digits; a unit.
+# The parts of a number: a sign (before it, after it, or as brackets), a currency symbol, digits and a unit.
 _PARTS = (
     rf"^(?P<open>\(?)(?P<sign>[-+]?)(?P<money>{_MONEY}?) ?(?P<inner>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?)(?P<close>\)?)(?P<after>-?)"
@@ -17,9 +17,10 @@ _PARTS = (
 
 
 def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """Each of cells.values with a decimal point, and with a decimal comma. NaN where it is no such number.
+    """Two readings of `cells.values` as numbers: with a decimal point, and with a decimal comma.
 
-    Only the column's commonest unit counts, so `5 g` is not a number among values in mg.
+    Each is float64 [distinct values], with NaN where the value is not a number in that spelling. Only the
+    column's most common unit counts, so `5 g` is not a number among values in mg.
     """
     texts = cells.plain
     if pc.all(pc.match_substring_regex(texts, r"^(-?\d+(\.\d+)?|\D*)$")).as_py():
@@ -38,7 +39,7 @@ def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _simple(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The usual column, of digits with a sign and a point at most, without the cost of the full pattern."""
+    """A fast path for the usual column, whose numbers have only digits, a minus sign and a point."""
     point = _floats(pc.if_else(pc.match_substring_regex(texts, r"\d$"), texts, None))
     thousands = flags(pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$"))
     comma = np.where(flags(pc.match_substring(texts, ".")), np.nan, point)
@@ -47,7 +48,7 @@ def _simple(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _magnitudes(digits: pa.Array, decimal: str, thousands: str) -> np.ndarray:
-    # Groups of three, or of two before the last three as in India.
+    # Digits are grouped in threes, or in twos before the last three, as in India.
     grouped = rf"^[1-9]\d{{0,2}}(([{thousands}' ]\d{{3}})+|(,\d\d)+,\d{{3}})([{decimal}]\d*)?$"
     in_groups = pc.match_substring_regex(digits, grouped)
     if pc.any(in_groups).as_py():

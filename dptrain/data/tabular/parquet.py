@@ -11,6 +11,7 @@ from dptrain.errors import DptrainError, brief
 
 
 def read(path: Path) -> Grid:
+    """The file's columns as text cells. One that cannot be cast to text is read as empty, with a note."""
     try:
         with pq.ParquetFile(path) as file:
             check_width(path, len(file.schema_arrow))

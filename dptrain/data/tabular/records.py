@@ -47,6 +47,7 @@ class Records:
         }
 
     def people(self, request: Request) -> list[str] | None:
+        """The person's id for each row, or None without dataset.user. A missing id is refused."""
         if self.user is None:
             return None
         cells = self.grid.columns[self.user]
@@ -59,7 +60,7 @@ class Records:
 
 
 def open_training(request: Request) -> Records:
-    """dataset.path. Its inputs are the columns that have no other role."""
+    """The records of dataset.path. The inputs are the columns that have no other role and are not dropped."""
     dataset = request.dataset
     if dataset.path is None:
         raise DptrainError(f"dataset={dataset.kind} needs dataset.path=FILE: CSV, TSV, Parquet or xlsx")
@@ -99,7 +100,10 @@ def open_training(request: Request) -> Records:
 
 
 def open_like(path: Path, request: Request, layout: dict[str, Any], labelled: bool, user: bool) -> Records:
-    """Another file with the training file's columns: by name in any order, or by position."""
+    """The records of another file with the training file's columns, found by name or by position.
+
+    `layout` comes from `Records.layout`. `labelled` and `user` say whether those columns are needed too.
+    """
     roles = [
         layout["inputs"],
         layout["labels"] if labelled else [],
@@ -143,7 +147,10 @@ def _by_position(grid: Grid, layout: dict[str, Any], needed: list[int], labelled
 
 
 def _without_spare_columns(grid: Grid, least: int) -> Grid:
-    """Without a header, a separator at the end of each row looks like one more column."""
+    """The grid without empty columns at its right, keeping at least `least`, if it has no header.
+
+    In such a file, a separator at the end of each row looks like one more column.
+    """
     width = len(grid.columns)
     while grid.names is None and width > least and grid.columns[width - 1].among({""}).all():
         width -= 1
@@ -151,6 +158,7 @@ def _without_spare_columns(grid: Grid, least: int) -> Grid:
 
 
 def _labelled(records: Records, request: Request) -> Records:
+    """The records that have all their labels. Others are refused, unless dataset.skip_unlabelled is set."""
     grid, dataset = records.grid, request.dataset
     declared = {str(name).lower() for name in dataset.classes or []}
     unlabelled = np.zeros(len(grid), bool)

@@ -18,11 +18,13 @@ import numpy as np
 
 from dptrain.privacy.statistics import Statistics
 
-ROUNDS = (0.4, 0.2, 0.2, 0.2)  # shares of the column's budget
-# Structure finer than this noise would show is ignored, even in a run without noise.
+ROUNDS = (0.4, 0.2, 0.2, 0.2)  # the share of the column's budget that each round spends
+# The noise is treated as having at least this standard deviation, so that finer structure is ignored even in
+# a run without noise.
 LEAST_DEVIATION = 2.0
-_GAIN, _REACH, _COARSE = 2.0**40, 72.0, 128  # the axis: asinh(x * gain), to 1e19, in cells a factor 3 wide
-_POINTS = (np.arange(512) + 0.5) / 512
+# The axis is asinh(x * gain). It covers magnitudes up to 1e19, and each coarse cell spans a factor of 3.
+_AXIS_GAIN, _AXIS_LIMIT, _COARSE_CELLS = 2.0**40, 72.0, 128
+_QUANTILE_LEVELS = (np.arange(512) + 0.5) / 512
 
 
 class Cell(NamedTuple):
@@ -36,21 +38,21 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Spread:
-    """A noised picture of a column: some exact zeros, and mass spread evenly within cells."""
+    """A noised estimate of a column's distribution: some exact zeros, and uniform mass within each cell."""
 
     zeros: float
     cells: list[Cell]
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        """Of the values other than zero."""
+        """The quantiles of the non-zero values at `levels` in [0, 1], in the column's own units."""
         left, right, mass, _ = np.array(self.cells).T
         wanted, reached = levels * mass.sum(), mass.cumsum()
         at = np.searchsorted(reached, wanted).clip(max=len(mass) - 1)
-        return np.sinh(right[at] - (right - left)[at] * (reached[at] - wanted) / mass[at]) / _GAIN
+        return np.sinh(right[at] - (right - left)[at] * (reached[at] - wanted) / mass[at]) / _AXIS_GAIN
 
     def centre_and_scale(self) -> tuple[float, float]:
-        """The mean and the deviation, with the outer 2% pulled in."""
-        points = self.quantiles(_POINTS.clip(0.02, 0.98))
+        """The mean and the standard deviation, with the non-zero values winsorised by 2% at each end."""
+        points = self.quantiles(_QUANTILE_LEVELS.clip(0.02, 0.98))
         share = 1 - self.zeros / (self.zeros + sum(cell.mass for cell in self.cells))
         centre = share * points.mean()
         variance = share * ((points - centre) ** 2).mean() + (1 - share) * centre**2
@@ -67,18 +69,19 @@ class Spread:
 def estimate(
     values: np.ndarray, weights: np.ndarray, statistics: Statistics, share: float, certain: bool = False
 ) -> Spread | None:
-    """None if the noise hides the column. `values` has NaN where it is missing.
+    """The column's noised distribution, or None if nothing stands out from the noise.
 
-    Noise alone passes for a column about once in 14 tries. `certain` makes that under once in 1,000, and
-    misses more faint columns.
+    `values` and `weights` are [rows], with NaN for a missing value. This spends `share` of the budget. Pure
+    noise is mistaken for a distribution about once in 14 tries. `certain` lowers that to under once in 1,000,
+    but misses more columns whose signal is weak.
     """
-    whole = np.linspace(-_REACH, _REACH, _COARSE + 1)
+    whole = np.linspace(-_AXIS_LIMIT, _AXIS_LIMIT, _COARSE_CELLS + 1)
     cells: list[Cell] = []
     zeros = zero_precision = precision = 0.0
-    coarse = np.zeros(_COARSE)
+    coarse = np.zeros(_COARSE_CELLS)
     for part in ROUNDS:
         noise = max(statistics.deviation(1.0, share * part), LEAST_DEVIATION)
-        cuts = [_cut(cell, noise) for cell in cells] or [whole]
+        cuts = [_piece_edges(cell, noise) for cell in cells] or [whole]
         edges = np.unique(np.concatenate(cuts))
         counts = statistics.release(_count(values, weights, edges), sensitivity=1.0, share=share * part)
         zeros, zero_precision = zeros + counts[-1] / noise**2, zero_precision + 1 / noise**2
@@ -86,7 +89,7 @@ def estimate(
             pieces = [counts[np.searchsorted(edges, cut[:-1])] for cut in cuts]
             refined = [_refine(*each, noise) for each in zip(cells, cuts, pieces, strict=True)]
             cells = [part for parts in refined for part in parts] or cells
-        else:  # until something shows, every round measures the whole axis again
+        else:  # until some mass is found, every round measures the whole axis again
             coarse, precision = coarse + counts[:-1] / noise**2, precision + 1 / noise**2
             cells = _locate(whole, coarse / precision, precision**-0.5, certain)
     if not cells:
@@ -95,8 +98,11 @@ def estimate(
 
 
 def _count(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The weight between each two edges, and then that of the exact zeros. A row counts once at most."""
-    position = np.arcsinh(values.clip(-8e18, 8e18) * _GAIN)
+    """The total weight between each pair of adjacent edges, followed by that of the exact zeros.
+
+    A row counts at most once.
+    """
+    position = np.arcsinh(values.clip(-8e18, 8e18) * _AXIS_GAIN)
     cell = np.searchsorted(edges, position, side="right") - 1  # NaN sorts last
     inside = (cell >= 0) & (cell < len(edges) - 1)
     cell[values == 0] = len(edges) - 1
@@ -104,22 +110,27 @@ def _count(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.nda
     return np.bincount(cell[counted], weights[counted], minlength=len(edges)).astype(np.float64)
 
 
-def _cut(cell: Cell, noise: float) -> np.ndarray:
-    """A spike shows among many pieces; a shape needs pieces that each stand out from the noise."""
-    strength = cell.mass / noise
-    pieces = min(strength**2 / 2, 2048) if cell.sharp else min(strength ** (2 / 3), 32)
+def _piece_edges(cell: Cell, noise: float) -> np.ndarray:
+    """The edges of the pieces in which the next round counts this cell.
+
+    A sharp cell gets many pieces, because a spike stands out among any number of them. Any other cell gets
+    few, because its shape shows only if each piece stands out from the noise.
+    """
+    signal_to_noise = cell.mass / noise
+    pieces = min(signal_to_noise**2 / 2, 2048) if cell.sharp else min(signal_to_noise ** (2 / 3), 32)
     return np.linspace(
         cell.left, cell.right, max(1, round(min(pieces, (cell.right - cell.left) / 1e-13))) + 1
     )
 
 
 def _locate(edges: np.ndarray, counts: np.ndarray, noise: float, certain: bool) -> list[Cell]:
+    """The cells in which the coarse histogram shows mass, in order along the axis."""
     runs = _runs(counts, noise)
     scores = [counts[start:end].sum() / (noise * math.sqrt(end - start)) for start, end in runs]
     if certain and max(scores, default=0) < 5:
         return []
     magnitudes = [abs(edges[start] + edges[end]) / 2 for start, end in runs]
-    # Far from the main mass, a false alarm would ruin the scale, so more evidence is asked for.
+    # A false positive far from the main mass would ruin the scale, so such a run needs a higher score.
     return sorted(
         Cell(edges[start], edges[end], counts[start:end].sum(), end - start <= 2)
         for (start, end), magnitude, score in zip(runs, magnitudes, scores, strict=True)
@@ -128,7 +139,7 @@ def _locate(edges: np.ndarray, counts: np.ndarray, noise: float, certain: bool) 
 
 
 def _refine(cell: Cell, edges: np.ndarray, counts: np.ndarray, noise: float) -> list[Cell]:
-    """Divides the cell's mass among its pieces, as far as their counts differ by more than noise."""
+    """The cells into which this one's mass divides, as far as its pieces' counts differ beyond the noise."""
     even = cell.mass / len(counts)
     if not cell.sharp:
         masses = even + (counts - even) * even**2 / (even**2 + noise**2)
@@ -140,9 +151,10 @@ def _refine(cell: Cell, edges: np.ndarray, counts: np.ndarray, noise: float) -> 
     found, covered = sum(part.mass for part in parts), sum(end - start for start, end in runs)
     rest = cell.mass - found
     if rest > max(2 * noise * math.sqrt(covered + 1), found / 4):
-        # Beside spikes the rest may lie anywhere; beside a hump it is the hump's sides.
-        reach = len(counts) if all(part.sharp for part in parts) else runs[-1][1] - runs[0][0]
-        bounds = np.clip([runs[0][0] - reach, *np.ravel(runs), runs[-1][1] + reach], 0, len(counts))
+        # If only spikes were found, the remaining mass may lie anywhere in the cell. If a wider peak was
+        # found, it is taken to be that peak's tails.
+        tail_width = len(counts) if all(part.sharp for part in parts) else runs[-1][1] - runs[0][0]
+        bounds = np.clip([runs[0][0] - tail_width, *np.ravel(runs), runs[-1][1] + tail_width], 0, len(counts))
         gaps = [(start, end) for start, end in bounds.reshape(-1, 2) if start < end]
         room = sum(end - start for start, end in gaps)
         parts += [Cell(edges[start], edges[end], rest * (end - start) / room) for start, end in gaps]
@@ -150,7 +162,7 @@ def _refine(cell: Cell, edges: np.ndarray, counts: np.ndarray, noise: float) -> 
 
 
 def _runs(counts: np.ndarray, noise: float) -> list[tuple[int, int]]:
-    """Disjoint runs of cells whose sum stands out from the noise, the clearest first."""
+    """The (start, end) of disjoint runs of cells whose sum stands out from the noise, the clearest first."""
     starts, ends = _windows(len(counts))
     cumulative = np.concatenate([[0.0], counts.cumsum()])
     scores = (cumulative[ends] - cumulative[starts]) / (noise * np.sqrt(ends - starts))

@@ -14,14 +14,16 @@ from dptrain.data.tabular.values import CATEGORY, DATE, NUMBER, Values
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
-# How the budget is divided; an undeclared number or date gets one portion. A category that is missed
-# still has a shared input, but a target with a wrong scale spoils the run.
+# The statistics budget is divided in portions, and an undeclared number or date column gets one. A category
+# that is missed still has a shared input, but a target with a wrong scale spoils the run.
 CATEGORY_PORTION, TARGET_PORTION = 0.25, 4.0
-LIMIT = 3.0  # estimated deviations at which a scaled value is clipped
+LIMIT = 3.0  # a scaled value is clipped at this many estimated standard deviations
 
 
 @dataclass(frozen=True)
 class Column:
+    """An input column's name and type, with the bounds or the categories that the user declared for it."""
+
     name: str
     kind: str
     bounds: tuple[float, float] | None = None
@@ -29,6 +31,7 @@ class Column:
 
     @property
     def portion(self) -> float:
+        """The column's portion of the statistics budget: 0 if its bounds or categories are declared."""
         if self.bounds or self.categories:
             return 0.0
         return CATEGORY_PORTION if self.kind == CATEGORY else 1.0
@@ -36,7 +39,10 @@ class Column:
     def describe(
         self, values: np.ndarray, weights: np.ndarray, statistics: Statistics | None, share: float, bins: int
     ) -> Description:
-        """`values` go to the two noised estimators, and nowhere else."""
+        """The description to save for this column (see features.py), declared or estimated with noise.
+
+        `values` are private: they go to the two noised estimators and nowhere else.
+        """
         described: Description = {"name": self.name, "kind": self.kind}
         if self.categories:
             return described | {"categories": self.categories}
@@ -61,12 +67,18 @@ class Column:
 
 
 def bin_count(size: int) -> int:
-    """Each bin is one more noised weight, which a small table cannot afford."""
+    """The default number of bins for a numeric column, in a table of `size` units.
+
+    Each bin adds weights that get noise, which a small table cannot afford, so it gets none.
+    """
     return min(32, size // 750) if size >= 3000 else 0
 
 
 def in_name_order(records: Records) -> Records:
-    """So that neither the inputs nor the split depend on the order of a file's columns."""
+    """The records with their inputs sorted by name, if the file has a header.
+
+    Neither the model inputs nor the test split then depend on the order of the file's columns.
+    """
     names = records.grid.names
     return (
         replace(records, inputs=sorted(records.inputs, key=lambda at: name_key(names[at])))
@@ -76,6 +88,7 @@ def in_name_order(records: Records) -> Records:
 
 
 def declare(records: Records, values: Values, request: Request) -> tuple[list[Column], TargetScales]:
+    """The input columns with their types and declarations, and the declared bounds of regression targets."""
     grid, dataset = records.grid, request.dataset
     bounds = settings.declared_bounds(grid, dataset.bounds)
     listed = settings.declared_categories(grid, dataset.categories)
@@ -118,6 +131,7 @@ def same_columns(columns: list[Column], saved: list[Description]) -> bool:
 
 
 def note_odd_columns(records: Records, columns: list[Column], parsed: list[np.ndarray]) -> None:
+    """Add a note for each categorical column that is empty, has undeclared values, or is mostly unique."""
     notes = records.grid.notes
     for at, column, values in zip(records.inputs, columns, parsed, strict=True):
         if column.kind != CATEGORY:
@@ -138,6 +152,7 @@ def note_odd_columns(records: Records, columns: list[Column], parsed: list[np.nd
 
 
 def unscaled_notes(described: list[Description]) -> list[str]:
+    """A note naming the number and date columns for which no scale was found; an empty list if none."""
     names = [each["name"] for each in described if each["kind"] != CATEGORY and "scale" not in each]
     if not names:
         return []

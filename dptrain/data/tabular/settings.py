@@ -9,17 +9,19 @@ from dptrain.errors import DptrainError
 
 
 def as_list(setting: Any) -> list[Any]:
+    """A setting that may be None, one value or a sequence, as a list."""
     if setting is None:
         return []
     return list(setting) if isinstance(setting, Sequence) and not isinstance(setting, str) else [setting]
 
 
 def find_all(grid: Grid, key: str, setting: Any) -> list[int]:
+    """The positions of the columns that the setting `key` names, in its order and without repeats."""
     return list(dict.fromkeys(grid.find(key, wanted) for wanted in as_list(setting)))
 
 
 def declared_bounds(grid: Grid, setting: Any) -> dict[int, tuple[Any, Any]]:
-    """Each column's two bounds, as they were written."""
+    """The low and high bound in dataset.bounds for each column position, not yet parsed."""
     bounds = {}
     for wanted, pair in _items("dataset.bounds", setting, "{age: [0, 100]}"):
         if len(as_list(pair)) != 2:
@@ -29,6 +31,7 @@ def declared_bounds(grid: Grid, setting: Any) -> dict[int, tuple[Any, Any]]:
 
 
 def declared_categories(grid: Grid, setting: Any) -> dict[int, list[str]]:
+    """The values in dataset.categories for each column position, folded and without repeats."""
     categories = {}
     for wanted, listed in _items("dataset.categories", setting, "{sex: [f, m]}"):
         if not as_list(listed):

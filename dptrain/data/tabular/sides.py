@@ -1,4 +1,4 @@
-"""The training and the test side of a table or a text file."""
+"""The training and the test split of a table or a text file."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ Parsed = TypeVar("Parsed")
 
 @dataclass(frozen=True)
 class Side(Generic[Parsed]):
-    """Some `rows` of a parsed file."""
+    """One split: the parsed inputs and labels of a whole file, and the `rows` that are in the split."""
 
     inputs: Parsed
     labels: np.ndarray
@@ -28,16 +28,19 @@ class Side(Generic[Parsed]):
 
 @dataclass(frozen=True)
 class Sides(Generic[Parsed]):
+    """The training split, the test split if there is one, and whose each training row is."""
+
     train: Side[Parsed]
     test: Side[Parsed] | None
-    users: np.ndarray | None  # for each training row
+    users: np.ndarray | None  # the person's number for each training row; None without dataset.user
 
     @property
     def units(self) -> int:
+        """The number of training rows, or of people under dataset.user."""
         return len(self.train.rows) if self.users is None else int(self.users.max()) + 1
 
     def weights(self) -> np.ndarray:
-        """For each training row. A unit's sum to 1, which is what bounds its effect on a histogram."""
+        """Each training row's weight. A unit's weights sum to 1, which bounds its effect on a histogram."""
         if self.users is None:
             return np.ones(len(self.train.rows))
         return 1 / np.bincount(self.users)[self.users]
@@ -45,6 +48,8 @@ class Sides(Generic[Parsed]):
     def encode(
         self, encoding: Encoding, inputs: Callable[[Side[Parsed]], Column]
     ) -> tuple[Rows, Rows | None]:
+        """The training and the test Rows. `inputs` turns a split into its model inputs."""
+
         def split(side: Side[Parsed], users: np.ndarray | None) -> Rows:
             return Rows.of(inputs(side), as_targets(side.labels[side.rows], encoding), units.as_users(users))
 
@@ -59,7 +64,10 @@ def divide(
     contents: Iterable[bytes],
     parse: Callable[[Records], Side[Parsed]],
 ) -> Sides[Parsed]:
-    """Reads dataset.test_path, or holds rows out. `contents` stands for each row's inputs."""
+    """The two splits, with the test rows read from dataset.test_path or held out from `whole`.
+
+    `contents` identifies each row's inputs for the hash that holds rows out. `parse` reads the test file.
+    """
     test_path, notes = request.dataset.test_path, records.grid.notes
     share = units.share_held_out(request.dataset, test_path is not None)
     if test_path is not None:
@@ -80,6 +88,7 @@ def divide(
 def _label_keys(records: Records, labels: np.ndarray) -> Iterable[bytes]:
     if labels.ndim == 2:
         return (row.tobytes() for row in labels.astype("<f8"))
-    cells = records.grid.columns[records.labels[0]]  # by name: a class's number depends on the other rows
+    # A class is keyed by its name, because its number depends on the other rows.
+    cells = records.grid.columns[records.labels[0]]
     names = [fold(text).encode() for text in cells.values.to_pylist()]
     return (names[code] for code in cells.codes)

@@ -32,7 +32,10 @@ def label_kinds(records: Records, request: Request) -> dict[int, str]:
 def read_labels(
     records: Records, request: Request, outputs: list[str], quantities: dict[int, np.ndarray]
 ) -> np.ndarray:
-    """int64 [rows], or float64 [rows, outputs] as in the file. `quantities` holds those of `label_kinds`."""
+    """The targets: int64 [rows] for classes, or unscaled float64 [rows, outputs]; empty without labels.
+
+    `quantities` holds the parsed values of the columns that `label_kinds` names.
+    """
     if not records.labels:
         return np.zeros(0, np.int64)
     labels = _labels(records, request)
@@ -74,6 +77,7 @@ class TargetScales:
 
     @property
     def unknown(self) -> int:
+        """The number of targets without declared bounds, whose scale has to be estimated."""
         return self.bounds.count(None)
 
     def fit(
@@ -84,7 +88,7 @@ class TargetScales:
         statistics: Statistics | None,
         share: float,
     ) -> Encoding:
-        """Adds the targets' scales to `encoding`, spending `share` on each unknown one."""
+        """`encoding` with the targets' shifts and scales. Each unknown one spends `share` of the budget."""
         if not self.bounds:
             return encoding
         pairs = []
@@ -104,7 +108,7 @@ class TargetScales:
         return replace(encoding, target_shift=list(shift), target_scale=list(scale))
 
     def reuse(self, encoding: Encoding, earlier: Encoding) -> Encoding:
-        """Adds the targets' scales of an earlier run to `encoding`."""
+        """`encoding` with the shifts and scales of an earlier run, which must have the same targets."""
         if not self.bounds:
             return encoding
         if earlier.outputs != encoding.outputs or earlier.target_scale is None:
@@ -115,4 +119,5 @@ class TargetScales:
 
 
 def declared_target_scales(values: Values, kinds: dict[int, str], bounds: dict[int, tuple]) -> TargetScales:
+    """The parsed dataset.bounds of each label column in `kinds`, with None for a column that has none."""
     return TargetScales([values.bounds(at, NUMBER, bounds[at]) if at in bounds else None for at in kinds])

@@ -21,12 +21,14 @@ NUMBER, DATE, CATEGORY = "number", "date", "category"
 MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"} | {
     f"#{error}" for error in ("n/a", "div/0!", "value!", "ref!", "name?", "num!", "null!")
 }
-# These can be categories or classes, such as the blood group's sign.
+# These mean "missing" only among numbers and dates. Elsewhere they can be categories or classes, such as the
+# sign of a blood group.
 MISSING_QUANTITY = {"-", "--", "\u2013", "\u2014", ".", "none", "missing", "unknown"}
 
-# Numbers and dates each have two spellings; the second is the decimal comma, or the day first.
+# Numbers and dates each have two spellings: 0 is the decimal point or the month first, and 1 is the decimal
+# comma or the day first.
 _READERS = {NUMBER: read_numbers, DATE: read_dates}
-CONVENTION = 10  # cells that must show a spelling for it to be saved, and assumed in later files
+CONVENTION = 10  # A spelling is saved, and assumed in later files, once this many cells of a column show it.
 _QUESTIONS = {
     NUMBER: "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma",
     DATE: "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false",
@@ -34,13 +36,13 @@ _QUESTIONS = {
 
 
 def digest(text: str) -> int:
-    """64 bits that stand for a category or a text."""
+    """A 64-bit hash of a category or a text, which is the same in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
 @dataclass
 class Values:
-    """Reads the columns of one grid. A cell that does not fit its column is named, never guessed at."""
+    """Parses the columns of one grid. A cell that does not fit its column is reported, never guessed at."""
 
     grid: Grid
     config: DatasetConfig
@@ -62,7 +64,7 @@ class Values:
         return found
 
     def kind(self, column: int) -> str:
-        """A number or a date if half of the cells are one.
+        """The column's type: NUMBER or DATE if at least half of its non-missing cells are one, else CATEGORY.
 
         `quantities` then refuses the other cells, so no single cell can turn a column that was read as
         numbers into categories.
@@ -116,11 +118,11 @@ class Values:
     def _quantity(self, column: int, kind: str) -> np.ndarray:
         cells = self.grid.columns[column]
         values = self._read(column, kind)[self._spelling(column, kind, cells)]
-        odd = (np.isnan(values) & ~self.missing(column, quantity=True))[cells.codes]
-        if odd.any():
-            more = f" (nor are {odd.sum() - 1:,} more)" if odd.sum() > 1 else ""
+        unreadable = (np.isnan(values) & ~self.missing(column, quantity=True))[cells.codes]
+        if unreadable.any():
+            more = f" (nor are {unreadable.sum() - 1:,} more)" if unreadable.sum() > 1 else ""
             raise DptrainError(
-                f"{self.grid.cell(int(odd.argmax()), column)} is not a {kind} like the others{more}.\n"
+                f"{self.grid.cell(int(unreadable.argmax()), column)} is not a {kind} like the others{more}.\n"
                 "Correct it; or, to train, add it to dataset.missing or the column to dataset.categorical."
             )
         if kind == DATE and has_short_years(cells):
@@ -129,13 +131,14 @@ class Values:
         return values[cells.codes] + 0.0  # -0.0 becomes 0.0
 
     def _spelling(self, column: int, kind: str, cells: Cells) -> int:
-        """As declared; else what the file shows, or the training file.
+        """The column's spelling, 0 or 1: as declared, else as this file shows, else as in the training file.
 
-        Signs of both spellings are refused, so one more row never changes how the others are read.
+        An ambiguous cell is refused if there is evidence for both spellings, so that one more row never
+        changes how the others are read.
         """
         if kind == NUMBER and self.config.decimal != "auto":
             comma = self.config.decimal == "comma"
-            if self.grid.separator or not comma:  # the numbers of a sheet come with a point
+            if self.grid.separator or not comma:  # numeric cells of xlsx or Parquet always have a point
                 return int(comma)
         if kind == DATE and self.config.day_first is not None:
             return int(self.config.day_first)
@@ -146,16 +149,18 @@ class Values:
             self.spellings[kind] = int(votes.argmax())
         if not ambiguous.any():
             return int(votes.argmax())
-        # The numbers of a sheet come with a point, which says nothing of its text cells.
+        # Numeric cells of xlsx or Parquet always have a point, which says nothing about the file's text
+        # cells, so only this column's votes count there.
         counted = self._votes[kind] if kind == DATE or self.grid.separator else votes
         shown = {spelling for spelling in (0, 1) if counted[spelling]}
-        pointed = ambiguous & ~flags(pc.match_substring(cells.values, ","))[cells.codes]
-        if kind == NUMBER and self.config.decimal == "comma" and (ambiguous & ~pointed).any():
+        ambiguous_point = ambiguous & ~flags(pc.match_substring(cells.values, ","))[cells.codes]
+        if kind == NUMBER and self.config.decimal == "comma" and (ambiguous & ~ambiguous_point).any():
             shown.add(1)
         if not shown and kind in self.inherited:
             shown = {self.inherited[kind]}
-        if kind == NUMBER and self.grid.separator != ";" and pointed.any():
-            shown.add(0)  # 1.234 needs no other cell to make it a fraction, so none may make it 1234
+        if kind == NUMBER and self.grid.separator != ";" and ambiguous_point.any():
+            # 1.234 on its own is read as a fraction, so no other cell may turn it into 1234.
+            shown.add(0)
         if len(shown) != 1:
             raise DptrainError(f"{self.grid.cell(int(ambiguous.argmax()), column)} {_QUESTIONS[kind]}")
         return shown.pop()

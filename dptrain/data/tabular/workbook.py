@@ -14,10 +14,15 @@ import openpyxl
 from dptrain.data.tabular.grid import Row, find_name
 from dptrain.errors import DptrainError, brief
 
-_PERCENT = re.compile(r"[0#?] ?%")  # in a number format; a sign in quotes or after a backslash is only text
+# Finds a percent sign in a cell's number format. One in quotes or after a backslash is only text.
+_PERCENT = re.compile(r"[0#?] ?%")
 
 
 def rows(path: Path, sheet: str | None, notes: list[str]) -> Iterator[Row]:
+    """The row number and the cells as text of each row of `sheet`, or of the first sheet.
+
+    A formula gives the result that was saved with it.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             if "[Content_Types].xml" not in archive.namelist():
@@ -41,7 +46,7 @@ def rows(path: Path, sheet: str | None, notes: list[str]) -> Iterator[Row]:
 
 def _load(stream: IO[bytes], results: bool) -> Any:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about styles
+        warnings.simplefilter("ignore")  # openpyxl warns about styles, which are not used
         return openpyxl.load_workbook(stream, read_only=True, data_only=results)
 
 

@@ -1,4 +1,4 @@
-"""The torch functions that the fast engine takes over. Any other is exact too, only slower."""
+"""The torch functions that the fast engine has rules for. Others get exact gradients too, only slower."""
 
 from collections.abc import Callable
 from typing import Any

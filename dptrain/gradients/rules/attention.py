@@ -35,7 +35,10 @@ def fused_attention(
 def multi_head_attention(
     recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    """Watch the calls inside it too. Where torch cannot do that, its weights get the general treatment."""
+    """F.multi_head_attention_forward, run so that the recorder also sees the linear layers inside it.
+
+    In a version of torch that cannot do that, its weights get their gradients from ordinary autograd.
+    """
     if not hasattr(torch.overrides, "redispatch_function"):
         return func(*args, **kwargs)
     with recorder:

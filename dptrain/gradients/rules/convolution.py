@@ -14,11 +14,14 @@ from dptrain.privacy.contribution import Dense, UnitGradients
 
 Sizes = int | Sequence[int]
 
-# Patches are many times their input. On a CPU they are made a few units at a time, to stay in its cache.
+# The unfolded patches are many times larger than the input. On a CPU they are made a few units at a time, so
+# that they stay in its cache.
 _PATCH_BYTES = 4 << 20
 
 
 class Convolution(Rule):
+    """The rule for convolutions, treated as a linear layer on the unfolded patches of the input."""
+
     def __init__(
         self,
         input: Tensor,
@@ -39,6 +42,7 @@ class Convolution(Rule):
             self._kernel, self._padding = weight[self._taps].shape[2:], 0
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """[rows, output channels, positions...], skipping any kernel taps that only ever meet padding."""
         assert weight is not None
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(self._kernel) - 1]
         weight = weight[self._taps] if self._taps else weight
@@ -47,13 +51,15 @@ class Convolution(Rule):
     def weight_gradients(
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
     ) -> UnitGradients:
+        """The kernel's gradients [units, *shape], factored or written out, whichever is cheaper."""
         found = self._kernel_gradients(inputs, gradient, units, shape[:2] + self._kernel)
         return Part(found, self._taps, shape) if self._taps else found
 
     def _taps_inside(self, sizes: torch.Size) -> tuple[EllipsisType | slice, ...]:
-        """With one output position, only these taps meet the input and not its padding. Otherwise none.
+        """The index of the kernel taps that meet the input rather than its padding, or () to use all taps.
 
-        That is the last stage of an ImageNet model on small images, where it saves eight ninths of the work.
+        This applies when there is a single output position, as in the last stage of an ImageNet model on
+        small images, where it saves eight ninths of the work.
         """
         if isinstance(self._padding, str) or set(self._dilation) != {1}:
             return ()

@@ -1,4 +1,4 @@
-"""F.embedding."""
+"""The fast engine's rule for F.embedding."""
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,8 @@ from dptrain.gradients.rules.rule import Rule
 
 
 class Embedding(Rule):
+    """The rule for a table look-up. It does not apply with `max_norm` or `scale_grad_by_freq`."""
+
     axes = 0
 
     def __init__(
@@ -26,10 +28,12 @@ class Embedding(Rule):
         self.applies = max_norm is None and not scale_grad_by_freq
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """The table's rows [ids, width] for flat ids."""
         assert weight is not None
         return F.embedding(inputs, weight)
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Lookup:
+        """The gradients of the table rows that each unit used. The padding row gets zero."""
         if self._padding is not None:
             gradient = torch.where((inputs == self._padding)[:, None], 0.0, gradient)
         return Lookup(inputs.long().reshape(units, -1), gradient.reshape(units, -1, shape[1]), shape)

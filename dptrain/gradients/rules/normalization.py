@@ -1,4 +1,4 @@
-"""Normalisations that look at one row alone. Each is weight x normalised input + bias."""
+"""Rules for normalisations that treat each row alone. Each computes weight x normalised input + bias."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,8 @@ class _Affine(Rule):
 
 
 class LayerNorm(_Affine):
+    """The rule for F.layer_norm, whose weight and bias have the shape of the normalised last axes."""
+
     def __init__(
         self,
         input: Tensor,
@@ -32,13 +34,17 @@ class LayerNorm(_Affine):
         self.axes = len(self._shape)
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """The inputs [rows, *normalized_shape], standardised within each row, then scaled and shifted."""
         return F.layer_norm(inputs, self._shape, weight, bias, self._eps)
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
+        """[units, *normalized_shape]: the output gradient summed over each unit's rows."""
         return Dense(gradient.reshape(units, -1, *self._shape).sum(1))
 
 
 class RMSNorm(LayerNorm):
+    """The rule for F.rms_norm, which is LayerNorm without centring or a bias."""
+
     def __init__(
         self,
         input: Tensor,
@@ -46,16 +52,20 @@ class RMSNorm(LayerNorm):
         weight: Tensor | None = None,
         eps: float | None = None,
     ) -> None:
-        # Fixed here, since the default follows the type and the input is normalised again in float32.
+        # The default eps is fixed here, because torch's depends on the dtype and `weight_gradients`
+        # normalises the input again in float32.
         super().__init__(
             input, normalized_shape, weight, None, torch.finfo(torch.float32).eps if eps is None else eps
         )
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """The inputs [rows, *normalized_shape], divided by each row's root mean square, then scaled."""
         return F.rms_norm(inputs, self._shape, weight, self._eps)
 
 
 class GroupNorm(_Affine):
+    """The rule for F.group_norm, whose weight and bias have one value per channel."""
+
     def __init__(
         self,
         input: Tensor,
@@ -69,10 +79,15 @@ class GroupNorm(_Affine):
         self.axes = input.ndim - 1
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """The inputs [rows, channels, ...], standardised in each row's groups, then scaled and shifted."""
         return torch.group_norm(inputs, self._groups, weight, bias, self._eps)
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Dense:
-        """Normalises by hand: on narrow groups in channels-last, torch's kernel is many times slower."""
+        """[units, channels]: the normalised input times the output gradient, summed within each unit.
+
+        The input is normalised here, because torch's kernel is many times slower on narrow groups in
+        channels-last order.
+        """
         rows = by_channel(inputs.float(), len(inputs))
         centred = rows - self._group_means(rows)
         scales = (self._group_means(centred.square()) + self._eps).rsqrt()
@@ -86,6 +101,8 @@ class GroupNorm(_Affine):
 
 
 class InstanceNorm(GroupNorm):
+    """The rule for F.instance_norm without running statistics: GroupNorm with one channel in each group."""
+
     def __init__(
         self,
         input: Tensor,
@@ -121,4 +138,5 @@ class FrozenBatchNorm(_Affine):
         self.applies = not training
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """The inputs [rows, channels, ...], standardised by running statistics, then scaled and shifted."""
         return F.batch_norm(inputs, self._mean, self._variance, weight, bias, False, 0.0, self._eps)

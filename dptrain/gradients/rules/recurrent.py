@@ -11,15 +11,15 @@ State = tuple[Tensor, ...]
 
 
 def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    enter, forget, candidate, leave = (from_input + from_hidden).chunk(4, -1)
-    cell = forget.sigmoid() * state[1] + enter.sigmoid() * candidate.tanh()
-    return leave.sigmoid() * cell.tanh(), cell
+    input_gate, forget_gate, candidate, output_gate = (from_input + from_hidden).chunk(4, -1)
+    cell = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+    return output_gate.sigmoid() * cell.tanh(), cell
 
 
 def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    (reset_i, keep_i, new_i), (reset_h, keep_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-    keep = (keep_i + keep_h).sigmoid()
-    return ((1 - keep) * (new_i + (reset_i + reset_h).sigmoid() * new_h).tanh() + keep * state[0],)
+    (reset_i, update_i, new_i), (reset_h, update_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
+    update = (update_i + update_h).sigmoid()
+    return ((1 - update) * (new_i + (reset_i + reset_h).sigmoid() * new_h).tanh() + update * state[0],)
 
 
 CELLS: dict[Callable[..., Any], Callable[[Tensor, Tensor, State], State]] = {
@@ -31,46 +31,59 @@ CELLS: dict[Callable[..., Any], Callable[[Tensor, Tensor, State], State]] = {
 
 
 def recurrent(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The output sequence and final states that `func` returns, computed step by step with F.linear.
+
+    The recorder sees those calls, so the rule for linear layers applies to them.
+    """
     if kwargs or not isinstance(args[3], bool):  # a packed sequence, whose lengths depend on the data
         return func(*args, **kwargs)
-    sequence, initial, weights, biased, layers, dropout, training, both_ways, batch_first = args
+    sequence, initial, weights, biased, layers, dropout, training, bidirectional, batch_first = args
     initial = (initial,) if isinstance(initial, Tensor) else initial
-    directions = 2 if both_ways else 1
-    each = len(weights) // (layers * directions)
-    time = 1 if batch_first else 0
-    finals = []
+    directions = 2 if bidirectional else 1
+    weights_per_cell = len(weights) // (layers * directions)
+    time_axis = 1 if batch_first else 0
+    final_states = []
     with recorder:
         for layer in range(layers):
             outputs = []
             for index in range(layer * directions, (layer + 1) * directions):
                 backwards = index % directions == 1
-                own, state = (
-                    weights[index * each : (index + 1) * each],
+                cell_weights, state = (
+                    weights[index * weights_per_cell : (index + 1) * weights_per_cell],
                     tuple(part[index] for part in initial),
                 )
-                hidden, state = _sweep(
-                    CELLS[func], sequence.flip(time) if backwards else sequence, time, state, own, biased
+                hidden, state = _run_sequence(
+                    CELLS[func],
+                    sequence.flip(time_axis) if backwards else sequence,
+                    time_axis,
+                    state,
+                    cell_weights,
+                    biased,
                 )
-                outputs.append(hidden.flip(time) if backwards else hidden)
-                finals.append(state)
+                outputs.append(hidden.flip(time_axis) if backwards else hidden)
+                final_states.append(state)
             sequence = F.dropout(torch.cat(outputs, -1), dropout, training and layer < layers - 1)
-    return sequence, *(torch.stack(parts) for parts in zip(*finals, strict=True))
+    return sequence, *(torch.stack(parts) for parts in zip(*final_states, strict=True))
 
 
-def _sweep(
+def _run_sequence(
     cell: Callable[[Tensor, Tensor, State], State],
     sequence: Tensor,
-    time: int,
+    time_axis: int,
     state: State,
     weights: Sequence[Tensor],
     biased: bool,
 ) -> tuple[Tensor, State]:
-    """`weights` are those of the input and of the hidden state, their biases, and an LSTM's projection."""
+    """The hidden states at all times, and the final state, of one layer in one direction.
+
+    `weights` are those of the input and of the hidden state, then their biases and an LSTM's projection, if
+    there are any.
+    """
     input_bias, hidden_bias = weights[2:4] if biased else (None, None)
     hidden = []
-    for from_input in F.linear(sequence, weights[0], input_bias).unbind(time):
+    for from_input in F.linear(sequence, weights[0], input_bias).unbind(time_axis):
         state = cell(from_input, F.linear(state[0], weights[1], hidden_bias), state)
         if len(weights) % 2:
             state = (F.linear(state[0], weights[-1]), *state[1:])
         hidden.append(state[0])
-    return torch.stack(hidden, time), state
+    return torch.stack(hidden, time_axis), state

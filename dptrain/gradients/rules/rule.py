@@ -9,9 +9,10 @@ from dptrain.privacy.contribution import Dense, UnitGradients
 
 
 class Rule(ABC):
-    """A subclass is built from the arguments of the function that it stands for.
+    """How to run one call to a torch function on all units at once, and get each unit's gradients from it.
 
-    Its methods get tensors whose first axis runs over all the units' rows, unit by unit.
+    A subclass is built from the arguments of the function that it stands for. Its methods get tensors whose
+    first axis runs over all the units' rows, unit by unit.
     """
 
     input: Tensor
@@ -21,15 +22,17 @@ class Rule(ABC):
     applies = True  # false for options that the rule does not cover
 
     @abstractmethod
-    def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor: ...
+    def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """The function's output [rows, ...] for `inputs` [rows, ...], with this weight and bias."""
 
     @abstractmethod
     def weight_gradients(
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
-    ) -> UnitGradients: ...
+    ) -> UnitGradients:
+        """Each unit's gradient of the weight, which has `shape`. `gradient` is that of the output."""
 
     def bias_gradients(self, gradient: Tensor, units: int) -> UnitGradients:
-        """For a bias along the channel axis, which is the second."""
+        """Each unit's gradient of the bias, [units, channels], where the channels are the second axis."""
         return Dense(by_channel(gradient, units).sum(1))
 
 

@@ -19,7 +19,7 @@ from dptrain.objectives.meta.settings import MetaSettings
 
 @dataclass
 class SupportLabels(Classification):
-    """Reads the labels of a support set, and notes its classes, which replace the run's own ways."""
+    """Reads the labels of a support set and records its classes, which replace the run's own outputs."""
 
     ways: int = 2
 
@@ -53,9 +53,10 @@ class _FirstOutputs(nn.Module):
 def adapted(
     settings: MetaSettings, module: nn.Module, inputs: Tensor, targets: Tensor, personal: bool = False
 ) -> nn.Module:
-    """A copy of `module` after the inner steps on a support set, with one output a class of that set.
+    """A copy of `module` after the inner steps on a support set, with one output for each class of that set.
 
-    Parameters that do not require grad stay as they are. The result has no guarantee for the support set.
+    Parameters that do not require grad stay as they are. The result has no privacy guarantee for the support
+    set.
     """
     network = copy.deepcopy(module).eval()
     ways = logits(network(inputs[:1].clone())).shape[1]
@@ -63,7 +64,8 @@ def adapted(
     if classes > ways:
         raise DptrainError(f"the support set has {classes} classes, and this run adapts to {ways} at most")
     if personal:
-        classes = ways  # these keep their meaning, also where the support set lacks some
+        # A person's classes are the dataset's own, so all are kept even if the support set lacks some.
+        classes = ways
 
     gated = Gated(network, settings)
     if gated.kernels:

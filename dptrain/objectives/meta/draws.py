@@ -1,7 +1,7 @@
 """Which classes make the training and the test tasks, and the drawing of N-way tasks from their rows.
 
-A task is a list of row numbers, one way after another. The draws are public and repeatable: every rank,
-and a resumed run, must find the same tasks.
+A task is a list of row numbers, one way (one of its N classes) after another. The draws are public and
+repeatable: every rank, and a resumed run, must find the same tasks.
 """
 
 import random
@@ -22,7 +22,7 @@ TEST_PERCENT = 30
 
 @dataclass(frozen=True)
 class Picked:
-    """A Column of some rows of another, in another order."""
+    """A Column whose row i is row `rows[i]` of another Column, optionally rotated."""
 
     inputs: Column
     rows: Tensor
@@ -32,6 +32,7 @@ class Picked:
         return len(self.rows)
 
     def take(self, rows: Tensor) -> Tensor:
+        """The underlying column's rows [len(rows), ...], each rotated by its number of quarter turns."""
         taken = self.inputs.take(self.rows[rows])
         if self.turns is None:
             return taken
@@ -39,6 +40,7 @@ class Picked:
         return turned[send(self.turns[rows], taken.device), torch.arange(len(rows), device=taken.device)]
 
     def to(self, device: torch.device) -> "Picked":
+        """The same selection, with the underlying column on `device` if it can be kept there."""
         return replace(self, inputs=self.inputs.to(device))
 
 
@@ -63,7 +65,7 @@ def choose_classes(
 
 
 def pool(split: Rows, classes: list[int], shape: Shape) -> Rows:
-    """The rows of those of `classes` that have enough to make a way."""
+    """The rows of those of `classes` that have at least shots + queries rows, enough for one way."""
     enough = torch.bincount(split.targets)[split.targets] >= shape.group
     rows = (enough & torch.isin(split.targets, torch.tensor(classes, dtype=torch.int64))).nonzero()[:, 0]
     return Rows.of(Picked(split.inputs, rows), split.targets[rows])
@@ -84,26 +86,34 @@ def _matching(key: str, patterns: list[str] | None, names: list[str]) -> list[in
 
 
 def rows_by_class(targets: np.ndarray) -> list[np.ndarray]:
+    """The row numbers of each distinct value in `targets`, in ascending order of the value."""
     order = np.argsort(targets, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(targets[order])) + 1)
 
 
 def partition(classes: list[np.ndarray], shape: Shape) -> np.ndarray:
-    """[tasks, rows]: as many tasks as the classes fill, and no row in two of them."""
+    """Row numbers [tasks, rows] of as many disjoint tasks as the classes can fill."""
     state = np.random.RandomState(0)  # the one NumPy generator whose stream never changes between versions
     shuffled = [state.permutation(rows) for rows in classes]
-    left = np.array([len(rows) // shape.group for rows in classes])
+    groups_left = np.array([len(rows) // shape.group for rows in classes])
     tasks = []
-    while np.count_nonzero(left) >= shape.ways:
-        fullest = np.argsort(left + state.random_sample(len(left)), kind="stable")[-shape.ways :]
-        left[fullest] -= 1
-        groups = [shuffled[c][left[c] * shape.group :][: shape.group] for c in state.permutation(fullest)]
+    while np.count_nonzero(groups_left) >= shape.ways:
+        fullest = np.argsort(groups_left + state.random_sample(len(groups_left)), kind="stable")[
+            -shape.ways :
+        ]
+        groups_left[fullest] -= 1
+        groups = [
+            shuffled[c][groups_left[c] * shape.group :][: shape.group] for c in state.permutation(fullest)
+        ]
         tasks.append(np.concatenate(groups))
     return np.stack(tasks)
 
 
 def episodes(classes: list[np.ndarray], shape: Shape, count: int) -> np.ndarray:
-    """[count, rows]: independent tasks. A row is in any number of them, so they protect no record."""
+    """Row numbers [count, rows] of independently drawn tasks.
+
+    A row may be in any number of them, so a guarantee for one task protects no record.
+    """
     state = random.Random(0)
     pools = [rows.tolist() for rows in classes]
     tasks = np.empty((count, shape.rows), dtype=np.int64)

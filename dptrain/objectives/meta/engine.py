@@ -1,4 +1,4 @@
-"""Each task's meta-gradient, and the checks of the model on synthetic tasks. Noise comes later, on the sum."""
+"""Each task's meta-gradient, and checks of the model on synthetic tasks. Noise comes later, on the sum."""
 
 import math
 import warnings
@@ -20,15 +20,16 @@ from dptrain.objectives.meta.learner import Learner
 from dptrain.objectives.meta.settings import MetaSettings, Shape, Tasks
 from dptrain.privacy.contribution import Dense, UnitGradients
 
-# The values that vectorised tasks may hold together. Beyond its cache, a CPU is faster on one task at a time.
+# The number of values that the tasks vectorised together may hold. Beyond its cache, a CPU is faster on one
+# task at a time.
 CPU_VALUES, DEVICE_VALUES = 2**22, 2**27
 MOST_AT_ONCE = 64
-ACTIVATIONS = 8  # for each input value; a rough figure, which changes speed only
+ACTIVATIONS = 8  # activations per input value; a rough estimate that affects only speed
 
 
 @dataclass
 class TaskEngine:
-    """Every task starts from its own copy of the weights, and nothing is kept from it."""
+    """The Engine whose units are tasks. Each adapts its own copy of the weights, which is then discarded."""
 
     learner: Learner
     shape: Shape
@@ -93,15 +94,15 @@ def tasks_at_once(engine: TaskEngine, encoding: Encoding, device: torch.device, 
         raise DptrainError(f"objective=meta cannot differentiate this model: {brief(error)}{hint}") from error
 
     weights = learner.start(1).numel()
-    each = weights + ACTIVATIONS * engine.shape.rows * math.prod(encoding.input_shape)
-    count = min((CPU_VALUES if device.type == "cpu" else DEVICE_VALUES) // each, MOST_AT_ONCE)
+    values_per_task = weights + ACTIVATIONS * engine.shape.rows * math.prod(encoding.input_shape)
+    count = min((CPU_VALUES if device.type == "cpu" else DEVICE_VALUES) // values_per_task, MOST_AT_ONCE)
     if count < 2:
         return 1
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=".*performance drop.*")  # vmap would loop anyway
             replace(small, at_once=2)(tasks)
-    except Exception as error:  # whatever stops vmap, the loop has just worked
+    except Exception as error:  # the loop has just worked, so any error here comes from vmap
         notes.append(f"tasks run one at a time, as the model cannot be vectorised ({brief(error)})")
         return 1
     return count

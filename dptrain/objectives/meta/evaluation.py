@@ -24,7 +24,7 @@ Task = list[int]
 
 
 def stored_tasks(test: Rows, shape: Shape, count: int, folder: Path | None) -> list[Task]:
-    """The list in the run folder, which is drawn and written if there is none yet."""
+    """The test tasks saved in the run folder. If there are none yet, they are drawn and saved."""
     if folder is not None and (folder / FILE).exists():
         return _read(folder / FILE, len(test), shape)
     tasks = _draw(test, shape, count)
@@ -36,26 +36,31 @@ def stored_tasks(test: Rows, shape: Shape, count: int, folder: Path | None) -> l
 
 
 def accuracy(engine: TaskEngine, start: Tensor, test: Rows, tasks: list[Task]) -> tuple[float, float | None]:
-    """The mean over tasks, and the half-width of its 95% Student interval."""
+    """The mean accuracy of the tasks after adapting from the weights `start` [1, n], and its uncertainty.
+
+    The second value is the half-width of the 95% Student's t interval, or None for a single task.
+    """
     shape, scores = engine.shape, []
-    for _, alike in groupby(sorted(tasks, key=len), key=len):
-        for rows in torch.tensor(list(alike)).split(engine.at_once):
+    for _, same_length in groupby(sorted(tasks, key=len), key=len):
+        for rows in torch.tensor(list(same_length)).split(engine.at_once):
             batch = test.take(rows.flatten())
             inputs, targets = (batch[name].unflatten(0, rows.shape) for name in (INPUT, TARGET))
             if not shape.personal:
                 targets = (torch.arange(shape.rows, device=targets.device) // shape.group).expand_as(targets)
             scores.append(engine.accuracies(start, inputs, targets))
-    each = torch.cat(scores).cpu().double()
-    if len(each) == 1:
-        return float(each), None
-    return float(each.mean()), float(stdtrit(len(each) - 1, 0.975) * each.std() / math.sqrt(len(each)))
+    per_task = torch.cat(scores).cpu().double()
+    if len(per_task) == 1:
+        return float(per_task), None
+    return float(per_task.mean()), float(
+        stdtrit(len(per_task) - 1, 0.975) * per_task.std() / math.sqrt(len(per_task))
+    )
 
 
 def _draw(test: Rows, shape: Shape, count: int) -> list[Task]:
     if not shape.personal:
         return draws.episodes(draws.rows_by_class(test.targets.cpu().numpy()), shape, count).tolist()
     state = random.Random(0)
-    if test.users is None:  # rows without ids can only stand in for people
+    if test.users is None:  # without ids, random sets of rows stand in for people
         tasks = [state.sample(range(len(test)), min(shape.rows, len(test))) for _ in range(count)]
     else:
         tasks = [rows.tolist() for rows in draws.rows_by_class(test.users.numpy())]

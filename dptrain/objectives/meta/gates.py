@@ -18,7 +18,7 @@ DENSE, SELECTING, FIXED = range(3)
 
 
 def convolution_weights(network: nn.Module) -> dict[str, Tensor]:
-    """The trainable ones, each [outputs, inputs, *kernel]; one that layers share is listed once."""
+    """The trainable convolution weights [outputs, inputs, *kernel] by name. A shared one is listed once."""
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
     weights = {id(layer._parameters.get("weight")) for layer in layers}
     return {
@@ -53,6 +53,10 @@ class Gated(nn.Module):
         return logits(functional_call(self.network, self.masked_weights(), (inputs,)))
 
     def masked_weights(self) -> dict[str, Tensor]:
+        """The gated convolution weights by name, with the masked kernels at zero.
+
+        While the gates are selecting, they get gradients through a straight-through estimator.
+        """
         if not self.kernels:
             return {}
         sizes = list(self.kernels.values())
@@ -63,13 +67,13 @@ class Gated(nn.Module):
             weight = weights[name]
             shape = (*weight.shape[:2], *[1] * (weight.ndim - 2))
             masked[name] = weight * masks[index].view(shape)
-            if slopes:  # adds zero, and gives each gate its gradient with the weights held
+            if slopes:  # This adds zero, but gives each gate its gradient with the weights held fixed.
                 masked[name] = masked[name] + weight.detach() * slopes[index].view(shape)
         return masked
 
     @contextmanager
     def masked_by(self, kept: Tensor) -> Iterator[None]:
-        """One mask for every task, as in a saved model, which has no gates."""
+        """A context in which `kept` masks every task and the gates are ignored, as in a saved model."""
         before = self.kept, self.selecting
         self.kept, self.selecting = kept, False
         try:
@@ -78,28 +82,33 @@ class Gated(nn.Module):
             self.kept, self.selecting = before
 
     def kernel_norms(self) -> list[Tensor]:
-        """[outputs, inputs] for each gated layer."""
+        """The L2 norm of each kernel, as one tensor [outputs, inputs] for each gated layer."""
         weights = dict(self.network.named_parameters())
         return [weights[name].detach().flatten(2).norm(dim=2) for name in self.kernels]
 
     def share_kept(self) -> float:
+        """The fraction of the gated kernels that are not masked; 1 if there are no gates."""
         return int(self.kept.sum()) / len(self.kept) if self.kernels else 1.0
 
     @torch.no_grad()
     def begin_step(self, step: int, steps: int) -> None:
-        """Dense, selecting, fixed. The last step is always fixed, so every run ends within the budget."""
+        """Move through the stages DENSE, SELECTING and FIXED as `step` reaches prune_start and prune_end.
+
+        The last step is always FIXED, so every run ends within the kernel budget.
+        """
         if not self.kernels:
             return
         end = min(math.ceil(self.settings.prune_end * steps), steps - 1)
         start = min(math.ceil(self.settings.prune_start * steps), end)
-        stage = int(self.stage)  # kept in the checkpoint, as a resumed run may skip the step of a change
+        # The stage is checkpointed, because a resumed run may skip the step at which it changes.
+        stage = int(self.stage)
         if stage == DENSE and step >= start:
             self._rank_by_norm()
             stage = SELECTING
         if stage == SELECTING:
             self.kept.copy_(self.gates > 0)
             if step >= end:
-                self._fix()
+                self._fix_mask()
                 stage = FIXED
         self.stage.fill_(stage)
         self.selecting = stage == SELECTING
@@ -107,7 +116,10 @@ class Gated(nn.Module):
 
     @torch.enable_grad()
     def penalty_gradient(self) -> Tensor:
-        """Of ramp x budget_penalty x (share kept - kernel_budget)^2 + gate_l1 x mean |gate|."""
+        """The gradient [kernels] of the sparsity penalty with respect to the gates.
+
+        The penalty is ramp x budget_penalty x (share kept - kernel_budget)^2 + gate_l1 x mean |gate|.
+        """
         settings = self.settings
         share = ((self.gates > 0) + self._straight_through()).mean()
         penalty = self.ramp * settings.budget_penalty * (share - settings.kernel_budget) ** 2
@@ -115,7 +127,7 @@ class Gated(nn.Module):
         return torch.autograd.grad(penalty, self.gates)[0]
 
     def _straight_through(self) -> Tensor:
-        """Zero, with the slope of a sigmoid."""
+        """Zeros [kernels] whose gradient is that of the gates' sigmoid: a straight-through estimator."""
         soft = (self.settings.gate_scale * self.gates).sigmoid()
         return soft - soft.detach()
 
@@ -126,7 +138,7 @@ class Gated(nn.Module):
         norms = norms.nan_to_num(0.0)  # a layer of zeros
         self.gates.copy_((norms.argsort(stable=True).argsort() + 1) / len(norms) / self.settings.gate_scale)
 
-    def _fix(self) -> None:
-        """A penalty ends near the budget, not on it: keep exactly as many kernels, by highest gate."""
+    def _fix_mask(self) -> None:
+        """Keep exactly the budgeted number of kernels, by highest gate. The penalty only gets near it."""
         count = max(math.floor(self.settings.kernel_budget * len(self.gates)), 1)
         self.kept.copy_(self.gates.argsort(descending=True, stable=True).argsort() < count)

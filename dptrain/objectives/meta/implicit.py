@@ -1,4 +1,4 @@
-"""Implicit MAML (Rajeswaran, Finn, Kakade and Levine 2019), on one flat vector of weights a task."""
+"""Implicit MAML (Rajeswaran, Finn, Kakade and Levine 2019), on one flat vector of weights per task."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,10 @@ TaskLoss = Callable[[Tensor], Tensor]
 
 
 def descend(support: TaskLoss, start: Tensor, settings: MetaSettings) -> Tensor:
-    """Gradient steps on support(w) + proximal / 2 x |w - start|^2, from w = start."""
+    """The weights w [tasks, n] after the inner gradient steps, starting from w = start.
+
+    The steps minimise support(w) + proximal / 2 x |w - start|^2.
+    """
     weights = start
     for _ in range(settings.inner_steps):
         weights = weights - settings.inner_lr * (
@@ -33,11 +36,11 @@ def meta_gradient(support: TaskLoss, query: TaskLoss, start: Tensor, settings: M
         return first_order
     with torch.enable_grad():
         weights = weights.detach().requires_grad_()
-        slope = _derivative(support(weights).sum(), weights, create_graph=True)
+        support_gradient = _derivative(support(weights).sum(), weights, create_graph=True)
 
     def product(vector: Tensor) -> Tensor:
-        curved = _derivative(slope, weights, vector, retain_graph=True)
-        return (1 + settings.cg_damping) * vector + curved / settings.proximal
+        hessian_product = _derivative(support_gradient, weights, vector, retain_graph=True)
+        return (1 + settings.cg_damping) * vector + hessian_product / settings.proximal
 
     return conjugate_gradient(product, first_order, settings.cg_steps, settings.cg_tolerance)
 
@@ -65,21 +68,21 @@ def conjugate_gradient(
     """
     x, residual, direction = torch.zeros_like(b), b, b
     squared = _dot(b, b)
-    enough = tolerance**2 * squared
-    active = ~(squared <= enough)  # a row with NaN stays NaN, for clipping to drop
+    threshold = tolerance**2 * squared
+    active = ~(squared <= threshold)  # a row with NaN stays NaN, for clipping to drop
     for step in range(steps):
-        if b.device.type == "cpu" and not active.any():  # elsewhere, asking would stall the device
+        if b.device.type == "cpu" and not active.any():  # on a GPU this check would force a sync
             break
-        image = product(direction)
-        curvature = _dot(direction, image)
+        a_direction = product(direction)
+        curvature = _dot(direction, a_direction)
         if step == 0:
             x = torch.where(active & ~(curvature > 0), b, x)
         active = active & (curvature > 0)
-        length = squared / curvature
-        x = torch.where(active, x + length * direction, x)
-        residual = torch.where(active, residual - length * image, residual)
+        step_size = squared / curvature
+        x = torch.where(active, x + step_size * direction, x)
+        residual = torch.where(active, residual - step_size * a_direction, residual)
         previous, squared = squared, _dot(residual, residual)
-        active = active & (squared > enough)
+        active = active & (squared > threshold)
         direction = torch.where(active, residual + squared / previous * direction, 0.0)
     return x
 

@@ -1,4 +1,4 @@
-"""A module as a pure function of one flat vector of weights a task."""
+"""A module as a pure function of one flat vector of weights per task."""
 
 from collections.abc import Collection
 
@@ -15,9 +15,10 @@ from dptrain.objectives.meta.settings import Shape
 
 
 class Learner:
-    """The vector holds the parameters that require grad, in the order of `module.parameters()`.
+    """Runs a module on flat weights [tasks, n] in place of its own parameters.
 
-    `local` names more of them: these adapt within a task as well, but their start is not trained.
+    The vector holds the parameters that require grad, in the order of `module.parameters()`. `local` names
+    further parameters, which also adapt within a task but whose starting values are not trained.
     """
 
     def __init__(self, module: nn.Module, local: Collection[str] = ()) -> None:
@@ -31,7 +32,7 @@ class Learner:
         return torch.cat([value.detach().flatten() for value in self.adapted.values()]).repeat(tasks, 1)
 
     def unflatten(self, weights: Tensor) -> dict[str, Tensor]:
-        """[..., n] as one [..., *parameter shape] a parameter."""
+        """Flat weights [..., n] split into one tensor [..., *parameter shape] for each parameter, by name."""
         parts = weights.split([value.numel() for value in self.adapted.values()], dim=-1)
         return {
             name: part.reshape((*weights.shape[:-1], *value.shape))
@@ -46,7 +47,7 @@ class Learner:
             return vmap(self._forward)(weights, inputs)
 
     def loss(self, inputs: Tensor, targets: Tensor) -> TaskLoss:
-        """Each task's mean cross-entropy."""
+        """A function from weights [tasks, n] to each task's mean cross-entropy [tasks] on these rows."""
 
         def cross_entropy(weights: Tensor) -> Tensor:
             scores = self.outputs(weights, inputs).log_softmax(dim=2)
@@ -55,7 +56,8 @@ class Learner:
         return cross_entropy
 
     def _forward(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        # The rest is copied too: what a layer writes there must reach neither the next task nor the run.
+        # The other parameters are copied too, so that whatever a layer writes to them reaches neither the
+        # next task nor the run's own weights.
         rest = self.module.named_parameters()
         copies = {name: value.clone() for name, value in rest if name not in self.adapted}
         with isolated(self.module, copies | self.unflatten(weights)), BoundedLookups():
@@ -65,8 +67,8 @@ class Learner:
 def zero_head(module: nn.Module, policy: str, shape: Shape) -> list[str]:
     """Set the last layer to zero and freeze it, if `policy` calls for that. Returns its parameters' names.
 
-    Which class is which way is a matter of chance, so no start for one way's weights is better than
-    another's. Training them would only make them wander, and would take most of the clipping bound.
+    Classes are assigned to a task's outputs at random, so no output has better starting weights than another.
+    Training them would only make them wander, and would take most of the clipping bound.
     """
     if policy == "learned" or (policy == "auto" and shape.personal):
         return []

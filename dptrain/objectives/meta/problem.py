@@ -66,14 +66,21 @@ class MetaProblem(Problem):
             )
 
     def begin_step(self, step: int, steps: int) -> None:
+        """Advance the schedule of kernel selection."""
         self._gated.begin_step(step, steps)
 
     def regularize(self) -> None:
+        """While kernels are being selected, add the sparsity penalty's gradient to that of the gates."""
         gates = self._gated.gates
         if self._gated.selecting and gates.grad is not None:
             gates.grad += self._gated.penalty_gradient()
 
     def evaluate(self, final: bool) -> dict[str, Any]:
+        """The accuracy on test tasks after adaptation, with its interval, and the share of kernels kept.
+
+        Only the first PROGRESS_TASKS tasks are scored, unless `final`. Then all are, and the weights from
+        before training are scored too, as a baseline.
+        """
         kept = self._gated.kept
         tasks = self._tasks if final else self._tasks[:PROGRESS_TASKS]
         metrics = self._accuracy("test", self._engine.learner.start(1), kept, tasks)
@@ -83,6 +90,7 @@ class MetaProblem(Problem):
 
     @torch.no_grad()
     def export(self) -> dict[str, Tensor]:
+        """The model's weights to save, with the pruned kernels at zero and without the gates."""
         weights = dict(self._gated.network.named_parameters())
         with self._gated.masked_by(self._gated.kept):
             pruned = self._gated.masked_weights()

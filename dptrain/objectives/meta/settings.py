@@ -15,7 +15,7 @@ Tasks = tuple[Tensor, Tensor]
 
 @dataclass
 class MetaSettings:
-    """conf/objective/meta.yaml says what each means."""
+    """The settings of objective=meta. Each is explained in conf/objective/meta.yaml."""
 
     # The tasks
     ways: int | None = fields.number(None, at_least=2, at_most=10**4)
@@ -50,7 +50,7 @@ class Shape:
 
     ways: int
     shots: int
-    queries: int  # of each way
+    queries: int  # the query rows of each way
     personal: bool  # a task is one person's rows, however many, with the dataset's own classes as ways
 
     @classmethod
@@ -61,16 +61,20 @@ class Shape:
 
     @property
     def group(self) -> int:
-        """The rows of one way."""
+        """The number of rows of one way: its shots and its queries."""
         return self.shots + self.queries
 
     @property
     def rows(self) -> int:
-        """The rows of an N-way task."""
+        """The number of rows in an N-way task."""
         return self.ways * self.group
 
     def divide(self, inputs: Tensor, targets: Tensor) -> tuple[Tasks, Tasks]:
-        """The support rows lie evenly among the task's rows sorted by class, so each class has its share."""
+        """The support set and the query set of each task, both as (inputs, targets).
+
+        `inputs` are [tasks, rows, ...] and `targets` [tasks, rows]. The support rows are evenly spaced among
+        the task's rows sorted by class, so each class has its share of them.
+        """
         rows, count = targets.shape[1], self.ways * self.shots
         if self.personal:
             count = min(count, (rows + 1) // 2)

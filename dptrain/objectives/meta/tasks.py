@@ -24,7 +24,10 @@ BORROWED = "the training file's rows of the held-out classes, which make the tes
 
 
 def as_tasks(source: Source, settings: MetaSettings, dataset: DatasetConfig) -> Source:
-    """The training rows, grouped into tasks by `users`. The test rows are the pool for the test tasks."""
+    """The Source with its training rows grouped into tasks, which `Rows.users` numbers.
+
+    Its test rows are the pool that the test tasks are drawn from.
+    """
     if dataset.user is not None:
         return PersonalTasks(source)
     if source.needs_statistics:
@@ -35,21 +38,27 @@ def as_tasks(source: Source, settings: MetaSettings, dataset: DatasetConfig) -> 
 
 @dataclass(frozen=True)
 class PersonalTasks:
+    """A Source in which each person's rows are one task. It wraps the Source of those people."""
+
     people: Source
 
     @property
     def units(self) -> int:
+        """The number of tasks, which is the number of people."""
         return self.people.units
 
     @property
     def needs_statistics(self) -> bool:
+        """Whether the wrapped source spends budget in `fit`. Making the tasks spends none."""
         return self.people.needs_statistics
 
     @property
     def notes(self) -> list[str]:
+        """The wrapped source's notes about its files."""
         return self.people.notes
 
     def fit(self, statistics: Statistics | None) -> Encoding:
+        """The wrapped source's encoding, whose public facts also say that a task is one person."""
         encoding = self.people.fit(statistics)
         return replace(encoding, public=[*encoding.public, PERSONAL])
 
@@ -59,6 +68,7 @@ class PersonalTasks:
         return replace(encoding, public=[*encoding.public, PERSONAL])
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
+        """The wrapped source's training and test rows, which must have one input of one shape."""
         _require_one_input(encoding)
         return self.people.encode(encoding)
 
@@ -100,7 +110,9 @@ def _class_tasks(
 
 def _as_units(rows: Rows, tasks: np.ndarray, shape: Shape, rotate: bool) -> Rows:
     turns = None
-    if rotate:  # each way of each task is turned; turned copies in the pool would put a record in four tasks
+    # Each way of each task gets one rotation. Adding rotated copies to the pool instead would put a record in
+    # four tasks.
+    if rotate:
         each_way = np.random.RandomState(1).randint(4, size=len(tasks) * shape.ways, dtype=np.int64)
         turns = torch.from_numpy(each_way).repeat_interleave(shape.group)
     return Rows.of(
