@@ -1,4 +1,4 @@
-"""dptrain from Python: `run`, `steps` and `load`. Their imports are inside them, so `import dptrain` is quick."""
+"""dptrain from Python: `run`, `steps` and `load`. Each imports torch only when it is called."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path

@@ -137,8 +137,10 @@ def quoted(text: str) -> str:
 
 
 def declared_classes(classes: Sequence[str], most: int = MOST_CLASSES) -> list[str]:
-    """The names in dataset.classes, checked."""
+    """The names in dataset.classes, checked. One number n stands for the classes 0 to n - 1."""
     names = [str(name) for name in classes]
+    if len(names) == 1 and names[0].isdecimal() and 2 <= int(names[0]) <= most:
+        return [str(number) for number in range(int(names[0]))]
     if not 2 <= len(names) <= most:
         raise DptrainError(f"dataset.classes must list 2 to {most:,} classes, not {len(names):,}")
     if len({fold(name) for name in names}) < len(names):

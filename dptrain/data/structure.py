@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from dptrain.data.rows import INPUT, TARGET, Batch
+from dptrain.errors import DptrainError
 
 Template = Any
 
@@ -64,8 +65,12 @@ class Structure:
 
     def filled(self, template: Template, batch: Batch) -> Any:
         """The batch's tensors in the form of `template`, which is the whole item's or a part of it."""
-        if template is None or isinstance(template, str):
-            return template and batch[self._names[template]]
+        if template is None:
+            return None
+        if isinstance(template, str):
+            if self._names[template] not in batch:
+                raise DptrainError(f"these items lack the part {template}, which the model or its loss takes")
+            return batch[self._names[template]]
         values = {key: self.filled(child, batch) for key, child in children(template).items()}
         if "named" in template:
             return _named_tuple(tuple(values))(**values)
@@ -74,6 +79,11 @@ class Structure:
     @cached_property
     def _names(self) -> dict[str | None, str]:
         return {self.label: TARGET} | {spec.path: spec.name for spec in self.specs}
+
+
+def is_dict(template: Template) -> bool:
+    """Whether the template is that of a dict."""
+    return isinstance(template, dict) and "dict" in template
 
 
 def children(template: Template) -> dict[str, Template]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
-from dptrain.data.structure import Template, children
+from dptrain.data.structure import Template, children, is_dict
 from dptrain.errors import DptrainError
 
 
@@ -31,12 +31,17 @@ class Network:
         self._positional: list[Template] = inputs
         self._keywords: dict[str, Template] = {}
         self.unused: list[str] = []  # the keys of a dict that `forward` does not take
-        if _is_dict(structure.template):
+        if is_dict(structure.template):
             self._by_keyword({key: part for key, part in parts.items() if key != structure.label}, required)
-        elif len(inputs) == 1 and _is_dict(inputs[0]):
+        elif len(inputs) == 1 and is_dict(inputs[0]):
             self._by_keyword(children(inputs[0]), required)
         elif fitted and required and not required <= len(inputs) <= len(positional):
             self._positional = list(parts.values())[:required]
+
+    @property
+    def takes_person(self) -> bool:
+        """Whether `forward` names the key that dataset.user does."""
+        return self.encoding.structure.person in self._keywords
 
     def item(self, batch: Batch) -> Any:
         """The batch in the structure of one item, each tensor with a leading row axis."""
@@ -80,7 +85,3 @@ def logits(result: Any) -> Tensor:
             "return the logits alone, or give a loss of your own (objective=custom)"
         )
     return found
-
-
-def _is_dict(template: Template) -> bool:
-    return isinstance(template, dict) and "dict" in template

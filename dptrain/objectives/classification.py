@@ -167,7 +167,8 @@ def _class_numbers(labels: Labels, count: int) -> np.ndarray:
     numbers = labels.vectors()
     if numbers.shape[1] > 1:
         raise DptrainError(
-            f"{labels.source} has {numbers.shape[1]} labels a row: give class numbers, or set objective=multilabel"
+            f"{labels.source} has {numbers.shape[1]} labels a row: give class numbers, "
+            "or set objective=multilabel"
         )
     odd = (numbers != numbers.round()) | (numbers < 0) | (numbers >= count) | ~np.isfinite(numbers)
     if odd.any():
@@ -189,8 +190,9 @@ def _soft_labels(labels: Labels) -> np.ndarray | None:
     odd = ~((soft >= 0).all(1) & (np.abs(soft.sum(1) - 1) <= min(0.005 * soft.shape[1], 0.05) + 1e-9))
     if odd.any():
         raise DptrainError(
-            f"{labels.where(int(odd.argmax()))}: its {soft.shape[1]} labels are not probabilities that sum to 1.\n"
-            "Other labels in several columns need objective=multilabel, objective=regression or objective=tokens."
+            f"{labels.where(int(odd.argmax()))}: its {soft.shape[1]} labels are not probabilities that "
+            "sum to 1.\n"
+            "Other labels in several columns need objective=multilabel, regression or tokens."
         )
     return soft / soft.sum(1, keepdims=True)
 

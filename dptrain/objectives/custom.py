@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dptrain.data.labels import Labels, Outputs
+from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import TARGET, Batch
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, SettingError, brief
@@ -67,8 +67,13 @@ class Custom(Supervised):
         """As for `like`. Without it, names are classes, and tensors only size a model that is to be built."""
         if self._stated is not None or labels.texts is not None:
             return (self._stated or Classification()).name_outputs(labels)
-        if labels.declared is not None or labels.kept is None or not labels.sizes_model:
-            return Outputs([str(name) for name in labels.declared or []])
+        if labels.declared is not None:
+            is_count = (
+                len(labels.declared) == 1 and labels.declared[0].isdecimal() and int(labels.declared[0]) > 1
+            )
+            return Outputs(declared_classes(labels.declared) if is_count else list(labels.declared))
+        if labels.kept is None or not labels.sizes_model:
+            return Outputs([])
         if labels.numbers is not None:
             values = np.unique(np.concatenate([np.ravel(row) for row in labels.numbers])).astype(np.int64)
             if 0 <= (count := int(values.max()) + 1) <= 2 * len(values) + 8:  # they count up, with few gaps
@@ -144,7 +149,8 @@ class Custom(Supervised):
         if isinstance(losses, Tensor):
             found = f"{str(losses.dtype).removeprefix('torch.')} {list(losses.shape)}"
         raise DptrainError(
-            f"the loss must return one value a row, as floats [{rows}] for {rows} rows, and it returned {found}.\n"
+            f"the loss must return one value a row, as floats [{rows}] for {rows} rows, and it "
+            f"returned {found}.\n"
             'Use reduction="none", and take the mean or the sum over every axis but the first.'
         )
 

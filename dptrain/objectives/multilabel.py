@@ -36,8 +36,8 @@ class Multilabel(Weighted, OutputVector):
         if len(odd := np.argwhere(~((targets >= 0) & (targets <= 1)))):
             row, column = odd[0].tolist()
             raise DptrainError(
-                f"{labels.where(row)}, label {quoted(outputs[column])}: objective=multilabel needs 0 or 1, yes or "
-                "no, true or false, or a probability"
+                f"{labels.where(row)}, label {quoted(outputs[column])}: objective=multilabel needs 0 or 1, "
+                "yes or no, true or false, or a probability"
             )
         return targets
 

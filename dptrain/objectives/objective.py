@@ -112,7 +112,7 @@ class Scorer(Targets, Protocol):
 
 @dataclass
 class Objective(ABC):
-    """Its fields are the keys of its YAML file. Most objectives extend Supervised, which does much of this."""
+    """Its fields are the keys of its YAML file. Most extend a class of supervised.py, which does more."""
 
     kind: str = ""
 
@@ -135,7 +135,7 @@ class Objective(ABC):
 
     @abstractmethod
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
-        """Each row's target [rows, ...], or None if the labels are kept. A label that fits none is refused."""
+        """Each row's target [rows, ...], or None if the labels are kept. Bad labels are refused."""
 
     def use_loss(self, loss: UserLoss) -> None:
         """Take a loss that a Python caller hands over."""

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,7 +32,7 @@ _ROWS_MIX = "The loss lets the rows of a batch affect each other, so it is given
 
 @dataclass
 class Supervised(Objective):
-    """A model whose rows are scored one by one. A subclass gives the labels' meaning and these four methods."""
+    """A model whose rows are scored one by one. A subclass reads labels and has these four methods."""
 
     @abstractmethod
     def row_losses(self, network: Network, batch: Batch) -> Tensor:
@@ -100,7 +101,8 @@ class OutputVector(Supervised):
         rows = len(any_tensor(batch))
         if outputs.shape[:1] != (rows,):
             raise DptrainError(
-                f"the model must return a tensor with a row for each of {rows} inputs, not {list(outputs.shape)}"
+                f"the model must return a tensor with a row for each of {rows} inputs, "
+                f"not {list(outputs.shape)}"
             )
         if outputs.shape != (rows, width) and (outputs.ndim, width) != (1, 1):
             raise DptrainError(
@@ -226,11 +228,9 @@ class SupervisedProblem(Problem):
         try:
             mixes_rows = inspection.refuse_leaks(network.module, run, batch, others)
         except DptrainError as error:
-            if probe.length is None or not isinstance(error.__cause__, Exception):
+            if error.__cause__ is None:
                 raise
-            raise DptrainError(
-                f"{error}\nThe items differ in length along their first axis, so the model must take any."
-            ) from error
+            raise DptrainError(f"{error}\n{self._what_was_passed(batch)}".strip()) from error
         if mixes_rows and not objective.has_own_loss:
             culprit = inspection.describe(network.module, "")
             raise DptrainError(f"{culprit} lets one row's output depend on other rows")
@@ -241,11 +241,26 @@ class SupervisedProblem(Problem):
             self.notes.append(
                 f"Left out, as the model's forward does not take them: {', '.join(network.unused)}."
             )
+        if network.takes_person:
+            self.notes.append(
+                "The model takes the id of dataset.user as an input. What it learns of one id comes from one "
+                "person, so the noise hides it, and held-out people have ids that it has never seen."
+            )
         if mixes_rows:
             self.notes.append(_ROWS_MIX)
             self.loss = replace(self.loss, loss=partial(_row_by_row, self.loss.loss))
         tuning.prefer_channels_last(network.module, lambda: run(copied(batch)))
         return batch
+
+    def _what_was_passed(self, batch: Batch) -> str:
+        """For the message on a model or a loss that fails on this batch."""
+        hints = []
+        if self._objective.has_own_loss:
+            shapes: Any = {name: list(tensor.shape) for name, tensor in batch.items()}
+            hints.append(f"The call is loss(model, batch), with batch shaped {self.network.item(shapes)}.")
+        if self.chunk_length is not None:
+            hints.append("The items differ in length along their first axis, so any length must do.")
+        return " ".join(hints)
 
 
 def _row_by_row(loss: Loss, batch: Batch) -> Tensor:

@@ -134,8 +134,9 @@ class Tokens(Weighted):
         if not axes:
             rows, *positions = targets.shape
             raise DptrainError(
-                f"for labels shaped {[rows, *positions]} in {classes} classes, objective=tokens needs outputs "
-                f"{[rows, *positions, classes]} or {[rows, classes, *positions]}, not {list(outputs.shape)}"
+                f"for labels shaped {[rows, *positions]} in {classes} classes, objective=tokens needs "
+                f"outputs {[rows, *positions, classes]} or {[rows, classes, *positions]}, "
+                f"not {list(outputs.shape)}"
             )
         return axes
 
@@ -143,16 +144,16 @@ class Tokens(Weighted):
 def _largest_label(labels: Labels, classes: int) -> int:
     if labels.kept is None or not labels.kept.shape or labels.numbers is None:
         raise DptrainError(
-            f"objective=tokens needs a tensor of whole class numbers as each row's label, which {labels.source} "
-            "does not have; dataset=custom and dataset=arrays can give one"
+            "objective=tokens needs a tensor of whole class numbers as each row's label, which "
+            f"{labels.source} does not have; dataset=custom and dataset=arrays can give one"
         )
     largest = 0
     for row, label in enumerate(labels.numbers):
         values = label[label.astype(np.int64) != IGNORED].astype(np.int64)
         if len(values) and not 0 <= values.min() <= values.max() < classes:
             raise DptrainError(
-                f"{labels.where(row)}: a label must be a class from 0 to {classes - 1:,}, or {IGNORED} where there "
-                "is none; dataset.classes sets the classes"
+                f"{labels.where(row)}: a label must be a class from 0 to {classes - 1:,}, or "
+                f"{IGNORED} where there is none; dataset.classes sets the classes"
             )
         largest = max(largest, int(values.max(initial=0)))
     return largest

@@ -157,7 +157,7 @@ def calibrated(
     """
     if multiplier == 0:
         if epsilon is not None:
-            raise SettingError("privacy.epsilon cannot be met without noise")
+            raise SettingError("privacy.epsilon cannot be met without noise: set privacy.epsilon=null")
         return replace(draft, multiplier=0.0, statistics_multiplier=None if statistics_share is None else 0.0)
     if multiplier is not None and epsilon is None:
         plan = replace(draft, multiplier=multiplier)

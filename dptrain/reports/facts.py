@@ -1,4 +1,4 @@
-"""A run's guarantee: as fields of summary.json, as short lines for people, and as the record behind reports."""
+"""A run's guarantee: as fields of summary.json, as lines for people, and as the record behind reports."""
 
 import math
 from collections.abc import Sequence

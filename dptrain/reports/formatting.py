@@ -13,7 +13,7 @@ def shown(epsilon: float | None) -> str:
 
 
 def metric_name(summary: dict[str, Any]) -> str:
-    """The metric that a run is judged by: the first that its objective gives beside the loss, or else the loss."""
+    """The metric that a run is judged by: its objective's first other than the loss, or else the loss."""
     names = [name for name in summary if name.startswith("test_")]
     return min(names, key=lambda name: name == "test_loss", default="test_accuracy")
 

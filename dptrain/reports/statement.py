@@ -83,9 +83,10 @@ def early_stop(summary: dict[str, Any]) -> list[str]:
     if not summary.get("ended_early"):
         return []
     return [
-        f"The caller ended this run after {summary['steps']:,} steps, and that epsilon is theirs. It holds if the "
-        "stop was settled beforehand, as by a number of steps or an epsilon. If the stop depended on results, "
-        f"such as test metrics or the weights, the guarantee is the planned epsilon, {shown(summary['planned_epsilon'])}."
+        f"The caller ended this run after {summary['steps']:,} steps, and that epsilon is theirs. It holds "
+        "if the stop was settled beforehand, as by a number of steps or an epsilon. If the stop depended on "
+        "results, such as test metrics or the weights, the guarantee is the planned epsilon, "
+        f"{shown(summary['planned_epsilon'])}."
     ]
 
 
@@ -108,13 +109,15 @@ def _earlier_runs(summary: dict[str, Any]) -> list[str]:
     if len({(run["unit"], run["adjacency"]) for run in runs}) > 1:
         return [
             *lines,
-            "The epsilon above leaves that out. The guarantees are of different kinds, so they have no total.",
+            "The epsilon above leaves that out. The guarantees are of different kinds, so they have "
+            "no total.",
         ]
     # Plain addition, since this run's settings may have been chosen after seeing the earlier results.
     total = {key: sum(run[key] for run in runs) for key in ("epsilon", "delta")}
     return [
         *lines,
-        f"The epsilon above leaves that out. For one {summary['unit']} in the data of every one of these runs, the total is {_budget(total)}.",
+        f"The epsilon above leaves that out. For one {summary['unit']} in the data of every one of "
+        f"these runs, the total is {_budget(total)}.",
     ]
 
 

@@ -14,7 +14,7 @@ from dptrain.runs.folder import FORMAT_VERSION, RunFolder, refuse_newer
 
 
 def save_checkpoint(folder: RunFolder, state: dict[str, Tensor], steps: int) -> None:
-    """Save the state after `steps` steps. The checkpoint before is kept, in case this one is damaged later."""
+    """Save the state after `steps` steps. The checkpoint before is kept, in case this one is damaged."""
     metadata = {"format_version": str(FORMAT_VERSION), "steps": str(steps), "crc32": checksum(state)}
     write_whole(folder.checkpoint, tensor_bytes(state, metadata), keep_old_as=folder.previous_checkpoint)
 
@@ -51,7 +51,7 @@ def checksum(state: dict[str, Tensor]) -> str:
 
 
 def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    """The contents of a safetensors file. Each tensor is copied, so that tied weights are stored under all their names."""
+    """The contents of a safetensors file. Tied weights are copied, and stored under all their names."""
     copies = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()

@@ -28,7 +28,7 @@ class StartingPoint:
     def notes(self, encoding: Encoding) -> list[str]:
         """What the user should hear about these weights, for a run with that encoding."""
         notes = [
-            f"model.weights comes from a run with epsilon {shown(run['epsilon'])}, which this run's leaves out."
+            f"model.weights comes from a run with epsilon {shown(run['epsilon'])}, not counted here."
             if run["private"]
             else "model.weights comes from a run that was NOT private."
             for run in self.origin.get("earlier_runs", [])[:1]

@@ -61,8 +61,8 @@ class Trained:
     def predict(self, rows: Any) -> "pandas.DataFrame":
         """One row for each of `rows`, in their order, with the columns that `dptrain predict` writes.
 
-        `rows` is the path of a file or folder. It may also be a Dataset or a list of items for a run on a
-        Dataset, one array for a run on arrays or on a built-in dataset, and a list of strings for one on text.
+        `rows` is the path of a file or a folder. It may also be a Dataset or a list of items for a run on a
+        Dataset, one array for a run on arrays or a built-in dataset, and a list of strings for one on text.
         """
         import pandas
 
@@ -96,7 +96,8 @@ class Trained:
             _, test = reader(self._config.dataset.kind).read(self._request(objective)).encode(self._encoding)
         else:
             raise DptrainError(
-                "name the labelled rows to test the adapted model on: dptrain evaluate RUN INPUT --support ROWS"
+                "name the labelled rows to test the adapted model on: "
+                "dptrain evaluate RUN INPUT --support ROWS"
             )
         if test is None:
             raise DptrainError(

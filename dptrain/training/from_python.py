@@ -33,15 +33,15 @@ class Step:
 
     @cached_property
     def epsilon(self) -> float:
-        """What the run has spent, this step included; infinite without noise. It is computed when it is read."""
+        """What the run has spent, this step included; infinite without noise. Computed on demand."""
         return self._plan.epsilon(self._plan.statistics_charges() + self._plan.charges(0, self.number))
 
 
 class Steps:
     """The steps of one run, to be iterated once. The run is finished when the iteration ends or is left.
 
-    `model` is the module being trained, and `run_dir` its folder. `summary` is empty until the run is finished,
-    and stays so on the ranks that do not lead.
+    `model` is the module being trained, and `run_dir` its folder. `summary` is empty until the run is
+    finished, and stays so on the ranks that do not lead.
     """
 
     def __init__(self, settings: Settings, place: str, parts: UserParts) -> None:
@@ -85,7 +85,7 @@ class Steps:
 
 
 def run_from_python(settings: Settings, place: str, parts: UserParts) -> dict[str, Any]:
-    """Train to the end, and return the summary with `run_dir`. The caller's generators are left as they were."""
+    """Train to the end, and return the summary with `run_dir`. The caller's generators are restored."""
     run_dir = Path(place).absolute()
     with _model_returned(parts.model), new_run(settings, RunFolder(run_dir)) as folder, generators_restored():
         summary = run_job(settings, folder, Observer(), parts)

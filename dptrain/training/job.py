@@ -94,12 +94,13 @@ def opened_job(
         require_tensorboard()
     with joined(device) as ranks:
         with generators_restored(device), exact_gradients():
-            job = _assembled(settings, objective, device, folder, ranks, observer, parts)
+            job = _assembled(settings, config, objective, device, folder, ranks, observer, parts)
         yield job
 
 
 def _assembled(
     settings: Settings,
+    config: Config,
     objective: Objective,
     device: torch.device,
     folder: RunFolder | None,
@@ -107,10 +108,10 @@ def _assembled(
     observer: Observer,
     parts: UserParts,
 ) -> Job:
-    config, start = parse(settings), starting_point(settings)
+    start = starting_point(settings)
     source = read_source(config, objective, observer.progress, parts.dataset)
     ledger = Ledger(folder.ledger) if folder else None
-    choice = ranks.from_leader(lambda: _choose(settings, source, start, folder, ledger))
+    choice = ranks.from_leader(lambda: _choose(settings, config, source, start, folder, ledger))
     commitment, segment = choice.commitment, choice.segment
     plan, encoding = commitment.plan, commitment.encoding
     train, test = source.encode(encoding)
@@ -214,14 +215,19 @@ def _optimizer(config: OptimizerConfig, parts: UserParts) -> OptimizerConfig | O
 
 
 def _choose(
-    settings: Settings, source: Source, start: StartingPoint, folder: RunFolder | None, ledger: Ledger | None
+    settings: Settings,
+    config: Config,
+    source: Source,
+    start: StartingPoint,
+    folder: RunFolder | None,
+    ledger: Ledger | None,
 ) -> _LeadersChoice:
     assert folder is not None and ledger is not None
     checkpoint = load_checkpoint(folder, ledger.steps)
-    commitment = commit(settings, source, start, folder, ledger)
+    commitment = commit(settings, config, source, start, folder, ledger)
     plan = commitment.plan
     charges = ledger.charges + ([] if commitment.saved else plan.statistics_charges())
-    key = new_key(parse(settings).privacy.insecure_seed, f"sampling from {ledger.steps}")
+    key = new_key(config.privacy.insecure_seed, f"sampling from {ledger.steps}")
     segment = Segment(ledger.steps, plan.stop_within_budget(charges, ledger.steps), key)
     return _LeadersChoice(commitment, segment, checkpoint)
 

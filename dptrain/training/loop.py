@@ -37,7 +37,7 @@ class Loop:
     progress: Progress
 
     def run(self) -> None:
-        """Take all the steps. SIGINT and SIGTERM are put off until a step has ended and is in a checkpoint."""
+        """Take all the steps. SIGINT and SIGTERM wait until a step has ended and is in a checkpoint."""
         with _deferred_signals() as signals:
             for _ in self.steps(signals):
                 pass

@@ -1,4 +1,4 @@
-"""Optimizers, their schedules and averages of the weights. They see noised gradients only, so they are free."""
+"""Optimizers, schedules and averages of the weights. They see only noised gradients, so they are free."""
 
 import inspect
 import json
@@ -23,6 +23,8 @@ _NUMBERS = "optimizer/numbers"  # in a checkpoint: JSON of the state that is not
 class Optimization:
     """An optimizer with its schedule. `optimizer` is None in a user's own loop, which brings its own."""
 
+    _saves_numbers = False  # a stock optimizer's follow from the settings
+
     def __init__(self, optimizer: Optimizer | None, parameters: dict[str, nn.Parameter]) -> None:
         self.optimizer, self._parameters = optimizer, parameters
         self.learning_rate = self._current_rate()  # that of the latest step
@@ -38,14 +40,14 @@ class Optimization:
         if self.optimizer is None:
             return {}
         state: dict[str, Tensor] = {}
-        numbers: dict[str, Any] = {}
+        numbers: dict[str, Any] = {"groups": list(map(_plain_numbers, self.optimizer.param_groups))}
         for name, parameter in self._parameters.items():
-            for key, value in self.optimizer.state.get(parameter, {}).items():
-                if isinstance(value, Tensor):
-                    state[f"optimizer/{key}/{name}"] = value
-                elif isinstance(value, int | float):
-                    numbers.setdefault(name, {})[key] = value
-        if numbers:
+            own = self.optimizer.state.get(parameter, {})
+            state |= {
+                f"optimizer/{key}/{name}": value for key, value in own.items() if isinstance(value, Tensor)
+            }
+            numbers[f"state/{name}"] = _plain_numbers(own)
+        if self._saves_numbers:
             state[_NUMBERS] = torch.tensor(list(json.dumps(numbers).encode()), dtype=torch.uint8)
         return state
 
@@ -53,21 +55,20 @@ class Optimization:
         """The inverse of `state`. Raises KeyError or RuntimeError if it is of another model."""
         if self.optimizer is None:
             return
-        for entry, value in state.items():
-            if entry == _NUMBERS:
-                for name, numbers in json.loads(value.numpy().tobytes()).items():
-                    self.optimizer.state[self._parameters[name]].update(numbers)
-                continue
+        if _NUMBERS in state:
+            numbers = json.loads(state[_NUMBERS].numpy().tobytes())
+            for group, saved in zip(self.optimizer.param_groups, numbers["groups"], strict=False):
+                group.update(saved)
+            for name, parameter in self._parameters.items():
+                self.optimizer.state[parameter].update(numbers[f"state/{name}"])
+        on_device = self.optimizer.defaults.get("fused") or self.optimizer.defaults.get("capturable")
+        for entry in state.keys() - {_NUMBERS}:
             _, key, name = entry.split("/", 2)
-            parameter = self._parameters[name]
+            parameter, value = self._parameters[name], state[entry]
             if key != "step" and value.shape == parameter.shape:
                 # In the parameter's own memory order, which fused optimizers rely on.
                 value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
-            elif (
-                value.ndim
-                or self.optimizer.defaults.get("fused")
-                or self.optimizer.defaults.get("capturable")
-            ):
+            elif value.ndim or on_device:
                 value = value.to(parameter.device)
             self.optimizer.state[parameter][key] = value
 
@@ -96,7 +97,9 @@ class ConfiguredOptimization(Optimization):
 
 
 class CustomOptimization(Optimization):
-    """A user's optimizer, and a scheduler that is stepped after it. A run that resumes at `start` replays that."""
+    """A user's optimizer, and a scheduler that steps after it and is replayed up to `start`."""
+
+    _saves_numbers = True
 
     def __init__(self, factory: OptimizerFactory, module: nn.Module, start: int) -> None:
         parameters = {name: value for name, value in module.named_parameters() if value.requires_grad}
@@ -122,6 +125,11 @@ class CustomOptimization(Optimization):
         super().step(step, steps)
         if self._scheduler is not None:
             self._scheduler.step()
+
+
+def _plain_numbers(values: dict[str, Any]) -> dict[str, Any]:
+    """The rate is left out: a scheduler that is replayed sets it, also for steps that no checkpoint holds."""
+    return {key: value for key, value in values.items() if isinstance(value, int | float) and key != "lr"}
 
 
 def _check_optimizer(optimizer: Any, module: nn.Module) -> None:

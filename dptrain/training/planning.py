@@ -42,7 +42,7 @@ def checked_objective(settings: Settings) -> Objective:
 
 
 def read_source(config: Config, objective: Objective, progress: Progress, dataset: Any = None) -> Source:
-    """The dataset in the objective's units: the one that a Python caller gave, or else that of the settings."""
+    """The dataset in the objective's units: the one that a Python caller gave, or else the one named."""
     request, module = Request(config.dataset, config.model, objective, progress), reader(config.dataset.kind)
     source = module.read(request) if dataset is None else module.from_datasets(request, dataset)
     return objective.as_units(source, config.dataset)
@@ -71,10 +71,14 @@ def forecast(settings: Settings, progress: Progress) -> tuple[Plan, Scope]:
 
 
 def commit(
-    settings: Settings, source: Source, start: StartingPoint, folder: RunFolder, ledger: Ledger
+    settings: Settings,
+    config: Config,
+    source: Source,
+    start: StartingPoint,
+    folder: RunFolder,
+    ledger: Ledger,
 ) -> Commitment:
     """The folder's commitment if it has one, or else a new one, which is not yet charged or written."""
-    config = parse(settings)
     size = config.dataset.size or source.units
     if folder.plan.exists():
         if ledger.segment == 0:  # its first line is written before the plan

@@ -165,5 +165,5 @@ class InsecureLog:
 
 
 def _is_true(answer: Any) -> bool:
-    """True itself, also from NumPy or torch, and not a count that a callback's last call happened to return."""
+    """True itself, also from NumPy or torch, and not a count that a callback happens to return."""
     return (answer.tolist() if hasattr(answer, "tolist") else answer) is True

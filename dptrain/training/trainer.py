@@ -45,7 +45,8 @@ class Segment:
 class Trainer:
     """The private step, and all the post-processing that follows it.
 
-    `optimizer` is the settings of a stock one, a user's function that makes one, or None in a user's own loop.
+    `optimizer` is the settings of a stock one, a user's function that makes one, or None in a
+    user's own loop.
     """
 
     def __init__(

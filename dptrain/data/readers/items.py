@@ -1,7 +1,7 @@
 """One item of a user's Dataset as named tensors: taken apart, converted, and padded if asked."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import PurePath
@@ -15,7 +15,7 @@ from torchvision.transforms.functional import to_tensor
 
 from dptrain.data.rows import INPUT, LENGTH, TARGET, Batch
 from dptrain.data.source import Request
-from dptrain.data.structure import Spec, Structure, Template, children
+from dptrain.data.structure import Spec, Structure, Template, children, is_dict
 from dptrain.data.tabular.settings import as_list
 from dptrain.errors import DptrainError, SettingError
 
@@ -31,6 +31,7 @@ class Item:
     tensors: Batch  # without a row axis, and not yet padded
     label: Any  # as plain Python values, unless it is among the tensors
     person: Any
+    paths: Set[str]  # of all its parts, also those that are left out
 
 
 class ItemReader:
@@ -45,14 +46,15 @@ class ItemReader:
         self._scales_bytes = not own_loss  # a user's loss may take bytes as a mask, and gets them as they are
         self._ladder = sorted(request.dataset.lengths or DEFAULT_LENGTHS)
         self._fills = _fills(request.dataset.pad, structure)
+        self._in_label = {spec.path for spec in structure.specs if _within(spec.path, structure.label)}
 
     @staticmethod
     def like(first: Any, request: Request, notes: list[str]) -> "ItemReader":
         """A reader of items like `first`. Its structure has the shapes of that one item."""
         dataset = request.dataset
         template, values = _taken_apart(first)
-        label = _label_path(template, dataset.label)
         unwanted = [str(path) for path in as_list(dataset.drop)]
+        label = _label_path(template, dataset.label, unwanted)
         for path in unwanted:
             if path not in values or path == label:
                 raise SettingError(
@@ -90,8 +92,7 @@ class ItemReader:
 
     def read(self, item: Any) -> Item:
         """The item's tensors, label and person. An item of another structure raises ValueError."""
-        structure = self.structure
-        keyed = isinstance(structure.template, dict) and "dict" in structure.template
+        structure, keyed = self.structure, is_dict(self.structure.template)
         if isinstance(item, Mapping) and not keyed:
             item = (item,)  # the input of an (input, label) item, given alone
         _, values = _taken_apart(item)
@@ -102,10 +103,10 @@ class ItemReader:
         for spec in structure.specs:
             if spec.path in values:
                 tensors[spec.name] = self._tensor(values[spec.path], spec)
-            elif self._labelled or not _within(spec.path, structure.label):
+            elif spec.path != structure.person and (self._labelled or spec.path not in self._in_label):
                 raise ValueError(f"it has no part {spec.path}")
         label = None if TARGET in tensors or structure.label is None else _part(item, structure.label)
-        return Item(tensors, _plain(label), _plain(values.get(self._user or "")))
+        return Item(tensors, _plain(label), _plain(values.get(self._user or "")), values.keys())
 
     def padded(self, tensors: Batch) -> Batch:
         """The tensors with those in dataset.pad filled out, each to the next rung above its own length.
@@ -127,7 +128,7 @@ class ItemReader:
         return padded
 
     def _tensor(self, value: Any, spec: Spec) -> Tensor:
-        is_label = _within(spec.path, self.structure.label)
+        is_label = spec.path in self._in_label
         if isinstance(value, Image.Image):
             if not is_label:
                 return to_tensor(value).float()
@@ -161,13 +162,10 @@ def dtype_of(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def paths_of(item: Any) -> set[str]:
-    """The paths of all an item's parts."""
-    return set(_taken_apart(item)[1])
-
-
 def _taken_apart(item: Any, path: str = "") -> tuple[Template, dict[str, Any]]:
-    """The item's template, and its parts by path. Inside an item, a list or a tuple of numbers is one part."""
+    """The item's template, and its parts by path. Inside an item, a list of numbers is one part."""
+    if isinstance(item, Tensor | int | float):  # the usual case first, since this runs for every item
+        return path or "0", {path or "0": item}
     if isinstance(item, Mapping):
         if not all(isinstance(key, str) for key in item):
             raise ValueError("the keys of its dict are not all strings")
@@ -194,13 +192,13 @@ def _holds_parts(value: tuple | list) -> bool:
     )
 
 
-def _label_path(template: Template, wanted: Any) -> str | None:
-    keyed = isinstance(template, dict) and "dict" in template
-    parts = children(template)
+def _label_path(template: Template, wanted: Any, dropped: list[str]) -> str | None:
+    keyed, parts = is_dict(template), list(children(template))
     if wanted is None:
         if keyed:
             return next((key for key in _LABEL_KEYS if key in parts), None)
-        return str(len(parts) - 1) if len(parts) > 1 else None
+        kept = [at for at in map(str, range(len(parts))) if at not in dropped]
+        return kept[-1] if len(kept) > 1 else None
     if not keyed or str(wanted) not in parts:
         found = f"these have {', '.join(parts)}" if keyed else "a tuple's label is its last part"
         raise SettingError(f"dataset.label={wanted} must be a key of items that are dicts; {found}")

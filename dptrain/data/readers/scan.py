@@ -1,8 +1,7 @@
-"""Reading a user's Dataset once from end to end, so that a bad item cannot stop a run that has spent budget."""
+"""Reading a user's Dataset from end to end, so that no bad item stops a run that has spent budget."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.data.readers.items import Item, ItemReader, dtype_of, paths_of
+from dptrain.data.readers.items import Item, ItemReader, dtype_of
 from dptrain.data.rows import LENGTH, TARGET, Batch, Column, FetchedRows, Ragged, Rows, Stored
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError, brief
@@ -42,14 +41,13 @@ class Scan:
         """Names an item, for messages."""
         return f"{self.title}, item {row}"
 
-    def item(self, row: int, check: Callable[[Any], None] = lambda item: None) -> Item:
+    def item(self, row: int) -> Item:
         """Read one item. Anything wrong with it becomes a message that names it."""
         try:
             raw = self.dataset[row]
         except Exception as error:  # the user's own code
             raise DptrainError(f"{self.where(row)} cannot be read: {brief(error)}") from error
         try:
-            check(raw)
             return self.reader.read(raw)
         except (ValueError, TypeError, RuntimeError) as error:
             cause = str(error) if type(error) is ValueError else brief(error)
@@ -107,21 +105,18 @@ def first_item(dataset: Any, title: str) -> Any:
 
 def scan(dataset: Any, title: str, reader: ItemReader, memory_gb: float, progress: Progress) -> Scan:
     """Read and check every item, and keep the tensors if they are not random and fit in `memory_gb`."""
-    first, found = first_item(dataset, title), Scan(dataset, title, reader)
-    found.item(0)
-    paths = paths_of(first)
-
-    def same_parts(item: Any) -> None:
-        if differing := paths_of(item) ^ paths:
-            raise ValueError(f"only one of it and item 0 has the part {min(differing)}")
-
+    first_item(dataset, title)
+    found = Scan(dataset, title, reader)
+    paths = found.item(0).paths
     found.random = any(
         _digest(found.item(row).tensors) != _digest(found.item(row).tensors)
         for row in range(min(len(dataset), _ITEMS_READ_TWICE))
     )
     room = -1.0 if found.random else memory_gb * 1e9
     for row in progress(range(len(dataset)), "Reading the dataset", len(dataset)):
-        item = found.item(row, same_parts)
+        item = found.item(row)
+        if differing := item.paths ^ paths:
+            raise DptrainError(f"{found.where(row)} is unlike item 0: only one has the part {min(differing)}")
         for spec in reader.structure.specs:
             _check_form(item.tensors.get(spec.name), spec, found, row)
         _note_label_and_key(found, item)
@@ -148,7 +143,8 @@ def _check_form(tensor: Tensor | None, spec: Spec, found: Scan, row: int) -> Non
         shape = str(spec.shape).replace("None", "any")
         raise DptrainError(
             f"{found.where(row)} is {dtype_of(tensor)} {list(tensor.shape)} in its part {spec.path}, where "
-            f"{spec.dtype} {shape} is expected.\nOnly the first axis may differ: convert, pad or resize them alike."
+            f"{spec.dtype} {shape} is expected.\n"
+            "Only the first axis may differ: convert, pad or resize them alike."
         )
 
 
