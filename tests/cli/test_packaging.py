@@ -22,6 +22,7 @@ def test_the_wheel_holds_everything_and_runs_from_an_empty_folder(tmp_path):
     wanted = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("dptrain/**/*.py")}
     wanted |= {f"dptrain/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("conf/**/*.yaml")}
     assert wanted <= names
+    assert "dptrain/reports/page.html" in names
     assert {name.split("/")[0].split("-")[0] for name in names} == {"dptrain"}
 
     empty.mkdir()
@@ -37,3 +38,5 @@ def test_the_wheel_holds_everything_and_runs_from_an_empty_folder(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "epsilon" in done.stdout and "accuracy" in done.stdout
+    (report,) = empty.glob("outputs/*/*/report.html")
+    assert "Confusion matrix" in report.read_text()

@@ -47,10 +47,10 @@ def test_jobs_do_not_affect_each_other(cli, tmp_path):
 
 
 def test_a_job_returns_its_metric(cli, tmp_path, monkeypatch):
-    from dptrain.cli import training
+    from dptrain.cli import application
 
-    returned, job = [], training.job
-    monkeypatch.setattr(training, "job", lambda config: returned.append(job(config)))
+    returned, job = [], application.job
+    monkeypatch.setattr(application, "job", lambda config: returned.append(job(config)))
     cli("train.steps=4", "hydra.run.dir=run")
     assert returned == [summary_of(tmp_path / "run")["test_accuracy"]]
 

@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import yaml
 from safetensors.torch import load_file
 from support import assert_refused, config_of, metrics_of, summary_of, weights_of
 
-from dptrain.config.overrides import GROUPS
+from dptrain.config.loading import GROUPS
 from dptrain.privacy.accounting import Charge, spent
 
 SHORT = ("train.steps=4", "noise.multiplier=2")
@@ -164,7 +165,7 @@ def test_epsilon_needs_no_data_and_matches_training(cli, tmp_path):
 def test_every_option_composes(group, option):
     needs = {"public": ["compress.dataset=mnist"], "mask": ["compress.path=mask.npz"]}
     config = config_of(f"{group}={option}", *needs.get(option, []))
-    assert group == "experiment" or getattr(config, group).kind == option
+    assert group == "experiment" or asdict(config)[group]["kind"] == option
 
 
 def test_a_dataset_brings_settings_and_an_override_wins():
@@ -195,3 +196,8 @@ def test_debians_fashion_mnist_is_found_and_learned(cli, tmp_path):
     summary = summary_of(tmp_path / "run")
     assert summary["dataset_size"] == 60_000
     assert summary["test_accuracy"] > 0.5
+
+
+def test_a_run_without_the_objective_group_is_a_classification(cli, tmp_path):
+    assert cli(*SHORT, "~objective", "hydra.run.dir=run").status == 0
+    assert "test_accuracy" in summary_of(tmp_path / "run")

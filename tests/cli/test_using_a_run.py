@@ -108,3 +108,9 @@ def test_predict_refuses_a_second_input_and_another_format(cli, tmp_path):
 def test_a_run_that_diverges_says_so(cli):
     result = cli("dataset=digits", "optimizer=sgd", "optimizer.lr=1e38", "train.steps=200", "clip.norm=100")
     assert "Training diverged" in result.out + result.err
+
+
+def test_a_row_with_infinite_outputs_is_noted_though_its_probabilities_are_finite(cli, tmp_path):
+    train(cli, tmp_path, X[:, :2] > 0, "objective=multilabel", "train.steps=1")
+    np.savez(tmp_path / "odd.npz", x=[[np.inf, 0, 0, 0, 0], [0, 0, 0, 0, 0]])
+    assert "1 rows have no prediction" in cli("predict", "run", "odd.npz", "-o", "out.csv").err

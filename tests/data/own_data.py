@@ -7,27 +7,31 @@ import pytest
 import torch
 
 from dptrain.config import Config
-from dptrain.data import reader
-from dptrain.data.rows import no_progress
+from dptrain.data.readers import reader
+from dptrain.data.source import Request
+from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 
 
 def settings(kind, path=None, objective="classification", **keys):
-    config = Config()
-    config.objective.kind = objective
+    config = Config(objective={"kind": objective})
     for key, value in ({"kind": kind, "path": path and str(path), "statistics_share": 0.3} | keys).items():
         assert hasattr(config.dataset, key)
         setattr(config.dataset, key, str(value) if isinstance(value, Path) else value)
     return config
 
 
+def request(config):
+    return Request(config.dataset, config.model, build_objective(config.objective))
+
+
 def read(config):
-    return reader(config.dataset.kind).read(config, no_progress)
+    return reader(config.dataset.kind).read(request(config))
 
 
 def read_new(config, encoding, path, labelled=False):
-    return reader(config.dataset.kind).read_new(config, encoding, path, labelled, no_progress)
+    return reader(config.dataset.kind).read_new(request(config), encoding, path, labelled)
 
 
 def statistics(multiplier=0.0, seed=0):
@@ -35,7 +39,7 @@ def statistics(multiplier=0.0, seed=0):
 
 
 def encoded(config):
-    """The encoding, and the training and test splits, without noise."""
+    """The encoding, and the training and test rows, without noise."""
     source = read(config)
     encoding = source.fit(statistics())
     return encoding, *source.encode(encoding)

@@ -1,11 +1,11 @@
 import numpy as np
+import own_data
 import pytest
 import torch
 from support import config_of
 
-from dptrain.data import arrays
 from dptrain.data.augmentation import Augmentation
-from dptrain.data.rows import no_progress
+from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError
 
 X, Y = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32), np.arange(200) % 2
@@ -13,15 +13,13 @@ X, Y = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32), np.ara
 
 def read(tmp_path, *overrides, **contents):
     np.savez(tmp_path / "data.npz", **contents)
-    return arrays.read(
-        config_of("dataset=arrays", f"dataset.path={tmp_path / 'data.npz'}", *overrides), no_progress
-    )
+    return own_data.read(config_of("dataset=arrays", f"dataset.path={tmp_path / 'data.npz'}", *overrides))
 
 
 @pytest.mark.parametrize(("x", "model"), [(X * 1e6, "mlp"), (np.arange(600).reshape(200, 3), "custom")])
 def test_floats_and_tokens_pass_unchanged(tmp_path, x, model):
     source = read(tmp_path, f"model={model}", x_train=x, y_train=Y, x_test=x[:5], y_test=Y[:5])
-    assert torch.equal(source.train.take(torch.arange(200))[0], torch.from_numpy(x))
+    assert torch.equal(source.train.take(torch.arange(200))[INPUT], torch.from_numpy(x))
     assert len(source.test) == 5
 
 
@@ -36,7 +34,7 @@ def test_medmnist_names_and_layouts(tmp_path, stored, shape):
         for name, array in (("images", images), ("labels", labels))
     }
     source = read(tmp_path, **parts)
-    inputs, targets = source.train.take(torch.arange(4))
+    inputs, targets = own_data.dense(source.train.inputs), source.train.targets
     assert (list(inputs.shape[1:]), targets.tolist(), source.encoding.outputs) == (
         shape,
         [0, 1, 2, 0],
@@ -65,6 +63,7 @@ def test_a_person_is_never_on_both_sides_and_an_inserted_row_moves_no_other(tmp_
         ({"x_train": X[:0], "y_train": Y[:0]}, "no rows"),
         ({"x_train": X, "y_train": X[:, 0]}, "row 0: the label is not a class"),
         ({"x_train": X, "y_train": X > 0}, "objective=multilabel"),
+        ({"x_train": X, "y_train": np.array([["a", "b"]] * 200)}, "2 labels a row"),
         ({"x_train": X.astype(object), "y_train": Y}, "Python objects"),
         ({"x_train": X.astype(str), "y_train": Y}, "not floats"),
         ({"x_train": X, "y_train": Y, "x_test": X[:, :2], "y_test": Y}, r"shaped \[2\]"),
@@ -87,7 +86,7 @@ def test_views_are_every_shift_and_mirror_of_the_reflected_image():
     image = torch.rand(1, 2, 5, 6)
     padded = torch.nn.functional.pad(image, (1, 1, 1, 1), "reflect")[0]
     crops = [padded[:, y : y + 5, x : x + 6] for x in range(3) for y in range(3)]
-    views = Augmentation(1, 1, True)(image.expand(18, -1, -1, -1), torch.arange(18))
+    views = Augmentation(1, 1, True)({INPUT: image.expand(18, -1, -1, -1)}, torch.arange(18))[INPUT]
     assert torch.equal(views, torch.stack([*crops, *(crop.flip(2) for crop in crops)]))
 
 
@@ -97,3 +96,20 @@ def test_a_class_of_one_person_is_refused_and_numbers_that_are_not_finite_are_no
         read(tmp_path, "dataset.user=ids", x_train=X, y_train=labels, ids=np.arange(200) // 2)
     source = read(tmp_path, x_train=np.where(X > 2, np.nan, X), y_train=Y)
     assert "NaN or infinite" in " ".join(source.notes)
+
+
+@pytest.mark.parametrize("objective", ["classification", "regression"])
+def test_an_empty_list_of_classes_declares_none(tmp_path, objective):
+    source = read(tmp_path, f"objective={objective}", "dataset.classes=[]", x_train=X, y_train=Y)
+    assert source.encoding.outputs == {"classification": ["0", "1"], "regression": ["0"]}[objective]
+
+
+def test_labels_of_bytes_that_are_not_ascii_are_no_quantities(tmp_path):
+    with pytest.raises(DptrainError, match="numbers"):
+        read(tmp_path, "objective=regression", x_train=X, y_train=np.array(["Köln".encode(), b"Oslo"])[Y])
+
+
+@pytest.mark.filterwarnings("error")
+def test_quantities_past_the_largest_integer_are_read_without_a_warning(tmp_path):
+    source = read(tmp_path, "objective=regression", "dataset.test_share=0", x_train=X, y_train=Y * 1e20)
+    assert source.train.targets[:2, 0].tolist() == pytest.approx([0, 1e20])

@@ -1,20 +1,21 @@
+import io
 import random
 
 import numpy as np
 import pytest
 import torch
-from own_data import dense, read, read_new, settings
+from own_data import dense, read, read_new, request, settings
+from PIL import Image
 from torch.utils.data import TensorDataset
 
 from dptrain.data.readers.custom import from_datasets
-from dptrain.data.rows import no_progress
 from dptrain.errors import DptrainError
 
 X, Y = torch.arange(200.0).view(100, 2), torch.arange(100) % 3
 
 
 def source(data, **keys):
-    return from_datasets(settings("custom", **keys), data, no_progress)
+    return from_datasets(request(settings("custom", **keys)), data)
 
 
 class Jittered(TensorDataset):
@@ -32,7 +33,7 @@ def load():
     config = settings("custom", target=f"{tmp_path}/mine.py:load")
     made = read(config)
     assert made.encoding.outputs == ["a", "b"] and made.train.targets.tolist() == [1, 0, 1, 0]
-    new = read_new(config, made.encoding, config.dataset.target, labelled=True)
+    new = read_new(config, made.encoding, config.dataset.target, labelled=True).rows
     assert dense(new.inputs).tolist() == [[4, 4], [5, 5]] and new.targets.tolist() == [1, 0]
 
 
@@ -63,17 +64,18 @@ def test_random_items_stay_random_and_are_not_split():
 def test_tokens_pass_unchanged_and_their_maximum_is_not_saved():
     config = settings("custom", test_share=0)
     config.model.kind = "custom"
-    made = from_datasets(config, TensorDataset(X.long(), Y), no_progress)
+    made = from_datasets(request(config), TensorDataset(X.long(), Y))
     assert dense(made.train.inputs).dtype == torch.int64 and made.encoding.tokens == 0
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ([(X[0], 0), (X[:2], 1)], "item 1 is .*pad or resize"),
-        ([(X[0], 0), (X[1], 0.5)], "item 1: a class is"),
-        ([(X[0], 0), {"x": X[1]}], "item 1 is no"),
+        ([(X[0], 0), (X[:2], 1)], r"item 1 is float32 \[2, 2\].*\n.*pad or resize"),
+        ([(X[0], 0), (X[1], 0.5)], "item 1: the label is not a class.*objective=regression"),
+        ([(X[0], 0), {"x": X[1]}], "item 1 is not like the first training item"),
         ([X[0], X[1]], "item 0: the label is missing"),
+        ([([1.0, 10**400], 0), (X[1], 1)], "item 0 .*too large"),
         (iter([]), "__len__"),
         ((X, Y), "TensorDataset"),
     ],
@@ -96,3 +98,18 @@ def test_a_function_that_shuffles_gives_the_same_rows_in_every_process(tmp_path)
         assert torch.equal(dense(read(config).train.inputs), first)
         draws |= {torch.rand(1).item(), np.random.rand(), random.random()}
     assert len(draws) == 6  # the public seed does not outlive the call
+
+
+@pytest.mark.parametrize("damaged", [0, 2])
+def test_an_image_that_fails_only_when_its_pixels_are_read_is_named(damaged):
+    file = io.BytesIO()
+    Image.effect_noise((32, 32), 64).save(file, "png")
+    contents = [file.getvalue()[: 200 if row == damaged else None] for row in range(4)]
+    with pytest.raises(DptrainError, match=f"item {damaged} .*truncated"):
+        source([(Image.open(io.BytesIO(each)), row % 2) for row, each in enumerate(contents)])
+
+
+@pytest.mark.parametrize("position", ["0", "1"])
+def test_the_input_or_the_label_of_a_pair_is_never_taken_for_its_person(position):
+    with pytest.raises(DptrainError, match=rf"dataset\.user={position}"):
+        source(TensorDataset(X, Y), user=position, test_share=0)

@@ -4,7 +4,7 @@ import torch
 from own_data import dense, encoded, read, read_new, settings
 from PIL import Image
 
-from dptrain.data import image_files
+from dptrain.data.readers import image_files
 from dptrain.errors import DptrainError
 
 PICTURE = np.repeat(np.repeat(np.array([[0, 85], [170, 255]], np.uint8), 8, 0), 8, 1)
@@ -41,9 +41,9 @@ def test_modes_depths_and_rotation_give_the_same_pixels(folder, tmp_path):
     }.items():
         save(tmp_path / "new" / name, image)
     save(tmp_path / "new" / "turned.png", grey.transpose(Image.Transpose.ROTATE_90), exif=exif)
-    rows = read_new(config, encoded(config)[0], tmp_path / "new")
-    assert len(rows.names) == 7
-    for name, image in zip(rows.names, dense(rows.inputs), strict=True):
+    new = read_new(config, encoded(config)[0], tmp_path / "new")
+    assert len(new.names) == 7
+    for name, image in zip(new.names, dense(new.rows.inputs), strict=True):
         assert torch.allclose((image * 0.25 + 0.5) * 255, torch.tensor(PICTURE).float(), atol=0.01), name
 
 

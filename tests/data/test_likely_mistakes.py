@@ -6,12 +6,11 @@ import numpy as np
 import openpyxl
 import pytest
 import torch
-from own_data import dense, encoded, read, read_new, settings, write
+from own_data import dense, encoded, read, read_new, request, settings, write
 from PIL import Image
 from torch.utils.data import TensorDataset, random_split
 
 from dptrain.data.readers.custom import from_datasets
-from dptrain.data.rows import no_progress
 from dptrain.errors import DptrainError
 
 ROWS = [["kind", "share", "y"], *(["ab"[row % 2], f"{row + 7}%", row % 2] for row in range(60))]
@@ -56,14 +55,14 @@ def test_a_random_split_keeps_its_people():
     whole = TensorDataset(torch.arange(40.0)[:, None], torch.arange(40) % 2)
     whole.person = torch.arange(40) // 4
     parts = random_split(whole, [30, 10], torch.Generator().manual_seed(0))
-    assert from_datasets(settings("custom"), parts, no_progress).units == 30
+    assert from_datasets(request(settings("custom")), parts).units == 30
     people = settings("custom", user="person", test_share=0)
-    source = from_datasets(people, parts[0], no_progress)
+    source = from_datasets(request(people), parts[0])
     train, _ = source.encode(source.fit(None))
     pairs = set(zip((dense(train.inputs)[:, 0] // 4).tolist(), train.users.tolist(), strict=True))
     assert len(pairs) == len({first for first, _ in pairs}) == source.units
     with pytest.raises(DptrainError, match="also in the training data"):
-        from_datasets(settings("custom", user="person"), parts, no_progress)
+        from_datasets(request(settings("custom", user="person")), parts)
 
 
 def test_a_percentage_in_a_sheet_reads_as_in_its_csv(tmp_path):
@@ -75,7 +74,8 @@ def test_a_percentage_in_a_sheet_reads_as_in_its_csv(tmp_path):
     book.save(tmp_path / "a.xlsx")
     config = table(write(tmp_path / "a.csv", ROWS))
     encoding, train, _ = encoded(config)
-    assert torch.equal(dense(read_new(config, encoding, tmp_path / "a.xlsx").inputs), dense(train.inputs))
+    new = read_new(config, encoding, tmp_path / "a.xlsx").rows
+    assert torch.equal(dense(new.inputs), dense(train.inputs))
 
 
 def test_new_rows_with_other_codes_or_units_are_noted(tmp_path):

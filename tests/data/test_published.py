@@ -5,19 +5,20 @@ import struct
 import tarfile
 
 import numpy as np
+import own_data
 import pytest
 import torch
 from support import config_of
 
-from dptrain.data import idx, locate, reader
-from dptrain.data.rows import no_progress
+from dptrain.data.readers import idx, locate
+from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 3072), dtype=np.uint8)
 
 
 def read(kind, *overrides):
-    return reader(kind).read(config_of(f"dataset={kind}", *overrides), no_progress)
+    return own_data.read(config_of(f"dataset={kind}", *overrides))
 
 
 def write_idx(folder, ending=""):
@@ -34,9 +35,9 @@ def write_idx(folder, ending=""):
 @pytest.mark.parametrize(("place", "ending"), [("", ""), ("", ".gz"), ("MNIST/raw", ".gz")])
 def test_idx_files(tmp_path, place, ending):
     write_idx(tmp_path / place, ending)
-    inputs, targets = read("mnist", f"dataset.path={tmp_path}").train.take(torch.tensor([4]))
-    assert targets.tolist() == [4]
-    np.testing.assert_allclose(inputs.flatten(), (PIXELS[4, :784] / 255 - 0.1307) / 0.3081, atol=1e-5)
+    batch = read("mnist", f"dataset.path={tmp_path}").train.take(torch.tensor([4]))
+    assert batch[TARGET].tolist() == [4]
+    np.testing.assert_allclose(batch[INPUT].flatten(), (PIXELS[4, :784] / 255 - 0.1307) / 0.3081, atol=1e-5)
 
 
 @pytest.mark.parametrize("ending", ["", ".gz"])
@@ -111,3 +112,9 @@ def test_tuning_tests_on_training_rows():
     source = read("digits", "dataset.test_share=0.25")
     assert len(source.train) + len(source.test) == len(read("digits").train)
     assert 300 < len(source.test) < 420
+
+
+def test_new_rows_with_several_labels_each_are_not_read_as_one_long_list(tmp_path):
+    np.savez(tmp_path / "new.npz", x=np.zeros((4, 8, 8)), y=np.ones((4, 10), int))
+    with pytest.raises(DptrainError, match=r"new\.npz.*label"):
+        own_data.read_new(config_of("dataset=digits"), read("digits").encoding, tmp_path / "new.npz", True)

@@ -10,6 +10,7 @@ import pytest
 import torch
 from own_data import dense, encoded, read, read_new, real_data, settings, write
 
+from dptrain.data.rows import TARGET
 from dptrain.errors import DptrainError
 
 HEADER = ["age", "cost", "visit", "city", "outcome"]
@@ -179,10 +180,11 @@ def test_new_rows_match_training_rows_in_any_column_order(tmp_path):
     config = settings("table", write(tmp_path / "a.csv", [HEADER, *ROWS]), label="outcome", test_share=0)
     encoding, train, _ = encoded(config)
     shuffled = [["CITY", "Visit", "note", "cost", "age"], *([r[3], r[2], "x", r[1], r[0]] for r in ROWS)]
-    rows = read_new(config, encoding, write(tmp_path / "b.csv", [*shuffled, ";;;;", "Lima;;;1e30;"], ";"))
-    assert len(rows.inputs) == 42 and rows.targets is None
+    path = write(tmp_path / "b.csv", [*shuffled, ";;;;", "Lima;;;1e30;"], ";")
+    rows = read_new(config, encoding, path).rows
+    assert len(rows.inputs) == 42 and TARGET not in rows.columns
     assert torch.equal(dense(rows.inputs)[:40], dense(train.inputs)) and dense(rows.inputs).abs().max() <= 3
-    assert torch.equal(read_new(config, encoding, tmp_path / "a.csv", True).targets, train.targets)
+    assert torch.equal(read_new(config, encoding, tmp_path / "a.csv", True).rows.targets, train.targets)
     with pytest.raises(DptrainError, match="no column 'age'"):
         read_new(config, encoding, write(tmp_path / "c.csv", [row[:4] for row in shuffled]))
 
@@ -191,7 +193,7 @@ def test_new_rows_without_a_header_may_lack_the_label(tmp_path):
     config = settings("table", write(tmp_path / "a.csv", [r[::-1] for r in ROWS]), label=0, test_share=0)
     encoding, train, _ = encoded(config)
     for path in (tmp_path / "a.csv", write(tmp_path / "b.csv", [r[3::-1] for r in ROWS])):
-        assert torch.equal(dense(read_new(config, encoding, path).inputs), dense(train.inputs))
+        assert torch.equal(dense(read_new(config, encoding, path).rows.inputs), dense(train.inputs))
 
 
 @pytest.mark.parametrize(

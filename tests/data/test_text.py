@@ -30,7 +30,7 @@ def test_quoted_cells_may_span_lines(separator, tmp_path):
 def test_a_texts_features_depend_on_that_text_alone(tmp_path):
     config = settings("text", write(tmp_path / "a", ROWS, "\t"), label=0, test_share=0, features=256)
     encoding, train, _ = encoded(config)
-    alone = read_new(config, encoding, write(tmp_path / "b", [TEXTS[3].upper(), TEXTS[1]]))
+    alone = read_new(config, encoding, write(tmp_path / "b", [TEXTS[3].upper(), TEXTS[1]])).rows
     assert torch.equal(dense(alone.inputs), dense(train.inputs)[[3, 1]])
     assert torch.allclose(dense(train.inputs).norm(dim=1), torch.tensor(4.0))
     assert train.inputs.take(torch.arange(0)).shape == (0, 256)
@@ -41,7 +41,7 @@ def test_a_list_of_new_texts_keeps_its_commas(tmp_path):
     path = write(tmp_path / "a", [["y", "message"], *ROWS], "\t")
     config = settings("text", path, label="y", test_share=0)
     encoding, train, _ = encoded(config)
-    new = read_new(config, encoding, write(tmp_path / "b", ["message", TEXTS[1], TEXTS[3]]))
+    new = read_new(config, encoding, write(tmp_path / "b", ["message", TEXTS[1], TEXTS[3]])).rows
     assert torch.equal(dense(new.inputs), dense(train.inputs)[[1, 3]])
 
 
@@ -67,7 +67,9 @@ def test_published_files_are_read_whole(name, label, count, positive):
 def test_a_blank_line_in_a_list_of_texts_keeps_its_row(tmp_path):
     path = write(tmp_path / "a.csv", ["body,y", *["good,p", "bad,q"] * 3])
     config = settings("text", path, label="y")
-    rows = read_new(config, encoded(config)[0], write(tmp_path / "b.txt", ["body", "good", "", "bad", ""]))
+    rows = read_new(
+        config, encoded(config)[0], write(tmp_path / "b.txt", ["body", "good", "", "bad", ""])
+    ).rows
     assert len(rows.inputs) == 3
 
 

@@ -1,16 +1,18 @@
 """Small datasets and problems for the tests of objective=meta."""
 
+from dataclasses import asdict
+
 import torch
 from torch import nn
 
 from dptrain.config import Config
 from dptrain.config.schema import ModelConfig
-from dptrain.config.objective import ObjectiveConfig
-from dptrain.data.rows import Encoding, Ready, Split, Stored
-from dptrain.objectives.meta.problem import build
-from dptrain.objectives.meta.tasks import as_tasks
+from dptrain.data.rows import INPUT, Rows, Stored
+from dptrain.data.source import EncodedSource, Encoding
 from dptrain.models import build_model
 from dptrain.models.model import Model
+from dptrain.objectives.objective import Setup
+from dptrain.training.planning import checked_objective
 
 CPU = torch.device("cpu")
 SETTINGS = {"ways": 3, "shots": 2, "test_tasks": 12, "inner_steps": 2, "inner_lr": 0.15, "cg_steps": 2}
@@ -18,8 +20,15 @@ PRUNING = {"kernel_budget": 0.3, "prune_start": 0.2, "prune_end": 0.6, "budget_p
 
 
 def configured(**settings):
-    objective = ObjectiveConfig("meta", **SETTINGS | settings)
-    return Config(objective=objective, model=ModelConfig("conv4", width=4))
+    return Config(objective={"kind": "meta"} | SETTINGS | settings, model=ModelConfig("conv4", width=4))
+
+
+def objective_of(config):
+    return checked_objective(asdict(config))
+
+
+def as_tasks(source, config):
+    return objective_of(config).as_units(source, config.dataset)
 
 
 def images(counts=(12,) * 8, test=True):
@@ -32,14 +41,14 @@ def images(counts=(12,) * 8, test=True):
     def split(first):
         values = patterns[targets] + 0.3 * torch.randn(len(targets), 1, 8, 8, generator=generator)
         values[:, 0, 0, 0] = (first + torch.arange(len(targets))) / 1000
-        return Split(Stored(values), targets)
+        return Rows.of(Stored(values), targets)
 
     names = [f"class{number}" for number in range(len(counts))]
-    return Ready(split(0), split(500) if test else None, Encoding([1, 8, 8], names))
+    return EncodedSource(split(0), split(500) if test else None, Encoding([1, 8, 8], names))
 
 
 def row_numbers(split):
-    return (split.take(torch.arange(len(split)))[0][:, 0, 0, 0] * 1000).round().long()
+    return (split.take(torch.arange(len(split)))[INPUT][:, 0, 0, 0] * 1000).round().long()
 
 
 def problem_for(config, module=None, source=None, folder=None):
@@ -48,12 +57,15 @@ def problem_for(config, module=None, source=None, folder=None):
     torch.manual_seed(0)
     model = module or build_model(config.model, encoding, training=True)
     model = Model(model) if isinstance(model, nn.Module) else model
-    return build(config, model, encoding, *tasks.encode(encoding), CPU, folder)
+    by_person = config.dataset.user is not None
+    setup = Setup(model, encoding, *tasks.encode(encoding), CPU, by_person=by_person, folder=folder)
+    return objective_of(config).problem(setup)
 
 
 def first_tasks(problem, count):
+    """A batch whose tensors are shaped [tasks, rows, ...]."""
     rows = (problem.rows.users < count).nonzero()[:, 0]
-    return [values.unflatten(0, (count, -1)) for values in problem.rows.take(rows)]
+    return {name: values.unflatten(0, (count, -1)) for name, values in problem.rows.take(rows).items()}
 
 
 def flat(gradients):

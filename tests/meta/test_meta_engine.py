@@ -3,11 +3,12 @@ import torch
 from meta_examples import CPU, PRUNING, configured, first_tasks, flat, problem_for, trainable
 from torch import nn
 
-from dptrain.config.schema import ClipConfig
-from dptrain.data.rows import Encoding, Ready, Split, Stored
+from dptrain.data.rows import INPUT, TARGET, Rows, Stored
+from dptrain.data.source import EncodedSource, Encoding
 from dptrain.errors import DptrainError
+from dptrain.gradients.engine import indexed
 from dptrain.models.model import Model
-from dptrain.privacy.clipping import make_rule
+from dptrain.privacy.clipping import Global, Space
 
 BOUND = 0.01
 
@@ -19,10 +20,10 @@ def selecting(**settings):
     return problem
 
 
-def clipped_sum(problem, inputs, targets):
+def clipped_sum(problem, tasks):
     parameters = trainable(problem)
-    rule = make_rule(ClipConfig("global", BOUND), 2, list(parameters), 1, CPU)
-    clipped = rule.clip(problem.engine(inputs, targets), [None] * len(parameters), torch.tensor(BOUND))
+    space = Space(2, tuple(parameters), 1, CPU)
+    clipped = Global(BOUND).clip(problem.engine(tasks), [None] * len(parameters), torch.tensor(BOUND), space)
     totals = [torch.zeros_like(value) for value in parameters.values()]
     for gradient, weights, total in zip(clipped.gradients, clipped.weights, totals, strict=True):
         gradient.add_to(total, weights)
@@ -45,10 +46,10 @@ HOSTILE = {
 def test_one_hostile_task_moves_the_clipped_sum_by_the_bound_at_most(kind, at_once):
     problem = selecting(head="learned", cg_steps=3, cg_tolerance=0.3)
     problem.engine.at_once = at_once
-    inputs, targets = first_tasks(problem, 4)
-    without = clipped_sum(problem, inputs[1:], targets[1:])
-    inputs[0], targets[0] = HOSTILE[kind](inputs[0], targets[0])
-    moved = (clipped_sum(problem, inputs, targets) - without).norm()
+    tasks = first_tasks(problem, 4)
+    without = clipped_sum(problem, indexed(tasks, slice(1, None)))
+    tasks[INPUT][0], tasks[TARGET][0] = HOSTILE[kind](tasks[INPUT][0], tasks[TARGET][0])
+    moved = (clipped_sum(problem, tasks) - without).norm()
     assert without.norm() > BOUND  # so that losing or changing the other tasks would show
     assert moved <= BOUND * 1.001
     if kind in ("huge", "one class", "contradictory"):
@@ -58,11 +59,11 @@ def test_one_hostile_task_moves_the_clipped_sum_by_the_bound_at_most(kind, at_on
 def test_vectorised_tasks_match_single_ones_and_nothing_is_kept():
     problem = selecting()
     before = {name: value.clone() for name, value in problem.module.state_dict().items()}
-    inputs, targets = first_tasks(problem, 3)
+    tasks = first_tasks(problem, 3)
     assert problem.engine.at_once >= 3
-    together = flat(problem.engine(inputs, targets))
+    together = flat(problem.engine(tasks))
     for task in (2, 0, 1):
-        alone = flat(problem.engine(inputs[task][None], targets[task][None]))[0]
+        alone = flat(problem.engine(indexed(tasks, slice(task, task + 1))))[0]
         assert (together[task] - alone).norm() < 1e-3 * alone.norm()
     torch.testing.assert_close(problem.module.state_dict(), before, rtol=0, atol=0)
     assert all(value.grad is None for value in problem.module.parameters())
@@ -85,7 +86,7 @@ class Odd(nn.Module):
 
 def test_unused_parameters_get_zeros_and_frozen_ones_no_entry():
     problem = problem_for(configured(), Odd())
-    gradients = dict(zip(trainable(problem), problem.engine(*first_tasks(problem, 2)), strict=True))
+    gradients = dict(zip(trainable(problem), problem.engine(first_tasks(problem, 2)), strict=True))
     assert {name.split(".")[1] for name in gradients} == {"unused", "body"}
     assert not gradients["network.unused.weight"].dense().any()
     assert gradients["network.body.weight"].dense().all()
@@ -94,8 +95,8 @@ def test_unused_parameters_get_zeros_and_frozen_ones_no_entry():
 def test_a_model_that_branches_runs_in_a_loop_and_cannot_write_to_its_buffers():
     module = Odd(torch.sin)
     problem = problem_for(configured(), module)
-    inputs, targets = first_tasks(problem, 2)
-    problem.engine(inputs * 1000, targets)
+    tasks = first_tasks(problem, 2)
+    problem.engine(tasks | {INPUT: tasks[INPUT] * 1000})
     assert module.seen == 0
     assert any("one at a time" in note for note in problem.notes)
 
@@ -112,7 +113,7 @@ def test_frozen_features_give_the_gradient_of_the_whole_model():
     whole = problem_for(configured(), nn.Sequential(body, head))
     split = problem_for(configured(), Model(nn.Sequential(body, head), body, head))
     tasks = first_tasks(whole, 2)
-    torch.testing.assert_close(flat(split.engine(*tasks)), flat(whole.engine(*tasks)))
+    torch.testing.assert_close(flat(split.engine(tasks)), flat(whole.engine(tasks)))
     assert split.export().keys() == whole.export().keys()
 
 
@@ -120,27 +121,27 @@ def test_attention_and_dropout_give_a_repeatable_gradient():
     layers = nn.Flatten(1, 2), nn.TransformerEncoderLayer(8, 2, 8, 0.5, batch_first=True), nn.Flatten()
     problem = problem_for(configured(), nn.Sequential(*layers, nn.Linear(64, 3)))
     problem.module.train()
-    first, again = (flat(problem.engine(*first_tasks(problem, 2))) for _ in range(2))
+    first, again = (flat(problem.engine(first_tasks(problem, 2))) for _ in range(2))
     assert first.any()
     assert torch.equal(first, again)
 
 
 def token_tasks(largest):
     tokens = torch.arange(96 * 2).view(96, 2) * 7 % (largest + 1)
-    rows = Split(Stored(tokens), torch.arange(96) % 8)
+    rows = Rows.of(Stored(tokens), torch.arange(96) % 8)
     torch.manual_seed(0)
     module = nn.Sequential(nn.Embedding(5, 4), nn.Flatten(), nn.Linear(8, 3))
-    source = Ready(rows, None, Encoding([2], list("abcdefgh"), tokens=0))
+    source = EncodedSource(rows, None, Encoding([2], list("abcdefgh"), tokens=0))
     return problem_for(configured(head="learned"), module, source)
 
 
 def test_a_token_outside_the_table_reaches_no_other_task():
     problem = token_tasks(4)
-    inputs, targets = first_tasks(problem, 4)
-    without = clipped_sum(problem, inputs[1:], targets[1:])
-    inputs[0] += 5
+    tasks = first_tasks(problem, 4)
+    without = clipped_sum(problem, indexed(tasks, slice(1, None)))
+    tasks[INPUT][0] += 5
     assert problem.engine.at_once >= 4 and without.norm() > BOUND
-    torch.testing.assert_close(clipped_sum(problem, inputs, targets), without)
+    torch.testing.assert_close(clipped_sum(problem, tasks), without)
 
 
 def test_a_token_that_no_table_has_is_refused():

@@ -2,14 +2,14 @@ import json
 
 import pytest
 import torch
-from meta_examples import PRUNING, configured, images, problem_for
+from meta_examples import PRUNING, as_tasks, configured, images, objective_of, problem_for
 from scipy import stats
 
-from dptrain.data.rows import Encoding
+from dptrain.data.rows import INPUT
+from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
-from dptrain.objectives.meta.adapt import adapted
-from dptrain.objectives.meta.tasks import as_tasks
 from dptrain.models import build_model
+from dptrain.objectives.meta.adapt import adapted
 
 
 def saved_module(config, problem):
@@ -25,8 +25,8 @@ def test_the_reported_accuracy_is_that_of_the_saved_model_on_the_stored_tasks(tm
     metrics, module, scores = problem.evaluate(True), saved_module(config, problem), []
     test, targets = as_tasks(images(), config).test, torch.arange(3).repeat_interleave(2)
     for task in json.loads((tmp_path / "test_tasks.json").read_text())["tasks"]:
-        inputs = test.take(torch.tensor(task))[0]
-        outputs = adapted(config, module, inputs[::2], targets)(inputs[1::2])
+        inputs = test.take(torch.tensor(task))[INPUT]
+        outputs = adapted(objective_of(config), module, inputs[::2], targets)(inputs[1::2])
         scores.append((outputs.argmax(1) == targets).double().mean().item())
     low, high = stats.ttest_1samp(scores, 0).confidence_interval()
     assert metrics["test_accuracy"] == pytest.approx((low + high) / 2)
@@ -66,12 +66,12 @@ def test_adapting_moves_the_kept_kernels_of_a_copy_and_no_others():
     problem = problem_for(config)
     problem.begin_step(9, 10)
     module, inputs = saved_module(config, problem), torch.randn(4, 1, 8, 8)
-    result = adapted(config, module, inputs, torch.tensor([0, 0, 1, 1]))
+    result = adapted(objective_of(config), module, inputs, torch.tensor([0, 0, 1, 1]))
     before, after = module.conv3.weight, result[0].conv3.weight
     assert torch.equal(before == 0, after == 0)
     assert not torch.equal(before, after)
     assert result(inputs).shape == (4, 2)
     with pytest.raises(DptrainError, match="4 classes"):
-        adapted(config, module, inputs, torch.arange(4))
+        adapted(objective_of(config), module, inputs, torch.arange(4))
     with pytest.raises(DptrainError, match="diverged"):
-        adapted(config, module, inputs * torch.nan, torch.tensor([0, 0, 1, 1]))
+        adapted(objective_of(config), module, inputs * torch.nan, torch.tensor([0, 0, 1, 1]))

@@ -3,15 +3,16 @@ import torch
 from meta_examples import PRUNING, configured, first_tasks, problem_for, trainable
 from torch import nn
 
-from dptrain.config.objective import ObjectiveConfig
+from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
 from dptrain.objectives.meta.gates import Gated
 from dptrain.objectives.meta.implicit import descend
+from dptrain.objectives.meta.settings import MetaSettings
 
 
 def gated(**settings):
     torch.manual_seed(0)
-    module = Gated(nn.Sequential(nn.Conv2d(4, 5, 3)), ObjectiveConfig(**PRUNING | settings, gate_scale=2.0))
+    module = Gated(nn.Sequential(nn.Conv2d(4, 5, 3)), MetaSettings(**PRUNING | settings, gate_scale=2.0))
     module.begin_step(20, 100)
     return module
 
@@ -50,8 +51,9 @@ def test_gates_adapt_within_a_task_only_while_selecting():
     for step, moves in ((1, False), (2, True), (5, True), (6, False)):
         problem.begin_step(step, 10)
         tasks = first_tasks(problem, 1)
-        change = descend(learner.loss(*tasks), learner.start(1), problem.engine.settings) - learner.start(1)
-        gradient = problem.engine(*tasks)[list(trainable(problem)).index("gates")].dense()
+        loss = learner.loss(tasks[INPUT], tasks[TARGET])
+        change = descend(loss, learner.start(1), problem.engine.settings) - learner.start(1)
+        gradient = problem.engine(tasks)[list(trainable(problem)).index("gates")].dense()
         assert change[0, :count].any() == gradient.any() == moves
 
 

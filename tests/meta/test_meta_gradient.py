@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from dptrain.config.objective import ObjectiveConfig
 from dptrain.objectives.meta.implicit import descend, meta_gradient
 from dptrain.objectives.meta.learner import Learner
+from dptrain.objectives.meta.settings import MetaSettings
 
 
 @pytest.mark.parametrize(("damping", "first_order"), [(0.0, False), (0.7, False), (0.0, True)])
@@ -13,7 +13,7 @@ def test_matches_the_closed_form_on_a_quadratic(damping, first_order):
     root = torch.randn(2, 6, 6, dtype=torch.float64)
     centre, goal, start = torch.randn(3, 2, 6, dtype=torch.float64)
     hessian, eye, proximal = root @ root.mT / 6, torch.eye(6, dtype=torch.float64), 2.0
-    settings = ObjectiveConfig(
+    settings = MetaSettings(
         inner_steps=150,
         inner_lr=0.15,
         proximal=proximal,
@@ -38,7 +38,7 @@ def test_matches_finite_differences_on_a_tiny_network():
     torch.manual_seed(0)
     learner = Learner(nn.Sequential(nn.Conv1d(1, 2, 3), nn.Tanh(), nn.Flatten(), nn.Linear(4, 3)).double())
     inputs, targets = torch.randn(2, 1, 6, 1, 4, dtype=torch.float64), torch.arange(6)[None] % 3
-    settings = ObjectiveConfig(inner_steps=60, inner_lr=0.4, proximal=1.5, cg_steps=30, cg_tolerance=1e-12)
+    settings = MetaSettings(inner_steps=60, inner_lr=0.4, proximal=1.5, cg_steps=30, cg_tolerance=1e-12)
     start = learner.start(1)
     found = meta_gradient(learner.loss(inputs[0], targets), learner.loss(inputs[1], targets), start, settings)
 

@@ -23,6 +23,13 @@ def load():
     data.person = np.arange(320) // 8
     return data
 """
+NUMBERED = """
+import torch
+def load():
+    return torch.utils.data.TensorDataset(torch.randn(320, 4), torch.arange(320) % 6)
+def support():
+    return torch.utils.data.TensorDataset(torch.randn(4, 4), torch.tensor([7, 7, 9, 9]))
+"""
 
 
 def table():
@@ -61,3 +68,12 @@ def test_a_run_trains_adapts_and_predicts(cli, kind):
     assert result.status == 0, result.err
     header, *lines = csv.reader(Path("out.csv").read_text().splitlines())
     assert header[:3] == ["prediction", *(f"p_{name}" for name in classes)] and len(lines) == rows
+
+
+def test_the_classes_of_a_support_dataset_are_the_numbers_that_it_holds(cli):
+    Path("mine.py").write_text(NUMBERED)
+    result = cli("dataset=custom", "dataset.target=mine.py:load", "objective.ways=2", *COMMON)
+    assert result.status == 0, result.err
+    result = cli("predict", "run", "mine.py:support", "--support", "mine.py:support", "-o", "out.csv")
+    assert result.status == 0, result.err
+    assert Path("out.csv").read_text().splitlines()[0] == "prediction,p_7,p_9"

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dptrain.objectives.meta.solver import conjugate_gradient
+from dptrain.objectives.meta.implicit import conjugate_gradient
 
 
 def solve(matrices, b, steps=50, tolerance=1e-12, calls=None):

@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from meta_examples import configured, first_tasks, flat, images, problem_for, row_numbers
+from meta_examples import as_tasks, configured, first_tasks, flat, images, problem_for, row_numbers
 
+from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError
-from dptrain.objectives.meta.shape import Shape
-from dptrain.objectives.meta.tasks import as_tasks
+from dptrain.gradients.engine import indexed
+from dptrain.objectives.meta.settings import Shape
 
 
 def personal(**settings):
@@ -39,7 +40,9 @@ def test_the_tasks_do_not_depend_on_the_seed():
 
 def test_turning_gives_each_way_one_turn_and_adds_no_copy():
     plain, turned = (as_tasks(images(), configured(rotate=rotate)).train for rotate in (False, True))
-    plain, turned = (split.take(torch.arange(len(split)))[0].view(15, 4, 8, 8) for split in (plain, turned))
+    plain, turned = (
+        split.take(torch.arange(len(split)))[INPUT].view(15, 4, 8, 8) for split in (plain, turned)
+    )
     pairs = zip(plain, turned, strict=True)
     turns = [next(k for k in range(4) if torch.equal(way.rot90(k, (1, 2)), seen)) for way, seen in pairs]
     assert len(set(turns)) > 2
@@ -83,7 +86,10 @@ def test_without_a_test_set_the_held_out_classes_are_declared_unprotected():
 )
 def test_refusals_name_the_cause(group, key, value, message):
     config = configured()
-    setattr(getattr(config, group), key, value)
+    if group == "objective":
+        config.objective[key] = value
+    else:
+        setattr(getattr(config, group), key, value)
     with pytest.raises(DptrainError, match=message):
         as_tasks(images(), config)
 
@@ -108,10 +114,10 @@ def test_a_person_is_a_task_whatever_their_number_of_rows(rows):
     source = images()
     source = replace(source, train=replace(source.train, users=(torch.arange(96) // rows).clamp(max=2)))
     problem = problem_for(personal(), source=source)
-    inputs, targets = first_tasks(problem, 2)
-    together = flat(problem.engine(inputs, targets))
+    tasks = first_tasks(problem, 2)
+    together = flat(problem.engine(tasks))
     torch.testing.assert_close(
-        together[:1], flat(problem.engine(inputs[:1], targets[:1])), atol=1e-5, rtol=1e-3
+        together[:1], flat(problem.engine(indexed(tasks, slice(1)))), atol=1e-5, rtol=1e-3
     )
     assert together.any() == (rows > 1)
     assert problem.module.network.head.weight.requires_grad

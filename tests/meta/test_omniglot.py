@@ -6,19 +6,27 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from meta_examples import configured
+from meta_examples import configured, objective_of
 from PIL import Image
 
-from dptrain.data import omniglot
-from dptrain.data.rows import no_progress
+from dptrain.data.readers import omniglot
+from dptrain.data.source import Request
 from dptrain.errors import DptrainError
-from dptrain.objectives.meta.adapt import support_classes
+from dptrain.objectives.meta.adapt import SupportLabels
 
 
 def read(path):
     config = configured()
     config.dataset.kind, config.dataset.path = "omniglot", path and str(path)
-    return omniglot.read(config, no_progress)
+    return omniglot.read(Request(config.dataset, config.model, objective_of(config)))
+
+
+def read_support(encoding, path, ways):
+    """The classes of a support set, and its rows."""
+    config, labels = configured(), SupportLabels(ways=ways)
+    request = Request(config.dataset, config.model, labels)
+    rows = omniglot.read_new(request, replace(encoding, outputs=[]), path, True).rows
+    return labels.classes, rows
 
 
 def everything(inputs):
@@ -53,21 +61,18 @@ def test_new_rows_are_encoded_like_test_rows(folder, tmp_path):
     x = np.stack([np.asarray(Image.open(path).convert("L")) for path in sorted(drawings.rglob("*.png"))])
     np.savez(tmp_path / "new.npz", x=x, y=[9] * 3 + [10] * 3)
     for path, expected in ((drawings, ["character01", "character02"]), (tmp_path / "new.npz", ["9", "10"])):
-        names = support_classes(configured(), source.encoding, path)
-        rows = omniglot.read_new(
-            configured(), replace(source.encoding, outputs=names), path, True, no_progress
-        )
+        names, rows = read_support(source.encoding, path, ways=3)
         assert names == expected
         assert rows.targets.tolist() == [0, 0, 0, 1, 1, 1]
         assert torch.equal(everything(rows.inputs), everything(source.test.inputs))
 
 
 def test_a_support_set_needs_two_classes_and_no_more_than_the_ways(folder, tmp_path):
-    encoding = replace(read(folder).encoding, outputs=["way0", "way1"])
+    encoding = read(folder).encoding
     for labels in ([0, 0], [0, 1, 2]):
-        np.savez(tmp_path / "new.npz", x=labels, y=labels)
+        np.savez(tmp_path / "new.npz", x=np.full((len(labels), 28, 28), 255, np.uint8), y=labels)
         with pytest.raises(DptrainError, match=r"takes 2$"):
-            support_classes(configured(), encoding, tmp_path / "new.npz")
+            read_support(encoding, tmp_path / "new.npz", ways=2)
 
 
 def test_missing_and_damaged_files_are_named(folder, tmp_path):
@@ -85,3 +90,10 @@ def test_the_minimal_splits():
     source = read(data)
     assert source.train.targets.bincount().tolist() == [20] * 136
     assert source.test.targets.bincount().tolist() == [0] * 136 + [20] * 106
+
+
+@pytest.mark.parametrize("classes", [[1.0, 2.0], [0.5, 1.5]], ids=str)
+def test_support_classes_that_are_floats_keep_their_spelling(folder, tmp_path, classes):
+    np.savez(tmp_path / "new.npz", x=np.full((4, 28, 28), 255, np.uint8), y=classes * 2)
+    names, rows = read_support(read(folder).encoding, tmp_path / "new.npz", ways=2)
+    assert names == list(map(str, classes)) and rows.targets.tolist() == [0, 1, 0, 1]

@@ -4,12 +4,12 @@ import pytest
 import torch
 from vocabulary import WORDS
 
-from dptrain.config import Config
-from dptrain.config.schema import ModelConfig
-from dptrain.data import text
-from dptrain.data.rows import Encoding, no_progress
+from dptrain.config.schema import DatasetConfig, ModelConfig
+from dptrain.data.readers import text
+from dptrain.data.source import Encoding, Request
 from dptrain.errors import DptrainError
 from dptrain.models import build_model
+from dptrain.objectives.classification import Classification
 
 MODES = ["head", "bias", "lora", "all"]
 IDS = torch.tensor([[2, 5, 6, 3, 0, 0], [2, 7, 8, 9, 6, 3], [2, 3, 0, 0, 0, 0], [2, 9, 6, 3, 0, 0]])
@@ -71,10 +71,9 @@ def test_transformer_weights_load_into_the_plain_module(bert_folder, tune):
 
 def test_texts_are_cut_or_padded_to_the_declared_length(bert_folder, tmp_path):
     (tmp_path / "a.csv").write_text("text,y\nA good,1\nthe not very good it was,0\n")
-    config = Config(model=ModelConfig(kind="hf_text", name=bert_folder, max_tokens=6))
-    config.dataset.path, config.dataset.label = str(tmp_path / "a.csv"), "y"
-    config.dataset.classes, config.dataset.test_share = ["0", "1"], 0
-    source = text.read(config, no_progress)
+    dataset = DatasetConfig("text", str(tmp_path / "a.csv"), label="y", classes=["0", "1"], test_share=0)
+    model = ModelConfig(kind="hf_text", name=bert_folder, max_tokens=6)
+    source = text.read(Request(dataset, model, Classification()))
     train, _ = source.encode(source.fit(None))
     assert torch.equal(train.inputs.take(torch.arange(2)), IDS[:2])
     assert "1 text(s) reach" in source.notes[0]
