@@ -12,13 +12,15 @@ from torch import Tensor, nn
 from dptrain.cli.allocator import keep_freed_memory
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
-from dptrain.data.rows import Encoding, Split, Stored
-from dptrain.privacy.plan import make_plan
-from dptrain.privacy.randomness import new_key
+from dptrain.data.rows import Rows, Stored
+from dptrain.data.source import Encoding
 from dptrain.models.preparation import prepare_model
+from dptrain.objectives import build_objective
+from dptrain.privacy.randomness import new_key
+from dptrain.training.job import make_setup, make_trainer
+from dptrain.training.planning import make_plan
 from dptrain.training.ranks import Ranks
-from dptrain.objectives.supervised import Supervised
-from dptrain.training.trainer import Trainer
+from dptrain.training.trainer import Segment, Trainer
 
 Step = Callable[[], object]
 LR, MOMENTUM = 0.001, 0.9
@@ -36,7 +38,8 @@ class Case:
         return Encoding(self.shape, list("0123456789"), details=pixels)
 
     def module(self, device: torch.device) -> nn.Module:
-        return prepare_model(parse(composed(self.overrides)[0]), self.encoding).model.module.to(device)
+        config = parse(composed(self.overrides)[0])
+        return prepare_model(config.model, self.encoding, config.seed).model.module.to(device)
 
     def data(self, rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
         return torch.randn(rows, *self.shape, device=device), torch.randint(10, (rows,), device=device)
@@ -63,13 +66,10 @@ def trainer_for(case: Case, device: torch.device, ranks: Ranks | None = None, ro
     ]
     config = parse(composed([*settings, *case.overrides])[0])
     inputs, targets = case.data(rows, device)
-    model = prepare_model(config, case.encoding).model
-    problem = Supervised(config, model, case.encoding, (Split(Stored(inputs), targets), None), device)
-    stored = torch.arange(rows).split(case.batch)
-    plan = make_plan(config, rows, stored=stored)
-    return Trainer(
-        plan, problem, case.encoding, ranks.from_leader(new_key), new_key() if ranks.leads else None, ranks
-    )
+    plan, model = make_plan(config, rows), prepare_model(config.model, case.encoding, config.seed).model
+    setup = make_setup(config, plan, model, case.encoding, Rows.of(Stored(inputs), targets), None, device)
+    segment = Segment(0, plan.steps, ranks.from_leader(new_key), new_key() if ranks.leads else None)
+    return make_trainer(config, build_objective(config.objective), plan, setup, segment, ranks)
 
 
 def dptrain(case: Case, device: torch.device, rows: int = 0) -> Step:

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.selection import ENGINES
-from dptrain.gradients.unit_loss import UnitLoss
 
 
 class Model(nn.Module):
@@ -25,6 +25,11 @@ def losses(outputs, targets):
     return F.cross_entropy(outputs, targets, reduction="none")
 
 
+def unit_loss(module):
+    """The cross-entropy of batches with the names x and y."""
+    return UnitLoss(module, lambda batch: losses(module(batch["x"]), batch["y"]))
+
+
 def reference(module, inputs, targets):
     """For each trainable parameter, [units, *shape]."""
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
@@ -42,12 +47,12 @@ def assert_matches(engine, module, inputs, tolerance=2e-4):
     targets = (torch.arange(inputs.shape[0] * inputs.shape[1]) % 3).view(inputs.shape[:2]).to(inputs.device)
     expected, weights = reference(module, inputs, targets), torch.rand(len(inputs), device=inputs.device)
     scale = max(float(true.reshape(len(true), -1).norm(dim=1).max()) for true in expected)
-    compute = ENGINES[engine](UnitLoss(module, losses))
+    compute = ENGINES[engine](unit_loss(module))
 
     def close(found, true):
         torch.testing.assert_close(found, true, rtol=tolerance, atol=tolerance * scale / 10)
 
-    for gradient, true in zip(compute(inputs.clone(), targets), expected, strict=True):
+    for gradient, true in zip(compute({"x": inputs.clone(), "y": targets}), expected, strict=True):
         # The allowance for rounding shows where the true norm is 0.
         torch.testing.assert_close(
             gradient.squared_norms(),
@@ -58,7 +63,7 @@ def assert_matches(engine, module, inputs, tolerance=2e-4):
         total = torch.ones_like(true[0]) * scale / 10
         gradient.add_to(total, weights)
         close(total - scale / 10, torch.tensordot(weights, true, 1))
-    for gradient, true in zip(compute(inputs.clone(), targets), expected, strict=True):
+    for gradient, true in zip(compute({"x": inputs.clone(), "y": targets}), expected, strict=True):
         mask = (torch.rand_like(true[0]) < 0.5).float()
         close(gradient.squared_norms(mask).sqrt(), (true * mask).reshape(len(true), -1).norm(dim=1))
         close(gradient.dense(), true)

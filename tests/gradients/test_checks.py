@@ -1,15 +1,19 @@
 """The start-up check: what is repaired, what falls back, and what is refused."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from reference import Model
-from support import config_of, flat_weights, sabotage, trainer_of
+from support import config_of, flat_weights, trainer_of
 from torch import nn
 
+from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
+from dptrain.gradients.rules import RULES
 from dptrain.gradients.rules.linear import Linear
 
 
@@ -24,7 +28,7 @@ def trainer(module, *overrides, inputs=None, targets=None, **options):
 
 
 def clipped_sum(built):
-    return 16 * built.mechanism.release(0, built._feed.next_step()).clone()
+    return 16 * built.private_step.take()
 
 
 def around(layer):
@@ -87,8 +91,14 @@ def test_a_branch_on_the_data_falls_back_and_names_the_layer():
         trainer(around(layer), "train.engine=fast")
 
 
+class LinearTooLarge(Linear):
+    def weight_gradients(self, inputs, gradient, units, shape):
+        return super().weight_gradients(1.2 * inputs, gradient, units, shape)
+
+
 def test_a_wrong_rule_is_noticed(monkeypatch):
-    sabotage(monkeypatch, Linear.weight_gradients, "inputs.float()", "(1.2 * inputs)")
+    assert trainer(around(nn.Tanh())).problem.engine_name == "fast"
+    monkeypatch.setitem(RULES, F.linear, LinearTooLarge)
     problem = trainer(around(nn.Tanh())).problem
     assert (problem.engine_name, problem.notes) == (
         "vmap",
@@ -103,7 +113,8 @@ def test_each_unit_gets_its_own_dropout(engine):
         f"train.engine={engine}",
         inputs=torch.ones(16, 200),
     )
-    kept = built.problem.engine(torch.ones(2, 1, 200), torch.zeros(2, 1).long())[0].dense()[:, 0] != 0
+    units = {INPUT: torch.ones(2, 1, 200), TARGET: torch.zeros(2, 1).long()}
+    kept = built.problem.engine(units)[0].dense()[:, 0] != 0
     assert 70 < kept[0].sum() < 130
     assert 70 < (kept[0] != kept[1]).sum() < 130
 
@@ -249,9 +260,18 @@ def test_a_callers_autocast_does_not_reach_a_step(engine):
 
 def test_the_generators_that_a_dataset_may_use_are_secret():
     def draws(key):
+        drawn = []
+
+        def transform(rows):
+            drawn.extend([random.random(), np.random.rand(), torch.rand(1).item()])
+            return rows
+
+        built = trainer(around(nn.Tanh()), seed=key)
+        columns = built.problem.rows.columns
+        columns[INPUT] = replace(columns[INPUT], expand=transform)
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(0)
-        trainer(around(nn.Tanh()), seed=key)
-        return {random.random(), np.random.rand(), torch.rand(1).item()}
+        built.step()
+        return set(drawn)
 
     assert len(draws(1) | draws(2)) == 6

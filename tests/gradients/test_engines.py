@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from reference import Model, assert_matches, losses
+from reference import Model, assert_matches, unit_loss
 from torch import nn
 
 from dptrain.gradients.batchnorm import set_training
@@ -11,7 +11,6 @@ from dptrain.gradients.fast import FastEngine
 from dptrain.gradients.forms import Lookup, Outer
 from dptrain.gradients.selection import ENGINES
 from dptrain.gradients.tuning import prefer_channels_last
-from dptrain.gradients.unit_loss import UnitLoss
 
 
 def head(*layers):
@@ -255,7 +254,7 @@ def test_random_stacks(seed):
     inputs = torch.randn(choose([1, 3]), choose([1, 2]), *shape)
     module(inputs[0])
     if choose([True, False]):
-        prefer_channels_last(module, inputs[0])
+        prefer_channels_last(module, lambda: module(inputs[0].clone()))
     for engine in ENGINES:
         assert_matches(engine, module, inputs, tolerance=1e-3)
 
@@ -267,7 +266,8 @@ def test_a_parameter_without_a_rule_leaves_the_others_factored():
         table=nn.Parameter(torch.zeros(2, 32)),
         out=nn.Linear(32, 32),
     )
-    gradients = FastEngine(UnitLoss(module, losses))(torch.randint(50, (4, 1, 2)), torch.zeros(4, 1).long())
+    units = {"x": torch.randint(50, (4, 1, 2)), "y": torch.zeros(4, 1).long()}
+    gradients = FastEngine(unit_loss(module))(units)
     assert [type(gradient) for gradient in gradients[1:3]] == [Lookup, Outer]
 
 

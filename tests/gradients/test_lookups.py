@@ -29,7 +29,7 @@ def clipped_sum(lookup, engine, inputs):
     count = len(inputs)
     config = config_of(f"train.batch_size={count}", "noise=none", "train.steps=1", f"train.engine={engine}")
     built = trainer_of(config, module, inputs, torch.arange(16)[-count:] % 3)
-    return count * built.mechanism.release(0, built._feed.next_step())
+    return count * built.private_step.take()
 
 
 @pytest.mark.parametrize("engine", ["fast", "vmap", "loop"])

@@ -1,5 +1,7 @@
 """Common mistakes in a user's model are named as what they are."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from reference import Model
@@ -9,17 +11,21 @@ from torch import nn
 from dptrain.errors import DptrainError
 
 
-def problem(*layers, outputs=2):
+def trainer(*layers, outputs=2):
     config = config_of("train.batch_size=8", "dataset.size=8", "noise.multiplier=1", "train.steps=1")
     rows = torch.randn(8, 6, generator=torch.Generator().manual_seed(0))
-    return trainer_of(config, nn.Sequential(*layers), rows, torch.arange(8) % 2, outputs=outputs).problem
+    return trainer_of(config, nn.Sequential(*layers), rows, torch.arange(8) % 2, outputs=outputs)
+
+
+def problem(*layers):
+    return trainer(*layers).problem
 
 
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        (lambda m, x: {"logits": x}, "a tensor, not a dict"),
-        (lambda m, x: (x, x), "a tensor, not a tuple"),
+        (lambda m, x: {"scores": x}, "a tensor, or something with `logits`, not a dict"),
+        (lambda m, x: (x, x), "a tensor, or something with `logits`, not a tuple"),
         (lambda m, x: x.flatten(), "a row for each of 4 inputs"),
         (lambda m, x: x[:, :1], "an output for each class"),
         (lambda m, x: x.squeeze(), "batch of one row"),
@@ -28,6 +34,13 @@ def problem(*layers, outputs=2):
 def test_an_odd_output_is_not_called_a_leak(last, message):
     with pytest.raises(DptrainError, match=message):
         problem(nn.Linear(6, 2), Model(last))
+
+
+@pytest.mark.parametrize("last", [lambda m, x: {"logits": x}, lambda m, x: SimpleNamespace(logits=x)])
+def test_an_output_with_logits_trains_as_the_logits_alone_do(last):
+    plain, wrapped = trainer(layer := nn.Linear(6, 2)), trainer(layer, Model(last))
+    assert wrapped.problem.engine_name == "fast"
+    assert torch.equal(wrapped.private_step.take(), plain.private_step.take())
 
 
 @pytest.mark.filterwarnings("ignore")

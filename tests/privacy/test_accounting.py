@@ -9,8 +9,8 @@ from support import config_of
 
 from dptrain.errors import SettingError
 from dptrain.privacy.accounting import Charge, attack_power, spent
-from dptrain.privacy.plan import make_plan
 from dptrain.reports.formatting import shown
+from dptrain.training.planning import make_plan
 
 
 def epsilon(multiplier, rate, count, delta=1e-5, noise="gaussian"):

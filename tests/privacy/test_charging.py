@@ -7,7 +7,7 @@ import pytest
 from support import assert_refused
 
 from dptrain.privacy.ledger import Ledger
-from dptrain.training import job
+from dptrain.training.loop import Loop
 
 TABLE = ("dataset=table", "dataset.path=a.csv", "dataset.label=y", "hydra.run.dir=run")
 
@@ -28,7 +28,7 @@ def test_a_run_that_has_lost_its_ledger_does_not_resume(cli, tmp_path, table, mo
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(job, "train", interrupted)
+        patch.setattr(Loop, "run", interrupted)
         assert cli(*TABLE).status != 0
     (tmp_path / "run" / "ledger.jsonl").unlink()
     assert_refused(cli("resume", "run"), "ledger.jsonl")

@@ -1,70 +1,110 @@
-"""What every allowed combination of mechanisms must do. Each pair of options meets in some case."""
+"""What every allowed combination of mechanisms must do. Each pair of options meets in some case.
+
+The options are the files in conf/, and the plan says which combinations are allowed, so a new file is covered
+as it stands. Only one that cannot run on its defaults needs a line in NEEDS.
+"""
 
 import itertools
 import math
 import random
-from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from privacy import faults
 from safetensors.torch import save_file
-from support import config_of, flat_weights, sabotage, trainer_of
+from support import config_of, flat_weights, trainer_of
 from torch import nn
 
+from dptrain.config.loading import GROUPS, option_keys
 from dptrain.errors import SettingError
-from dptrain.gradients.forms import Outer
-from dptrain.privacy import adaptive, clipping, noise
-from dptrain.privacy.contribution import Dense
-from dptrain.privacy.mechanism import Mechanism
-from dptrain.privacy.plan import Plan
+from dptrain.gradients.selection import ENGINES
 from dptrain.privacy.units import Units
-from dptrain.training.feed import Feed
+from dptrain.training.planning import _draft
 from dptrain.training.ranks import Ranks
 
 BOUND, MULTIPLIER, UNITS, BATCH, STEPS, BANDS = 0.7, 1.3, 24, 8, 160, 3
-OPTIONS = {
-    "rule": {name: [f"clip={name}"] for name in ("global", "per_layer", "automatic", "adaptive", "value")},
-    "unit": {
-        "example": [],
-        "microbatch": ["train.microbatches=3"],
-        "views": ["train.augmentations=3"],
-        "person": [],
-        "people_in_microbatches": ["train.microbatches=3"],
-    },
-    "noise": {
-        "gaussian": [],
-        "decay": ["noise.decay=exp", "noise.decay_rate=0.01"],
-        "laplace": ["noise=laplace"],
-        "correlated": ["noise=correlated", f"noise.bands={BANDS}"],
-    },
-    "sampler": {name: [f"sampler={name}"] for name in ("poisson", "shuffle", "fixed")},
-    "compress": {
-        "none": ["compress=none"],
-        "topk": ["compress.percentile=0.3", "compress.error_feedback=true"],
-        "sample_topk": ["compress=sample_topk", "compress.percentile=0.3"],
-        "random": ["compress=random", "compress.percentile=0.5"],
-        "public": ["compress=public", "compress.percentile=0.5", "compress.path={files}/public.npz"],
-        "mask": ["compress=mask", "compress.path={files}/mask.safetensors"],
-    },
-    "engine": {name: [f"train.engine={name}"] for name in ("fast", "vmap", "loop")},
+COMMON = [
+    "dataset=arrays",
+    f"dataset.size={UNITS + 1}",
+    f"train.batch_size={BATCH}",
+    f"train.steps={STEPS}",
+    "optimizer=sgd",
+    "optimizer.lr=0.01",
+]
+# For every option that has the key.
+VALUES = {"norm": BOUND, "multiplier": MULTIPLIER, "bands": BANDS, "percentile": 0.5, "error_feedback": True}
+NEEDS = {
+    "compress=public": ["compress.path={files}/public.npz"],
+    "compress=mask": ["compress.path={files}/mask.safetensors"],
 }
-PLAIN = {factor: next(iter(options)) for factor, options in OPTIONS.items()}
 
 
-def allowed(case):
-    if case["noise"] == "correlated":
-        return case["sampler"] == "poisson" and case["rule"] != "adaptive"
-    return (case["rule"], case["noise"]) != ("adaptive", "laplace")
+def overrides_of(group, option):
+    values = [f"{group}.{key}={value}" for key, value in VALUES.items() if key in option_keys(group, option)]
+    return [f"{group}={option}", *values, *NEEDS.get(f"{group}={option}", [])]
+
+
+OPTIONS = {
+    group: {option: overrides_of(group, option) for option in GROUPS[group]}
+    for group in ("clip", "noise", "sampler", "compress")
+}
+OPTIONS["noise"]["decay"] = [*OPTIONS["noise"]["gaussian"], "noise.decay=exp", "noise.decay_rate=0.01"]
+OPTIONS["unit"] = {
+    "example": [],
+    "microbatch": ["train.microbatches=3"],
+    "views": ["train.augmentations=3"],
+    "person": [],
+    "people_in_microbatches": ["train.microbatches=3"],
+}
+OPTIONS["engine"] = {name: [f"train.engine={name}"] for name in ENGINES}
+PLAIN = {
+    "clip": "global",
+    "noise": "gaussian",
+    "sampler": "poisson",
+    "compress": "none",
+    "unit": "example",
+    "engine": "fast",
+}
+
+
+@cache
+def config_for(files, **case):
+    words = [word.format(files=files) for factor, option in case.items() for word in OPTIONS[factor][option]]
+    return config_of(*COMMON, *words)
+
+
+def every_plan():
+    """Each case with its plan before calibration, or with None if that is refused.
+
+    Composing thousands of configs would take minutes. Those that are composed here hold one option of every
+    factor each, and the rest are put together from their groups.
+    """
+    groups = {}
+    for turn in range(max(map(len, OPTIONS.values()))):
+        case = {factor: list(options)[turn % len(options)] for factor, options in OPTIONS.items()}
+        config = config_for("files", **case)
+        for factor, option in case.items():
+            groups[factor, option] = getattr(config, factor if factor in GROUPS else "train")
+    for options in itertools.product(*OPTIONS.values()):
+        case = dict(zip(OPTIONS, options, strict=True))
+        chosen = {factor: groups[factor, option] for factor, option in case.items() if factor in GROUPS}
+        train = replace(groups["unit", case["unit"]], engine=case["engine"])
+        try:
+            yield case, _draft(replace(config, train=train, **chosen), UNITS + 1)
+        except SettingError:
+            yield case, None
 
 
 def pairs(case):
     return set(itertools.combinations(case.items(), 2))
 
 
-def pairwise():
-    every = [dict(zip(OPTIONS, values, strict=True)) for values in itertools.product(*OPTIONS.values())]
-    candidates = [(case, pairs(case)) for case in filter(allowed, every)]
+def pairwise(cases):
+    candidates = [(case, pairs(case)) for case in cases]
     random.Random(0).shuffle(candidates)
     unmet, chosen = set().union(*(met for _, met in candidates)), []
     while unmet:
@@ -74,7 +114,11 @@ def pairwise():
     return chosen
 
 
-each_case = pytest.mark.parametrize("case", pairwise(), ids=lambda case: "-".join(case.values()))
+PLANS = list(every_plan())
+REFUSED = [case for case, plan in PLANS if plan is None]
+PRIVATE = [case for case, plan in PLANS if plan is not None and plan.multiplier > 0]
+NOT_PRIVATE = [case for case, plan in PLANS if plan is not None and plan.multiplier == 0]
+each_case = pytest.mark.parametrize("case", pairwise(PRIVATE), ids=lambda case: "-".join(case.values()))
 
 
 class Net(nn.Module):
@@ -120,24 +164,10 @@ class Coupled:
 
 def build(case, files, first=None, chunk=None, noise=True):
     """A trainer and its wire. `first` is the rows of a unit to put before the others."""
-    overrides = [
-        word.format(files=files) for factor, option in case.items() for word in OPTIONS[factor][option]
-    ]
-    sizes = [
-        f"dataset.size={UNITS + 1}",
-        f"train.batch_size={BATCH}",
-        f"train.steps={STEPS}",
-        "optimizer.lr=0.01",
-    ]
-    config = config_of(
-        "dataset=arrays",
-        "optimizer=sgd",
-        *overrides,
-        *sizes,
-        f"clip.norm={BOUND}",
-        f"noise.multiplier={MULTIPLIER}",
-    )
+    config = deepcopy(config_for(files, **case))
     config.train.chunk_size = chunk
+    if not noise:  # two such runs are compared, under one mask
+        config.compress.refresh = 1000
     people = case["unit"] in ("person", "people_in_microbatches")
     users = torch.arange(UNITS).repeat_interleave(1 + torch.arange(UNITS) % 4 * people)
     generator = torch.Generator().manual_seed(0)
@@ -162,10 +192,10 @@ def hostile_units():
 
 
 def sum_over_everyone(trainer, wire):
-    feed = trainer._feed
-    feed._batches, feed._stream = itertools.repeat(torch.arange(feed._units.count)), Coupled()
+    step = trainer.private_step
+    step._batches, step._stream = itertools.repeat(torch.arange(step._units.count)), Coupled()
     trainer.mechanism.bound.fill_(BOUND)
-    trainer.mechanism.release(1, feed.next_step())
+    step.take()
     return wire.sent[-1]
 
 
@@ -174,17 +204,16 @@ def check_sensitivity(case, files):
     without = sum_over_everyone(*build(case, files, noise=False))
     trainer, wire = build(case, files, first=torch.zeros(2, 8, 8), noise=False)
     rows, plan, moves = trainer.problem.rows, trainer.plan, []
-    if case["compress"] == "random":  # the same mask as in the run without the unit
-        trainer.mechanism.compression._refresh = 1000
     (charge,) = plan.charges(1, 2)
     own = slice(1 if rows.users is None else 5)
     for unit, label in itertools.product(hostile_units(), (1, 2)):
         rows.inputs.values[own], rows.targets[own] = unit, label
         change = sum_over_everyone(trainer, wire) - without
-        moved = change[:-1].norm(1 if case["noise"] == "laplace" else 2) / plan.noise_scale(
-            1, torch.tensor(BOUND)
-        )
-        moves.append(math.hypot(moved, change[-1] / plan.count_scale(1)) * charge.multiplier)
+        size = change[:-1].norm(1 if charge.noise == "laplace" else 2)
+        moved = size / plan.noise_scale(1, torch.tensor(BOUND))
+        assert plan.adaptive or change[-1] == 0
+        counted = change[-1] / plan.count_scale(1) if plan.adaptive else 0
+        moves.append(math.hypot(moved, counted) * charge.multiplier)
     assert all(move <= 1 + 1e-4 for move in moves), moves
     assert max(moves) > 0.2
 
@@ -192,24 +221,24 @@ def check_sensitivity(case, files):
 def check_noise(case, files):
     """On empty batches all that is released is noise. Its size is worked out here from first principles."""
     trainer, wire = build(case, files)
-    reach = 2 if "microbatch" in case["unit"] else 1
+    sensitivity = 2 if "microbatch" in case["unit"] else 1
     coefficients = np.array([1, 1 / 2, 3 / 8] if case["noise"] == "correlated" else [1.0])
     inverse = np.linalg.inv(sum(c * np.eye(STEPS, k=-j) for j, c in enumerate(coefficients)))
     spreads = (
         np.linalg.norm(coefficients)
         * np.linalg.norm(inverse, axis=1)
-        * (2**0.5 if case["noise"] == "laplace" else 1)
+        * (2**0.5 if trainer.plan.charges(0, 1)[0].noise == "laplace" else 1)
     )
     gradient, count, bounds = [], [], []
     for step in range(STEPS):
         bounds.append(float(trainer.mechanism.bound))
         trainer.mechanism.release(step, [])
         (charge,) = trainer.plan.charges(step, step + 1)
-        gradient.append(wire.sent[-1][:-1] / (charge.multiplier * reach * bounds[-1] * spreads[step]))
-        count.append(float(wire.sent[-1][-1]) / (charge.multiplier * reach / 2))
+        gradient.append(wire.sent[-1][:-1] / (charge.multiplier * sensitivity * bounds[-1] * spreads[step]))
+        count.append(float(wire.sent[-1][-1]) / (charge.multiplier * sensitivity / 2))
     assert bounds[0] == pytest.approx(BOUND)
     deviations = torch.stack(gradient).unflatten(0, (4, -1)).flatten(1).std(1)  # of each quarter of the run
-    if case["rule"] == "adaptive":
+    if case["clip"] == "adaptive":
         assert max(bounds) > 1.2 * min(bounds)
         assert np.std(count) ** -2 == pytest.approx(0.05, rel=0.35)
         deviations *= 0.95**0.5
@@ -248,149 +277,78 @@ def test_the_update_does_not_depend_on_the_chunk_size(case, files):
     check_chunks(case, files)
 
 
+def test_without_noise_no_privacy_is_claimed_and_the_chunk_size_still_does_not_matter(files):
+    case = PLAIN | {"clip": "none", "noise": "none"}
+    assert case in NOT_PRIVATE and {each["noise"] for each in NOT_PRIVATE} == {"none"}
+    plan = build(case, files)[0].plan
+    assert plan.epsilon(plan.all_charges()) == math.inf
+    check_chunks(case, files)
+
+
+def test_exactly_these_pairs_are_refused(files):
+    allowed = set().union(*map(pairs, PRIVATE + NOT_PRIVATE))
+    refused = set().union(*map(pairs, REFUSED)) - allowed
+    assert refused == {
+        *((("clip", "none"), ("noise", kind)) for kind in OPTIONS["noise"] if kind != "none"),
+        (("clip", "adaptive"), ("noise", "laplace")),
+        (("clip", "adaptive"), ("noise", "correlated")),
+        (("noise", "correlated"), ("sampler", "shuffle")),
+        (("noise", "correlated"), ("sampler", "fixed")),
+    }
+    assert all(pairs(case) & refused for case in REFUSED)  # nothing else is refused
+    for pair in refused:
+        with pytest.raises(SettingError):
+            build(PLAIN | dict(pair), files)
+
+
+# Each faulty part, with the check that must catch it and how the case differs from PLAIN.
 FAULTS = {
-    "no clipping": (
-        check_sensitivity,
-        {},
-        clipping.Global.clip,
-        "(bound / norms).clamp(max=1)",
-        "norms * 0 + 1",
-    ),
-    "each tensor clipped to C": (
-        check_sensitivity,
-        {"rule": "per_layer"},
-        clipping.PerLayer.clip,
-        " * self.shares",
-        "",
-    ),
-    "automatic overshoots": (
-        check_sensitivity,
-        {"rule": "automatic"},
-        clipping.Automatic.clip,
-        "bound / (",
-        "1.01 * bound / (",
-    ),
-    "value ignores sqrt(d)": (
-        check_sensitivity,
-        {"rule": "value"},
-        clipping.Value.clip,
-        "self.value",
-        "self.bound",
-    ),
-    "count not centred": (check_sensitivity, {"rule": "adaptive"}, adaptive.centred_count, "- 0.5", "- 1.0"),
-    "count is free": (check_sensitivity, {"rule": "adaptive"}, Plan.noise_scale, " / math.sqrt(share)", ""),
-    "microbatches at C": (check_sensitivity, {"unit": "microbatch"}, Plan.reach, "return 2", "return 1"),
-    "rows for people": (
-        check_sensitivity,
-        {"unit": "person"},
-        Feed.next_step,
-        "dice = rows",
-        "dice = rows = rows.view(-1, 1)",
-    ),
-    "views clipped apart": (
-        check_sensitivity,
-        {"unit": "views"},
-        Feed.next_step,
-        "views, dim=1",
-        "views, dim=0",
-    ),
-    "L2 under Laplace": (
-        check_sensitivity,
-        {"noise": "laplace"},
-        Plan.clip_rule,
-        "1 if self._laplace else 2",
-        "2",
-    ),
-    "NaN weighted": (check_sensitivity, {}, clipping._weighted, "norms.isfinite()", "norms != -1"),
-    "0 x NaN, written out": (
-        check_sensitivity,
-        {"engine": "loop"},
-        Dense.add_to,
-        ".nan_to_num_(0.0, 0.0, 0.0)",
-        "",
-    ),
-    "0 x NaN, factored": (check_sensitivity, {}, Outer.add_to, ".nan_to_num_(0.0, 0.0, 0.0)", ""),
-    "no allowance for rounding": (check_sensitivity, {}, Outer.squared_norms, " + allowance", ""),
-    "unmasked coordinates sent": (
-        check_sensitivity,
-        {"compress": "mask"},
-        Mechanism._sum_kept,
-        "if kept is None",
-        "if True",
-    ),
-    "noise at the first bound": (
-        check_noise,
-        {"rule": "adaptive"},
-        Mechanism.release,
-        "scale(step, self.bound)",
-        "scale(step, self.bound * 0 + self.rule.bound)",
-    ),
-    "count without noise": (check_noise, {"rule": "adaptive"}, Plan.count_scale, "0.5 *", "0.25 *"),
-    "decay not accounted": (
-        check_noise,
-        {"noise": "decay"},
-        Plan.charges,
-        "self.schedule, start, stop",
-        "self.schedule, 0, stop - start",
-    ),
-    "bands without their norm": (
-        check_noise,
-        {"noise": "correlated"},
-        noise.Banded.add_to,
-        " * self._norm",
-        "",
-    ),
-    "noise on half": (check_noise, {}, Mechanism.release, "add_to(total[:-1],", "add_to(total[:-1:2],"),
-    "parts not weighted": (
-        check_chunks,
-        {"unit": "person"},
-        Feed._large_unit,
-        "part.shape[1] / rows.shape[1]",
-        "1",
-    ),
-    "only the last chunk": (
-        check_chunks,
-        {},
-        Mechanism.release,
-        "for gradients in chunks",
-        "for gradients in list(chunks)[-1:]",
-    ),
+    faults.NoClipping: (check_sensitivity, {}),
+    faults.EachTensorGetsTheWholeBound: (check_sensitivity, {"clip": "per_layer"}),
+    faults.AutomaticOvershoots: (check_sensitivity, {"clip": "automatic"}),
+    faults.EachCoordinateGetsTheWholeBound: (check_sensitivity, {"clip": "value"}),
+    faults.CountNotCentred: (check_sensitivity, {"clip": "adaptive"}),
+    faults.CountIsFree: (check_sensitivity, {"clip": "adaptive"}),
+    faults.MicrobatchesAtTheBound: (check_sensitivity, {"unit": "microbatch"}),
+    faults.RowsForPeople: (check_sensitivity, {"unit": "person"}),
+    faults.ViewsClippedApart: (check_sensitivity, {"unit": "views"}),
+    faults.L2UnderLaplace: (check_sensitivity, {"noise": "laplace"}),
+    faults.NanWeighted: (check_sensitivity, {}),
+    faults.ZeroTimesNanWrittenOut: (check_sensitivity, {"engine": "loop"}),
+    faults.ZeroTimesNanFactored: (check_sensitivity, {}),
+    faults.NoAllowanceForRounding: (check_sensitivity, {}),
+    faults.UnmaskedCoordinatesSent: (check_sensitivity, {"compress": "mask"}),
+    faults.NoiseAtTheFirstBound: (check_noise, {"clip": "adaptive"}),
+    faults.CountWithHalfItsNoise: (check_noise, {"clip": "adaptive"}),
+    faults.DecayNotAccounted: (check_noise, {"noise": "decay"}),
+    faults.BandsWithoutTheirNorm: (check_noise, {"noise": "correlated"}),
+    faults.NoiseOnHalfTheCoordinates: (check_noise, {}),
+    faults.PartsNotWeighted: (check_chunks, {"unit": "person"}),
+    faults.OnlyTheLastChunk: (check_chunks, {}),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_the_contract_catches_a_planted_fault(fault, files, monkeypatch):
-    check, options, *change = FAULTS[fault]
-    check(PLAIN | options, files)
-    sabotage(monkeypatch, *change)
+@cache
+def check_once(check, files, **case):
+    check(case, files)
+
+
+@pytest.mark.parametrize("faulty", FAULTS)
+def test_the_contract_catches_a_planted_fault(faulty, files, monkeypatch):
+    check, options = FAULTS[faulty]
+    check_once(check, files, **PLAIN | options)  # the sound part passes
+    faults.plant(monkeypatch, faulty)
     with pytest.raises(AssertionError):
         check(PLAIN | options, files)
 
 
-def test_the_excluded_pairs_are_exactly_the_refused_ones(files):
-    for rule, kind, sampler in itertools.product(
-        ("global", "adaptive"), OPTIONS["noise"], ("poisson", "fixed")
-    ):
-        case, built = PLAIN | {"rule": rule, "noise": kind, "sampler": sampler}, None
-        with suppress(SettingError):
-            built = build(case, files)
-        assert (built is not None) == allowed(case)
-
-
-def test_a_record_joins_a_microbatch_whatever_its_position(monkeypatch):
-    def changed_buckets():
-        units = Units(31, None, 5)
+def test_a_record_joins_a_microbatch_whatever_its_position():
+    def changed_buckets(units):
         buckets = [
             {tuple(b.tolist()) for rows in units.rows(torch.arange(first, 31), Coupled()) for b in rows}
             for first in (0, 1)
         ]
         return len(buckets[0] - buckets[1])
 
-    assert changed_buckets() == 1
-    sabotage(
-        monkeypatch,
-        Units.rows,
-        "stream.integers(len(sampled), self._microbatches)",
-        "torch.arange(len(sampled)) // 6",
-    )
-    assert changed_buckets() > 1
+    assert changed_buckets(Units(31, None, 5)) == 1
+    assert changed_buckets(faults.MicrobatchesCutInOrder(31, None, 5)) > 1

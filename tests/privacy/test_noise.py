@@ -12,8 +12,8 @@ from dptrain.privacy import noise
 from dptrain.privacy.randomness import (
     BLOCK,
     Keystream,
+    SecretGenerators,
     gaussian,
-    key_generators,
     laplace,
     new_key,
     signed_uniform,
@@ -94,7 +94,7 @@ def test_an_empty_batch_is_a_noised_step(clip):
         f"clip={clip}", "dataset.size=1000000", "train.batch_size=1", "train.steps=2", "noise.multiplier=1"
     )
     trainer = trainer_of(config, nn.Linear(4, 3), torch.zeros(20, 4), torch.zeros(20).long())
-    trainer.problem.engine = None  # no unit is drawn, so it is never called
+    trainer.problem.module.register_forward_pre_hook(lambda *_: pytest.fail("a unit was drawn"))
     before = flat_weights(trainer)
     trainer.step()
     assert trainer.steps_done == 1
@@ -102,10 +102,10 @@ def test_an_empty_batch_is_a_noised_step(clip):
 
 
 def test_dropout_is_keyed_by_more_than_a_seed():
-    key_generators(stream())
-    keyed = torch.rand(10_000)
-    torch.manual_seed(torch.initial_seed())
-    assert not torch.equal(keyed[:4], torch.rand(4))
+    with SecretGenerators(stream(), torch.device("cpu")).in_use():
+        keyed = torch.rand(10_000)
+        torch.manual_seed(torch.initial_seed())
+        assert not torch.equal(keyed[:4], torch.rand(4))
     assert stats.kstest(keyed.numpy(), "uniform").pvalue > 0.01
 
 

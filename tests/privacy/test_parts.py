@@ -12,7 +12,7 @@ from dptrain.privacy.compression import Compression, Masked, SampleTopK, TopK
 from dptrain.privacy.contribution import Dense, row_norms
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.mechanism import Mechanism
-from dptrain.privacy.plan import make_plan
+from dptrain.training.planning import make_plan
 
 LAYOUT = Layout([("weight", torch.zeros(4)), ("bias", torch.zeros(1))])
 
@@ -44,7 +44,8 @@ def released(mechanism, units):
 def test_each_rule_gives_its_formula_and_states_its_bound(overrides, expected, bound):
     built = mechanism(*overrides)
     assert released(built, [3, 4, 0, 0, 12]).tolist() == pytest.approx(expected)
-    assert built.rule.bound == pytest.approx(bound)
+    assert built.plan.rule.bound(built.space) == pytest.approx(bound)
+    assert float(built.bound) == pytest.approx(bound)
 
 
 @given(

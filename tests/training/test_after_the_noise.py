@@ -63,7 +63,7 @@ def test_adam_bc_takes_the_noise_out_of_the_second_moment(extra):
         built = trainer(extra, f"optimizer={kind}", width=10_000)
         for _ in range(8):
             built.step()
-        moments.append(built.optimizer.state[built.parameters[0]]["exp_avg_sq"].mean())
+        moments.append(built.optimization.optimizer.state[built.parameters[0]]["exp_avg_sq"].mean())
     assert abs(moments[1]) < 0.02 * moments[0]
 
 

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from support import sabotage, summary_of
+from privacy import faults
+from support import summary_of
 
-from dptrain.privacy import clipping, noise
-from dptrain.privacy.mechanism import Mechanism
-from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.audit import best_lower_bound, lower_bound
 
 AUDIT = (
@@ -44,32 +42,9 @@ def test_every_gaussian_mechanism_passes(cli, tmp_path, mechanism):
         assert summary["epsilon_lower_bound"] > 0.6
 
 
-def a_tenth_of_the_noise(monkeypatch):
-    sabotage(
-        monkeypatch,
-        Mechanism.release,
-        "plan.noise_scale(step, self.bound)",
-        "plan.noise_scale(step, self.bound) / 10",
-    )
-
-
-def no_clipping(monkeypatch):
-    sabotage(monkeypatch, clipping.Global.clip, "(bound / norms).clamp(max=1)", "torch.ones_like(norms)")
-
-
-def the_same_noise_every_step(monkeypatch):
-    add_to = noise.Independent.add_to
-
-    def repeating(self, total, scale):
-        self._stream = Keystream(bytes(32), "noise")
-        add_to(self, total, scale)
-
-    monkeypatch.setattr(noise.Independent, "add_to", repeating)
-
-
-@pytest.mark.parametrize("plant", [a_tenth_of_the_noise, no_clipping, the_same_noise_every_step])
-def test_a_planted_fault_is_caught(cli, tmp_path, monkeypatch, plant):
-    plant(monkeypatch)
+@pytest.mark.parametrize("faulty", [faults.ATenthOfTheNoise, faults.NoClipping, faults.TheSameNoiseEveryStep])
+def test_a_planted_fault_is_caught(cli, tmp_path, monkeypatch, faulty):
+    faults.plant(monkeypatch, faulty)
     result = cli(*AUDIT, "device=cpu")
     assert result.status == 1 and "FAILED" in result.out
     assert summary_of(tmp_path / "run")["epsilon_lower_bound"] > 3

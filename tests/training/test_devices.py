@@ -5,9 +5,9 @@ import torch
 from support import config_of, flat_weights, trainer_of
 from torch import nn
 
+from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.fast import FastEngine
-from dptrain.gradients.unit_loss import UnitLoss
-from dptrain.training import supervised
+from dptrain.objectives import classification, supervised
 from dptrain.training.ranks import Ranks
 
 VARIANTS = [
@@ -40,8 +40,8 @@ def trainer(variant, device):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_step_never_reads_from_the_device(variant, monkeypatch):
     # The start-up checks do read values.
-    monkeypatch.setattr(supervised.inspection, "refuse_leaks", lambda *_: None)
-    monkeypatch.setattr(supervised, "check_outputs", lambda *_: [])
+    monkeypatch.setattr(supervised.inspection, "refuse_leaks", lambda *_: False)
+    monkeypatch.setattr(classification.OBJECTIVE, "check", lambda *_: [])
     monkeypatch.setattr(supervised, "choose_engine", lambda *_: ("fast", []))
     built = trainer(variant, "meta")
     built.step()
@@ -52,7 +52,7 @@ def test_a_step_never_reads_from_the_device(variant, monkeypatch):
 def test_embeddings_never_read_from_the_device():
     module = nn.Sequential(nn.Embedding(9, 4, padding_idx=0), nn.Flatten()).to("meta")
     ids = torch.zeros(3, 1, 5, dtype=torch.int64, device="meta")
-    (gradient,) = FastEngine(UnitLoss(module, lambda outputs, _: outputs.sum(1)))(ids, ids)
+    (gradient,) = FastEngine(UnitLoss(module, lambda batch: module(batch["ids"]).sum(1)))({"ids": ids})
     gradient.add_to(module[0].weight.detach(), gradient.squared_norms())
     assert gradient.squared_norms().shape == (3,)
 

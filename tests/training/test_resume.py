@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 from support import assert_refused, metrics_of, summary_of, weights_of
 
 from dptrain import files
-from dptrain.runs.folder import RunFolder
 from dptrain.privacy.ledger import Ledger
+from dptrain.runs.folder import RunFolder
 from dptrain.training import job
 from dptrain.training.trainer import Trainer
 
@@ -26,13 +26,13 @@ RUN = ("train.batch_size=479", "train.epochs=4", "hydra.run.dir=run")  # three s
 @pytest.fixture
 def after_step(monkeypatch):
     """Register something to happen once, right after a given step."""
-    actions, step = {}, Trainer.step
+    actions, apply_gradients = {}, Trainer.apply_gradients
 
-    def stepped(self):
-        step(self)
+    def applied(self):
+        apply_gradients(self)
         actions.pop(self.steps_done, lambda: None)()
 
-    monkeypatch.setattr(Trainer, "step", stepped)
+    monkeypatch.setattr(Trainer, "apply_gradients", applied)
     return actions
 
 
@@ -124,19 +124,23 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_its_lost_steps_stay_charged(
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        after_step[4] = lambda: patch.setattr(files, "_fill", full)
+        after_step[4] = lambda: patch.setattr(files, "open", full, raising=False)
         assert_refused(cli(*RUN), "checkpoint.safetensors", "No space left")
     assert (Ledger(tmp_path / "run/ledger.jsonl").steps, metrics_of(tmp_path / "run")[-1]["step"]) == (6, 3)
+    assert not list(tmp_path.glob("run/.dptrain-partial-*"))
     assert "3 steps were charged" in cli("resume", "run").out
     assert sum(charge.count for charge in Ledger(tmp_path / "run/ledger.jsonl").charges) == 12
 
 
 def test_nothing_is_written_before_it_is_charged(cli, tmp_path, monkeypatch):
-    def refuse(self, steps, charges):
-        if steps:
-            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+    append = Ledger._append
 
-    monkeypatch.setattr(Ledger, "charge", refuse)
+    def refuse(self, path, line):
+        if json.loads(line)["steps"]:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        append(self, path, line)
+
+    monkeypatch.setattr(Ledger, "_append", refuse)
     result = cli(*RUN)
     assert_refused(result, "ledger.jsonl", "Read-only")
     assert "epoch" not in result.out
