@@ -105,18 +105,19 @@ def seeding_between_steps_does_not_change_their_draws(folder):
 
 def the_callers_generators_do_not_reveal_a_steps_draws(folder):
     guesses, seeds = [], set()
+    gradients = private_step(in_forward=lambda: guesses.append(draw()))._gradients
 
     def guess_the_next_draws():
         seeds.add(torch.initial_seed())
         with generators_restored():
-            guesses.append(draw())
+            list(gradients(torch.tensor([[0]]), None))  # the same engine, on the caller's generators
 
     def seed_and_guess():
         seed_everything(0)
         guess_the_next_draws()
 
     drawn = draws_in_steps(guess_the_next_draws) + draws_in_steps(seed_and_guess)
-    assert not values(guesses) & values(drawn)
+    assert len(guesses) == 6 and not values(guesses) & values(drawn)
     assert seeds == {0}  # the run's public seed, which set the first weights
 
 
