@@ -69,7 +69,7 @@ def settings_of(config: DictConfig) -> Settings:
     for key in flat:
         group, _, name = key.partition(".")
         if group in GROUPS and name not in option_keys(group, str(settings[group].get("kind"))):
-            raise _idle(key)
+            raise _unused_setting(key)
     return settings
 
 
@@ -103,7 +103,9 @@ def short_errors() -> Iterator[None]:
         raise _unknown_option(error) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if match := re.search(r"Could not override '([\w./]+)'", str(error)):
-            raise (_idle(match[1]) if match[1] in KEYS else unknown_key(match[1], list(KEYS))) from error
+            raise (
+                _unused_setting(match[1]) if match[1] in KEYS else unknown_key(match[1], list(KEYS))
+            ) from error
         if match := re.search(r"Error parsing override '(.*)'\nmissing EQUAL", str(error)):
             raise SettingError(
                 f"{match[1]} is neither a command nor KEY=VALUE: see dptrain --help"
@@ -111,7 +113,7 @@ def short_errors() -> Iterator[None]:
         raise SettingError(" ".join(str(error).strip().splitlines()[:2])) from error
 
 
-def _idle(key: str) -> SettingError:
+def _unused_setting(key: str) -> SettingError:
     group, _, name = key.partition(".")
     owners = [option for option in GROUPS.get(group, []) if name in option_keys(group, option)]
     return SettingError(

@@ -127,7 +127,7 @@ def parse(settings: Settings) -> Config:
         group, _, name = key.rpartition(".")
         if group != "objective":
             _check_value(key, getattr(getattr(config, group) if group else config, name), KEYS[key])
-    _refuse_idle(config)
+    _refuse_unused_settings(config)
     return config
 
 
@@ -143,6 +143,8 @@ def parse_part(part: type[Part], group: str, values: dict[str, Any]) -> Part:
             raise SettingError(f"{group}.{name} takes a list such as [a,b], not a mapping")
         if listed and isinstance(value, str | int | float):
             values[name] = [value]
+        elif not listed and isinstance(value, list) and len(value) == 1:
+            values[name] = value[0]  # an override that Hydra cannot parse comes as a list
         elif not listed and isinstance(value, list):
             raise SettingError(f"{group}.{name} lists several values: add -m to sweep over them")
     built = _typed(part, values, f"{group}.")
@@ -188,7 +190,7 @@ def _check_value(key: str, value: Any, declared: Field[Any]) -> None:
             raise SettingError(f"{key} must be {limits}, not {number}")
 
 
-def _refuse_idle(config: Config) -> None:
+def _refuse_unused_settings(config: Config) -> None:
     """A setting either acts or is refused."""
     train, noise = config.train, config.noise
     reasons = {

@@ -47,7 +47,8 @@ class Labels:
         """The labels as float64 [rows, numbers in each]. Labels that are no such thing are refused."""
         if self.numbers is None:
             raise DptrainError(
-                f"{self.source} has one class a row, and this objective needs numbers as labels"
+                f"{self.source} has one class a row, which suits objective=classification; this objective "
+                "needs numbers as labels"
             )
         if isinstance(self.numbers, np.ndarray):
             return self.numbers.reshape(len(self.numbers), -1).astype(np.float64)

@@ -36,6 +36,7 @@ class UnitLoss:
     module: nn.Module  # the model that `loss` runs
     loss: Loss
     precision: Precision = field(default_factory=Precision)
+    users_loss: object = None  # a function of the user's that `loss` calls, which is isolated like the model
 
     def trainable(self) -> dict[str, Tensor]:
         """The parameters that get gradients, by name."""
@@ -46,13 +47,17 @@ class UnitLoss:
     def __call__(
         self, parameters: dict[str, Tensor], rows: Batch, around: AbstractContextManager[object] | None = None
     ) -> Tensor:
-        """A scalar. `parameters` stand in for the module's own of those names."""
-        with (
-            isolated(self.module, parameters),
-            self.precision.autocast(any_tensor(rows).device),
-            around or nullcontext(),
-            BoundedLookups(),
-        ):
+        """A scalar, computed in isolation. `parameters` stand in for the module's own of those names."""
+        with self.isolation(parameters):
+            return self.unisolated(rows, around)
+
+    def isolation(self, parameters: dict[str, Tensor]) -> AbstractContextManager[None]:
+        """Whatever model and loss write to themselves meanwhile is lost. A backward pass needs it too."""
+        return isolated(self.module, parameters, self.users_loss)
+
+    def unisolated(self, rows: Batch, around: AbstractContextManager[object] | None = None) -> Tensor:
+        """The same scalar, for a caller that has entered `isolation` itself."""
+        with self.precision.autocast(any_tensor(rows).device), around or nullcontext(), BoundedLookups():
             losses = self.loss(rows)
         return losses.float().mean() * self.precision.loss_scale
 

@@ -93,11 +93,10 @@ class FastEngine:
         stand_ins = [p.detach().expand(count, *p.shape).requires_grad_() for p in self._parameters.values()]
         loss, uses = self._forward(stand_ins, units)
         wanted = [*map(get_gradient_edge, stand_ins), *(use.output for use in uses)]
-        found = list(
-            torch.autograd.grad(loss, wanted, allow_unused=True)
-            if loss.requires_grad
-            else [None] * len(wanted)
-        )
+        found: list[Tensor | None] = [None] * len(wanted)
+        if loss.requires_grad:
+            with self._loss.isolation({}):  # a backward hook is the model's code too
+                found = list(torch.autograd.grad(loss, wanted, allow_unused=True))
 
         pieces: dict[int, list[UnitGradients]] = defaultdict(list)
         while uses:  # popped, so that each layer's tensors are freed once they have been used

@@ -35,7 +35,7 @@ class Zero:
 
 
 @dataclass
-class Part:
+class Sliced:
     """Gradients that are zero outside some slices of the parameter's last axes."""
 
     inside: UnitGradients

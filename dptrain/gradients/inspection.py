@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from dptrain.errors import DptrainError, brief
 from dptrain.gradients.engine import Batch, any_tensor, copied
-from dptrain.privacy.randomness import generators_restored
+from dptrain.privacy.randomness import GeneratorStates, forked_generators, generators_restored
 
 # Runs the module on a batch, and returns its outputs or the losses.
 Run = Callable[[Batch], Any]
@@ -99,6 +100,36 @@ def refuse_leaks(module: nn.Module, run: Run, batch: Batch, others: Batch) -> bo
         if call.layer is not None and same_inputs and changed:
             raise DptrainError(f"{describe(module, call.layer)} lets one row's output depend on other rows")
     return True
+
+
+def shared_draws(run: Callable[[], object], device: torch.device) -> str | None:
+    """How `run` draws random numbers, if it is in a way that is unsound for several units at once.
+
+    torch.vmap gives each unit its own draw from torch's global generators, by its position in the chunk. That
+    is sound only while those are secret. A draw from any other library would be shared by the whole chunk.
+    """
+    with forked_generators(device), _OwnSeeds() as seeds:
+        before = GeneratorStates()
+        run()
+        others = [name for name in before.moved() if name != "torch"]
+    if others:
+        return f"draws from {others[0]}'s random generator, where torch's would give each unit its own draw"
+    return "seeds a random generator, or has one of its own" if seeds.seen else None
+
+
+class _OwnSeeds(TorchFunctionMode):
+    """Notices a torch function that is called with a generator, or after the global one was seeded."""
+
+    def __enter__(self) -> "_OwnSeeds":
+        self.seen, self._seed = False, torch.initial_seed()
+        return super().__enter__()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        self.seen |= kwargs.get("generator") is not None or torch.initial_seed() != self._seed
+        return func(*args, **kwargs)
 
 
 def _trace(module: nn.Module, run: Run, batch: Batch) -> list[_Call]:

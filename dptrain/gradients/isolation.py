@@ -1,77 +1,94 @@
 """Undoing what a model or a loss writes to itself, which would carry one unit's data to the next."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import copy
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 _TORCHS_OWN = frozenset(vars(nn.Module()))
+_IMMUTABLE = frozenset((int, float, bool, str, bytes, type(None), torch.dtype, torch.device))
+# Copying is paid for at every chunk, so it stops this far below an attribute, and at containers this large.
+_DEPTH, _MOST_ENTRIES = 3, 1000
 
 
 @contextmanager
-def isolated(module: nn.Module, parameters: dict[str, Tensor]) -> Iterator[None]:
-    """`parameters` stand in for the module's own of those names. Its buffers and attributes are put back."""
-    with _forgetting(module.modules()), _borrowed(module, parameters):
-        yield
+def isolated(module: nn.Module, parameters: dict[str, Tensor], loss: object = None) -> Iterator[None]:
+    """`parameters` stand in for the module's own of those names, and whatever it writes to itself is lost.
 
-
-@contextmanager
-def isolated_callable(function: object) -> Iterator[None]:
-    """The same for a user's loss: what it writes to itself, or to the objects bound into it, is put back."""
-    owners = [function, getattr(function, "__self__", None)]
-    if isinstance(function, partial):
-        owners += [function.func, *function.args, *function.keywords.values()]
-    with ExitStack() as stack:
-        for owner in owners:
-            if isinstance(owner, nn.Module):
-                copies = {name: parameter.clone() for name, parameter in owner.named_parameters()}
-                stack.enter_context(isolated(owner, copies))
-            elif isinstance(getattr(owner, "__dict__", None), dict) and not isinstance(owner, ModuleType):
-                stack.enter_context(_forgetting([owner]))
-        yield
-
-
-@contextmanager
-def _forgetting(owners: Iterable[object]) -> Iterator[None]:
-    """Each object gets copies of its plain tensors and containers, and afterwards its attributes back."""
-    saved = [(vars(owner), dict(vars(owner))) for owner in owners]
+    The same goes for a user's `loss`, and for the objects that are bound into it. This does the work of
+    torch.func.functional_call, which does not put back the parameters of a layer that is registered twice.
+    """
+    copies = _Copies(
+        {id(own): parameters[name] for name, own in module.named_parameters() if name in parameters}
+    )
     try:
-        for attributes, original in saved:
-            for name in original.keys() - _TORCHS_OWN:
-                value = original[name]
-                if isinstance(value, Tensor):
-                    attributes[name] = value.clone()
-                elif type(value) in (list, dict, set):
-                    attributes[name] = value.copy()
+        copies.swap_in(module, _DEPTH)
+        bound = [loss.func, *loss.args, *loss.keywords.values()] if isinstance(loss, partial) else [loss]
+        for owner in (*bound, *(getattr(each, "__self__", None) for each in bound)):
+            copies.swap_in(owner, _DEPTH)
         yield
     finally:
-        for attributes, original in saved:
-            attributes.clear()
+        copies.put_back()
+
+
+class _Copies:
+    """Gives objects copies of their changeable attributes, and afterwards their own back."""
+
+    def __init__(self, stand_ins: dict[int, Tensor]) -> None:
+        self._made: dict[int, Any] = dict(stand_ins)  # by the original's id, so that what is shared stays so
+        self._saved: list[tuple[dict[str, Any], dict[str, Any]]] = []
+
+    def swap_in(self, owner: object, depth: int) -> None:
+        attributes = getattr(owner, "__dict__", None)
+        if id(owner) in self._made or not isinstance(attributes, dict) or isinstance(owner, ModuleType):
+            return
+        self._made[id(owner)] = owner
+        self._saved.append((attributes, dict(attributes)))
+        is_layer = isinstance(owner, nn.Module)
+        for name in attributes.keys() - _TORCHS_OWN if is_layer else list(attributes):
+            attributes[name] = self._copy(attributes[name], depth)
+        if is_layer:
+            for table in ("_parameters", "_buffers", "_modules"):
+                attributes[table] = {
+                    name: self._copy(value, depth + 1) for name, value in attributes[table].items()
+                }
+
+    def put_back(self) -> None:
+        for attributes, original in reversed(self._saved):
+            for name in attributes.keys() - original.keys():
+                del attributes[name]
             attributes.update(original)
 
-
-@contextmanager
-def _borrowed(module: nn.Module, parameters: dict[str, Tensor]) -> Iterator[None]:
-    """The module with other parameters and with copies of its buffers, so that what it writes there is lost.
-
-    torch.func.functional_call does not put back the parameters of a layer that is registered twice.
-    """
-    replacements = {
-        id(own): parameters[name] for name, own in module.named_parameters() if name in parameters
-    }
-    replacements |= {id(buffer): buffer.clone() for buffer in module.buffers()}
-    tables: list[dict[str, Any]] = [
-        table for layer in module.modules() for table in (layer._parameters, layer._buffers)
-    ]
-    originals = [dict(table) for table in tables]
-    try:
-        for table in tables:
-            table.update({name: replacements.get(id(tensor), tensor) for name, tensor in table.items()})
-        yield
-    finally:
-        for table, original in zip(tables, originals, strict=True):
-            table.clear()
-            table.update(original)
+    def _copy(self, value: Any, depth: int) -> Any:
+        copied: Any
+        if type(value) in _IMMUTABLE:
+            return value
+        if id(value) in self._made:
+            return self._made[id(value)]
+        if isinstance(value, nn.Parameter):  # the engines stand in for those that a model could write to
+            return value
+        if isinstance(value, Tensor | np.ndarray | torch.Generator):
+            self._made[id(value)] = copied = (
+                value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+            )
+            return copied
+        if depth == 0:
+            return value
+        if isinstance(value, dict | list | deque | set):
+            self._made[id(value)] = copied = copy.copy(value)
+            if len(value) <= _MOST_ENTRIES and not isinstance(value, set):
+                for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
+                    if (inner := self._copy(entry, depth - 1)) is not entry:
+                        copied[key] = inner
+            return copied
+        if type(value) is tuple and len(value) <= _MOST_ENTRIES:
+            return tuple(self._copy(entry, depth - 1) for entry in value)
+        self.swap_in(value, depth - 1)
+        return value

@@ -10,12 +10,12 @@ from dptrain.errors import DptrainError, brief
 from dptrain.gradients.batchnorm import set_training
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.fast import FastEngine
-from dptrain.gradients.inspection import describe, open_layers
+from dptrain.gradients.inspection import describe, open_layers, shared_draws
 from dptrain.gradients.loop import LoopEngine
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.vmap import VmapEngine
 from dptrain.privacy.contribution import UnitGradients
-from dptrain.privacy.randomness import GeneratorStates
+from dptrain.privacy.randomness import forked_generators, generators_restored
 
 ENGINES: dict[str, Callable[[UnitLoss], Engine]] = {
     "fast": FastEngine,
@@ -44,7 +44,11 @@ def _fault(name: str, loss: UnitLoss, units: Batch) -> str | None:
     with open_layers(loss.module) as running:
         try:
             ENGINES[name](loss)(copied(units))
-            return None if name == "loop" else _mismatch(name, replace(loss, precision=Precision()), units)
+            if name == "loop":
+                return None
+            if draws := shared_draws(lambda: loss({}, copied(indexed(units, 0))), any_tensor(units).device):
+                return f"cannot take a model or a loss that {draws}"
+            return _mismatch(name, replace(loss, precision=Precision()), units)
         except Exception as error:
             where = describe(loss.module, running[-1]) if running else "the loss"
             return f"cannot run {where} on a batch of one row: {brief(error)}"
@@ -54,15 +58,16 @@ def _mismatch(name: str, loss: UnitLoss, units: Batch) -> str | None:
     """Where the engine's gradients differ from the reference's, if they do."""
 
     def compared(chunk: Batch) -> str | None:
-        generators = GeneratorStates(any_tensor(chunk).device)
-        found = ENGINES[name](loss)(copied(chunk))
-        generators.restore()
+        # The reference forks the generators for each unit. Forked alike, both draw the same for a lone unit.
+        device = any_tensor(chunk).device
+        with generators_restored(device), forked_generators(device):
+            found = ENGINES[name](loss)(copied(chunk))
         return _difference(loss, found, LoopEngine(loss)(chunk))
 
     with _without_dropout(loss):
         if not _samples(loss, units):
             return compared(units)
-        # A model that samples, such as a VAE, draws the same numbers in both engines only for a lone unit.
+        # A model that samples, such as a VAE, is compared one unit at a time.
         alone = (compared(indexed(units, slice(at, at + 1))) for at in range(len(any_tensor(units))))
         return next(filter(None, alone), None)
 

@@ -1,11 +1,13 @@
 """Memory order and chunk size, chosen from shapes on synthetic rows. Neither changes a result."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.precision import Precision
 
 # Set with scripts/bench.py: smaller chunks are slower, and larger ones only take more memory.
 _CPU_BYTES, _LARGE_CPU_BYTES = 96 << 20, 128 << 20
@@ -56,7 +58,7 @@ def _activation_bytes(loss: UnitLoss, row: Batch) -> int:
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         # In float32, since autocast would save a copy of each weight, which does not grow with the rows.
-        UnitLoss(loss.module, loss.loss)({}, copied(row))
+        replace(loss, precision=Precision())({}, copied(row))
     shared = {tensor.untyped_storage().data_ptr() for tensor in loss.module.parameters()}
     given = sum(tensor.nbytes for tensor in row.values())
     return given + sum(size for address, size in saved.items() if address not in shared)

@@ -28,7 +28,7 @@ class VmapEngine:
     """torch.vmap over torch.func.grad: the first fallback."""
 
     def __init__(self, loss: UnitLoss) -> None:
-        self._precision = loss.precision
+        self._precision, self._isolation = loss.precision, loss.isolation
         self._parameters = loss.trainable()
         self._gradients = torch.vmap(
             torch.func.grad(partial(loss, around=_NormsInFloat32())),
@@ -39,7 +39,7 @@ class VmapEngine:
     def __call__(self, units: Batch) -> list[UnitGradients]:
         """Each unit's gradient, written out."""
         detached = {name: parameter.detach() for name, parameter in self._parameters.items()}
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), self._isolation({}):  # for the backward pass, which may have hooks
             warnings.filterwarnings("ignore", "There is a performance drop")
             gradients = self._gradients(detached, units)
         # Cloned, because autograd may hand the same memory to two parameters.

@@ -26,7 +26,7 @@ _PROBES = """a good idea|not very good|the next day|it was a long and dull story
 |an old man and his daughter|hard to follow|they won the game on sunday|simple but effective|too much"""
 
 
-class Masked(nn.Module):
+class PaddingMasked(nn.Module):
     """Maps padded token ids to outputs.
 
     Given the usual mask, transformers inspects its values, which torch.func.vmap cannot follow. A mask
@@ -56,7 +56,7 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     if "pad" not in encoding.details:
         raise DptrainError("model=hf_text needs dataset=text")
     module, fresh = _create(config, encoding, training)
-    forward = Masked(module, encoding.details["pad"])
+    forward = PaddingMasked(module, encoding.details["pad"])
     if not training:
         return Model(module, forward=forward)
     length = min(encoding.input_shape[0], 16)
@@ -100,7 +100,7 @@ def _create(config: ModelConfig, encoding: Encoding, training: bool) -> tuple[An
 
 
 @torch.no_grad()
-def _choose_mask(forward: Masked, probes: Tensor) -> None:
+def _choose_mask(forward: PaddingMasked, probes: Tensor) -> None:
     """Switch `forward` to a direct mask, plain or causal, if one reproduces the model's own outputs."""
     expected = forward(probes)
     for causal in (False, True):
@@ -114,7 +114,7 @@ def _choose_mask(forward: Masked, probes: Tensor) -> None:
 
 
 @torch.no_grad()
-def _init_near_identity(layer: Any, forward: Masked, probes: Tensor) -> None:
+def _init_near_identity(layer: Any, forward: PaddingMasked, probes: Tensor) -> None:
     """Set an untrained layer before the head to a scaled identity; random weights would blur the features.
 
     Its outputs then lie around 0.5, where both ReLU and tanh are close to linear.
@@ -127,7 +127,7 @@ def _init_near_identity(layer: Any, forward: Masked, probes: Tensor) -> None:
     layer.bias.copy_(0.5 - gain * samples.mean(0))
 
 
-def _features(head: nn.Module, forward: Masked, ids: Tensor) -> Tensor:
+def _features(head: nn.Module, forward: PaddingMasked, ids: Tensor) -> Tensor:
     """The head's input, [rows, features].
 
     Rows of equal length run together without their padding, which would be most of the work.

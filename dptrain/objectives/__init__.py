@@ -17,4 +17,6 @@ def build_objective(settings: dict[str, Any]) -> "Objective":
     """The objective that the settings of the `objective` group describe, with their values checked."""
     kind = str(settings.get("kind"))
     option_keys("objective", kind)  # which refuses a kind that has no file
-    return parse_part(importlib.import_module(f"{__name__}.{kind}").OBJECTIVE, "objective", settings)
+    objective = parse_part(importlib.import_module(f"{__name__}.{kind}").OBJECTIVE, "objective", settings)
+    objective.check_settings()
+    return objective

@@ -192,7 +192,8 @@ def _soft_labels(labels: Labels) -> np.ndarray | None:
         raise DptrainError(
             f"{labels.where(int(odd.argmax()))}: its {soft.shape[1]} labels are not probabilities that "
             "sum to 1.\n"
-            "Other labels in several columns need objective=multilabel, regression or tokens."
+            f"Other labels, several a row{' in dataset.label' * bool(labels.columns)}, need "
+            "objective=multilabel, regression or tokens."
         )
     return soft / soft.sum(1, keepdims=True)
 

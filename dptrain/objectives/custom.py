@@ -14,7 +14,7 @@ from dptrain.data.rows import TARGET, Batch
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.gradients.engine import any_tensor, copied, indexed
-from dptrain.gradients.isolation import isolated, isolated_callable
+from dptrain.gradients.isolation import isolated
 from dptrain.models.network import Network
 from dptrain.objectives import build_objective
 from dptrain.objectives.classification import CLASS_LIST, Classification, numbered_classes
@@ -38,6 +38,11 @@ class Custom(Supervised):
     def function(self) -> UserLoss:
         """The user's loss. Unless a Python caller handed it over, objective.target names it."""
         return find_target("objective.target", self.target)
+
+    @property
+    def users_loss(self) -> UserLoss:
+        """The same function."""
+        return self.function
 
     def use_loss(self, loss: UserLoss) -> None:
         """Take this loss, in place of objective.target."""
@@ -79,7 +84,8 @@ class Custom(Supervised):
             if 0 <= (count := int(values.max()) + 1) <= 2 * len(values) + 8:  # they count up, with few gaps
                 return Outputs(numbered_classes(labels, count), CLASS_LIST)
         shape = labels.kept.shape
-        return Outputs([str(number) for number in range((shape[0] or 1) if len(shape) == 1 else 1)])
+        names = [str(number) for number in range((shape[0] or 1) if len(shape) == 1 else 1)]
+        return Outputs(names, () if labels.numbers is None else ("that the labels are not class numbers",))
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
         """As for `like`. Without it, a name becomes its class's number, and any other label is kept."""
@@ -109,14 +115,15 @@ class Custom(Supervised):
 
     def check(self, network: Network, batch: Batch) -> list[str]:
         """Refuse a loss that is not one value a row, or whose gradient would not reach the model."""
-        if isinstance(self.function, nn.Module) and any(p.requires_grad for p in self.function.parameters()):
+        held = self.function.parameters() if isinstance(self.function, nn.Module) else []
+        if {id(p) for p in held if p.requires_grad} - set(map(id, network.module.parameters())):
             raise DptrainError(
                 "the loss has parameters of its own, which would not train: move them into the model"
             )
         own = {name: p for name, p in network.module.named_parameters() if p.requires_grad}
         for rows in (3, 1):  # a mean over the rows can have as many values as one batch has rows
             stand_ins = {name: parameter.detach().clone().requires_grad_() for name, parameter in own.items()}
-            with isolated(network.module, stand_ins):
+            with isolated(network.module, stand_ins, self.function):
                 losses = self.row_losses(network, copied(indexed(batch, slice(rows))))
         if not losses.requires_grad:
             raise DptrainError("the loss has no gradient: it does not use the model, or detaches its outputs")
@@ -131,12 +138,14 @@ class Custom(Supervised):
 
     def run(self, network: Network, batch: Batch) -> Tensor:
         """The losses, since the user wrote all that leads to them."""
-        return self.row_losses(network, batch).detach()
+        # Only the loss is isolated here: the checks must see what the model writes to itself.
+        with isolated(nn.Module(), {}, self.function):
+            return self.row_losses(network, batch).detach()
 
     def row_losses(self, network: Network, batch: Batch) -> Tensor:
-        """The user's loss [rows]. What it writes to itself is thrown away, as with the model."""
+        """The user's loss, checked to be one value a row."""
         rows = len(any_tensor(batch))
-        with isolated_callable(self.function), torch.enable_grad():  # it may differentiate the model itself
+        with torch.enable_grad():  # it may differentiate the model itself
             losses = self.function(network.module, network.item(batch))
             one_a_row = isinstance(losses, Tensor) and losses.shape in (
                 (rows,),
@@ -159,7 +168,7 @@ class Custom(Supervised):
         losses, found = [], {}
 
         def with_loss(batch: Batch) -> Batch:
-            losses.append(self.row_losses(network, copied(batch)).detach().cpu())
+            losses.append(self.run(network, copied(batch)).cpu())
             return batch
 
         if self._scorer is not None:

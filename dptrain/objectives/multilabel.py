@@ -35,9 +35,13 @@ class Multilabel(Weighted, OutputVector):
             targets = labels.parsed(lambda text: _TRUTHS.get(fold(text), probability(fold(text))))
         if len(odd := np.argwhere(~((targets >= 0) & (targets <= 1)))):
             row, column = odd[0].tolist()
+            found, spellings = f"the label {targets[row, column]:g}", "0 or 1"
+            if labels.columns and labels.texts:
+                cells, codes = labels.texts[column]
+                found = f"{quoted(cells[codes[row]])} in column {quoted(labels.columns[column])}"
+                spellings += ", yes or no, true or false"
             raise DptrainError(
-                f"{labels.where(row)}, label {quoted(outputs[column])}: objective=multilabel needs 0 or 1, "
-                "yes or no, true or false, or a probability"
+                f"{labels.where(row)}: {found}: objective=multilabel needs {spellings}, or a probability"
             )
         return targets
 
@@ -65,7 +69,8 @@ class Multilabel(Weighted, OutputVector):
         return ["prediction", *(f"p_{name}" for name in network.encoding.outputs)]
 
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
-        """The chosen labels are joined by semicolons."""
+        """The chosen labels are joined by semicolons. A row whose outputs are not finite gets none."""
+        outputs = outputs.where(outputs.isfinite().all(1, keepdim=True), torch.nan)
         return [
             [";".join(name for name, chance in zip(encoding.outputs, row, strict=True) if chance > 0.5), *row]
             for row in outputs.double().sigmoid().tolist()

@@ -141,6 +141,9 @@ class Objective(ABC):
         """Take a loss that a Python caller hands over."""
         raise SettingError(f"objective={self.kind} has a loss of its own")
 
+    def check_settings(self) -> None:  # noqa: B027
+        """Refuse values of this objective's keys that do not fit each other. Each is within its range."""
+
     def conflicts(self) -> list[Conflict]:
         """The settings of other groups that must be refused."""
         return []

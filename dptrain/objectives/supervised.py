@@ -50,6 +50,11 @@ class Supervised(Objective):
     def predict(self, network: Network, batch: Batch) -> list[Prediction]:
         """One prediction for each row of the batch."""
 
+    @property
+    def users_loss(self) -> object:
+        """A function of the user's that `row_losses` calls, which must be isolated like the model."""
+        return None
+
     def prepare(self, network: Network, probe: Probe) -> None:
         """Get ready for this model and device, before any loss or prediction. `probe` makes up batches."""
 
@@ -144,7 +149,10 @@ class SupervisedProblem(Problem):
         if self._features is not None and model.head is not None:
             self.network = Network(model.head.to(device), replace(encoding, details={}))
         self.loss = UnitLoss(
-            self.network.module, partial(objective.row_losses, self.network), setup.precision
+            self.network.module,
+            partial(objective.row_losses, self.network),
+            setup.precision,
+            objective.users_loss,
         )
         trainable = [id(parameter) for parameter in self.module.parameters() if parameter.requires_grad]
         if list(map(id, self.loss.trainable().values())) != trainable:

@@ -50,7 +50,7 @@ def spent(charges: Iterable[Charge], delta: float) -> Spent:
     return _spent(_merged(charges), float(delta))
 
 
-def attack_power(charges: Iterable[Charge], delta: float, false_positive_rate: float) -> float:
+def max_true_positive_rate(charges: Iterable[Charge], delta: float, false_positive_rate: float) -> float:
     """An upper bound on the true-positive rate of any membership test.
 
     Every (epsilon, delta) pair that holds gives TPR <= e^epsilon FPR + delta (Kairouz et al. 2015).

@@ -9,7 +9,7 @@ from dptrain.errors import SettingError
 _LEAST_NOISE, _MOST_NOISE = math.log(0.02), math.log(1e7)
 
 
-def least_multiplier(epsilon_at: Callable[[float], float], target: float) -> float:
+def calibrate_multiplier(epsilon_at: Callable[[float], float], target: float) -> float:
     """The smallest noise multiplier whose epsilon is within `target`, to about 0.1% of that epsilon.
 
     Log epsilon is nearly linear in the log multiplier, so the secant method needs few evaluations. Whatever

@@ -90,7 +90,7 @@ class SampleTopK(Compression):
         return [_keep_largest(g, count) for g, count in zip(gradients, self._counts, strict=True)]
 
 
-class Masked(Compression):
+class ScoreMask(Compression):
     """The coordinates with the largest public scores, chosen anew every `refresh` steps."""
 
     def __init__(self, layout: Layout, share: float, scores: Callable[[], Tensor], refresh: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.privacy.randomness import BLOCK, Keystream, Shape, gaussian, laplace, signed_uniform
+from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, signed_uniform
 
 
 class Noise(Protocol):
@@ -19,7 +19,7 @@ class Noise(Protocol):
         """Add one step's noise, `scale` times its unit size, to every coordinate of the flat `total`."""
 
 
-class Kind(Protocol):
+class NoiseKind(Protocol):
     """A kind of noise. Its fields are keys of its file in conf/noise/."""
 
     name: ClassVar[str]
@@ -35,7 +35,7 @@ class Kind(Protocol):
 
 
 @dataclass(frozen=True)
-class Gaussian(Kind):
+class Gaussian(NoiseKind):
     """Independent Gaussian noise."""
 
     name = accounted_as = "gaussian"
@@ -52,7 +52,7 @@ class Gaussian(Kind):
 
 
 @dataclass(frozen=True)
-class Laplace(Kind):
+class Laplace(NoiseKind):
     """Independent Laplace noise, for a sensitivity in L1."""
 
     name = accounted_as = "laplace"
@@ -69,7 +69,7 @@ class Laplace(Kind):
 
 
 @dataclass(frozen=True)
-class Correlated(Kind):
+class Correlated(NoiseKind):
     """Gaussian noise that later steps partly cancel. It is sound only with the cyclic sampler."""
 
     name, accounted_as = "correlated", "gaussian"
@@ -86,7 +86,7 @@ class Correlated(Kind):
         return banded_variance(self.bands)
 
 
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Gaussian, Laplace, Correlated)}
+KINDS: dict[str, type[NoiseKind]] = {kind.name: kind for kind in (Gaussian, Laplace, Correlated)}
 
 
 class NoNoise:
@@ -99,7 +99,7 @@ class NoNoise:
 class Independent:
     """Fresh noise on every coordinate, made on the host in float64."""
 
-    def __init__(self, stream: Keystream, shape: Shape) -> None:
+    def __init__(self, stream: Keystream, shape: InverseCdf) -> None:
         self._stream, self._shape = stream, shape
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
@@ -115,7 +115,7 @@ class Prefetched:
     A thread runs the cipher one step ahead into pinned memory, and the device does the float64 transform.
     """
 
-    def __init__(self, stream: Keystream, shape: Shape) -> None:
+    def __init__(self, stream: Keystream, shape: InverseCdf) -> None:
         self._stream, self._shape = stream, shape
         self._thread = ThreadPoolExecutor(1)
         self._next: Future[Tensor] | None = None
@@ -158,7 +158,7 @@ class Banded:
         total += noise
 
 
-def independent(stream: Keystream, shape: Shape, device: torch.device) -> Noise:
+def independent(stream: Keystream, shape: InverseCdf, device: torch.device) -> Noise:
     """A source of fresh noise with the distribution `shape`, made in the way that suits the device."""
     return Prefetched(stream, shape) if device.type in ("cuda", "meta") else Independent(stream, shape)
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from dptrain.errors import SettingError
 from dptrain.privacy import clipping, sampling
 from dptrain.privacy.accounting import Charge, spent
-from dptrain.privacy.calibration import last_step, least_multiplier
-from dptrain.privacy.noise import Correlated, Kind, Noise, NoNoise
+from dptrain.privacy.calibration import calibrate_multiplier, last_step
+from dptrain.privacy.noise import Correlated, Noise, NoiseKind, NoNoise
 from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.schedule import Schedule, decaying
 
@@ -30,7 +30,7 @@ class Plan:
     steps: int
     sampler: sampling.Sampler
     rule: clipping.Rule
-    noise: Kind
+    noise: NoiseKind
     multiplier: float  # noise over the true sensitivity, before any decay; 0 for no noise
     delta: float
     microbatches: int | None = None
@@ -170,7 +170,7 @@ def calibrated(
     def epsilon_at(candidate: float) -> float:
         return draft.epsilon(replace(draft, multiplier=candidate).all_charges())
 
-    plan = replace(draft, multiplier=multiplier or least_multiplier(epsilon_at, target), budget=target)
+    plan = replace(draft, multiplier=multiplier or calibrate_multiplier(epsilon_at, target), budget=target)
     affordable = plan.stop_within_budget(plan.statistics_charges(), 0)
     if affordable == 0:
         raise SettingError(
@@ -187,7 +187,7 @@ def _with_statistics(plan: Plan, epsilon: float, share: float | None) -> Plan:
         raise SettingError(
             "dataset.statistics_share is 0, but this dataset's preprocessing needs some budget"
         )
-    multiplier = least_multiplier(
+    multiplier = calibrate_multiplier(
         lambda z: plan.epsilon([Charge("gaussian", z, 1.0, 1)]), max(epsilon * share, 1e-3)
     )
     return replace(plan, statistics_multiplier=multiplier)

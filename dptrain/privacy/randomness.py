@@ -20,7 +20,7 @@ BLOCK = 1 << 16  # values made at once: the words and their float64 copy stay in
 _ZEROS = memoryview(bytes(8 * BLOCK))
 
 # Turns uniform float64 values in (-1, 1) into noise of unit scale, in place.
-Shape = Callable[[Tensor], Tensor]
+InverseCdf = Callable[[Tensor], Tensor]
 
 
 def new_key(insecure_seed: int | None = None, context: str = "") -> bytes:
@@ -72,7 +72,7 @@ class Keystream:
         """int64 [count]: the numbers from 0 to count - 1 in a random order."""
         return self.words(count).argsort()
 
-    def noise(self, count: int, shape: Shape) -> Tensor:
+    def noise(self, count: int, shape: InverseCdf) -> Tensor:
         """Independent float64 noise of unit scale, by the inverse distribution function."""
         return shape(signed_uniform(self.words(count)))
 
@@ -85,6 +85,16 @@ class GeneratorStates:
         self._device = device if device is not None and device.type in ("cuda", "mps") else None
         if self._device is not None:
             self._on_device = torch.get_device_module(self._device).get_rng_state(self._device)
+
+    def moved(self) -> list[str]:
+        """The names of the host's generators that have been used or seeded since the snapshot."""
+        python, numpy, own = self._on_host
+        same = {
+            "Python": random.getstate() == python,
+            "NumPy": all(map(np.array_equal, np.random.get_state(), numpy)),
+            "torch": torch.equal(torch.get_rng_state(), own),
+        }
+        return [name for name in same if not same[name]]
 
     def restore(self) -> None:
         """Put the generators back as they were at the snapshot."""
@@ -103,6 +113,18 @@ def generators_restored(device: torch.device | None = None) -> Iterator[None]:
         yield
     finally:
         before.restore()
+
+
+@contextmanager
+def forked_generators(device: torch.device) -> Iterator[None]:
+    """Meanwhile the global generators are new ones, keyed by a draw from torch's and as secret as that is.
+
+    Code that runs for one unit can then seed them, and no other unit's draws become known by that.
+    """
+    key = torch.randint(256, (32,), dtype=torch.uint8, device="cpu").numpy().tobytes()
+    with generators_restored(device):
+        _seed_generators(Keystream(key, "fork"), device)
+        yield
 
 
 class SecretGenerators:

@@ -58,7 +58,6 @@ class PrivateStep:
             raise RuntimeError("the budget allows no further step")
         with self._generators.in_use():
             update = self.mechanism.release(self.taken, self._sampled_gradients())
-        self.taken += 1
         if not charge_later:
             self.charge()
         return update
@@ -69,7 +68,7 @@ class PrivateStep:
             self._ledger.charge(self.taken, self.mechanism.plan.charges(self.start, self.taken))
 
     def _sampled_gradients(self) -> Iterator[list[UnitGradients]]:
-        """Draw a batch, and yield the gradients of this rank's share of its units."""
+        """Draw a batch, yield the gradients of this rank's share of its units, and count the step."""
         dealt = 0
         for rows in self._units.rows(next(self._batches), self._stream):
             mine = slice((self._rank - dealt) % self._ranks, None, self._ranks)
@@ -80,3 +79,5 @@ class PrivateStep:
             rows = rows.repeat_interleave(self._views, dim=1)  # a row's views stay within its unit
             seeds = self._stream.integers(rows.numel(), 2**62).view(rows.shape)
             yield from self._gradients(rows[mine], seeds[mine])
+        # Counted before the noise is added: an interrupt after that must not leave a trace of an unpaid step.
+        self.taken += 1

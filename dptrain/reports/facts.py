@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dptrain.privacy.accounting import Charge, attack_power, spent
+from dptrain.privacy.accounting import Charge, max_true_positive_rate, spent
 from dptrain.privacy.plan import Plan
 from dptrain.reports.formatting import shown
 
@@ -73,9 +73,14 @@ def guarantee(plan: Plan, charges: list[Charge], steps: int, scope: Scope) -> di
         "adjacency": plan.sampler.adjacency,
         "accountant": total.accountant,
         "statistics_multiplier": plan.statistics_multiplier,
-        "attack_tpr_at_1_percent_fpr": attack_power(charges, plan.delta, 0.01),
-        "attack_tpr_at_0_1_percent_fpr": attack_power(charges, plan.delta, 0.001),
+        "attack_tpr_at_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.01),
+        "attack_tpr_at_0_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.001),
     }
+
+
+def guaranteed_epsilon(summary: dict[str, Any]) -> float | None:
+    """The epsilon that holds however the run's end was chosen: the planned one, if it was ended early."""
+    return summary["planned_epsilon" if summary.get("ended_early") else "epsilon"]
 
 
 def attack_sentence(fields: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from dptrain.privacy.clipping import Adaptive
 from dptrain.privacy.noise import KINDS, Gaussian
 from dptrain.privacy.sampling import SAMPLERS
-from dptrain.reports.facts import RunFacts, attack_sentence
+from dptrain.reports.facts import RunFacts, attack_sentence, guaranteed_epsilon
 from dptrain.reports.formatting import shown
 
 _UNITS = {
@@ -45,12 +45,12 @@ def sections(facts: RunFacts) -> dict[str, list[str]]:
         "What is protected": [
             f"The weights, checkpoints and preprocessing in this folder are differentially private with "
             f"{_budget(summary)}.",
-            *early_stop(summary),
-            *_earlier_runs(summary),
             f"The unit of protection is {_UNITS.get(summary['unit'], 'one ' + summary['unit'])}.",
             f"Adjacency is {summary['adjacency']}: two datasets are neighbours when "
             f"{_ADJACENCIES[summary['adjacency']].format(**summary)}.",
             f"In practice, {attack_sentence(summary)}, even for an attacker who knows all the other data.",
+            *early_stop(summary),
+            *_earlier_runs(summary),
         ],
         "How it was trained": _method(facts),
         "Treated as public": [
@@ -67,7 +67,8 @@ def sections(facts: RunFacts) -> dict[str, list[str]]:
             "Anyone who can watch the training machines: their memory and their network.",
             "Notes and errors on the console or in a launcher's logs, which may quote or count rows.",
             "Running time, which the files' dates and the steps of timed checkpoints also show.",
-            "Code of your own that keeps data in a global or a closure, or builds a row from other rows.",
+            "Code of your own that keeps data outside the model's and the loss's attributes, as in a global, "
+            "a closure or a file, or that builds a row from other rows.",
             *(
                 ["Any change that your own loop or optimizer made to the weights from the data itself."]
                 * own_steps
@@ -83,9 +84,9 @@ def early_stop(summary: dict[str, Any]) -> list[str]:
     if not summary.get("ended_early"):
         return []
     return [
-        f"The caller ended this run after {summary['steps']:,} steps, and that epsilon is theirs. It holds "
-        "if the stop was settled beforehand, as by a number of steps or an epsilon. If the stop depended on "
-        "results, such as test metrics or the weights, the guarantee is the planned epsilon, "
+        f"The caller ended this run after {summary['steps']:,} steps, and the figures above are for those. "
+        "They hold if the stop was settled beforehand, as by a number of steps or an epsilon. If it depended "
+        "on results, such as test metrics or the weights, the guarantee is the planned epsilon, "
         f"{shown(summary['planned_epsilon'])}."
     ]
 
@@ -101,12 +102,12 @@ def _earlier_runs(summary: dict[str, Any]) -> list[str]:
         subject = "That run started from" if number else "It started from"
         had = f"had {_budget(run)} for one {run['unit']}" if run["private"] else "was NOT private"
         lines.append(f"{subject} the weights of the run {run['folder']}, which {had}.")
-    runs = [summary, *earlier]
+    runs: list[dict[str, Any]] = [summary | {"epsilon": guaranteed_epsilon(summary)}, *earlier]
     if not earlier or not summary["private"]:
         return lines
     if not all(run["private"] for run in earlier):
         return [*lines, "The data of a run that was not private is not protected, wherever else it appears."]
-    if len({(run["unit"], run["adjacency"]) for run in runs}) > 1:
+    if not all(run["same_units"] and run["adjacency"] == summary["adjacency"] for run in earlier):
         return [
             *lines,
             "The epsilon above leaves that out. The guarantees are of different kinds, so they have "

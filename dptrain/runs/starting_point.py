@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dptrain.config.loading import Settings
+from dptrain.config.loading import Settings, parse
 from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError, brief
 from dptrain.models.preparation import Weights
+from dptrain.objectives import build_objective
+from dptrain.reports.facts import guaranteed_epsilon
 from dptrain.reports.formatting import shown
 from dptrain.runs.checkpoint import checksum, read_tensors
 from dptrain.runs.commitment import read_encoding
@@ -55,19 +57,29 @@ def starting_point(settings: Settings) -> StartingPoint:
         )
 
     weights, summary = saved_weights(folder), read_record(folder.summary)
-    theirs, ours = folder.settings()["dataset"], settings["dataset"]
-    places = [[dataset.get(key) for key in ("kind", "path", "target")] for dataset in (theirs, ours)]
-    from_python = ours["kind"] == "custom" and ours.get("target") is None  # which data that was is not known
-    run = {
-        "folder": str(folder.path),
-        **{key: summary[key] for key in ("private", "epsilon", "delta", "unit", "adjacency")},
-        "same_data": places[0] == places[1] and not from_python,
-    }
-    if summary.get("ended_early"):  # whether the stop depended on its results is not known
-        run["epsilon"] = summary["planned_epsilon"]
-    before = [each | {"same_data": each["same_data"] and run["same_data"]} for each in folder.earlier_runs()]
-    origin = {"earlier_runs": [run, *before], "weights_crc32": checksum(weights.tensors)}
-    return StartingPoint(weights, read_encoding(folder) if theirs["kind"] == ours["kind"] else None, origin)
+    theirs, ours = _data_and_units(folder.settings()), _data_and_units(settings)
+    latest = {key: summary[key] for key in ("private", "delta", "unit", "adjacency")}
+    latest |= {"folder": str(folder.path), "epsilon": guaranteed_epsilon(summary), **theirs}
+    runs = [
+        run
+        | {
+            "same_data": ours["data"] is not None and run["data"] == ours["data"],
+            "same_units": run["units"] == ours["units"],
+        }
+        for run in (latest, *folder.earlier_runs())
+    ]
+    same_kind = folder.settings()["dataset"]["kind"] == settings["dataset"]["kind"]
+    origin = {"earlier_runs": runs, "weights_crc32": checksum(weights.tensors)}
+    return StartingPoint(weights, read_encoding(folder) if same_kind else None, origin)
+
+
+def _data_and_units(settings: Settings) -> dict[str, str | None]:
+    """Texts that are equal for runs on the same data, and on the same units. Data from Python has none."""
+    config = parse(settings)
+    dataset = config.dataset
+    place = dataset.path or dataset.target
+    data = None if dataset.kind == "custom" and place is None else place or dataset.kind
+    return {"data": data, "units": repr(build_objective(config.objective).unit_identity(dataset))}
 
 
 def saved_weights(folder: RunFolder) -> Weights:

@@ -79,7 +79,7 @@ class Trained:
             for numbers, batch in self._batches(found.rows):
                 for number, line in zip(numbers.tolist(), objective.predict(network, batch), strict=True):
                     lines[number] = line
-        if broken := sum(isinstance(line[-1], float) and not math.isfinite(line[-1]) for line in lines):
+        if broken := sum(map(_is_broken, lines)):
             self._observer.note(
                 f"{broken} rows have no prediction: the model's output for them is not finite"
             )
@@ -162,3 +162,7 @@ class Trained:
                 yield
         except (RuntimeError, IndexError) as error:
             raise DptrainError(f"the model fails on these rows ({brief(error)})") from error
+
+
+def _is_broken(line: Prediction) -> bool:
+    return line == [""] or any(isinstance(cell, float) and not math.isfinite(cell) for cell in line)

@@ -26,7 +26,7 @@ from dptrain.objectives.objective import Objective, Setup, UserLoss
 from dptrain.observer import Observer, Progress, no_progress
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
-from dptrain.privacy.randomness import generators_restored, new_key
+from dptrain.privacy.randomness import Keystream, SecretGenerators, generators_restored, new_key
 from dptrain.reports.facts import Scope, plan_facts
 from dptrain.reports.tensorboard import require_tensorboard
 from dptrain.runs.checkpoint import load_checkpoint
@@ -125,7 +125,9 @@ def _assembled(
         segment = replace(segment, noise_key=noise_key, ledger=ledger)
     setup = make_setup(config, plan, prepared.model, encoding, train, test, device, observer.progress)
     setup = replace(setup, folder=folder.path if folder else None)
-    trainer = make_trainer(config, objective, plan, setup, segment, ranks, parts)
+    # Real rows are read here, for checks and stored features, and a Dataset may draw them at random.
+    with SecretGenerators(Keystream(segment.key, "set-up"), device).in_use():
+        trainer = make_trainer(config, objective, plan, setup, segment, ranks, parts)
     _restore(trainer, choice.checkpoint, ranks)
 
     recorder = Recorder()

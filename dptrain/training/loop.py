@@ -62,8 +62,7 @@ class Loop:
             try:
                 trainer.set_gradients()
             except BaseException:
-                if trainer.steps_done < done:  # the step changed nothing, so the one before is still whole
-                    recorder.checkpoint()
+                recorder.checkpoint()  # the weights are still those of the step before
                 raise
             try:
                 yield done

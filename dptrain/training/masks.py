@@ -40,7 +40,7 @@ def make_compression(
             return compression.SampleTopK(layout, settings.percentile)
         case "random":
             stream = Keystream(key, "mask")
-            return compression.Masked(
+            return compression.ScoreMask(
                 layout,
                 settings.percentile,
                 lambda: send(stream.words(layout.size), layout.device),
@@ -48,7 +48,7 @@ def make_compression(
             )
         case "public":
             assert public_scores is not None
-            return compression.Masked(layout, settings.percentile, public_scores, settings.refresh)
+            return compression.ScoreMask(layout, settings.percentile, public_scores, settings.refresh)
         case "mask":
             return compression.FixedMask(layout, _file_mask(Path(str(settings.path)), layout))
     raise DptrainError(f"compress.kind={settings.kind} is not a compression")

@@ -34,7 +34,7 @@ Part = TypeVar("Part")
 
 def checked_objective(settings: Settings) -> Objective:
     """The run's objective, once the other settings are known to work with it."""
-    objective, flat = build_objective(settings["objective"]), flattened(settings)
+    objective, flat = build_objective(settings.get("objective") or Config().objective), flattened(settings)
     for conflict in objective.conflicts():
         if not conflict.allowed(flat.get(conflict.key)):
             raise SettingError(conflict.message)

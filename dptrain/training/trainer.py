@@ -90,7 +90,7 @@ class Trainer:
             ranks=ranks.count,
         )
         # A user's code sees each update at once. A stock optimizer shows it to nobody before a checkpoint.
-        self._charge_later = isinstance(optimizer, OptimizerConfig)
+        self._charge_later, self._ranks = isinstance(optimizer, OptimizerConfig), ranks
         self.optimization: Optimization
         if isinstance(optimizer, OptimizerConfig):
             self.optimization = ConfiguredOptimization(optimizer, named, lambda: mechanism.variance)
@@ -117,6 +117,8 @@ class Trainer:
         self.problem.begin_step(self.steps_done, self.plan.steps)
         with exact_gradients():
             update = self.private_step.take(self._charge_later)
+        if not self._charge_later:
+            self._ranks.from_leader(lambda: None)  # the other ranks wait until the leader has charged it
         # From here on all is post-processing.
         for parameter, gradient in zip(self.parameters, self.layout.views(update), strict=True):
             parameter.grad = gradient

@@ -2,7 +2,6 @@
 
 import csv
 import json
-from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -171,7 +170,7 @@ def test_what_a_loss_notes_of_one_row_reaches_no_other(tmp_path, make, monkeypat
         return (whole - less).norm()
 
     assert moved() <= 1.001 * BOUND
-    monkeypatch.setattr(custom, "isolated_callable", nullcontext)
+    monkeypatch.setattr(custom.Custom, "users_loss", None)
     assert moved() > 5 * BOUND
 
 

@@ -44,7 +44,8 @@ def test_a_new_objective_is_one_module_and_one_yaml_file(tmp_path):
     )
     program = (
         "import dptrain\n"
-        "table = 'dataset=table dataset.path=a.csv dataset.label=visits noise=none clip=none optimizer.lr=0.1 '\n"
+        "table = 'dataset=table dataset.path=a.csv dataset.label=visits '\n"
+        "table += 'noise=none clip=none optimizer.lr=0.1 '\n"
         "dptrain.run(table + 'objective=poisson objective.exposure=2 hydra.run.dir=run')\n"
         "print(*dptrain.load('run').predict('a.csv')['expected_visits'][:4].round())\n"
         "dptrain.run(table + 'objective=poisson objective.exposure=0')\n"

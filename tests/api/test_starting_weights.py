@@ -59,6 +59,30 @@ def test_weights_that_were_not_private_spoil_a_run_on_the_same_data_only(cli, tm
     rows = [(torch.randn(64), row % 10) for row in range(60)]
     other = dptrain.run([*STILL, "model=linear", "model.weights=first", "hydra.run.dir=other"], dataset=rows)
     assert other["private"] and "which was NOT private" in (tmp_path / "other/privacy.md").read_text()
+    cli(*STILL, "model.weights=other", "hydra.run.dir=back")
+    assert not summary_of(tmp_path / "back")["private"]
+
+
+def test_the_total_takes_the_planned_epsilon_of_an_early_end_and_needs_the_same_units(tmp_path):
+    rows = [
+        {"x": torch.randn(3), "a": f"a{row % 20}", "b": f"b{row % 30}", "label": row % 2} for row in range(60)
+    ]
+
+    def run(name, *overrides, **parts):
+        settings = [
+            "noise.multiplier=2",
+            "train.epochs=2",
+            "model=linear",
+            f"hydra.run.dir={tmp_path / name}",
+        ]
+        return dptrain.run([*settings, *overrides], dataset=rows, **parts)
+
+    first, weights = run("first", "dataset.user=a"), f"model.weights={tmp_path / 'first'}"
+    early = run("early", "dataset.user=a", weights, callback=lambda line: True)
+    total = shown(early["planned_epsilon"] + first["epsilon"])
+    assert f"the total is epsilon {total}" in (tmp_path / "early/privacy.md").read_text()
+    run("others", "dataset.user=b", weights)
+    assert "they have no total" in (tmp_path / "others/privacy.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["copy.safetensors", "copy.pt"])

@@ -170,7 +170,7 @@ def test_multilabel_columns(tmp_path):
     path = write(tmp_path / "a.csv", ["x,a,b", "1,yes,0", "2,No,1.0"])
     encoding, train, _ = encoded(settings("table", path, "multilabel", label=["b", "a"], test_share=0))
     assert encoding.outputs == ["b", "a"] and train.targets.tolist() == [[0, 1], [1, 0]]
-    with pytest.raises(DptrainError, match=r"line 3.*'x'.*needs 0 or 1"):
+    with pytest.raises(DptrainError, match=r"line 3: '2' in column 'x'.*needs 0 or 1"):
         read(settings("table", path, "multilabel", label=["x", "a"]))
 
 

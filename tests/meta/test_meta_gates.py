@@ -6,7 +6,7 @@ from torch import nn
 from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
 from dptrain.objectives.meta.gates import Gated
-from dptrain.objectives.meta.implicit import descend
+from dptrain.objectives.meta.implicit import inner_loop
 from dptrain.objectives.meta.settings import MetaSettings
 
 
@@ -52,7 +52,7 @@ def test_gates_adapt_within_a_task_only_while_selecting():
         problem.begin_step(step, 10)
         tasks = first_tasks(problem, 1)
         loss = learner.loss(tasks[INPUT], tasks[TARGET])
-        change = descend(loss, learner.start(1), problem.engine.settings) - learner.start(1)
+        change = inner_loop(loss, learner.start(1), problem.engine.settings) - learner.start(1)
         gradient = problem.engine(tasks)[list(trainable(problem)).index("gates")].dense()
         assert change[0, :count].any() == gradient.any() == moves
 

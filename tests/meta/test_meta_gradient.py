@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from dptrain.objectives.meta.implicit import descend, meta_gradient
+from dptrain.objectives.meta.implicit import inner_loop, meta_gradient
 from dptrain.objectives.meta.learner import Learner
 from dptrain.objectives.meta.settings import MetaSettings
 
@@ -47,7 +47,7 @@ def test_matches_finite_differences_on_a_tiny_network():
     support, query = (
         learner.loss(x.expand(len(starts), 6, 1, 4), targets.expand(len(starts), 6)) for x in inputs
     )
-    above, below = query(descend(support, starts, settings)).chunk(2)
+    above, below = query(inner_loop(support, starts, settings)).chunk(2)
     torch.testing.assert_close(found[0], (above - below) / 2e-5, rtol=1e-5, atol=1e-8)
 
     settings.first_order = True  # the curvature matters here, so the comparison above tests the solve

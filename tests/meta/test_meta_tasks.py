@@ -8,7 +8,7 @@ from meta_examples import as_tasks, configured, first_tasks, flat, images, probl
 from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import indexed
-from dptrain.objectives.meta.settings import Shape
+from dptrain.objectives.meta.settings import TaskShape
 
 
 def personal(**settings):
@@ -80,7 +80,7 @@ def test_without_a_test_set_the_held_out_classes_are_declared_unprotected():
         ("objective", "test_classes", ["class0"], "test classes"),
         ("objective", "test_classes", ["shoe"], "matches no class"),
         ("objective", "proximal", 20.0, "diverges"),
-        ("objective", "prune_end", 0.0, "prune_start"),
+        ("objective", "prune_start", 0.99, "prune_start"),
         ("dataset", "user", "id", "objective.ways has no effect"),
     ],
 )
@@ -101,7 +101,7 @@ def test_a_class_cannot_be_on_both_sides():
 
 @pytest.mark.parametrize(("shots", "queries"), [(1, 1), (1, 4), (5, 3), (3, 7)])
 def test_each_way_gives_its_shots_to_the_support_set(shots, queries):
-    shape = Shape(3, shots, queries, personal=False)
+    shape = TaskShape(3, shots, queries, personal=False)
     targets = (torch.randperm(shape.rows) % 3)[None]
     (support, labels), (query, _) = shape.divide(torch.arange(shape.rows)[None], targets)
     assert labels[0].bincount().tolist() == [shots] * 3

@@ -143,6 +143,11 @@ def test_labels_that_do_not_fit_are_refused_before_anything_is_spent(tmp_path, r
     assert_nothing_spent(tmp_path / "run0")
 
 
+def test_labels_are_not_padded_with_a_value_that_is_no_label(tmp_path):
+    with pytest.raises(dptrain.DptrainError, match="a label must be a class"):
+        noiseless_sum(tmp_path, Tagger(), sentences(), TOKENS, "dataset.pad={ids:0,labels:-1}")
+
+
 def test_the_class_axis_can_be_stated(tmp_path):
     def loss(model, batch):
         return own_mean(model(batch["ids"]).mT, batch["labels"])

@@ -8,7 +8,7 @@ from scipy.stats import norm
 from support import config_of
 
 from dptrain.errors import SettingError
-from dptrain.privacy.accounting import Charge, attack_power, spent
+from dptrain.privacy.accounting import Charge, max_true_positive_rate, spent
 from dptrain.reports.formatting import shown
 from dptrain.training.planning import make_plan
 
@@ -165,7 +165,7 @@ def test_an_unreachable_target_is_refused():
 @pytest.mark.parametrize("rate", [0.01, 0.001])
 def test_attack_power_is_that_of_the_best_test(rate):
     best = norm.cdf(norm.ppf(rate) + 1 / 1.5)
-    assert best <= attack_power([Charge("gaussian", 1.5, 1, 1)], 1e-5, rate) <= 1.01 * best
+    assert best <= max_true_positive_rate([Charge("gaussian", 1.5, 1, 1)], 1e-5, rate) <= 1.01 * best
 
 
 def test_printed_epsilons_are_rounded_up():

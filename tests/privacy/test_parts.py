@@ -8,7 +8,7 @@ from support import config_of
 from torch import nn
 
 from dptrain.errors import SettingError
-from dptrain.privacy.compression import Compression, Masked, SampleTopK, TopK
+from dptrain.privacy.compression import Compression, SampleTopK, ScoreMask, TopK
 from dptrain.privacy.contribution import Dense, row_norms
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.mechanism import Mechanism
@@ -94,7 +94,7 @@ def test_sample_topk_chooses_for_each_unit_before_clipping():
 
 
 def test_a_public_mask_comes_before_clipping():
-    masked = Masked(LAYOUT, 0.25, lambda: torch.tensor([0, 0, 9, 0, 1]), 1)
+    masked = ScoreMask(LAYOUT, 0.25, lambda: torch.tensor([0, 0, 9, 0, 1]), 1)
     assert released(
         mechanism("clip.norm=5", compression=masked), [100, 100, 6, 100, 8]
     ).tolist() == pytest.approx([0, 0, 3, 0, 4])

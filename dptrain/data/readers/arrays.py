@@ -103,7 +103,7 @@ def _encoding(request: Request, x: np.ndarray, labels: Labels) -> Encoding:
 
 
 def _labels(request: Request, y: np.ndarray, path: object) -> Labels:
-    labels = replace(npz.labels_of(y, path), declared=request.dataset.classes)
+    labels = replace(npz.labels_of(y, path), declared=request.dataset.classes or None)
     if request.objective.keeps_labels and labels.numbers is not None:
         floats = y.dtype.kind == "f"
         kept = Spec(TARGET, "1", list(y.shape[1:]), "float32" if floats else "int64")

@@ -73,6 +73,8 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     inputs = _inputs(images.astype(np.uint8), encoding)
     if labels is None:
         return NewRows(Rows.of(inputs))
+    if labels.size != len(labels):
+        raise DptrainError(f"{path} has {labels[0].size} labels a row, and this dataset takes one")
     values, codes = np.unique(labels.ravel(), return_inverse=True)
     names = [str(value) for value in values]
     if not set(names) <= set(encoding.outputs):

@@ -38,13 +38,15 @@ def from_datasets(request: Request, data: Any) -> EncodedSource:
     share = units.share_held_out(dataset, test_data is not None)
     try:
         reader = ItemReader.like(first_item(train_data, _TRAINING), request, notes)
-    except (ValueError, TypeError, RuntimeError) as error:
+    except DptrainError:
+        raise
+    except Exception as error:  # a part may be lazy, as an image is, and fail only now
         raise DptrainError(
             f"{_TRAINING}, item 0 is not a tensor, or a tuple or dict of tensors and numbers: {brief(error)}"
         ) from error
     train = test = scan(train_data, _TRAINING, reader, dataset.memory_gb, request.progress)
     people = _people(train, dataset.user, notes)
-    if train.random and share and people is None:
+    if train.random and share and people is None and not train.repeats():
         raise DptrainError(
             "the Dataset's items are random and cannot be split by their content: return a (train, test) "
             "pair, or set dataset.test_share=0"
@@ -125,12 +127,14 @@ def _with_varying_lengths(reader: ItemReader, scans: list[Scan], request: Reques
     """The reader's structure, less the first item's length wherever lengths differ or are padded."""
     specs = []
     for spec in reader.structure.specs:
-        unlike = [items.where(row) for items in scans if (row := items.first_unlike(spec)) is not None]
+        unlike = [
+            f"{items.where(row)} has length {items.lengths[spec.name][row]}, not {spec.shape[0]}"
+            for items in scans
+            if (row := items.first_unlike(spec)) is not None
+        ]
         if unlike or spec.name in reader.padded_names:
             if spec.name == INPUT and request.model.kind != "custom":
-                cause = (
-                    "dataset.pad is set" if request.dataset.pad else f"{unlike[0]} is unlike item 0 in length"
-                )
+                cause = "dataset.pad is set" if request.dataset.pad else unlike[0]
                 raise DptrainError(
                     f"{cause}, and model={request.model.kind} takes inputs of one shape: "
                     "pad or resize them alike, or use model=custom"

@@ -46,6 +46,11 @@ class ItemReader:
         self._scales_bytes = not own_loss  # a user's loss may take bytes as a mask, and gets them as they are
         self._ladder = sorted(request.dataset.lengths or DEFAULT_LENGTHS)
         self._fills = _fills(request.dataset.pad, structure)
+        # Of a pair, neither the input nor the label can be an id.
+        named = is_dict(structure.template) or (
+            len(children(structure.template)) > 2 and self._user != structure.label
+        )
+        self._user = self._user if named else None
         self._in_label = {spec.path for spec in structure.specs if _within(spec.path, structure.label)}
 
     @staticmethod

@@ -64,11 +64,17 @@ def labels_of(y: np.ndarray, path: object) -> Labels:
     labels = Labels(
         str(path), lambda row: f"{path}, row {row}", numbers=y if y.dtype.kind in "biuf" else None
     )
-    if y.size != len(y) or (y.dtype.kind == "f" and not (np.isfinite(y) & (y == y.round())).all()):
+    if y.size != len(y):
+        if labels.numbers is None:
+            raise DptrainError(f"{path} has {y[0].size} labels a row, and they are not numbers")
         return labels
-    flat = y.ravel().astype({"f": np.int64, "S": str}.get(y.dtype.kind, y.dtype))
-    values, codes = np.unique(flat, return_inverse=True)
-    return replace(labels, texts=[([str(value) for value in values], codes)])
+    if y.dtype.kind == "f":
+        if not ((np.abs(y) < 2**63) & (y == y.round())).all():
+            return labels
+        y = y.astype(np.int64)
+    values, codes = np.unique(y.ravel(), return_inverse=True)
+    names = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
+    return replace(labels, texts=[(names, codes)])
 
 
 def _as_array(given: GivenRows) -> np.ndarray:

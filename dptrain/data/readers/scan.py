@@ -14,8 +14,17 @@ from dptrain.data.rows import LENGTH, TARGET, Batch, Column, FetchedRows, Ragged
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError, brief
 from dptrain.observer import Progress
+from dptrain.privacy.randomness import (
+    GeneratorStates,
+    Keystream,
+    SecretGenerators,
+    forked_generators,
+    generators_restored,
+    new_key,
+)
 
-_ITEMS_READ_TWICE = 16  # to find out whether they are random
+_CPU = torch.device("cpu")
+_ITEMS_READ_TWICE = 16
 _LONGEST_LABEL_AS_TEXT = 1024  # in the key by which an item is held out; a longer one enters as a digest
 
 
@@ -26,7 +35,7 @@ class Scan:
     dataset: Any
     title: str
     reader: ItemReader
-    random: bool = False  # whether an item differs from one reading to the next
+    random: bool = False  # whether reading an item draws random numbers
     labels: list[Any] = field(default_factory=list)  # of a label that is kept, its distinct whole numbers
     people: list[Any] = field(default_factory=list)
     keys: list[bytes] = field(default_factory=list)  # of each item's content, for the held-out split
@@ -49,7 +58,7 @@ class Scan:
             raise DptrainError(f"{self.where(row)} cannot be read: {brief(error)}") from error
         try:
             return self.reader.read(raw)
-        except (ValueError, TypeError, RuntimeError) as error:
+        except Exception as error:  # a part may be lazy, as an image is, and fail only now
             cause = str(error) if type(error) is ValueError else brief(error)
             raise DptrainError(f"{self.where(row)} is not like the first training item: {cause}") from error
 
@@ -74,8 +83,9 @@ class Scan:
             "where": lambda row: self.where(int(chosen[row])),
         }
         if self.kept is None:
-            fetch = lambda row: self.reader.padded(self.item(int(chosen[row])).tensors)  # noqa: E731
-            return FetchedRows(columns, fetch=fetch, count=len(chosen), **shared)
+            return FetchedRows(
+                columns, fetch=lambda row: self._fetch(int(chosen[row])), count=len(chosen), **shared
+            )
         for spec in (*specs, Spec(LENGTH, "", [], "int64")):
             if spec.name not in self.kept:
                 continue
@@ -87,6 +97,15 @@ class Scan:
             else:
                 columns[spec.name] = Stored(values if len(chosen) == len(self) else values[numbers])
         return Rows(columns, **shared)
+
+    def repeats(self) -> bool:
+        """Whether a second reading gives every item the same content, as where each seeds its own draws."""
+        with generators_restored():
+            return all(_key(self.item(row)) == key for row, key in enumerate(self.keys))
+
+    def _fetch(self, row: int) -> Batch:
+        with forked_generators(_CPU):
+            return self.reader.padded(self.item(row).tensors)
 
 
 def first_item(dataset: Any, title: str) -> Any:
@@ -107,20 +126,42 @@ def scan(dataset: Any, title: str, reader: ItemReader, memory_gb: float, progres
     """Read and check every item, and keep the tensors if they are not random and fit in `memory_gb`."""
     first_item(dataset, title)
     found = Scan(dataset, title, reader)
-    paths = found.item(0).paths
-    found.random = any(
-        _digest(found.item(row).tensors) != _digest(found.item(row).tensors)
-        for row in range(min(len(dataset), _ITEMS_READ_TWICE))
-    )
-    room = -1.0 if found.random else memory_gb * 1e9
+    # A label that is drawn here is used throughout. Were the draws known, an inserted item would shift them.
+    with SecretGenerators(Keystream(new_key(), "scan"), _CPU).in_use():
+        generators = GeneratorStates()
+        _read_some_twice(found)
+        _read_all(found, -1.0 if found.random else memory_gb * 1e9, progress)
+        if generators.moved():  # some item is random, though perhaps none of the first
+            found.random, found.kept = True, None
+    return found
+
+
+def _read_some_twice(found: Scan) -> None:
+    """This finds items that are random by a generator of their own, and labels that follow a random input."""
+    for row in range(min(len(found.dataset), _ITEMS_READ_TWICE)):
+        once, again = found.item(row), found.item(row)
+        if _digest(once.tensors) != _digest(again.tensors):
+            found.random = True
+            if repr(once.label) != repr(again.label):
+                raise DptrainError(
+                    f"{found.where(row)}: its input and its label are both random, and this objective reads "
+                    "each label once.\nUnder a loss of your own, the two are fetched together."
+                )
+
+
+def _read_all(found: Scan, room: float, progress: Progress) -> None:
+    """`room` is the number of bytes that may be kept."""
+    dataset, reader, paths = found.dataset, found.reader, found.item(0).paths
     for row in progress(range(len(dataset)), "Reading the dataset", len(dataset)):
         item = found.item(row)
         if differing := item.paths ^ paths:
             raise DptrainError(f"{found.where(row)} is unlike item 0: only one has the part {min(differing)}")
         for spec in reader.structure.specs:
             _check_form(item.tensors.get(spec.name), spec, found, row)
-        _note_label_and_key(found, item)
         tensors = reader.padded(item.tensors)
+        found.labels.append(_distinct(tensors[TARGET]) if TARGET in tensors else item.label)
+        found.people.append(item.person)
+        found.keys.append(_key(item))
         room -= sum(tensor.nbytes for tensor in tensors.values())
         found.kept = None if room < 0 else found.kept
         for name, tensor in tensors.items():
@@ -128,7 +169,6 @@ def scan(dataset: Any, title: str, reader: ItemReader, memory_gb: float, progres
                 found.lengths[name].append(len(tensor))
             if found.kept is not None:
                 found.kept[name] += tensor.numpy().tobytes()
-    return found
 
 
 def _check_form(tensor: Tensor | None, spec: Spec, found: Scan, row: int) -> None:
@@ -140,26 +180,26 @@ def _check_form(tensor: Tensor | None, spec: Spec, found: Scan, row: int) -> Non
         len(spec.shape),
         spec.shape[1:],
     ):
-        shape = str(spec.shape).replace("None", "any")
+        shape, advice = str(spec.shape).replace("None", "any"), "Give every item the same type."
+        if dtype_of(tensor) == spec.dtype:
+            advice = "Only the first axis may differ: pad or resize them alike."
         raise DptrainError(
             f"{found.where(row)} is {dtype_of(tensor)} {list(tensor.shape)} in its part {spec.path}, where "
-            f"{spec.dtype} {shape} is expected.\n"
-            "Only the first axis may differ: convert, pad or resize them alike."
+            f"{spec.dtype} {shape} is expected.\n{advice}"
         )
 
 
-def _note_label_and_key(found: Scan, item: Item) -> None:
+def _distinct(target: Tensor) -> np.ndarray | None:
+    return None if target.is_floating_point() or target.is_complex() else np.unique(target.numpy())
+
+
+def _key(item: Item) -> bytes:
+    """Stands for the item's content. Saved runs depend on it, since it decides their split."""
     inputs = dict(item.tensors)
     target = inputs.pop(TARGET, None)
-    if target is None:
-        label, as_key = item.label, repr(item.label).encode()
-    else:
-        label = None if target.is_floating_point() or target.is_complex() else np.unique(target.numpy())
-        short = target.numel() <= _LONGEST_LABEL_AS_TEXT
-        as_key = repr(target.tolist()).encode() if short else _digest({TARGET: target})
-    found.labels.append(label)
-    found.people.append(item.person)
-    found.keys.append(_digest(inputs) + as_key)  # saved runs depend on this key: it decides their split
+    if target is not None and target.numel() > _LONGEST_LABEL_AS_TEXT:
+        return _digest(inputs) + _digest({TARGET: target})
+    return _digest(inputs) + repr(item.label if target is None else target.tolist()).encode()
 
 
 def _digest(tensors: Batch) -> bytes:

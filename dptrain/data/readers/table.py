@@ -27,7 +27,7 @@ class Table:
     """The Source of a table: parsed and split, with its scales, bins and categories not yet estimated."""
 
     request: Request
-    columns: list[schema.Column]
+    columns: list[schema.InputColumn]
     target_scales: targets.TargetScales
     outputs: Outputs
     details: dict[str, Any]

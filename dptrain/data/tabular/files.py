@@ -37,7 +37,7 @@ def file_format(path: Path) -> str:
     return _FORMATS.get(start, "text")
 
 
-def refuse_idle_keys(config: DatasetConfig, paths: list[Path]) -> None:
+def refuse_unused_settings(config: DatasetConfig, paths: list[Path]) -> None:
     """Refuse a setting, such as dataset.sheet, that has no effect on the format of any of the files."""
     formats = {file_format(path) for path in paths}
     for key, given, acts_on in (

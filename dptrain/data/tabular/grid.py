@@ -117,7 +117,7 @@ class Grid:
             return int(wanted) % width
         if not self.names:
             raise DptrainError(f"{key}={wanted}: {self.path} has no header, so give a position, from 0")
-        raise DptrainError(f"{key}: {no_column(self.path, self.names, str(wanted))}")
+        raise DptrainError(f"{key}: {missing_column_message(self.path, self.names, str(wanted))}")
 
 
 def is_position(wanted: Any) -> bool:
@@ -145,7 +145,7 @@ def find_name(names: list[str], wanted: str) -> int | None:
     return None
 
 
-def no_column(path: Path, names: list[str], wanted: str) -> str:
+def missing_column_message(path: Path, names: list[str], wanted: str) -> str:
     """The message for a missing column. It suggests a similar name, or lists the first few names."""
     close = difflib.get_close_matches(wanted, names, n=1)
     listed = ", ".join(quoted(name) for name in names[:12]) + (", ..." if len(names) > 12 else "")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dptrain.data.labels import fold
-from dptrain.data.tabular.grid import Row, find_name, name_key, no_column
+from dptrain.data.tabular.grid import Row, find_name, missing_column_message, name_key
 from dptrain.errors import DptrainError
 
 MAX_TITLE_ROWS = 50
@@ -73,7 +73,7 @@ def _named_row(
     best = scores.index(max(scores))
     if not scores[best][0]:
         widest = next((cells for cells in head if filled(cells) >= width), rows[top])
-        raise DptrainError(f"{expected.key}{no_column(path, widest, expected.names[0])}")
+        raise DptrainError(f"{expected.key}{missing_column_message(path, widest, expected.names[0])}")
     if expected.header is None or best:  # the names could be values, as with dataset.label=spam
         like_data, like_names = _header_evidence(rows, best)
         named = {find_name(rows[best], name) for name in expected.names} - {None}

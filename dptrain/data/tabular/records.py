@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dptrain.data.source import Request
-from dptrain.data.tabular.files import read_grid, refuse_idle_keys
-from dptrain.data.tabular.grid import Grid, find_name, is_position, no_column
+from dptrain.data.tabular.files import read_grid, refuse_unused_settings
+from dptrain.data.tabular.grid import Grid, find_name, is_position, missing_column_message
 from dptrain.data.tabular.header import Expected
 from dptrain.data.tabular.settings import as_list, find_all
 from dptrain.data.tabular.values import Values
@@ -64,7 +64,7 @@ def open_training(request: Request) -> Records:
     dataset = request.dataset
     if dataset.path is None:
         raise DptrainError(f"dataset={dataset.kind} needs dataset.path=FILE: CSV, TSV, Parquet or xlsx")
-    refuse_idle_keys(dataset, [Path(path) for path in (dataset.path, dataset.test_path) if path])
+    refuse_unused_settings(dataset, [Path(path) for path in (dataset.path, dataset.test_path) if path])
     wanted = as_list(dataset.label)
     if not wanted:
         raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
@@ -130,7 +130,7 @@ def open_like(path: Path, request: Request, layout: dict[str, Any], labelled: bo
 def _by_name(grid: Grid, name: str) -> int:
     found = find_name(grid.names or [], name)
     if found is None:
-        raise DptrainError(no_column(grid.path, grid.names or [], name))
+        raise DptrainError(missing_column_message(grid.path, grid.names or [], name))
     return found
 
 

@@ -37,7 +37,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spread:
+class NoisedDistribution:
     """A noised estimate of a column's distribution: some exact zeros, and uniform mass within each cell."""
 
     zeros: float
@@ -68,7 +68,7 @@ class Spread:
 
 def estimate(
     values: np.ndarray, weights: np.ndarray, statistics: Statistics, share: float, certain: bool = False
-) -> Spread | None:
+) -> NoisedDistribution | None:
     """The column's noised distribution, or None if nothing stands out from the noise.
 
     `values` and `weights` are [rows], with NaN for a missing value. This spends `share` of the budget. Pure
@@ -94,7 +94,7 @@ def estimate(
             cells = _locate(whole, coarse / precision, precision**-0.5, certain)
     if not cells:
         return None
-    return Spread(zeros / zero_precision if zeros > 3 * math.sqrt(zero_precision) else 0.0, cells)
+    return NoisedDistribution(zeros / zero_precision if zeros > 3 * math.sqrt(zero_precision) else 0.0, cells)
 
 
 def _count(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:

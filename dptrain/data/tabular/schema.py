@@ -21,7 +21,7 @@ LIMIT = 3.0  # a scaled value is clipped at this many estimated standard deviati
 
 
 @dataclass(frozen=True)
-class Column:
+class InputColumn:
     """An input column's name and type, with the bounds or the categories that the user declared for it."""
 
     name: str
@@ -87,7 +87,7 @@ def in_name_order(records: Records) -> Records:
     )
 
 
-def declare(records: Records, values: Values, request: Request) -> tuple[list[Column], TargetScales]:
+def declare(records: Records, values: Values, request: Request) -> tuple[list[InputColumn], TargetScales]:
     """The input columns with their types and declarations, and the declared bounds of regression targets."""
     grid, dataset = records.grid, request.dataset
     bounds = settings.declared_bounds(grid, dataset.bounds)
@@ -105,17 +105,17 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[Co
     for column in records.inputs:
         kind = CATEGORY if column in forced or column in listed else values.kind(column)
         if column not in bounds:
-            columns.append(Column(grid.name(column), kind, categories=listed.get(column)))
+            columns.append(InputColumn(grid.name(column), kind, categories=listed.get(column)))
         elif column in forced or column in listed:
             raise DptrainError(f"dataset.bounds has no effect on {grid.title(column)}, which is categorical")
         else:
             kind = NUMBER if kind == CATEGORY else kind
-            columns.append(Column(grid.name(column), kind, values.bounds(column, kind, bounds[column])))
-    _refuse_idle_keys(columns, bool(targets), request)
+            columns.append(InputColumn(grid.name(column), kind, values.bounds(column, kind, bounds[column])))
+    _refuse_unused_settings(columns, bool(targets), request)
     return columns, declared_target_scales(values, targets, bounds)
 
 
-def _refuse_idle_keys(columns: list[Column], regression: bool, request: Request) -> None:
+def _refuse_unused_settings(columns: list[InputColumn], regression: bool, request: Request) -> None:
     kinds, dataset = {column.kind for column in columns}, request.dataset
     if dataset.bins is not None and kinds == {CATEGORY}:
         raise DptrainError("dataset.bins has no effect: no input column holds numbers or dates")
@@ -125,12 +125,12 @@ def _refuse_idle_keys(columns: list[Column], regression: bool, request: Request)
         raise DptrainError("dataset.decimal has no effect: no input column holds numbers")
 
 
-def same_columns(columns: list[Column], saved: list[Description]) -> bool:
+def same_columns(columns: list[InputColumn], saved: list[Description]) -> bool:
     """Whether the columns have the names and kinds of those that a run saved."""
     return [(name_key(c.name), c.kind) for c in columns] == [(name_key(c["name"]), c["kind"]) for c in saved]
 
 
-def note_odd_columns(records: Records, columns: list[Column], parsed: list[np.ndarray]) -> None:
+def note_odd_columns(records: Records, columns: list[InputColumn], parsed: list[np.ndarray]) -> None:
     """Add a note for each categorical column that is empty, has undeclared values, or is mostly unique."""
     notes = records.grid.notes
     for at, column, values in zip(records.inputs, columns, parsed, strict=True):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.gradients.forms import Outer, Part, as_parameter, gram_is_cheaper
+from dptrain.gradients.forms import Outer, Sliced, as_parameter, gram_is_cheaper
 from dptrain.gradients.rules.rule import Rule, by_channel
 from dptrain.privacy.contribution import Dense, UnitGradients
 
@@ -53,7 +53,7 @@ class Convolution(Rule):
     ) -> UnitGradients:
         """The kernel's gradients [units, *shape], factored or written out, whichever is cheaper."""
         found = self._kernel_gradients(inputs, gradient, units, shape[:2] + self._kernel)
-        return Part(found, self._taps, shape) if self._taps else found
+        return Sliced(found, self._taps, shape) if self._taps else found
 
     def _taps_inside(self, sizes: torch.Size) -> tuple[EllipsisType | slice, ...]:
         """The index of the kernel taps that meet the input rather than its padding, or () to use all taps.

@@ -28,7 +28,8 @@ class Meta(MetaSettings, Objective):
 
     tests_on_new_classes = True
 
-    def __post_init__(self) -> None:
+    def check_settings(self) -> None:
+        """Refuse values that do not fit each other."""
         if self.inner_lr * self.proximal >= 2:
             raise SettingError(
                 "objective.inner_lr x objective.proximal must be below 2, or adaptation diverges"
@@ -101,15 +102,16 @@ class Meta(MetaSettings, Objective):
                 "a run with objective=meta, and no other, needs --support: labelled rows to adapt to"
             )
         classes, personal = network.encoding.outputs, dataset.user is not None
+        scorer = Classification()
         if personal:  # every person has the same classes
             rows = support(self, classes)
         else:
-            labels = SupportLabels(ways=len(classes))
-            rows, classes = support(labels, []), labels.classes
+            scorer = SupportLabels(ways=len(classes))
+            rows, classes = support(scorer, []), scorer.classes
         batch = rows.to(device).take(torch.arange(len(rows)))
         module = adapted(self, network.module, batch[INPUT], batch[TARGET], personal)
         classifier = Network(module, replace(network.encoding, outputs=classes))
-        return replace(Classification().predictor(classifier, device, dataset, None), has_test_rows=False)
+        return replace(scorer.predictor(classifier, device, dataset, None), has_test_rows=False)
 
 
 OBJECTIVE = Meta

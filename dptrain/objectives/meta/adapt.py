@@ -7,37 +7,48 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dptrain.data.labels import Labels, fold
+from dptrain.data.labels import Labels, Texts, class_numbers, fold
 from dptrain.errors import DptrainError
 from dptrain.models.network import logits
-from dptrain.objectives.classification import Classification, class_targets, name_classes
+from dptrain.objectives.classification import Classification
 from dptrain.objectives.meta.gates import Gated
-from dptrain.objectives.meta.implicit import descend
+from dptrain.objectives.meta.implicit import inner_loop
 from dptrain.objectives.meta.learner import Learner
 from dptrain.objectives.meta.settings import MetaSettings
 
 
 @dataclass
 class SupportLabels(Classification):
-    """Reads the labels of a support set and records its classes, which replace the run's own outputs."""
+    """Classification on a support set's own classes, which replace the run's ways and are matched by name."""
 
     ways: int = 2
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
-        """Each row's position among the support set's own classes, which are then in `classes`."""
-        if labels.texts is None:
-            names = name_classes(labels).names
-        else:
-            spellings, codes = labels.texts[0]
+        """Each row's position in `outputs`. Without any, these labels give them, and `classes` keeps them."""
+        spellings, codes = _as_text(labels)
+        if not outputs:
             present = [spellings[code] for code in np.unique(codes)]
-            names = list(
-                {fold(name): name for name in (sorted(present) if labels.columns else present)}.values()
-            )
-        if not 2 <= len(names) <= self.ways:
-            taken = "2" if self.ways == 2 else f"2 to {self.ways}"
-            raise DptrainError(f"--support has {len(names)} class(es); this run takes {taken}")
-        self.classes = names
-        return class_targets(labels, names)
+            ordered = sorted(present) if labels.columns else present
+            outputs = self.classes = list({fold(name): name for name in ordered}.values())
+            if not 2 <= len(outputs) <= self.ways:
+                taken = "2" if self.ways == 2 else f"2 to {self.ways}"
+                raise DptrainError(
+                    f"--support: {labels.source} has {len(outputs)} class(es); this run takes {taken}"
+                )
+        return class_numbers(spellings, codes, outputs, labels.where)
+
+
+def _as_text(labels: Labels) -> Texts:
+    if labels.texts is not None and not isinstance(labels.numbers, np.ndarray):
+        return labels.texts[0]
+    numbers = labels.numbers if isinstance(labels.numbers, np.ndarray) else labels.vectors()
+    if numbers.size != len(numbers):
+        raise DptrainError(f"{labels.source} has {numbers[0].size} labels a row, and a task needs one")
+    values, codes = np.unique(numbers.ravel(), return_inverse=True)
+    if numbers is labels.numbers:
+        return [str(value) for value in values], codes
+    names = dict(enumerate(labels.class_names or []))  # a Dataset's labels are numbers of its classes
+    return [names.get(value, f"{value:.15g}") for value in values.tolist()], codes
 
 
 class _FirstOutputs(nn.Module):
@@ -71,7 +82,7 @@ def adapted(
     if gated.kernels:
         gated.kept = torch.cat([norms.flatten() > 0 for norms in gated.kernel_norms()])
     learner = Learner(gated)
-    weights = descend(learner.loss(inputs[None], targets[None]), learner.start(1), settings)
+    weights = inner_loop(learner.loss(inputs[None], targets[None]), learner.start(1), settings)
     if not weights.isfinite().all():
         raise DptrainError(
             "adaptation diverged: check that the support rows are scaled like the training rows"

@@ -15,13 +15,13 @@ from torch import Tensor
 from dptrain.data.rows import Column, Rows
 from dptrain.devices import send
 from dptrain.errors import DptrainError
-from dptrain.objectives.meta.settings import MetaSettings, Shape
+from dptrain.objectives.meta.settings import MetaSettings, TaskShape
 
 TEST_PERCENT = 30
 
 
 @dataclass(frozen=True)
-class Picked:
+class SelectedRows:
     """A Column whose row i is row `rows[i]` of another Column, optionally rotated."""
 
     inputs: Column
@@ -39,7 +39,7 @@ class Picked:
         turned = torch.stack([taken.rot90(turns, (2, 3)) for turns in range(4)])
         return turned[send(self.turns[rows], taken.device), torch.arange(len(rows), device=taken.device)]
 
-    def to(self, device: torch.device) -> "Picked":
+    def to(self, device: torch.device) -> "SelectedRows":
         """The same selection, with the underlying column on `device` if it can be kept there."""
         return replace(self, inputs=self.inputs.to(device))
 
@@ -64,11 +64,11 @@ def choose_classes(
     return wanted, held
 
 
-def pool(split: Rows, classes: list[int], shape: Shape) -> Rows:
+def pool(split: Rows, classes: list[int], shape: TaskShape) -> Rows:
     """The rows of those of `classes` that have at least shots + queries rows, enough for one way."""
     enough = torch.bincount(split.targets)[split.targets] >= shape.group
     rows = (enough & torch.isin(split.targets, torch.tensor(classes, dtype=torch.int64))).nonzero()[:, 0]
-    return Rows.of(Picked(split.inputs, rows), split.targets[rows])
+    return Rows.of(SelectedRows(split.inputs, rows), split.targets[rows])
 
 
 def _matching(key: str, patterns: list[str] | None, names: list[str]) -> list[int] | None:
@@ -91,7 +91,7 @@ def rows_by_class(targets: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(targets[order])) + 1)
 
 
-def partition(classes: list[np.ndarray], shape: Shape) -> np.ndarray:
+def partition(classes: list[np.ndarray], shape: TaskShape) -> np.ndarray:
     """Row numbers [tasks, rows] of as many disjoint tasks as the classes can fill."""
     state = np.random.RandomState(0)  # the one NumPy generator whose stream never changes between versions
     shuffled = [state.permutation(rows) for rows in classes]
@@ -109,7 +109,7 @@ def partition(classes: list[np.ndarray], shape: Shape) -> np.ndarray:
     return np.stack(tasks)
 
 
-def episodes(classes: list[np.ndarray], shape: Shape, count: int) -> np.ndarray:
+def episodes(classes: list[np.ndarray], shape: TaskShape, count: int) -> np.ndarray:
     """Row numbers [count, rows] of independently drawn tasks.
 
     A row may be in any number of them, so a guarantee for one task protects no record.

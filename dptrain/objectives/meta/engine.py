@@ -12,12 +12,12 @@ from dptrain.data.rows import INPUT, TARGET, Batch
 from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, brief
-from dptrain.gradients.inspection import describe, refuse_leaks
+from dptrain.gradients.inspection import describe, refuse_leaks, shared_draws
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
-from dptrain.objectives.meta.implicit import descend, meta_gradient
+from dptrain.objectives.meta.implicit import inner_loop, meta_gradient
 from dptrain.objectives.meta.learner import Learner
-from dptrain.objectives.meta.settings import MetaSettings, Shape, Tasks
+from dptrain.objectives.meta.settings import MetaSettings, Tasks, TaskShape
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 # The number of values that the tasks vectorised together may hold. Beyond its cache, a CPU is faster on one
@@ -32,7 +32,7 @@ class TaskEngine:
     """The Engine whose units are tasks. Each adapts its own copy of the weights, which is then discarded."""
 
     learner: Learner
-    shape: Shape
+    shape: TaskShape
     settings: MetaSettings
     features: Callable[[Tensor], Tensor] | None = None  # the model's frozen first part
     at_once: int = 1  # tasks that are vectorised together
@@ -47,7 +47,7 @@ class TaskEngine:
     def accuracies(self, start: Tensor, inputs: Tensor, targets: Tensor) -> Tensor:
         """[tasks]: the share of each task's queries that are right after adapting from `start` [1, n]."""
         support, (queries, answers) = self._divide(inputs, targets)
-        weights = descend(self.learner.loss(*support), start.expand(len(inputs), -1), self.settings)
+        weights = inner_loop(self.learner.loss(*support), start.expand(len(inputs), -1), self.settings)
         outputs = self.learner.outputs(weights, queries)
         return ((outputs.argmax(dim=2) == answers) & outputs.isfinite().all(dim=2)).float().mean(dim=1)
 
@@ -56,7 +56,8 @@ class TaskEngine:
         if targets.shape[1] == 1:  # a person with one row has no query
             return torch.zeros_like(start)
         support, query = self._divide(inputs, targets)
-        return meta_gradient(self.learner.loss(*support), self.learner.loss(*query), start, self.settings)
+        with isolated(self.learner.module, {}):  # for the backward passes, which may have hooks
+            return meta_gradient(self.learner.loss(*support), self.learner.loss(*query), start, self.settings)
 
     @torch.no_grad()
     def _divide(self, inputs: Tensor, targets: Tensor) -> tuple[Tasks, Tasks]:
@@ -96,7 +97,7 @@ def tasks_at_once(engine: TaskEngine, encoding: Encoding, device: torch.device, 
     weights = learner.start(1).numel()
     values_per_task = weights + ACTIVATIONS * engine.shape.rows * math.prod(encoding.input_shape)
     count = min((CPU_VALUES if device.type == "cpu" else DEVICE_VALUES) // values_per_task, MOST_AT_ONCE)
-    if count < 2:
+    if count < 2 or shared_draws(lambda: without_a_trace(first), device):
         return 1
     try:
         with warnings.catch_warnings():

@@ -15,7 +15,7 @@ from dptrain.errors import DptrainError, brief
 from dptrain.files import write_whole
 from dptrain.objectives.meta import draws
 from dptrain.objectives.meta.engine import TaskEngine
-from dptrain.objectives.meta.settings import Shape
+from dptrain.objectives.meta.settings import TaskShape
 
 FILE = "test_tasks.json"
 
@@ -23,7 +23,7 @@ FILE = "test_tasks.json"
 Task = list[int]
 
 
-def stored_tasks(test: Rows, shape: Shape, count: int, folder: Path | None) -> list[Task]:
+def stored_tasks(test: Rows, shape: TaskShape, count: int, folder: Path | None) -> list[Task]:
     """The test tasks saved in the run folder. If there are none yet, they are drawn and saved."""
     if folder is not None and (folder / FILE).exists():
         return _read(folder / FILE, len(test), shape)
@@ -56,7 +56,7 @@ def accuracy(engine: TaskEngine, start: Tensor, test: Rows, tasks: list[Task]) -
     )
 
 
-def _draw(test: Rows, shape: Shape, count: int) -> list[Task]:
+def _draw(test: Rows, shape: TaskShape, count: int) -> list[Task]:
     if not shape.personal:
         return draws.episodes(draws.rows_by_class(test.targets.cpu().numpy()), shape, count).tolist()
     state = random.Random(0)
@@ -68,7 +68,7 @@ def _draw(test: Rows, shape: Shape, count: int) -> list[Task]:
     return state.sample(tasks, min(count, len(tasks)))
 
 
-def _read(path: Path, rows: int, shape: Shape) -> list[Task]:
+def _read(path: Path, rows: int, shape: TaskShape) -> list[Task]:
     try:
         stored = json.loads(path.read_text())
         fits = stored["test_rows"] == rows and all(

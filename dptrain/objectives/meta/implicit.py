@@ -11,7 +11,7 @@ from dptrain.objectives.meta.settings import MetaSettings
 TaskLoss = Callable[[Tensor], Tensor]
 
 
-def descend(support: TaskLoss, start: Tensor, settings: MetaSettings) -> Tensor:
+def inner_loop(support: TaskLoss, start: Tensor, settings: MetaSettings) -> Tensor:
     """The weights w [tasks, n] after the inner gradient steps, starting from w = start.
 
     The steps minimise support(w) + proximal / 2 x |w - start|^2.
@@ -25,12 +25,12 @@ def descend(support: TaskLoss, start: Tensor, settings: MetaSettings) -> Tensor:
 
 
 def meta_gradient(support: TaskLoss, query: TaskLoss, start: Tensor, settings: MetaSettings) -> Tensor:
-    """The gradient of query(descend(start)) in `start`, if the descent has reached its minimum.
+    """The gradient of query(inner_loop(start)) in `start`, if the descent has reached its minimum.
 
     There, w = start - support'(w) / proximal. Differentiating gives dw/dstart = (I + H / proximal)^-1 for
     the Hessian H of the support loss, whatever path led to w.
     """
-    weights = descend(support, start, settings)
+    weights = inner_loop(support, start, settings)
     first_order = _gradient(query, weights)
     if settings.first_order:
         return first_order

@@ -11,7 +11,7 @@ from dptrain.errors import DptrainError
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups
 from dptrain.objectives.meta.implicit import TaskLoss
-from dptrain.objectives.meta.settings import Shape
+from dptrain.objectives.meta.settings import TaskShape
 
 
 class Learner:
@@ -64,7 +64,7 @@ class Learner:
             return self.module(inputs.clone())
 
 
-def zero_head(module: nn.Module, policy: str, shape: Shape) -> list[str]:
+def zero_head(module: nn.Module, policy: str, shape: TaskShape) -> list[str]:
     """Set the last layer to zero and freeze it, if `policy` calls for that. Returns its parameters' names.
 
     Classes are assigned to a task's outputs at random, so no output has better starting weights than another.

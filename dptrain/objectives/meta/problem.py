@@ -12,7 +12,7 @@ from dptrain.objectives.meta import evaluation
 from dptrain.objectives.meta.engine import TaskEngine, tasks_at_once
 from dptrain.objectives.meta.gates import Gated
 from dptrain.objectives.meta.learner import Learner, zero_head
-from dptrain.objectives.meta.settings import MetaSettings, Shape
+from dptrain.objectives.meta.settings import MetaSettings, TaskShape
 from dptrain.objectives.objective import Problem, Setup
 from dptrain.objectives.passes import refuse_failing_rows
 
@@ -32,7 +32,7 @@ class MetaProblem(Problem):
             setup.test,
             setup.device,
         )
-        shape = Shape.of(settings, setup.by_person, len(encoding.outputs))
+        shape = TaskShape.of(settings, setup.by_person, len(encoding.outputs))
         self.notes = []
         self._model = model
         whole = Network((model.forward or model.module).to(device).eval(), encoding)

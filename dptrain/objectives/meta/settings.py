@@ -45,7 +45,7 @@ class MetaSettings:
 
 
 @dataclass(frozen=True)
-class Shape:
+class TaskShape:
     """How a task's rows divide into the support set, which it adapts on, and the queries, which score it."""
 
     ways: int
@@ -54,7 +54,7 @@ class Shape:
     personal: bool  # a task is one person's rows, however many, with the dataset's own classes as ways
 
     @classmethod
-    def of(cls, settings: MetaSettings, personal: bool, classes: int) -> "Shape":
+    def of(cls, settings: MetaSettings, personal: bool, classes: int) -> "TaskShape":
         """The shape of the tasks on a dataset with that many classes."""
         ways = classes if personal else settings.ways or DEFAULT_WAYS
         return cls(ways, settings.shots, settings.queries or settings.shots, personal)

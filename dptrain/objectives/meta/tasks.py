@@ -10,8 +10,8 @@ from dptrain.data.rows import Rows
 from dptrain.data.source import EncodedSource, Encoding, Source
 from dptrain.errors import DptrainError
 from dptrain.objectives.meta import draws
-from dptrain.objectives.meta.draws import Picked, choose_classes, pool
-from dptrain.objectives.meta.settings import MetaSettings, Shape
+from dptrain.objectives.meta.draws import SelectedRows, choose_classes, pool
+from dptrain.objectives.meta.settings import MetaSettings, TaskShape
 from dptrain.privacy.statistics import Statistics
 
 PERSONAL = "that each task is one person's rows; the guarantee is for adding or removing one whole task"
@@ -20,7 +20,9 @@ PARTITIONED = (
     "adding or removing one task of that fixed collection, not one row of the file, which would cut all anew"
 )
 REDRAWN = "everything: episodes are redrawn from a shared pool, which protects no record"
-BORROWED = "the training file's rows of the held-out classes, which make the test tasks and are not protected"
+TEST_ROWS_FROM_TRAINING_FILE = (
+    "the training file's rows of the held-out classes, which make the test tasks and are not protected"
+)
 
 
 def as_tasks(source: Source, settings: MetaSettings, dataset: DatasetConfig) -> Source:
@@ -77,7 +79,7 @@ def _class_tasks(
     settings: MetaSettings, encoding: Encoding, train: Rows, test: Rows | None, notes: list[str]
 ) -> EncodedSource:
     _require_one_input(encoding)
-    shape = Shape.of(settings, False, len(encoding.outputs))
+    shape = TaskShape.of(settings, False, len(encoding.outputs))
     if settings.rotate and (len(encoding.input_shape) != 3 or len(set(encoding.input_shape[1:])) > 1):
         raise DptrainError(
             f"objective.rotate needs square images, and these are shaped {encoding.input_shape}"
@@ -91,7 +93,7 @@ def _class_tasks(
         testing = None if test is None else pool(test, held, shape)
         if testing is None or len(testing.targets.unique()) < shape.ways:
             testing = pool(train, held, shape)
-            public.append(BORROWED)
+            public.append(TEST_ROWS_FROM_TRAINING_FILE)
         _count_classes(testing, held, "test", shape, notes)
 
     classes = draws.rows_by_class(training.targets.numpy())
@@ -108,7 +110,7 @@ def _class_tasks(
     return EncodedSource(as_units, testing, replace(encoding, outputs=ways, public=public), notes)
 
 
-def _as_units(rows: Rows, tasks: np.ndarray, shape: Shape, rotate: bool) -> Rows:
+def _as_units(rows: Rows, tasks: np.ndarray, shape: TaskShape, rotate: bool) -> Rows:
     turns = None
     # Each way of each task gets one rotation. Adding rotated copies to the pool instead would put a record in
     # four tasks.
@@ -116,7 +118,7 @@ def _as_units(rows: Rows, tasks: np.ndarray, shape: Shape, rotate: bool) -> Rows
         each_way = np.random.RandomState(1).randint(4, size=len(tasks) * shape.ways, dtype=np.int64)
         turns = torch.from_numpy(each_way).repeat_interleave(shape.group)
     return Rows.of(
-        Picked(rows.inputs, torch.from_numpy(tasks).flatten(), turns),
+        SelectedRows(rows.inputs, torch.from_numpy(tasks).flatten(), turns),
         targets=torch.arange(shape.ways).repeat_interleave(shape.group).repeat(len(tasks)),
         users=torch.arange(len(tasks)).repeat_interleave(shape.rows),
     )
@@ -127,7 +129,7 @@ def _require_one_input(encoding: Encoding) -> None:
         raise DptrainError("objective=meta needs items with one input of one shape, and a class")
 
 
-def _count_classes(rows: Rows, classes: list[int], side: str, shape: Shape, notes: list[str]) -> None:
+def _count_classes(rows: Rows, classes: list[int], side: str, shape: TaskShape, notes: list[str]) -> None:
     usable = len(rows.targets.unique())
     if usable < shape.ways:
         raise DptrainError(
