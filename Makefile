@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS ?= dev
 
 .DEFAULT_GOAL := help
-.PHONY: help run test lint sweep mechanisms bench gpu-check reproduce
+.PHONY: help run test quick lint sweep mechanisms bench gpu-check reproduce
 
 help: ## list these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{printf "make %-11s %s\n", $$1, $$2}'
@@ -21,6 +21,9 @@ run: $(INSTALLED) ## train; pass overrides as ARGS="dataset=fashion_mnist"
 
 test: $(INSTALLED) ## run the tests
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(ARGS)
+
+quick: $(INSTALLED) ## run the quick subset of the tests
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m quick $(ARGS)
 
 lint: $(INSTALLED) ## ruff on all code, and mypy on the source
 	$(BIN)/ruff check

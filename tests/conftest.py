@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import sys
@@ -18,6 +19,22 @@ settings.load_profile("quick")
 # The tests run side by side, and their tensors are tiny.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Hydra makes many small objects, and each full collection walks all that torch and transformers have loaded.
+gc.set_threshold(100_000)
+
+# What `make quick` runs: the privacy core, the engines, the readers and the released run folders.
+QUICK = (
+    *("data/", "gradients/", "meta/", "test_layering.py", "released/test_run_folders.py"),
+    *("api/test_lengths.py", "api/test_users_code.py"),
+    *(f"privacy/test_{name}.py" for name in ("ledger", "noise", "parts", "sampling", "step")),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK):
+            item.add_marker("quick")
 
 
 def reseed(name):

@@ -80,7 +80,6 @@ def test_without_a_test_set_the_held_out_classes_are_declared_unprotected():
         ("objective", "test_classes", ["class0"], "test classes"),
         ("objective", "test_classes", ["shoe"], "matches no class"),
         ("objective", "proximal", 20.0, "diverges"),
-        ("objective", "prune_start", 0.99, "prune_start"),
         ("dataset", "user", "id", "objective.ways has no effect"),
     ],
 )
@@ -92,6 +91,11 @@ def test_refusals_name_the_cause(group, key, value, message):
         setattr(getattr(config, group), key, value)
     with pytest.raises(DptrainError, match=message):
         as_tasks(images(), config)
+
+
+def test_pruning_cannot_end_before_it_starts():
+    with pytest.raises(DptrainError, match=r"prune_start must be below objective\.prune_end"):
+        as_tasks(images(), configured(prune_start=0.6, prune_end=0.5))
 
 
 def test_a_class_cannot_be_on_both_sides():
