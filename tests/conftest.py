@@ -24,8 +24,8 @@ gc.set_threshold(100_000)
 
 # What `make quick` runs: the privacy core, the engines, the readers and the released run folders.
 QUICK = (
-    *("data/", "gradients/", "meta/", "test_layering.py", "released/test_run_folders.py"),
-    *("api/test_lengths.py", "api/test_users_code.py"),
+    *("data/", "gradients/", "test_layering.py", "released/test_run_folders.py"),
+    "api/test_lengths.py",
     *(f"privacy/test_{name}.py" for name in ("ledger", "noise", "parts", "sampling", "step")),
 )
 

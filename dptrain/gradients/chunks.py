@@ -46,6 +46,9 @@ class Chunks:
         """Yields the gradient of each of `units` [units, rows in each] exactly once."""
         if len(units) == 0:
             return
+        if self.rows.lengths is None and units.numel() <= self.size:  # one chunk, with nothing to decide
+            yield from self._gradients(units, seeds, None)
+            return
         for chosen, at_once in self._cut(units):
             yield from self._gradients(units[chosen], None if seeds is None else seeds[chosen], at_once)
 
@@ -104,6 +107,9 @@ class Chunks:
                 places, device = stretch[places], any_tensor(batch).device
                 if self.view is not None and seeds is not None:
                     batch = self.view(batch, send(seeds.flatten()[places], device))
+                if len(places) == len(flat):  # the usual case, in which no unit is divided
+                    yield torch.arange(len(units)), {n: t.unflatten(0, units.shape) for n, t in batch.items()}
+                    continue
                 owners = places // each
                 counts = owners.bincount()[owners]
                 for count in counts.unique().tolist():

@@ -4,6 +4,7 @@ torch's own generators will not do. The CPU one keeps 32 bits of its seed, which
 and its float32 normals stop at 5.77 deviations.
 """
 
+import copy
 import hashlib
 import math
 import os
@@ -14,6 +15,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from torch import Tensor
 
 BLOCK = 1 << 16  # values made at once: the words and their float64 copy stay in the CPU's cache
@@ -77,32 +79,42 @@ class Keystream:
         return shape(signed_uniform(self.words(count)))
 
 
-class GeneratorStates:
-    """A snapshot of the global generators: Python's, NumPy's, and torch's for the CPU and for `device`."""
+class _TorchAndPythonStates:
+    """A snapshot of Python's global generator, and of torch's for the CPU and for `device`."""
 
     def __init__(self, device: torch.device | None = None) -> None:
-        self._on_host = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self._python, self._torch = random.getstate(), torch.get_rng_state()
         self._device = device if device is not None and device.type in ("cuda", "mps") else None
         if self._device is not None:
             self._on_device = torch.get_device_module(self._device).get_rng_state(self._device)
 
+    def restore(self) -> None:
+        random.setstate(self._python)
+        torch.set_rng_state(self._torch)
+        if self._device is not None:
+            torch.get_device_module(self._device).set_rng_state(self._on_device, self._device)
+
+
+class GeneratorStates(_TorchAndPythonStates):
+    """A snapshot of all the global generators, NumPy's too."""
+
+    def __init__(self, device: torch.device | None = None) -> None:
+        super().__init__(device)
+        self._numpy = np.random.get_state()
+
     def moved(self) -> list[str]:
         """The names of the host's generators that have been used or seeded since the snapshot."""
-        python, numpy, own = self._on_host
         same = {
-            "Python": random.getstate() == python,
-            "NumPy": all(map(np.array_equal, np.random.get_state(), numpy)),
-            "torch": torch.equal(torch.get_rng_state(), own),
+            "Python": random.getstate() == self._python,
+            "NumPy": all(map(np.array_equal, np.random.get_state(), self._numpy)),
+            "torch": torch.equal(torch.get_rng_state(), self._torch),
         }
         return [name for name in same if not same[name]]
 
     def restore(self) -> None:
         """Put the generators back as they were at the snapshot."""
-        random.setstate(self._on_host[0])
-        np.random.set_state(self._on_host[1])
-        torch.set_rng_state(self._on_host[2])
-        if self._device is not None:
-            torch.get_device_module(self._device).set_rng_state(self._on_device, self._device)
+        super().restore()
+        np.random.set_state(self._numpy)
 
 
 @contextmanager
@@ -139,17 +151,22 @@ class SecretGenerators:
         self._device = device
         with generators_restored(device):
             _seed_generators(stream, device)
-            self._states = GeneratorStates(device)
+            self._states = _TorchAndPythonStates(device)
+            # NumPy's is exchanged whole, since copying its state would cost a small model's step a tenth.
+            self._numpy = copy.deepcopy(get_bit_generator())
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """A context in which the global generators continue the secret streams, and are then restored."""
-        with generators_restored(self._device):
+        callers, callers_numpy = _TorchAndPythonStates(self._device), get_bit_generator()
+        try:
             self._states.restore()
-            try:
-                yield
-            finally:
-                self._states = GeneratorStates(self._device)
+            set_bit_generator(self._numpy)
+            yield
+        finally:
+            self._states = _TorchAndPythonStates(self._device)
+            callers.restore()
+            set_bit_generator(callers_numpy)
 
 
 def _seed_generators(stream: Keystream, device: torch.device) -> None:

@@ -111,6 +111,17 @@ def test_hf_text(cli, texts, bert_folder, tune):
     assert_used_as_trained(cli, "run", "new.csv")
 
 
+@pytest.mark.parametrize("tune", ["head", "lora"])
+def test_a_fine_tuned_run_is_a_starting_point(cli, images, timm_folder, tune):
+    pytest.importorskip("peft", reason="needs the timm extra")
+    timm = *IMAGES, "model=timm", f"model.name={timm_folder}"
+    first = trained(cli, "first", *timm, "model.tune=all")
+    again = trained(cli, "again", *timm, f"model.tune={tune}", "model.weights=first", "optimizer.lr=0")
+    torch.testing.assert_close(again, first, rtol=1e-4, atol=1e-5)
+    losses = [summary_of(Path(run))["test_loss"] for run in ("first", "again")]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3, abs=1e-4)
+
+
 @pytest.mark.parametrize("model", [["model=scatter_linear"], ["model=scatter_cnn", "model.width=4"]], ids=max)
 def test_scattering(cli, images, model):
     after = trained(cli, "run", *IMAGES, *model)

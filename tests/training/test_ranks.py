@@ -39,6 +39,23 @@ JOBS = {
         "clip.norm=2",
     ],
 }
+# Rows of different lengths under a user's loss: in a loop that is left, and in a run that a callback ends.
+FROM_PYTHON = """
+import torch, dptrain
+def net():
+    torch.manual_seed(0)
+    return torch.nn.Linear(1, 1)
+def loss(model, row):
+    return model(row.mean(1, keepdim=True)).square()[:, 0]
+ragged = [torch.arange(1.0 + row % 5) + row for row in range(30)]
+seeded = "device=cpu noise.multiplier=1 privacy.insecure_seed=5 hydra.run.dir="
+optimizer = torch.optim.SGD((model := net()).parameters(), 0.1)
+for step in dptrain.steps(seeded + "own_loop", model, ragged, loss):
+    optimizer.step()
+    if step.number == 3:
+        break
+dptrain.run(seeded + "callback", net(), ragged, loss, callback=lambda line: True)
+"""
 WORKER = """
 import contextlib, json, os, pathlib, sys, time
 import torch.distributed
@@ -58,6 +75,8 @@ if callers_group:
     torch.distributed.init_process_group("gloo")
 for name, overrides in json.loads(sys.argv[1]).items():
     dptrain.run([*overrides, "device=cpu", f"hydra.run.dir={name}"])
+
+exec(sys.argv[2])
 
 # Rows in another order on each rank would enter a step more than once.
 rank = torch.distributed.get_rank()
@@ -105,9 +124,9 @@ def output_of(process):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_ranks_give_the_single_processs_update_noise_and_epsilon(tmp_path, ranks):
+def test_ranks_give_the_single_processs_update_noise_and_epsilon(tmp_path, ranks, monkeypatch):
     (tmp_path / "worker.py").write_text(WORKER)
-    process = torchrun(ranks, "worker.py", json.dumps(JOBS), cwd=tmp_path)
+    process = torchrun(ranks, "worker.py", json.dumps(JOBS), FROM_PYTHON, cwd=tmp_path)
     output = output_of(process)
     assert process.returncode == 0, output
     assert output.count("refused: the ranks have different training rows") == ranks
@@ -120,6 +139,11 @@ def test_ranks_give_the_single_processs_update_noise_and_epsilon(tmp_path, ranks
             torch.testing.assert_close(
                 weights_of(tmp_path / name), weights_of(tmp_path / "alone" / name), rtol=1e-4, atol=1e-5
             )
+    monkeypatch.chdir(tmp_path / "alone")
+    exec(FROM_PYTHON, {})
+    for name in ("own_loop", "callback"):
+        assert summary_of(tmp_path / name)["ended_early"]
+        torch.testing.assert_close(weights_of(tmp_path / name), weights_of(tmp_path / "alone" / name))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
