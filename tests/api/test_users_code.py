@@ -61,9 +61,10 @@ def test_each_unit_gets_its_own_draw_from_python_and_numpy(tmp_path, draw):
     "draw", [seeded, seeded_and_restored, lambda: torch.rand((), generator=torch.Generator().manual_seed(3))]
 )
 def test_a_draw_that_is_not_secret_does_not_follow_the_units_position(tmp_path, draw):
-    draws, _ = draws_of(
-        tmp_path, list(map(one_hot, range(UNITS))), lambda model, x: draw() * linear(model, x)
-    )
+    def loss(model, x):
+        return (draw() if model.training else 1) * linear(model, x)
+
+    draws, _ = draws_of(tmp_path, list(map(one_hot, range(UNITS))), loss)
     assert draws.tolist() == pytest.approx([seeded().item()] * UNITS)
 
 
