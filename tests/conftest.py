@@ -1,3 +1,4 @@
+import copy
 import gc
 import os
 import random
@@ -11,7 +12,9 @@ import torch
 from hypothesis import settings
 
 from dptrain.cli.main import main
+from dptrain.config import loading
 from dptrain.privacy import randomness
+from dptrain.reports.plots import Plot
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("quick")
@@ -35,6 +38,29 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(QUICK):
             item.add_marker("quick")
+
+
+def remembered(function):
+    """The pure `function`, computed once for equal arguments. Each caller gets a copy of the result."""
+    results = {}
+
+    def call(*arguments):
+        if (key := repr(arguments)) not in results:
+            results[key] = function(*arguments)
+        return copy.deepcopy(results[key])
+
+    return call
+
+
+# Most runs here are so short that checking the same settings again would be a good part of their time.
+loading._typed = remembered(loading._typed)
+
+
+@pytest.fixture(autouse=True)
+def plots_only_where_they_are_read(request, monkeypatch):
+    """Drawing a report's plots takes longer than a tiny run's training."""
+    if request.path.name not in ("test_report.py", "test_run_folders.py", "test_using_a_run.py"):
+        monkeypatch.setattr(Plot, "svg", lambda plot: b"")
 
 
 def reseed(name):
