@@ -130,8 +130,7 @@ class Rows:
         if self.lengths is None:
             yield torch.arange(len(rows)), self.take(rows)
             return
-        _, shapes, counts = self.lengths[rows].unique(dim=0, return_inverse=True, return_counts=True)
-        for places in shapes.argsort(stable=True).split(counts.tolist()):
+        for places in _by_shape(self.lengths[rows]):
             yield places, self.take(rows[places])
 
     def in_chunks(self, most: int, at_length: int | None = None) -> Iterator[tuple[Tensor, Batch]]:
@@ -139,10 +138,7 @@ class Rows:
 
         A batch has `most` rows at most, and fewer in proportion if they are longer than `at_length`.
         """
-        groups = [torch.arange(len(self))]
-        if self.lengths is not None:
-            _, shapes, counts = self.lengths.unique(dim=0, return_inverse=True, return_counts=True)
-            groups = list(shapes.argsort(stable=True).split(counts.tolist()))
+        groups = [torch.arange(len(self))] if self.lengths is None else _by_shape(self.lengths)
         for group in groups:
             times = 1.0
             if self.lengths is not None and at_length is not None:
@@ -214,6 +210,12 @@ class _FetchedInputs:
 
     def to(self, device: torch.device) -> "_FetchedInputs":
         return self
+
+
+def _by_shape(lengths: Tensor) -> list[Tensor]:
+    """The rising positions of the rows of each shape, for lengths [rows, tensors whose length varies]."""
+    _, shapes, counts = lengths.unique(dim=0, return_inverse=True, return_counts=True)
+    return list(shapes.argsort(stable=True).split(counts.tolist()))
 
 
 def _digest(tensors: list[Tensor | None]) -> bytes:

@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from typing import Any
 
+from torch import Tensor
+
 from dptrain.data.rows import INPUT, TARGET, Batch
 from dptrain.errors import DptrainError
 
@@ -79,6 +81,11 @@ class Structure:
     @cached_property
     def _names(self) -> dict[str | None, str]:
         return {self.label: TARGET} | {spec.path: spec.name for spec in self.specs}
+
+
+def dtype_of(tensor: Tensor) -> str:
+    """The name of the tensor's type, as a Spec holds it."""
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def is_dict(template: Template) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dptrain.data.rows import INPUT, TARGET, Batch
 from dptrain.data.source import Encoding
-from dptrain.data.structure import Spec
+from dptrain.data.structure import Spec, dtype_of
 
 # Tried in turn for tensors whose length varies. A real row's length is private, so none is used.
 _LENGTHS = (12, 33, 5, 128, 2, 512)
@@ -42,8 +42,7 @@ class Probe:
         """`targets` are those that the objective made from labels: only their shape and type are read."""
         specs = list(encoding.structure.specs)
         if targets is not None:
-            dtype = str(targets.dtype).removeprefix("torch.")
-            specs.append(Spec(TARGET, "", list(targets.shape[1:]), dtype))
+            specs.append(Spec(TARGET, "", list(targets.shape[1:]), dtype_of(targets)))
         ids_below = encoding.tokens or min(table_sizes, default=2)
         return Probe(specs, ids_below, device, lengths or _LENGTHS)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import TARGET, Batch
+from dptrain.data.structure import dtype_of
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.gradients.engine import any_tensor, copied, indexed
@@ -156,7 +157,7 @@ class Custom(Supervised):
                 return losses.reshape(rows)
         found = f"a {type(losses).__name__}"
         if isinstance(losses, Tensor):
-            found = f"{str(losses.dtype).removeprefix('torch.')} {list(losses.shape)}"
+            found = f"{dtype_of(losses)} {list(losses.shape)}"
         raise DptrainError(
             f"the loss must return one value a row, as floats [{rows}] for {rows} rows, and it "
             f"returned {found}.\n"

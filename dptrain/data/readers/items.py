@@ -15,7 +15,7 @@ from torchvision.transforms.functional import to_tensor
 
 from dptrain.data.rows import INPUT, LENGTH, TARGET, Batch
 from dptrain.data.source import Request
-from dptrain.data.structure import Spec, Structure, Template, children, is_dict
+from dptrain.data.structure import Spec, Structure, Template, children, dtype_of, is_dict
 from dptrain.data.tabular.settings import as_list
 from dptrain.errors import DptrainError, SettingError
 
@@ -160,11 +160,6 @@ class ItemReader:
         if tensor.min() < 0:
             raise ValueError("it has a negative token; give quantities as floats")
         return tensor.long()
-
-
-def dtype_of(tensor: Tensor) -> str:
-    """The name of the tensor's type, as a Spec holds it."""
-    return str(tensor.dtype).removeprefix("torch.")
 
 
 def _taken_apart(item: Any, path: str = "") -> tuple[Template, dict[str, Any]]:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.data.readers.items import Item, ItemReader, dtype_of
+from dptrain.data.readers.items import Item, ItemReader
 from dptrain.data.rows import LENGTH, TARGET, Batch, Column, FetchedRows, Ragged, Rows, Stored
-from dptrain.data.structure import Spec
+from dptrain.data.structure import Spec, dtype_of
 from dptrain.errors import DptrainError, brief
 from dptrain.observer import Progress
 from dptrain.privacy.randomness import (
