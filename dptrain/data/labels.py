@@ -84,10 +84,11 @@ class Labels:
 
 
 class Outputs(NamedTuple):
-    """The names of a model's outputs, and what of the data they give away, for the statement."""
+    """The names of a model's outputs, what of the data they give away, and any notes about that."""
 
     names: list[str]
     public: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Targets(Protocol):

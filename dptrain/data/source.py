@@ -20,6 +20,8 @@ class Request:
     model: ModelConfig  # some models bring their own tokens or image size
     objective: Targets
     progress: Progress = no_progress
+    # That of the run which is resumed or evaluated. What it says is read back, and never derived again.
+    saved: "Encoding | None" = None
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,8 @@ class Trained:
             )
 
     def _request(self, objective: Targets) -> Request:
-        return Request(self._config.dataset, self._config.model, objective, self._observer.progress)
+        config = self._config
+        return Request(config.dataset, config.model, objective, self._observer.progress, self._encoding)
 
     def _read(self, rows: Any, objective: Targets, outputs: list[str], labelled: bool) -> NewRows:
         kind = self._config.dataset.kind

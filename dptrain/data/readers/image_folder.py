@@ -75,7 +75,7 @@ def read(request: Request) -> EncodedSource:
     share = units.share_held_out(dataset, test_root is not None)
     train = _list(train_root, True, notes)
     people = train.people(dataset.user, notes)
-    outputs, public = request.objective.name_outputs(
+    outputs, public, _ = request.objective.name_outputs(
         replace(train.labels(), declared=dataset.classes, users=units.person_numbers(people))
     )
     keys = map(os.fsencode, train.names)

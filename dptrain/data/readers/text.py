@@ -71,7 +71,7 @@ def read(request: Request) -> Texts:
         raise DptrainError("dataset.features has no effect with model=hf_text, which brings its own tokens")
     records = _with_text_columns(open_training(request), request.dataset.text)
     grid, people = records.grid, records.people(request)
-    outputs, public = targets.name_outputs(records, request, people)
+    outputs, public, _ = targets.name_outputs(records, request, people)
     kinds, bounds = (
         targets.label_kinds(records, request),
         settings.declared_bounds(grid, request.dataset.bounds),

@@ -17,6 +17,7 @@ from dptrain.errors import DptrainError
 
 MAX_COLUMNS = 4096
 MAX_CELL = 100_000  # characters
+NUMBER, DATE, CATEGORY, TEXT = "number", "date", "category", "text"
 
 # A row of a file, with the number of the line that it starts on.
 Row = tuple[int, list[str]]
@@ -28,13 +29,14 @@ class Cells:
 
     values: pa.Array
     codes: np.ndarray
+    declared: str | None = None  # what a typed file says that the column holds: NUMBER, CATEGORY or TEXT
 
     @classmethod
-    def of(cls, texts: pa.ChunkedArray) -> "Cells":
+    def of(cls, texts: pa.ChunkedArray, declared: str | None = None) -> "Cells":
         """The column of these texts, trimmed of surrounding white space. A null becomes the empty string."""
         trimmed = pc.utf8_trim(texts.fill_null(""), " \t\r\n\0\xa0\ufeff\u200b\u3000")
         encoded = trimmed.combine_chunks().dictionary_encode()
-        return cls(encoded.dictionary, encoded.indices.to_numpy())
+        return cls(encoded.dictionary, encoded.indices.to_numpy(), declared)
 
     @cached_property
     def plain(self) -> pa.Array:
@@ -60,7 +62,7 @@ class Cells:
     def take(self, rows: np.ndarray) -> "Cells":
         """The column of the given rows, without the values that no longer occur."""
         used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Cells(self.values.take(used), codes)
+        return Cells(self.values.take(used), codes, self.declared)
 
 
 def flags(mask: pa.Array) -> np.ndarray:
