@@ -196,6 +196,6 @@ def class_numbers(
         listed = ", ".join(classes[:10]) + (", ..." if len(classes) > 10 else "")
         raise DptrainError(
             f"{where(row)}: the label {quoted(spellings[codes[row]])} is not one of the classes ({listed}); "
-            "dataset.classes sets them"
+            "a new run takes them from dataset.classes or its training labels, and a saved run keeps its own"
         )
     return targets

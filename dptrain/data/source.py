@@ -5,11 +5,15 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from dptrain.config.schema import DatasetConfig, ModelConfig
-from dptrain.data.labels import Targets
+from dptrain.data.labels import Labels, Outputs, Targets
 from dptrain.data.rows import Rows
 from dptrain.data.structure import Structure
+from dptrain.errors import DptrainError
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
+
+# Versions of the rules by which ids become people, and units are held out. A run keeps its own for good.
+FIRST_SPLIT, SPLIT = 1, 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,22 @@ class Request:
     progress: Progress = no_progress
     # That of the run which is resumed or evaluated. What it says is read back, and never derived again.
     saved: "Encoding | None" = None
+    earlier: "Encoding | None" = None  # that of the run whose weights a new one starts from
+
+    @property
+    def split(self) -> int:
+        """The version of the split that the run uses."""
+        return SPLIT if self.saved is None else self.saved.split
+
+    def outputs(self, labels: Labels, notes: list[str]) -> Outputs:
+        """The model's outputs: those that the run saved, or else what the objective makes of the labels."""
+        # Where tasks are cut from classes, the saved outputs are a task's ways and not the data's classes.
+        in_tasks = self.objective.tests_on_new_classes and self.dataset.user is None
+        if self.saved is not None and not in_tasks:
+            return Outputs(self.saved.outputs)
+        outputs = self.objective.name_outputs(labels)
+        notes.extend(outputs.notes)
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,7 @@ class Encoding:
     target_scale: list[float] | None = None
     public: list[str] = field(default_factory=list)  # for the statement: what was taken from the data as is
     details: dict[str, Any] = field(default_factory=dict)  # the reader's own, as JSON values
+    split: int = SPLIT
 
     @cached_property
     def structure(self) -> Structure:
@@ -62,12 +83,16 @@ class Source(Protocol):
         """The number of training rows, or of people under dataset.user."""
 
     @property
+    def held_out(self) -> float:
+        """The share of the units that the split was to take as test rows; 0 beside a separate test set."""
+
+    @property
     def needs_statistics(self) -> bool:
         """Whether `fit` spends budget. This depends on settings and public facts only."""
 
     @property
     def notes(self) -> list[str]:
-        """What the user should hear about the files, such as ignored ones. Shown, never saved."""
+        """What the user should hear about the files, such as ignored ones. Only a Caveat is saved."""
 
     def fit(self, statistics: Statistics | None) -> Encoding:
         """Choose the encoding. Runs once, on one rank; `statistics` is None if none were asked for."""
@@ -87,6 +112,7 @@ class EncodedSource:
     test: Rows | None
     encoding: Encoding
     notes: list[str] = field(default_factory=list)
+    held_out: float = 0.0
     needs_statistics = False
 
     @property
@@ -103,7 +129,10 @@ class EncodedSource:
         return self.encoding
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
-        """The training and test rows."""
+        """The training and test rows, whose inputs must have the shape that `encoding` gives."""
+        now, then = self.encoding.input_shape, encoding.input_shape
+        if len(now) != len(then) or any(a != b and -1 not in (a, b) for a, b in zip(now, then, strict=True)):
+            raise DptrainError(f"the inputs are now shaped {now}, and this run started with {then}")
         return self.train, self.test
 
 

@@ -1,19 +1,22 @@
-"""Who the rows of a user's own data belong to, and which of them are held out."""
+"""Which units of a user's own data are held out as test rows, which have no protection."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy import special
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.labels import fold
-from dptrain.data.rows import Where
+from dptrain.data.caveats import Caveat
+from dptrain.data.source import FIRST_SPLIT, Request
 from dptrain.errors import DptrainError
 
 DEFAULT_TEST_SHARE = 0.2
+COPIES_TOGETHER = 40  # so many copies of a row fall on one side of the split
+# What a row's side is drawn from, and what its copies have in common: often the same bytes.
+RowKey = tuple[bytes, bytes]
 
 
 def held_out(keys: Iterable[bytes], share: float) -> np.ndarray:
@@ -41,72 +44,82 @@ def share_held_out(config: DatasetConfig, has_test_set: bool) -> float:
     return 0.0
 
 
+def by_content(contents: Iterable[bytes]) -> Iterator[RowKey]:
+    """The keys of rows that are each known by one string of bytes."""
+    return ((content, content) for content in contents)
+
+
 def split_rows(
-    share: float, contents: Iterable[bytes], people: Sequence[str] | None, notes: list[str]
+    request: Request, share: float, rows: Iterable[RowKey], people: Sequence[str] | None, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the test row numbers. `contents` identifies each row, and is read only if needed."""
-    if people is not None:
-        keys: Iterable[bytes] = (person.encode(errors="backslashreplace") for person in people)
-    else:
-        keys = _numbered(contents)
+    """The training and the test row numbers. `rows` is read only if there are no `people`."""
+    copies: Counter[bytes] = Counter()
+    together = 1 if request.split == FIRST_SPLIT else COPIES_TOGETHER
+
+    def coins() -> Iterator[bytes]:
+        # Were the copies of a row divided, the number among the test rows could show that one more is in
+        # the training rows. Were they never divided, a table of few distinct rows would lose whole
+        # categories. Either way, one more copy adds one key and changes no other.
+        for coin, content in rows:
+            copies[content] += 1
+            number = 1 if copies[content] <= together else copies[content]
+            yield coin + number.to_bytes(8, "little")
+
+    keys = list(coins()) if people is None else (person.encode(errors="backslashreplace") for person in people)
     test = held_out(keys, share)
     if share and not test.any():
         notes.append(f"dataset.test_share={share:g} held out no row, so there are no test metrics")
+    elif share and max(copies.values(), default=0) > together:
+        notes.append(
+            Caveat(
+                f"rows that occur more than {together} time(s) are divided between training and test, so "
+                "the test metrics may show whether one more copy is there. Such a row is as likely as any "
+                f"other, {100 * share:g}%, to be unprotected; dataset.test_share=0 protects every row"
+            )
+        )
+    if people is None and together > 1 and test.any():
+        ((_, most),) = Counter(compress(keys, test)).most_common(1)
+        if most >= 10 and 4 * most > test.sum():
+            notes.append(
+                f"equal rows are held out together, and {most} of the {test.sum():,} test rows are alike. With "
+                "so few distinct rows the test metrics say little: set dataset.test_path or dataset.test_share=0"
+            )
     return np.flatnonzero(~test), np.flatnonzero(test)
 
 
-def _numbered(contents: Iterable[bytes]) -> Iterator[bytes]:
-    """Each row's content with its occurrence number, so that equal rows are held out independently.
+def note_shared_rows(train: Iterable[bytes], test: Iterable[bytes], notes: list[str]) -> None:
+    """Add a caveat if a separate test set has records of the training set, judging by the rows' contents.
 
-    A table of few distinct rows would otherwise lose all the copies of some. One more copy of a row adds one
-    key and changes no other, so the training set still gains at most one row.
+    Different people can have equal rows. So only more matches than each side has within itself count.
     """
-    seen: Counter[bytes] = Counter()
-    for content in contents:
-        seen[content] += 1
-        yield content + seen[content].to_bytes(8, "little")
-
-
-def person_ids(spellings: Sequence[str], notes: list[str]) -> list[str]:
-    """The id of each row, with different spellings of an id made equal.
-
-    A person who was counted as two would be less protected.
-    """
-    folded = {text: fold(text) for text in set(spellings)}
-    if len(set(folded.values())) < len(folded):
+    ours, theirs = Counter(train), Counter(test)
+    excess = 1.0 if ours == theirs else max(_excess(ours, theirs), _excess(theirs, ours))
+    if excess > 0.5:
+        reason = "the test set is the training data, or much of it is, and test metrics have no noise"
+        notes.append(Caveat(reason, voids=True))
+    elif excess:
         notes.append(
-            "ids in dataset.user that differ only in letter case, spacing or a final .0 count as one person; "
-            "if they are different people, make their ids differ by more"
+            Caveat(
+                "more test rows equal a training row than chance explains. A record that is on both sides is "
+                "not protected",
+                f"{sum(count for row, count in theirs.items() if row in ours):,} matches",
+            )
         )
-    return [folded[text] for text in spellings]
 
 
-def person_numbers(people: Sequence[str] | None, rows: np.ndarray | None = None) -> np.ndarray | None:
-    """For each of `rows` (all by default), its person's number, from 0 without gaps."""
-    if people is None:
-        return None
-    numbers: dict[str, int] = {}
-    chosen = people if rows is None else (people[row] for row in rows)
-    return np.array([numbers.setdefault(person, len(numbers)) for person in chosen], dtype=np.int64)
-
-
-def as_users(numbers: np.ndarray | None) -> Tensor | None:
-    """The result of `person_numbers` as the tensor that `Rows.users` holds; None stays None."""
-    return None if numbers is None else torch.from_numpy(numbers)
+def _excess(known: Counter[bytes], others: Counter[bytes]) -> float:
+    """The share of `others` that were copied from `known`, or 0 if chance explains the matches."""
+    # A new row matches about as often as one of the known rows matches the rest (Good and Turing).
+    chance = (sum(count for count in known.values() if count > 1) + 1) / (known.total() + 2)
+    matches = sum(count for row, count in others.items() if row in known)
+    # The chance is an estimate too, so this is the tail of a wider law than the binomial: that of fewer rows.
+    scale = known.total() / (known.total() + 2 * others.total())
+    if not matches or special.betainc(matches * scale, (others.total() - matches) * scale + 1, chance) > 1e-3:
+        return 0.0
+    return (matches / others.total() - chance) / (1 - chance)
 
 
 def note_not_finite(source: object, notes: list[str], *values: np.ndarray) -> None:
     """Add a note about `source` if any of the arrays holds NaN or an infinity."""
     if any(each.dtype.kind == "f" and not np.isfinite(each).all() for each in values):
         notes.append(f"{source} has NaN or infinite numbers; a unit that has any adds nothing to training")
-
-
-def refuse_shared_people(train: Sequence[str], test: Sequence[str], where: Where) -> None:
-    """Refuse a test set that has a person of the training set, because test rows are not protected."""
-    known = set(train)
-    for row, person in enumerate(test):
-        if person in known:
-            raise DptrainError(
-                f"{where(row)}: this person (dataset.user) is also in the training data. Test rows are not "
-                "protected, so keep each person on one side."
-            )

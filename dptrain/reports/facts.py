@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dptrain.data.caveats import Caveat
 from dptrain.privacy.accounting import Charge, max_true_positive_rate, spent
 from dptrain.privacy.plan import Plan
+from dptrain.privacy.replacement import replacement_epsilon
 from dptrain.reports.formatting import shown
 
 # The guarantee of a run whose weights a later one started from: an entry of `earlier_runs` in summary.json.
@@ -19,25 +21,41 @@ class Scope:
 
     dataset: str  # its kind
     unit: str
-    caveats: list[str]  # why the run is not private, whatever its epsilon
+    reasons: list[str]  # why the run is not private, whatever its epsilon
+    warnings: list[str]  # what else in the data or the settings weakens the guarantee
+    counted: bool  # the size is the exact count, and not dataset.size
+    held_out_share: float | None = None  # 0 beside a separate test set, and None without test rows
 
     @staticmethod
-    def of(settings: dict[str, Any], unit: str, earlier_runs: Sequence[EarlierRun] = ()) -> "Scope":
-        """From a run's settings by dotted key."""
-        caveats = {
+    def of(
+        settings: dict[str, Any],
+        unit: str,
+        earlier_runs: Sequence[EarlierRun] = (),
+        caveats: Sequence[Caveat] = (),
+        held_out_share: float | None = None,
+    ) -> "Scope":
+        """From a run's settings by dotted key, and the caveats that its data gave."""
+        reasons = {
             "privacy.insecure_seed makes the noise predictable": settings.get("privacy.insecure_seed")
             is not None,
             "privacy.insecure_logs writes raw figures to the logs": settings.get("privacy.insecure_logs"),
             "model.weights comes from a run on the same data that was not private": any(
                 run["same_data"] and not run["private"] for run in earlier_runs
             ),
-        }
-        return Scope(settings["dataset.kind"], unit, [text for text, applies in caveats.items() if applies])
+        } | {caveat.saved: caveat.voids for caveat in caveats}
+        return Scope(
+            settings["dataset.kind"],
+            unit,
+            [text for text, applies in reasons.items() if applies],
+            [caveat.saved for caveat in caveats if not caveat.voids],
+            settings.get("dataset.size") is None,
+            held_out_share,
+        )
 
     def why_not_private(self, epsilon: float | None) -> list[str]:
         """The reasons, which are none for a private run."""
         unbounded = epsilon is None or math.isinf(epsilon)
-        return ["no noise bounds epsilon"] * unbounded + self.caveats
+        return ["no noise bounds epsilon"] * unbounded + self.reasons
 
 
 @dataclass(frozen=True)
@@ -49,19 +67,25 @@ class RunFacts:
     public: list[str]  # what the preprocessing took from the data as it was
     outputs: list[str]
     metric_lines: list[dict[str, Any]]
+    caveats: list[Caveat]
 
     @property
     def scope(self) -> Scope:
         """What the run's guarantee is about."""
-        return Scope.of(self.settings, self.summary["unit"], self.summary.get("earlier_runs", []))
+        earlier_runs, held_out_share = (
+            self.summary.get("earlier_runs", []),
+            self.summary.get("held_out_share"),
+        )
+        return Scope.of(self.settings, self.summary["unit"], earlier_runs, self.caveats, held_out_share)
 
 
 def guarantee(plan: Plan, charges: list[Charge], steps: int, scope: Scope) -> dict[str, Any]:
     """The fields of summary.json that follow from the plan and from what was charged."""
-    total = spent(charges, plan.delta)
+    total, replacing = spent(charges, plan.delta), replacement_epsilon(charges, plan.delta)
     return {
         "private": not scope.why_not_private(total.epsilon),
         "epsilon": total.epsilon if math.isfinite(total.epsilon) else None,
+        "replacement_epsilon": replacing if math.isfinite(replacing) else None,
         "delta": plan.delta,
         "noise_multiplier": plan.multiplier,
         "sample_rate": plan.sample_rate,
@@ -75,7 +99,32 @@ def guarantee(plan: Plan, charges: list[Charge], steps: int, scope: Scope) -> di
         "statistics_multiplier": plan.statistics_multiplier,
         "attack_tpr_at_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.01),
         "attack_tpr_at_0_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.001),
+        "warnings": [*delta_warnings(plan.delta, plan.size), *scope.warnings],
     }
+
+
+def delta_warnings(delta: float, size: int) -> list[str]:
+    """A warning if delta is so large that it promises little."""
+    warning = "privacy.delta is not below 1 / size, which would allow whole records to be published"
+    return [warning] if delta * size >= 1 else []
+
+
+def plural(unit: str) -> str:
+    """Several of a unit of protection."""
+    return {"person": "people"}.get(unit, f"{unit}s")
+
+
+def unprotected_sentence(held_out_share: float | None, unit: str) -> str:
+    """Who is in the test rows, whose metrics have no noise."""
+    if held_out_share is None:
+        return "there are no test rows, so nobody is left unprotected as one"
+    if not held_out_share:
+        return "the test set is NOT protected, since its metrics have no noise"
+    return (
+        f"about {100 * held_out_share:g}% of the {'people' if unit == 'person' else 'rows'} are held out as "
+        "test rows and are NOT protected, since test metrics have no noise; dataset.test_share=0 holds out "
+        "none"
+    )
 
 
 def guaranteed_epsilon(summary: dict[str, Any]) -> float | None:
@@ -97,9 +146,8 @@ def plan_facts(plan: Plan, charges: list[Charge], scope: Scope) -> dict[str, str
     noise = f"{plan.noise.name}, multiplier {plan.multiplier:.4g}" if plan.multiplier else "none"
     if plan.decay != "none":
         noise += f", falling ({plan.decay}) to {plan.schedule.at(plan.steps - 1):.4g}"
-    units = {"person": "people"}.get(fields["unit"], f"{fields['unit']}s")
     facts = {
-        "Data": f"{scope.dataset}, {plan.size:,} {units}",
+        "Data": f"{scope.dataset}, {plan.size:,} {plural(scope.unit)}",
         "Sampling": f"{fields['sampler']}, rate {plan.sample_rate:.4g} (batch {plan.batch_size:,}), "
         f"{plan.steps:,} steps",
         "Clipping": plan.rule.name + (f", {plan.divisor} microbatches" if plan.microbatches else ""),
@@ -112,8 +160,11 @@ def plan_facts(plan: Plan, charges: list[Charge], scope: Scope) -> dict[str, str
     }
     if reasons := scope.why_not_private(fields["epsilon"]):
         return facts | {"NOT PRIVATE": "; ".join(reasons)}
-    if fields["delta"] * plan.size >= 1:
-        facts["Warning"] = (
-            "privacy.delta is not below 1 / size, which would allow whole records to be published"
+    for warning in delta_warnings(plan.delta, plan.size):
+        facts["Warning"] = warning
+    if scope.counted:
+        facts["Exact count"] = (
+            f"it is published, and shows membership to whoever knows all the other {plural(scope.unit)}; "
+            f"replacing one by another has epsilon {shown(fields['replacement_epsilon'])}"
         )
-    return facts | {"In practice": attack_sentence(fields)}
+    return facts | {"In practice": "the count aside, " * scope.counted + attack_sentence(fields)}

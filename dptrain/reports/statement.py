@@ -6,7 +6,14 @@ from typing import Any
 from dptrain.privacy.clipping import Adaptive
 from dptrain.privacy.noise import KINDS, Gaussian
 from dptrain.privacy.sampling import SAMPLERS
-from dptrain.reports.facts import RunFacts, attack_sentence, guaranteed_epsilon
+from dptrain.reports.facts import (
+    RunFacts,
+    attack_sentence,
+    delta_warnings,
+    guaranteed_epsilon,
+    plural,
+    unprotected_sentence,
+)
 from dptrain.reports.formatting import shown
 
 _UNITS = {
@@ -33,11 +40,14 @@ def statement(facts: RunFacts) -> str:
 def sections(facts: RunFacts) -> dict[str, list[str]]:
     """The statement's headings and lines, as plain text."""
     summary = facts.summary
+    warned = [*delta_warnings(summary["delta"], summary["dataset_size"]), *facts.scope.warnings]
+    warnings = {"Warnings": list(map(_sentence, warned))} if warned else {}
     if reasons := facts.scope.why_not_private(summary["epsilon"]):
         bounded = summary["epsilon"] is not None
         otherwise = [f"Without that, these settings would give {_budget(summary)}."] * bounded
         return {
             "This run is NOT private": [*(f"Reason: {reason}." for reason in reasons), *otherwise],
+            **warnings,
             "How it was trained": [*_method(facts), *_earlier_runs(summary)],
         }
     own_steps = facts.settings["optimizer.kind"] == "custom"
@@ -48,18 +58,23 @@ def sections(facts: RunFacts) -> dict[str, list[str]]:
             f"The unit of protection is {_UNITS.get(summary['unit'], 'one ' + summary['unit'])}.",
             f"Adjacency is {summary['adjacency']}: two datasets are neighbours when "
             f"{_ADJACENCIES[summary['adjacency']].format(**summary)}.",
-            f"In practice, {attack_sentence(summary)}, even for an attacker who knows all the other data.",
+            f"In practice, {attack_sentence(summary)}. That is a bound on what training adds to the facts "
+            'under "Treated as public", and does not cover what those give away by themselves.',
+            *_replacement(summary),
             *early_stop(summary),
             *_earlier_runs(summary),
         ],
+        **warnings,
         "How it was trained": _method(facts),
         "Treated as public": [
-            f"The number of training units, {summary['dataset_size']:,}.",
-            "The settings.",
+            _size(facts),
+            "The settings, and which warnings apply.",
             *map(_sentence, facts.public),
         ],
         "What is not covered": [
-            "The test rows, and training rows equal to one of them. Test metrics have no noise.",
+            _sentence(unprotected_sentence(summary["held_out_share"], summary["unit"]))
+            if "held_out_share" in summary
+            else "Any test rows, and training rows equal to one of them. Test metrics have no noise.",
             "Other runs on the same data, such as those that chose these settings. Their privacy losses "
             "add up.",
             "Whatever the starting weights, or a public mask or dataset, already reveal.",
@@ -89,6 +104,28 @@ def early_stop(summary: dict[str, Any]) -> list[str]:
         "on results, such as test metrics or the weights, the guarantee is the planned epsilon, "
         f"{shown(summary['planned_epsilon'])}."
     ]
+
+
+def _replacement(summary: dict[str, Any]) -> list[str]:
+    if "replacement_epsilon" not in summary:
+        return []
+    return [
+        f"Replacing one {summary['unit']} by another, which leaves their number as it is, has epsilon "
+        f"{shown(summary['replacement_epsilon'])} at the same delta."
+    ]
+
+
+def _size(facts: RunFacts) -> str:
+    summary = facts.summary
+    number = f"The number of training units, {summary['dataset_size']:,}"
+    if not facts.scope.counted:
+        return f"{number}, as dataset.size declares it. The true count is not in this folder."
+    return (
+        f"{number}. It is the exact count, and the sample rate and the steps follow from it. So an attacker "
+        f"who knows all the other {plural(summary['unit'])} can tell from it whether one more is there. "
+        "Against such an attacker, what holds is the guarantee for replacing one by another. Declaring a "
+        "round number in dataset.size keeps the count out of the folder."
+    )
 
 
 def _budget(run: dict[str, Any]) -> str:
@@ -151,11 +188,13 @@ def _method(facts: RunFacts) -> list[str]:
             f"Preprocessing used statistics with Gaussian noise at multiplier "
             f"{summary['statistics_multiplier']:.4g}, which is included."
         )
-    return [*lines, *summary["notes"]]
+    said_above = {*summary.get("warnings", []), *facts.scope.reasons}
+    return [*lines, *(note for note in summary["notes"] if note not in said_above)]
 
 
 def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+    first = text[:1] if re.match(r"\w+\.\w", text) else text[:1].upper()  # a setting keeps its case
+    return f"{first}{text[1:].rstrip('.')}."
 
 
 def _as_text(line: str) -> str:

@@ -2,11 +2,13 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dptrain.config.loading import Settings, flattened, nested, refuse_changes
-from dptrain.data.source import Encoding
+from dptrain.data.caveats import Caveat
+from dptrain.data.source import FIRST_SPLIT, Encoding
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole
 from dptrain.privacy.ledger import Ledger
@@ -66,8 +68,32 @@ def read_commitment(folder: RunFolder, draft: Plan) -> Commitment:
     return Commitment(plan, read_encoding(folder), {"earlier_runs": folder.earlier_runs()}, saved=True)
 
 
+def saved_caveats(folder: RunFolder) -> list[Caveat]:
+    """The caveats that the data has given in any segment of the run."""
+    saved = read_record(folder.plan).get("caveats", {}) if folder.plan.exists() else {}
+    return [Caveat(text, voids=voids) for text, voids in saved.items()]
+
+
+def save_caveats(folder: RunFolder, notes: Sequence[str]) -> list[Caveat]:
+    """Add the caveats among `notes` to plan.json, and return all that it has.
+
+    None is ever taken back, since a run that is resumed on corrected files keeps what it has written.
+    """
+    record = read_record(folder.plan)
+    before = record.get("caveats", {})
+    after = before | {note.saved: note.voids for note in notes if isinstance(note, Caveat)}
+    if after != before:
+        write_record(folder.plan, record | {"caveats": after})
+    return saved_caveats(folder)
+
+
+def saved_encoding(folder: RunFolder) -> Encoding | None:
+    """The encoding of a run that is committed to its plan; None for a new one."""
+    return read_encoding(folder) if folder.plan.exists() else None
+
+
 def read_encoding(folder: RunFolder) -> Encoding:
     """The contents of preprocessing.json."""
     record = read_record(folder.preprocessing)
     del record["format_version"]
-    return Encoding(**record)
+    return Encoding(**{"split": FIRST_SPLIT} | record)

@@ -6,9 +6,12 @@ from typing import Any
 from dptrain.config.loading import flattened
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole
+from dptrain.privacy.ledger import Ledger
+from dptrain.privacy.replacement import replacement_epsilon
 from dptrain.reports.facts import RunFacts
 from dptrain.reports.page import run_page, sweep_page
 from dptrain.reports.statement import statement
+from dptrain.runs.commitment import saved_caveats
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.sweep import composed_totals, read_jobs
 
@@ -35,5 +38,8 @@ def rewrite_page(path: Path, smoothing: float = 0.0) -> Path:
 
 def _facts(folder: RunFolder, summary: dict[str, Any]) -> RunFacts:
     encoding = read_record(folder.preprocessing)
-    settings = flattened(folder.settings())
-    return RunFacts(summary, settings, encoding["public"], encoding["outputs"], folder.metric_lines())
+    settings, lines = flattened(folder.settings()), folder.metric_lines()
+    if "replacement_epsilon" not in summary and folder.ledger.exists():  # an earlier release's summary
+        epsilon = replacement_epsilon(Ledger(folder.ledger).charges, summary["delta"])
+        summary = summary | {"replacement_epsilon": epsilon}
+    return RunFacts(summary, settings, encoding["public"], encoding["outputs"], lines, saved_caveats(folder))

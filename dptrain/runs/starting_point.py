@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dptrain.config.loading import Settings, parse
+from dptrain.data.caveats import Caveat
 from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError, brief
 from dptrain.models.preparation import Weights
@@ -29,10 +30,10 @@ class StartingPoint:
 
     def notes(self, encoding: Encoding) -> list[str]:
         """What the user should hear about these weights, for a run with that encoding."""
-        notes = [
-            f"model.weights comes from a run with epsilon {shown(run['epsilon'])}, not counted here."
+        notes: list[str] = [
+            Caveat(f"model.weights comes from a run with epsilon {shown(run['epsilon'])}, not counted here.")
             if run["private"]
-            else "model.weights comes from a run that was NOT private."
+            else Caveat("model.weights comes from a run that was NOT private.")
             for run in self.origin.get("earlier_runs", [])[:1]
         ]
         if self.encoding is not None and self.encoding.outputs != encoding.outputs:

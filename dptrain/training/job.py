@@ -15,6 +15,7 @@ from dptrain.config import Config
 from dptrain.config.loading import Settings, flattened, parse
 from dptrain.config.schema import OptimizerConfig
 from dptrain.data.augmentation import Augmentation
+from dptrain.data.caveats import Caveat
 from dptrain.data.rows import Rows
 from dptrain.data.source import Encoding, Request, Source
 from dptrain.devices import choose_device
@@ -27,10 +28,10 @@ from dptrain.observer import Observer, Progress, no_progress
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, SecretGenerators, generators_restored, new_key
-from dptrain.reports.facts import Scope, plan_facts
+from dptrain.reports.facts import Scope, plan_facts, plural, unprotected_sentence
 from dptrain.reports.tensorboard import require_tensorboard
 from dptrain.runs.checkpoint import load_checkpoint
-from dptrain.runs.commitment import Commitment
+from dptrain.runs.commitment import Commitment, save_caveats, saved_encoding
 from dptrain.runs.folder import RunFolder
 from dptrain.runs.starting_point import StartingPoint, starting_point
 from dptrain.training.loop import Loop
@@ -109,7 +110,8 @@ def _assembled(
     parts: UserParts,
 ) -> Job:
     start = starting_point(settings)
-    source = read_source(config, objective, observer.progress, parts.dataset)
+    saved = ranks.from_leader(lambda: saved_encoding(folder) if folder else None)
+    source = read_source(config, objective, observer.progress, start, saved, parts.dataset)
     ledger = Ledger(folder.ledger) if folder else None
     choice = ranks.from_leader(lambda: _choose(settings, config, source, start, folder, ledger))
     commitment, segment = choice.commitment, choice.segment
@@ -135,17 +137,21 @@ def _assembled(
         if not commitment.saved:
             commitment.save(settings, folder, ledger)
         earlier_runs = commitment.origin.get("earlier_runs", [])
-        scope = Scope.of(flattened(settings), objective.unit(config.dataset), earlier_runs)
         notes = [*prepared.notes, *trainer.problem.notes]
-        for note in (*source.notes, *notes, *start.notes(encoding), *_resume_notes(choice)):
+        unit = objective.unit(config.dataset)
+        shown = [*source.notes, *notes, *start.notes(encoding), *_resume_notes(choice)]
+        shown += _size_notes(config.dataset.size, source.units, unit, commitment.saved)
+        held_out_share = None if test is None else getattr(source, "held_out", 0.0)
+        scope = Scope.of(flattened(settings), unit, earlier_runs, save_caveats(folder, shown), held_out_share)
+        for note in dict.fromkeys(shown):
             observer.note(note)
         charges = ledger.charges + plan.charges(segment.start, segment.stop)
-        observer.planned(plan_facts(plan, charges, scope) | _setup_facts(config, trainer, ranks))
+        observer.planned(plan_facts(plan, charges, scope) | _setup_facts(config, scope, trainer, ranks))
         fields = {
             "engine": trainer.problem.engine_name,
             "replaced_layers": prepared.replaced_layers,
             "earlier_runs": earlier_runs,
-            "notes": notes,
+            "notes": [note for note in notes if not isinstance(note, Caveat)],
         }
         logs = config.privacy.insecure_logs, config.train.tensorboard
         recorder = FolderRecorder(folder, ledger, trainer, observer, scope, fields, parts.callback, *logs)
@@ -253,13 +259,26 @@ def _restore(trainer: Trainer, checkpoint: tuple[dict[str, Tensor], int] | None,
     state.clear()
 
 
-def _setup_facts(config: Config, trainer: Trainer, ranks: Ranks) -> dict[str, str]:
+def _setup_facts(config: Config, scope: Scope, trainer: Trainer, ranks: Ranks) -> dict[str, str]:
     layout, engine = trainer.layout, trainer.problem.engine_name
     several = f", {ranks.count} ranks" if ranks.count > 1 else ""
     return {
+        "Test rows": unprotected_sentence(scope.held_out_share, scope.unit),
         "Model": f"{config.model.kind}, {layout.size:,} trainable weights, {engine} engine",
         "Device": f"{layout.device}, {config.device.precision}{several}",
     }
+
+
+def _size_notes(declared: int | None, counted: int, unit: str, resumed: bool) -> list[str]:
+    """For the console alone, since dataset.size is there to keep the count out of the folder."""
+    if declared is None:
+        return []
+    has = f"the data has {counted:,} training {plural(unit)}, and dataset.size is {declared:,}"
+    if resumed:
+        return [f"{has}. The run saved no count, so check that this is the data that it started with"]
+    return [f"{has}, so batches are far from their planned size"] * (
+        not declared / 2 <= counted <= 2 * declared
+    )
 
 
 def _resume_notes(choice: _LeadersChoice) -> list[str]:

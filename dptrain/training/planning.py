@@ -13,6 +13,7 @@ from torch import Tensor
 from dptrain.config import Config
 from dptrain.config.loading import Settings, flattened, parse
 from dptrain.config.schema import MAX_STEPS
+from dptrain.data.caveats import Caveat
 from dptrain.data.readers import reader
 from dptrain.data.source import Encoding, Request, Source
 from dptrain.errors import DptrainError, SettingError, brief
@@ -41,9 +42,20 @@ def checked_objective(settings: Settings) -> Objective:
     return objective
 
 
-def read_source(config: Config, objective: Objective, progress: Progress, dataset: Any = None) -> Source:
-    """The dataset in the objective's units: the one that a Python caller gave, or else the one named."""
-    request, module = Request(config.dataset, config.model, objective, progress), reader(config.dataset.kind)
+def read_source(
+    config: Config,
+    objective: Objective,
+    progress: Progress,
+    start: StartingPoint,
+    saved: Encoding | None = None,
+    dataset: Any = None,
+) -> Source:
+    """The dataset in the objective's units: the one that a Python caller gave, or else the one named.
+
+    `saved` is the encoding of the run that is resumed.
+    """
+    request = Request(config.dataset, config.model, objective, progress, saved, start.encoding)
+    module = reader(config.dataset.kind)
     source = module.read(request) if dataset is None else module.from_datasets(request, dataset)
     return objective.as_units(source, config.dataset)
 
@@ -57,17 +69,26 @@ def make_plan(config: Config, size: int, statistics: bool = False) -> Plan:
 def forecast(settings: Settings, progress: Progress) -> tuple[Plan, Scope]:
     """The plan that a run would follow, and what its guarantee would be about.
 
-    With dataset.size no data is read, and a dataset that may spend budget on statistics is taken to.
+    With dataset.size, data is read only if the settings leave open whether statistics are paid for.
     """
     config, objective, start = parse(settings), checked_objective(settings), starting_point(settings)
-    size, statistics = config.dataset.size, config.dataset.statistics_share > 0
-    if size is None:
-        source = read_source(config, objective, progress)
-        size, statistics = source.units, source.needs_statistics
-    scope = Scope.of(
-        flattened(settings), objective.unit(config.dataset), start.origin.get("earlier_runs", [])
-    )
+    size, statistics, caveats = config.dataset.size, _needs_statistics(config, objective), []
+    if size is None or statistics is None:
+        source = read_source(config, objective, progress, start)
+        size, statistics = size or source.units, source.needs_statistics
+        caveats = [note for note in source.notes if isinstance(note, Caveat)]
+    earlier_runs = start.origin.get("earlier_runs", [])
+    scope = Scope.of(flattened(settings), objective.unit(config.dataset), earlier_runs, caveats)
     return make_plan(config, size, statistics and start.encoding is None), scope
+
+
+def _needs_statistics(config: Config, objective: Objective) -> bool | None:
+    """Whether the preprocessing spends budget, or None if it takes the data to tell."""
+    if not config.dataset.statistics_share:
+        return False
+    return getattr(reader(config.dataset.kind), "needs_statistics", lambda r: True)(
+        Request(config.dataset, config.model, objective)
+    )
 
 
 def commit(

@@ -94,6 +94,8 @@ class FolderRecorder(Recorder):
             "trainable_weights": trainer.layout.size,
             **self._fields,
         }
+        summary["held_out_share"] = self._scope.held_out_share
+        summary["notes"] = [*summary["notes"], *self._scope.reasons, *summary["warnings"]]
         if not all(parameter.isfinite().all() for parameter in trainer.parameters):
             summary["notes"] = [*summary["notes"], DIVERGED]
             self._observer.note(DIVERGED)

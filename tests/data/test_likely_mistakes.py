@@ -83,7 +83,8 @@ def test_new_rows_with_other_codes_or_units_are_noted(tmp_path):
     encoding = encoded(config)[0]
     assert not read_new(config, encoding, tmp_path / "a.csv").notes
     other = write(tmp_path / "b.csv", [["kind", "share"], ["first", 7000], ["second", 9000]])
-    assert [note.split("'")[1] for note in read_new(config, encoding, other).notes] == ["kind", "share"]
+    notes = [note for note in read_new(config, encoding, other).notes if "rare or unseen" in note]
+    assert [note.split("'")[1] for note in notes] == ["kind", "share"]
 
 
 def test_subtotals_and_merged_categories_are_noted(tmp_path):

@@ -83,7 +83,7 @@ def test_no_value_of_one_row_is_saved(tmp_path):
 def test_buckets_are_chosen_with_noise_on_the_empty_ones_too():
     digests = np.array([7] * 300 + [9] + [0] * 300, np.uint64)
     chosen = [
-        categories.common_buckets(digests, np.ones(601), statistics(10.0, seed), 1.0) for seed in range(10)
+        categories.common_buckets(digests, np.ones(601), statistics(10.0, seed), 1.0)[0] for seed in range(10)
     ]
     assert all(7 in kept and 9 not in kept and 0 not in kept for kept in chosen)
     assert 5 <= sum(len(kept) - 1 for kept in chosen) <= 45  # 2.1 false alarms each, at 4 deviations

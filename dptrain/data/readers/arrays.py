@@ -1,5 +1,7 @@
 """NumPy arrays in one .npz file, under our names or MedMNIST's."""
 
+import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +10,13 @@ import torch
 from torch import Tensor
 
 from dptrain.data import units
+from dptrain.data.caveats import Caveat
 from dptrain.data.labels import Labels, required_targets
+from dptrain.data.people import as_users, person_ids, person_numbers, refuse_shared_people
 from dptrain.data.readers import npz
 from dptrain.data.readers.pixels import channels_first, stored_pixels
 from dptrain.data.rows import TARGET, Rows, Stored
-from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import FIRST_SPLIT, EncodedSource, Encoding, GivenRows, NewRows, Request
 from dptrain.data.structure import Spec, Structure
 from dptrain.errors import DptrainError
 
@@ -30,9 +34,11 @@ def read(request: Request) -> EncodedSource:
         npz.pick(arrays, path, "y_train", "train_labels", "y"),
     )
     npz.same_length(path, inputs=x, labels=y)
-    people = _people(request, arrays, x, path)
-    encoding = _encoding(request, x, replace(_labels(request, y, path), users=units.person_numbers(people)))
     notes: list[str] = []
+    people = ids = None if dataset.user is None else _ids(arrays, dataset.user, x, path)
+    if ids is not None and request.split != FIRST_SPLIT:
+        people = person_ids(ids, request, notes)
+    encoding = _encoding(request, x, replace(_labels(request, y, path), users=person_numbers(people)), notes)
     units.note_not_finite(path, notes, x, y)
     test: Rows | None = None
     own_test = "x_test" in arrays or "test_images" in arrays
@@ -43,19 +49,24 @@ def read(request: Request) -> EncodedSource:
         assert test_y is not None
         used += [test_x, test_y]
         test = Rows.of(_inputs(test_x, encoding, place), _targets(request, test_y, encoding, place))
+        if ids is not None:
+            used.append(_check_test_people(request, ids, arrays, test_x, notes))
     if unused := [name for name, array in arrays.items() if all(array is not other for other in used)]:
         notes.append(f"{path}: these arrays are not used: {', '.join(unused)}")
+    if test is not None:
+        units.note_shared_rows(_values(x), _values(test_x), notes)
 
     share = units.share_held_out(dataset, test is not None)
-    contents = (row.tobytes() + label.tobytes() for row, label in zip(x, y, strict=True))
+    keys = units.by_content(row.tobytes() + label.tobytes() for row, label in zip(x, y, strict=True))
     kept, held = (
-        units.split_rows(share, contents, people, notes) if share else (np.arange(len(x)), np.arange(0))
+        units.split_rows(request, share, keys, people, notes) if share else (np.arange(len(x)), np.arange(0))
     )
     targets = _targets(request, y, encoding, path)
     if len(held):
         test, x, targets = Rows.of(_inputs(x[held], encoding, path), targets[held]), x[kept], targets[kept]
-    train = Rows.of(_inputs(x, encoding, path), targets, units.as_users(units.person_numbers(people, kept)))
-    return EncodedSource(replace(train, where=lambda row: f"{path}, row {kept[row]}"), test, encoding, notes)
+    train = Rows.of(_inputs(x, encoding, path), targets, as_users(person_numbers(people, kept)))
+    train = replace(train, where=lambda row: f"{path}, row {kept[row]}")
+    return EncodedSource(train, test, encoding, notes, share)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
@@ -71,19 +82,48 @@ def _own_test(arrays: dict[str, np.ndarray], path: str) -> tuple[np.ndarray, np.
     return x, y
 
 
-def _people(request: Request, arrays: dict[str, np.ndarray], x: np.ndarray, path: str) -> list[str] | None:
-    if request.dataset.user is None:
+def _values(x: np.ndarray) -> Iterator[bytes]:
+    """A digest of each row, which is the same in single and in double precision."""
+    for row in x:
+        with np.errstate(over="ignore"):
+            yield hashlib.sha256(np.asarray(row, np.float32).tobytes()).digest()
+
+
+def _check_test_people(
+    request: Request, ids: list[str], arrays: dict[str, np.ndarray], test_x: np.ndarray, notes: list[str]
+) -> np.ndarray | None:
+    """Refuse a test set that has a training person. Returns its array of ids, if it has one."""
+    dataset, user = request.dataset, str(request.dataset.user)
+    place = str(dataset.test_path or dataset.path)
+    names = [f"{user.removesuffix('_train')}_test", f"test_{user.removeprefix('train_')}"]
+    if dataset.test_path:
+        arrays, names = npz.read_npz(place), [*names, user]
+    name = next((name for name in names if len(np.atleast_1d(arrays.get(name, []))) == len(test_x)), None)
+    if name is None:
+        notes.append(
+            Caveat("the test rows have no ids; a training person who has one of them is not protected")
+        )
         return None
-    ids = npz.pick(arrays, path, request.dataset.user)
+    refuse_shared_people(
+        ids, _ids(arrays, name, test_x, place), lambda row: f"{place}, test row {row}", request, notes
+    )
+    return arrays[name]
+
+
+def _ids(arrays: dict[str, np.ndarray], name: str, x: np.ndarray, path: str) -> list[str]:
+    ids = npz.pick(arrays, path, name)
     npz.same_length(path, inputs=x, ids=ids)
     if ids.size != len(ids) or (ids != ids).any():
-        raise DptrainError(f"{path}: {request.dataset.user} must hold one id a row, and no NaN")
+        raise DptrainError(f"{path}: {name} must hold one id a row, and no NaN")
     if ids.dtype.kind == "f":
         ids = ids + 0  # -0 + 0 is 0
     return [str(person) for person in ids.ravel().tolist()]
 
 
-def _encoding(request: Request, x: np.ndarray, labels: Labels) -> Encoding:
+def _encoding(request: Request, x: np.ndarray, labels: Labels, notes: list[str]) -> Encoding:
+    outputs = request.outputs(labels, notes)
+    if request.saved is not None:
+        return replace(request.saved, outputs=outputs.names)
     if x.dtype == np.uint8 and x.ndim >= 3:
         form, shape = "pixels", channels_first(x).shape[1:]
     else:
@@ -95,7 +135,6 @@ def _encoding(request: Request, x: np.ndarray, labels: Labels) -> Encoding:
     if labels.kept:
         dtype = "int64" if form == "tokens" else "float32"
         details["items"] = Structure.pair(list(shape), dtype, labels.kept).as_json()
-    outputs = request.objective.name_outputs(labels)
     public = ["the shape and type of the arrays", *outputs.public]
     return Encoding(
         list(shape), outputs.names, 0 if form == "tokens" else None, public=public, details=details

@@ -42,8 +42,8 @@ class Benchmark:
             return Labels(source, lambda row: f"{source}, row {row}", [(names, numbers)], class_names=names)
 
         outputs = request.objective.name_outputs(labels(train[1])).names
-        if request.dataset.test_share:
-            held = held_out((image.tobytes() for image in train[0]), request.dataset.test_share)
+        if share := request.dataset.test_share or 0.0:
+            held = held_out((image.tobytes() for image in train[0]), share)
             train, test = (train[0][~held], train[1][~held]), (train[0][held], train[1][held])
         encoding = Encoding(
             list(train[0].shape[1:]),
@@ -55,7 +55,7 @@ class Benchmark:
             Rows.of(_inputs(images, encoding), required_targets(request.objective, labels(numbers), outputs))
             for images, numbers in (train, test)
         )
-        return EncodedSource(train_rows, test_rows if len(test_rows) else None, encoding)
+        return EncodedSource(train_rows, test_rows if len(test_rows) else None, encoding, [], share)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:

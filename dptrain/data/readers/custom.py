@@ -13,6 +13,7 @@ from torch.utils.data import Dataset, Subset
 
 from dptrain.data import units
 from dptrain.data.labels import MOST_CLASSES, Labels, required_targets
+from dptrain.data.people import as_users, person_ids, person_numbers, refuse_shared_people
 from dptrain.data.readers.items import ItemReader
 from dptrain.data.readers.scan import Scan, first_item, scan
 from dptrain.data.rows import INPUT, TARGET
@@ -45,37 +46,38 @@ def from_datasets(request: Request, data: Any) -> EncodedSource:
             f"{_TRAINING}, item 0 is not a tensor, or a tuple or dict of tensors and numbers: {brief(error)}"
         ) from error
     train = test = scan(train_data, _TRAINING, reader, dataset.memory_gb, request.progress)
-    people = _people(train, dataset.user, notes)
+    ids = None if dataset.user is None else _spelled_ids(train, dataset.user)
+    people = None if ids is None else person_ids(ids, request, notes)
     if train.random and share and people is None and not train.repeats():
         raise DptrainError(
             "the Dataset's items are random and cannot be split by their content: return a (train, test) "
             "pair, or set dataset.test_share=0"
         )
-    train_rows, test_rows = units.split_rows(share, train.keys, people, notes)
-    if test_data is train_data:
-        notes.append("the test Dataset is the training Dataset, so the test metrics are NOT private")
+    train_rows, test_rows = units.split_rows(request, share, units.by_content(train.keys), people, notes)
     if test_data is not None:
         test = scan(test_data, _TEST, reader, dataset.memory_gb, request.progress)
         test_rows = np.arange(len(test))
-        if people is not None:
-            units.refuse_shared_people(people, _people(test, dataset.user, []) or [], test.where)
+        if ids is not None and dataset.user is not None:
+            refuse_shared_people(ids, _spelled_ids(test, dataset.user), test.where, request, notes)
+        units.note_shared_rows(*_identities(train, test), notes)
     if train.kept is None:
         reason = "are random" if train.random else "are past dataset.memory_gb"
         notes.append(f"the Dataset's items {reason}, so they are fetched again for each batch")
 
     structure = _with_varying_lengths(reader, [train, test], request)
-    labels = replace(_labels(train, structure, request), users=units.person_numbers(people))
-    encoding = _encoding(request, structure, labels)
+    labels = replace(_labels(train, structure, request), users=person_numbers(people))
+    encoding = _encoding(request, structure, labels, notes)
     targets = _targets(request, labels, encoding)
     test_targets = (
         targets if test is train else _targets(request, _labels(test, structure, request), encoding)
     )
-    users = units.as_users(units.person_numbers(people, train_rows))
+    users = as_users(person_numbers(people, train_rows))
     return EncodedSource(
         train.rows(structure.specs, train_rows, targets, users),
         test.rows(structure.specs, test_rows, test_targets) if len(test_rows) else None,
         encoding,
         notes,
+        share,
     )
 
 
@@ -144,10 +146,10 @@ def _with_varying_lengths(reader: ItemReader, scans: list[Scan], request: Reques
     return replace(reader.structure, specs=specs)
 
 
-def _encoding(request: Request, structure: Structure, labels: Labels) -> Encoding:
+def _encoding(request: Request, structure: Structure, labels: Labels, notes: list[str]) -> Encoding:
     first = next(spec for spec in structure.specs if spec.path not in (structure.person, structure.label))
     shape = [-1 if size is None else size for size in first.shape]
-    outputs = request.objective.name_outputs(labels)
+    outputs = request.outputs(labels, notes)
     tokens = 0 if first.dtype == "int64" else None  # the largest token is private
     encoding = Encoding(shape, outputs.names, tokens, public=["the shape of an input", *outputs.public])
     if structure == encoding.structure:
@@ -200,10 +202,27 @@ def _targets(request: Request, labels: Labels, encoding: Encoding) -> Tensor | N
     return required_targets(request.objective, labels, encoding.outputs)
 
 
-def _people(items: Scan, key: str | None, notes: list[str]) -> list[str] | None:
-    """Each item's person: from the item's own part of that name, or else the Dataset's attribute."""
-    if key is None:
-        return None
+def _identities(train: Scan, test: Scan) -> tuple[list[bytes], list[bytes]]:
+    """What tells the items of the two apart: their places if they are in one Dataset, else their contents.
+
+    Contents would not show that an item is on both sides if it is random.
+    """
+    (ours, our_places), (theirs, their_places) = _origin(train.dataset), _origin(test.dataset)
+    if ours is not theirs:
+        return train.keys, test.keys
+    return [b"%d" % place for place in our_places], [b"%d" % place for place in their_places]
+
+
+def _origin(dataset: Any) -> tuple[Any, list[int]]:
+    """The Dataset below any Subsets, and each item's place in it."""
+    if not isinstance(dataset, Subset):
+        return dataset, list(range(len(dataset)))
+    whole, places = _origin(dataset.dataset)
+    return whole, [places[int(index)] for index in dataset.indices]
+
+
+def _spelled_ids(items: Scan, key: str) -> list[str]:
+    """Each item's id: from the item's own part of that name, or else the Dataset's attribute."""
     ids = items.people if any(each is not None for each in items.people) else _ids(items.dataset, key)
     if not hasattr(ids, "__len__") or len(ids) != len(items):
         raise DptrainError(
@@ -215,7 +234,7 @@ def _people(items: Scan, key: str | None, notes: list[str]) -> list[str] | None:
     for row, each in enumerate(ids):
         if each is None or each != each:
             raise DptrainError(f"{items.where(row)}: dataset.user is missing; every item needs its person")
-    return units.person_ids([str(each) for each in ids], notes)
+    return [str(each) for each in ids]
 
 
 def _ids(dataset: Any, attribute: str) -> Any:

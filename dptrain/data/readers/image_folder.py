@@ -1,5 +1,6 @@
 """dataset=image_folder: one folder of images for each class."""
 
+import hashlib
 import math
 import os
 import re
@@ -11,6 +12,7 @@ import numpy as np
 
 from dptrain.data import units
 from dptrain.data.labels import Labels, required_targets
+from dptrain.data.people import as_users, person_ids, person_numbers, refuse_shared_people
 from dptrain.data.readers import image_files
 from dptrain.data.rows import Rows
 from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
@@ -48,10 +50,14 @@ class Listing:
         folders, codes = np.unique([name.partition("/")[0] for name in self.names], return_inverse=True)
         return Labels(str(self.root), self.where, [(folders.tolist(), codes)])
 
-    def people(self, setting: str | None, notes: list[str]) -> list[str] | None:
-        """The person's id for each file, found in its path as dataset.user (`setting`) says; else None."""
-        if setting is None:
-            return None
+    def contents(self) -> Iterator[bytes]:
+        """A digest of each file's bytes."""
+        for path in self.paths():
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
+
+    def ids(self, setting: str) -> list[str]:
+        """The person's id for each file, found in its path as dataset.user (`setting`) says."""
         try:
             pattern = re.compile(_PEOPLE.get(setting, setting))
         except re.error:
@@ -64,7 +70,7 @@ class Listing:
             if not match or not match[1]:
                 raise DptrainError(f"{self.where(row)}: dataset.user={setting} finds no person in this path")
             people.append(match[1])
-        return units.person_ids(people, notes)
+        return people
 
 
 def read(request: Request) -> EncodedSource:
@@ -74,23 +80,25 @@ def read(request: Request) -> EncodedSource:
     train_root, test_root = _roots(request, notes)
     share = units.share_held_out(dataset, test_root is not None)
     train = _list(train_root, True, notes)
-    people = train.people(dataset.user, notes)
-    outputs, public, _ = request.objective.name_outputs(
-        replace(train.labels(), declared=dataset.classes, users=units.person_numbers(people))
+    people = None if dataset.user is None else person_ids(train.ids(dataset.user), request, notes)
+    outputs, public, _ = request.outputs(
+        replace(train.labels(), declared=dataset.classes, users=person_numbers(people)), notes
     )
-    keys = map(os.fsencode, train.names)
-    train_rows, test_rows = units.split_rows(share, keys, people, notes if test_root is None else [])
+    keys = units.by_content(map(os.fsencode, train.names))
+    train_rows, test_rows = units.split_rows(request, share, keys, people, notes)
     test = train
     if test_root is not None:
         test = _list(test_root, True, notes)
         test_rows = np.arange(len(test.names))
-        if people is not None:
-            units.refuse_shared_people(people, test.people(dataset.user, []) or [], test.where)
+        if dataset.user is not None:
+            refuse_shared_people(train.ids(dataset.user), test.ids(dataset.user), test.where, request, notes)
     train_targets = required_targets(request.objective, train.labels(), outputs)[train_rows]
     test_targets = required_targets(request.objective, test.labels(), outputs)[test_rows]
     stream = _too_large(len(train_rows) + len(test_rows), shape, request, notes)
     train_inputs = image_files.load(train.paths(train_rows), shape, stream, request.progress, notes)
     test_inputs = image_files.load(test.paths(test_rows), shape, stream, request.progress, notes)
+    if test_root is not None:
+        units.note_shared_rows(train.contents(), test.contents(), notes)
     encoding = Encoding(
         shape,
         outputs,
@@ -98,10 +106,11 @@ def read(request: Request) -> EncodedSource:
         details={"mean": [image_files.MEAN] * shape[0], "std": [image_files.STD] * shape[0]},
     )
     return EncodedSource(
-        Rows.of(train_inputs, train_targets, units.as_users(units.person_numbers(people, train_rows))),
+        Rows.of(train_inputs, train_targets, as_users(person_numbers(people, train_rows))),
         Rows.of(test_inputs, test_targets) if len(test_rows) else None,
         encoding,
         notes,
+        share,
     )
 
 

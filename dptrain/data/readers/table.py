@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,19 @@ import numpy as np
 
 from dptrain.data.labels import Outputs
 from dptrain.data.rows import Rows
-from dptrain.data.source import Encoding, NewRows, Request
-from dptrain.data.tabular import features, schema, targets
+from dptrain.data.source import FIRST_SPLIT, Encoding, NewRows, Request
+from dptrain.data.tabular import codes, coins, features, schema, targets
 from dptrain.data.tabular.records import Records, open_like, open_training
 from dptrain.data.tabular.sides import Side, Sides, divide
-from dptrain.data.tabular.values import CATEGORY, Values
+from dptrain.data.tabular.values import CATEGORY, CONVENTION, NUMBER, Values
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
 MOST_CLASSES = 1000  # past this, a label column is far likelier to hold ids or quantities
-PUBLIC = ["the names and types of the columns", "how the file is laid out, and spells numbers and dates"]
+PUBLIC = [
+    "the names and types of the columns",
+    "how the file is laid out, and spells numbers, units and dates",
+]
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Table:
     def units(self) -> int:
         """The number of training rows, or of people under dataset.user."""
         return self.sides.units
+
+    @property
+    def held_out(self) -> float:
+        """The share of the units that the split was to take as test rows."""
+        return self.sides.held_out
 
     @property
     def needs_statistics(self) -> bool:
@@ -92,62 +101,117 @@ class Table:
         )
 
 
+def needs_statistics(request: Request) -> bool | None:
+    """True, unless some columns are declared and there is a file that can show whether all of them are."""
+    dataset = request.dataset
+    readable = dataset.label is not None and dataset.path is not None and Path(dataset.path).exists()
+    return None if readable and (dataset.bounds or dataset.categories) else True
+
+
 def read(request: Request) -> Table:
     """The table in dataset.path, parsed and split. No privacy budget is spent yet."""
-    records = open_training(request)
-    records = schema.in_name_order(records)
-    values = Values(records.grid, request.dataset)
+    records = schema.in_name_order(open_training(request))
+    saved = request.saved.details if request.saved else {}
+    values, notes = Values(records.grid, request.dataset, saved.get("spellings", {})), records.grid.notes
     columns, target_scales = schema.declare(records, values, request)
     people = records.people(request)
     outputs = targets.name_outputs(records, request, people, MOST_CLASSES)
-    kinds = [column.kind for column in columns]
-    whole = _parse(records, values, request, kinds, outputs.names)
+    notes.extend(outputs.notes)
+    described = [{"kind": column.kind, **column.reading} for column in columns]
+    whole = _parse(records, values, request, described, outputs.names)
     schema.note_odd_columns(records, columns, whole.inputs)
-    details = {"layout": records.layout(), "spellings": dict(values.spellings)}
+    units = _units(records, values, request, described)
+    _compare_units(records, units, saved.get("units", []))
+    details = {"layout": records.layout(), "spellings": dict(values.spellings), "units": units}
 
     def read_test(other: Records) -> Side[list[np.ndarray]]:
-        return _parse(
-            other, Values(other.grid, request.dataset, values.spellings), request, kinds, outputs.names
-        )
+        theirs = Values(other.grid, request.dataset, values.inherited | values.spellings)
+        side = _parse(other, theirs, request, described, outputs.names)
+        _compare_units(other, _units(other, theirs, request, described, 1), units)
+        for ours, at, column in zip(records.inputs, other.inputs, columns, strict=True):
+            if column.kind == CATEGORY and not theirs.is_typed_text(at):
+                both = [records.grid.columns[ours], other.grid.columns[at]]
+                codes.note_twins(other.grid.title(at), both, other.grid.notes)
+        return side
 
-    notes = records.grid.notes
-    sides = divide(request, records, whole, people, _contents(whole), read_test)
+    keys = None if request.split == FIRST_SPLIT else coins.row_keys(records, values)
+    sides = divide(request, records, whole, people, _contents(whole), read_test, keys, _contents)
     return Table(request, columns, target_scales, outputs, details, sides, notes)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
     """The rows of another file with the training file's columns, encoded as the run's own rows were."""
-    details = encoding.details
+    details, columns = encoding.details, encoding.details["columns"]
     records = open_like(Path(path), request, details["layout"], labelled, user=False)
-    values = Values(records.grid, request.dataset, details["spellings"])
-    side = _parse(
-        records, values, request, [column["kind"] for column in details["columns"]], encoding.outputs
-    )
-    inputs = features.encode(details["columns"], side.inputs, side.rows)
-    for column, parsed in zip(details["columns"], side.inputs, strict=True):
-        if features.unfamiliar(column, parsed):
-            records.grid.notes.append(
+    values, notes = Values(records.grid, request.dataset, details["spellings"]), records.grid.notes
+    side = _parse(records, values, request, columns, encoding.outputs, restore_codes=True)
+    _compare_units(records, _units(records, values, request, columns, 1), details.get("units", []))
+    for column, parsed in zip(columns, side.inputs, strict=True):
+        if (parsed == 0).all() if column["kind"] == CATEGORY else np.isnan(parsed).all():
+            notes.append(f"column {column['name']!r} is empty in {path}, and counts as missing in every row")
+        elif features.unfamiliar(column, parsed):
+            notes.append(
                 f"every value of {column['name']!r} was rare or unseen in training: check its units or codes"
             )
+    inputs = features.encode(columns, side.inputs, side.rows)
     rows = Rows.of(inputs, targets.as_targets(side.labels, encoding) if labelled else None)
-    return NewRows(rows, notes=records.grid.notes)
+    return NewRows(rows, notes=notes)
 
 
 def _parse(
-    records: Records, values: Values, request: Request, kinds: list[str], outputs: list[str]
+    records: Records,
+    values: Values,
+    request: Request,
+    columns: list[features.Description],
+    outputs: list[str],
+    restore_codes: bool = False,
 ) -> Side[list[np.ndarray]]:
-    numeric = {column: kind for column, kind in zip(records.inputs, kinds, strict=True) if kind != CATEGORY}
+    """`restore_codes` needs descriptions that say which categories the model knows."""
+    grid, described = records.grid, dict(zip(records.inputs, columns, strict=True))
+    numeric = {at: column["kind"] for at, column in described.items() if column["kind"] != CATEGORY}
     quantities = values.quantities(numeric | targets.label_kinds(records, request))
-    inputs = [
-        quantities[column] if column in numeric else values.categories(column) for column in records.inputs
-    ]
-    return Side(
-        inputs, targets.read_labels(records, request, outputs, quantities), np.arange(len(records.grid))
-    )
+
+    def categories(at: int, column: features.Description) -> np.ndarray:
+        cells = grid.columns[at]
+        if restore_codes and not (column.get("exact") and values.is_typed_text(at)):
+            cells = codes.restored(grid.title(at), cells, partial(features.knows, column), grid.notes)
+        return values.categories(at, **schema.reading_of(column), cells=cells)
+
+    inputs = [quantities[at] if at in numeric else categories(at, column) for at, column in described.items()]
+    return Side(inputs, targets.read_labels(records, request, outputs, quantities), np.arange(len(grid)))
+
+
+def _units(
+    records: Records,
+    values: Values,
+    request: Request,
+    columns: list[features.Description],
+    fewest: int = CONVENTION,
+) -> list[str | None]:
+    """The unit of each input and then of each label; None unless `fewest` cells of numbers show it."""
+    kinds = dict(zip(records.inputs, (column["kind"] for column in columns), strict=True))
+    kinds |= targets.label_kinds(records, request)
+    return [values.unit(at, fewest) if kind == NUMBER else None for at, kind in kinds.items()]
+
+
+def _compare_units(records: Records, units: list[str | None], trained_on: list[str | None]) -> None:
+    grid = records.grid
+    for at, now, then in zip((*records.inputs, *records.labels), units, trained_on, strict=False):
+        if now is None or then is None or now == then:
+            continue
+        if now and then:
+            raise DptrainError(
+                f"{grid.path}: {grid.title(at)} is in {now}, and training had {then}: convert it"
+            )
+        if now or then == "%":
+            grid.notes.append(
+                f"{grid.path}: {grid.title(at)} has {now or 'no unit'}, and training had {then or 'none'}. "
+                "The numbers are taken as they stand, so 12% is 12"
+            )
 
 
 def _contents(whole: Side[list[np.ndarray]]) -> Iterator[bytes]:
-    """A digest of each row's parsed inputs, so that the split does not depend on how values are spelled."""
+    """A digest of each row's parsed inputs. Runs with the first version of the split hold rows out by it."""
     for start in range(0, len(whole.rows), 4096):
         block = [column[start : start + 4096] for column in whole.inputs]
         # NaN has many bit patterns, so it is replaced by infinity before hashing.

@@ -13,6 +13,7 @@ BUCKETS = 2**16
 MAX_KEPT = 512
 # In standard deviations of the noise. About two empty buckets pass, which costs two unused inputs.
 THRESHOLD = 4.0
+CLEAR = 5.5  # Noise alone takes some bucket past this about once in 1,000 tries.
 
 
 def bucket(digests: np.ndarray) -> np.ndarray:
@@ -22,13 +23,16 @@ def bucket(digests: np.ndarray) -> np.ndarray:
 
 def common_buckets(
     digests: np.ndarray, weights: np.ndarray, statistics: Statistics, share: float
-) -> list[int]:
+) -> tuple[list[int], bool]:
     """The buckets whose noised count passes the threshold, in ascending order; at most the MAX_KEPT largest.
 
+    With them comes whether any count is clearly more than noise.
     `digests` and `weights` are [rows], and a digest is 0 where the value is missing. This spends `share` of
     the budget of `statistics`.
     """
     exact = np.bincount(bucket(digests), weights * (digests != 0), minlength=BUCKETS)
     counts = statistics.release(exact, sensitivity=1.0, share=share)
-    passed = np.flatnonzero(counts > THRESHOLD * max(statistics.deviation(1.0, share), LEAST_DEVIATION))
-    return sorted(passed[np.argsort(-counts[passed])[:MAX_KEPT]].tolist())
+    deviation = max(statistics.deviation(1.0, share), LEAST_DEVIATION)
+    passed = np.flatnonzero(counts > THRESHOLD * deviation)
+    kept = sorted(passed[np.argsort(-counts[passed])[:MAX_KEPT]].tolist())
+    return kept, bool(counts.max() > CLEAR * deviation)

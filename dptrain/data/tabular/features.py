@@ -2,7 +2,9 @@
 
 A description is a JSON object with a `name` and a `kind`, and:
   number, date   `centre`, `scale` and `limit` (all absent if no scale was found), and bin `edges`
-  category       the declared `categories`, or the hash `buckets` that have an input of their own
+  category       the declared `categories`, or the hash `buckets` that have an input of their own;
+                 `present` and `exact` as `Values.categories` takes them, if they are set
+Where `clear` is false, the scale or the buckets may come from the noise alone.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +16,7 @@ from torch import Tensor
 
 from dptrain.data.rows import Stored
 from dptrain.data.tabular.categories import bucket
-from dptrain.data.tabular.values import CATEGORY, digest
+from dptrain.data.tabular.values import CATEGORY, category_digests, digest
 
 # The inputs that a column's remaining categories share. Another part of the hash picks one of them.
 SHARED_SLOTS = 32
@@ -68,14 +70,25 @@ def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.
 
 def unfamiliar(column: Description, values: np.ndarray) -> bool:
     """Whether every value that is present is clipped, or is a category without an input of its own."""
+    # Without `clear`, in runs of the first release, only many buckets are more than the noise gives.
+    if not column.get("clear", "buckets" not in column or len(column["buckets"]) > 8):
+        return False
     if column["kind"] == CATEGORY:
-        known = column.get("categories") or column["buckets"]
-        outside = _category_slots(column, values[values != 0]) > len(known)
+        outside = ~_has_own_input(column, values[values != 0])
     elif "scale" in column:
         outside = np.abs(values[~np.isnan(values)] - column["centre"]) > column["limit"] * column["scale"]
     else:
         return False
     return bool(len(outside) and outside.all())
+
+
+def knows(column: Description, texts: list[str]) -> np.ndarray:
+    """bool [texts]: whether each is a category that was declared or found to be common."""
+    return _has_own_input(column, category_digests(texts, column.get("exact", False)))
+
+
+def _has_own_input(column: Description, digests: np.ndarray) -> np.ndarray:
+    return _category_slots(column, digests) <= len(column.get("categories") or column["buckets"])
 
 
 def _slot_count(column: Description) -> int:

@@ -1,24 +1,20 @@
 """What tables and texts share: opening the files, and finding the label, the person and the inputs."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dptrain.data.people import person_ids
 from dptrain.data.source import Request
 from dptrain.data.tabular.files import read_grid, refuse_unused_settings
 from dptrain.data.tabular.grid import Grid, find_name, is_position, missing_column_message
 from dptrain.data.tabular.header import Expected
+from dptrain.data.tabular.identifiers import note_repeating_ids
 from dptrain.data.tabular.settings import as_list, find_all
 from dptrain.data.tabular.values import Values
-from dptrain.data.units import person_ids
 from dptrain.errors import DptrainError
-
-_PERSON = re.compile(
-    r"(patient|person|user|customer|client|subject|participant|member)[\W_]*(id|no|nr|number)"
-)
 
 
 @dataclass(frozen=True)
@@ -47,15 +43,18 @@ class Records:
         }
 
     def people(self, request: Request) -> list[str] | None:
-        """The person's id for each row, or None without dataset.user. A missing id is refused."""
-        if self.user is None:
-            return None
+        """The person for each row, or None without dataset.user."""
+        return None if self.user is None else person_ids(self.ids(request), request, self.grid.notes)
+
+    def ids(self, request: Request) -> list[str]:
+        """Each row's cell in the column dataset.user. A missing id is refused."""
+        assert self.user is not None
         cells = self.grid.columns[self.user]
         unknown = Values(self.grid, request.dataset).missing(self.user, quantity=True)[cells.codes]
         if unknown.any():
             row = int(unknown.argmax())
             raise DptrainError(f"{self.grid.where(row)}: dataset.user is missing; every row needs its person")
-        ids = person_ids(cells.values.to_pylist(), self.grid.notes)
+        ids = cells.values.to_pylist()
         return [ids[code] for code in cells.codes]
 
 
@@ -63,7 +62,9 @@ def open_training(request: Request) -> Records:
     """The records of dataset.path. The inputs are the columns that have no other role and are not dropped."""
     dataset = request.dataset
     if dataset.path is None:
-        raise DptrainError(f"dataset={dataset.kind} needs dataset.path=FILE: CSV, TSV, Parquet or xlsx")
+        raise DptrainError(
+            f"dataset={dataset.kind} needs dataset.path=FILE, such as a CSV, Parquet or xlsx file"
+        )
     refuse_unused_settings(dataset, [Path(path) for path in (dataset.path, dataset.test_path) if path])
     wanted = as_list(dataset.label)
     if not wanted:
@@ -95,7 +96,7 @@ def open_training(request: Request) -> Records:
     if not inputs:
         raise DptrainError(f"{grid.path} has no column left to learn from")
     if user is None:
-        _note_people(grid)
+        note_repeating_ids(Values(grid, dataset), sorted(set(range(len(grid.columns))) - set(labels)))
     return _labelled(Records(grid, inputs, labels, user), request)
 
 
@@ -160,11 +161,13 @@ def _without_spare_columns(grid: Grid, least: int) -> Grid:
 def _labelled(records: Records, request: Request) -> Records:
     """The records that have all their labels. Others are refused, unless dataset.skip_unlabelled is set."""
     grid, dataset = records.grid, request.dataset
-    declared = {str(name).lower() for name in dataset.classes or []}
+    declared = {
+        str(name).lower() for name in (request.saved.outputs if request.saved else dataset.classes or [])
+    }
     unlabelled = np.zeros(len(grid), bool)
     for column in records.labels:
         cells = grid.columns[column]
-        missing = Values(grid, dataset).missing(column, quantity=request.objective.reads_quantities)
+        missing = Values(grid, dataset).missing_labels(column, request.objective.reads_quantities)
         absent = (missing & ~cells.among(declared))[cells.codes]
         if absent.any() and (not dataset.skip_unlabelled or (absent | unlabelled).all()):
             raise DptrainError(
@@ -176,12 +179,3 @@ def _labelled(records: Records, request: Request) -> Records:
         return records
     grid.notes.append(f"{grid.path}: skipped {unlabelled.sum():,} row(s) without a label")
     return replace(records, grid=grid.take(np.flatnonzero(~unlabelled)))
-
-
-def _note_people(grid: Grid) -> None:
-    for name, cells in zip(grid.names or [], grid.columns, strict=False):
-        if _PERSON.fullmatch(name.lower()) and len(cells.values) < len(grid):
-            grid.notes.append(
-                f"values of {name!r} repeat, but the guarantee covers single rows; "
-                f"dataset.user={name} protects all the rows of a person together"
-            )

@@ -42,6 +42,7 @@ class NoisedDistribution:
 
     zeros: float
     cells: list[Cell]
+    clear: bool  # whether the mass stood out so far that it can hardly be noise
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """The quantiles of the non-zero values at `levels` in [0, 1], in the column's own units."""
@@ -78,7 +79,7 @@ def estimate(
     whole = np.linspace(-_AXIS_LIMIT, _AXIS_LIMIT, _COARSE_CELLS + 1)
     cells: list[Cell] = []
     zeros = zero_precision = precision = 0.0
-    coarse = np.zeros(_COARSE_CELLS)
+    coarse, clear = np.zeros(_COARSE_CELLS), False
     for part in ROUNDS:
         noise = max(statistics.deviation(1.0, share * part), LEAST_DEVIATION)
         cuts = [_piece_edges(cell, noise) for cell in cells] or [whole]
@@ -92,9 +93,11 @@ def estimate(
         else:  # until some mass is found, every round measures the whole axis again
             coarse, precision = coarse + counts[:-1] / noise**2, precision + 1 / noise**2
             cells = _locate(whole, coarse / precision, precision**-0.5, certain)
+            clear = bool(_locate(whole, coarse / precision, precision**-0.5, certain=True))
     if not cells:
         return None
-    return NoisedDistribution(zeros / zero_precision if zeros > 3 * math.sqrt(zero_precision) else 0.0, cells)
+    zeros = zeros / zero_precision if zeros > 3 * math.sqrt(zero_precision) else 0.0
+    return NoisedDistribution(zeros, cells, clear)
 
 
 def _count(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -1,16 +1,17 @@
 """Each input column's type and declarations, and the choice of its encoding."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dptrain.data.labels import fold
 from dptrain.data.source import Request
-from dptrain.data.tabular import categories, scales, settings
+from dptrain.data.tabular import categories, codes, scales, settings
 from dptrain.data.tabular.features import Description, declared_digests
 from dptrain.data.tabular.grid import name_key
 from dptrain.data.tabular.records import Records
 from dptrain.data.tabular.targets import TargetScales, declared_target_scales, label_kinds
-from dptrain.data.tabular.values import CATEGORY, DATE, NUMBER, Values
+from dptrain.data.tabular.values import CATEGORY, CONVENTION, DATE, MISSING, NUMBER, Values
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
@@ -28,6 +29,7 @@ class InputColumn:
     kind: str
     bounds: tuple[float, float] | None = None
     categories: list[str] | None = None
+    reading: Description = field(default_factory=dict)  # of categories: `exact` and `present`, if set
 
     @property
     def portion(self) -> float:
@@ -43,12 +45,14 @@ class InputColumn:
 
         `values` are private: they go to the two noised estimators and nowhere else.
         """
-        described: Description = {"name": self.name, "kind": self.kind}
+        described: Description = {"name": self.name, "kind": self.kind, **self.reading}
         if self.categories:
             return described | {"categories": self.categories}
         if self.kind == CATEGORY:
-            kept = categories.common_buckets(values, weights, statistics, share) if statistics else []
-            return described | {"buckets": kept}
+            kept, clear = (
+                categories.common_buckets(values, weights, statistics, share) if statistics else ([], False)
+            )
+            return described | {"buckets": kept, "clear": clear}
         if self.bounds:
             low, high = self.bounds
             edges = np.linspace(low, high, bins + 1)[1:-1].tolist()
@@ -63,7 +67,13 @@ class InputColumn:
             return described | {"edges": []}
         centre, scale = spread.centre_and_scale()
         edges = spread.edges(bins) if bins > 1 else []
-        return described | {"centre": centre, "scale": scale, "limit": LIMIT, "edges": edges}
+        return described | {
+            "centre": centre,
+            "scale": scale,
+            "limit": LIMIT,
+            "edges": edges,
+            "clear": spread.clear,
+        }
 
 
 def bin_count(size: int) -> int:
@@ -101,18 +111,35 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[In
     ):
         for column in set(named) - allowed:
             raise DptrainError(f"dataset.{key} has no effect on {grid.title(column)}, which is not an input")
-    columns = []
+    known, columns = request.saved or request.earlier, []
+    saved = {name_key(each["name"]): each for each in (known.details["columns"] if known else [])}
     for column in records.inputs:
-        kind = CATEGORY if column in forced or column in listed else values.kind(column)
-        if column not in bounds:
-            columns.append(InputColumn(grid.name(column), kind, categories=listed.get(column)))
-        elif column in forced or column in listed:
+        name, coded = grid.name(column), column in forced or column in listed
+        before = saved.get(name_key(name), {})
+        if column in bounds and coded:
             raise DptrainError(f"dataset.bounds has no effect on {grid.title(column)}, which is categorical")
-        else:
-            kind = NUMBER if kind == CATEGORY else kind
-            columns.append(InputColumn(grid.name(column), kind, values.bounds(column, kind, bounds[column])))
+        if column in bounds:
+            kind = DATE if (before.get("kind") or values.apparent_kind(column)) == DATE else NUMBER
+            columns.append(InputColumn(name, kind, values.bounds(column, kind, bounds[column])))
+            continue
+        kind = CATEGORY if coded else before.get("kind") or values.kind(column)
+        reading = reading_of(before) if before else _reading(values, column, listed.get(column))
+        columns.append(InputColumn(name, kind, None, listed.get(column), reading if kind == CATEGORY else {}))
     _refuse_unused_settings(columns, bool(targets), request)
     return columns, declared_target_scales(values, targets, bounds)
+
+
+def reading_of(column: Description) -> Description:
+    """The part of a saved description that says how cells become categories."""
+    return {key: column[key] for key in ("exact", "present") if key in column}
+
+
+def _reading(values: Values, column: int, listed: list[str] | None) -> Description:
+    if listed is None:
+        return {"exact": True} if values.is_typed_text(column) else {}
+    usually_missing = {fold(word) for word in (*MISSING, *map(str, settings.as_list(values.config.missing)))}
+    present = [name for name in listed if name and name in usually_missing]
+    return {"present": present} if present else {}
 
 
 def _refuse_unused_settings(columns: list[InputColumn], regression: bool, request: Request) -> None:
@@ -131,12 +158,21 @@ def same_columns(columns: list[InputColumn], saved: list[Description]) -> bool:
 
 
 def note_odd_columns(records: Records, columns: list[InputColumn], parsed: list[np.ndarray]) -> None:
-    """Add a note for each categorical column that is empty, has undeclared values, or is mostly unique."""
+    """Add a note for each column that is empty, has undeclared categories, or is mostly unique."""
     notes = records.grid.notes
     for at, column, values in zip(records.inputs, columns, parsed, strict=True):
         if column.kind != CATEGORY:
+            if np.isnan(values).all():
+                notes.append(f"{records.grid.title(at)} is empty")
+            elif codes.padded(records.grid.columns[at]) >= CONVENTION:
+                notes.append(
+                    f"{records.grid.title(at)} is read as numbers, though some have leading zeros; "
+                    "if they are codes, name it in dataset.categorical"
+                )
             continue
         title, present = records.grid.title(at), values[values != 0]
+        if not column.reading.get("exact"):
+            codes.note_twins(title, [records.grid.columns[at]], notes)
         if not len(present):
             notes.append(f"{title} is empty")
         elif column.categories:

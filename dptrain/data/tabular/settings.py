@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dptrain.data.labels import fold
-from dptrain.data.tabular.grid import Grid
+from dptrain.data.tabular.grid import Grid, find_name, name_key
 from dptrain.errors import DptrainError
 
 
@@ -17,7 +17,22 @@ def as_list(setting: Any) -> list[Any]:
 
 def find_all(grid: Grid, key: str, setting: Any) -> list[int]:
     """The positions of the columns that the setting `key` names, in its order and without repeats."""
-    return list(dict.fromkeys(grid.find(key, wanted) for wanted in as_list(setting)))
+    return list(dict.fromkeys(grid.find(key, wanted) for wanted in rejoined(grid.names or [], setting)))
+
+
+def rejoined(names: list[str], setting: Any) -> list[Any]:
+    """The setting's items. Neighbours are joined again if the list was cut at a comma in a column's name."""
+    items, joined = as_list(setting), []
+    with_commas = {name_key(name): name for name in names if "," in name}
+    while items:
+        counts = range(min(len(items), 1 + max((name.count(",") for name in names), default=0)), 1, -1)
+        name_of = {n: with_commas.get(name_key(",".join(map(str, items[:n])))) for n in counts}
+        # Items that are each a column stay apart.
+        apart = {n for n in counts if all(find_name(names, str(item)) is not None for item in items[:n])}
+        count = next((n for n in counts if name_of[n] and n not in apart), 1)
+        joined.append(name_of.get(count, items[0]))
+        items = items[count:]
+    return joined
 
 
 def declared_bounds(grid: Grid, setting: Any) -> dict[int, tuple[Any, Any]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dptrain.data import units
 from dptrain.data.labels import fold
+from dptrain.data.people import as_users, person_numbers, refuse_shared_people
 from dptrain.data.rows import Column, Rows
 from dptrain.data.source import Encoding, Request
 from dptrain.data.tabular.records import Records, open_like
@@ -33,6 +34,7 @@ class Sides(Generic[Parsed]):
     train: Side[Parsed]
     test: Side[Parsed] | None
     users: np.ndarray | None  # the person's number for each training row; None without dataset.user
+    held_out: float = 0.0  # dataset.test_share, where it applies
 
     @property
     def units(self) -> int:
@@ -51,7 +53,7 @@ class Sides(Generic[Parsed]):
         """The training and the test Rows. `inputs` turns a split into its model inputs."""
 
         def split(side: Side[Parsed], users: np.ndarray | None) -> Rows:
-            return Rows.of(inputs(side), as_targets(side.labels[side.rows], encoding), units.as_users(users))
+            return Rows.of(inputs(side), as_targets(side.labels[side.rows], encoding), as_users(users))
 
         return split(self.train, self.users), split(self.test, None) if self.test else None
 
@@ -63,26 +65,33 @@ def divide(
     people: list[str] | None,
     contents: Iterable[bytes],
     parse: Callable[[Records], Side[Parsed]],
+    keys: Iterable[units.RowKey] | None = None,
+    contents_of: Callable[[Side[Parsed]], Iterable[bytes]] | None = None,
 ) -> Sides[Parsed]:
     """The two splits, with the test rows read from dataset.test_path or held out from `whole`.
 
-    `contents` identifies each row's inputs for the hash that holds rows out. `parse` reads the test file.
+    `contents` identifies each row's inputs, and `contents_of` those of the test file, which `parse` reads.
+    Rows are held out by their `keys`, or else by their contents and labels.
     """
     test_path, notes = request.dataset.test_path, records.grid.notes
     share = units.share_held_out(request.dataset, test_path is not None)
     if test_path is not None:
         other = open_like(Path(test_path), request, records.layout(), labelled=True, user=True)
         if people is not None:
-            units.refuse_shared_people(people, other.people(request) or [], other.grid.where)
-        if other.grid.path.samefile(records.grid.path):
-            notes.append("dataset.test_path is the training file, so the test metrics are NOT private")
+            refuse_shared_people(records.ids(request), other.ids(request), other.grid.where, request, notes)
         test = parse(other)
+        rows = contents_of or (lambda side: (text.encode() for text in side.inputs))  # type: ignore
+        units.note_shared_rows(_with_labels(rows(whole), whole), _with_labels(rows(test), test), notes)
         notes.extend(other.grid.notes)
-        return Sides(whole, test, units.person_numbers(people))
-    keys = map(bytes.__add__, contents, _label_keys(records, whole.labels))
-    train_rows, test_rows = units.split_rows(share, keys, people, notes)
+        return Sides(whole, test, person_numbers(people))
+    keys = keys or units.by_content(map(bytes.__add__, contents, _label_keys(records, whole.labels)))
+    train_rows, test_rows = units.split_rows(request, share, keys, people, notes)
     held = replace(whole, rows=test_rows) if len(test_rows) else None
-    return Sides(replace(whole, rows=train_rows), held, units.person_numbers(people, train_rows))
+    return Sides(replace(whole, rows=train_rows), held, person_numbers(people, train_rows), share)
+
+
+def _with_labels(contents: Iterable[bytes], side: Side[Parsed]) -> Iterable[bytes]:
+    return (content + label.tobytes() for content, label in zip(contents, side.labels, strict=True))
 
 
 def _label_keys(records: Records, labels: np.ndarray) -> Iterable[bytes]:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from dptrain.data.labels import MOST_CLASSES, Labels, Outputs
+from dptrain.data.people import person_numbers
 from dptrain.data.source import Encoding, Request
 from dptrain.data.tabular import scales
 from dptrain.data.tabular.records import Records
 from dptrain.data.tabular.values import NUMBER, Values
-from dptrain.data.units import person_numbers
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
@@ -19,9 +19,9 @@ from dptrain.privacy.statistics import Statistics
 def name_outputs(
     records: Records, request: Request, people: list[str] | None, most_classes: int = MOST_CLASSES
 ) -> Outputs:
-    """The outputs that the objective makes of the training file's label columns."""
+    """The run's saved outputs, or those that the objective makes of the training file's label columns."""
     labels = replace(_labels(records, request), users=person_numbers(people), most_classes=most_classes)
-    return request.objective.name_outputs(labels)
+    return request.outputs(labels, [])
 
 
 def label_kinds(records: Records, request: Request) -> dict[int, str]:

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import string
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,24 +13,27 @@ import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.labels import fold
+from dptrain.data.tabular import codes
 from dptrain.data.tabular.dates import has_short_years, read_dates
-from dptrain.data.tabular.grid import Cells, Grid, flags
+from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, flags
 from dptrain.data.tabular.numerals import read_numbers
 from dptrain.data.tabular.settings import as_list
 from dptrain.errors import DptrainError
 
-NUMBER, DATE, CATEGORY = "number", "date", "category"
 MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"} | {
     f"#{error}" for error in ("n/a", "div/0!", "value!", "ref!", "name?", "num!", "null!")
 }
 # These mean "missing" only among numbers and dates. Elsewhere they can be categories or classes, such as the
 # sign of a blood group.
-MISSING_QUANTITY = {"-", "--", "\u2013", "\u2014", ".", "none", "missing", "unknown"}
+_DASHES = {"-", "--", "\u2013", "\u2014"}
+_DOTS = {".", "._", *(f".{letter}" for letter in string.ascii_lowercase)}  # of SAS, Stata and SPSS
+MISSING_QUANTITY = {*_DASHES, *_DOTS, "none", "missing", "unknown"}
 
 # Numbers and dates each have two spellings: 0 is the decimal point or the month first, and 1 is the decimal
 # comma or the day first.
 _READERS = {NUMBER: read_numbers, DATE: read_dates}
 CONVENTION = 10  # A spelling is saved, and assumed in later files, once this many cells of a column show it.
+_NOT_OF_A_UNIT = re.compile(r"[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?|[-+() \u2212\u2013]")
 _QUESTIONS = {
     NUMBER: "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma",
     DATE: "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false",
@@ -38,6 +43,12 @@ _QUESTIONS = {
 def digest(text: str) -> int:
     """A 64-bit hash of a category or a text, which is the same in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def category_digests(texts: Iterable[str], exact: bool) -> np.ndarray:
+    """uint64 [texts]. Spellings are folded, but under `exact` 250.0 and 250.00 stay two codes."""
+    folded = (text if exact and text.replace(".", "").isdecimal() else fold(text) for text in texts)
+    return np.array([digest(text) for text in folded], np.uint64)
 
 
 @dataclass
@@ -53,18 +64,46 @@ class Values:
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:
         """For each distinct value of the column, whether it marks a missing one."""
-        declared = {str(word).strip().lower() for word in as_list(self.config.missing)}
-        declared |= {word + ending for word in declared for ending in (".0", ",0")}
-        cells = self.grid.columns[column]
+        declared, cells = self._declared_missing(), self.grid.columns[column]
         found = cells.among(MISSING | declared | (MISSING_QUANTITY if quantity else set()))
-        codes = [float(word) for word in declared if re.fullmatch(r"-?\d+(\.\d+)?", word)]
-        if quantity and codes:
+        numbers = [float(word) for word in declared if re.fullmatch(r"-?\d+(\.\d+)?", word)]
+        if quantity and numbers:
             point, comma = read_numbers(cells)
-            found = found | np.isin(np.where(np.isnan(point), comma, point), codes)
+            found = found | np.isin(np.where(np.isnan(point), comma, point), numbers)
         return found
 
+    def missing_labels(self, column: int, quantity: bool) -> np.ndarray:
+        """As `missing`. A dot is never a class, and a dash is none among numbers; "unknown" may be one."""
+        cells = self.grid.columns[column]
+        marks = _DOTS | (
+            _DASHES if cells.among(_DASHES).any() and self.apparent_kind(column) == NUMBER else set()
+        )
+        return self.missing(column, quantity) | cells.among(marks)
+
     def kind(self, column: int) -> str:
-        """The column's type: NUMBER or DATE if at least half of its non-missing cells are one, else CATEGORY.
+        """The column's type: what its file declares, as far as that says anything, or what its cells show."""
+        cells, has_schema = self.grid.columns[column], getattr(self.grid, "has_schema", False)
+        if has_schema and cells.declared in (NUMBER, CATEGORY):
+            return cells.declared
+        kind = self.apparent_kind(column)
+        if kind != NUMBER or cells.declared != TEXT:
+            return kind
+        # A schema could have made bare digits numbers, though not "71 kg". Sheets and JSON often hold numbers
+        # as text, so there it takes cells that a number would not keep.
+        present = int(cells.counts[~self.missing(column, quantity=True)].sum())
+        if has_schema:
+            coded = 2 * cells.counts[codes.bare(cells)].sum() >= present
+        else:
+            coded = codes.spoiled_as_numbers(cells) >= min(CONVENTION, present / 2)
+        if coded:
+            self.grid.notes.append(
+                f"{self.grid.title(column)} is stored as text, so its numbers are read as categories; "
+                "dataset.bounds makes them quantities"
+            )
+        return CATEGORY if coded else kind
+
+    def apparent_kind(self, column: int) -> str:
+        """NUMBER or DATE if at least half of the column's non-missing cells are one, else CATEGORY.
 
         `quantities` then refuses the other cells, so no single cell can turn a column that was read as
         numbers into categories.
@@ -76,12 +115,37 @@ class Values:
                 return kind
         return CATEGORY
 
-    def categories(self, column: int) -> np.ndarray:
-        """uint64 [rows]: the digest of each row's folded value, or 0 where it is missing."""
-        cells = self.grid.columns[column]
-        digests = np.array([digest(fold(text)) for text in cells.values.to_pylist()], np.uint64)
-        digests[self.missing(column)] = 0
+    def is_typed_text(self, column: int) -> bool:
+        """Whether the file's schema says that the column holds text, beside a null of its own."""
+        return getattr(self.grid, "has_schema", False) and self.grid.columns[column].declared in (
+            TEXT,
+            CATEGORY,
+        )
+
+    def categories(
+        self, column: int, exact: bool = False, present: Sequence[str] = (), cells: Cells | None = None
+    ) -> np.ndarray:
+        """uint64 [rows]: the digest of each row's value, or 0 where it is missing.
+
+        The folded words in `present` are values, though they usually mark a missing one. Under `exact`, so
+        are all such words in a typed file. `cells` is the column with some values respelled.
+        """
+        cells = cells or self.grid.columns[column]
+        digests = category_digests(cells.values.to_pylist(), exact)
+        if exact and self.is_typed_text(column):
+            missing = cells.among({"", *self._declared_missing()})
+        else:
+            missing = self.missing(column)
+        digests[missing & ~np.isin(digests, category_digests(present, False))] = 0
         return digests[cells.codes]
+
+    def unit(self, column: int, fewest: int) -> str | None:
+        """The unit or currency that a column's numbers share, or ""; None with under `fewest` numbers."""
+        cells = self.grid.columns[column]
+        counts = cells.counts * ~self.missing(column, quantity=True)
+        if counts.sum() < fewest:
+            return None
+        return _NOT_OF_A_UNIT.sub("", cells.plain[int(counts.argmax())].as_py())
 
     def quantities(self, kinds: dict[int, str]) -> dict[int, np.ndarray]:
         """float64 [rows] for each number or date column, with NaN where it is missing."""
@@ -101,6 +165,10 @@ class Values:
                 f"dataset.bounds: {self.grid.title(column)} needs a low and a high {kind}, as in {example}"
             )
         return float(low), float(high)
+
+    def _declared_missing(self) -> set[str]:
+        words = {str(word).strip().lower() for word in as_list(self.config.missing)}
+        return {word + ending for word in words for ending in ("", ".0", ",0")}
 
     def _read(self, column: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
         if (column, kind) not in self._readings:

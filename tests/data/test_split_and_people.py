@@ -1,0 +1,246 @@
+"""Who is held out, who counts as one person, and what is said when either weakens the guarantee."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from own_data import read, request, settings, write
+from PIL import Image
+from torch.utils.data import Dataset, Subset, TensorDataset
+
+from dptrain.data import units
+from dptrain.data.caveats import Caveat
+from dptrain.data.people import canonical_id
+from dptrain.data.readers import table
+from dptrain.data.readers.custom import from_datasets
+from dptrain.data.source import FIRST_SPLIT
+from dptrain.errors import DptrainError
+
+RANDOM = np.random.default_rng(0)
+MEASURED = [[round(x, 4), round(w, 2), "pq"[int(x > 0)]] for x, w in RANDOM.normal(size=(300, 2))]
+
+
+def source_of(tmp_path, rows, name="a.csv", **keys):
+    return read(settings("table", write(tmp_path / name, rows), **{"label": "y"} | keys))
+
+
+def held_out(tmp_path, rows, **keys):
+    body = rows[1:] if keys.get("header", True) else rows
+    return Counter(tuple(body[row]) for row in source_of(tmp_path, rows, **keys).sides.test.rows)
+
+
+def caveats(source, voids=False):
+    return [note.saved for note in source.notes if isinstance(note, Caveat) and note.voids == voids]
+
+
+def survey(count, questions=5, seed=0):
+    answers = np.random.default_rng(seed).choice(list("abc"), (count, questions + 1))
+    return [[*"uvwxz"[:questions], "y"], *answers.tolist()]
+
+
+@pytest.mark.parametrize("blank", ["", "unknown", "-"])
+@pytest.mark.parametrize("value", ["5", "2024-01-02", "some"])
+def test_a_value_in_an_empty_column_moves_no_other_row(tmp_path, blank, value):
+    rows = [["x", "empty", "y"], *([x, blank, y] for x, _, y in MEASURED)]
+    added = (0.5, value, "p")
+    before, after = held_out(tmp_path, rows), held_out(tmp_path, [*rows, added])
+    assert before.total() > 40 and after - Counter([added]) == before
+
+
+def test_a_value_in_a_spare_last_column_moves_no_other_row(tmp_path):
+    rows, added = [[y, x, ""] for x, _, y in MEASURED], ("p", 0.5, 5)
+    before, after = (held_out(tmp_path, each, label=0, header=False) for each in (rows, [*rows, added]))
+    assert after - Counter([added]) == before
+
+
+def test_the_split_follows_neither_spellings_nor_types(tmp_path):
+    def side(spell, **keys):
+        rows = [
+            ["x", "seen", "y"],
+            *([*spell(1000 + i / 4, 1 + i % 28, 1 + i % 12), i % 2] for i in range(200)),
+        ]
+        return source_of(tmp_path, rows, **keys).sides.test.rows.tolist()
+
+    plain = side(lambda x, day, month: [x, f"2024-{month:02}-{day:02}"])
+    assert plain == side(lambda x, day, month: [f'"${x:,.3f}"', f"{day}/{month}/2024"])
+    assert plain == side(lambda x, day, month: [f'"{x} kg"'.replace(".", ","), f"{month}/{day}/2024"])
+    assert plain == side(lambda x, day, month: [x, f"{day}.{month}.2024"], categorical=["x", "seen"])
+
+
+def test_no_training_row_of_a_survey_equals_a_test_row(tmp_path):
+    rows = survey(5000)
+    source = source_of(tmp_path, rows)
+    train, test = (
+        {tuple(rows[1 + row]) for row in side.rows} for side in (source.sides.train, source.sides.test)
+    )
+    assert not train & test and not caveats(source)
+    assert 0.12 < len(source.sides.test.rows) / 5000 < 0.28
+
+
+def test_very_common_rows_reach_both_sides_and_the_statement(tmp_path):
+    rows = survey(3000, questions=1)
+    source, test = source_of(tmp_path, rows), held_out(tmp_path, rows)
+    assert len(test) == 9 and all(0.1 < count / rows.count(list(row)) < 0.35 for row, count in test.items())
+    assert "are divided between training and test" in caveats(source)[0]
+    for added in (["a", "a"], ["b", "c"]):
+        assert (held_out(tmp_path, [rows[0], added, *rows[1:]]) - Counter([tuple(added)])) - test == Counter()
+
+
+def test_a_test_set_of_one_kind_of_row_is_noted(tmp_path):
+    rows = [["x", "y"], *([name, y] for name in "abcdefgh" for y in "pq" * 10)]
+    assert "test metrics say little" in " ".join(source_of(tmp_path, rows).notes)
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["3", "00003", "3.0", "03.00", "+3", "'003", '="003"', "3,0", "b'3'", "\uff13"],
+        ["100000", "1e+05", "1.00E+05", "100,000", "100 000", "100.000", "100,000.00"],
+        ["12e3", "1.20E+04"],
+        ["123-45-6789", "123456789"],
+        ["{0F8FAD5B-D9CB-469F-A165-70867728950E}", "0f8fad5bd9cb469fa16570867728950e"],
+    ],
+)
+def test_respelled_ids_are_one(spellings):
+    assert len({canonical_id(text) for text in spellings}) == 1
+
+
+@given(st.lists(st.integers(-(10**20), 10**20), unique=True), st.sampled_from(["{}", "P{}", "{}-1"]))
+def test_different_ids_stay_apart(numbers, form):
+    assert len({canonical_id(form.format(number)) for number in numbers}) == len(numbers)
+
+
+def visits(*forms, people=range(200)):
+    return [["id", "x", "y"], *([form.format(n), n % 7, "pq"[n % 2]] for form in forms for n in people)]
+
+
+def test_a_person_whose_id_lost_its_zeros_is_one_unit(tmp_path):
+    source = source_of(tmp_path, visits("{:05}", "{}"), user="id", test_share=0)
+    assert source.units == 200 and "'00000' and '0' count as one person" in " ".join(source.notes)
+    test = write(tmp_path / "b.csv", visits("{}", people=[3]))
+    with pytest.raises(DptrainError, match=r"b\.csv, line 2: this person .* as '00003'"):
+        source_of(tmp_path, visits("{:05}"), user="id", test_path=test)
+
+
+def test_a_released_run_keeps_its_people_and_says_so(tmp_path):
+    config = settings(
+        "table", write(tmp_path / "a.csv", visits("{:05}", "{}")), label="y", user="id", test_share=0
+    )
+    saved = replace(read(config).fit(None), split=FIRST_SPLIT)
+    source = table.read(replace(request(config), saved=saved))
+    assert source.units == 400 and "as two people" in caveats(source)[0]
+
+
+def test_ids_that_lost_digits_are_not_taken_for_other_people(tmp_path):
+    people = [123456789012 + 7654321 * n for n in range(20)]
+    with pytest.raises(DptrainError, match="digits lost"):
+        source_of(tmp_path, visits("{}", "{:.5E}", people=people), user="id")
+    people = [1234567890123451 + 7654321 * n for n in range(20)]
+    rows = visits("{}", people=people + [each // 10 * 10 for each in people])
+    assert "after the 15th" in caveats(source_of(tmp_path, rows, user="id"))[0]
+    assert not caveats(source_of(tmp_path, visits("{}", people=range(10**15, 10**15 + 50)), user="id"))
+
+
+def test_ids_in_arrays_are_joined_and_kept_off_the_test_side(tmp_path):
+    x, y = RANDOM.normal(size=(40, 2)), np.arange(40) % 2
+    np.savez(
+        tmp_path / "a.npz", x=x, y=y, who=[form.format(n) for form in ("{:03}", "{}") for n in range(20)]
+    )
+    assert read(settings("arrays", tmp_path / "a.npz", user="who", test_share=0)).units == 20
+    config = settings("arrays", tmp_path / "a.npz", user="who", test_path=tmp_path / "b.npz")
+    np.savez(tmp_path / "b.npz", x=-x, y=y, who=np.arange(40) + 19)
+    with pytest.raises(DptrainError, match="test row 0: this person"):
+        read(config)
+    np.savez(tmp_path / "b.npz", x=-x, y=y)
+    assert "no ids" in caveats(read(config))[0]
+
+
+IDS = {
+    "padded, in runs": [f"{n // 2:05}" for n in range(600)],
+    "counted up, in any order": RANDOM.integers(1, 250, 600),
+    "a visit each year": [n % 50 for n in range(600)],
+    "long numbers": RANDOM.choice(RANDOM.integers(10**6, 10**7, 400), 600),
+    "with a prefix": [f"S{n:03}" for n in RANDOM.integers(0, 60, 600)],
+    "addresses": [f"{''.join(name)}@example.org" for name in RANDOM.choice(list("abcdef"), (600, 3))],
+}
+MEASUREMENTS = {
+    "ages": RANDOM.integers(18, 90, 600),
+    "pressures": RANDOM.normal(300, 60, 600).astype(int),
+    "salaries": RANDOM.integers(200, 500, 600) * 100,
+    "fractions": RANDOM.normal(size=600).round(2),
+    "dates": np.datetime64("2024-01-01") + np.sort(RANDOM.integers(0, 200, 600)),
+    "towns": ["".join(name) for name in RANDOM.choice(list("abcdefg"), (600, 2))],
+    "row numbers": range(600),
+}
+
+
+@pytest.mark.parametrize("name", [*IDS, *MEASUREMENTS])
+def test_repeating_ids_are_noticed_under_any_name(tmp_path, name):
+    values = (IDS | MEASUREMENTS)[name]
+    rows = [["k", "x", "y"], *([value, n + 0.5, n % 2] for n, value in enumerate(values))]
+    assert ("dataset.user=k" in " ".join(caveats(source_of(tmp_path, rows)))) == (name in IDS)
+
+
+@pytest.mark.parametrize("name", ["record_id", "MRN", "subject"])
+def test_a_single_repeated_id_is_shown_but_not_saved(tmp_path, name):
+    source = source_of(tmp_path, [[name, "x", "y"], *([max(n, 1), n, n % 2] for n in range(30))], drop=name)
+    assert f"dataset.user={name}" in " ".join(source.notes) and not caveats(source)
+
+
+@pytest.mark.parametrize("kind", ["table", "text"])
+@pytest.mark.parametrize(
+    ("test", "verdict"),
+    [
+        (MEASURED[:200], "void"),
+        (MEASURED[199::-1], "void"),
+        (MEASURED[:20], "void"),
+        (MEASURED, "void"),
+        (MEASURED[180:], "warned"),
+        (MEASURED[200:], "clean"),
+    ],
+)
+def test_training_rows_in_the_test_file(tmp_path, kind, test, verdict):
+    paths = (write(tmp_path / n, [["x", "w", "y"], *r]) for n, r in (("a", MEASURED[:200]), ("b", test)))
+    keys = {"text": "x"} if kind == "text" else {}
+    source = read(settings(kind, next(paths), label="y", test_path=next(paths), **keys))
+    assert ("void" if caveats(source, voids=True) else "warned" if caveats(source) else "clean") == verdict
+
+
+def test_rows_that_match_by_chance_give_no_caveat():
+    notes = []
+    for seed in range(60):
+        draws = np.random.default_rng(seed).zipf(1.1 + seed % 5 / 4, 2000).astype("S")
+        cut = [50, 400, 1000, 1600][seed % 4]
+        units.note_shared_rows(draws[:cut], draws[cut:], notes)
+    assert not notes
+
+
+def test_training_rows_among_test_arrays_items_and_images(tmp_path):
+    x, y = RANDOM.normal(size=(40, 2)), np.arange(40) % 2
+    np.savez(tmp_path / "a.npz", x=x, y=y, x_test=x[:20].astype(np.float32), y_test=y[:20])
+    assert caveats(read(settings("arrays", tmp_path / "a.npz")), voids=True)
+
+    class Noisy(Dataset):
+        __len__ = lambda self: 40  # noqa: E731
+        __getitem__ = lambda self, row: (torch.randn(2), row % 2)  # noqa: E731
+
+    def copy():
+        return TensorDataset(torch.tensor(x), torch.tensor(y))
+
+    noisy = Noisy()
+    for pair, void in (
+        ((copy(), copy()), True),
+        ((noisy, Subset(noisy, range(20))), True),
+        ((Subset(noisy, range(20, 40)), Subset(noisy, range(20))), False),
+    ):
+        assert bool(caveats(from_datasets(request(settings("custom")), pair), voids=True)) == void
+
+    for side in ("train", "test"):
+        for shade in range(8):
+            (folder := tmp_path / "images" / side / "ab"[shade % 2]).mkdir(parents=True, exist_ok=True)
+            Image.new("L", (4, 4), shade).save(folder / f"{side}{shade}.png")
+    assert caveats(read(settings("image_folder", tmp_path / "images")), voids=True)

@@ -1,0 +1,153 @@
+"""What a cell means: declared types and values, missing labels, codes and units, and what a run saved."""
+
+from dataclasses import replace
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import torch
+from own_data import dense, encoded, read, read_new, request, settings, statistics, write
+
+from dptrain.data.readers import table
+from dptrain.errors import DptrainError
+
+
+def config_of(path, **keys):
+    return settings("table", path, **{"label": "y", "test_share": 0} | keys)
+
+
+def column(values, times=30):
+    return [["c", "y"], *([value, n % 2] for n in range(times) for value in values)]
+
+
+def distinct_inputs(config):
+    return len(dense(encoded(config)[1].inputs).unique(dim=0))
+
+
+def saved_as(kind, tmp_path, values):
+    frame = pd.DataFrame(column(values)[1:], columns=["c", "y"])
+    path = tmp_path / f"a.{kind}"
+    if kind == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    elif kind == "parquet":
+        frame.to_parquet(path)
+    else:
+        book = openpyxl.Workbook()
+        for row in column(values):
+            book.active.append(row)
+        book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("mark", [".", ".a", "._", "-"])
+def test_a_mark_of_a_missing_label_is_no_class(tmp_path, mark):
+    path = write(tmp_path / "a.csv", [["x", "y"], *([n, [0, 1, mark][n % 3]] for n in range(30))])
+    with pytest.raises(DptrainError, match=r"line 4: .* is a missing label"):
+        read(config_of(path))
+    assert encoded(config_of(path, skip_unlabelled=True))[0].outputs == ["0", "1"]
+    assert len(encoded(config_of(path, classes=["0", "1", mark]))[1]) == 30
+
+
+@pytest.mark.parametrize("classes", [["+", "-"], ["1", "2", "unknown"]])
+def test_a_sign_or_a_word_may_be_a_class(tmp_path, classes):
+    path = write(tmp_path / "a.csv", [["x", "y"], *enumerate(classes * 5)])
+    assert encoded(config_of(path))[0].outputs == classes
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl", "xlsx"])
+@pytest.mark.parametrize("codes", [["042", "0042"], ["345.1", "345.10"]])
+def test_codes_stored_as_text_stay_apart(tmp_path, kind, codes):
+    config = config_of(saved_as(kind, tmp_path, codes))
+    assert distinct_inputs(config) == 2 and "stored as text" in " ".join(read(config).notes)
+
+
+@pytest.mark.parametrize("codes", [["250", "250.0", "250.00"], ["NA", None, "EU"], ["345", "401", "V30"]])
+def test_a_schemas_text_is_taken_at_its_word(tmp_path, codes):
+    assert distinct_inputs(config_of(saved_as("parquet", tmp_path, codes))) == 3
+
+
+def test_which_typed_columns_are_numbers(tmp_path):
+    def kind(path, **keys):
+        return read(config_of(path, **keys)).columns[0].kind
+
+    assert kind(saved_as("parquet", tmp_path, ["10001", "94110"])) == "category"
+    assert kind(tmp_path / "a.parquet", bounds={"c": [0, 99999]}) == "number"
+    assert kind(saved_as("parquet", tmp_path, ["71 kg", "80 kg"])) == "number"
+    assert kind(saved_as("xlsx", tmp_path, ["71", "80.5"])) == "number"
+    pd.DataFrame({"c": [np.nan] * 4, "y": [0, 1] * 2}).to_parquet(tmp_path / "a.parquet")
+    assert kind(tmp_path / "a.parquet") == "number"
+
+
+@pytest.mark.parametrize("word", ["NA", "?", "null", "n.a."])
+def test_a_declared_category_is_not_missing(tmp_path, word):
+    config = config_of(write(tmp_path / "a.csv", column([word, "", "EU"])), categories={"c": [word, "EU"]})
+    encoding, train, _ = encoded(config)
+    assert distinct_inputs(config) == 3
+    assert torch.equal(
+        dense(read_new(config, encoding, config.dataset.path).rows.inputs), dense(train.inputs)
+    )
+    del encoding.details["columns"][0]["present"]  # as the first release saved it
+    train, _ = table.read(replace(request(config), saved=encoding)).encode(encoding)
+    assert len(dense(train.inputs).unique(dim=0)) == 2
+
+
+@pytest.mark.parametrize(("trained", "given"), [("02139", "2139"), ("2139", "02139"), ("345.10", "345.1")])
+def test_a_code_that_lost_or_gained_zeros_is_known_again(tmp_path, trained, given):
+    config = config_of(write(tmp_path / "a.csv", column([trained, "10001"])), categorical="c")
+    new = read_new(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", trained, given, "10001"]))
+    first, second, other = dense(new.rows.inputs)
+    assert torch.equal(first, second) and not torch.equal(first, other)
+    assert f"'{given}' in column 'c' is taken for '{trained}'" in new.notes[0]
+
+
+def test_codes_that_differ_by_zeros_in_training_are_noted(tmp_path):
+    path, test = write(tmp_path / "a.csv", column(["02139", "10001"])), tmp_path / "b.csv"
+    assert "dataset.categorical" in " ".join(read(config_of(path)).notes)
+    write(test, column(["2139"]))
+    notes = read(config_of(path, categorical="c", test_path=test, test_share=None)).notes
+    assert "'02139' and '2139' are two categories" in " ".join(notes)
+
+
+def test_new_rows_are_held_to_the_saved_unit(tmp_path):
+    def notes(trained, given):
+        config = config_of(write(tmp_path / "a.csv", column([trained.format(n) for n in range(10, 20)])))
+        return read_new(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", given.format(15)])).notes
+
+    for trained, given in (("{} kg", "{} lb"), ("${}", "€{}")):
+        with pytest.raises(DptrainError, match="convert it"):
+            notes(trained, given)
+    assert "training had %" in notes("{}%", "{}")[0]
+    assert not notes("{} kg", "{}") and not notes("{}.5 kg", "-{}KG")[1:]
+
+
+@pytest.mark.parametrize("row", [["", "a"], [3, "NA"]])
+def test_an_empty_column_of_new_rows_is_noted(tmp_path, row):
+    rows = [["n", "c", "y"], *([n % 9, "ab"[n % 2], n % 2] for n in range(60))]
+    config = config_of(write(tmp_path / "a.csv", rows))
+    (note,) = read_new(config, encoded(config)[0], write(tmp_path / "b.csv", [["n", "c"], row, row])).notes
+    assert f"'{'c' if row[0] else 'n'}' is empty" in note
+
+
+def test_a_small_training_file_raises_no_alarm_about_itself(tmp_path):
+    rows = [["n", "c", "y"], *([50 + n % 9, "abc"[n % 3], n % 2] for n in range(60))]
+    config = config_of(write(tmp_path / "a.csv", rows))
+    source = read(config)
+    for seed in range(40):
+        assert not read_new(config, source.fit(statistics(20.0, seed)), config.dataset.path).notes
+
+
+def test_a_saved_run_reads_its_data_by_the_saved_types_and_spellings(tmp_path):
+    def rows(days, code):
+        return [["seen", "c", "y"], *([f"{day}/02/2024", code, day % 2] for day in days)]
+
+    config = config_of(write(tmp_path / "a.csv", rows(range(1, 29), "k")))
+    encoding, before, _ = encoded(config)
+    write(tmp_path / "a.csv", rows(range(1, 9), "7"))
+    after, _ = table.read(replace(request(config), saved=encoding)).encode(encoding)
+    assert torch.equal(dense(after.inputs)[:, 0], dense(before.inputs)[:8, 0])
+
+
+def test_a_name_that_a_list_cut_at_its_comma_is_found(tmp_path):
+    path = write(tmp_path / "a.csv", ['x,"Cost, EUR",z,y', *(f"{n},5,6,{n % 2}" for n in range(9))])
+    assert [each.name for each in read(config_of(path, drop=["Cost", "EUR", "z"])).columns] == ["x"]
