@@ -26,6 +26,7 @@ class Spec:
     path: str
     shape: list[int | None]  # of one row; None for a first axis whose length varies
     dtype: str  # a name in torch, such as float32
+    byte_scale: int | None = None  # if the floats were made from bytes, what those were divided by
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,11 @@ class Structure:
     person: str | None = None  # the key of a dict that dataset.user names
 
     @staticmethod
-    def pair(shape: list[int], dtype: str, kept_label: Spec | None = None) -> "Structure":
+    def pair(
+        shape: list[int], dtype: str, kept_label: Spec | None = None, byte_scale: int | None = None
+    ) -> "Structure":
         """The structure of (input, label) items of one shape, which is what files give."""
-        specs = [Spec(INPUT, "0", list(shape), dtype), *([kept_label] if kept_label else [])]
+        specs = [Spec(INPUT, "0", list(shape), dtype, byte_scale), *([kept_label] if kept_label else [])]
         return Structure({"tuple": ["0", "1"]}, "1", specs)
 
     @staticmethod
@@ -52,7 +55,11 @@ class Structure:
 
     def as_json(self) -> dict[str, Any]:
         """The structure as JSON values."""
-        return asdict(self)
+        saved = asdict(self)
+        for spec in saved["specs"]:
+            if spec["byte_scale"] is None:
+                del spec["byte_scale"]
+        return saved
 
     @property
     def varies(self) -> bool:

@@ -57,6 +57,10 @@ class Probe:
         for spec in self.specs:
             shape = (rows, *(self.lengths[0] if size is None else size for size in spec.shape))
             dtype = getattr(torch, spec.dtype)
+            if spec.byte_scale and self.narrowing:  # the model may take them as ids
+                values = torch.randint(min(self.ids_below, 256), shape, generator=generator) / spec.byte_scale
+                batch[spec.name] = values.to(self.device, dtype)
+                continue
             if dtype.is_floating_point or dtype.is_complex:
                 values = (torch.rand if spec.name == TARGET else torch.randn)(shape, generator=generator)
             else:

@@ -1,17 +1,26 @@
-"""BatchNorm mixes the rows of a batch and stores their statistics, so it is replaced or frozen."""
+"""BatchNorm mixes the rows of a batch and stores their statistics, so it is replaced or frozen.
+
+InstanceNorm mixes no rows, but may store statistics too. It loses them, or is frozen.
+"""
+
+from collections.abc import Collection
 
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.modules.instancenorm import _InstanceNorm
 
 from dptrain.errors import DptrainError
 
 _TORCH_BATCHNORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
-def repair_batchnorm(module: nn.Module, policy: str) -> tuple[list[str], list[str]]:
-    """Replace BatchNorm layers by GroupNorm in place, as `policy` says.
+def repair_batchnorm(
+    module: nn.Module, policy: str, held: Collection[str] = ()
+) -> tuple[list[str], list[str]]:
+    """Replace BatchNorm layers by GroupNorm in place, and drop InstanceNorm's statistics, as `policy` says.
 
+    `held` names the layers whose statistics a checkpoint holds, and which must therefore keep them.
     Returns the names of the replaced layers, and the names of those that `set_training` will freeze.
     """
     replaced, frozen = [], []
@@ -22,9 +31,15 @@ def repair_batchnorm(module: nn.Module, policy: str) -> tuple[list[str], list[st
             isinstance(layer, _BatchNorm) or layer.track_running_stats
         ):
             continue
-        # A subclass may do more than normalise, and one channel alone would be normalised to a constant.
-        replaceable = type(layer) in _TORCH_BATCHNORMS and layer.num_features > 1
-        wanted = policy == "group" or (policy == "auto" and layer is not first and not _pretrained(layer))
+        if isinstance(layer, _InstanceNorm):
+            replaceable = name not in held
+            wanted = policy == "group" or (policy == "auto" and not has_seen_data(layer))
+        else:
+            # A subclass may do more than normalise, and one channel alone would be normalised to a constant.
+            replaceable = type(layer) in _TORCH_BATCHNORMS and layer.num_features > 1
+            wanted = policy == "group" or (
+                policy == "auto" and layer is not first and not has_seen_data(layer)
+            )
         if replaceable and (wanted or not layer.track_running_stats):
             replaced.append(name)
         elif layer.track_running_stats:
@@ -38,8 +53,16 @@ def repair_batchnorm(module: nn.Module, policy: str) -> tuple[list[str], list[st
 
 
 def replace_batchnorm(module: nn.Module, names: list[str]) -> None:
-    """Put a GroupNorm, with the same affine parameters, wherever each of the named layers is used."""
-    layers = (layer for layer in map(module.get_submodule, names) if isinstance(layer, _BatchNorm))
+    """Put a GroupNorm, with the same affine parameters, wherever each of the named layers is used.
+
+    An InstanceNorm stays, and from now on normalises each example by its own statistics in either mode.
+    """
+    named = [module.get_submodule(name) for name in names]
+    for layer in named:
+        if isinstance(layer, _InstanceNorm):
+            layer.track_running_stats = False
+            layer.running_mean = layer.running_var = layer.num_batches_tracked = None
+    layers = (layer for layer in named if isinstance(layer, _BatchNorm))
     replacements = {id(layer): _group_norm(layer) for layer in layers}
     for name, layer in list(module.named_modules(remove_duplicate=False)):
         if id(layer) in replacements:
@@ -54,8 +77,9 @@ def set_training(module: nn.Module) -> None:
             layer.eval()
 
 
-def _pretrained(layer: _NormBase) -> bool:
-    if layer.running_mean is None or layer.running_var is None:
+def has_seen_data(layer: nn.Module) -> bool:
+    """Whether the layer has running statistics other than the initial ones."""
+    if not isinstance(layer, _NormBase) or layer.running_mean is None or layer.running_var is None:
         return False
     return bool(torch.any(layer.running_mean != 0) or torch.any(layer.running_var != 1))
 

@@ -170,6 +170,9 @@ def _same_row(a: Tensor | None, b: Tensor | None, rows: int) -> bool:
 
 
 def _same(a: Tensor, b: Tensor, tolerance: float = 1e-4) -> bool:
+    a, b = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in (a, b))
+    if a.layout != torch.strided and a.layout == b.layout:
+        a, b = (t.to_sparse().coalesce().values() for t in (a, b))
     if a.shape != b.shape or not a.is_floating_point() or a.numel() == 0:
         return torch.equal(a, b)
     scale = float(a.nan_to_num(0.0, 0.0, 0.0).abs().max())

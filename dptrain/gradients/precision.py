@@ -41,16 +41,38 @@ class Precision:
 
 @contextmanager
 def exact_gradients() -> Iterator[None]:
-    """A context that turns off a caller's no_grad, autocast, and TF32 or bf16 in float32 matrix products."""
+    """A context that turns off a caller's no_grad, autocast, anomaly detection and default of float64.
+
+    It also turns off TF32 and bf16 in float32 matrix products. Anomaly detection would raise an error on one
+    unit's NaN, which must only drop that unit.
+    """
+    with _full_products(), torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.is_anomaly_enabled():
+            stack.enter_context(torch.autograd.set_detect_anomaly(False))
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        yield
+
+
+@contextmanager
+def _full_products() -> Iterator[None]:
+    """torch has an older and a newer setting for this, and raises errors where the two disagree."""
     backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
+    if set(before) <= {"ieee", "none"}:
+        yield
+        return
     for backend in backends:
         backend.fp32_precision = "ieee"
+    older = torch.get_float32_matmul_precision()  # which can be read now, whichever the caller used
+    torch.set_float32_matmul_precision("highest")
     try:
-        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
-            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
-                stack.enter_context(torch.autocast(kind, enabled=False))
-            yield
+        yield
     finally:
+        torch.set_float32_matmul_precision(older)
         for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+            backend.fp32_precision = "none"  # it then follows the setting for all operations, as it may have
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision

@@ -98,12 +98,14 @@ def _difference(loss: UnitLoss, found: list[UnitGradients], expected: list[UnitG
 @contextmanager
 def _without_dropout(loss: UnitLoss) -> Iterator[None]:
     """Eval mode, less the shortcuts that torch takes there, some of which have no gradient."""
-    fast_path = torch.backends.mha.get_fastpath_enabled()
+    # Not cudnn.flags, which reads every other flag too, and raises if a caller has set `fp32_precision`.
+    fast_path, cudnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.cudnn.enabled
     torch.backends.mha.set_fastpath_enabled(False)
+    torch.backends.cudnn.enabled = False
     loss.module.eval()
     try:
-        with torch.backends.cudnn.flags(enabled=False):
-            yield
+        yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
+        torch.backends.cudnn.enabled = cudnn
         set_training(loss.module)

@@ -1,22 +1,26 @@
 """model=hf_text: a pre-trained transformer, as the sequence classifier of the transformers package."""
 
+import inspect
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.readers.tokens import load_tokenizer, tokenised
+from dptrain.data.readers.tokens import load_tokenizer, quiet_transformers, tokenised
 from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
-from dptrain.extras import pretrained, require
+from dptrain.extras import pretrained
+from dptrain.gradients.isolation import isolated
 from dptrain.models import finetune
+from dptrain.models.attention_masks import PaddingMasked, choose_mask
 from dptrain.models.model import Model
 from dptrain.observer import no_progress
 
 EXAMPLE = "distilbert/distilbert-base-uncased"
 _BATCH_TOKENS = 1024  # the number of tokens that a frozen backbone takes at once
-_MASKED_SCORE = -1e4  # added to the attention score of padding; finite in half precision too
 # Made-up texts of mixed tone and topic, from which the mean of the features is taken.
 _PROBES = """a good idea|not very good|the next day|it was a long and dull story|thank you so much
 |one of the best things about it|please call me when you get home|the patient has no pain today
@@ -26,60 +30,57 @@ _PROBES = """a good idea|not very good|the next day|it was a long and dull story
 |an old man and his daughter|hard to follow|they won the game on sunday|simple but effective|too much"""
 
 
-class PaddingMasked(nn.Module):
-    """Maps padded token ids to outputs.
-
-    Given the usual mask, transformers inspects its values, which torch.func.vmap cannot follow. A mask
-    in the form that attention uses is passed through untouched; `direct` says that the model takes one.
-    """
-
-    def __init__(self, model: nn.Module, pad: int) -> None:
-        super().__init__()
-        self.model, self.pad = model, pad
-        self.direct = self.causal = False
-
-    def forward(self, ids: Tensor) -> Tensor:
-        """Logits [rows, outputs] for ids [rows, tokens]. Padding is masked, except at the first position."""
-        positions = torch.arange(ids.shape[1], device=ids.device)
-        visible = (ids != self.pad) | (positions == 0)
-        if not self.direct:
-            return self.model(input_ids=ids, attention_mask=visible.long()).logits
-        visible = visible[:, None, None, :]
-        if self.causal:
-            visible = visible & (positions <= positions[:, None])
-        return self.model(input_ids=ids, attention_mask=(~visible).float() * _MASKED_SCORE).logits
-
-
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     """The classifier of model.name, set up for fine-tuning; without `training`, only its architecture."""
     finetune.check_settings(config)
     if "pad" not in encoding.details:
         raise DptrainError("model=hf_text needs dataset=text")
-    module, fresh = _create(config, encoding, training)
-    forward = PaddingMasked(module, encoding.details["pad"])
-    if not training:
-        return Model(module, forward=forward)
-    length = min(encoding.input_shape[0], 16)
-    texts = [text.strip() for text in _PROBES.split("|")]
-    probes = tokenised(texts, load_tokenizer(config.name, length), length, no_progress).values.long()
-    _choose_mask(forward, probes[:4])
+    with quiet_transformers() as transformers:
+        module, fresh = _create(transformers, config, encoding, training)
+        pair = encoding.details.get("pair")
+        forward = PaddingMasked(module, encoding.details["pad"])
+        if pair is not None:
+            forward.vocabulary, forward.typed = pair["vocabulary"], _takes_types(module, encoding)
+        return _set_up(config, encoding, forward, fresh) if training else Model(module, forward=forward)
+
+
+def _set_up(config: ModelConfig, encoding: Encoding, forward: PaddingMasked, fresh: set[str]) -> Model:
+    module, (width,) = forward.model, encoding.input_shape
+    tokenizer, texts = load_tokenizer(config.name, width), [text.strip() for text in _PROBES.split("|")]
+
+    def ids_of(texts: list[str], length: int) -> Tensor:
+        rows = texts if forward.vocabulary is None else list(zip(texts, texts[1:] + texts[:1], strict=True))
+        return tokenised(rows, tokenizer, length, no_progress, forward.vocabulary).values.long()
+
+    probes = ids_of(texts, min(width, 16))
+    padded = F.pad(probes, (0, width - probes.shape[1]), value=forward.pad)
+    samples = torch.cat([ids_of([" ".join(texts * (width // 100 + 1))], width), padded[:2]])
+    choose_mask(forward, samples)
     linear = [name for name, layer in module.named_modules() if isinstance(layer, nn.Linear)]
     head_name = linear[-1]
+    trims = _ignores_padding(forward, samples[1:])
+    probes = probes if trims else padded
     for name in linear[:-1]:
         if f"{name}.weight" in fresh:
             _init_near_identity(module.get_submodule(name), forward, probes)
-
-    def features(ids: Tensor) -> Tensor:
-        return _features(module.get_submodule(head_name), forward, ids)
-
+    features = partial(_features, head_name, forward, trims)
     return finetune.fine_tune(config, module, forward, head_name, features, probes, "text")
 
 
-def _create(config: ModelConfig, encoding: Encoding, training: bool) -> tuple[Any, set[str]]:
+def _takes_types(module: Any, encoding: Encoding) -> bool:
+    """Whether the model has embeddings for a pair's type ids. GPT-2 takes the argument, but has none."""
+    pair = encoding.details["pair"]
+    if "token_type_ids" not in inspect.signature(module.forward).parameters:
+        return False
+    if not hasattr(module.config, "type_vocab_size"):
+        return pair["typed"]
+    return module.config.type_vocab_size * pair["vocabulary"] >= encoding.tokens > pair["vocabulary"]
+
+
+def _create(
+    transformers: Any, config: ModelConfig, encoding: Encoding, training: bool
+) -> tuple[Any, set[str]]:
     """The module, and the names of the weights that the checkpoint did not have."""
-    transformers = require("transformers", "text", "model=hf_text")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     family = transformers.AutoModelForSequenceClassification
     options = {"attn_implementation": "eager", "dtype": torch.float32, "trust_remote_code": False}
     with pretrained(config.name, EXAMPLE):
@@ -87,7 +88,7 @@ def _create(config: ModelConfig, encoding: Encoding, training: bool) -> tuple[An
             config.name, num_labels=len(encoding.outputs), trust_remote_code=False
         )
         settings.pad_token_id, settings.use_cache = encoding.details["pad"], False
-        if encoding.input_shape[0] > getattr(settings, "max_position_embeddings", 2**31):
+        if 0 < getattr(settings, "max_position_embeddings", 0) < encoding.input_shape[0]:
             raise DptrainError(
                 f"model.max_tokens is past the {settings.max_position_embeddings} of {config.name}"
             )
@@ -100,17 +101,18 @@ def _create(config: ModelConfig, encoding: Encoding, training: bool) -> tuple[An
 
 
 @torch.no_grad()
-def _choose_mask(forward: PaddingMasked, probes: Tensor) -> None:
-    """Switch `forward` to a direct mask, plain or causal, if one reproduces the model's own outputs."""
-    expected = forward(probes)
-    for causal in (False, True):
-        forward.direct, forward.causal = True, causal
-        try:
-            if torch.allclose(forward(probes), expected, rtol=1e-4, atol=1e-6):
-                return
-        except (RuntimeError, ValueError, IndexError):  # this model takes the usual mask only
-            break
-    forward.direct = False
+def _ignores_padding(forward: PaddingMasked, padded: Tensor) -> bool:
+    """Whether rows give the same outputs without their padding, which a convolution may see."""
+    expected = forward(padded)
+    try:
+        with isolated(forward.model, {}):  # BigBird changes its attention for good when it sees a short row
+            found = [
+                forward(row[None, :length])
+                for row, length in zip(padded, _lengths(padded, forward.pad), strict=True)
+            ]
+    except (RuntimeError, ValueError, IndexError):  # this model needs more tokens
+        return False
+    return torch.allclose(torch.cat(found), expected, rtol=1e-4, atol=1e-5 * float(expected.abs().max()))
 
 
 @torch.no_grad()
@@ -127,17 +129,24 @@ def _init_near_identity(layer: Any, forward: PaddingMasked, probes: Tensor) -> N
     layer.bias.copy_(0.5 - gain * samples.mean(0))
 
 
-def _features(head: nn.Module, forward: PaddingMasked, ids: Tensor) -> Tensor:
+def _features(head_name: str, forward: PaddingMasked, trims: bool, ids: Tensor) -> Tensor:
     """The head's input, [rows, features].
 
-    Rows of equal length run together without their padding, which would be most of the work.
+    With `trims`, rows of equal length run together without their padding, which would be most of the work.
     """
-    positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
-    lengths = ((ids != forward.pad) * positions).amax(1).clamp(min=1)
+    head, own = forward.model.get_submodule(head_name), _lengths(ids, forward.pad)
+    lengths = own if trims else torch.full_like(own, ids.shape[1])
     parts, order = [], []
     for length in lengths.unique().tolist():
         for rows in (lengths == length).nonzero()[:, 0].split(max(1, _BATCH_TOKENS // length)):
             seen = finetune.input_of(head, forward, ids[rows, :length])
-            parts.append(seen[:, -1] if seen.ndim == 3 else seen)  # a decoder scores its last token
+            if seen.ndim == 3:  # a decoder scores its last token
+                seen = seen[torch.arange(len(rows)), own[rows].clamp(max=seen.shape[1]) - 1]
+            parts.append(seen)
             order.append(rows)
     return torch.cat(parts)[torch.cat(order).argsort()]
+
+
+def _lengths(ids: Tensor, pad: int) -> Tensor:
+    positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
+    return ((ids != pad) * positions).amax(1).clamp(min=1)

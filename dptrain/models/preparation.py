@@ -1,5 +1,6 @@
 """From the model that was asked for to one that can be trained privately."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -10,10 +11,11 @@ from dptrain.config.schema import ModelConfig
 from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
-from dptrain.gradients.batchnorm import repair_batchnorm, replace_batchnorm, set_training
+from dptrain.gradients.batchnorm import has_seen_data, repair_batchnorm, replace_batchnorm, set_training
 from dptrain.gradients.inspection import run_or_refuse
 from dptrain.gradients.lookups import table_sizes
 from dptrain.models import build_model
+from dptrain.models.lending import HALF_TYPES
 from dptrain.models.model import Model
 from dptrain.models.network import Network
 
@@ -23,7 +25,7 @@ class Weights:
     """A plain module's state_dict, as a run saves it."""
 
     tensors: dict[str, Tensor]
-    replaced_layers: list[str]  # BatchNorm layers that were GroupNorm when it was saved
+    replaced_layers: list[str]  # the normalisations that had lost their running statistics when it was saved
     source: str  # for messages
 
 
@@ -32,7 +34,9 @@ class Prepared:
     """A model that is ready for private training, and what was changed in it."""
 
     model: Model
-    replaced_layers: list[str]  # BatchNorm layers that are now GroupNorm
+    replaced_layers: list[
+        str
+    ]  # BatchNorm layers that are now GroupNorm, and InstanceNorm without its statistics
     notes: list[str]
 
 
@@ -42,22 +46,44 @@ def prepare_model(
     seed: int = 0,
     given: nn.Module | None = None,
     weights: Weights | None = None,
+    checkpoint: Collection[str] = (),
 ) -> Prepared:
-    """Build the model or take the `given` one, load any `weights`, and deal with BatchNorm and freezing."""
-    torch.manual_seed(seed)
+    """Build the model or take the `given` one, load any `weights`, and deal with BatchNorm and freezing.
+
+    `checkpoint` has the names in the checkpoint of a run that is resumed. What it froze stays frozen.
+    """
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would also seed the caller's GPUs
     model = build_model(config, encoding, training=True) if given is None else Model(given)
     module = model.module
+    widened = given is not None and any(parameter.dtype in HALF_TYPES for parameter in given.parameters())
     _materialise(model, encoding)
     earlier = [] if weights is None else _load(model, weights)
-    replaced, frozen = repair_batchnorm(module, config.batchnorm)
+    # Under objective=meta, a checkpoint has the module as `network`.
+    held = [
+        name
+        for name, _ in module.named_modules()
+        if f"model/{name}.running_mean" in checkpoint or f"model/network.{name}.running_mean" in checkpoint
+    ]
+    replaced, frozen = repair_batchnorm(module, config.batchnorm, held)
+    replaced = earlier + replaced
     _freeze(module, config.freeze or [])
+    _refuse_odd_tensors(module)
     set_training(model.forward or module)
+    grouped = [name for name in replaced if isinstance(module.get_submodule(name), nn.GroupNorm)]
     changes = {
-        "Replaced BatchNorm by GroupNorm in": earlier + replaced,
-        "Froze the running statistics of": frozen,
+        "Replaced BatchNorm by GroupNorm in {}.": grouped,
+        "Dropped the running statistics of {}: each example is normalised by its own.": [
+            name for name in replaced if name not in grouped
+        ],
+        "Froze the running statistics of {}.": frozen,
+        "Those of {} have seen no data, so nothing is normalised there.": [
+            name for name in frozen if not has_seen_data(module.get_submodule(name))
+        ],
     }
-    notes = [f"{change} {_some(names)}." for change, names in changes.items() if names]
-    return Prepared(model, earlier + replaced, notes)
+    notes = [change.format(_some(names)) for change, names in changes.items() if names]
+    if widened:
+        notes.append("The model's 16-bit weights are now float32, since rounding would undo small updates.")
+    return Prepared(model, replaced, notes)
 
 
 def restore_model(
@@ -66,17 +92,23 @@ def restore_model(
     """A finished run's model, in eval mode. A `given` module takes the place of the one the run names."""
     model = build_model(config, encoding, training=False) if given is None else Model(given)
     _materialise(model, encoding)
+    for name, tensor in model.module.state_dict(keep_vars=True).items():
+        if name in weights.tensors and tensor.is_complex() and not weights.tensors[name].is_complex():
+            tensor.data = tensor.data.real.clone()  # as the run trained with it
     _load(model, weights)
     (model.forward or model.module).eval()
     return model
 
 
 def _materialise(model: Model, encoding: Encoding) -> None:
-    """Float32 on the CPU, with any lazy layers given their shapes."""
+    """In single precision on the CPU, with any lazy layers given their shapes."""
     module = model.module
     if any(isinstance(layer, getattr(torch.jit, "ScriptModule", ())) for layer in module.modules()):
         raise DptrainError("TorchScript hides a model's layers from the checks: give the plain nn.Module")
-    module.to("cpu", torch.float32)
+    module.cpu().float()  # `to` would make complex tensors real
+    for tensor in (*module.parameters(), *module.buffers()):
+        if tensor.dtype == torch.complex128:
+            tensor.data = tensor.data.to(torch.complex64)
 
     def lazy() -> list[str]:
         return [name for name, tensor in module.state_dict().items() if nn.parameter.is_lazy(tensor)]
@@ -84,6 +116,7 @@ def _materialise(model: Model, encoding: Encoding) -> None:
     if lazy():
         network = Network((model.forward or module).eval(), encoding, fitted=True)
         probe = Probe.of(encoding, table_sizes(module), torch.device("cpu"))
+        network.settle_bytes(probe)
         with torch.no_grad():
             run_or_refuse(network.module, network, probe.narrowest().batch(2))
     if names := lazy():
@@ -92,8 +125,22 @@ def _materialise(model: Model, encoding: Encoding) -> None:
         )
 
 
+def _refuse_odd_tensors(module: nn.Module) -> None:
+    for name, tensor in module.state_dict(keep_vars=True).items():
+        if isinstance(tensor, Tensor) and tensor.layout != torch.strided:
+            raise DptrainError(
+                f"the model's {name} is sparse, and cannot be saved: make it dense, or a buffer with "
+                "persistent=False"
+            )
+        if isinstance(tensor, Tensor) and tensor.is_complex() and tensor.requires_grad:
+            raise DptrainError(
+                f"the model's {name} is complex, and the noise is real: freeze it, or keep it as "
+                "torch.view_as_real gives it and call torch.view_as_complex in forward"
+            )
+
+
 def _load(model: Model, weights: Weights) -> list[str]:
-    """Put the weights into the model, and return the layers that became GroupNorm to take them."""
+    """Put the weights into the model, and return the layers that were replaced to take them."""
     try:
         replace_batchnorm(model.module, weights.replaced_layers)
     except AttributeError as error:

@@ -7,20 +7,20 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
-from dptrain.data.labels import Labels, Outputs, class_numbers, declared_classes, found_classes
+from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import any_tensor
 from dptrain.models.network import Network
+from dptrain.objectives.activations import logit_notes
+from dptrain.objectives.classes import class_targets, in_output_order, name_classes
 from dptrain.objectives.metrics import mean_auroc
 from dptrain.objectives.objective import Metrics, Prediction
 from dptrain.objectives.supervised import OutputVector, Supervised
 
 MOST_CLASSES_IN_MATRIX = 100
-CLASS_LIST = ("the list of classes",)
-_OTHER_LABELS = "other labels need objective=regression or objective=multilabel"
 
 
 @dataclass
@@ -39,6 +39,12 @@ class Weighted(Supervised):
                 + ", ".join(names[:10])
             )
         self._weights = None if given is None else torch.tensor(given, device=probe.device)
+
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Refuse class weights that leave nothing to learn."""
+        if self.class_weights is not None and not any(self.class_weights):
+            raise DptrainError("objective.class_weights are all 0, so no class would be learnt")
+        return super().check(network, batch)
 
     def cross_entropy(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """F.cross_entropy's losses [...], for outputs [..., classes], and class numbers or probabilities."""
@@ -77,10 +83,10 @@ class Classification(Weighted, OutputVector):
             raise DptrainError(
                 f"{labels.source} has {soft.shape[1]} probabilities a row, for {len(outputs)} classes"
             )
-        return soft
+        return in_output_order(labels, soft, outputs)
 
     def check(self, network: Network, batch: Batch) -> list[str]:
-        """Refuse outputs that are not [rows, classes], and note ones that look like probabilities."""
+        """Refuse outputs that are not [rows, classes], and note a final activation."""
         outputs = network.outputs(batch)
         try:
             super().check(network, batch)
@@ -89,9 +95,7 @@ class Classification(Weighted, OutputVector):
                 raise
             advice = "Give it an output for each class, or keep one under objective=multilabel."
             raise DptrainError(f"{error}\n{advice}") from error
-        if (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-5).all():
-            return ["The model returns probabilities. The loss takes logits, so leave out its final softmax."]
-        return []
+        return logit_notes(network, batch, harmless=["log-softmax"])
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Each row's cross-entropy."""
@@ -127,56 +131,6 @@ class Classification(Weighted, OutputVector):
             chances.argmax(1).tolist(), chances.isnan().any(1).tolist(), chances.tolist(), strict=True
         )
         return [["" if broken else encoding.outputs[best], *row] for best, broken, row in chosen]
-
-
-def name_classes(labels: Labels) -> Outputs:
-    """The classes of rows that have one each: the declared ones, the data's own list, or those found."""
-    if labels.declared is not None:
-        return Outputs(declared_classes(labels.declared, labels.most_classes))
-    if labels.texts is not None:
-        _refuse_several_columns(labels)
-        return Outputs(labels.class_names or found_classes(labels), CLASS_LIST)
-    count = int(_class_numbers(labels, labels.most_classes).max()) + 1
-    return Outputs(numbered_classes(labels, count), CLASS_LIST)
-
-
-def numbered_classes(labels: Labels, count: int) -> list[str]:
-    """Names for at least `count` classes that are given by number: the data's own, or else the numbers."""
-    if labels.class_names is not None and len(labels.class_names) >= count:
-        return declared_classes(labels.class_names)
-    return [str(number) for number in range(max(count, 2))]
-
-
-def class_targets(labels: Labels, outputs: list[str]) -> np.ndarray:
-    """Each row's position in `outputs`, as int64 [rows]: found by name, or else the label itself."""
-    if labels.texts is None:
-        return _class_numbers(labels, len(outputs))
-    _refuse_several_columns(labels)
-    return class_numbers(*labels.texts[0], outputs, labels.where)
-
-
-def _refuse_several_columns(labels: Labels) -> None:
-    if len(labels.texts or []) > 1:
-        raise DptrainError(
-            "several columns in dataset.label need objective=multilabel or objective=regression, unless "
-            "they are probabilities that sum to 1 in each row"
-        )
-
-
-def _class_numbers(labels: Labels, count: int) -> np.ndarray:
-    numbers = labels.vectors()
-    if numbers.shape[1] > 1:
-        raise DptrainError(
-            f"{labels.source} has {numbers.shape[1]} labels a row: give class numbers, "
-            "or set objective=multilabel"
-        )
-    odd = (numbers != numbers.round()) | (numbers < 0) | (numbers >= count) | ~np.isfinite(numbers)
-    if odd.any():
-        raise DptrainError(
-            f"{labels.where(int(odd.argmax()))}: the label is not a class, which is a name or a whole number "
-            f"below {count:,}; {_OTHER_LABELS}"
-        )
-    return numbers[:, 0].astype(np.int64)
 
 
 def _soft_labels(labels: Labels) -> np.ndarray | None:

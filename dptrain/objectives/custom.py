@@ -16,9 +16,10 @@ from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.gradients.engine import any_tensor, copied, indexed
 from dptrain.gradients.isolation import isolated
-from dptrain.models.network import Network
+from dptrain.models.network import Network, with_row_axis
 from dptrain.objectives import build_objective
-from dptrain.objectives.classification import CLASS_LIST, Classification, numbered_classes
+from dptrain.objectives.classes import CLASS_LIST, counted_classes, rare_label, refuse_other_names
+from dptrain.objectives.classification import Classification
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.objective import Metrics, Prediction, UserLoss
 from dptrain.objectives.supervised import Supervised
@@ -34,6 +35,7 @@ class Custom(Supervised):
     target: str | None = None
     like: str | None = None
     has_own_loss = True
+    zero_causes = "the loss may be constant, or round or mask the model's outputs"
 
     @cached_property
     def function(self) -> UserLoss:
@@ -80,18 +82,22 @@ class Custom(Supervised):
             return Outputs(declared_classes(labels.declared) if is_count else list(labels.declared))
         if labels.kept is None or not labels.sizes_model:
             return Outputs([])
-        if labels.numbers is not None:
-            values = np.unique(np.concatenate([np.ravel(row) for row in labels.numbers])).astype(np.int64)
-            if 0 <= (count := int(values.max()) + 1) <= 2 * len(values) + 8:  # they count up, with few gaps
-                return Outputs(numbered_classes(labels, count), CLASS_LIST)
         shape = labels.kept.shape
         names = [str(number) for number in range((shape[0] or 1) if len(shape) == 1 else 1)]
-        return Outputs(names, () if labels.numbers is None else ("that the labels are not class numbers",))
+        if labels.numbers is None:
+            return Outputs(names)
+        values = np.unique(np.concatenate([np.ravel(row) for row in labels.numbers])).astype(np.int64)
+        highest = np.array([np.max(row) for row in labels.numbers], np.int64)
+        if _count_up(values):
+            return counted_classes(labels, highest)
+        notes = rare_label(labels, highest, values[-1]) if _count_up(values[:-1]) else ()
+        return Outputs(names, ("that the labels are not class numbers",), notes)
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
         """As for `like`. Without it, a name becomes its class's number, and any other label is kept."""
         if self._stated is not None or labels.texts is not None:
             return (self._stated or Classification()).targets(labels, outputs)
+        refuse_other_names(labels, outputs)
         return None
 
     def prepare(self, network: Network, probe: Probe) -> None:
@@ -113,6 +119,12 @@ class Custom(Supervised):
                 self._scorer = None
         if self._scorer is not None:
             self._scorer.prepare(network, probe)
+        elif kept and CLASS_LIST[0] in network.encoding.public:
+            # Labels that count up need not be classes. They are if the model has an output for each.
+            classes = len(network.encoding.outputs)
+            with suppress(DptrainError), isolated(network.module, {}):
+                if _first_output(network, probe.narrowest().batch(2)).shape[1] % classes == 0:
+                    self._classes = classes
 
     def check(self, network: Network, batch: Batch) -> list[str]:
         """Refuse a loss that is not one value a row, or whose gradient would not reach the model."""
@@ -139,6 +151,10 @@ class Custom(Supervised):
 
     def run(self, network: Network, batch: Batch) -> Tensor:
         """The losses, since the user wrote all that leads to them."""
+        if hasattr(self, "_classes") and (highest := int(batch[TARGET].max())) >= self._classes:
+            raise DptrainError(
+                f"the label {highest} is not one of the model's classes, which are 0 to {self._classes - 1}"
+            )
         # Only the loss is isolated here: the checks must see what the model writes to itself.
         with isolated(nn.Module(), {}, self.function):
             return self.row_losses(network, batch).detach()
@@ -211,6 +227,11 @@ class Custom(Supervised):
         )
 
 
+def _count_up(values: np.ndarray) -> bool:
+    """Whether the distinct whole numbers go up from about 0, with few gaps."""
+    return len(values) > 0 and 0 <= int(values.max()) + 1 <= 2 * len(values) + 8
+
+
 def _first_output(network: Network, batch: Batch) -> Tensor:
     """The model's logits, or else the first tensor that it returns, as float32 [rows, values]."""
     try:
@@ -219,6 +240,7 @@ def _first_output(network: Network, batch: Batch) -> Tensor:
             result = result.get("logits", next(iter(result.values())))
         result = getattr(result, "logits", result)
         outputs = result[0] if isinstance(result, tuple | list) else result
+        outputs = with_row_axis(outputs, len(any_tensor(batch)))
         if len(outputs) != len(any_tensor(batch)):
             raise ValueError(f"it returns {list(outputs.shape)} for {len(any_tensor(batch))} rows")
         return outputs.float().reshape(len(outputs), -1)

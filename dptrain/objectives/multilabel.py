@@ -8,9 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.data.labels import Labels, Outputs, fold, quoted
+from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.network import Network
+from dptrain.objectives.activations import logit_notes
+from dptrain.objectives.classes import CLASS_LIST, in_output_order
 from dptrain.objectives.classification import Weighted, probability
 from dptrain.objectives.metrics import finite, mean_auroc
 from dptrain.objectives.objective import Metrics, Prediction
@@ -24,18 +27,23 @@ class Multilabel(Weighted, OutputVector):
     """Each label is 0 or 1, or a probability between them. A class weight acts on a label's positives."""
 
     def name_outputs(self, labels: Labels) -> Outputs:
-        """One output for each label."""
-        return Outputs(labels.vector_names())
+        """One output for each label, by the data's own names if it has one for each."""
+        names, own = labels.vector_names(), labels.class_names or []
+        if labels.declared is None and len(own) == len(names) == len(set(map(fold, own))) > 1:
+            return Outputs(own, CLASS_LIST)
+        return Outputs(names)
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
-        """The labels [rows, outputs], from 0 to 1. A table may spell them yes and no, or true and false."""
+        """The labels [rows, outputs], from 0 to 1. They may be -1 and 1, or in a table yes and no."""
         if labels.columns is None:
             targets = labels.vectors_for(outputs)
         else:
             targets = labels.parsed(lambda text: _TRUTHS.get(fold(text), probability(fold(text))))
+        if np.isin(targets, (-1, 1)).all():  # beside a 0, a -1 would mean unknown
+            targets = targets.clip(min=0)
         if len(odd := np.argwhere(~((targets >= 0) & (targets <= 1)))):
             row, column = odd[0].tolist()
-            found, spellings = f"the label {targets[row, column]:g}", "0 or 1"
+            found, spellings = f"the label {targets[row, column]:g}", "0 or 1, or else -1 or 1 throughout"
             if labels.columns and labels.texts:
                 cells, codes = labels.texts[column]
                 found = f"{quoted(cells[codes[row]])} in column {quoted(labels.columns[column])}"
@@ -43,7 +51,11 @@ class Multilabel(Weighted, OutputVector):
             raise DptrainError(
                 f"{labels.where(row)}: {found}: objective=multilabel needs {spellings}, or a probability"
             )
-        return targets
+        return in_output_order(labels, targets, outputs)
+
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Refuse outputs that are not [rows, labels], and note a final activation."""
+        return super().check(network, batch) + logit_notes(network, batch)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Each row's mean binary cross-entropy. Smoothing moves each label towards one half."""

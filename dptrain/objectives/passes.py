@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from dptrain.data.rows import Batch, Column, Rows
 from dptrain.data.source import Encoding
+from dptrain.data.structure import Spec
 from dptrain.devices import send
 from dptrain.errors import DptrainError, brief
 from dptrain.gradients.isolation import isolated
-from dptrain.gradients.lookups import BoundedLookups, OutsideTableError
+from dptrain.gradients.lookups import BoundedLookups, CastsToIds, OutsideTableError, table_sizes
 from dptrain.models.network import Network
 from dptrain.observer import Progress, no_progress
 
 LENGTH_FOR_PREDICTION = 128  # what `rows_at_once` takes a varying length to be
-_MOST_ID_COLUMNS = 16  # whole numbers in a row that may each go to a table of their own
+_FEW_IDS, _MOST_ID_COLUMNS = 16, 1024  # numbers in a row that may each go to a table of their own
 
 
 def rows_at_once(encoding: Encoding) -> int:
@@ -67,33 +70,62 @@ def refuse_failing_rows(
     An error on one of them would stop the run later, and an id outside its table would make its unit add
     nothing. Each row runs alone and in isolation, and nothing comes of it but a refusal on the console.
     """
-    for row in _extreme_rows(rows, network.encoding):
-        where = rows.where(row) if rows.where else f"{side} row {row}"
+
+    def try_alone(row: int, mode: TorchFunctionMode) -> None:
         batch = {name: send(tensor, device) for name, tensor in rows.take(torch.tensor([row])).items()}
         copies = {name: parameter.clone() for name, parameter in network.module.named_parameters()}
+        with isolated(network.module, copies), mode:
+            run(batch)
+
+    casts = CastsToIds()
+    if any(spec.dtype == "float32" for spec in network.encoding.structure.specs):
+        with suppress(Exception):  # only the casts matter here
+            try_alone(0, casts)
+    kinds = {"int64", "uint8", *(["float32"] if casts.floats else [])}
+    smallest_table = min(table_sizes(network.module), default=0)
+    for row in _extreme_rows(rows, network.encoding, kinds, 0 if casts.floats else smallest_table):
+        where = rows.where(row) if rows.where else f"{side} row {row}"
         try:
-            with isolated(network.module, copies), BoundedLookups(strict=True):
-                run(batch)
+            try_alone(row, BoundedLookups(strict=True))
         except OutsideTableError as error:
             raise DptrainError(f"{where} {error}") from error
         except Exception as error:  # the user's own code
             raise DptrainError(f"the model or its loss fails on {where}: {brief(error)}") from error
 
 
-def _extreme_rows(rows: Rows, encoding: Encoding) -> list[int]:
-    measures = [] if rows.lengths is None else [rows.lengths, rows.lengths - rows.lengths[:, :1]]
-    if whole := [spec for spec in encoding.structure.specs if spec.dtype == "int64"]:
-        numbers, parts = [], []
-        for chunk, batch in rows.in_chunks(16 * rows_at_once(encoding), LENGTH_FOR_PREDICTION):
-            part = []
-            for spec in whole:
-                values = batch[spec.name].reshape(len(chunk), -1).cpu()
-                by_column = None not in spec.shape and values.shape[1] <= _MOST_ID_COLUMNS
-                part.append(values if by_column else torch.stack(values.aminmax(dim=1), 1))
-            numbers.append(chunk)
-            parts.append(torch.cat(part, 1))
-        measures.append(torch.cat(parts)[torch.cat(numbers).argsort()])
-    return sorted({row for each in measures for row in (*each.argmin(0).tolist(), *each.argmax(0).tolist())})
+def _extreme_rows(rows: Rows, encoding: Encoding, kinds: set[str], safe_below: int) -> list[int]:
+    """The rows with extreme lengths, and those with extreme numbers in the tensors whose type is in `kinds`.
+
+    Of many columns, those whose numbers are all from 0 to below `safe_below` fit any table and are skipped.
+    """
+    found: set[int] = set()
+    for lengths in [] if rows.lengths is None else [rows.lengths, rows.lengths - rows.lengths[:, :1]]:
+        found |= {*lengths.argmin(0).tolist(), *lengths.argmax(0).tolist()}
+    specs = [spec for spec in encoding.structure.specs if spec.dtype in kinds]
+    # For each tensor: the highest of each column and of its negative so far, and the rows that have them.
+    best: dict[str, tuple[Tensor, Tensor]] = {}
+    for chunk, batch in rows.in_chunks(16 * rows_at_once(encoding), LENGTH_FOR_PREDICTION) if specs else ():
+        for spec in specs:
+            values = batch[spec.name].cpu().reshape(len(chunk), -1, _id_columns(spec, encoding))
+            highs = torch.cat([values.amax(1).double(), -values.amin(1).double()], 1)
+            highs, places = highs.nan_to_num(-math.inf, -math.inf, -math.inf).max(0)
+            earlier, owners = best.get(spec.name, (highs, chunk[places]))
+            best[spec.name] = highs.maximum(earlier), chunk[places].where(highs > earlier, owners)
+    for highs, owners in best.values():
+        for side, own, limit in zip(highs.chunk(2), owners.chunk(2), (safe_below, 1), strict=True):
+            tried = (side >= limit) | (len(side) <= _FEW_IDS)
+            found |= {int(own[side.argmax()]), *own[tried].tolist()}
+    return sorted(found)
+
+
+def _id_columns(spec: Spec, encoding: Encoding) -> int:
+    """How many columns of the tensor could each have a table of their own. A tokenizer's ids share one."""
+    if encoding.tokens:
+        return 1
+    fixed = [size for size in spec.shape if size is not None]
+    if math.prod(fixed) <= _FEW_IDS:
+        return math.prod(fixed)
+    return fixed[-1] if fixed[-1] <= _MOST_ID_COLUMNS else 1
 
 
 def _rows_at_once(values_in_a_row: int) -> int:

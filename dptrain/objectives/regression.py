@@ -6,8 +6,11 @@ import numpy as np
 from torch import Tensor
 
 from dptrain.data.labels import Labels, Outputs
+from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
 from dptrain.models.network import Network
+from dptrain.objectives.activations import final_activation
+from dptrain.objectives.classes import in_output_order
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.objective import Metrics, Prediction
 from dptrain.objectives.supervised import OutputVector
@@ -28,7 +31,15 @@ class Regression(OutputVector):
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
         """The numbers [rows, outputs]."""
-        return labels.vectors_for(outputs)
+        vectors = labels.vectors_for(outputs)
+        return vectors if labels.columns is None else in_output_order(labels, vectors, outputs)
+
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Refuse outputs that are not [rows, targets], and note an activation that limits their range."""
+        notes = super().check(network, batch)
+        if network.encoding.target_scale is not None and (name := final_activation(network, batch)):
+            notes.append(f"The targets are centred on 0 and scaled, so leave out the model's final {name}.")
+        return notes
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Each row's mean squared error."""

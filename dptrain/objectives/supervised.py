@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
 from dptrain.gradients.selection import ENGINES, choose_engine
 from dptrain.models.network import Network
+from dptrain.objectives.idle import refuse_idle_run
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.objective import Metrics, Objective, Prediction, Predictor, Problem, Setup, Support
 from dptrain.objectives.passes import batches_of, features_of, refuse_failing_rows
@@ -33,6 +34,11 @@ _ROWS_MIX = "The loss lets the rows of a batch affect each other, so it is given
 @dataclass
 class Supervised(Objective):
     """A model whose rows are scored one by one. A subclass reads labels and has these four methods."""
+
+    # For the refusal of a run in which every gradient is zero.
+    zero_causes: ClassVar[str] = (
+        "no trainable weight may affect the outputs, or every row may be in a class whose weight is 0"
+    )
 
     @abstractmethod
     def row_losses(self, network: Network, batch: Batch) -> Tensor:
@@ -78,9 +84,9 @@ class Supervised(Objective):
             raise DptrainError(
                 "a run with objective=meta, and no other, needs --support: labelled rows to adapt to"
             )
-        self.prepare(
-            network, Probe.of(network.encoding, table_sizes(network.module), device, None, dataset.lengths)
-        )
+        probe = Probe.of(network.encoding, table_sizes(network.module), device, None, dataset.lengths)
+        network.settle_bytes(probe, partial(self.run, network))
+        self.prepare(network, probe)
         return Predictor(self, network)
 
 
@@ -113,11 +119,19 @@ class OutputVector(Supervised):
             raise DptrainError(
                 f"for {rows} rows the model must return a tensor [{rows}, {width}], not {list(outputs.shape)}"
             )
+        try:  # each unit runs alone
+            alone = network.outputs(copied(indexed(batch, slice(1))))
+        except Exception:  # the choice of an engine names the layer
+            return []
+        if alone.numel() != width:
+            raise DptrainError(
+                f"for one row the model must return a tensor [1, {width}], not {list(alone.shape)}"
+            )
         return []
 
     def row_losses(self, network: Network, batch: Batch) -> Tensor:
         """Run the model, and return one loss a row [rows]."""
-        return self.losses(network.outputs(batch), batch[TARGET])
+        return self.losses(network.outputs(batch).reshape(len(batch[TARGET]), -1), batch[TARGET])
 
     def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
         """The mean loss and the metrics of labelled rows."""
@@ -136,7 +150,7 @@ class OutputVector(Supervised):
 
 
 class SupervisedProblem(Problem):
-    """A model under a Supervised objective. Every choice here is made on synthetic rows."""
+    """A model under a Supervised objective. Real rows can only refuse it: synthetic ones make each choice."""
 
     def __init__(self, objective: Supervised, setup: Setup) -> None:
         model, device, encoding = setup.model, setup.device, setup.encoding
@@ -168,6 +182,7 @@ class SupervisedProblem(Problem):
         )
         self.rows = self.ready(setup.train, "training")
         self._test = self.ready(setup.test, "test") if setup.test else None
+        refuse_idle_run(self, setup.precision, objective.zero_causes)
 
     def ready(self, rows: Rows, side: str) -> Rows:
         """The rows as the network takes them, on its device."""
@@ -225,6 +240,7 @@ class SupervisedProblem(Problem):
                 return run(batch)
 
         if self._features is None:
+            network.settle_bytes(probe, run)
             probe = probe.accepted_by(without_a_trace, 2 * _PROBE_ROWS)
         both, self.chunk_length = probe.batch(2 * _PROBE_ROWS), probe.length
         if self._features is not None:

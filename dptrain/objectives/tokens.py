@@ -14,7 +14,9 @@ from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
 from dptrain.gradients.inspection import run_or_refuse
 from dptrain.models.network import Network
-from dptrain.objectives.classification import CLASS_LIST, Weighted, numbered_classes
+from dptrain.objectives.activations import logit_notes
+from dptrain.objectives.classes import counted_classes, refuse_other_names
+from dptrain.objectives.classification import Weighted
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.objective import Conflict, Metrics, Prediction
 
@@ -26,6 +28,8 @@ class Tokens(Weighted):
     """A row's loss is the mean over its own labelled positions, so no row's length weighs on another."""
 
     class_axis: str = fields.choice("auto", "first", "last")
+
+    zero_causes = f"every label may be {IGNORED}, or in a class whose weight is 0"
 
     @property
     def keeps_labels(self) -> bool:
@@ -42,11 +46,12 @@ class Tokens(Weighted):
         """The declared classes, or else as many as the largest label needs."""
         if labels.declared is not None:
             return Outputs(declared_classes(labels.declared))
-        return Outputs(numbered_classes(labels, _largest_label(labels, labels.most_classes) + 1), CLASS_LIST)
+        return counted_classes(labels, _highest_labels(labels, labels.most_classes))
 
     def targets(self, labels: Labels, outputs: list[str]) -> None:
         """Check that every label is a class or -100."""
-        _largest_label(labels, len(outputs))
+        refuse_other_names(labels, outputs)
+        _highest_labels(labels, len(outputs))
 
     def prepare(self, network: Network, probe: Probe) -> None:
         """Find the outputs' class axis once, since a row may happen to be as long as there are classes."""
@@ -62,10 +67,16 @@ class Tokens(Weighted):
             )
         (self._axis,) = axes
 
+    def check(self, network: Network, batch: Batch) -> list[str]:
+        """Note a final activation."""
+        return super().check(network, batch) + logit_notes(network, batch, harmless=["log-softmax"])
+
     def run(self, network: Network, batch: Batch) -> Tensor:
         """The outputs. Once the class axis is known, they must have a position for each label."""
         outputs = network.outputs(batch)
-        if hasattr(self, "_axis") and outputs.movedim(self._axis, -1).shape[:-1] != batch[TARGET].shape:
+        if hasattr(self, "_axis") and (
+            outputs.ndim < 3 or outputs.movedim(self._axis, -1).shape[:-1] != batch[TARGET].shape
+        ):
             raise ValueError(
                 f"its labels are {list(batch[TARGET].shape)} and the outputs {list(outputs.shape)}"
             )
@@ -141,22 +152,22 @@ class Tokens(Weighted):
         return axes
 
 
-def _largest_label(labels: Labels, classes: int) -> int:
+def _highest_labels(labels: Labels, classes: int) -> np.ndarray:
     if labels.kept is None or not labels.kept.shape or labels.numbers is None:
         raise DptrainError(
             "objective=tokens needs a tensor of whole class numbers as each row's label, which "
             f"{labels.source} does not have; dataset=custom and dataset=arrays can give one"
         )
-    largest = 0
+    highest = np.zeros(len(labels.numbers), np.int64)
     for row, label in enumerate(labels.numbers):
         values = label[label.astype(np.int64) != IGNORED].astype(np.int64)
-        if len(values) and not 0 <= values.min() <= values.max() < classes:
+        if len(odd := values[(values < 0) | (values >= classes)]):
             raise DptrainError(
-                f"{labels.where(row)}: a label must be a class from 0 to {classes - 1:,}, or "
-                f"{IGNORED} where there is none; dataset.classes sets the classes"
+                f"{labels.where(row)} has the label {odd[0]}: a label must be a class from 0 to "
+                f"{classes - 1:,}, or {IGNORED} where there is none; dataset.classes sets the classes"
             )
-        largest = max(largest, int(values.max(initial=0)))
-    return largest
+        highest[row] = values.max(initial=0)
+    return highest
 
 
 OBJECTIVE = Tokens

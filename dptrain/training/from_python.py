@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from torch import nn
 
 from dptrain.config.loading import Settings
 from dptrain.errors import DptrainError
+from dptrain.models.lending import lent
 from dptrain.observer import Observer
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import generators_restored
@@ -115,15 +116,5 @@ def _handed_over(
             raise interrupt
 
 
-@contextmanager
-def _model_returned(model: nn.Module | None) -> Iterator[None]:
-    """Afterwards a caller's model is on the device that it came on, in the usual memory order."""
-    devices = [] if model is None else [parameter.device for parameter in model.parameters()]
-    try:
-        yield
-    finally:
-        if model is not None and devices:
-            model.to(devices[0])
-            for parameter in model.parameters():
-                if not nn.parameter.is_lazy(parameter):
-                    parameter.data = parameter.data.contiguous()
+def _model_returned(model: nn.Module | None) -> AbstractContextManager[None]:
+    return nullcontext() if model is None else lent(model)

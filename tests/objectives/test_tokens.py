@@ -130,7 +130,11 @@ def changed(row, **parts):
 @pytest.mark.parametrize(
     ("rows", "model", "message"),
     [
-        (changed(2, labels=torch.tensor([0, -1, 1])), Tagger(), "item 2: a label must be a class"),
+        (
+            changed(2, labels=torch.tensor([0, -1, 1])),
+            Tagger(),
+            "item 2 has the label -1: a label must be a class",
+        ),
         (changed(3, labels=torch.tensor([0, 1, 1, 0])), Tagger(), r"item 3.* labels are \[1, 4\]"),
         (sentences(), Tagger(2), "in 3 classes"),
         (sentences([3] * 8), Tagger(), "objective.class_axis"),

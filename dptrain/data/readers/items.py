@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from scipy import sparse
 from torch import Tensor
 from torchvision.transforms.functional import to_tensor
 
@@ -88,6 +89,11 @@ class ItemReader:
         specs = [
             replace(s, shape=list(tensors[s.name].shape), dtype=dtype_of(tensors[s.name])) for s in specs
         ]
+        if request.model.kind == "custom":  # which may turn out to take them as ids
+            specs = [
+                replace(s, byte_scale=255) if s.dtype == "float32" and _is_bytes(values[s.path]) else s
+                for s in specs
+            ]
         return ItemReader(replace(structure, specs=specs), request)
 
     @property
@@ -138,7 +144,7 @@ class ItemReader:
             if not is_label:
                 return to_tensor(value).float()
             value = np.array(value)  # a mask, whose pixels are class numbers
-        tensor = torch.as_tensor(value).detach().cpu().to_dense()
+        tensor = torch.as_tensor(_dense(value)).detach().cpu()
         if not tensor.numel():
             raise ValueError(f"its part {spec.path} is empty")
         if spec.name == INPUT and self._as_vector:
@@ -238,7 +244,21 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str | bytes | PurePath | date)
 
 
+def _is_bytes(value: Any) -> bool:
+    return str(getattr(value, "dtype", "")).removeprefix("torch.") == "uint8"
+
+
+def _dense(value: Any) -> Any:
+    """A sparse tensor or SciPy matrix written out. One row of such a matrix is a vector."""
+    if isinstance(value, Tensor):
+        return value.to_dense()
+    if sparse.issparse(value):
+        return value.toarray()[0] if value.shape[:-1] == (1,) else value.toarray()
+    return value
+
+
 def _plain(value: Any) -> Any:
+    value = _dense(value)
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
+from torch import Tensor
 
 from dptrain.data.labels import Labels
 from dptrain.data.source import GivenRows
@@ -79,6 +81,8 @@ def labels_of(y: np.ndarray, path: object) -> Labels:
 
 def _as_array(given: GivenRows) -> np.ndarray:
     try:
-        return np.asarray(given.rows)
+        if isinstance(given.rows, Tensor):
+            return given.rows.detach().cpu().to_dense().numpy()
+        return given.rows.toarray() if sparse.issparse(given.rows) else np.asarray(given.rows)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DptrainError(f"this run predicts from one array [rows, ...] ({brief(error)})") from error

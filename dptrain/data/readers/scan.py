@@ -42,9 +42,20 @@ class Scan:
     lengths: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # after any padding
     # Each tensor's values, item after item; None if the items are random or too large to keep.
     kept: dict[str, bytearray] | None = field(default_factory=lambda: defaultdict(bytearray))
+    not_finite: list[int] = field(default_factory=list)  # the items that hold NaN or an infinity
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should hear about the items, if they are to be trained on. For the console."""
+        if not self.not_finite:
+            return []
+        return [
+            f"{self.where(self.not_finite[0])} has NaN or infinite numbers ({len(self.not_finite):,} items "
+            "in all); unless the model masks them, a unit that has any adds nothing to training"
+        ]
 
     def where(self, row: int) -> str:
         """Names an item, for messages."""
@@ -162,6 +173,8 @@ def _read_all(found: Scan, room: float, progress: Progress) -> None:
         found.labels.append(_distinct(tensors[TARGET]) if TARGET in tensors else item.label)
         found.people.append(item.person)
         found.keys.append(_key(item))
+        if not all(np.isfinite(tensor.numpy()).all() for tensor in item.tensors.values()):
+            found.not_finite.append(row)
         room -= sum(tensor.nbytes for tensor in tensors.values())
         found.kept = None if room < 0 else found.kept
         for name, tensor in tensors.items():

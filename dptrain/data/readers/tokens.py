@@ -1,5 +1,11 @@
-"""Text as the token ids of a pre-trained model, whose vocabulary is public."""
+"""Text as the token ids of a pre-trained model, whose vocabulary is public.
 
+A pair of texts is still one row of numbers: each is the token's id, plus its type id times the vocabulary's
+size. Padding has type 0.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,11 +20,25 @@ from dptrain.observer import Progress
 _BLOCK = 1024
 
 
+@contextmanager
+def quiet_transformers() -> Iterator[Any]:
+    """The transformers package, without its warnings and progress bars until the context ends."""
+    transformers = require("transformers", "text", "model=hf_text")
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
 def load_tokenizer(name: str | None, length: int) -> Any:
     """The Hugging Face tokenizer of `name`, set to pad on the right. It must allow `length` tokens."""
-    transformers = require("transformers", "text", "model=hf_text")
-    transformers.logging.set_verbosity_error()
-    with pretrained(name, "distilbert/distilbert-base-uncased"):
+    with quiet_transformers() as transformers, pretrained(name, "distilbert/distilbert-base-uncased"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise DptrainError(f"model.name={name} has no tokenizer files")
@@ -32,8 +52,19 @@ def load_tokenizer(name: str | None, length: int) -> Any:
     return tokenizer
 
 
-def tokenised(texts: list[str], tokenizer: Any, length: int, progress: Progress) -> Stored:
-    """The token ids as a Column that hands out int64 [rows, length].
+def pair_types(tokenizer: Any) -> int:
+    """The number of type ids that the tokenizer gives the tokens of a pair."""
+    return max(tokenizer("a", "a", return_token_type_ids=True)["token_type_ids"], default=0) + 1
+
+
+def tokenised(
+    texts: Sequence[str | tuple[str, ...]],
+    tokenizer: Any,
+    length: int,
+    progress: Progress,
+    vocabulary: int | None = None,
+) -> Stored:
+    """The token ids as a Column that hands out int64 [rows, length]. Pairs need the `vocabulary` size.
 
     Every text is cut or padded to `length`. That is a setting, because the length of the longest text would
     be private.
@@ -41,8 +72,16 @@ def tokenised(texts: list[str], tokenizer: Any, length: int, progress: Progress)
     ids = np.empty((len(texts), length), np.int32)
     starts = range(0, len(texts), _BLOCK)
     for start in progress(starts, "Tokenising", len(starts)):
-        block = tokenizer(
-            texts[start : start + _BLOCK], padding="max_length", truncation=True, max_length=length
-        )
-        ids[start : start + _BLOCK] = block["input_ids"]
+        with quiet_transformers():
+            block = tokenizer(
+                list(texts[start : start + _BLOCK]),
+                padding="max_length",
+                truncation=True,
+                max_length=length,
+                return_token_type_ids=vocabulary is not None,
+            )
+        found = np.array(block["input_ids"])
+        if vocabulary is not None:
+            found += vocabulary * np.array(block["token_type_ids"]) * (found != tokenizer.pad_token_id)
+        ids[start : start + _BLOCK] = found
     return Stored(torch.from_numpy(ids), Tensor.long)

@@ -11,7 +11,8 @@ from dptrain.data.rows import INPUT, TARGET
 from dptrain.data.source import Source
 from dptrain.errors import DptrainError, SettingError
 from dptrain.models.network import Network
-from dptrain.objectives.classification import Classification, class_targets, name_classes
+from dptrain.objectives.classes import class_targets, name_classes
+from dptrain.objectives.classification import Classification
 from dptrain.objectives.meta.adapt import SupportLabels, adapted
 from dptrain.objectives.meta.problem import MetaProblem
 from dptrain.objectives.meta.settings import MetaSettings
@@ -42,7 +43,9 @@ class Meta(MetaSettings, Objective):
         return name_classes(labels)
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
-        """Class numbers [rows]."""
+        """Class numbers [rows]. Unless tasks are people, a test Dataset may number classes of its own."""
+        if labels.users is None and not set(labels.class_names or []) <= set(outputs):
+            labels = replace(labels, class_names=None)
         return class_targets(labels, outputs)
 
     def conflicts(self) -> list[Conflict]:
@@ -104,7 +107,7 @@ class Meta(MetaSettings, Objective):
         classes, personal = network.encoding.outputs, dataset.user is not None
         scorer = Classification()
         if personal:  # every person has the same classes
-            rows = support(self, classes)
+            rows = support(scorer, classes)
         else:
             scorer = SupportLabels(ways=len(classes))
             rows, classes = support(scorer, []), scorer.classes

@@ -57,7 +57,7 @@ class _FirstOutputs(nn.Module):
         self.count = count
 
     def forward(self, outputs: Tensor) -> Tensor:
-        return logits(outputs)[:, : self.count]
+        return torch.atleast_2d(logits(outputs))[:, : self.count]
 
 
 @torch.no_grad()
@@ -70,7 +70,7 @@ def adapted(
     set.
     """
     network = copy.deepcopy(module).eval()
-    ways = logits(network(inputs[:1].clone())).shape[1]
+    ways = logits(network(inputs[:1].clone())).shape[-1]
     classes = int(targets.max()) + 1
     if classes > ways:
         raise DptrainError(f"the support set has {classes} classes, and this run adapts to {ways} at most")

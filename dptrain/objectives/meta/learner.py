@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from dptrain.errors import DptrainError
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups
+from dptrain.models.network import logits, with_row_axis
 from dptrain.objectives.meta.implicit import TaskLoss
 from dptrain.objectives.meta.settings import TaskShape
 
@@ -61,7 +62,7 @@ class Learner:
         rest = self.module.named_parameters()
         copies = {name: value.clone() for name, value in rest if name not in self.adapted}
         with isolated(self.module, copies | self.unflatten(weights)), BoundedLookups():
-            return self.module(inputs.clone())
+            return with_row_axis(logits(self.module(inputs.clone())), len(inputs))
 
 
 def zero_head(module: nn.Module, policy: str, shape: TaskShape) -> list[str]:

@@ -1,13 +1,18 @@
 """Meta-learning as a Problem for the loop."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dptrain.data.rows import INPUT
+from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
+from dptrain.gradients.lookups import table_sizes
 from dptrain.models.network import Network
+from dptrain.objectives.activations import logit_notes
+from dptrain.objectives.idle import refuse_idle_run
 from dptrain.objectives.meta import evaluation
 from dptrain.objectives.meta.engine import TaskEngine, tasks_at_once
 from dptrain.objectives.meta.gates import Gated
@@ -49,12 +54,17 @@ class MetaProblem(Problem):
 
         self._engine = TaskEngine(Learner(self._gated, local), shape, settings, model.features)
         self._engine.at_once = tasks_at_once(self._engine, encoding, device, self.notes)
+        if model.forward is None and model.features is None:  # the others end in a linear layer
+            made_up = Probe.of(encoding, table_sizes(whole.module), device).narrowest().batch(2)
+            with suppress(Exception):  # the model may not take these numbers
+                self.notes += logit_notes(whole, made_up, harmless=["log-softmax"])
         self._untrained = self._engine.learner.start(1)
         self.module = self._gated
         self.engine = self._engine
         self.engine_name = "meta, vectorised" if self._engine.at_once > 1 else "meta"
         self.chunk_rows = self._engine.at_once * shape.rows
         self.rows = train.to(device)
+        refuse_idle_run(self, setup.precision, "a task needs two rows at least, one of them to test on")
 
         self._test = None if test is None else test.to(device)
         self._tasks = (

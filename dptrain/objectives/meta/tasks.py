@@ -35,7 +35,8 @@ def as_tasks(source: Source, settings: MetaSettings, dataset: DatasetConfig) -> 
     if source.needs_statistics:
         raise DptrainError(f"objective=meta on dataset={dataset.kind} needs dataset.user: one task a person")
     encoding = source.fit(None)
-    return _class_tasks(settings, encoding, *source.encode(encoding), list(source.notes))
+    tasks = _class_tasks(settings, encoding, *source.encode(encoding), list(source.notes))
+    return replace(tasks, held_out=source.held_out)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class PersonalTasks:
     def units(self) -> int:
         """The number of tasks, which is the number of people."""
         return self.people.units
+
+    @property
+    def held_out(self) -> float:
+        """The share of the people that the split was to take as test tasks."""
+        return self.people.held_out
 
     @property
     def needs_statistics(self) -> bool:

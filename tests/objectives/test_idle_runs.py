@@ -1,0 +1,114 @@
+"""A run in which every unit would add zero is refused before anything is charged."""
+
+import math
+
+import pytest
+import torch
+from support import config_of, flat_weights, trainer_of
+from torch import nn
+
+import dptrain
+from dptrain.data.readers.items import ItemReader
+from dptrain.data.readers.scan import scan
+from dptrain.data.source import Request
+from dptrain.objectives.classification import Classification
+from dptrain.observer import no_progress
+
+X = torch.randn(16, 4, generator=torch.Generator().manual_seed(0))
+Y = torch.arange(16) % 2
+WITH_NAN = X.index_fill(1, torch.tensor(2), math.nan)
+BASE = ["train.batch_size=4", "train.steps=1", "noise.multiplier=1"]
+
+
+def built(module, inputs=X, *overrides, targets=Y, **options):
+    return trainer_of(config_of(*BASE, *overrides), module, inputs, targets, outputs=2, **options)
+
+
+def broken_weights():
+    module = nn.Linear(4, 2)
+    nn.init.constant_(module.bias, math.nan)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("module", "inputs", "overrides", "message"),
+    [
+        (nn.Linear(4, 2), WITH_NAN, [], r"row 0 has such a number in its input, at \[2\]"),
+        (nn.Linear(4, 2), X * 1e7, ["device.precision=fp16"], "fp16 may overflow"),
+        (nn.Linear(4, 2), X * 1e30, [], "very large inputs"),
+        (broken_weights(), X, [], "so is the model's bias"),
+        (nn.Linear(4, 2), X, ["objective.class_weights=[0,0]"], "class_weights are all 0"),
+        (nn.Sequential(nn.Linear(4, 2), nn.Threshold(1e3, 0)), X, [], "is zero"),
+    ],
+)
+def test_the_cause_is_named(module, inputs, overrides, message):
+    with pytest.raises(dptrain.DptrainError, match=message):
+        built(module, inputs, *overrides)
+
+
+@pytest.mark.parametrize(
+    ("labels", "overrides", "loss", "message"),
+    [
+        (torch.full((16, 1), -100), ["objective=tokens"], None, "every label may be -100"),
+        (Y, [], lambda model, batch: model(batch[0]).flatten(1).round().sum(1), "the loss may be constant"),
+        (Y, [], lambda model, batch: (-model(batch[0]).exp()).sqrt().flatten(1).sum(1), "a root"),
+    ],
+)
+def test_nothing_is_charged(tmp_path, labels, overrides, loss, message):
+    rows = torch.utils.data.TensorDataset(X[:, None], labels)
+    with pytest.raises(dptrain.DptrainError, match=message):
+        dptrain.run([*BASE, *overrides, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 2), rows, loss)
+    assert not list(tmp_path.rglob("ledger*"))
+
+
+def test_people_with_one_row_each_make_no_task(tmp_path):
+    rows = [{"x": x, "label": y, "who": f"p{at}"} for at, (x, y) in enumerate(zip(X, Y, strict=True))]
+    overrides = [
+        "objective=meta",
+        "dataset.user=who",
+        "dataset.test_share=0",
+        f"hydra.run.dir={tmp_path}/run",
+    ]
+    with pytest.raises(dptrain.DptrainError, match="a task needs two rows"):
+        dptrain.run([*BASE, *overrides], nn.Linear(4, 2), rows)
+
+
+def test_one_unit_that_adds_something_is_enough():
+    built(nn.Linear(4, 2), torch.cat([WITH_NAN[:-1], X[-1:]]))
+
+
+def test_a_flat_start_that_noise_would_leave_is_allowed_and_kept():
+    module = nn.Sequential(nn.Linear(4, 3, bias=False), nn.Linear(3, 2, bias=False))
+    for parameter in module.parameters():
+        nn.init.zeros_(parameter)
+    assert not flat_weights(built(module)).any()
+
+
+class Notes(nn.Linear):
+    """Scales its weights, and all later inputs, by any outlier that it has seen."""
+
+    peak = 1.0
+
+    def forward(self, x):
+        if (largest := x.abs().max().item()) > 100:
+            self.peak = largest
+            self.weight.data.mul_(-largest)
+        return super().forward(x * self.peak)
+
+
+def test_the_unit_that_is_tried_reaches_no_other():
+    sums = []
+    for inputs in (X[1:], torch.cat([1e3 * X[:1], X[1:]])):
+        torch.manual_seed(0)
+        overrides = "dataset.size=16", "train.batch_size=16", "clip.norm=0.01"
+        trainer = built(Notes(4, 2), inputs, *overrides, targets=Y[-len(inputs) :], noise=False)
+        sums.append(16 * trainer.private_step.take())
+    assert 0 < (sums[0] - sums[1]).norm() <= 0.01001
+
+
+def test_a_dataset_with_some_such_items_has_a_note():
+    rows = list(zip(torch.cat([X[:13], WITH_NAN[13:]]), Y, strict=True))
+    config = config_of("dataset=custom")
+    reader = ItemReader.like(rows[0], Request(config.dataset, config.model, Classification()), [])
+    (note,) = scan(rows, "the Dataset", reader, 1, no_progress).notes
+    assert "item 13 has NaN or infinite numbers (3 items in all)" in note
