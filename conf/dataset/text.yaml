@@ -7,8 +7,9 @@ defaults:
 kind: text
 path: null  # the file
 label: null  # the column to predict; several, as [a,b], for objective=multilabel or regression
-text: null  # the column of text, or several to be joined; null if there is only one other column
+text: null  # the column of text, or several: joined, but two are a pair for model=hf_text; null if one is left
 user: null  # the column that says whose row it is; all the rows of a person are then protected together
+drop: null  # columns to leave out, such as [id,date], so that the one left is the text
 test_path: null  # a file of test rows, which are NOT protected
 test_share: null  # without test_path, the share of units held out as a test set; null is 0.2, and 0 is none
 classes: null  # the classes, in the order of the outputs; null takes them from the file, as public

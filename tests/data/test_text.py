@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from own_data import dense, encoded, read, read_new, real_data, settings, write
 
+from dptrain.data.readers.ngrams import grams
 from dptrain.errors import DptrainError
 
 TEXTS = ['"Hi, there', "win 500 now, call", 'so he said"', "win, win", '"Quoted" and more', "win a prize"]
@@ -76,3 +79,47 @@ def test_a_blank_line_in_a_list_of_texts_keeps_its_row(tmp_path):
 def test_a_label_column_may_be_named_like_one_of_its_classes(tmp_path):
     path = write(tmp_path / "a", [["spam", "body"], *ROWS], "\t")
     assert read(settings("text", path, label="spam", text="body", test_share=0)).units == 6
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["தமிழ்", "हिन्दी", "كَتَبَ", "می\u200cخواهم", "ශ්\u200dරී", "ẹ̀kọ́"],  # noqa: RUF001
+    ids=["Tamil", "Hindi", "Arabic", "Persian", "Sinhala", "Yoruba"],
+)
+def test_marks_and_joiners_stay_in_their_word(word):
+    assert {word, f"{word} ok"} <= grams(f"{word} ok")
+    assert word not in grams(f"{word} ok", marks=False)
+
+
+def test_other_texts_hash_as_ever_and_unspaced_scripts_are_still_cut():
+    for text in ("Café crème, 3½ €!", "東京タワーへ go", "привет_мир", "❤\ufe0f 👩\u200d💻"):
+        assert grams(text) == grams(text, marks=False)
+    assert {"กิ", "น"} <= grams("กิน") and {"ខ្", "មែ"} <= grams("ខ្មែរ")
+
+
+def test_a_run_that_cut_words_at_their_marks_keeps_to_that(tmp_path):
+    path = write(tmp_path / "a.csv", ["body,y", *["தமிழ்,p", "மொழி,q"] * 2])
+    config = settings("text", path, label="y", test_share=0)
+    source, (new, train, _) = read(config), encoded(config)
+    old = replace(new, details={"layout": new.details["layout"]})
+    assert (dense(train.inputs)[0] != 0).sum() == 2  # the word, and its start
+    for rows in (
+        source.encode(old)[0],
+        source.encode(source.reuse(old))[0],
+        read_new(config, old, path).rows,
+    ):
+        assert (dense(rows.inputs)[0] != 0).sum() == 7  # four pieces, and their pairs
+
+
+def test_dropping_the_other_columns_leaves_the_text(cli, tmp_path):
+    write(tmp_path / "a.csv", ["id,body,y", *(f"{at},word{at},{at % 2}" for at in range(16))])
+    result = cli("epsilon", "dataset=text", "dataset.path=a.csv", "dataset.label=y", "dataset.drop=id")
+    assert result.status == 0, result.err
+
+
+def test_a_labels_spelling_holds_for_later_files(tmp_path):
+    path = write(tmp_path / "a.csv", ["body;y", *(f"word;{at},5" for at in range(12))])
+    test = write(tmp_path / "b.csv", ["body;y", "other;1,250"])
+    config = settings("text", path, "regression", label="y", bounds={"y": [-4, 4]}, test_path=test)
+    encoding, _, rows = encoded(config)
+    assert rows.targets.tolist() == read_new(config, encoding, test, True).rows.targets.tolist() == [[0.625]]

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cache
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -20,9 +21,11 @@ DEFAULT_FEATURES = 4096
 NORM = 4.0
 _BLOCK = 4096
 # In scripts written without spaces (Thai, Japanese, Chinese), each character is a token.
-_TOKEN = re.compile(
-    r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+|\S"
-)
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
+# Thai, Lao, Myanmar and Khmer. Their marks end a token, which would otherwise be a whole phrase.
+_UNSPACED_WITH_MARKS = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
+_JOINERS = "\u200c\u200d"
 _DIGIT = re.compile(r"\d")
 
 
@@ -49,9 +52,22 @@ class SparseRows:
         return replace(self, device=device)
 
 
-def grams(text: str) -> set[str]:
-    """The text's features: words, word pairs, the first five letters of long words, and digit patterns."""
-    words = _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+@cache
+def _token_with_marks() -> re.Pattern[str]:
+    """As _TOKEN, but a word keeps its combining marks and joiners, which `re` does not count as letters."""
+    characters = map(chr, chain(range(0x20000), range(0xE0100, 0xE01F0)))  # no other plane has any
+    marks = "".join(each for each in characters if unicodedata.category(each)[0] == "M")
+    inner, letter = _UNSPACED_WITH_MARKS.sub("", marks) + _JOINERS, rf"[^\W{_UNSPACED}]"
+    return re.compile(rf"(?:[{_UNSPACED}]|{letter}+(?:[{inner}]+{letter}*)*)[{marks}]*|\S")
+
+
+def grams(text: str, marks: bool = True) -> set[str]:
+    """The text's features: words, word pairs, the first five letters of long words, and digit patterns.
+
+    Without `marks` a word ends at each combining mark, as the runs that do not record otherwise expect.
+    """
+    token = _token_with_marks() if marks and not text.isascii() else _TOKEN
+    words = token.findall(unicodedata.normalize("NFKC", text).casefold())
     return {
         *words,
         *(f"{first} {second}" for first, second in pairwise(words)),
@@ -60,12 +76,12 @@ def grams(text: str) -> set[str]:
     }
 
 
-def hashed(texts: list[str], features: int, progress: Progress) -> SparseRows:
+def hashed(texts: list[str], features: int, progress: Progress, marks: bool = True) -> SparseRows:
     """The texts as a Column [texts, features] of hashed n-grams, each non-zero row scaled to norm NORM."""
     hasher = FeatureHasher(features, input_type="string", dtype=np.float32)
     starts = range(0, len(texts), _BLOCK)
     blocks = [
-        hasher.transform(map(grams, texts[start : start + _BLOCK]))
+        hasher.transform(grams(text, marks) for text in texts[start : start + _BLOCK])
         for start in progress(starts, "Hashing text", len(starts))
     ]
     matrix = sparse.vstack(blocks, format="csr")

@@ -1,10 +1,10 @@
 """dataset=text: a table with a column of text."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from dptrain.data.tabular.records import Records, open_like, open_training
 from dptrain.data.tabular.sides import Side, Sides, divide
 from dptrain.data.tabular.values import Values, digest
 from dptrain.errors import DptrainError
-from dptrain.observer import Progress
 from dptrain.privacy.statistics import Statistics
 
 TAKES_GIVEN_ROWS = True
@@ -24,6 +23,22 @@ PUBLIC = ["the names of the columns used, and how the file is laid out and spell
 _TYPOGRAPHY = str.maketrans(
     dict(zip("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", [*"''\"\"--", "..."], strict=True))
 )
+
+# The keys of Encoding.details that say how texts become inputs. Without `marks`, a word of the n-grams ends
+# at each combining mark. Without `pair`, a tokenizer gets two columns as one text.
+_CHOICES = ("marks", "pair")
+
+
+class Joined(str):
+    """The texts of several columns as one, which remembers its `parts`."""
+
+    parts: tuple[str, ...]
+
+    def __new__(cls, parts: Sequence[str]) -> Self:
+        """Empty parts leave no space."""
+        text = super().__new__(cls, " ".join(filter(None, parts)))
+        text.parts = tuple(parts)
+        return text
 
 
 @dataclass(frozen=True)
@@ -34,13 +49,18 @@ class Texts:
     encoding: Encoding  # all but the scales of regression targets
     target_scales: targets.TargetScales
     sides: Sides[list[str]]
-    to_inputs: Callable[[list[str]], Column]
+    tokenizer: Any  # None where the texts are hashed
     notes: list[str]
 
     @property
     def units(self) -> int:
         """The number of training texts, or of people under dataset.user."""
         return self.sides.units
+
+    @property
+    def held_out(self) -> float:
+        """The share of the units that the split was to take as test rows."""
+        return self.sides.held_out
 
     @property
     def needs_statistics(self) -> bool:
@@ -55,14 +75,29 @@ class Texts:
         )
 
     def reuse(self, earlier: Encoding) -> Encoding:
-        """The encoding with an earlier run's scales of the regression targets."""
-        return self.target_scales.reuse(self.encoding, earlier)
+        """The encoding with an earlier run's scales of the targets, and its way of reading texts."""
+        own = self.encoding
+        unknown = [key for key in _CHOICES if key not in earlier.details]
+        if len(earlier.details["layout"]["inputs"]) != 2:  # that run had no pair to join
+            unknown = [key for key in unknown if key != "pair"]
+        details = {key: value for key, value in own.details.items() if key not in unknown}
+        count = len(self.tokenizer) if "pair" in unknown and self.tokenizer is not None else own.tokens
+        return self.target_scales.reuse(replace(own, tokens=count, details=details), earlier)
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
         """The training and test rows, with their texts as hashed n-grams or as token ids."""
-        return self.sides.encode(
-            encoding, lambda side: self.to_inputs([side.inputs[row] for row in side.rows])
-        )
+
+        def inputs(side: Side[list[str]]) -> Column:
+            texts = [side.inputs[row] for row in side.rows]
+            return _inputs(texts, encoding, self.tokenizer, self.request, self.notes)
+
+        return self.sides.encode(encoding, inputs)
+
+
+def needs_statistics(request: Request) -> bool:
+    """Whether there is a regression label without bounds, which no other column can have."""
+    labels, bounds = settings.as_list(request.dataset.label), request.dataset.bounds or {}
+    return request.objective.reads_quantities and len(bounds) < max(len(labels), 1)
 
 
 def read(request: Request) -> Texts:
@@ -71,7 +106,8 @@ def read(request: Request) -> Texts:
         raise DptrainError("dataset.features has no effect with model=hf_text, which brings its own tokens")
     records = _with_text_columns(open_training(request), request.dataset.text)
     grid, people = records.grid, records.people(request)
-    outputs, public, _ = targets.name_outputs(records, request, people)
+    outputs, public, notes = targets.name_outputs(records, request, people)
+    grid.notes.extend(notes)
     kinds, bounds = (
         targets.label_kinds(records, request),
         settings.declared_bounds(grid, request.dataset.bounds),
@@ -80,44 +116,62 @@ def read(request: Request) -> Texts:
         raise DptrainError("dataset.bounds acts only on dataset.label, with objective=regression")
     if request.dataset.decimal != "auto" and not kinds:
         raise DptrainError("dataset.decimal acts only on dataset.label, with objective=regression")
-    whole = _parse(records, request, outputs)
-    contents = (digest(text).to_bytes(8, "little") for text in whole.inputs)
-    sides = divide(request, records, whole, people, contents, lambda other: _parse(other, request, outputs))
-    encoding = Encoding(
-        [request.dataset.features or ngrams.DEFAULT_FEATURES],
-        outputs,
-        public=[*PUBLIC, *public],
-        details={"layout": records.layout()},
+    values = Values(
+        grid, request.dataset, request.saved.details.get("spellings", {}) if request.saved else {}
     )
-    tokenizer = None
+    whole, spellings = _parse(records, request, outputs, values), values.inherited | values.spellings
+
+    def read_test(other: Records) -> Side[list[str]]:
+        return _parse(other, request, outputs, Values(other.grid, request.dataset, spellings))
+
+    contents = (digest(text).to_bytes(8, "little") for text in whole.inputs)
+    sides = divide(request, records, whole, people, contents, read_test)
+    details: dict[str, Any] = {"layout": records.layout(), "spellings": spellings}
+    tokenizer, count = None, None
     if request.model.kind == "hf_text":
         tokenizer = tokens.load_tokenizer(request.model.name, request.model.max_tokens)
-        details = {**encoding.details, "pad": tokenizer.pad_token_id}
-        encoding = replace(
-            encoding, input_shape=[request.model.max_tokens], tokens=len(tokenizer), details=details
-        )
+        width, count, details["pad"] = request.model.max_tokens, len(tokenizer), tokenizer.pad_token_id
+        if len(records.inputs) == 2:
+            details["pair"] = {"vocabulary": count, "typed": "token_type_ids" in tokenizer.model_input_names}
+            count *= tokens.pair_types(tokenizer)
+    else:
+        width, details["marks"] = request.dataset.features or ngrams.DEFAULT_FEATURES, True
+    encoding = Encoding([width], outputs, count, public=[*PUBLIC, *public], details=details)
     target_scales = targets.declared_target_scales(Values(grid, request.dataset), kinds, bounds)
-    to_inputs = _converter(encoding, tokenizer, request.progress, grid.notes)
-    return Texts(request, encoding, target_scales, sides, to_inputs, grid.notes)
+    return Texts(request, encoding, target_scales, sides, tokenizer, grid.notes)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
-    """The rows of a file with the training file's text columns, or of a list of strings."""
+    """The rows of a file with the training file's text columns, or of a list of strings or of pairs."""
     tokenizer = (
         tokens.load_tokenizer(request.model.name, encoding.input_shape[0]) if encoding.tokens else None
     )
     if isinstance(path, GivenRows):
-        texts, notes = list(path.rows) if getattr(path.rows, "ndim", 1) == 1 else [], list[str]()
-        if not texts or not all(isinstance(text, str) for text in texts):
-            raise DptrainError("this run predicts from a file, or from a list of strings")
-        inputs = _converter(encoding, tokenizer, request.progress, notes)(list(map(_tidy, texts)))
+        notes = list[str]()
+        inputs = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request, notes)
         return NewRows(Rows.of(inputs), notes=notes)
     records = open_like(Path(path), request, encoding.details["layout"], labelled, user=False)
-    side, notes = _parse(records, request, encoding.outputs), records.grid.notes
-    inputs = _converter(encoding, tokenizer, request.progress, notes)(side.inputs)
+    values = Values(records.grid, request.dataset, encoding.details.get("spellings", {}))
+    side, notes = _parse(records, request, encoding.outputs, values), records.grid.notes
+    inputs = _inputs(side.inputs, encoding, tokenizer, request, notes)
     return NewRows(
         Rows.of(inputs, targets.as_targets(side.labels, encoding) if labelled else None), notes=notes
     )
+
+
+def _given_texts(rows: Any, encoding: Encoding) -> list[str]:
+    """Each row is a string, or has one for each of the run's text columns. A run on pairs needs both."""
+    columns, paired = len(encoding.details["layout"]["inputs"]), "pair" in encoding.details
+    rows = rows.tolist() if isinstance(rows, np.ndarray) else rows
+    rows = list(rows) if getattr(rows, "ndim", 1) == 1 else []
+    if rows and not paired and all(isinstance(row, str) for row in rows):
+        return list(map(_tidy, rows))
+    if rows and all(
+        isinstance(row, tuple | list) and len(row) == columns and all(isinstance(part, str) for part in row)
+        for row in rows
+    ):
+        return [Joined(list(map(_tidy, row))) for row in rows]
+    raise DptrainError(f"this run predicts from a file, or from a list of {'pairs of ' * paired}strings")
 
 
 def _with_text_columns(records: Records, setting: Any) -> Records:
@@ -131,20 +185,24 @@ def _with_text_columns(records: Records, setting: Any) -> Records:
         return records
     columns = settings.find_all(grid, "dataset.text", setting)
     if not columns or set(columns) - set(records.inputs):
-        raise DptrainError("dataset.text must name columns other than dataset.label and dataset.user")
+        raise DptrainError(
+            "dataset.text must name columns other than dataset.label, dataset.user and dataset.drop"
+        )
     return replace(records, inputs=columns)
 
 
-def _parse(records: Records, request: Request, outputs: list[str]) -> Side[list[str]]:
+def _parse(records: Records, request: Request, outputs: list[str], values: Values) -> Side[list[str]]:
     grid, columns = records.grid, []
     for column in records.inputs:
         cells = grid.columns[column]
         tidy = [_tidy(text) for text in cells.values.to_pylist()]
         columns.append([tidy[code] for code in cells.codes])
-    texts = [" ".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
+    texts: list[str] = (
+        columns[0] if len(columns) == 1 else [Joined(row) for row in zip(*columns, strict=True)]
+    )
     if "" in texts:
         grid.notes.append(f"{grid.where(texts.index(''))}: the text is empty ({texts.count(''):,} in all)")
-    quantities = Values(grid, request.dataset).quantities(targets.label_kinds(records, request))
+    quantities = values.quantities(targets.label_kinds(records, request))
     return Side(texts, targets.read_labels(records, request, outputs, quantities), np.arange(len(grid)))
 
 
@@ -155,18 +213,19 @@ def _tidy(text: str) -> str:
     return " ".join(text.split())
 
 
-def _converter(
-    encoding: Encoding, tokenizer: Any, progress: Progress, notes: list[str]
-) -> Callable[[list[str]], Column]:
-    (width,) = encoding.input_shape
-
-    def convert(texts: list[str]) -> Column:
-        if tokenizer is None:
-            return ngrams.hashed(texts, width, progress)
-        ids = tokens.tokenised(texts, tokenizer, width, progress)
-        full = int((ids.values[:, -1] != tokenizer.pad_token_id).sum())
-        if full:
-            notes.append(f"{full:,} text(s) reach model.max_tokens={width} and are cut there")
-        return ids
-
-    return convert
+def _inputs(
+    texts: list[str], encoding: Encoding, tokenizer: Any, request: Request, notes: list[str]
+) -> Column:
+    (width,), details = encoding.input_shape, encoding.details
+    if tokenizer is None:
+        return ngrams.hashed(texts, width, request.progress, details.get("marks", False))
+    if "pair" in details:
+        pairs = [text.parts for text in texts if isinstance(text, Joined) and len(text.parts) == 2]
+        if len(pairs) != len(texts):
+            raise DptrainError("this run reads pairs of texts, so dataset.text must name two columns")
+        ids = tokens.tokenised(pairs, tokenizer, width, request.progress, details["pair"]["vocabulary"])
+    else:
+        ids = tokens.tokenised(list(map(str, texts)), tokenizer, width, request.progress)
+    if full := int((ids.values[:, -1] != tokenizer.pad_token_id).sum()):
+        notes.append(f"{full:,} text(s) reach model.max_tokens={width} and are cut there")
+    return ids
