@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -121,3 +123,33 @@ def test_a_part_of_the_private_folder_is_no_public_data(cli, folder):
         "train.steps=1",
     )
     assert result.status == 1 and "private dataset" in result.err
+
+
+def test_avif_is_read(tmp_path):
+    path = save(tmp_path / "new/a.AVIF", quality=100)
+    assert path.suffix.lower() in image_files.SUFFIXES
+    pixels = image_files.load([path], [1, 16, 16], False, lambda items, *_: items, []).values
+    assert np.abs(pixels[0, 0].numpy().astype(int) - PICTURE).max() <= 3
+
+
+@pytest.mark.parametrize("mode", ["I;16", "I", "F", "RGBA", "LA", "P", "CMYK", "1"])
+def test_a_large_image_is_converted_strip_by_strip_to_the_same_pixels(tmp_path, monkeypatch, mode):
+    noise = np.random.default_rng(0).integers(0, 256, (500, 400, 4), np.uint8)
+    ramp = noise[..., 0] * np.linspace(-100, 400, 500)[:, None]
+    deep = {"I;16": noise[..., 0] * np.uint16(257), "I": ramp.astype(np.int32), "F": ramp.astype(np.float32)}
+    image = Image.fromarray(deep[mode]) if mode in deep else Image.fromarray(noise).convert(mode)
+    path = save(tmp_path / ("a.png" if mode in ("P", "I;16") else "a.tif"), image)
+
+    def decoded():
+        tracemalloc.start()  # which sees NumPy's arrays
+        try:
+            column = image_files.load([path], [3, 24, 24], False, lambda items, *_: items, [])
+            return column.values, tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    whole, _ = decoded()
+    monkeypatch.setattr(image_files, "_STRIP_PIXELS", 3000, raising=False)
+    strips, peak = decoded()
+    assert torch.equal(whole, strips)
+    assert peak < 3 * 500 * 400

@@ -1,8 +1,10 @@
 """Image files as model inputs."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,13 +28,18 @@ SUFFIXES = {
     ".tif",
     ".tiff",
     ".webp",
+    ".avif",
     ".ppm",
     ".pgm",
 }
+FORMAT_NAMES = "JPEG, PNG, TIFF, BMP, GIF, WebP, AVIF and PPM"  # for messages
 MAX_PIXELS = 80_000_000
 MEAN, STD = 0.5, 0.25  # fixed, because estimating them from the images would cost privacy budget
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _BLOCK = 64
+_STRIP_PIXELS = 2**21  # converted at a time
+_LARGE_PIXELS = 2**25  # images past this are decoded one at a time, however many threads there are
+_ONE_LARGE = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -104,9 +111,10 @@ def _decode(path: Path, shape: list[int], multi_frame: list[Path]) -> np.ndarray
             if image.format != "MPO" and getattr(image, "is_animated", False):
                 multi_frame.append(path)
             image.draft(None, (2 * max(shape[1:]),) * 2)  # a large JPEG decodes faster at reduced size
-            ImageOps.exif_transpose(image, in_place=True)
-            plain = _eight_bit(image).convert("RGB" if channels == 3 else "L")
-            pixels = np.asarray(plain.resize((width, height), Image.Resampling.BICUBIC))
+            with _ONE_LARGE if image.width * image.height > _LARGE_PIXELS else nullcontext():
+                ImageOps.exif_transpose(image, in_place=True)
+                pixels = np.asarray(_resized(image, "RGB" if channels == 3 else "L", width, height))
+                image.close()  # frees the decoded pixels, which leaving the file's `with` does not
     except Image.DecompressionBombError as error:
         raise DptrainError(f"{path} is past the limit of {MAX_PIXELS:,} pixels: shrink it") from error
     except Exception as error:  # Pillow's decoders raise many types
@@ -114,16 +122,56 @@ def _decode(path: Path, shape: list[int], multi_frame: list[Path]) -> np.ndarray
     return pixels.reshape(height, width, channels).transpose(2, 0, 1)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _resized(image: Image.Image, mode: str, width: int, height: int) -> Image.Image:
+    """The image in the 8-bit `mode` and at that size, without another copy of all its pixels.
+
+    Pillow resizes each row and then each column, so narrowing a strip of rows at a time gives its values.
+    """
+    levels = _levels(image)
+    if image.width * image.height <= _STRIP_PIXELS:
+        return _eight_bit(image, levels).convert(mode).resize((width, height), Image.Resampling.BICUBIC)
+    narrow = Image.new(mode, (width, image.height))
+    for top, strip in _strips(image):
+        plain = _eight_bit(strip, levels).convert(mode)
+        narrow.paste(plain.resize((width, strip.height), Image.Resampling.BICUBIC), (0, top))
+    return narrow.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """The image as strips of whole rows, each with the number of its first row."""
+    rows = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        yield top, image.crop((0, top, image.width, min(top + rows, image.height)))
+
+
+def _levels(image: Image.Image) -> tuple[float, float] | None:
+    """The values that become black and white, if the image has more than 8 bits a channel."""
+    if image.mode.startswith("I;16"):
+        return 0, 65535
+    if image.mode not in ("I", "F"):
+        return None
+    low, high = 0, 1 if image.mode == "F" else 65535
+    for _, strip in _strips(image):
+        values = _finite_values(strip)
+        low, high = min(values.min(), low), max(values.max(), high)
+    return low, high
+
+
+def _finite_values(image: Image.Image) -> np.ndarray:
+    values = np.asarray(image, dtype=np.float64)
+    return np.nan_to_num(values, posinf=0, neginf=0) if image.mode == "F" else values
+
+
+def _eight_bit(image: Image.Image, levels: tuple[float, float] | None) -> Image.Image:
     """The image with 8 bits a channel, and with any transparency laid over white.
 
     Pillow's own conversions clip deeper images at 255, and show the colour under transparent pixels.
     """
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
-        full = 1 if image.mode == "F" else 65535
-        low, high = min(values.min(), 0), max(values.max(), full)
-        return Image.fromarray(((values - low) * (255 / (high - low))).round().astype(np.uint8))
+    if levels is not None:
+        low, high = levels
+        return Image.fromarray(
+            ((_finite_values(image) - low) * (255 / (high - low))).round().astype(np.uint8)
+        )
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
