@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 
 import numpy as np
-from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
+from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_epsilon_gaussian
 from dp_accounting.pld import privacy_loss_distribution as pld
 from dp_accounting.rdp import RdpAccountant, compute_epsilon
 
 # dp-accounting raises an integer to the power of the count, which takes minutes for a count of 1e7.
 _MAX_SELF_COMPOSE = 50_000
+# A distribution's length grows with the root of the count, and each distinct charge takes a convolution of
+# that length. Past these counts that costs gigabytes and minutes, and Renyi accounting is about 8% looser.
+_MAX_PLD_RELEASES, _MAX_PLD_RELEASES_OF_MANY_CHARGES = 3_000_000, 500_000
+_FEW_CHARGES = 4
 _RDP_ORDERS = [*np.linspace(1.1, 10.9, 50), *range(11, 64), 80, 96, 128, 192, 256, 384, 512, 1024, 4096]
 
 
@@ -48,6 +52,15 @@ class Spent:
 def spent(charges: Iterable[Charge], delta: float) -> Spent:
     """An upper bound on the epsilon of all the charges together."""
     return _spent(_merged(charges), float(delta))
+
+
+def rough_epsilon(charges: Iterable[Charge], delta: float) -> float:
+    """Epsilon if the privacy loss were normal, as it nearly is in a long run.
+
+    It is NOT a bound. It costs next to nothing, and only says where a search should begin.
+    """
+    variance = sum(charge.count * _loss_scale(charge)[0] ** 2 for charge in charges)
+    return get_epsilon_gaussian(min(max(variance, 1e-12), 1e12) ** -0.5, delta)
 
 
 def max_true_positive_rate(charges: Iterable[Charge], delta: float, false_positive_rate: float) -> float:
@@ -86,9 +99,10 @@ def _spent(charges: tuple[Charge, ...], delta: float) -> Spent:
         return Spent(0.0, "pld")
     if min(charge.multiplier for charge in charges) < 1e-6:
         return Spent(math.inf, "pld")
-    grid = _grid_spacing(charges)
+    grid, releases = _grid_spacing(charges), sum(charge.count for charge in charges)
+    most = _MAX_PLD_RELEASES if len(charges) <= _FEW_CHARGES else _MAX_PLD_RELEASES_OF_MANY_CHARGES
     # Composition is by FFT, whose rounding grows with the count and swamps a tiny delta.
-    if grid <= 0.25 and delta >= max(1e-12, 1e-14 * sum(charge.count for charge in charges)):
+    if grid <= 0.25 and releases <= most and delta >= max(1e-12, 1e-14 * releases):
         with np.errstate(all="ignore"):
             epsilon = _distribution(charges, grid).get_epsilon_for_delta(delta)
         if math.isfinite(epsilon):
@@ -106,7 +120,7 @@ def _grid_spacing(charges: tuple[Charge, ...]) -> float:
     variance = counts @ deviations**2
     # With n grid points per standard deviation, epsilon grows by about 1 / (12 n^2). A decaying multiplier
     # has many charges, which get fewer points.
-    fine = min(math.sqrt(variance / counts.sum()) / (16 if len(charges) <= 4 else 6), 0.02)
+    fine = min(math.sqrt(variance / counts.sum()) / (16 if len(charges) <= _FEW_CHARGES else 6), 0.02)
     # A Laplace release has a point mass at its largest loss, which is rounded up, so it needs a finer grid.
     if any(charge.noise == "laplace" for charge in charges):
         fine = min(fine, math.sqrt(variance) / 500)
@@ -144,18 +158,29 @@ def _single_release(noise: str, multiplier: float, rate: float, grid: float) -> 
 
 
 def _renyi_epsilon(charges: tuple[Charge, ...], delta: float) -> float:
-    """Renyi accounting for the Gaussians, plus the pure epsilon of the Laplace releases."""
-    logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of each order that it leaves out
-    accountant = RdpAccountant(_RDP_ORDERS)
-    pure = rounding = 0.0
+    """Renyi accounting. The Laplace releases join it, or add their pure epsilon if that gives less."""
+    gaussian, laplace, pure = np.zeros(len(_RDP_ORDERS)), np.zeros(len(_RDP_ORDERS)), 0.0
     for charge in charges:
         if charge.noise == "laplace":
             mu = 1 / charge.multiplier
-            pure += charge.count * (mu if mu > 500 else math.log1p(charge.rate * math.expm1(mu)))
+            each = mu if mu > 500 else math.log1p(charge.rate * math.expm1(mu))
+            pure += charge.count * each
+            # Pure epsilon-DP bounds the divergence of order a by a epsilon^2 / 2 (Bun and Steinke 2016).
+            laplace += charge.count * np.minimum(np.array(_RDP_ORDERS) * each**2 / 2, each)
         else:
-            event = PoissonSampledDpEvent(charge.rate, GaussianDpEvent(charge.multiplier))
-            accountant.compose(event, charge.count)
-            rounding += 1e-14 * charge.count
+            gaussian += charge.count * _gaussian_divergences(charge.multiplier, charge.rate)
+
+    def epsilon(divergences: np.ndarray) -> float:
+        return float(compute_epsilon(_RDP_ORDERS, divergences, delta)[0])
+
+    return min(pure + epsilon(gaussian), epsilon(gaussian + laplace))
+
+
+@lru_cache(maxsize=256)
+def _gaussian_divergences(multiplier: float, rate: float) -> np.ndarray:
+    """Upper bounds on one release's Renyi divergence at each of the orders."""
+    logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of each order that it leaves out
+    accountant = RdpAccountant(_RDP_ORDERS)
+    accountant.compose(PoissonSampledDpEvent(rate, GaussianDpEvent(multiplier)))
     # A tiny divergence can be rounded to zero or below, which dp-accounting answers with an epsilon of 0.
-    divergences = np.maximum(accountant.rdp, 0) + rounding
-    return pure + float(compute_epsilon(_RDP_ORDERS, divergences, delta)[0])
+    return np.maximum(accountant.rdp, 0) + 1e-14

@@ -4,19 +4,23 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 
+from scipy.optimize import brentq
+
 from dptrain.errors import SettingError
 
 _LEAST_NOISE, _MOST_NOISE = math.log(0.02), math.log(1e7)
+# Past this many steps an epsilon takes about a second, so a search must make do with a few of them.
+LONG_RUN = 100_000
 
 
-def calibrate_multiplier(epsilon_at: Callable[[float], float], target: float) -> float:
+def calibrate_multiplier(epsilon_at: Callable[[float], float], target: float, start: float = 2.0) -> float:
     """The smallest noise multiplier whose epsilon is within `target`, to about 0.1% of that epsilon.
 
     Log epsilon is nearly linear in the log multiplier, so the secant method needs few evaluations. Whatever
     the search does, its answer is a multiplier that was evaluated and found within the target.
     """
     low, high = -math.inf, math.inf  # log multipliers known to be too small, and large enough
-    point, slope, previous = math.log(2), -1.3, None
+    point, slope, previous = math.log(start), -1.3, None
     while high - low > 2e-4 and high > _LEAST_NOISE:
         if low > _MOST_NOISE:
             raise SettingError(
@@ -39,7 +43,28 @@ def calibrate_multiplier(epsilon_at: Callable[[float], float], target: float) ->
 
 
 def last_step(epsilon_at: Callable[[int], float], budget: float, start: int, stop: int) -> int:
-    """The latest step in [start, stop] up to which training stays within `budget`."""
+    """The latest step in [start, stop] up to which training stays within `budget`.
+
+    In a long run it may be up to one step in LONG_RUN earlier than that.
+    """
     if epsilon_at(stop) <= budget:
         return stop
-    return start + bisect_right(range(start + 1, stop), budget, key=epsilon_at)
+    if stop - start > LONG_RUN:
+        start, stop = _narrowed(epsilon_at, budget, start, stop)
+    stride = max(1, start // LONG_RUN)
+    return start + stride * bisect_right(range(start + stride, stop, stride), budget, key=epsilon_at)
+
+
+def _narrowed(epsilon_at: Callable[[int], float], budget: float, start: int, stop: int) -> tuple[int, int]:
+    """Two steps close to each other: `start` or one found within the budget, and one found past it."""
+    within, past = [start], [stop]
+
+    def excess(log_steps: float) -> float:  # nearly linear, so Brent's method needs few evaluations
+        step = min(start + round(math.exp(log_steps)), stop)
+        epsilon = epsilon_at(step)
+        (within if epsilon <= budget else past).append(step)
+        return math.log(min(max(epsilon / budget, 1e-9), 1e9))
+
+    if budget > 0 and excess(0) <= 0:
+        brentq(excess, 0, math.log(stop - start), xtol=1 / LONG_RUN, disp=False)
+    return max(within), max(min(past), max(within) + 1)

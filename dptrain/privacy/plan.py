@@ -4,6 +4,7 @@
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,8 +13,8 @@ from torch import Tensor
 
 from dptrain.errors import SettingError
 from dptrain.privacy import clipping, sampling
-from dptrain.privacy.accounting import Charge, spent
-from dptrain.privacy.calibration import calibrate_multiplier, last_step
+from dptrain.privacy.accounting import Charge, rough_epsilon, spent
+from dptrain.privacy.calibration import LONG_RUN, calibrate_multiplier, last_step
 from dptrain.privacy.noise import Correlated, Noise, NoiseKind, NoNoise
 from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.schedule import Schedule, decaying
@@ -166,17 +167,26 @@ def calibrated(
 
     target = epsilon or DEFAULT_EPSILON
     draft = _with_statistics(draft, target, statistics_share)
-
-    def epsilon_at(candidate: float) -> float:
-        return draft.epsilon(replace(draft, multiplier=candidate).all_charges())
-
-    plan = replace(draft, multiplier=multiplier or calibrate_multiplier(epsilon_at, target), budget=target)
+    plan = replace(draft, multiplier=multiplier or _least_multiplier(draft, target), budget=target)
     affordable = plan.stop_within_budget(plan.statistics_charges(), 0)
     if affordable == 0:
         raise SettingError(
             f"one step at noise.multiplier={multiplier} already passes privacy.epsilon={target:g}"
         )
     return plan.cut_to(affordable)
+
+
+def _least_multiplier(draft: Plan, target: float) -> float:
+    """The least noise that keeps the whole run within `target`."""
+
+    def charges(multiplier: float) -> list[Charge]:
+        return replace(draft, multiplier=multiplier).all_charges()
+
+    start = 2.0
+    if draft.steps > LONG_RUN:
+        with suppress(SettingError, ArithmeticError):  # whether any noise is enough is not for a guess to say
+            start = calibrate_multiplier(lambda z: rough_epsilon(charges(z), draft.delta), target)
+    return calibrate_multiplier(lambda z: draft.epsilon(charges(z)), target, start)
 
 
 def _with_statistics(plan: Plan, epsilon: float, share: float | None) -> Plan:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -33,6 +34,20 @@ class Schedule:
         for first, last, multiplier in zip((0, *self.stops), self.stops, self.multipliers, strict=False):
             if (count := min(last, stop) - max(first, start)) > 0:
                 yield multiplier, count
+
+    def rounds(self, start: int, stop: int, round_of: Callable[[int], int]) -> Counter[float]:
+        """How many rounds, such as epochs, have each multiplier as their lowest in the steps [start, stop).
+
+        `round_of` numbers a step's round, and rises by 0 or 1 from one step to the next. The time taken
+        does not depend on the number of rounds.
+        """
+        lowest: Counter[float] = Counter()
+        for multiplier, count in self.stairs(start, stop):
+            # A round counts at its last step, and the one that `stop` cuts short counts too.
+            ended = round_of(start + count) if start + count < stop else round_of(stop - 1) + 1
+            lowest[multiplier] += ended - round_of(start)
+            start += count
+        return +lowest
 
 
 def decaying(multiplier: float, decay: str, rate: float | None, steps: int) -> Schedule:

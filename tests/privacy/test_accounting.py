@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,7 +9,10 @@ from scipy.stats import norm
 from support import config_of
 
 from dptrain.errors import SettingError
+from dptrain.privacy import accounting
 from dptrain.privacy.accounting import Charge, max_true_positive_rate, spent
+from dptrain.privacy.calibration import last_step
+from dptrain.privacy.schedule import decaying
 from dptrain.reports.formatting import shown
 from dptrain.training.planning import make_plan
 
@@ -177,3 +181,60 @@ def test_printed_epsilons_are_rounded_up():
         "0",
         "unbounded",
     ]
+
+
+@pytest.fixture
+def small_distributions(monkeypatch):
+    """The charges of each distribution that is built. One of gigabytes fails the test instead."""
+    built, build = [], accounting._distribution
+
+    def counted(charges, grid):
+        built.append(charges)
+        assert sum(charge.count for charge in charges) <= (3e6 if len(charges) <= 4 else 5e5)
+        return build(charges, grid)
+
+    monkeypatch.setattr(accounting, "_distribution", counted)
+    return built
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "laplace", "correlated"])
+def test_a_hundred_million_steps_are_planned_quickly_and_epsilon_stays_a_bound(small_distributions, noise):
+    plan = plan_of(60_000, "train.steps=100000000", f"noise={noise}")
+    (charge,) = plan.all_charges()
+    # So many small releases add up to one Gaussian, with the variance of their chi-squared divergences.
+    mu = 1 / charge.multiplier
+    each = (2 * math.exp(mu) + math.exp(-2 * mu)) / 3 - 1 if noise == "laplace" else math.expm1(mu**2)
+    limit = exact_gaussian((charge.count * charge.rate**2 * each) ** -0.5)
+    assert limit < total(plan) < 1.1 * limit
+    assert 2.99 < total(plan) <= 3
+
+
+def test_a_long_decay_builds_no_huge_distribution(small_distributions):
+    charges = [Charge("gaussian", 20 + stair, 0.004, 400_000) for stair in range(5)]
+    assert spent(charges, 1e-5).accountant == "rdp"
+
+
+def test_a_long_run_is_calibrated_from_a_close_guess(small_distributions):
+    assert 0.0999 < total(plan_of(60_000, "train.steps=100001", "privacy.epsilon=0.1")) <= 0.1
+    assert len(small_distributions) <= 2
+
+
+@pytest.mark.parametrize("last", [0, 1, 77, 99_999, 31_415_926, 10**8 - 1])
+def test_the_last_step_of_a_long_run_takes_few_epsilons(last):
+    asked = set()
+
+    def epsilon_at(step):
+        asked.add(step)
+        return math.sqrt(step) + step / 1e4
+
+    found = last_step(epsilon_at, epsilon_at(last + 0.5), 0, 10**8)
+    assert last - last // 100_000 <= found <= last
+    assert len(asked) <= 20
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 200), (0, 1), (7, 7), (13, 14), (13, 151), (30, 60)])
+@pytest.mark.parametrize("batch", [1, 7, 10, 30])
+def test_each_round_is_counted_once_at_its_lowest_multiplier(start, stop, batch):
+    schedule = decaying(2.0, "exp", None, 200)
+    lowest = {step * batch // 30: schedule.at(step) for step in range(start, stop)}
+    assert schedule.rounds(start, stop, lambda step: step * batch // 30) == Counter(lowest.values())
