@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS ?= dev
 
 .DEFAULT_GOAL := help
-.PHONY: help run test quick lint sweep mechanisms bench gpu-check reproduce
+.PHONY: help run test quick lowest lint sweep mechanisms bench gpu-check reproduce
 
 help: ## list these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{printf "make %-11s %s\n", $$1, $$2}'
@@ -24,6 +24,9 @@ test: $(INSTALLED) ## run the tests
 
 quick: $(INSTALLED) ## run the quick subset of the tests
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m quick $(ARGS)
+
+lowest: $(VENV)/installed-lowest ## run the tests with the lowest versions that pyproject.toml allows
+	$(BIN)/python scripts/lowest_versions.py --quiet --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED) ## ruff on all code, and mypy on the source
 	$(BIN)/ruff check
