@@ -7,7 +7,7 @@ hydra:
   output_subdir: null  # the run writes its own config.yaml, once it knows that the folder is free
   job:
     name: dptrain
-    chdir: false  # paths stay relative to where the command was typed
+    chdir: false  # either way, paths are relative to where the command was typed
   callbacks:
     sweep:
       _target_: dptrain.cli.sweep.SweepStart  # finds the sweep's folder for the closing table
@@ -25,6 +25,7 @@ hydra:
         dptrain report RUN_OR_SWEEP               write report.html again
         dptrain audit [overrides]                 attack the mechanism, for a lower bound on epsilon
         dptrain [overrides] --cfg job --resolve   the settings that a run would use
+        dptrain -sc install=bash                  a script for tab completion, to eval; also zsh and fish
 
       Choose one option of a group with GROUP=OPTION:
 

@@ -1,5 +1,6 @@
 """dptrain from Python: `run`, `steps` and `load`. Each imports torch only when it is called."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,8 @@ def run(
     tensors, or tuples or dicts of tensors and numbers. `loss(model, batch)` gets items stacked in their own
     structure, and returns one loss a row. `optimizer(parameters)` returns an optimizer, or one and a
     scheduler. `callback(metrics)` gets each line of metrics.jsonl, and ends the run by returning True.
-    Bad input raises DptrainError. Under torchrun, ranks other than the first get an empty dict.
+    Bad input raises DptrainError, and a setting that does nothing gives a UserWarning. Under torchrun, ranks
+    other than the first get an empty dict.
     """
     from dptrain.training.from_python import run_from_python
     from dptrain.training.job import UserParts
@@ -85,7 +87,9 @@ def load(
 def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[Settings, str]":
     """The settings and the run folder. Each part that is given selects the `custom` option of its group."""
     from dptrain.config.composition import composed
-    from dptrain.config.overrides import as_words
+    from dptrain.config.idle import idle_notes
+    from dptrain.config.loading import parse
+    from dptrain.config.overrides import as_words, by_key
 
     _check_model(parts.model)
     for name in ("loss", "optimizer", "callback"):
@@ -113,6 +117,9 @@ def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[Settings, str]
     settings, place = composed([*words, *(f"{group}=custom" for group in given if group != "optimizer")])
     if parts.own_loop or "optimizer" in given:  # in place of whatever a dataset or an experiment suggests
         settings["optimizer"] = {"kind": "custom", "target": None}
+    parse(settings)
+    for note in idle_notes(settings, by_key(words)):
+        warnings.warn(note, stacklevel=3)
     return settings, place
 
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from dptrain.errors import DptrainError
 
@@ -23,10 +24,17 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_whole(path: Path, data: bytes | str, keep_old_as: Path | None = None) -> None:
     """Replace the file at `path` in one step, once the new contents are on the disk."""
+    with replacing(path, keep_old_as) as file:
+        file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
+
+
+@contextmanager
+def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
+    """A file to write bit by bit, which takes the place of `path` if the block ends without an error."""
     # Staged in a folder, because tempfile's own files are readable by their owner alone.
     with writing(path), tempfile.TemporaryDirectory(prefix=_STAGING, dir=path.parent) as staging:
         with open(Path(staging, "data"), "wb") as file:
-            file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if keep_old_as is not None and path.exists():

@@ -40,12 +40,12 @@ def find_target(key: str, target: str | None) -> Callable[..., Any]:
 
 
 def _import_module(name: str) -> ModuleType:
-    _search_also(Path.cwd())
+    search_also(Path.cwd())
     return importlib.import_module(name)
 
 
 def _import_file(path: Path) -> ModuleType:
-    _search_also(path.resolve().parent)  # the file may import its neighbours
+    search_also(path.resolve().parent)  # the file may import its neighbours
     spec = importlib.util.spec_from_file_location(f"dptrain_user_{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -53,6 +53,7 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _search_also(folder: Path) -> None:
+def search_also(folder: Path) -> None:
+    """Let modules be imported from `folder`, after every other place."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

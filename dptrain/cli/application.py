@@ -2,6 +2,8 @@
 
 import os
 import sys
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -10,12 +12,16 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from dptrain.cli import launch, sweep
+from dptrain.cli.completion import complete
 from dptrain.cli.console import ConsoleObserver
+from dptrain.cli.flags import CONFIG_NAME, CONFIG_PATH, HYDRA_VERSION, CommandLine
 from dptrain.config.composition import settings_of, short_errors
-from dptrain.config.overrides import for_hydra
+from dptrain.config.overrides import by_key
+from dptrain.config.sweeping import leave_out_idle, marked
 from dptrain.errors import DptrainError
 from dptrain.reports.formatting import metric_name
 from dptrain.runs.folder import RunFolder, leads
+from dptrain.usercode import search_also
 
 
 class _Refused(BaseException):
@@ -24,19 +30,28 @@ class _Refused(BaseException):
 
 def train(arguments: list[str]) -> int:
     """Run one job or a sweep under Hydra, and return the exit status."""
-    arguments = for_hydra(arguments)
+    if "--version" in arguments:  # Hydra would give only its own
+        print(f"dptrain {version('dptrain')} (Hydra {hydra.__version__})")
+        return 0
+    line = CommandLine.of(arguments)
+    if line.flags.shell_completion:
+        complete(line)
+        return 0
+    line.check()
+    overrides = line.for_hydra(line.is_sweep())
+    if line.is_sweep() and line.trains:
+        with short_errors():
+            overrides = marked(overrides, line.loader, line.config_name)
     if not leads():  # Hydra makes the folder that it is given, and only the leader has one
-        arguments = [
+        overrides = [
+            *(word for word in overrides if "hydra.run.dir" not in by_key([word])),
             "hydra.run.dir=.",
-            *(word for word in arguments if not word.startswith("hydra.run.dir=")),
         ]
-    # Hydra's parser wants its overrides in one unbroken stretch.
-    switches = [word for word in arguments if word in ("-m", "--multirun")]
-    sys.argv[1:] = [*switches, *(word for word in arguments if word not in switches)]
+    sys.argv[:] = ["dptrain", *overrides, *line.flag_words()]  # the overrides must be one unbroken stretch
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come here, in place of Hydra's own report
     try:
-        with short_errors(), sweep.closing_table() as outcome:
-            hydra.main("pkg://dptrain.conf", "config", version_base="1.3")(job)()
+        with short_errors(lambda: by_key(line.overrides)), sweep.closing_table() as outcome:
+            hydra.main(CONFIG_PATH, CONFIG_NAME, version_base=HYDRA_VERSION)(job)()
     except _Refused as refused:
         raise refused.args[0] from None
     except OSError as error:
@@ -48,25 +63,42 @@ def job(config: DictConfig) -> float | None:
     """One run. It returns its metric, for sweepers."""
     runtime = HydraConfig.get()
     folder = RunFolder(runtime.runtime.output_dir)
+    overrides, typed_in = list(runtime.overrides.task), _folder_left(runtime.runtime.cwd)
     if runtime.mode != RunMode.MULTIRUN:
+        for key in by_key(runtime.overrides.hydra):
+            if key.replace("/", ".").startswith(("hydra.sweep", "hydra.launcher")) and leads():
+                ConsoleObserver().note(f"{key} does nothing without -m.")
         try:
-            return _metric(launch.start(settings_of(config), folder))
+            return _metric(launch.start(settings_of(config, typed_in), folder, by_key(overrides)))
         except DptrainError as error:
             if leads():
                 folder.remove_if_empty()
             raise _Refused(error) from error
     from dptrain.runs.sweep import job_status  # here, since it brings torch, which --help does not need
 
-    number, overrides = int(runtime.job.num), list(runtime.overrides.task)
-    ConsoleObserver().line(f"\nJob {number}: {' '.join(overrides)}", "bold")
+    number, console = int(runtime.job.num), ConsoleObserver()
+    console.line(f"\nJob {number}: {' '.join(word.removeprefix('++') for word in overrides)}", "bold")
     try:
         with job_status(folder.path, number, overrides):
-            settings = settings_of(config)
+            left_out = leave_out_idle(config, overrides)
+            for key, reason in left_out.items():
+                console.note(f"{key} is left out of this job: {reason}.")
+            settings = settings_of(config, typed_in)
             # A sweep starts in an empty folder, so a run that is here already is this job's, pre-empted.
-            return _metric((launch.resume if folder.in_use else launch.start)(settings, folder))
+            if folder.in_use:
+                return _metric(launch.resume(settings, folder))
+            return _metric(launch.start(settings, folder, by_key(overrides).keys() - left_out.keys()))
     except DptrainError as error:
         ConsoleObserver(stderr=True).line(f"Job {number} failed: {error}", "red")
         raise
+
+
+def _folder_left(typed_in: str) -> Path | None:
+    """The folder where the command was typed, if hydra.job.chdir has left it. Modules are found there too."""
+    if Path(typed_in) == Path.cwd():
+        return None
+    search_also(Path(typed_in))
+    return Path(typed_in)
 
 
 def _metric(summary: dict[str, Any]) -> float | None:

@@ -7,7 +7,9 @@ from pathlib import Path
 from dptrain.cli import launch
 from dptrain.cli.console import ConsoleObserver
 from dptrain.config.composition import composed, saved_settings
-from dptrain.config.loading import parse
+from dptrain.config.idle import idle_notes
+from dptrain.config.loading import Settings, parse
+from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
 from dptrain.reports.formatting import audit_facts
 from dptrain.runs.folder import RunFolder, new_run, write_record
@@ -30,6 +32,7 @@ def epsilon(arguments: list[str]) -> int:
     from dptrain.training.planning import forecast
 
     plan, scope = forecast(settings, ConsoleObserver(stderr=True).progress)
+    _note_idle(settings, options.overrides, ConsoleObserver(stderr=True))
     if options.json:
         print(json.dumps(guarantee(plan, plan.all_charges(), plan.steps, scope), indent=1))
     else:
@@ -92,7 +95,7 @@ def predict(arguments: list[str]) -> int:
 
     console = ConsoleObserver(stderr=True)
     trained = Trained(options.run, settings, console, options.support)
-    rows = write_predictions(options.output, *trained.predictions(options.input))
+    rows = write_predictions(options.output, *trained.stream(options.input))
     console.line(f"Wrote {rows:,} rows to {options.output}")
     return 0
 
@@ -125,10 +128,16 @@ def audit(arguments: list[str]) -> int:
     with new_run(settings, folder):
         from dptrain.training.audit import run_audit
 
+        _note_idle(settings, options.overrides, console)
         summary = run_audit(settings, console)
         write_record(folder.summary, summary)
     console.facts("Audit", audit_facts(summary) | {"Run folder": str(folder.path)})
     return 0 if summary["audit_passed"] else 1
+
+
+def _note_idle(settings: Settings, overrides: list[str], console: ConsoleObserver) -> None:
+    for note in idle_notes(settings, by_key(overrides)):
+        console.note(note)
 
 
 def _using_a_run(name: str, description: str) -> ArgumentParser:

@@ -1,42 +1,62 @@
 """Starting or continuing one run in its folder. torch is imported only once the settings have passed."""
 
 import time
+from collections.abc import Collection
 from typing import Any
 
 from dptrain.cli.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
+from dptrain.config.idle import idle_notes
 from dptrain.config.loading import Settings
 from dptrain.observer import Observer
 from dptrain.runs.folder import RunFolder, leads, new_run, read_record
+from dptrain.runs.moved import moves_explained, remember_places
 
 
-def start(settings: Settings, folder: RunFolder) -> dict[str, Any]:
-    """Train a new run in a free folder, and return its summary."""
+class _Resuming(ConsoleObserver):
+    """Saves where the run's files now are, once they have passed every check."""
+
+    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+        super().__init__()
+        self._settings, self._folder = settings, folder
+
+    def planned(self, facts: dict[str, str]) -> None:
+        """Save the places, and print the plan."""
+        remember_places(self._folder, self._settings)
+        super().planned(facts)
+
+
+def start(settings: Settings, folder: RunFolder, typed: Collection[str] = ()) -> dict[str, Any]:
+    """Train a new run in a free folder, and return its summary. `typed` are the keys of the overrides."""
     with new_run(settings, folder) as locked:
-        return _train(settings, locked)
+        console = ConsoleObserver()
+        for note in idle_notes(settings, typed) if locked else []:
+            console.note(note)
+        return _train(settings, locked, console)
 
 
 def resume(settings: Settings, folder: RunFolder) -> dict[str, Any]:
     """Continue the run in that folder, unless it has finished, and return its summary."""
     if not folder.summary.exists():
+        console = _Resuming(settings, folder)
         if not leads():
-            return _train(settings, None)
-        with folder.locked():
+            return _train(settings, None, console)
+        with folder.locked(), moves_explained(settings):
             if not folder.summary.exists():  # its last writer may have finished meanwhile
-                return _train(settings, folder)
+                return _train(settings, folder, console)
+    summary = read_record(folder.summary)
     if leads():
         ConsoleObserver().line(f"{folder.path} has finished: there is nothing to resume.")
-    return read_record(folder.summary)
+    return summary
 
 
-def _train(settings: Settings, folder: RunFolder | None) -> dict[str, Any]:
+def _train(settings: Settings, folder: RunFolder | None, console: ConsoleObserver) -> dict[str, Any]:
     began = time.monotonic()
     keep_freed_memory()
     from dptrain.training.job import run_job
 
     if folder is None:
         return run_job(settings, None, Observer())
-    console = ConsoleObserver()
     summary = run_job(settings, folder, console)
     console.finished(summary, str(folder.path), time.monotonic() - began)
     return summary

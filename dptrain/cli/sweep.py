@@ -11,6 +11,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from dptrain.cli.console import ConsoleObserver
+from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
 
 
@@ -29,6 +30,10 @@ class SweepStart(Callback):
             )
         if any(folder.rglob("ledger.jsonl")) or any(folder.rglob("job.json")):
             raise SystemExit(f"dptrain: {folder} already holds runs: choose another hydra.sweep.dir")
+        if "hydra.run.dir" in by_key(config.hydra.overrides.hydra):
+            ConsoleObserver().note(
+                "hydra.run.dir does nothing in a sweep: hydra.sweep.dir chooses its folder."
+            )
         SweepStart.folder = folder
 
 

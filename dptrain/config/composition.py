@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -12,7 +13,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from dptrain.config.loading import (
     GROUPS,
@@ -59,13 +60,21 @@ def composed(overrides: list[str]) -> tuple[Settings, str]:
         GlobalHydra.instance().hydra = theirs
 
 
-def settings_of(config: DictConfig) -> Settings:
-    """The plain settings of a config that Hydra composed. A key that the chosen option lacks is refused."""
-    with short_errors():
-        groups: Any = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        plain: Any = OmegaConf.to_container(groups, resolve=True)
+def unresolved(config: DictConfig) -> dict[str, Any]:
+    """The values of a config that Hydra composed, by dotted key, with each ${...} as it is written."""
+    plain: Any = OmegaConf.to_container(_without_hydra(config))
+    return flattened(plain)
+
+
+def settings_of(config: DictConfig, typed_in: Path | None = None) -> Settings:
+    """The plain settings of a config that Hydra composed. A key that the chosen option lacks is refused.
+
+    `typed_in` is the folder where the command was typed, if Hydra has since left it.
+    """
+    with short_errors(lambda: unresolved(config)):
+        plain: Any = OmegaConf.to_container(_without_hydra(config), resolve=True)
     flat = {key: value for key, value in flattened(plain).items() if not key.endswith(".suggests")}
-    settings = normalised(nested(flat))
+    settings = normalised(nested(flat), typed_in)
     for key in flat:
         group, _, name = key.partition(".")
         if group in GROUPS and name not in option_keys(group, str(settings[group].get("kind"))):
@@ -95,13 +104,21 @@ def saved_settings(saved: Settings, overrides: list[str], reading: bool = False)
 
 
 @contextmanager
-def short_errors() -> Iterator[None]:
-    """Turns Hydra's and OmegaConf's errors into SettingErrors of a line or two."""
+def short_errors(given: Callable[[], dict[str, Any]] = dict) -> Iterator[None]:
+    """Turns Hydra's and OmegaConf's errors into SettingErrors of a line or two.
+
+    Defaults are looked up by some choices, such as model.tune, so a failed lookup is first blamed on a
+    choice among the `given` values that does not exist.
+    """
     try:
         yield
     except MissingConfigException as error:
         raise _unknown_option(error) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        for key, value in given().items() if isinstance(error, InterpolationResolutionError) else ():
+            options = KEYS[key].metadata.get("options") if key in KEYS else None
+            if options and value not in options and "${" not in str(value):
+                raise SettingError(f"{key}={value} is not one of {', '.join(options)}") from error
         if match := re.search(r"Could not override '([\w./]+)'", str(error)):
             raise (
                 _unused_setting(match[1]) if match[1] in KEYS else unknown_key(match[1], list(KEYS))
@@ -111,6 +128,10 @@ def short_errors() -> Iterator[None]:
                 f"{match[1]} is neither a command nor KEY=VALUE: see dptrain --help"
             ) from error
         raise SettingError(" ".join(str(error).strip().splitlines()[:2])) from error
+
+
+def _without_hydra(config: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
 
 
 def _unused_setting(key: str) -> SettingError:

@@ -1,6 +1,7 @@
 """From plain settings to a checked Config, and which settings of an existing run may still change."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import Field, field, fields, is_dataclass
@@ -30,6 +31,12 @@ MOVABLE = (
     *("model.target", "model.weights", "objective.target", "optimizer.target"),
 )
 
+# In a mapping: a quoted text, which stays as it is, or a bare key, which may hold commas.
+_QUOTED_OR_KEY = re.compile(
+    r"""(?<=[{\[,:])\s*(?:'[^']*'|"(?:\\.|[^"\\])*")"""
+    r"""|(?<=[{,])\s*(?P<key>[^\s'"{}\[\],:](?:[^{}\[\],:]|,(?!\s*['"]))*?)\s*:"""
+)
+
 
 def _option_files() -> dict[str, dict[str, Traversable]]:
     groups = (group for group in files("dptrain.conf").iterdir() if group.is_dir())
@@ -45,11 +52,16 @@ GROUPS = {group: sorted(options) for group, options in _OPTION_FILES.items()}
 
 
 @cache
-def option_keys(group: str, option: str) -> frozenset[str]:
-    """The keys in conf/GROUP/OPTION.yaml."""
+def option_defaults(group: str, option: str) -> dict[str, Any]:
+    """The contents of conf/GROUP/OPTION.yaml, not to be changed."""
     if option not in GROUPS[group]:
         raise SettingError(f"{group}.kind={option} is not one of {', '.join(GROUPS[group])}")
-    return frozenset(yaml.safe_load(_OPTION_FILES[group][option].read_bytes()))
+    return yaml.safe_load(_OPTION_FILES[group][option].read_bytes())
+
+
+def option_keys(group: str, option: str) -> frozenset[str]:
+    """The keys in conf/GROUP/OPTION.yaml."""
+    return frozenset(option_defaults(group, option))
 
 
 def _schema() -> Iterator[tuple[str, Field[Any]]]:
@@ -101,14 +113,19 @@ def takes_list(key: str) -> bool:
     return str(KEYS[key].type).startswith("list")
 
 
-def normalised(settings: Settings) -> Settings:
-    """Paths made absolute, one value taken for a list of one, and a mapping given as text read."""
+def normalised(settings: Settings, typed_in: Path | None = None) -> Settings:
+    """Paths made absolute, one value taken for a list of one, and a mapping given as text read.
+
+    `typed_in` is the folder where the command was typed, if the process has since left it.
+    """
     flat = flattened(settings)
+    if typed_in and flat.get("model.name") and (folder := typed_in / str(flat["model.name"])).is_dir():
+        flat["model.name"] = str(folder)
     for key, value in flat.items():
         if key not in KEYS:
             raise unknown_key(key, list(KEYS))
         if KEYS[key].metadata.get("path") and value is not None:
-            flat[key] = _absolute(str(value), key.endswith(".target"))
+            flat[key] = _absolute(str(value), key.endswith(".target"), typed_in)
         elif takes_list(key) and isinstance(value, str | int | float):
             flat[key] = [value]
         elif isinstance(value, str) and value.startswith("{") and value.endswith("}"):
@@ -220,16 +237,21 @@ def _refuse_unused_settings(config: Config) -> None:
             raise SettingError(reason)
 
 
-def _absolute(value: str, is_target: bool) -> str:
+def _absolute(value: str, is_target: bool, typed_in: Path | None) -> str:
     place, colon, name = value.rpartition(":") if is_target else (value, "", "")
     if is_target and not place.endswith(".py"):
         return value
-    return f"{Path(place).expanduser().absolute()}{colon}{name}"
+    file = Path(place).expanduser()
+    if typed_in and ((typed_in / file).exists() or not file.exists()):
+        file = typed_in / file
+    return f"{file.absolute()}{colon}{name}"
 
 
 def _mapping(key: str, text: str) -> Any:
     """{a b:[1,2],*.c:3}, whose keys Hydra's grammar would not take."""
-    quoted = re.sub(r"([{,]\s*)([^\s'\"{}\[\],:][^{}\[\],:]*?)\s*:", r'\1"\2": ', text)
+    quoted = _QUOTED_OR_KEY.sub(
+        lambda m: f"{json.dumps(m['key'], ensure_ascii=False)}: " if m["key"] else m[0], text
+    )
     try:
         return yaml.safe_load(quoted)
     except yaml.YAMLError as error:

@@ -2,9 +2,7 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from dptrain.config.loading import GROUPS, KEYS, takes_list, unknown_key
+from dptrain.config.words import split_items, split_words
 from dptrain.errors import SettingError
 
 # Overrides as Python callers give them: words, a mapping of keys to values, or one string of words.
@@ -30,14 +29,17 @@ def as_words(overrides: Overrides) -> list[str]:
             f"{key}={value if isinstance(value, str | Path) else _literal(value)}"
             for key, value in overrides.items()
         ]
-    return shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+    return split_words(overrides) if isinstance(overrides, str) else list(overrides)
 
 
-def for_hydra(arguments: list[str]) -> list[str]:
-    """Flags pass unchanged. Unknown keys are refused here, since Hydra would accept them after a +."""
-    sweep = "-m" in arguments or "--multirun" in arguments or "hydra.mode=MULTIRUN" in arguments
-    _refuse_shadowed(arguments)
-    return [_rewritten(argument, sweep) for argument in arguments]
+def for_hydra(overrides: list[str], sweep: bool = False) -> list[str]:
+    """The overrides in Hydra's grammar. Unknown keys are refused here: Hydra would accept them after a +."""
+    return [_rewritten(override, sweep) for override in overrides]
+
+
+def by_key(overrides: Iterable[str]) -> dict[str, str]:
+    """The value of each KEY=VALUE as it was typed, by its key without any +."""
+    return {match[2]: match[3] for match in map(_OVERRIDE.fullmatch, overrides) if match}
 
 
 def quoted(text: str) -> str:
@@ -78,19 +80,27 @@ def _path(value: str, sweep: bool) -> str:
 
 
 def _value(key: str, value: str, sweep: bool) -> str:
+    # A separator's own character, and a Windows share, whose two backslashes Hydra would read as one.
+    if value == "," or value.isspace() or (value.startswith("\\\\") and "," not in value):
+        return quoted(value)
     if _parses(value, sweep):
         return value
     listed = value.startswith("[") and value.endswith("]")
     may_be_list = takes_list(key) or key in _COLUMN_LISTS or KEYS[key].metadata.get("untyped")
     if listed or (may_be_list and not sweep):
-        items = (item.strip() for item in (value[1:-1] if listed else value).split(","))
-        return f"[{','.join(item if _parses(item, False) else quoted(item) for item in items)}]"
+        return f"[{','.join(_item(key, item) for item in split_items(value[1:-1] if listed else value))}]"
     if "," in value and not value.startswith("{"):
         if sweep:
-            return ",".join(map(quoted, value.split(",")))
+            return ",".join(_item(key, item) for item in split_items(value))
         if KEYS[key].metadata:
             raise SettingError(f"{key}={value} lists several values: add -m to sweep over them")
     return quoted(value)
+
+
+def _item(key: str, item: str) -> str:
+    """One item of a list. In a column's name, such as "Cost, 000", a number keeps its spelling."""
+    respelled = key in _COLUMN_LISTS and re.fullmatch(r"0\d+|[-+]?\d*\.\d*0", item)
+    return item if item and _parses(item, False) and not respelled else quoted(item)
 
 
 def _parses(value: str, sweep: bool) -> bool:
@@ -99,22 +109,6 @@ def _parses(value: str, sweep: bool) -> bool:
     except HydraException:
         return False
     return sweep or not override.is_sweep_override()
-
-
-def _refuse_shadowed(arguments: list[str]) -> None:
-    """Hydra would use the built-in option and say nothing."""
-    words = [
-        word
-        for argument in arguments
-        for word in (argument.split("=", 1) if argument.startswith("-") else [argument])
-    ]
-    for flag, folder in pairwise(words):
-        if flag in ("--config-dir", "-cd"):
-            for own in sorted(Path(folder).glob("*/*.yaml")):
-                if own.stem in GROUPS.get(own.parent.name, []):
-                    raise SettingError(
-                        f"{own} has the name of a built-in option and would be ignored: rename it"
-                    )
 
 
 def _literal(value: Any) -> str:

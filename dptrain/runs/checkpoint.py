@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dptrain.errors import DptrainError, brief
 from dptrain.files import write_whole
-from dptrain.runs.folder import FORMAT_VERSION, RunFolder, refuse_newer
+from dptrain.runs.folder import FORMAT_VERSION, RunFolder, damaged, refuse_newer
 
 
 def save_checkpoint(folder: RunFolder, state: dict[str, Tensor], steps: int) -> None:
@@ -67,4 +67,4 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         with safe_open(path, "pt") as file:
             return {name: file.get_tensor(name).clone() for name in file.offset_keys()}, file.metadata() or {}
     except (SafetensorError, OSError) as error:
-        raise DptrainError(f"{path} is truncated or damaged ({brief(error)})") from error
+        raise damaged(path, brief(error)) from error

@@ -10,11 +10,25 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from dptrain.config.loading import Settings, parse
+from dptrain.config.loading import Settings, flattened, parse
 from dptrain.errors import DptrainError, brief
 from dptrain.files import remove_partial_writes, write_whole, writing
 
 FORMAT_VERSION = 1
+# What to do about a damaged file, by its name.
+_RESTORE = "Nothing else in the folder holds its contents: restore it from a copy of the run."
+_REPAIRS = {
+    "plan.json": _RESTORE,
+    "preprocessing.json": _RESTORE,
+    "metrics.jsonl": "Delete it, or its damaged line: only the report's curves come from it.",
+    "summary.json": "Delete it, and dptrain resume writes it again from the checkpoint.",
+    "model.safetensors": "Delete summary.json, and dptrain resume writes both again from the checkpoint.",
+}
+# Fields that every release has written, and that a reader takes for granted.
+_REQUIRED = {
+    "plan.json": ("size", "steps", "budget", "noise_multiplier", "statistics_multiplier", "settings"),
+    "preprocessing.json": ("input_shape", "outputs", "public"),
+}
 
 
 class RunFolder:
@@ -69,7 +83,7 @@ class RunFolder:
                     f"{self.path} already holds a run or its files: choose another hydra.run.dir, "
                     "or continue it with dptrain resume"
                 )
-            write_whole(self.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+            self.write_settings(settings)
             try:
                 yield
             except DptrainError:
@@ -85,17 +99,30 @@ class RunFolder:
                 self._lock.unlink(missing_ok=True)
                 self.path.rmdir()
 
+    def write_settings(self, settings: Settings) -> None:
+        """Write config.yaml."""
+        write_whole(self.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+
     def settings(self) -> Settings:
-        """The contents of config.yaml."""
+        """The contents of config.yaml, or without that file the copy in plan.json."""
         if not self.config.is_file():
+            if self.plan.is_file():
+                return read_record(self.plan)["settings"]
             raise DptrainError(f"{self.path} is not a run folder: it has no config.yaml")
+        planned = None
+        with suppress(DptrainError):  # whoever needs the plan itself reports what is wrong with it
+            planned = read_record(self.plan)["settings"]
         try:
-            settings = yaml.safe_load(self.config.read_bytes())
-        except (OSError, yaml.YAMLError) as error:
-            raise DptrainError(f"{self.config} is damaged ({brief(error)})") from error
-        if not isinstance(settings, dict):
-            raise DptrainError(f"{self.config} is damaged: it holds no settings")
-        return settings
+            return _whole_settings(self.config.read_bytes(), planned)
+        except OSError as error:
+            raise DptrainError(f"cannot read {self.config}: {error.strerror}") from error
+        except ValueError as error:
+            repair = (
+                "Delete it, and the copy of the settings in plan.json is used."
+                if planned
+                else "The folder has no other copy of the settings: restore it, or start a new run."
+            )
+            raise DptrainError(f"{damaged(self.config, str(error))}\n{repair}") from error
 
     def earlier_runs(self) -> list[dict[str, Any]]:
         """The guarantees of the runs that this one's starting weights came from, the latest first."""
@@ -139,19 +166,47 @@ def read_record(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise DptrainError(f"cannot read {path}: {error.strerror}") from error
     refuse_newer(path, record.get("format_version"))
+    for name in _REQUIRED.get(path.name, ()):
+        if name not in record:
+            raise damaged(path, f"it lacks {name}")
     return record
+
+
+def damaged(path: Path, cause: str) -> DptrainError:
+    """The error for a damaged file, with the way to repair it if it is one of a run's."""
+    in_run = RunFolder(path.parent).ledger.exists()
+    repair = f"\n{_REPAIRS[path.name]}" if in_run and path.name in _REPAIRS else ""
+    return DptrainError(f"{path} is truncated or damaged ({cause}){repair}")
 
 
 def refuse_newer(path: Path, version: object) -> None:
     """Refuse a file whose format version this release does not know."""
     if not str(version).isdecimal():
-        raise DptrainError(f"{path} is damaged: it has no format version")
+        raise damaged(path, "it has no format version")
     if int(str(version)) > FORMAT_VERSION:
         raise DptrainError(f"{path} has format version {version}, from a newer dptrain: upgrade to open it")
+
+
+def _whole_settings(text: bytes, planned: Settings | None) -> Settings:
+    """The settings in a config.yaml. Raises ValueError if it was cut short, which may leave valid YAML."""
+    try:
+        settings = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError(brief(error)) from error
+    if not isinstance(settings, dict):
+        raise ValueError("it holds no settings")
+    found, wanted = flattened(settings), flattened(planned or {"dataset": {"kind": None}})
+    for key in wanted:
+        if key not in found:
+            raise ValueError(f"it lacks {key.removesuffix('.kind')}")
+    last = list(found)[-1]
+    if planned and not text.endswith(b"\n") and found[last] != wanted.get(last, found[last]):
+        raise ValueError(f"it ends within {last}")
+    return settings
 
 
 def _parsed(path: Path, text: bytes) -> dict[str, Any]:
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError) as error:
-        raise DptrainError(f"{path} is truncated or damaged ({brief(error)})") from error
+        raise damaged(path, brief(error)) from error

@@ -1,31 +1,62 @@
-"""The predictions file."""
+"""The predictions file, which is written as its rows come."""
 
+import codecs
 import csv
-import io
+import json
 import math
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import IO, BinaryIO
 
-from dptrain.files import write_whole, writing
+from dptrain.files import replacing, writing
+from dptrain.objectives.objective import Prediction
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
-def write_predictions(path: Path, header: list[str], rows: Iterable[list[str | float]]) -> int:
-    """Write the rows as CSV, and return their number."""
-    text = io.StringIO()
-    writer, count = csv.writer(text), 0
+def write_predictions(path: Path, header: list[str], rows: Iterable[Prediction]) -> int:
+    """Write the rows as CSV, and return their number. If `rows` raises, a file is left as it was."""
+    with writing(path):
+        if path.exists() and not path.is_file():  # /dev/stdout or a pipe, which must not be replaced
+            with path.open("wb") as pipe:
+                return _write(pipe, header, rows)
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path.resolve()) as file:
+        return _write(file, header, rows)
+
+
+def in_order(numbered: Iterable[tuple[int, Prediction]]) -> Iterator[Prediction]:
+    """The predictions by their row numbers, from 0. One that comes before its turn waits on the disk.
+
+    Rows of different lengths are predicted length by length, so nearly all of them may have to wait.
+    """
+    with ExitStack() as stack:
+        waiting: IO[bytes] | None = None
+        offsets: dict[int, int] = {}
+        turn = end = 0
+        for number, line in numbered:
+            if number != turn:
+                waiting = waiting or stack.enter_context(tempfile.TemporaryFile())
+                offsets[number] = waiting.seek(end)
+                end += waiting.write(f"{json.dumps(line)}\n".encode())
+                continue
+            yield line
+            turn += 1
+            while waiting is not None and turn in offsets:
+                waiting.seek(offsets.pop(turn))
+                yield json.loads(waiting.readline())
+                turn += 1
+
+
+def _write(file: BinaryIO, header: list[str], rows: Iterable[Prediction]) -> int:
+    writer, count = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace")), 0
     writer.writerow(map(_cell, header))
     for row in rows:
         writer.writerow(map(_cell, row))
         count += 1
-    with writing(path):
-        if path.exists() and not path.is_file():  # /dev/stdout or a pipe, which must not be replaced
-            path.write_text(text.getvalue(), encoding="utf-8")
-            return count
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path.resolve(), text.getvalue())
     return count
 
 

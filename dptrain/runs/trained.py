@@ -28,6 +28,8 @@ from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
 from dptrain.runs.commitment import read_encoding
 from dptrain.runs.folder import RunFolder, read_record
+from dptrain.runs.moved import moves_explained
+from dptrain.runs.predictions import in_order
 from dptrain.runs.starting_point import saved_weights
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ class Trained:
         self.summary = read_record(folder.summary)
         self._folder, self._config, self._observer = folder, parse(settings), observer
         self._objective, self._encoding = build_objective(self._config.objective), read_encoding(folder)
-        self._support, self._given = support, model
+        self._settings, self._support, self._given = settings, support, model
         self._device = choose_device(self._config.device.kind)
 
     @property
@@ -71,21 +73,13 @@ class Trained:
 
     def predictions(self, rows: Any) -> tuple[list[str], list[Prediction]]:
         """The column names, and one prediction for each of `rows`, in their order."""
-        objective, network = self._predictor.objective, self._predictor.network
-        found = self._read(rows, objective, network.encoding.outputs, labelled=False)
-        lines: list[Prediction] = [[]] * len(found.rows)
-        with self._running():
-            columns = objective.columns(network)
-            for numbers, batch in self._batches(found.rows):
-                for number, line in zip(numbers.tolist(), objective.predict(network, batch), strict=True):
-                    lines[number] = line
-        if broken := sum(map(_is_broken, lines)):
-            self._observer.note(
-                f"{broken} rows have no prediction: the model's output for them is not finite"
-            )
-        if found.names is None:
-            return columns, lines
-        return [*columns, "file"], [[*line, name] for line, name in zip(lines, found.names, strict=True)]
+        columns, numbered = self._numbered(rows)
+        return columns, [line for _, line in sorted(numbered, key=lambda pair: pair[0])]
+
+    def stream(self, rows: Any) -> tuple[list[str], Iterator[Prediction]]:
+        """As `predictions`, but each is computed as it is asked for, and none is kept in memory."""
+        columns, numbered = self._numbered(rows)
+        return columns, in_order(numbered)
 
     def evaluate(self, rows: Any = None) -> dict[str, Any]:
         """The metrics on labelled rows, or on the run's own test rows. They are not private."""
@@ -93,7 +87,9 @@ class Trained:
         if rows is not None:
             test: Rows | None = self._read(rows, objective, network.encoding.outputs, labelled=True).rows
         elif self._predictor.has_test_rows:
-            _, test = reader(self._config.dataset.kind).read(self._request(objective)).encode(self._encoding)
+            with moves_explained(self._settings):
+                source = reader(self._config.dataset.kind).read(self._request(objective))
+                _, test = source.encode(self._encoding)
         else:
             raise DptrainError(
                 "name the labelled rows to test the adapted model on: "
@@ -115,7 +111,7 @@ class Trained:
                 "this run's model was given from Python, and a run folder holds no code: pass it again, as "
                 "dptrain.load(RUN, model=...), or set model.target=FILE.py:NAME"
             )
-        with generators_restored():
+        with generators_restored(), moves_explained(self._settings):
             model = restore_model(config, self._encoding, saved_weights(self._folder), self._given)
         (model.forward or model.module).to(self._device)
         return model
@@ -127,10 +123,34 @@ class Trained:
 
         module = self._model.forward or self._model.module
         network = Network(module, self._encoding, fitted=self._objective.has_own_loss)
-        with torch.no_grad():
+        with torch.no_grad(), moves_explained(self._settings):
             return self._objective.predictor(
                 network, self._device, self._config.dataset, None if self._support is None else support
             )
+
+    def _numbered(self, rows: Any) -> tuple[list[str], Iterator[tuple[int, Prediction]]]:
+        """The column names, and each prediction with its row's number, in no set order."""
+        objective, network = self._predictor.objective, self._predictor.network
+        found = self._read(rows, objective, network.encoding.outputs, labelled=False)
+        with self._running():
+            columns = objective.columns(network)
+
+        def numbered() -> Iterator[tuple[int, Prediction]]:
+            broken = 0
+            for numbers, batch in self._batches(found.rows):
+                with (
+                    self._running()
+                ):  # left before yielding, or the caller's code would run without gradients
+                    lines = objective.predict(network, batch)
+                broken += sum(map(_is_broken, lines))
+                for number, line in zip(numbers.tolist(), lines, strict=True):
+                    yield number, line if found.names is None else [*line, found.names[number]]
+            if broken:
+                self._observer.note(
+                    f"{broken} rows have no prediction: the model's output for them is not finite"
+                )
+
+        return columns if found.names is None else [*columns, "file"], numbered()
 
     def _request(self, objective: Targets) -> Request:
         config = self._config

@@ -1,0 +1,44 @@
+"""Files that a saved run's settings name, and that are no longer where they were."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dptrain.config.loading import KEYS, MOVABLE, Settings, flattened, nested
+from dptrain.errors import DptrainError
+from dptrain.runs.folder import RunFolder
+
+_PLACES = [key for key in MOVABLE if key in KEYS and KEYS[key].metadata.get("path")]
+_ADVICE = "If it has moved, give its new place after RUN:"
+
+
+@contextmanager
+def moves_explained(settings: Settings) -> Iterator[None]:
+    """Adds the override that helps to an error about a file that the settings name and that is gone."""
+    try:
+        yield
+    except DptrainError as error:
+        gone = _gone(settings)
+        if not any(place in str(error) for place in gone.values()) or _ADVICE in str(error):
+            raise
+        words = " ".join(f"{key}={'FILE.py:NAME' if key.endswith('.target') else 'NEW'}" for key in gone)
+        raise DptrainError(f"{error}\n{_ADVICE} {words}") from error
+
+
+def remember_places(folder: RunFolder, settings: Settings) -> None:
+    """Put the places that `settings` give in config.yaml, so that later commands need not repeat them."""
+    saved, now = flattened(folder.settings()), flattened(settings)
+    moved = {key: now[key] for key in _PLACES if key in saved and now.get(key, saved[key]) != saved[key]}
+    if moved or not folder.config.exists():
+        folder.write_settings(nested(saved | moved))
+
+
+def _gone(settings: Settings) -> dict[str, str]:
+    """By setting, each file or folder that does not exist. A module's name is no absolute path."""
+    flat = flattened(settings)
+    places = {
+        key: flat[key].rpartition(":")[0] if key.endswith(".target") else flat[key]
+        for key in _PLACES
+        if flat.get(key)
+    }
+    return {key: place for key, place in places.items() if os.path.isabs(place) and not os.path.exists(place)}

@@ -1,0 +1,219 @@
+"""Hydra's flags, tab completion, quoting, and settings that do nothing."""
+
+import os
+import shutil
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+import yaml
+from support import assert_refused, config_of
+
+import dptrain
+from dptrain.config.composition import composed
+from dptrain.config.overrides import as_words
+
+
+def saved(folder):
+    return yaml.safe_load((folder / "config.yaml").read_text())
+
+
+@pytest.mark.parametrize("how", [["hydra.run.dir=run/0"], ["-m", "hydra.sweep.dir=run"]])
+def test_paths_and_modules_come_from_the_launch_folder_under_chdir(cli, tmp_path, monkeypatch, how):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    monkeypatch.delitem(sys.modules, "launch_folder_net", raising=False)
+    np.savez(tmp_path / "a.npz", x_train=np.eye(40, 3, dtype=np.float32), y_train=np.arange(40) % 2)
+    (tmp_path / "launch_folder_net.py").write_text("from torch import nn\nnet = lambda s, n: nn.Linear(3, n)")
+    own = "dataset=arrays", "dataset.path=a.npz", "model=custom", "model.target=launch_folder_net:net"
+    result = cli(*own, "noise=none", "train.steps=1", "hydra.job.chdir=true", *how)
+    assert result.status == 0, result.err
+    assert saved(tmp_path / "run/0")["dataset"]["path"] == str(tmp_path / "a.npz")
+
+
+def test_a_pretrained_folder_comes_from_the_launch_folder_under_chdir(cli, tmp_path, monkeypatch):
+    names = []
+    monkeypatch.setattr("dptrain.cli.launch.start", lambda now, *_: names.append(now["model"]["name"]) or {})
+    (tmp_path / "net").mkdir()
+    for name in ("net", "hub/net"):
+        cli("model=timm", f"model.name={name}", "hydra.job.chdir=true")
+    assert names == [str(tmp_path / "net"), "hub/net"]
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_completion_installs_and_answers_in_every_shell(cli, monkeypatch, shell):
+    script = cli("-sc", f"install={shell}")
+    assert script.status == 0 and "complete " in script.out and "dptrain" in script.out
+    assert "complete -" in cli("--shell-completion", f"uninstall={shell}").out
+    monkeypatch.setenv("COMP_LINE", "dptrain clip=a")
+    assert cli("-sc", f"query={shell}").out.split() == ["clip=adaptive", "clip=automatic"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "answers"),
+    [
+        ("e", "epsilon evaluate experiment="),
+        ("cli", "clip. clip="),
+        ("epsilon clip=adaptive clip.q", "clip.quantile="),
+        ("clip.", "clip.norm="),
+        ("dataset=table dataset.path=Größe(1).csv dataset.la", "dataset.label="),
+        ("noise.decay=", "noise.decay=exp noise.decay=none noise.decay=step noise.decay=time"),
+        ("train.flip=f", "train.flip=false"),
+        ("-m clip=global,p", "clip=global,per_layer"),
+        ("dataset.path=da", "dataset.path=data.csv"),
+        ("resume r", "runs/"),
+        ("resume runs dataset.p", "dataset.path="),
+        ("hydra.job.chd", "hydra.job.chdir="),
+        ("--mu", "--multirun"),
+        ("clip=mistaken se", "seed="),
+    ],
+)
+def test_completion_knows_commands_keys_choices_and_files(cli, tmp_path, monkeypatch, typed, answers):
+    (tmp_path / "runs").mkdir()
+    for name in ("data.csv", "da$(date).csv"):  # bash would run the second
+        (tmp_path / name).touch()
+    monkeypatch.setenv("COMP_LINE", f"dptrain {typed}")
+    assert cli("-sc", "query=bash").out.split() == answers.split()
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_bash_takes_the_script_and_gives_it_up(cli):
+    install, uninstall = (cli("-sc", f"{action}=bash").out for action in ("install", "uninstall"))
+    script = f"{install}\ncomplete -p dptrain\n{uninstall}\ncomplete -p"
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, env={"PATH": os.defpath})
+    assert done.stdout.count("dptrain") == 1
+
+
+def test_flags_are_read_as_hydra_reads_them(cli, tmp_path):
+    assert "norm: 2" in cli("clip=per_layer", "--cfg", "job", "clip.norm=2").out
+    assert cli("--version").out.startswith("dptrain 0.")
+    (tmp_path / "a=b/site").mkdir(parents=True)
+    (tmp_path / "a=b/site/big.yaml").write_text("# @package _global_\nseed: 7\n")
+    assert "seed: 7" in cli("-cd", "a=b", "+site=big", "-c", "job").out
+
+
+@pytest.mark.parametrize("flag", ["--multi", "++hydra.mode=MULTIRUN"])
+def test_every_way_to_ask_for_a_sweep_is_one(cli, monkeypatch, flag):
+    seeds = []
+    monkeypatch.setattr("dptrain.cli.launch.start", lambda now, *_: seeds.append(now["seed"]) or {})
+    cli("seed=1,2", flag)
+    assert seeds == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("-m --cfg job", "do not go together"),
+        ("--resolve", "goes with --cfg job"),
+        ("--experimental-rerun gone.pickle", "dptrain resume"),
+        ("-sc install=tcsh", "bash, fish, zsh"),
+        ("model=timm model.tune=other", "model.tune=other is not one of head, bias, lora, all"),
+        ("model=hf_text model.tune=null", "not one of head"),
+        ("model=timm model.tune=epochs --cfg job --resolve", "not one of head"),
+        ("-m compress=none,mask compress.percentile=0.1", "does nothing with the compress chosen"),
+    ],
+)
+def test_a_mistaken_line_gets_a_short_message(cli, words, message):
+    assert_refused(cli(*words.split()), message)
+
+
+@pytest.mark.parametrize(
+    ("words", "key", "values"),
+    [
+        ("dataset=table,text dataset.path=/F", "dataset.path", ["/F", "/F"]),
+        ("compress=none,topk compress.percentile=0.1", "compress.percentile", ["absent", 0.1]),
+        ("dataset=digits,table optimizer.beta2=0.9", "optimizer.beta2", ["absent", 0.9]),
+        ("clip=glob([global,adaptive]) +clip.quantile=0.3", "clip.quantile", [0.3, "absent"]),
+        ("noise.decay=none,exp noise.decay_rate=0.01", "noise.decay_rate", [None, 0.01]),
+        ("noise=none,gaussian privacy.epsilon=1", "privacy.epsilon", [None, 1]),
+        ("train.augmentations=null,2 train.flip=false", "train.flip", [True, False]),
+        ("model=timm model.tune=head,lora model.rank=4", "model.rank", [None, 4]),
+    ],
+)
+def test_a_setting_that_acts_in_some_job_of_a_sweep_is_accepted(cli, monkeypatch, words, key, values):
+    jobs, (group, name) = [], key.split(".")
+    monkeypatch.setattr("dptrain.cli.launch.start", lambda settings, *_: jobs.append(settings) or {})
+    result = cli("-m", *words.split())
+    assert [job[group].get(name, "absent") for job in jobs] == values, result.err
+    assert result.out.count(f"{key} is left out of this job") == len(set(values)) - 1
+
+
+@pytest.mark.parametrize(
+    ("words", "note"),
+    [
+        ("compress.error_feedback=true", "compress.error_feedback does nothing: compress.percentile=1"),
+        ("compress=random compress.refresh=5", "compress=random and compress.refresh do nothing"),
+        ("objective=meta objective.first_order=true objective.cg_steps=2", "objective.cg_steps does nothing"),
+        ("objective=meta objective.gate_l1=0.1", "objective.gate_l1 does nothing"),
+        ("noise.decay=exp", "noise.decay does nothing: noise.multiplier=0"),
+        ("optimizer=adam_bc optimizer.floor=0.5", "optimizer.floor does nothing"),
+        ("train.steps=5 train.epochs=2", "train.epochs does nothing"),
+        (
+            "train.steps=5 optimizer.warmup_steps=5 optimizer.schedule=cosine",
+            "optimizer.schedule does nothing",
+        ),
+        ("train.steps=5 compress.percentile=0.5 compress.error_feedback=true", ""),
+        ("objective=meta objective.first_order=true", ""),
+    ],
+)
+def test_an_idle_setting_gets_a_note(cli, words, note):
+    result = cli("epsilon", "dataset.size=1000", "noise.multiplier=0", *words.split())
+    assert result.status == 0
+    assert note in result.err and result.err.count("Note:") == bool(note)
+
+
+def test_training_notes_idle_settings_from_the_command_and_from_python(cli):
+    words = ["compress.error_feedback=true", "noise=none", "train.steps=1"]
+    out = cli(*words, "hydra.sweep.dir=sweep").out
+    assert "Note: compress.error_feedback does nothing" in out and "hydra.sweep.dir does nothing" in out
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        dptrain.run(words)
+    assert [each.filename for each in caught if "error_feedback does" in str(each.message)] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (r"a=C:\data\new.csv b=1", [r"a=C:\data\new.csv", "b=1"]),
+        (r'a="C:\My Data\" b=\\server\share\x', ["a=C:\\My Data\\", r"b=\\server\share\x"]),
+        (r"a=..\O'Brien\ b=D:\ c=it\'s", ["a=..\\O'Brien\\", "b=D:\\", "c=it's"]),
+        (r"a=(\d+)\.png 'b=x y\z'", [r"a=(\d+)\.png", r"b=x y\z"]),
+        (
+            r"a=my\ file.csv b=C:\\data 'c=[x, y]' d=" + '"\'"',
+            ["a=my file.csv", r"b=C:\data", "c=[x, y]", "d='"],
+        ),
+    ],
+)
+def test_a_string_of_overrides_keeps_windows_paths_and_still_takes_escapes(text, words):
+    assert as_words(text) == words
+
+
+def test_backslashes_reach_the_settings_and_an_open_quote_is_named():
+    settings, _ = composed(as_words(r"dataset=text dataset.path=C:\a\b.csv model=hf_text model.name=\\pc\m"))
+    assert settings["dataset"]["path"].endswith(r"C:\a\b.csv") and settings["model"]["name"] == r"\\pc\m"
+    with pytest.raises(dptrain.DptrainError, match="a quote is not closed"):
+        dptrain.run("dataset.label='y")
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"),
+    [
+        ("label", "Cost, EUR", "Cost, EUR"),
+        ("drop", "Cost, EUR", ["Cost", "EUR"]),  # which the table's reader joins again
+        ("drop", "Cost,000", ["Cost", "000"]),
+        ("drop", "['Cost, EUR',Größe (m)]", ["Cost, EUR", "Größe (m)"]),
+        ("drop", '"Cost, EUR",id', ["Cost, EUR", "id"]),
+        ("bounds", "{Cost, EUR:[0,9],age:[1,2]}", {"Cost, EUR": [0, 9], "age": [1, 2]}),
+        ("bounds", "{'Cost, EUR':[0,9]}", {"Cost, EUR": [0, 9]}),
+        ("categories", "{a b:[x,'y, z:1']}", {"a b": ["x", "y, z:1"]}),
+    ],
+)
+def test_a_comma_in_a_name_survives(key, typed, value):
+    assert getattr(config_of("dataset=table", f"dataset.{key}={typed}").dataset, key) == value
+
+
+def test_a_comma_in_a_key_of_a_python_mapping_survives():
+    words = as_words({"dataset": "table", "dataset.bounds": {"Cost, EUR": [0, 9]}})
+    assert config_of(*words).dataset.bounds == {"Cost, EUR": [0, 9]}
