@@ -98,8 +98,8 @@ def _value(key: str, value: str, sweep: bool) -> str:
 
 
 def _item(key: str, item: str) -> str:
-    """One item of a list. In a column's name, such as "Cost, 000", a number keeps its spelling."""
-    respelled = key in _COLUMN_LISTS and re.fullmatch(r"0\d+|[-+]?\d*\.\d*0", item)
+    """One item of a list. In a column's name, such as "Dose, 1.50", a number keeps its spelling."""
+    respelled = key in _COLUMN_LISTS and re.fullmatch(r"[-+]?\d*\.\d*0", item)
     return item if item and _parses(item, False) and not respelled else quoted(item)
 
 

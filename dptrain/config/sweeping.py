@@ -33,7 +33,10 @@ def marked(overrides: list[str], loader: ConfigLoader, config_name: str) -> list
     whole = load((each.input_line or "" for each in parsed if _is_option(each)), RunMode.MULTIRUN)
     in_files = (whole.hydra.sweeper.get("params") or {}).items()
     parsed_in_files = parser.parse_overrides([f"{key}={value}" for key, value in in_files])
-    jobs = _jobs([*parsed_in_files, *parsed], lambda words: load(words, RunMode.RUN))
+    deciding = [each for each in (*parsed_in_files, *parsed) if _decides(each)]
+    if not any(each.is_discrete_sweep() for each in deciding):
+        return overrides
+    jobs = _jobs(deciding, lambda words: load(words, RunMode.RUN))
     in_whole = unresolved(whole)
 
     def needs_mark(override: Override) -> bool:
@@ -69,8 +72,6 @@ def _jobs(overrides: list[Override], load: Callable[[Iterable[str]], DictConfig]
     choices: dict[str, list[str]] = {}
     for override in overrides:
         key = override.key_or_group
-        if not _is_option(override) and (key not in idle.CAUSES or override.is_delete()):
-            continue
         name = override.get_key_element() if _is_option(override) else f"++{key}"
         if override.is_discrete_sweep():
             choices[key] = [f"{name}={value}" for value in override.sweep_string_iterator()]
@@ -79,6 +80,11 @@ def _jobs(overrides: list[Override], load: Callable[[Iterable[str]], DictConfig]
         elif not override.is_sweep_override():
             choices[key] = [f"{name}={override.get_value_element_as_str()}"]
     return [unresolved(load(words)) for words in product(*choices.values())]
+
+
+def _decides(override: Override) -> bool:
+    """Whether it bears on which other settings act."""
+    return _is_option(override) or (override.key_or_group in idle.CAUSES and not override.is_delete())
 
 
 def _is_option(override: Override) -> bool:

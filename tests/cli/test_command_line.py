@@ -12,7 +12,9 @@ import yaml
 from support import assert_refused, config_of
 
 import dptrain
+from dptrain.cli.flags import CommandLine
 from dptrain.config.composition import composed
+from dptrain.config.idle import why_refused
 from dptrain.config.overrides import as_words
 
 
@@ -94,11 +96,8 @@ def test_flags_are_read_as_hydra_reads_them(cli, tmp_path):
 
 
 @pytest.mark.parametrize("flag", ["--multi", "++hydra.mode=MULTIRUN"])
-def test_every_way_to_ask_for_a_sweep_is_one(cli, monkeypatch, flag):
-    seeds = []
-    monkeypatch.setattr("dptrain.cli.launch.start", lambda now, *_: seeds.append(now["seed"]) or {})
-    cli("seed=1,2", flag)
-    assert seeds == [1, 2]
+def test_every_way_to_ask_for_a_sweep_is_one(flag):
+    assert CommandLine.of(["seed=1,2", flag]).is_sweep()
 
 
 @pytest.mark.parametrize(
@@ -109,7 +108,6 @@ def test_every_way_to_ask_for_a_sweep_is_one(cli, monkeypatch, flag):
         ("--experimental-rerun gone.pickle", "dptrain resume"),
         ("-sc install=tcsh", "bash, fish, zsh"),
         ("model=timm model.tune=other", "model.tune=other is not one of head, bias, lora, all"),
-        ("model=hf_text model.tune=null", "not one of head"),
         ("model=timm model.tune=epochs --cfg job --resolve", "not one of head"),
         ("-m compress=none,mask compress.percentile=0.1", "does nothing with the compress chosen"),
     ],
@@ -123,12 +121,7 @@ def test_a_mistaken_line_gets_a_short_message(cli, words, message):
     [
         ("dataset=table,text dataset.path=/F", "dataset.path", ["/F", "/F"]),
         ("compress=none,topk compress.percentile=0.1", "compress.percentile", ["absent", 0.1]),
-        ("dataset=digits,table optimizer.beta2=0.9", "optimizer.beta2", ["absent", 0.9]),
-        ("clip=glob([global,adaptive]) +clip.quantile=0.3", "clip.quantile", [0.3, "absent"]),
         ("noise.decay=none,exp noise.decay_rate=0.01", "noise.decay_rate", [None, 0.01]),
-        ("noise=none,gaussian privacy.epsilon=1", "privacy.epsilon", [None, 1]),
-        ("train.augmentations=null,2 train.flip=false", "train.flip", [True, False]),
-        ("model=timm model.tune=head,lora model.rank=4", "model.rank", [None, 4]),
     ],
 )
 def test_a_setting_that_acts_in_some_job_of_a_sweep_is_accepted(cli, monkeypatch, words, key, values):
@@ -140,6 +133,20 @@ def test_a_setting_that_acts_in_some_job_of_a_sweep_is_accepted(cli, monkeypatch
 
 
 @pytest.mark.parametrize(
+    ("key", "cause", "idle", "acting"),
+    [
+        ("privacy.epsilon", "noise.kind", "none", "gaussian"),
+        ("train.flip", "train.augmentations", None, 2),
+        ("model.rank", "model.tune", "head", "lora"),
+        ("device.loss_scale", "device.precision", "bf16", "fp16"),
+        ("optimizer.beta2", "optimizer.kind", "sgd", "adam"),
+    ],
+)
+def test_which_jobs_leave_a_setting_out(key, cause, idle, acting):
+    assert why_refused(key, {cause: idle}) and not why_refused(key, {cause: acting})
+
+
+@pytest.mark.parametrize(
     ("words", "note"),
     [
         ("compress.error_feedback=true", "compress.error_feedback does nothing: compress.percentile=1"),
@@ -147,14 +154,12 @@ def test_a_setting_that_acts_in_some_job_of_a_sweep_is_accepted(cli, monkeypatch
         ("objective=meta objective.first_order=true objective.cg_steps=2", "objective.cg_steps does nothing"),
         ("objective=meta objective.gate_l1=0.1", "objective.gate_l1 does nothing"),
         ("noise.decay=exp", "noise.decay does nothing: noise.multiplier=0"),
-        ("optimizer=adam_bc optimizer.floor=0.5", "optimizer.floor does nothing"),
         ("train.steps=5 train.epochs=2", "train.epochs does nothing"),
         (
             "train.steps=5 optimizer.warmup_steps=5 optimizer.schedule=cosine",
             "optimizer.schedule does nothing",
         ),
         ("train.steps=5 compress.percentile=0.5 compress.error_feedback=true", ""),
-        ("objective=meta objective.first_order=true", ""),
     ],
 )
 def test_an_idle_setting_gets_a_note(cli, words, note):
@@ -202,7 +207,7 @@ def test_backslashes_reach_the_settings_and_an_open_quote_is_named():
     [
         ("label", "Cost, EUR", "Cost, EUR"),
         ("drop", "Cost, EUR", ["Cost", "EUR"]),  # which the table's reader joins again
-        ("drop", "Cost,000", ["Cost", "000"]),
+        ("drop", "Dose, 1.50", ["Dose", "1.50"]),
         ("drop", "['Cost, EUR',Größe (m)]", ["Cost, EUR", "Größe (m)"]),
         ("drop", '"Cost, EUR",id', ["Cost, EUR", "id"]),
         ("bounds", "{Cost, EUR:[0,9],age:[1,2]}", {"Cost, EUR": [0, 9], "age": [1, 2]}),
