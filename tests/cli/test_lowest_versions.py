@@ -10,7 +10,13 @@ SCRIPT = runpy.run_path(str(ROOT / "scripts/lowest_versions.py"))
 
 @pytest.mark.parametrize(
     ("name", "crashes"),
-    [("safetensors", "0.5.3"), ("pillow", "11.2.1"), ("timm", "1.0.25"), ("peft", "0.17.1")],
+    [
+        ("safetensors", "0.5.3"),
+        ("pillow", "11.2.1"),
+        ("timm", "1.0.25"),
+        ("peft", "0.17.1"),
+        ("pyarrow", "21.0.0"),
+    ],
 )
 def test_every_dependency_has_a_floor_above_the_versions_known_to_fail(name, crashes):
     assert SCRIPT["floors"](ROOT / "pyproject.toml")[name] > Version(crashes)
