@@ -1,4 +1,5 @@
-# Your own texts, as a column of a CSV, TSV, Parquet or xlsx file. See docs/text.md.
+# Your own texts, as a column of a table: CSV, TSV, xlsx, Parquet, JSON Lines, Stata, SPSS or SAS.
+# See docs/text.md.
 # A column is given by its name, or by its position from 0 (-1 is the last).
 defaults:
   - override /model@_global_.model: linear
@@ -20,7 +21,7 @@ statistics_share: 0.2  # what the scale of a regression label alone would cost, 
 missing: null  # words or codes for a missing label besides an empty cell, NA, ? and the like: [-1]
 skip_unlabelled: false  # leave out rows whose label is missing, where the default is to stop
 header: null  # whether the file has a row of column names; null finds out, or asks
-separator: auto  # auto, comma, semicolon, tab, pipe or space
+separator: auto  # auto, comma, semicolon, tab, pipe, space, or a character such as ";"
 multiline: false  # true lets a quoted cell hold lines that look like rows; false suspects a stray quote
 encoding: null  # such as shift_jis; null reads UTF-8, UTF-16 and Windows-1252
 sheet: null  # the sheet of an xlsx file; null takes the first
