@@ -50,9 +50,7 @@ def person_ids(spellings: Sequence[str], request: Request, notes: list[str]) -> 
         people, ids = len(set(ids.values())), {text: fold(text) for text in ids}
         if people < len(set(ids.values())):
             notes.append(
-                Caveat(
-                    "this run counts ids such as 003 and 3 as two people, which protects such a person less"
-                )
+                Caveat("this run counts ids such as 003 and 3 as two people, who are then less protected")
             )
     else:
         _check_lost_digits(ids, notes)

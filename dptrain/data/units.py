@@ -50,11 +50,16 @@ def by_content(contents: Iterable[bytes]) -> Iterator[RowKey]:
 
 
 def split_rows(
-    request: Request, share: float, rows: Iterable[RowKey], people: Sequence[str] | None, notes: list[str]
+    request: Request,
+    share: float,
+    rows: Iterable[RowKey],
+    people: Sequence[str] | None,
+    notes: list[str],
+    together: int = COPIES_TOGETHER,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The training and the test row numbers. `rows` is read only if there are no `people`."""
     copies: Counter[bytes] = Counter()
-    together = 1 if request.split == FIRST_SPLIT else COPIES_TOGETHER
+    together = 1 if request.split == FIRST_SPLIT else together
 
     def coins() -> Iterator[bytes]:
         # Were the copies of a row divided, the number among the test rows could show that one more is in
@@ -65,7 +70,9 @@ def split_rows(
             number = 1 if copies[content] <= together else copies[content]
             yield coin + number.to_bytes(8, "little")
 
-    keys = list(coins()) if people is None else (person.encode(errors="backslashreplace") for person in people)
+    keys = (
+        list(coins()) if people is None else (person.encode(errors="backslashreplace") for person in people)
+    )
     test = held_out(keys, share)
     if share and not test.any():
         notes.append(f"dataset.test_share={share:g} held out no row, so there are no test metrics")
@@ -81,8 +88,9 @@ def split_rows(
         ((_, most),) = Counter(compress(keys, test)).most_common(1)
         if most >= 10 and 4 * most > test.sum():
             notes.append(
-                f"equal rows are held out together, and {most} of the {test.sum():,} test rows are alike. With "
-                "so few distinct rows the test metrics say little: set dataset.test_path or dataset.test_share=0"
+                f"equal rows are held out together, and {most} of the {test.sum():,} test rows are alike. "
+                "With so few distinct rows the test metrics say little, and the model may miss a category: "
+                "set dataset.test_path or dataset.test_share=0"
             )
     return np.flatnonzero(~test), np.flatnonzero(test)
 

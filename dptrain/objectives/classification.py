@@ -30,6 +30,10 @@ class Weighted(Supervised):
     class_weights: list[float] | None = fields.number(None, at_least=0)
     label_smoothing: float = fields.number(0.0, at_least=0, below=1)
 
+    def zero_cause(self) -> str | None:
+        """A class weight of 0."""
+        return "every row may be in a class whose weight is 0" if 0 in (self.class_weights or []) else None
+
     def prepare(self, network: Network, probe: Probe) -> None:
         """Check the number of class weights, and put them on the device."""
         names, given = network.encoding.outputs, self.class_weights

@@ -35,7 +35,6 @@ class Custom(Supervised):
     target: str | None = None
     like: str | None = None
     has_own_loss = True
-    zero_causes = "the loss may be constant, or round or mask the model's outputs"
 
     @cached_property
     def function(self) -> UserLoss:

@@ -1,7 +1,8 @@
 """Refusing a run in which no unit could add anything, before any of its budget is spent.
 
 The clipping rules silently drop a unit whose gradient is not finite, since a step may not react to one. This
-is therefore the only place that looks at gradients without noise, and all that comes of it is a refusal.
+is therefore the only place that looks at gradients without noise. All that comes of it is a refusal or a note
+on the console, and nothing is saved.
 """
 
 from collections.abc import Iterator
@@ -20,22 +21,28 @@ _MOST_UNITS = 2048  # that are tried, evenly spread over the data
 _NUDGE = 0.01
 
 
-def refuse_idle_run(problem: Problem, precision: Precision, zero_causes: str) -> None:
+def check_idle_run(problem: Problem, precision: Precision, zero_cause: str | None) -> list[str]:
     """Refuse unless some unit has a finite gradient other than zero. Usually the first unit settles it.
 
-    `zero_causes` says what would make every gradient zero under this objective.
+    `zero_cause` is a mistake in the labels or settings that would make every gradient zero. Without one, such
+    gradients give only a note, since that is how people measure the noise.
     """
     parameters: list[Tensor] = [p for p in problem.module.parameters() if p.requires_grad]
     if parameters[0].is_meta:
-        return
+        return []
     sizes = problem.chunk_rows, problem.chunk_length
     chunks = Chunks(problem.rows, problem.engine, parameters, *sizes, divisible=problem.divisible)
     if (finite := _if_idle(chunks, problem.rows)) is None:
-        return
+        return []
     with _nudged(parameters):  # the noise would take the weights off a flat or a singular point
         if _if_idle(chunks, problem.rows) is None:
-            return
-    found = f"zero: {zero_causes}" if finite else f"NaN or infinite: {_why_not_finite(problem, precision)}"
+            return []
+    if finite and zero_cause is None:
+        return [
+            "the run will spend its budget and learn nothing, as the gradient of every unit tried is zero: "
+            "the loss may be constant, or no trainable weight may affect it"
+        ]
+    found = f"zero: {zero_cause}" if finite else f"NaN or infinite: {_why_not_finite(problem, precision)}"
     raise DptrainError(
         f"the run would spend its budget and learn nothing, as the gradient of every unit tried is {found}"
     )

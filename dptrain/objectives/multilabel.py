@@ -78,15 +78,22 @@ class Multilabel(Weighted, OutputVector):
 
     def columns(self, network: Network) -> list[str]:
         """The labels that are likelier than not, then each label's probability."""
-        return ["prediction", *(f"p_{name}" for name in network.encoding.outputs)]
+        return ["prediction", *(f"p_{name}" for name in _column_names(network.encoding))]
 
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
         """The chosen labels are joined by semicolons. A row whose outputs are not finite gets none."""
+        names = _column_names(encoding)
         outputs = outputs.where(outputs.isfinite().all(1, keepdim=True), torch.nan)
         return [
-            [";".join(name for name, chance in zip(encoding.outputs, row, strict=True) if chance > 0.5), *row]
+            [";".join(name for name, chance in zip(names, row, strict=True) if chance > 0.5), *row]
             for row in outputs.double().sigmoid().tolist()
         ]
+
+
+def _column_names(encoding: Encoding) -> list[str]:
+    """A Dataset's own names serve to match later labels. Programs know its predictions by number."""
+    from_dataset = CLASS_LIST[0] in encoding.public
+    return [str(at) if from_dataset else name for at, name in enumerate(encoding.outputs)]
 
 
 OBJECTIVE = Multilabel

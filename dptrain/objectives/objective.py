@@ -1,7 +1,7 @@
 """What every objective is, and what it makes of a model and a dataset for the loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -68,6 +68,7 @@ class Problem(ABC):
     chunk_length: int | None = None  # the length of those rows, if lengths vary
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
     notes: list[str]  # changes made to the model, and fallbacks; public, shown and saved
+    console_notes: Sequence[str] = ()  # found from the rows without noise, and so never saved
 
     @abstractmethod
     def begin_step(self, step: int, steps: int) -> None:

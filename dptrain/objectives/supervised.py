@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
 from dptrain.gradients.selection import ENGINES, choose_engine
 from dptrain.models.network import Network
-from dptrain.objectives.idle import refuse_idle_run
+from dptrain.objectives.idle import check_idle_run
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.objective import Metrics, Objective, Prediction, Predictor, Problem, Setup, Support
 from dptrain.objectives.passes import batches_of, features_of, refuse_failing_rows
@@ -35,10 +35,9 @@ _ROWS_MIX = "The loss lets the rows of a batch affect each other, so it is given
 class Supervised(Objective):
     """A model whose rows are scored one by one. A subclass reads labels and has these four methods."""
 
-    # For the refusal of a run in which every gradient is zero.
-    zero_causes: ClassVar[str] = (
-        "no trainable weight may affect the outputs, or every row may be in a class whose weight is 0"
-    )
+    def zero_cause(self) -> str | None:
+        """A mistake in the labels or the settings that could make every gradient zero, if there is one."""
+        return None
 
     @abstractmethod
     def row_losses(self, network: Network, batch: Batch) -> Tensor:
@@ -182,7 +181,7 @@ class SupervisedProblem(Problem):
         )
         self.rows = self.ready(setup.train, "training")
         self._test = self.ready(setup.test, "test") if setup.test else None
-        refuse_idle_run(self, setup.precision, objective.zero_causes)
+        self.console_notes = check_idle_run(self, setup.precision, objective.zero_cause())
 
     def ready(self, rows: Rows, side: str) -> Rows:
         """The rows as the network takes them, on its device."""

@@ -29,7 +29,9 @@ class Tokens(Weighted):
 
     class_axis: str = fields.choice("auto", "first", "last")
 
-    zero_causes = f"every label may be {IGNORED}, or in a class whose weight is 0"
+    def zero_cause(self) -> str:
+        """Labels that do not count."""
+        return f"every label may be {IGNORED}, or in a class whose weight is 0"
 
     @property
     def keeps_labels(self) -> bool:

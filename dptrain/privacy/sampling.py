@@ -6,7 +6,6 @@ of units that there really are, which may differ from a declared size.
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -104,8 +103,7 @@ class Shuffle(Sampler):
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
         """One unsampled release for each epoch that the steps touch, at its lowest multiplier among them."""
-        begun = itertools.takewhile(lambda epoch: epoch[0] < stop, self._epochs(start))
-        lowest = Counter(schedule.at(min(end, stop) - 1) for _, end in begun)
+        lowest = schedule.rounds(start, stop, lambda step: step * self.batch_size // self.size)
         return [(multiplier, 1.0, count) for multiplier, count in lowest.items()]
 
     def _epochs(self, start: int) -> Iterator[tuple[int, int]]:
@@ -134,8 +132,7 @@ class Fixed(Sampler):
         Each pass is counted at its lowest multiplier.
         """
         # Any len(stored) steps in a row use each batch once.
-        passes = range(start, stop, len(self.stored))
-        lowest = Counter(schedule.at(min(first + len(self.stored), stop) - 1) for first in passes)
+        lowest = schedule.rounds(start, stop, lambda step: (step - start) // len(self.stored))
         return [(multiplier, 1.0, self._most_uses * count) for multiplier, count in lowest.items()]
 
     @cached_property

@@ -96,4 +96,5 @@ def read_encoding(folder: RunFolder) -> Encoding:
     """The contents of preprocessing.json."""
     record = read_record(folder.preprocessing)
     del record["format_version"]
-    return Encoding(**{"split": FIRST_SPLIT} | record)
+    record.setdefault("split", FIRST_SPLIT)
+    return Encoding(**record)

@@ -18,6 +18,7 @@ from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT
 from dptrain.reports.facts import Scope
 from dptrain.reports.page import sweep_page
 from dptrain.reports.sweep import JobFacts
+from dptrain.runs.commitment import saved_caveats
 from dptrain.runs.folder import RunFolder, read_record, write_record
 
 JOB_FILE, SWEEP_FILE = "job.json", "sweep.json"
@@ -77,7 +78,10 @@ def _total(dataset: str, folders: list[RunFolder]) -> dict[str, Any]:
     one_unit = (
         len({build_objective(config.objective).unit_identity(config.dataset) for config in configs}) == 1
     )
-    scopes = [Scope.of(flattened(folder.settings()), "", folder.earlier_runs()) for folder in folders]
+    scopes = [
+        Scope.of(flattened(folder.settings()), "", folder.earlier_runs(), saved_caveats(folder))
+        for folder in folders
+    ]
     reasons = sorted({reason for scope in scopes for reason in scope.why_not_private(epsilon)})
     return {
         "dataset": dataset,

@@ -90,6 +90,8 @@ class Trained:
             with moves_explained(self._settings):
                 source = reader(self._config.dataset.kind).read(self._request(objective))
                 _, test = source.encode(self._encoding)
+            for note in dict.fromkeys(source.notes):
+                self._observer.note(note)
         else:
             raise DptrainError(
                 "name the labelled rows to test the adapted model on: "
@@ -138,9 +140,8 @@ class Trained:
         def numbered() -> Iterator[tuple[int, Prediction]]:
             broken = 0
             for numbers, batch in self._batches(found.rows):
-                with (
-                    self._running()
-                ):  # left before yielding, or the caller's code would run without gradients
+                # This is left before yielding, or the caller's code would run without gradients.
+                with self._running():
                     lines = objective.predict(network, batch)
                 broken += sum(map(_is_broken, lines))
                 for number, line in zip(numbers.tolist(), lines, strict=True):

@@ -121,7 +121,8 @@ def _assembled(
     if not ranks.agree(train.fingerprint):
         raise DptrainError("the ranks have different training rows, or the same rows in another order")
 
-    prepared = prepare_model(config.model, encoding, config.seed, parts.model, start.weights)
+    held = list(choice.checkpoint[0]) if choice.checkpoint else []
+    prepared = prepare_model(config.model, encoding, config.seed, parts.model, start.weights, held)
     if ranks.leads:
         noise_key = new_key(config.privacy.insecure_seed, f"noise from {segment.start}")
         segment = replace(segment, noise_key=noise_key, ledger=ledger)
@@ -139,9 +140,15 @@ def _assembled(
         earlier_runs = commitment.origin.get("earlier_runs", [])
         notes = [*prepared.notes, *trainer.problem.notes]
         unit = objective.unit(config.dataset)
-        shown = [*source.notes, *notes, *start.notes(encoding), *_resume_notes(choice)]
+        shown = [
+            *source.notes,
+            *notes,
+            *trainer.problem.console_notes,
+            *start.notes(encoding),
+            *_resume_notes(choice),
+        ]
         shown += _size_notes(config.dataset.size, source.units, unit, commitment.saved)
-        held_out_share = None if test is None else getattr(source, "held_out", 0.0)
+        held_out_share = None if test is None else source.held_out
         scope = Scope.of(flattened(settings), unit, earlier_runs, save_caveats(folder, shown), held_out_share)
         for note in dict.fromkeys(shown):
             observer.note(note)

@@ -31,6 +31,7 @@ from dptrain.runs.folder import RunFolder
 from dptrain.runs.starting_point import StartingPoint, starting_point
 
 Part = TypeVar("Part")
+_MOST_DEALT_UNITS, _MOST_DEALT_BATCHES = 50_000_000, 2_000_000
 
 
 def checked_objective(settings: Settings) -> Objective:
@@ -84,11 +85,9 @@ def forecast(settings: Settings, progress: Progress) -> tuple[Plan, Scope]:
 
 def _needs_statistics(config: Config, objective: Objective) -> bool | None:
     """Whether the preprocessing spends budget, or None if it takes the data to tell."""
-    if not config.dataset.statistics_share:
+    if not config.dataset.statistics_share or not hasattr(reader(config.dataset.kind), "needs_statistics"):
         return False
-    return getattr(reader(config.dataset.kind), "needs_statistics", lambda r: True)(
-        Request(config.dataset, config.model, objective)
-    )
+    return reader(config.dataset.kind).needs_statistics(Request(config.dataset, config.model, objective))
 
 
 def commit(
@@ -190,6 +189,11 @@ def _sampler(config: Config, size: int, batch_size: int, saved_batches: Path | N
 def _batch_list(path: Path | str | None, size: int, batch_size: int) -> tuple[Tensor, ...]:
     """The batches of sampler=fixed: those in the file, or else ones dealt from the size alone."""
     if path is None:
+        if size > _MOST_DEALT_UNITS or size / batch_size > _MOST_DEALT_BATCHES:
+            raise SettingError(
+                f"sampler=fixed stores every batch, and deals at most {_MOST_DEALT_UNITS:,} units into "
+                f"{_MOST_DEALT_BATCHES:,} batches: use sampler=shuffle, which has the same epsilon"
+            )
         order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
         return order.tensor_split(math.ceil(size / batch_size))
     try:

@@ -41,7 +41,7 @@ def test_medmnist_names_and_layouts(tmp_path, stored, shape):
         ["0", "1", "2"],
     )
     assert inputs.unique().tolist() == pytest.approx([0.2])
-    assert "not used: val_images, val_labels" in source.notes[0]
+    assert "not used: val_images, val_labels" in " ".join(source.notes)
 
 
 def test_a_person_is_never_on_both_sides_and_an_inserted_row_moves_no_other(tmp_path):
@@ -61,7 +61,7 @@ def test_a_person_is_never_on_both_sides_and_an_inserted_row_moves_no_other(tmp_
         ({"x_train": X}, "no array named y_train"),
         ({"x_train": X, "y_train": Y[:9]}, "200 inputs but 9 labels"),
         ({"x_train": X[:0], "y_train": Y[:0]}, "no rows"),
-        ({"x_train": X, "y_train": X[:, 0]}, "row 0: the label is not a class"),
+        ({"x_train": X, "y_train": X[:, 0]}, "row 0: the label .* is not a class"),
         ({"x_train": X, "y_train": X > 0}, "objective=multilabel"),
         ({"x_train": X, "y_train": np.array([["a", "b"]] * 200)}, "2 labels a row"),
         ({"x_train": X.astype(object), "y_train": Y}, "Python objects"),

@@ -72,7 +72,7 @@ def test_tokens_pass_unchanged_and_their_maximum_is_not_saved():
     ("data", "message"),
     [
         ([(X[0], 0), (X[:2], 1)], r"item 1 is float32 \[2, 2\].*\n.*pad or resize"),
-        ([(X[0], 0), (X[1], 0.5)], "item 1: the label is not a class.*objective=regression"),
+        ([(X[0], 0), (X[1], 0.5)], "item 1: the label .* is not a class.*objective=regression"),
         ([(X[0], 0), {"x": X[1]}], "item 1 is not like the first training item"),
         ([X[0], X[1]], "item 0: the label is missing"),
         ([([1.0, 10**400], 0), (X[1], 1)], "item 0 .*too large"),

@@ -71,6 +71,13 @@ def test_the_split_follows_neither_spellings_nor_types(tmp_path):
     assert plain == side(lambda x, day, month: [x, f"{day}.{month}.2024"], categorical=["x", "seen"])
 
 
+def test_the_split_stays_as_saved_runs_need_it(tmp_path):
+    cells = ["", "n/a", "-1,234.50", "71 kg", "12%", "2024-02-01", "1/2/24 10:30", "Ünï", "A 12", "1e-3", "0"]
+    rows = [["a", "b", "y"], *([f'"{a}"', f'"{b}"', n % 2] for n, a in enumerate(cells) for b in cells)]
+    held = [2, 7, 13, 18, 24, 28, 44, 45, 52, 54, 60, 64, 71, 72, 73, 75, 97]
+    assert source_of(tmp_path, rows, categorical=["a", "b"]).sides.test.rows.tolist() == held
+
+
 def test_no_training_row_of_a_survey_equals_a_test_row(tmp_path):
     rows = survey(5000)
     source = source_of(tmp_path, rows)
@@ -91,7 +98,7 @@ def test_very_common_rows_reach_both_sides_and_the_statement(tmp_path):
 
 
 def test_a_test_set_of_one_kind_of_row_is_noted(tmp_path):
-    rows = [["x", "y"], *([name, y] for name in "abcdefgh" for y in "pq" * 10)]
+    rows = [[*"uvwy"], *([*name * 3, y] for name in "abcdefgh" for y in "pq" * 10)]
     assert "test metrics say little" in " ".join(source_of(tmp_path, rows).notes)
 
 

@@ -1,6 +1,7 @@
 """Which classes labels give, and how later labels are matched to them."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 import dptrain
 from dptrain.data.labels import Labels
 from dptrain.data.readers.npz import labels_of
+from dptrain.data.source import Encoding
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError
 from dptrain.objectives import build_objective
@@ -135,3 +137,11 @@ def test_auroc_of_many_labels_is_not_computed_one_label_at_a_time(monkeypatch):
     positive = torch.rand(16, 16384) < 0.5
     found = objective("multilabel").metrics(positive.float() - 0.5, positive.float(), None, True)
     assert found["auroc"] == 1 and 0 < len(calls) <= 64
+
+
+def test_a_datasets_names_for_its_labels_leave_the_predictions_columns_numbered():
+    multilabel = objective("multilabel")
+    names, public, _ = multilabel.name_outputs(labels([[0, 1]], class_names=["cat", "dog"]))
+    encoding = Encoding([1], names, public=list(public))
+    assert multilabel.columns(SimpleNamespace(encoding=encoding)) == ["prediction", "p_0", "p_1"]
+    assert multilabel.predictions(torch.tensor([[-1.0, 1.0]]), encoding)[0][0] == "1"

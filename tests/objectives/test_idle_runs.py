@@ -38,7 +38,6 @@ def broken_weights():
         (nn.Linear(4, 2), X * 1e30, [], "very large inputs"),
         (broken_weights(), X, [], "so is the model's bias"),
         (nn.Linear(4, 2), X, ["objective.class_weights=[0,0]"], "class_weights are all 0"),
-        (nn.Sequential(nn.Linear(4, 2), nn.Threshold(1e3, 0)), X, [], "is zero"),
     ],
 )
 def test_the_cause_is_named(module, inputs, overrides, message):
@@ -50,7 +49,6 @@ def test_the_cause_is_named(module, inputs, overrides, message):
     ("labels", "overrides", "loss", "message"),
     [
         (torch.full((16, 1), -100), ["objective=tokens"], None, "every label may be -100"),
-        (Y, [], lambda model, batch: model(batch[0]).flatten(1).round().sum(1), "the loss may be constant"),
         (Y, [], lambda model, batch: (-model(batch[0]).exp()).sqrt().flatten(1).sum(1), "a root"),
     ],
 )
@@ -59,6 +57,11 @@ def test_nothing_is_charged(tmp_path, labels, overrides, loss, message):
     with pytest.raises(dptrain.DptrainError, match=message):
         dptrain.run([*BASE, *overrides, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 2), rows, loss)
     assert not list(tmp_path.rglob("ledger*"))
+
+
+def test_a_constant_loss_is_noted_but_not_in_the_folder():
+    problem = built(nn.Sequential(nn.Linear(4, 2), nn.Threshold(1e3, 0))).problem
+    assert "learn nothing" in problem.console_notes[0] and "learn nothing" not in " ".join(problem.notes)
 
 
 def test_people_with_one_row_each_make_no_task(tmp_path):

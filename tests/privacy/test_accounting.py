@@ -238,3 +238,15 @@ def test_each_round_is_counted_once_at_its_lowest_multiplier(start, stop, batch)
     schedule = decaying(2.0, "exp", None, 200)
     lowest = {step * batch // 30: schedule.at(step) for step in range(start, stop)}
     assert schedule.rounds(start, stop, lambda step: step * batch // 30) == Counter(lowest.values())
+
+
+@pytest.mark.parametrize("sampler", ["shuffle", "fixed"])
+def test_epochs_are_counted_without_visiting_each(sampler, monkeypatch):
+    monkeypatch.setattr("dptrain.privacy.schedule.Schedule.at", None)
+    plan = plan_of(100, f"sampler={sampler}", "train.batch_size=100", "train.epochs=1e8")
+    assert exact_gaussian(plan.multiplier / 1e4) <= total(plan) <= 3
+
+
+def test_a_fixed_list_too_long_to_store_is_refused():
+    with pytest.raises(SettingError, match="use sampler=shuffle"):
+        plan_of(10**12, "sampler=fixed", "train.steps=1")

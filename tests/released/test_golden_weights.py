@@ -9,6 +9,8 @@ from recorded import assert_fields_kept, assert_weights_kept, records, succeeded
 from safetensors.torch import load_file
 from support import metrics_of, summary_of, weights_of
 
+from dptrain.data import source
+
 CASES = [
     pytest.param(folder, case, id=f"{folder.parent.name}-{name}")
     for folder, golden in records("golden.json")
@@ -25,7 +27,9 @@ def draws_other_masks(case):
 
 
 @pytest.mark.parametrize(("folder", "case"), CASES)
-def test_a_seeded_run_ends_where_it_did(cli, tmp_path, folder, case):
+def test_a_seeded_run_ends_where_it_did(cli, tmp_path, monkeypatch, folder, case):
+    if "dataset=table" in case["overrides"] and "dataset.user" not in case["overrides"]:
+        monkeypatch.setattr(source, "SPLIT", source.FIRST_SPLIT)  # a new run holds out other rows
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     succeeded(cli(*case["overrides"].split(), "hydra.run.dir=run"))
     run = Path("run")

@@ -132,9 +132,10 @@ def _encoding(request: Request, x: np.ndarray, labels: Labels, notes: list[str])
     details: dict[str, object] = {"form": form}
     if form == "pixels":
         details |= {"mean": [0.0] * shape[0], "std": [1.0] * shape[0]}
-    if labels.kept:
+    scale = 1 if x.dtype == np.uint8 and form == "floats" and request.model.kind == "custom" else None
+    if labels.kept or scale:  # a user's model may take bytes as ids
         dtype = "int64" if form == "tokens" else "float32"
-        details["items"] = Structure.pair(list(shape), dtype, labels.kept).as_json()
+        details["items"] = Structure.pair(list(shape), dtype, labels.kept, scale).as_json()
     public = ["the shape and type of the arrays", *outputs.public]
     return Encoding(
         list(shape), outputs.names, 0 if form == "tokens" else None, public=public, details=details

@@ -46,6 +46,7 @@ def from_datasets(request: Request, data: Any) -> EncodedSource:
             f"{_TRAINING}, item 0 is not a tensor, or a tuple or dict of tensors and numbers: {brief(error)}"
         ) from error
     train = test = scan(train_data, _TRAINING, reader, dataset.memory_gb, request.progress)
+    notes.extend(train.notes)
     ids = None if dataset.user is None else _spelled_ids(train, dataset.user)
     people = None if ids is None else person_ids(ids, request, notes)
     if train.random and share and people is None and not train.repeats():

@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from dptrain.data.labels import Labels, required_targets
 from dptrain.data.people import as_users, person_ids, person_numbers, refuse_shared_people
 from dptrain.data.readers import image_files
 from dptrain.data.rows import Rows
-from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
+from dptrain.data.source import FIRST_SPLIT, EncodedSource, Encoding, NewRows, Request
 from dptrain.errors import DptrainError
 
 DEFAULT_SIZE, PRETRAINED_SIZE = 32, 224
@@ -79,7 +79,9 @@ def read(request: Request) -> EncodedSource:
     shape = _input_shape(request)
     train_root, test_root = _roots(request, notes)
     share = units.share_held_out(dataset, test_root is not None)
-    train = _list(train_root, True, notes)
+    # A run keeps the rows that it started with, and the first release did not read AVIF.
+    suffixes = image_files.SUFFIXES - ({".avif"} if request.split == FIRST_SPLIT else set())
+    train = _list(train_root, True, notes, suffixes)
     people = None if dataset.user is None else person_ids(train.ids(dataset.user), request, notes)
     outputs, public, _ = request.outputs(
         replace(train.labels(), declared=dataset.classes, users=person_numbers(people)), notes
@@ -88,7 +90,7 @@ def read(request: Request) -> EncodedSource:
     train_rows, test_rows = units.split_rows(request, share, keys, people, notes)
     test = train
     if test_root is not None:
-        test = _list(test_root, True, notes)
+        test = _list(test_root, True, notes, suffixes)
         test_rows = np.arange(len(test.names))
         if dataset.user is not None:
             refuse_shared_people(train.ids(dataset.user), test.ids(dataset.user), test.where, request, notes)
@@ -173,18 +175,18 @@ def _roots(request: Request, notes: list[str]) -> tuple[Path, Path | None]:
     return root, test
 
 
-def _list(root: Path, labelled: bool, notes: list[str]) -> Listing:
+def _list(root: Path, labelled: bool, notes: list[str], suffixes: Set[str] = image_files.SUFFIXES) -> Listing:
     names, ignored = list[str](), list[str]()
     for name in _walk(root, "", set()):
         suffix = os.path.splitext(name)[1].lower()
-        is_image = suffix in image_files.SUFFIXES and not _hidden(name.rpartition("/")[2])
+        is_image = suffix in suffixes and not _hidden(name.rpartition("/")[2])
         (names if is_image and ("/" in name or not labelled) else ignored).append(name)
     if ignored:
         what = "images in a class folder" if labelled else "images"
         notes.append(f"{root}: ignored {len(ignored):,} file(s) that are not {what}, such as {ignored[0]}")
     if not names:
         where = " in class folders, as in FOLDER/CLASS/IMAGE.png" if labelled else ""
-        raise DptrainError(f"{root} has no images{where}; JPEG, PNG, TIFF, BMP, GIF, WebP and PPM are read")
+        raise DptrainError(f"{root} has no images{where}; {image_files.FORMAT_NAMES} are read")
     if labelled:
         used = {name.partition("/")[0] for name in names}
         for entry in _entries(root):

@@ -135,7 +135,7 @@ def read(request: Request) -> Table:
         return side
 
     keys = None if request.split == FIRST_SPLIT else coins.row_keys(records, values)
-    sides = divide(request, records, whole, people, _contents(whole), read_test, keys, _contents)
+    sides = divide(request, records, whole, people, _contents, read_test, keys)
     return Table(request, columns, target_scales, outputs, details, sides, notes)
 
 

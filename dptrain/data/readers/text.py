@@ -1,7 +1,7 @@
 """dataset=text: a table with a column of text."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -124,8 +124,7 @@ def read(request: Request) -> Texts:
     def read_test(other: Records) -> Side[list[str]]:
         return _parse(other, request, outputs, Values(other.grid, request.dataset, spellings))
 
-    contents = (digest(text).to_bytes(8, "little") for text in whole.inputs)
-    sides = divide(request, records, whole, people, contents, read_test)
+    sides = divide(request, records, whole, people, _contents, read_test)
     details: dict[str, Any] = {"layout": records.layout(), "spellings": spellings}
     tokenizer, count = None, None
     if request.model.kind == "hf_text":
@@ -204,6 +203,10 @@ def _parse(records: Records, request: Request, outputs: list[str], values: Value
         grid.notes.append(f"{grid.where(texts.index(''))}: the text is empty ({texts.count(''):,} in all)")
     quantities = values.quantities(targets.label_kinds(records, request))
     return Side(texts, targets.read_labels(records, request, outputs, quantities), np.arange(len(grid)))
+
+
+def _contents(side: Side[list[str]]) -> Iterator[bytes]:
+    return (digest(text).to_bytes(8, "little") for text in side.inputs)
 
 
 def _tidy(text: str) -> str:

@@ -3,6 +3,8 @@
 A column's type, unit and spelling come from all its cells. So each cell is reduced alone, to a form that all
 its readings share. The split is then the same however the file spells its values, and one more row moves no
 other. The form may be coarse, since rows that share it only fall on the same side.
+
+Saved runs depend on these forms. A change to them, or to what counts as a date, needs a new `source.SPLIT`.
 """
 
 import hashlib

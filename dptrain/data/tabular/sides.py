@@ -16,6 +16,8 @@ from dptrain.data.tabular.records import Records, open_like
 from dptrain.data.tabular.targets import as_targets
 
 Parsed = TypeVar("Parsed")
+# Fewer copies stay together in a table of one or two inputs, where equal rows can be a whole category.
+_NARROW_COPIES = 8
 
 
 @dataclass(frozen=True)
@@ -63,14 +65,13 @@ def divide(
     records: Records,
     whole: Side[Parsed],
     people: list[str] | None,
-    contents: Iterable[bytes],
+    contents: Callable[[Side[Parsed]], Iterable[bytes]],
     parse: Callable[[Records], Side[Parsed]],
     keys: Iterable[units.RowKey] | None = None,
-    contents_of: Callable[[Side[Parsed]], Iterable[bytes]] | None = None,
 ) -> Sides[Parsed]:
     """The two splits, with the test rows read from dataset.test_path or held out from `whole`.
 
-    `contents` identifies each row's inputs, and `contents_of` those of the test file, which `parse` reads.
+    `contents` identifies the inputs of each row of a file, and `parse` reads the test file.
     Rows are held out by their `keys`, or else by their contents and labels.
     """
     test_path, notes = request.dataset.test_path, records.grid.notes
@@ -80,12 +81,16 @@ def divide(
         if people is not None:
             refuse_shared_people(records.ids(request), other.ids(request), other.grid.where, request, notes)
         test = parse(other)
-        rows = contents_of or (lambda side: (text.encode() for text in side.inputs))  # type: ignore
-        units.note_shared_rows(_with_labels(rows(whole), whole), _with_labels(rows(test), test), notes)
+        units.note_shared_rows(
+            _with_labels(contents(whole), whole), _with_labels(contents(test), test), notes
+        )
         notes.extend(other.grid.notes)
         return Sides(whole, test, person_numbers(people))
-    keys = keys or units.by_content(map(bytes.__add__, contents, _label_keys(records, whole.labels)))
-    train_rows, test_rows = units.split_rows(request, share, keys, people, notes)
+    narrow = keys is not None and len(records.inputs) <= 2
+    keys = keys or units.by_content(map(bytes.__add__, contents(whole), _label_keys(records, whole.labels)))
+    train_rows, test_rows = units.split_rows(
+        request, share, keys, people, notes, _NARROW_COPIES if narrow else units.COPIES_TOGETHER
+    )
     held = replace(whole, rows=test_rows) if len(test_rows) else None
     return Sides(replace(whole, rows=train_rows), held, person_numbers(people, train_rows), share)
 

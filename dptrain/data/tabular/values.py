@@ -82,7 +82,7 @@ class Values:
 
     def kind(self, column: int) -> str:
         """The column's type: what its file declares, as far as that says anything, or what its cells show."""
-        cells, has_schema = self.grid.columns[column], getattr(self.grid, "has_schema", False)
+        cells, has_schema = self.grid.columns[column], self.grid.has_schema
         if has_schema and cells.declared in (NUMBER, CATEGORY):
             return cells.declared
         kind = self.apparent_kind(column)
@@ -117,7 +117,7 @@ class Values:
 
     def is_typed_text(self, column: int) -> bool:
         """Whether the file's schema says that the column holds text, beside a null of its own."""
-        return getattr(self.grid, "has_schema", False) and self.grid.columns[column].declared in (
+        return self.grid.has_schema and self.grid.columns[column].declared in (
             TEXT,
             CATEGORY,
         )

@@ -12,7 +12,7 @@ from dptrain.errors import DptrainError
 from dptrain.gradients.lookups import table_sizes
 from dptrain.models.network import Network
 from dptrain.objectives.activations import logit_notes
-from dptrain.objectives.idle import refuse_idle_run
+from dptrain.objectives.idle import check_idle_run
 from dptrain.objectives.meta import evaluation
 from dptrain.objectives.meta.engine import TaskEngine, tasks_at_once
 from dptrain.objectives.meta.gates import Gated
@@ -64,7 +64,7 @@ class MetaProblem(Problem):
         self.engine_name = "meta, vectorised" if self._engine.at_once > 1 else "meta"
         self.chunk_rows = self._engine.at_once * shape.rows
         self.rows = train.to(device)
-        refuse_idle_run(self, setup.precision, "a task needs two rows at least, one of them to test on")
+        check_idle_run(self, setup.precision, "a task needs two rows at least, one of them to test on")
 
         self._test = None if test is None else test.to(device)
         self._tasks = (
