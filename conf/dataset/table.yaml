@@ -1,11 +1,11 @@
-# Your own table: CSV, TSV (also compressed), Parquet or xlsx. See docs/tables.md.
+# Your own table: CSV, TSV, xlsx, Parquet, JSON Lines, Stata, SPSS or SAS. See docs/tables.md.
 # A column is given by its name, or by its position from 0 (-1 is the last).
 defaults:
   - override /model@_global_.model: linear
   - override /optimizer@_global_.optimizer: adam
 
 kind: table
-path: null  # the file
+path: null  # the file, or a folder of Parquet parts; docs/table-files.md has the formats
 label: null  # the column to predict; several, as [a,b], for objective=multilabel or regression
 user: null  # the column that says whose row it is; all the rows of a person are then protected together
 drop: null  # columns to leave out, such as [name,record_id]
@@ -21,7 +21,7 @@ bins: null  # each number also enters as one of this many ranges; null takes 0 t
 missing: null  # words or codes for a missing value besides an empty cell, NA, ? and the like: [-999,refused]
 skip_unlabelled: false  # leave out rows whose label is missing, where the default is to stop
 header: null  # whether the file has a row of column names; null finds out, or asks
-separator: auto  # auto, comma, semicolon, tab, pipe or space
+separator: auto  # auto, comma, semicolon, tab, pipe, space, or a character such as ";"
 multiline: false  # true lets a quoted cell hold lines that look like rows; false suspects a stray quote
 encoding: null  # such as shift_jis; null reads UTF-8, UTF-16 and Windows-1252
 sheet: null  # the sheet of an xlsx file; null takes the first

@@ -34,7 +34,7 @@ class DatasetConfig:
     skip_unlabelled: bool = False
     bins: int | None = fields.number(None, at_least=0, at_most=1024)
     header: bool | None = None
-    separator: str = fields.choice("auto", "comma", "semicolon", "tab", "pipe", "space")
+    separator: str = "auto"  # a word or a character: the reader of text files checks it
     multiline: bool = False
     encoding: str | None = None
     sheet: str | None = None

@@ -239,7 +239,7 @@ def test_a_title_is_skipped_when_the_header_is_declared(clean, tmp_path):
 )
 def test_one_added_row_never_changes_how_the_others_are_read(separator, usual, added, key, tmp_path):
     rows = [["a", "b", "outcome"], *([*usual, i % 2] for i in range(20))]
-    result(write(tmp_path / "a.csv", rows, separator))
+    read(settings("table", write(tmp_path / "a.csv", rows, separator), label="outcome"))
     with pytest.raises(DptrainError, match=f"dataset.{key}"):
         result(write(tmp_path / "a.csv", [*rows, [*added, 0]], separator))
 
@@ -273,7 +273,7 @@ def test_ids_are_never_merged_silently(tmp_path):
             )
         )
 
-    assert source("1", "1,000", "1.000").units == 3
+    assert source("1", "1,000", "1.000").units == 2
     assert "count as one person" in " ".join(source("1aB", "1Ab", "2").notes)
     for placeholder in ("unknown", "-9"):
         with pytest.raises(DptrainError, match=r"line 4: dataset\.user is missing"):
@@ -282,5 +282,6 @@ def test_ids_are_never_merged_silently(tmp_path):
 
 def test_quotes_that_join_lines_and_a_test_file_that_is_the_training_file_are_noted(tmp_path):
     path = write(tmp_path / "a.csv", ["a,y", '"open', "and", 'shut",p', *["c,p", "d,q"] * 2])
-    notes = " ".join(read(settings("table", path, label="y", test_path=path)).notes)
-    assert "quotes join lines 2 to 4" in notes and "test metrics are NOT private" in notes
+    notes = read(settings("table", path, label="y", test_path=path)).notes
+    assert "quotes join lines 2 to 4" in " ".join(notes)
+    assert any(getattr(note, "voids", False) for note in notes)

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dptrain.data.tabular import zones
 from dptrain.data.tabular.grid import Cells, flags
 
 _EPOCH = np.datetime64("1899-12-30")
@@ -24,6 +25,30 @@ _UNAMBIGUOUS_FORMS = (
 )
 _MONTH_FIRST, _DAY_FIRST = f"{_MONTH}[/-]{_DAY}[/-]{_YEAR}", f"{_DAY}[/-]{_MONTH}[/-]{_YEAR}"
 _WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[ ,.]+)?"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+_ZONE_NAME = r"[a-z]{3,4}|[a-z]+/[a-z_/-]+"
+# How other programs write timestamps, and what turns each habit into the forms above. They apply in order.
+_REWRITES = (
+    (r"\s+", " "),  # SQL Server and Unix pad the day
+    (r"\b([ap])\.m\.", r"\1m"),
+    (r" at (\d)", r" \1"),
+    (r"^(\d{4})(\d\d)(\d\d)([t ]\d\d:|t\d{4})", r"\1-\2-\3\4"),  # ISO 8601's basic format
+    (r"(\dt\d\d)(\d\d)(\d\d)", r"\1:\2:\3"),
+    (r"(\dt\d\d)(\d\d)", r"\1:\2"),
+    (r"^(\d\d?[/-]?[a-z]{3}[/-]?(?:\d{4}|\d\d)):", r"\1 "),  # SAS and web servers: 01JAN2022:10:30:00
+    (r"(\d)[ t-](\d\d?)\.(\d\d)\.(\d\d)", r"\1 \2:\3:\4"),  # Oracle and Db2: 10.30.00
+    (r"(\d:\d\d:\d\d)[,:](\d)", r"\1.\2"),  # a fraction after a comma, or after SQL Server's colon
+    # Unix, Java and Postgres put the year after the time: Sat Jan 01 10:30:00 CET 2022
+    (rf"^([a-z ,]+ \d\d?|[a-z ,]*\d\d? [a-z]+) ({_CLOCK}(?: [ap]m)?(?: \S+)?) (\d{{4}})\b", r"\1 \3 \2"),
+    (r"(?:gmt|utc) ?([-+]\d)", r"\1"),
+    (rf"({_CLOCK} ?(?:[ap]m)? ?[-+])(\d(?::\d\d)?)$", r"\10\2"),
+    # An offset settles the zone, so a name after it is dropped, as are the seconds of Postgres's old offsets.
+    (rf"({_CLOCK} ?(?:z|[-+]\d\d:?\d\d))(?: ?\(.*\)|\[.*\]| (?:{_ZONE_NAME})| [-+]\d+|:\d\d)$", r"\1"),
+    (rf"^(\d{{4}}-\d\d-\d\d) ({_ZONE_NAME})$", r"\1 00:00 \2"),  # R leaves midnight out
+)
+_NAMED_ZONE = rf"^(?P<local>.*{_CLOCK}(?: ?[ap]m)?) ?(?P<zone>{_ZONE_NAME})$"
+_MAYBE_DATE = r"\d[ ,./-]+\d|\d[ ./-]*[a-z]{3,}[ ,./-]*\d|\d{8}t\d"
+_MAYBE_TIMESTAMP = r"^.{0,40}(\d:\d\d|\d[ t-]\d\d?\.\d\d\.\d\d|\dt\d{4}|-\d\d [a-z]{3}).{0,80}$"
 
 
 def read_dates(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
@@ -31,19 +56,56 @@ def read_dates(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
     Each is float64 [distinct values], with NaN where the value is not a date in that order.
     """
-    days = np.full(len(cells.values), np.nan)
-    if not pc.any(
-        pc.match_substring_regex(cells.plain, r"\d[ ,./-]+\d|\d[ ./-]*[a-z]{3,}[ ,./-]*\d")
-    ).as_py():
+    if not pc.any(pc.match_substring_regex(cells.plain, _MAYBE_DATE)).as_py():
+        days = np.full(len(cells.values), np.nan)
         return days, days
-    for form in _UNAMBIGUOUS_FORMS:
-        days = np.fmax(days, _read(cells.plain, form))
-    return np.fmax(days, _read(cells.plain, _MONTH_FIRST)), np.fmax(days, _read(cells.plain, _DAY_FIRST))
+    readings = _both_orders(cells.plain)
+    others = np.isnan(readings).all(axis=0) & flags(pc.match_substring_regex(cells.plain, _MAYBE_TIMESTAMP))
+    if others.any():
+        readings[:, others] = _read_timestamps(cells.plain.filter(others))
+    return readings[0], readings[1]
 
 
 def has_short_years(cells: Cells) -> bool:
-    """Whether any value is a date with a two-digit year, such as 3/4/21."""
-    return bool(pc.any(pc.match_substring_regex(cells.plain, r"^\d\d?[./-]\w+[./-]\d\d( |$)")).as_py())
+    """Whether any value is a date with a two-digit year, such as 3/4/21 or 03APR21."""
+    return bool(
+        pc.any(pc.match_substring_regex(cells.plain, r"^\d\d?([./-]\w+[./-]|[a-z]{3})\d\d([ :]|$)")).as_py()
+    )
+
+
+def date_notes(cells: Cells, title: str) -> list[str]:
+    """Notes on what `read_dates` had to assume about a column of dates. `title` is its Grid.title."""
+    notes = [f"two-digit years in {title} are taken as 1969 to 2068"] if has_short_years(cells) else []
+    # The name follows a time or a date. After an offset, as in +0800 CST, it is not used.
+    pattern = rf"(?:[\d ][ap]m|[ :.t]\d+|^\d{{4}}-\d\d-\d\d) ?(?P<zone>{'|'.join(zones.AMBIGUOUS)})\b"
+    found = pc.extract_regex(cells.plain, pattern).drop_null().field("zone").unique()
+    return notes + [
+        f"{name.upper()} in {title} names several time zones, and is taken as UTC{zones.AMBIGUOUS[name]:+g}; "
+        "for another, write the offset in its place"
+        for name in sorted(found.to_pylist())
+    ]
+
+
+def _both_orders(texts: pa.Array) -> np.ndarray:
+    days = np.fmax.reduce([_read(texts, form) for form in _UNAMBIGUOUS_FORMS])
+    return np.fmax(days, [_read(texts, _MONTH_FIRST), _read(texts, _DAY_FIRST)])
+
+
+def _read_timestamps(texts: pa.Array) -> np.ndarray:
+    """Both readings of timestamps that need rewriting first, or that name their zone."""
+    for pattern, replacement in _REWRITES:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    parts = pc.extract_regex(texts, _NAMED_ZONE)
+    named = flags(parts.is_valid())
+    readings = _both_orders(pc.if_else(named, parts.field("local"), texts))
+    names = pc.if_else(named & ~np.isnan(readings).all(axis=0), parts.field("zone"), None)
+    for name in names.drop_null().unique().to_pylist():
+        rows = flags(pc.equal(names, name))
+        for days in readings:
+            # Whole milliseconds, so that the result equals that of the same time written with an offset.
+            seconds = (days[rows] * 86400).round(3) - 3600 * zones.offsets(name, days[rows])
+            days[rows] = seconds / 86400
+    return readings
 
 
 def _read(texts: pa.Array, form: str) -> np.ndarray:

@@ -1,93 +1,103 @@
-"""Rows of a delimited text file: its compression, text encoding, separator and quoting."""
+"""A delimited text file as a grid: its separator and its quoting."""
 
-import bz2
-import codecs
 import csv
-import gzip
-import io
-import lzma
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice, tee
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from dptrain.data.tabular.grid import MAX_CELL, Row
-from dptrain.errors import DptrainError, brief
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.caveats import Caveat
+from dptrain.data.tabular import decoding, layout
+from dptrain.data.tabular.grid import MAX_CELL, Grid, Row, name_key
+from dptrain.data.tabular.header import Expected
+from dptrain.errors import DptrainError
 
+SEPARATORS = {"tab": "\t", "\\t": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 # In order of preference. The semicolon precedes the comma, because a file with decimal commas also splits
 # evenly at its commas.
-SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
+USUAL_SEPARATORS = "\t;,|"
 ONE_COLUMN = "\x1f"  # a separator that does not occur in text, so each line is one cell
-MAX_LINE = 4_000_000  # characters
 SAMPLE_LINES = 200
 
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _QUOTED = re.compile(r' *"((?:[^"]|"")*)" *')
+_QUOTED_NAMES = re.compile(r'"[^"]*"(?:([^"])"[^"]*")+\s*')  # a header as R writes it, and its separator
 
 
 class QuotingError(DptrainError):
     """A quote is not closed where its cell ends. The caller may try again with quotes read as plain text."""
 
 
-def lines(path: Path, encoding: str | None, notes: list[str]) -> Iterator[str]:
-    """The decoded lines of the file, which may be compressed with gzip, bzip2 or xz.
+def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
+    """The table in a text file."""
+    sample = list(islice(filter(str.strip, decoding.lines(path, config.encoding, [])), SAMPLE_LINES))
+    separator = _separator(sample, config, expected)
 
-    Without a declared encoding or a byte-order mark, a line that is not UTF-8 is read as Windows-1252.
-    """
-    number = 0
+    def attempt(literal: bool, backslashes: bool = False) -> Grid:
+        notes: list[str] = []
+        lines = decoding.lines(path, config.encoding, notes)
+        if backslashes:
+            lines = (line.replace('\\"', '""') for line in lines)
+        found = rows(path, lines, separator, literal, config.multiline, notes)
+        grid = layout.arrange(path, found, separator, expected)
+        return replace(grid, notes=notes + grid.notes)
+
+    if separator == "\t":
+        # Tab-separated text often has stray quotes, which would swallow the rows that follow them.
+        try:
+            return attempt(literal=True)
+        except layout.RaggedError as ragged:
+            try:
+                return attempt(literal=False)
+            except QuotingError:
+                raise ragged from None
     try:
-        with _open(path) as stream:
-            name = _encoding(path, stream.read(4096), encoding)
-            stream.seek(0)
-            text = io.TextIOWrapper(stream, name or "utf-8", errors="strict" if name else "surrogateescape")
-            while line := text.readline(MAX_LINE):
-                number += 1
-                if len(line) == MAX_LINE:
-                    raise DptrainError(f"{path}, line {number} is past the limit of {MAX_LINE:,} characters")
-                if not line.isascii() and _UNDECODED.search(line):
-                    line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-                    note = f"{path} is not UTF-8 and was read as Windows-1252; dataset.encoding names another"
-                    if note not in notes:
-                        notes.append(note)
-                yield line
-    except UnicodeError as error:
+        return attempt(literal=False)
+    except QuotingError:
+        if separator == ONE_COLUMN:
+            return attempt(literal=True)
+        if _QUOTED_NAMES.fullmatch(sample[0]):  # R's write.table puts a backslash before an inner quote
+            return attempt(literal=False, backslashes=True)
+        raise
+
+
+def _separator(sample: list[str], config: DatasetConfig, expected: Expected) -> str:
+    declared = _declared_separator(config.separator)
+    if not sample:
+        return ONE_COLUMN
+    # The file may be a plain list of texts, in which commas are not separators.
+    if expected.alone:
+        if not expected.names:
+            return find_separator(sample, [expected.separator or "\t"])
+        if name_key(sample[0].strip()) == name_key(expected.names[0]):
+            return ONE_COLUMN
+    if declared and any(declared in line for line in sample):
+        return declared
+    quoted = _QUOTED_NAMES.fullmatch(sample[0])
+    unescaped = [line.replace('\\"', "") for line in sample[1:]]
+    if quoted and quoted[1] == " " and _share_of_equal_width(unescaped, " ", literal=False) > 0.9:
+        return " "
+    found = find_separator(sample, USUAL_SEPARATORS)
+    # Spaces also separate words, so they count only where they part several of the names that are sought.
+    words = set(map(name_key, sample[0].split()))
+    if found == ONE_COLUMN and not expected.alone and words.intersection(map(name_key, expected.names)):
+        return find_separator(sample, " ")
+    return found
+
+
+def _declared_separator(setting: str) -> str | None:
+    if setting == "auto":
+        return None
+    separator = SEPARATORS.get(setting, setting)
+    if len(separator) != 1 or separator.isalnum() or separator in '"\r\n':
         raise DptrainError(
-            f"{path} is not {name} text after line {number}: check dataset.encoding"
-        ) from error
-    except LookupError as error:
-        raise DptrainError(f"dataset.encoding={encoding} is not a text encoding; try cp1252") from error
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise DptrainError(f"cannot read {path}: {brief(error)}") from error
-
-
-def _open(path: Path) -> IO[bytes]:
-    with path.open("rb") as stream:
-        start = stream.read(8)
-    return next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), open)(path, "rb")
-
-
-def _encoding(path: Path, start: bytes, declared: str | None) -> str | None:
-    """The encoding given by a byte-order mark, the setting or the zero bytes of UTF-16; None if unknown."""
-    marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
-    if marked or declared:
-        return marked or declared
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 8 and min(even, odd) < len(start) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if len(re.findall(rb"[\x01-\x08\x0e-\x1a]", start)) > len(start) / 50:
-        raise DptrainError(f"{path} is not a text table; CSV, TSV, Parquet and xlsx are read")
-    return None
+            f"dataset.separator={setting} is not one of auto, comma, semicolon, tab, pipe, space, "
+            "or one character such as ';'"
+        )
+    return separator
 
 
 def find_separator(sample: list[str], candidates: Iterable[str]) -> str:
@@ -147,7 +157,8 @@ def rows(
             yield line, [_unquoted(cell) for cell in cells] if literal else cells
             line = reader.line_num + 1
         if first_joined:
-            notes.append(f"{first_joined}, and maybe later ones; a stray quote does that too")
+            saved = "a stray quote joins lines too, and the guarantee then covers them only as one record"
+            notes.append(Caveat(f"quoted cells span lines; {saved}", f"{first_joined}, and maybe later ones"))
     except csv.Error as error:
         if "field limit" in str(error):
             raise DptrainError(

@@ -78,11 +78,18 @@ class Grid:
     names: list[str] | None  # None without a header
     columns: list[Cells]
     lines: np.ndarray  # where each row is in the file
-    separator: str | None = None  # None for Parquet and xlsx
+    separator: str | None = None  # None unless the file is delimited text
     notes: list[str] = field(default_factory=list)
+    has_schema: bool = False  # whether the file gives each column a type, rather than each cell or none
+    counted_in: str | None = None  # what `lines` counts, if not a text file's lines or another file's rows
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def row_word(self) -> str:
+        """What a message calls a place in `lines`."""
+        return self.counted_in or ("line" if self.separator else "row")
 
     def name(self, column: int) -> str:
         """The column's name in the header, or "column 3" if the file has no header."""
@@ -94,7 +101,7 @@ class Grid:
 
     def where(self, row: int) -> str:
         """The row's place for a message, such as "a.csv, line 7" or "a.xlsx, row 7"."""
-        return f"{self.path}, {'line' if self.separator else 'row'} {self.lines[row]}"
+        return f"{self.path}, {self.row_word} {self.lines[row]}"
 
     def cell(self, row: int, column: int) -> str:
         """A cell's place and text for a message, such as "a.csv, line 7: 'x' in column 'age'"."""

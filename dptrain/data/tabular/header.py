@@ -4,17 +4,19 @@ Column names are saved with the run, so a row of data must never be taken for th
 file leaves room for doubt, the user is asked.
 """
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from dptrain.data.labels import fold
-from dptrain.data.tabular.grid import Row, find_name, missing_column_message, name_key
+from dptrain.data.caveats import Caveat
+from dptrain.data.labels import fold, quoted
+from dptrain.data.tabular.grid import Grid, Row, find_name, missing_column_message, name_key
+from dptrain.data.tabular.likeness import Likeness, column_of, likeness, numbers_are_names
 from dptrain.errors import DptrainError
 
 MAX_TITLE_ROWS = 50
-_NUMERIC = re.compile(r"[-+(]?[.,]?\d[\d.,:/ e+-]*\)?")  # numbers and most dates
+MANY_COLUMNS = 5  # no record is expected to have a value of its own in this many columns of few values
 
 
 @dataclass(frozen=True)
@@ -23,39 +25,91 @@ class Expected:
 
     header: bool | None
     names: list[str] = field(default_factory=list)  # names that the header must contain
-    key: str = ""  # the setting that gave the first name
+    key: str = ""  # the setting that gave the first name; empty unless this is the training file
     label: int | None = None  # the label's position, if it was given as one
     alone: bool = False  # whether only one column is needed from the file
     separator: str | None = None  # that of the training file
+    missing: list[str] = field(default_factory=list)  # the words in dataset.missing
 
 
-def find_start(path: Path, sample: list[Row], expected: Expected) -> tuple[int, bool]:
-    """The position in `sample` where the table starts, and whether that row is a header.
+class Start(NamedTuple):
+    """Where a table starts in a sample of rows, and whether that row is a header."""
 
-    `sample` holds the file's first rows that are not blank.
-    """
-    rows = [[cell.strip() for cell in cells] for _, cells in sample]
+    at: int
+    header: bool
+    guessed: bool = False  # whether no setting confirms the header
+
+
+def find_start(path: Path, sample: list[Row], expected: Expected) -> Start:
+    """The start of the table in `sample`, which holds the file's first rows that are not blank."""
+    rows = _stripped(sample)
     width = max(Counter(map(filled, rows)).most_common(), key=lambda item: (item[1], item[0]))[0]
     # A title, or a comment, is one cell above a table of several.
     top = next(at for at, cells in enumerate(rows) if width == 1 or any(cells[1:]))
     if expected.header is False:
-        return top, False
+        return Start(top, False)
     if expected.names:
-        return _named_row(path, sample, rows, width, top, expected), True
-    if expected.header:
+        start = _named_row(path, rows, width, top, expected)
+        at = start.at
+        sure = _named_row_is_header(rows, at, expected)
+    elif expected.header:
         # What lies above the first full row is a title, or else a header that leaves a column unnamed.
-        full = next(at for at, cells in enumerate(rows) if filled(cells) >= width)
-        like_data, like_names = _header_evidence(rows, full)
-        if full and like_data >= len(like_names):
-            raise _unclear_header_error(path, sample, full)
-        return full, True
-    like_data, like_names = _header_evidence(rows, top)
-    if (len(like_names) >= 2 and not like_data) or rows[top] == [str(at) for at in range(max(width, 3))]:
-        return top, True
-    label_fits = expected.label is None or expected.label % max(len(rows[top]), 1) not in like_names
-    if like_data > len(like_names) and label_fits:
-        return top, False
-    raise _unclear_header_error(path, sample, top)
+        at = next(at for at, cells in enumerate(rows) if filled(cells) >= width)
+        start, like = Start(at, True), _likeness(rows, at, expected)
+        sure = not at or (len(like.data) < len(like.apart) and len(like.doubtful) < max(like.proofs, 1))
+    else:
+        at, like = top, _likeness(rows, top, expected)
+        if (not like.doubtful and _has_signs_of_names(like)) or _counts_columns(rows, top, width):
+            return Start(top, True, guessed=True)
+        label_fits = expected.label is None or expected.label % max(len(rows[top]), 1) not in like.apart
+        start, sure = Start(top, False), _is_record(like) and label_fits and not _counts(rows[top], width)
+    if not sure:
+        raise unclear_header_error(path, sample[at][0], below_title=at > 0)
+    return start
+
+
+def check_guess(grid: Grid, line: int, expected: Expected) -> None:
+    """Hold a guessed header against all the rows below it, and show it in a note."""
+    names, given = grid.names or [], set(map(name_key, expected.names))
+    for name, cells in zip(names, grid.columns, strict=True):
+        recurs = name and not name.isdecimal() and cells.among({name.lower(), fold(name)})[cells.codes].any()
+        if recurs and name_key(name) not in given and not _repeats_header(grid):
+            raise unclear_header_error(grid.path, line)
+    listed = ", ".join(map(quoted, names[:12])) + (", ..." if len(names) > 12 else "")
+    grid.notes.append(
+        Caveat(
+            "the header was guessed, and its cells are saved as column names. If that row is a record, it is "
+            "not protected: set dataset.header=false. dataset.header=true confirms the guess",
+            f"{grid.path}, {grid.row_word} {line} ({listed})",
+        )
+    )
+
+
+def above_row_names(sample: list[Row], expected: Expected) -> int | None:
+    """The position of a header that has no cell for a first column of row names, as R writes it, or None."""
+    rows = _stripped(sample)
+    usual = Counter(map(len, rows[1:])).most_common(1)[0][0] if rows[1:] else 0
+    at = next((at - 1 for at, cells in enumerate(rows) if len(cells) == usual), -1)
+    if at < 0 or expected.header is False or not 0 < filled(rows[at]) == len(rows[at]) == usual - 1:
+        return None
+    body = rows[at + 1 :]
+    if 2 * sum(filled(cells) == usual for cells in body) <= len(body):  # separators at the ends of the rows
+        return None
+    if len({cells[0] for cells in body}) < len(body):
+        return None
+    # The short row could also be a title above the header.
+    if expected.names:
+        keys = set(map(name_key, expected.names))
+        short, following = (len(keys.intersection(map(name_key, cells))) for cells in rows[at : at + 2])
+        return at if short > following or (short and body[0][0].isdecimal()) else None
+    is_header = usual > 2 and _has_signs_of_names(likeness(["", *rows[at]], body, expected.missing))
+    return at if is_header and _is_record(_likeness(rows, at + 1, expected)) else None
+
+
+def could_be_record(sample: list[Row], at: int, expected: Expected) -> bool:
+    """Whether the row at this position of `sample` has as many signs of data as of names."""
+    like = _likeness(_stripped(sample), at, expected)
+    return len(like.doubtful) >= max(like.proofs, 1)
 
 
 def filled(cells: list[str]) -> int:
@@ -63,10 +117,57 @@ def filled(cells: list[str]) -> int:
     return next((at + 1 for at in reversed(range(len(cells))) if cells[at].strip()), 0)
 
 
-def _named_row(
-    path: Path, sample: list[Row], rows: list[list[str]], width: int, top: int, expected: Expected
-) -> int:
-    """The position of the row that contains most of the expected column names."""
+def unclear_header_error(path: Path, line: int, below_title: bool = False) -> DptrainError:
+    """The question about a row that could be the header or a record."""
+    tidy = "Delete any title above the header, and name every column.\n" if below_title else ""
+    return DptrainError(
+        f"{path}: cannot tell whether line {line} holds column names or data. {tidy}"
+        "Set dataset.header=true, or dataset.header=false and give columns by position"
+    )
+
+
+def _stripped(sample: list[Row]) -> list[list[str]]:
+    return [[cell.strip() for cell in cells] for _, cells in sample]
+
+
+def _likeness(rows: list[list[str]], at: int, expected: Expected) -> Likeness:
+    # A header that is repeated further down gets a message of its own.
+    below = [cells for cells in rows[at + 1 :] if cells != rows[at]]
+    like = likeness(rows[at], below, expected.missing)
+    repeated = len(below) < len(rows) - at - 1
+    return likeness(rows[at], rows[at + 1 :], expected.missing) if repeated and not like.worded else like
+
+
+def _has_signs_of_names(like: Likeness) -> bool:
+    """One sign is too few: a record can have a word for a number, and rare values in its other cells."""
+    return len(like.apart) >= MANY_COLUMNS or (len(like.apart | like.worded) >= 2 and like.proofs >= 2)
+
+
+def _is_record(like: Likeness) -> bool:
+    return len(like.data) > len(like.apart)
+
+
+def _counts(cells: list[str], width: int) -> bool:
+    return cells == [str(at) for at in range(max(width, 3))]
+
+
+def _counts_columns(rows: list[list[str]], at: int, width: int) -> bool:
+    """Whether the row is 0, 1, 2, ... as pandas names columns, and could not be a record."""
+    if not _counts(rows[at], width):
+        return False
+    columns = (column_of(rows[at + 1 :], column) for column in range(width))
+    return width >= MANY_COLUMNS or any(
+        str(column) not in values and (len(set(values)) <= len(values) / 4 or not "".join(values).isdecimal())
+        for column, values in enumerate(columns)
+    )
+
+
+def _repeats_header(grid: Grid) -> bool:
+    return all(cells.among({grid.name(at).lower()}).any() for at, cells in enumerate(grid.columns))
+
+
+def _named_row(path: Path, rows: list[list[str]], width: int, top: int, expected: Expected) -> Start:
+    """The row that contains most of the expected names. It is a guess if they all recur below as values."""
     keys = {name_key(name) for name in expected.names}
     head = rows[:MAX_TITLE_ROWS]
     scores = [(len(keys.intersection(map(name_key, cells))), filled(cells) >= width) for cells in head]
@@ -74,48 +175,30 @@ def _named_row(
     if not scores[best][0]:
         widest = next((cells for cells in head if filled(cells) >= width), rows[top])
         raise DptrainError(f"{expected.key}{missing_column_message(path, widest, expected.names[0])}")
-    if expected.header is None or best:  # the names could be values, as with dataset.label=spam
-        like_data, like_names = _header_evidence(rows, best)
-        named = {find_name(rows[best], name) for name in expected.names} - {None}
-        repeats = all(
-            at not in like_names and _occurs_below(rows, best, at) for at in named if at is not None
-        )
-        if repeats and (like_data > 1 or not like_names):
-            raise _unclear_header_error(path, sample, best)
-    return best
+    return Start(best, True, guessed=expected.header is None and _names_recur(rows, best, expected))
 
 
-def _cells_below(rows: list[list[str]], top: int, column: int) -> list[str]:
-    return [fold(cells[column]) for cells in rows[top + 1 :] if cells[column:] and cells[column]]
+def _named_columns(cells: list[str], expected: Expected) -> set[int]:
+    return {at for name in expected.names if (at := find_name(cells, name)) is not None}
 
 
-def _occurs_below(rows: list[list[str]], top: int, column: int) -> bool:
-    others = [cells for cells in rows[top + 1 :] if cells != rows[top]]  # not the header over again
-    return fold(rows[top][column]) in _cells_below(others, -1, column)
+def _names_recur(rows: list[list[str]], at: int, expected: Expected) -> bool:
+    others = [cells for cells in rows[at + 1 :] if cells != rows[at]]  # not the header over again
+    named = _named_columns(rows[at], expected)
+    return all(fold(rows[at][column]) in column_of(others, column) for column in named)
 
 
-def _header_evidence(rows: list[list[str]], top: int) -> tuple[int, set[int]]:
-    """How many cells of row `top` look like data, and the columns in which its cell looks like a name.
-
-    A cell looks like data if it recurs below, or is a number above numbers. Otherwise it looks like a name if
-    the cells below it are numbers or have few distinct values.
-    """
-    like_data, like_names = 0, set()
-    for column, cell in enumerate(rows[top]):
-        below = _cells_below(rows, top, column)
-        if not cell or not below:
-            continue
-        numeric = sum(bool(_NUMERIC.fullmatch(text)) for text in below) > len(below) / 2
-        if fold(cell) in below or (numeric and _NUMERIC.fullmatch(fold(cell))):
-            like_data += 1
-        elif numeric or len(set(below)) <= len(below) / 4:
-            like_names.add(column)
-    return like_data, like_names
-
-
-def _unclear_header_error(path: Path, sample: list[Row], at: int) -> DptrainError:
-    tidy = "Delete any title above the header, and name every column.\n" if at else ""
-    return DptrainError(
-        f"{path}: cannot tell whether line {sample[at][0]} holds column names or data. {tidy}"
-        "Set dataset.header=true, or dataset.header=false and give columns by position"
-    )
+def _named_row_is_header(rows: list[list[str]], at: int, expected: Expected) -> bool:
+    """Whether the row with the expected names is the header. They could be values: dataset.label=spam."""
+    if expected.header and not at:
+        return True
+    like, named = _likeness(rows, at, expected), _named_columns(rows[at], expected)
+    if named & (like.worded | like.familiar):
+        return True
+    if _names_recur(rows, at, expected):
+        return not like.doubtful - named and bool(like.proofs or (expected.header and like.apart))
+    if like.proofs > 1 or len(named) > 1 or not expected.key:
+        return True
+    if at and _is_record(likeness(rows[at - 1], rows[at + 1 :])):  # so this is a rare value among records
+        return False
+    return len(like.doubtful - named) <= like.proofs or numbers_are_names(rows[at], rows[at + 1 :])

@@ -10,8 +10,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dptrain.data.caveats import Caveat
+from dptrain.data.labels import quoted
+from dptrain.data.tabular import header
 from dptrain.data.tabular.grid import Cells, Grid, Row, check_width
-from dptrain.data.tabular.header import Expected, filled, find_start
+from dptrain.data.tabular.header import Expected, Start, filled
+from dptrain.data.tabular.merges import Merges
 from dptrain.errors import DptrainError
 
 SAMPLE_ROWS = 200
@@ -23,11 +27,51 @@ class RaggedError(DptrainError):
     """A row has more or fewer cells than the table has columns."""
 
 
-def arrange(path: Path, rows: Iterator[Row], separator: str | None, expected: Expected) -> Grid:
+def arrange(
+    path: Path, rows: Iterator[Row], separator: str | None, expected: Expected, merges: Merges | None = None
+) -> Grid:
     """The grid of a file's rows, without any title above the table or blank rows at its end.
 
     Rows of empty cells that lie between other rows are kept; the caller decides what to do with them.
     """
+    head, sample = _first_rows(path, rows)
+    short = header.above_row_names(sample, expected) if separator else None
+    if short is not None:
+        sample[short] = sample[short][0], ["", *sample[short][1]]
+    start = header.find_start(path, merges.header_once(sample) if merges else sample, expected)
+    if short is not None and (start.at, start.header) != (short, True):
+        raise header.unclear_header_error(path, sample[short][0])
+    if merges and start.header:
+        start = _last_header_row(path, sample, start, merges, expected)
+    first_line, first = sample[start.at]
+    usual = Counter(len(cells) for _, cells in sample[start.at :]).most_common(1)[0][0]
+    if start.header:
+        width = filled(first)
+    else:
+        width = usual if separator else max(filled(cells) for _, cells in sample[start.at :])
+    body: Iterator[Row] = chain((row for row in head if row[0] >= first_line + start.header), rows)
+    notes = [f"{path}: skipped {start.at} line(s) of title above line {first_line}"] if start.at else []
+    if merges and merges.below(first_line - (not start.header)):
+        body = merges.across(body, width)
+        notes.append(f"{path}: the value of a merged cell is read in all the cells that it covers")
+    if start.header and (not separator or len(first) == usual > width):
+        body = _without_side_notes(path, body, width, usual if separator else None, notes)
+    # Separators at the end of every row are harmless. A sheet's rows have no length of their own.
+    lengths = {width, max(usual, width), max(len(first), width)} if separator else None
+    lines, columns = _columns(_rows_of_width(path, body, width, lengths), width)
+    if merges and start.at:
+        first = merges.names(sample[start.at], sample[start.at - 1])
+    names = [" ".join(name.split()) for name in first[:width]] if start.header else None
+    grid = Grid(path, names, columns, lines, separator, notes)
+    if short is not None:
+        notes.append(f"{path}: the header is one name short, so column 0 is taken for row names, as in R")
+    if start.guessed:
+        header.check_guess(grid, first_line, expected)
+    return _trimmed(grid)
+
+
+def _first_rows(path: Path, rows: Iterator[Row]) -> tuple[list[Row], list[Row]]:
+    """The rows from the first filled one up to SAMPLE_ROWS filled ones, and those filled ones alone."""
     head, sample = [], []
     for row in rows:
         if filled(row[1]):
@@ -39,22 +83,40 @@ def arrange(path: Path, rows: Iterator[Row], separator: str | None, expected: Ex
             break
     if not sample:
         raise DptrainError(f"{path} is empty")
-    start, has_header = find_start(path, sample, expected)
-    first_line, first = sample[start]
-    usual = Counter(len(cells) for _, cells in sample[start:]).most_common(1)[0][0]
-    if has_header:
-        width = filled(first)
-    else:
-        width = usual if separator else max(filled(cells) for _, cells in sample[start:])
-    body = chain((row for row in head if row[0] >= first_line + has_header), rows)
-    # Separators at the end of every row are harmless. A sheet's rows have no length of their own.
-    lengths = {width, max(usual, width), max(len(first), width)} if separator else None
-    lines, columns = _columns(_rows_of_width(path, body, width, lengths), width)
-    names = [" ".join(name.split()) for name in first[:width]] if has_header else None
-    grid = Grid(path, names, columns, lines, separator)
-    if start:
-        grid.notes.append(f"{path}: skipped {start} line(s) of title above line {first_line}")
-    return _trimmed(grid)
+    return head, sample
+
+
+def _last_header_row(
+    path: Path, sample: list[Row], start: Start, merges: Merges, expected: Expected
+) -> Start:
+    """Where cells of the header are merged downwards, its last row has the most specific names."""
+    bottom = merges.bottom(sample[start.at][0])
+    last = max(at for at, (line, _) in enumerate(sample) if line <= bottom)
+    if last > start.at and header.could_be_record(sample, last, expected):
+        raise DptrainError(
+            f"{path}: merged cells join the header to row {sample[last][0]}, which could be data: split them"
+        )
+    return start._replace(at=last)
+
+
+def _without_side_notes(
+    path: Path, rows: Iterator[Row], width: int, length: int | None, notes: list[str]
+) -> Iterator[Row]:
+    """The rows without their cells to the right of the header's last name, which are noted.
+
+    In a text file a row must have the usual `length`, since a longer one has a stray separator instead.
+    """
+    first, count = "", 0
+    for line, cells in rows:
+        if len(cells) > width and length in (None, len(cells)):
+            extra = [cell for cell in cells[width:] if cell.strip()]
+            if extra and not first:
+                first = f"{path}, {'line' if length else 'row'} {line}: {quoted(extra[0])}"
+            count += len(extra)
+            cells = cells[:width]
+        yield line, cells
+    if count:
+        notes.append(f"{first} is under no column name and is left out ({count:,} such cell(s) in all)")
 
 
 def _rows_of_width(path: Path, rows: Iterator[Row], width: int, lengths: set[int] | None) -> Iterator[Row]:
@@ -64,10 +126,14 @@ def _rows_of_width(path: Path, rows: Iterator[Row], width: int, lengths: set[int
             used = filled(cells)
             if not used and lengths and width > 1:
                 continue
-            if used > width or (used and lengths and len(cells) not in lengths):
+            beyond = f"{quoted(cells[used - 1])} is beyond the last column" if used > width else ""
+            if beyond and not lengths:
+                raise RaggedError(f"{path}, row {line}: {beyond} of the table; delete it")
+            if beyond or (used and lengths and len(cells) not in lengths):
                 raise RaggedError(
-                    f"{path}, {'line' if lengths else 'row'} {line} has {len(cells)} cell(s) where the table "
-                    f"has {width}. Is a value missing, or does one hold the separator without quotes?"
+                    f"{path}, line {line} has {len(cells)} cell(s) where the table has {width}"
+                    f"{beyond and ': '}{beyond}. "
+                    "Is a value missing, or does one hold the separator without quotes?"
                 )
             cells = (cells + [""] * width)[:width]
         yield line, cells
@@ -124,6 +190,9 @@ def _note_subtotals(grid: Grid) -> None:
         named &= np.any([cells.among({""})[cells.codes] for cells in others], axis=0)
         if named.any():
             grid.notes.append(
-                f"{grid.where(int(named.argmax()))} looks like a subtotal ({named.sum():,} in all). "
-                "Delete such rows: the guarantee does not cover a sum of other records"
+                Caveat(
+                    "rows that look like subtotals are read as records. Delete them: the guarantee does not "
+                    "cover a sum of other records",
+                    f"{grid.where(int(named.argmax()))} looks like a subtotal ({named.sum():,} in all)",
+                )
             )

@@ -1,4 +1,4 @@
-"""A Parquet file as a grid. Values pass through text, so that every format is typed by the same rules."""
+"""A Parquet file as a grid."""
 
 from pathlib import Path
 
@@ -6,24 +6,61 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.tabular import compression
 from dptrain.data.tabular.grid import Cells, Grid, check_width
+from dptrain.data.tabular.header import Expected
+from dptrain.data.tabular.typed import declared_by
 from dptrain.errors import DptrainError, brief
 
 
-def read(path: Path) -> Grid:
-    """The file's columns as text cells. One that cannot be cast to text is read as empty, with a note."""
+def recognises(start: bytes) -> bool:
+    """Whether a file with these first bytes is Parquet, and not text whose first name starts with PAR1."""
+    return start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable()
+
+
+def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
+    """The file's columns as text cells."""
+    table, notes = load(path), list[str]()
+    columns = [
+        column_cells(path, name, [column], notes)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    names = list(map(column_name, table.column_names))
+    return Grid(path, names, columns, np.arange(1, len(table) + 1), notes=notes, has_schema=True)
+
+
+def load(path: Path) -> pa.Table:
+    """The table in one Parquet file."""
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(compression.random_access(path)) as file:
             check_width(path, len(file.schema_arrow))
-            table = file.read()
+            return file.read()
     except (OSError, pa.ArrowException) as error:
         raise DptrainError(f"cannot read {path} as Parquet: {brief(error)}") from error
-    names, columns, notes = [], [], []
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        names.append("" if name.startswith("__index_level_") else name.strip())  # pandas' row index
+
+
+def column_name(stored: str) -> str:
+    """A column's name, which is empty for the row index that pandas adds."""
+    return "" if stored.startswith("__index_level_") else stored.strip()
+
+
+def column_cells(path: Path, name: str, pieces: list[pa.ChunkedArray], notes: list[str]) -> Cells:
+    """A column from its pieces, one for each file. One that has no text is read as empty, with a note."""
+    units = [piece.type.unit for piece in pieces if pa.types.is_duration(piece.type)]
+    if units:
+        finest = min(units, key=["ns", "us", "ms", "s"].index)
+        pieces = [p.cast(pa.duration(finest)) if pa.types.is_duration(p.type) else p for p in pieces]
+        notes.append(f"{path}: column {name!r} holds durations, which are read as numbers of {finest}")
+    chunks, kinds = [], set()
+    for piece in pieces:
         try:
-            columns.append(Cells.of(column.cast(pa.large_string())))
+            chunks += piece.cast(pa.large_string()).chunks
+            kinds |= set() if pa.types.is_null(piece.type) else {declared_by(piece.type)}
         except pa.ArrowException:
-            notes.append(f"{path}: column {name!r} holds {column.type}, which is read as empty")
-            columns.append(Cells(pa.array([""], pa.large_string()), np.zeros(len(column), np.int32)))
-    return Grid(path, names, columns, np.arange(1, len(table) + 1), notes=notes)
+            chunks.append(pa.nulls(len(piece), pa.large_string()))
+            if (note := f"{path}: column {name!r} holds {piece.type}, which is read as empty") not in notes:
+                notes.append(note)
+    if len(kinds) > 1:
+        notes.append(f"{path}: the parts give column {name!r} different types, so its values decide")
+    return Cells.of(pa.chunked_array(chunks, pa.large_string()), kinds.pop() if len(kinds) == 1 else None)

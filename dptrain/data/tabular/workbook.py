@@ -1,50 +1,102 @@
-"""Rows of an xlsx sheet."""
+"""An xlsx sheet as a grid."""
 
 import datetime
+import io
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
-import openpyxl
+import numpy as np
 
-from dptrain.data.tabular.grid import Row, find_name
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.tabular import compression, layout, typed
+from dptrain.data.tabular.grid import Grid, Row, find_name
+from dptrain.data.tabular.header import Expected
+from dptrain.data.tabular.merges import Merges, Range
 from dptrain.errors import DptrainError, brief
 
 # Finds a percent sign in a cell's number format. One in quotes or after a backslash is only text.
 _PERCENT = re.compile(r"[0#?] ?%")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+_MARKS = {int: typed.NUMBER_CELL, float: typed.NUMBER_CELL, str: typed.TEXT_CELL, type(None): typed.NO_CELL}
 
 
-def rows(path: Path, sheet: str | None, notes: list[str]) -> Iterator[Row]:
-    """The row number and the cells as text of each row of `sheet`, or of the first sheet.
+def recognises(start: bytes) -> bool:
+    """Whether a file with these first bytes is an office document. Other zip archives are unpacked before."""
+    return start.startswith(b"PK\x03\x04")
 
-    A formula gives the result that was saved with it.
-    """
+
+def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
+    """The table in dataset.sheet, or in the first sheet. A formula gives its saved result."""
+    with compression.opened(path) as stream:
+        content = stream.read()
+    notes: list[str] = []
+    marks: dict[int, bytes] = {}  # by row, the type of each cell
+    with _faults(path):
+        book = _load(io.BytesIO(content), results=False)
+        sheet = book[_choose(path, [each.title for each in book.worksheets], config.sheet, notes)]
+        merges = Merges(_merged_ranges(sheet))
     try:
-        with zipfile.ZipFile(path) as archive:
-            if "[Content_Types].xml" not in archive.namelist():
-                raise DptrainError(f"{path} is a zip archive, not xlsx: unpack it, or save it as CSV or xlsx")
-        with path.open("rb") as first, path.open("rb") as second:
-            book = _load(first, results=False)
-            name = _choose(path, [each.title for each in book.worksheets], sheet, notes)
-            results = _results(second, name)  # a second pass, started at the first formula
-            book[name].reset_dimensions()  # some programs record wrong ones, which would cut rows off
-            for number, cells in enumerate(book[name].iter_rows(), 1):
-                if any(cell.data_type == "f" for cell in cells):
-                    saved = next(row for at, row in results if at == number)
-                    _check_computed(path, cells, saved)
-                    cells = saved
-                yield number, [_text(cell) for cell in cells]
+        grid = layout.arrange(path, merges.down(_rows(path, sheet, content, marks)), None, expected, merges)
+    except DptrainError as error:  # the note, if any, says that there are other sheets
+        raise DptrainError("\n".join([str(error), *notes])) from error
+    width = len(grid.columns)
+    padded = (
+        marks.get(line, b"")[:width].ljust(width, bytes([typed.NO_CELL])) for line in grid.lines.tolist()
+    )
+    table = np.frombuffer(b"".join(padded), np.uint8).reshape(len(grid), width)
+    columns = list(map(typed.by_majority, grid.columns, table.T)) if len(grid) else grid.columns
+    return replace(grid, columns=columns, notes=notes + grid.notes)
+
+
+@contextmanager
+def _faults(path: Path) -> Iterator[None]:
+    try:
+        yield
     except DptrainError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise DptrainError(f"cannot read {path} as an xlsx workbook: {brief(error)}") from error
+        raise DptrainError(
+            f"cannot read {path} as an xlsx workbook: {brief(error)}; save it as .xlsx or CSV"
+        ) from error
+
+
+def _rows(path: Path, sheet: Any, content: bytes, marks: dict[int, bytes]) -> Iterator[Row]:
+    """The row number and the cells as text of each row. The types of the cells are added to `marks`."""
+    with _faults(path):
+        results = _results(io.BytesIO(content), sheet.title)  # a second pass, started at the first formula
+        sheet.reset_dimensions()  # some programs record wrong ones, which would cut rows off
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            if any(cell.data_type == "f" for cell in cells):
+                saved = next(row for at, row in results if at == number)
+                _check_computed(path, cells, saved)
+                cells = saved
+            if cells:
+                marks[number] = bytes(_MARKS.get(type(cell.value), typed.OTHER_CELL) for cell in cells)
+            yield number, [_text(cell) for cell in cells]
+
+
+def _merged_ranges(sheet: Any) -> Iterator[Range]:
+    """openpyxl's streaming mode hides merges, and its other mode makes an object of each cell in them."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as stream:
+        rest = b""
+        while block := stream.read(1 << 20):
+            tags, _, rest = (rest + block).rpartition(b">")
+            for reference in _MERGED.findall(tags) if b"mergeCell" in tags else ():
+                left, top, right, bottom = range_boundaries(reference.decode())
+                yield Range(top, bottom, left - 1, right - 1)
 
 
 def _load(stream: IO[bytes], results: bool) -> Any:
+    import openpyxl  # slow to import, and most tables are not workbooks
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # openpyxl warns about styles, which are not used
         return openpyxl.load_workbook(stream, read_only=True, data_only=results)

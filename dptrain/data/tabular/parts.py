@@ -1,0 +1,116 @@
+"""A folder of Parquet parts as one grid, as Spark, Dask, DuckDB and Arrow write it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.tabular import compression, parquet
+from dptrain.data.tabular.grid import Grid, check_width
+from dptrain.data.tabular.header import Expected
+from dptrain.errors import DptrainError
+
+# What writers and file managers leave beside the parts. These hold no rows.
+_MARKERS = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|.*\.crc|\.DS_Store|\._.*")
+# Such a folder keeps old versions of its rows, and only its log says which parts are current.
+_VERSIONED = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
+    """The rows of all the parts, in the order of their names, with the columns matched by name."""
+    notes: list[str] = []
+    files = _parts(path, notes)
+    tables = [parquet.load(file) for file in files]
+    parts = [_columns(path, file, table) for file, table in zip(files, tables, strict=True)]
+    names = list(dict.fromkeys(name for part in parts for name in part))
+    check_width(path, len(names))
+    columns = []
+    for name in names:
+        pieces = [
+            part.get(name, pa.chunked_array([pa.nulls(len(table))]))
+            for part, table in zip(parts, tables, strict=True)
+        ]
+        cells = parquet.column_cells(path, name, pieces, notes)
+        stored = any(name in table.column_names for table in tables)  # a folder's name has no type
+        columns.append(cells if stored else replace(cells, declared=None))
+        lacking = [file for file, part in zip(files, parts, strict=True) if name not in part]
+        if lacking and parquet.column_name(name):
+            notes.append(
+                f"{lacking[0]} has no column {name!r}, so it is empty there ({len(lacking)} part(s))"
+            )
+    lines = np.arange(1, sum(map(len, tables)) + 1)
+    return Grid(path, list(map(parquet.column_name, names)), columns, lines, notes=notes, has_schema=True)
+
+
+def _parts(folder: Path, notes: list[str]) -> list[Path]:
+    if any(any(folder.glob(pattern)) for pattern in _VERSIONED):
+        raise DptrainError(
+            f"{folder} is a Delta, Hudi or Iceberg table, whose parts can hold old copies of rows: "
+            "export its current rows as Parquet"
+        )
+    parts: list[Path] = []
+    others: list[Path] = []
+    for entry in _entries(folder):
+        (parts if _is_part(entry) else others).append(entry)
+    if not parts:
+        raise DptrainError(
+            f"{folder} is a folder without Parquet parts, and any other table is one file; "
+            "for images use dataset=image_folder"
+        )
+    if others:
+        notes.append(f"left out {others[0]}, which is hidden or not a Parquet part ({len(others):,} in all)")
+    return parts
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    """The files under the folder, with part-2 before part-10. Hidden and linked folders are not entered."""
+
+    def order(entry: Path) -> list[str | int]:
+        return [int(text) if at % 2 else text for at, text in enumerate(re.split(r"(\d+)", entry.name))]
+
+    try:
+        entries = sorted(sorted(folder.iterdir()), key=order)
+    except OSError as error:
+        raise DptrainError(f"cannot read {folder}: {error.strerror}") from error
+    for entry in entries:
+        if entry.is_dir() and not _hidden(entry) and not entry.is_symlink():
+            yield from _entries(entry)
+        elif not _MARKERS.fullmatch(entry.name):
+            yield entry
+
+
+def _hidden(entry: Path) -> bool:
+    return entry.name.startswith(("_", ".")) and "=" not in entry.name
+
+
+def _is_part(entry: Path) -> bool:
+    """A file named as Parquet is a part even if it is damaged, so that it is refused and not skipped."""
+    if _hidden(entry) or entry.is_dir():
+        return False
+    if {".parquet", ".pq"}.intersection(entry.suffixes):
+        return True
+    try:
+        with entry.open("rb") as stream:
+            return parquet.recognises(compression.peek(stream))
+    except OSError as error:
+        raise DptrainError(f"cannot read {entry}: {error.strerror}") from error
+
+
+def _columns(folder: Path, file: Path, table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """A part's columns by name, and one more for each folder above it that is named like year=2024."""
+    for name, count in Counter(table.column_names).items():
+        if count > 1:
+            raise DptrainError(f"{file} has {count} columns named {name!r}: rename or delete one")
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for step in file.relative_to(folder).parent.parts:
+        name, equals, value = map(unquote, step.partition("="))
+        if equals and name not in columns:
+            columns[name] = pa.chunked_array([pa.repeat("" if value == _NO_VALUE else value, len(table))])
+    return columns
