@@ -41,7 +41,7 @@ class _Object(list[tuple[str, Any]]):
 _DECODER = json.JSONDecoder(
     parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_Object, strict=False
 )
-_MARKS = {_Number: typed.NUMBER_CELL, str: typed.TEXT_CELL}
+_MARKS: dict[type, int] = {_Number: typed.NUMBER_CELL, str: typed.TEXT_CELL}
 
 
 @dataclass
