@@ -16,6 +16,7 @@ from dptrain.errors import DptrainError
 
 MOST_CLASSES = 1_000_000
 _WHOLE = re.compile(r"(-?\d+)[.,](?!000$)0+")  # 1,000 may be a thousand
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u201e\u2010\u2013\u2014\u2212", "'''" + '"""----')
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 # A column of text: its distinct spellings, and for each row the position of its own among them.
@@ -124,10 +125,14 @@ def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> 
     return torch.from_numpy(targets.astype(np.float32) if targets.dtype.kind == "f" else targets)
 
 
-def fold(text: str) -> str:
-    """One form for the spellings of a value: any case, spacing or Unicode form, a final stop, 1 or 1.0."""
+def fold(text: str, typography: bool = True) -> str:
+    """One form for the spellings of a value: any case, spacing or Unicode form, a final stop, 1 or 1.0.
+
+    With `typography`, curly quotes and dashes are plain ones. Hashes that saved runs depend on lack that.
+    """
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
+        text = text.translate(_TYPOGRAPHY) if typography else text
     text = " ".join(text.casefold().split())
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text.rstrip(".") or text
@@ -189,8 +194,10 @@ def class_numbers(
     spellings: Sequence[str], codes: np.ndarray, classes: list[str], where: Where
 ) -> np.ndarray:
     """The position in `classes` of each row's label."""
-    numbers = {fold(name): number for number, name in enumerate(classes)}
-    targets = np.array([numbers.get(fold(text), -1) for text in spellings], dtype=np.int64)[codes]
+    # A saved run may have two classes that differ only in their quotes or dashes.
+    strict, loose = ({fold(name, form): at for at, name in enumerate(classes)} for form in (False, True))
+    found = [strict.get(fold(text, typography=False), loose.get(fold(text), -1)) for text in spellings]
+    targets = np.array(found, dtype=np.int64)[codes]
     if (targets < 0).any():
         row = int(np.argmax(targets < 0))
         listed = ", ".join(classes[:10]) + (", ..." if len(classes) > 10 else "")

@@ -47,19 +47,17 @@ def person_ids(spellings: Sequence[str], request: Request, notes: list[str]) -> 
     """The id of each row, with the spellings of an id made equal."""
     ids = {text: canonical_id(text) for text in dict.fromkeys(spellings)}
     if request.split == FIRST_SPLIT:  # the run's people and split stay those that it started with
-        people, ids = len(set(ids.values())), {text: fold(text) for text in ids}
+        people, ids = len(set(ids.values())), {text: fold(text, typography=False) for text in ids}
         if people < len(set(ids.values())):
-            notes.append(
-                Caveat("this run counts ids such as 003 and 3 as two people, who are then less protected")
-            )
+            notes.append(Caveat("this run counts ids like 003 and 3 as two people, who are less protected"))
     else:
         _check_lost_digits(ids, notes)
     first: dict[str, str] = {}
     for text, person in ids.items():
         if first.setdefault(person, text) != text:
             notes.append(
-                f"ids in dataset.user such as {quoted(first[person])} and {quoted(text)} count as one person; "
-                "if they are different people, make their ids differ by more"
+                f"ids in dataset.user such as {quoted(first[person])} and {quoted(text)} count as one "
+                "person; if they are different people, make their ids differ by more"
             )
             break
     return [ids[text] for text in spellings]

@@ -12,7 +12,7 @@ from dptrain.errors import DptrainError
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
 
-# Versions of the rules by which ids become people, and units are held out. A run keeps its own for good.
+# Versions of the rules that decide a run's rows, who is one person, and who is held out. A run keeps its own.
 FIRST_SPLIT, SPLIT = 1, 2
 
 

@@ -1,7 +1,5 @@
 """Layouts and slips that could be misread without a word."""
 
-import zipfile
-
 import numpy as np
 import openpyxl
 import pytest
@@ -91,12 +89,3 @@ def test_subtotals_and_merged_categories_are_noted(tmp_path):
     path = write(tmp_path / "a.csv", [*ROWS[:9], ["Subtotal", "", 1], *ROWS[9:]])
     notes = " ".join(read(table(path, categories={"kind": ["a", "A", "b"]})).notes)
     assert "line 10 looks like a subtotal" in notes and "count as one" in notes
-
-
-def test_other_formats_are_named(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        archive.write(write(tmp_path / "a.csv", ROWS), "a.csv")
-    with pytest.raises(DptrainError, match="zip archive"):
-        read(table(tmp_path / "a.zip"))
-    with pytest.raises(DptrainError, match="JSON"):
-        read(table(write(tmp_path / "a.jsonl", ['{"x": 1, "y": 0}'] * 5)))

@@ -10,6 +10,7 @@ import torch
 from own_data import dense, encoded, read, read_new, request, settings, statistics, write
 
 from dptrain.data.readers import table
+from dptrain.data.source import FIRST_SPLIT, SPLIT
 from dptrain.errors import DptrainError
 
 
@@ -146,6 +147,40 @@ def test_a_saved_run_reads_its_data_by_the_saved_types_and_spellings(tmp_path):
     write(tmp_path / "a.csv", rows(range(1, 9), "7"))
     after, _ = table.read(replace(request(config), saved=encoding)).encode(encoding)
     assert torch.equal(dense(after.inputs)[:, 0], dense(before.inputs)[:8, 0])
+
+
+def test_curly_quotes_and_dashes_are_plain_ones_except_in_a_released_run(tmp_path):
+    rows = [
+        ["c", "y"],
+        *([f"O{mark}Hare", f"can{mark}t" if n % 2 else "can"] for n in range(20) for mark in "'\u2019"),
+    ]
+    config = config_of(write(tmp_path / "a.csv", rows))
+    encoding = encoded(config)[0]
+    assert distinct_inputs(config) == 1 and len(encoding.outputs) == 2
+    del encoding.details["columns"][0]["typography"]
+    released = replace(encoding, outputs=["can", "can't", "can\u2019t"])
+    new = read_new(config, released, config.dataset.path, labelled=True).rows
+    assert len(dense(new.inputs).unique(dim=0)) == 2 and new.targets[:4].tolist() == [0, 0, 1, 2]
+
+
+def test_a_zone_name_with_several_meanings_is_noted(tmp_path):
+    path = write(tmp_path / "a.csv", column(["2024-03-01 10:00:00 CST"]))
+    assert "names several time zones" in " ".join(read(config_of(path)).notes)
+
+
+def test_a_saved_run_is_not_asked_about_its_header_and_keeps_its_merged_cells(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["q", "r"], *([None if n else "north", "ab"[n % 2]] for n in range(20))]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A21")
+    book.save(tmp_path / "a.xlsx")
+    config = config_of(tmp_path / "a.xlsx", label=-1)
+    with pytest.raises(DptrainError, match=r"dataset\.header"):
+        read(config)
+    encoding = encoded(config_of(tmp_path / "a.xlsx", label=-1, header=True))[0]
+    for split, filled in ((SPLIT, 20), (FIRST_SPLIT, 1)):
+        source = table.read(replace(request(config), saved=replace(encoding, split=split)))
+        assert np.count_nonzero(source.sides.train.inputs[0]) == filled
 
 
 def test_a_name_that_a_list_cut_at_its_comma_is_found(tmp_path):

@@ -15,7 +15,7 @@ from dptrain.data.source import FIRST_SPLIT, Encoding, NewRows, Request
 from dptrain.data.tabular import codes, coins, features, schema, targets
 from dptrain.data.tabular.records import Records, open_like, open_training
 from dptrain.data.tabular.sides import Side, Sides, divide
-from dptrain.data.tabular.values import CATEGORY, CONVENTION, NUMBER, Values
+from dptrain.data.tabular.values import CATEGORY, CONVENTION, NUMBER, Reading, Values
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
@@ -117,7 +117,7 @@ def read(request: Request) -> Table:
     people = records.people(request)
     outputs = targets.name_outputs(records, request, people, MOST_CLASSES)
     notes.extend(outputs.notes)
-    described = [{"kind": column.kind, **column.reading} for column in columns]
+    described = [column.description for column in columns]
     whole = _parse(records, values, request, described, outputs.names)
     schema.note_odd_columns(records, columns, whole.inputs)
     units = _units(records, values, request, described)
@@ -175,7 +175,7 @@ def _parse(
         cells = grid.columns[at]
         if restore_codes and not (column.get("exact") and values.is_typed_text(at)):
             cells = codes.restored(grid.title(at), cells, partial(features.knows, column), grid.notes)
-        return values.categories(at, **schema.reading_of(column), cells=cells)
+        return values.categories(at, Reading.of(column), cells)
 
     inputs = [quantities[at] if at in numeric else categories(at, column) for at, column in described.items()]
     return Side(inputs, targets.read_labels(records, request, outputs, quantities), np.arange(len(grid)))

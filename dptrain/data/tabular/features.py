@@ -3,7 +3,7 @@
 A description is a JSON object with a `name` and a `kind`, and:
   number, date   `centre`, `scale` and `limit` (all absent if no scale was found), and bin `edges`
   category       the declared `categories`, or the hash `buckets` that have an input of their own;
-                 `present` and `exact` as `Values.categories` takes them, if they are set
+                 and the fields of a `Reading`
 Where `clear` is false, the scale or the buckets may come from the noise alone.
 """
 
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dptrain.data.rows import Stored
 from dptrain.data.tabular.categories import bucket
-from dptrain.data.tabular.values import CATEGORY, category_digests, digest
+from dptrain.data.tabular.values import CATEGORY, Reading, category_digests, digest
 
 # The inputs that a column's remaining categories share. Another part of the hash picks one of them.
 SHARED_SLOTS = 32
@@ -84,7 +84,7 @@ def unfamiliar(column: Description, values: np.ndarray) -> bool:
 
 def knows(column: Description, texts: list[str]) -> np.ndarray:
     """bool [texts]: whether each is a category that was declared or found to be common."""
-    return _has_own_input(column, category_digests(texts, column.get("exact", False)))
+    return _has_own_input(column, category_digests(texts, Reading.of(column)))
 
 
 def _has_own_input(column: Description, digests: np.ndarray) -> np.ndarray:

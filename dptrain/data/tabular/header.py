@@ -30,6 +30,7 @@ class Expected:
     alone: bool = False  # whether only one column is needed from the file
     separator: str | None = None  # that of the training file
     missing: list[str] = field(default_factory=list)  # the words in dataset.missing
+    merges: bool = True  # whether a merged cell's value holds for its range; not in runs of the first split
 
 
 class Start(NamedTuple):

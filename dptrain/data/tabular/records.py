@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dptrain.data.people import person_ids
-from dptrain.data.source import Request
+from dptrain.data.source import FIRST_SPLIT, Request
 from dptrain.data.tabular.files import read_grid, refuse_unused_settings
 from dptrain.data.tabular.grid import Grid, find_name, is_position, missing_column_message
 from dptrain.data.tabular.header import Expected
@@ -71,11 +71,16 @@ def open_training(request: Request) -> Records:
         raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
     settings = {"label": wanted, "user": as_list(dataset.user), "text": as_list(dataset.text)}
     named = {str(name): key for key, names in settings.items() for name in names if not is_position(name)}
+    header, names = dataset.header, list(named)
+    if request.saved is not None:  # the question of the header was settled when the run began
+        layout = request.saved.details["layout"]
+        header, names = layout["header"], [*layout["labels"], *layout["inputs"]] if layout["header"] else []
     expected = Expected(
-        dataset.header,
-        list(named),
-        key=f"dataset.{next(iter(named.values()), '')}: ",
+        header,
+        names,
+        key=f"dataset.{next(iter(named.values()), 'path')}: ",
         label=int(wanted[0]) if is_position(wanted[0]) else None,
+        merges=request.split != FIRST_SPLIT,
     )
     grid = _without_spare_columns(read_grid(Path(dataset.path), dataset, expected), 1)
     if len(grid.columns) == 1:
@@ -116,6 +121,7 @@ def open_like(path: Path, request: Request, layout: dict[str, Any], labelled: bo
         needed if layout["header"] else [],
         alone=len(needed) == 1,
         separator=layout["separator"],
+        merges=request.split != FIRST_SPLIT,
     )
     grid = read_grid(path, request.dataset, expected, keep_blank=not labelled)
     if layout["header"]:

@@ -1,6 +1,6 @@
 """Each input column's type and declarations, and the choice of its encoding."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dptrain.data.tabular.features import Description, declared_digests
 from dptrain.data.tabular.grid import name_key
 from dptrain.data.tabular.records import Records
 from dptrain.data.tabular.targets import TargetScales, declared_target_scales, label_kinds
-from dptrain.data.tabular.values import CATEGORY, CONVENTION, DATE, MISSING, NUMBER, Values
+from dptrain.data.tabular.values import CATEGORY, CONVENTION, DATE, MISSING, NUMBER, Reading, Values
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
@@ -29,7 +29,12 @@ class InputColumn:
     kind: str
     bounds: tuple[float, float] | None = None
     categories: list[str] | None = None
-    reading: Description = field(default_factory=dict)  # of categories: `exact` and `present`, if set
+    reading: Reading | None = None  # of categories
+
+    @property
+    def description(self) -> Description:
+        """The part of its saved description that needs no estimate."""
+        return {"name": self.name, "kind": self.kind, **(self.reading._asdict() if self.reading else {})}
 
     @property
     def portion(self) -> float:
@@ -45,7 +50,7 @@ class InputColumn:
 
         `values` are private: they go to the two noised estimators and nowhere else.
         """
-        described: Description = {"name": self.name, "kind": self.kind, **self.reading}
+        described = self.description
         if self.categories:
             return described | {"categories": self.categories}
         if self.kind == CATEGORY:
@@ -123,23 +128,18 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[In
             columns.append(InputColumn(name, kind, values.bounds(column, kind, bounds[column])))
             continue
         kind = CATEGORY if coded else before.get("kind") or values.kind(column)
-        reading = reading_of(before) if before else _reading(values, column, listed.get(column))
-        columns.append(InputColumn(name, kind, None, listed.get(column), reading if kind == CATEGORY else {}))
+        reading = Reading.of(before) if before else _reading(values, column, listed.get(column))
+        columns.append(
+            InputColumn(name, kind, None, listed.get(column), reading if kind == CATEGORY else None)
+        )
     _refuse_unused_settings(columns, bool(targets), request)
     return columns, declared_target_scales(values, targets, bounds)
 
 
-def reading_of(column: Description) -> Description:
-    """The part of a saved description that says how cells become categories."""
-    return {key: column[key] for key in ("exact", "present") if key in column}
-
-
-def _reading(values: Values, column: int, listed: list[str] | None) -> Description:
-    if listed is None:
-        return {"exact": True} if values.is_typed_text(column) else {}
+def _reading(values: Values, column: int, listed: list[str] | None) -> Reading:
     usually_missing = {fold(word) for word in (*MISSING, *map(str, settings.as_list(values.config.missing)))}
-    present = [name for name in listed if name and name in usually_missing]
-    return {"present": present} if present else {}
+    present = [name for name in listed or [] if name and name in usually_missing]
+    return Reading(listed is None and values.is_typed_text(column), present, typography=True)
 
 
 def _refuse_unused_settings(columns: list[InputColumn], regression: bool, request: Request) -> None:
@@ -171,7 +171,7 @@ def note_odd_columns(records: Records, columns: list[InputColumn], parsed: list[
                 )
             continue
         title, present = records.grid.title(at), values[values != 0]
-        if not column.reading.get("exact"):
+        if not (column.reading and column.reading.exact):
             codes.note_twins(title, [records.grid.columns[at]], notes)
         if not len(present):
             notes.append(f"{title} is empty")

@@ -104,5 +104,5 @@ def _label_keys(records: Records, labels: np.ndarray) -> Iterable[bytes]:
         return (row.tobytes() for row in labels.astype("<f8"))
     # A class is keyed by its name, because its number depends on the other rows.
     cells = records.grid.columns[records.labels[0]]
-    names = [fold(text).encode() for text in cells.values.to_pylist()]
+    names = [fold(text, typography=False).encode() for text in cells.values.to_pylist()]
     return (names[code] for code in cells.codes)

@@ -5,7 +5,7 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.labels import fold
 from dptrain.data.tabular import codes
-from dptrain.data.tabular.dates import has_short_years, read_dates
+from dptrain.data.tabular.dates import date_notes, read_dates
 from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, flags
 from dptrain.data.tabular.numerals import read_numbers
 from dptrain.data.tabular.settings import as_list
@@ -45,10 +45,27 @@ def digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
-def category_digests(texts: Iterable[str], exact: bool) -> np.ndarray:
-    """uint64 [texts]. Spellings are folded, but under `exact` 250.0 and 250.00 stay two codes."""
-    folded = (text if exact and text.replace(".", "").isdecimal() else fold(text) for text in texts)
-    return np.array([digest(text) for text in folded], np.uint64)
+class Reading(NamedTuple):
+    """How a column's cells become categories. A run saves it; the defaults are the first release's."""
+
+    exact: bool = False  # as a schema's text: 250.0 and 250.00 are two codes, and NA is no null
+    present: Sequence[str] = ()  # declared categories that would otherwise mark a missing value
+    typography: bool = False  # as `fold` takes it
+
+    @classmethod
+    def of(cls, description: dict[str, Any]) -> "Reading":
+        """From a column's saved description."""
+        return cls(**{key: description[key] for key in cls._fields if key in description})
+
+
+def category_digests(texts: Iterable[str], reading: Reading) -> np.ndarray:
+    """uint64 [texts]: the digests of the folded texts."""
+
+    def form(text: str) -> str:
+        kept = reading.exact and text.replace(".", "").isdecimal()
+        return text if kept else fold(text, reading.typography)
+
+    return np.array([digest(form(text)) for text in texts], np.uint64)
 
 
 @dataclass
@@ -122,21 +139,15 @@ class Values:
             CATEGORY,
         )
 
-    def categories(
-        self, column: int, exact: bool = False, present: Sequence[str] = (), cells: Cells | None = None
-    ) -> np.ndarray:
-        """uint64 [rows]: the digest of each row's value, or 0 where it is missing.
-
-        The folded words in `present` are values, though they usually mark a missing one. Under `exact`, so
-        are all such words in a typed file. `cells` is the column with some values respelled.
-        """
-        cells = cells or self.grid.columns[column]
-        digests = category_digests(cells.values.to_pylist(), exact)
-        if exact and self.is_typed_text(column):
+    def categories(self, column: int, reading: Reading, respelled: Cells | None = None) -> np.ndarray:
+        """uint64 [rows]: the digest of each row's value, or 0 where it is missing."""
+        cells = respelled or self.grid.columns[column]
+        digests = category_digests(cells.values.to_pylist(), reading)
+        if reading.exact and self.is_typed_text(column):
             missing = cells.among({"", *self._declared_missing()})
         else:
             missing = self.missing(column)
-        digests[missing & ~np.isin(digests, category_digests(present, False))] = 0
+        digests[missing & ~np.isin(digests, category_digests(reading.present, reading))] = 0
         return digests[cells.codes]
 
     def unit(self, column: int, fewest: int) -> str | None:
@@ -193,9 +204,8 @@ class Values:
                 f"{self.grid.cell(int(unreadable.argmax()), column)} is not a {kind} like the others{more}.\n"
                 "Correct it; or, to train, add it to dataset.missing or the column to dataset.categorical."
             )
-        if kind == DATE and has_short_years(cells):
-            title = self.grid.title(column)
-            self.grid.notes.append(f"{self.grid.path}: two-digit years in {title} are taken as 1969 to 2068")
+        for note in date_notes(cells, self.grid.title(column)) if kind == DATE else []:
+            self.grid.notes.append(f"{self.grid.path}: {note}")
         return values[cells.codes] + 0.0  # -0.0 becomes 0.0
 
     def _spelling(self, column: int, kind: str, cells: Cells) -> int:

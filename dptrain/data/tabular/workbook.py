@@ -40,7 +40,7 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     with _faults(path):
         book = _load(io.BytesIO(content), results=False)
         sheet = book[_choose(path, [each.title for each in book.worksheets], config.sheet, notes)]
-        merges = Merges(_merged_ranges(sheet))
+        merges = Merges(_merged_ranges(sheet) if expected.merges else ())
     try:
         grid = layout.arrange(path, merges.down(_rows(path, sheet, content, marks)), None, expected, merges)
     except DptrainError as error:  # the note, if any, says that there are other sheets
