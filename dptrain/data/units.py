@@ -86,7 +86,7 @@ def split_rows(
         )
     if people is None and together > 1 and test.any():
         ((_, most),) = Counter(compress(keys, test)).most_common(1)
-        if most >= 10 and 4 * most > test.sum():
+        if most >= 10 and 4 * most >= test.sum():
             notes.append(
                 f"equal rows are held out together, and {most} of the {test.sum():,} test rows are alike. "
                 "With so few distinct rows the test metrics say little, and the model may miss a category: "
