@@ -20,10 +20,12 @@ from dptrain.errors import DptrainError
 
 _KEPT_AS_TEXT = re.compile(r"""="(.+)"|'(.+?)'?|b'(.+)'""")  # how spreadsheets and NumPy mark a text
 _IN_GROUPS = re.compile(
-    r"[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*(?:[.,]00?)?"  # thousands
-    r"|\d{3}-\d\d-\d{4}"  # a spreadsheet's format for social security numbers
+    r"\d{3}-\d\d-\d{4}|\d{5}-\d{4}"  # a spreadsheet's formats for social security numbers and ZIP codes
+    r"|\(?\d{3}\)?[ -]\d{3}[ -]\d{4}"  # a telephone or NHS number
     r"|\{?[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\}?"  # a UUID
 )
+_THOUSANDS = re.compile(r"(?P<whole>[1-9]\d{0,2}(?:,\d\d)*([.,' ])\d{3}(?:\2\d{3})*)(?:[.,]0+)?")
+_ONE_MARK = re.compile(r"([1-9]\d{0,2})[.,](\d{3})")  # of thousands, or of decimals
 _NUMERAL = re.compile(r"[-+]?\d{1,40}([.,]\d{0,40})?(e[-+]?\d\d?)?", re.ASCII)
 # Spreadsheets write a number of 12 digits or more as 1.23457E+11, and keep 15 digits of any number.
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)e\+?(1[1-9]|[2-9]\d)", re.ASCII | re.IGNORECASE)
@@ -35,8 +37,10 @@ def canonical_id(text: str) -> str:
     text = fold(text)
     if marked := _KEPT_AS_TEXT.fullmatch(text):
         text = marked[marked.lastindex or 0]
-    if _IN_GROUPS.fullmatch(text):
-        text = re.sub(r"[.,]00?$|\W", "", text)
+    if thousands := _THOUSANDS.fullmatch(text):
+        text = re.sub(r"\W", "", thousands["whole"])
+    elif _IN_GROUPS.fullmatch(text):
+        text = re.sub(r"\W", "", text)
     if not _NUMERAL.fullmatch(text):
         return text
     digits = f"{Decimal(text.replace(',', '.')):f}"
@@ -52,6 +56,7 @@ def person_ids(spellings: Sequence[str], request: Request, notes: list[str]) -> 
             notes.append(Caveat("this run counts ids like 003 and 3 as two people, who are less protected"))
     else:
         _check_lost_digits(ids, notes)
+        _check_three_decimals(ids, notes)
     first: dict[str, str] = {}
     for text, person in ids.items():
         if first.setdefault(person, text) != text:
@@ -111,6 +116,23 @@ def _check_lost_digits(ids: dict[str, str], notes: list[str]) -> None:
                 "zero. A person with two ids is less protected: export the ids again, as text"
             )
         )
+
+
+def _check_three_decimals(ids: dict[str, str], notes: list[str]) -> None:
+    """`12.000` is taken as 12,000. That is in doubt if 12 is an id too, and no id is like `12.345`."""
+    marked = {text: match for text in ids if (match := _ONE_MARK.fullmatch(text.strip()))}
+    if any(match[2] != "000" for match in marked.values()):
+        return
+    people = set(ids.values())
+    doubts = [
+        f"dataset.user: the id {quoted(text)} may be {match[1]} or {ids[text]}, and a person who counts as "
+        "two is less protected"
+        for text, match in marked.items()
+        if match[1] in people
+    ]
+    if len(doubts) > 2:  # too many for chance
+        raise DptrainError(f"{doubts[0]}.\nWrite the ids without decimals or thousands marks.")
+    notes.extend(doubts[:1])
 
 
 def person_numbers(people: Sequence[str] | None, rows: np.ndarray | None = None) -> np.ndarray | None:

@@ -15,6 +15,7 @@ from dptrain.errors import DptrainError
 
 DEFAULT_TEST_SHARE = 0.2
 COPIES_TOGETHER = 40  # so many copies of a row fall on one side of the split
+FEW_COPIES_TOGETHER = 8  # or so many, where equal rows can be a whole category
 # What a row's side is drawn from, and what its copies have in common: often the same bytes.
 RowKey = tuple[bytes, bytes]
 
@@ -88,9 +89,12 @@ def split_rows(
         ((_, most),) = Counter(compress(keys, test)).most_common(1)
         if most >= 10 and 4 * most >= test.sum():
             notes.append(
-                f"equal rows are held out together, and {most} of the {test.sum():,} test rows are alike. "
-                "With so few distinct rows the test metrics say little, and the model may miss a category: "
-                "set dataset.test_path or dataset.test_share=0"
+                Caveat(
+                    "equal rows are held out together, and there are few distinct rows. So the share of test "
+                    f"rows may be far from {100 * share:g}%, the test metrics say little, and the model may "
+                    "miss a category: set dataset.test_path or dataset.test_share=0",
+                    f"{most} of the {test.sum():,} test rows are alike",
+                )
             )
     return np.flatnonzero(~test), np.flatnonzero(test)
 
@@ -100,8 +104,10 @@ def note_shared_rows(train: Iterable[bytes], test: Iterable[bytes], notes: list[
 
     Different people can have equal rows. So only more matches than each side has within itself count.
     """
+    train, test = list(train), list(test)
     ours, theirs = Counter(train), Counter(test)
-    excess = 1.0 if ours == theirs else max(_excess(ours, theirs), _excess(theirs, ours))
+    copied = _same_counts(ours, theirs) or _same_start(train, test)
+    excess = 1.0 if copied else max(_excess(ours, theirs), _excess(theirs, ours))
     if excess > 0.5:
         reason = "the test set is the training data, or much of it is, and test metrics have no noise"
         notes.append(Caveat(reason, voids=True))
@@ -113,6 +119,19 @@ def note_shared_rows(train: Iterable[bytes], test: Iterable[bytes], notes: list[
                 f"{sum(count for row, count in theirs.items() if row in ours):,} matches",
             )
         )
+
+
+def _same_counts(ours: Counter[bytes], theirs: Counter[bytes]) -> bool:
+    """Whether each row occurs about as often on both sides, far more closely than in two samples."""
+    rows = ours.keys() | theirs.keys()
+    chi_square = sum((ours[row] - theirs[row]) ** 2 / (ours[row] + theirs[row]) for row in rows)
+    return not chi_square or (chi_square < len(rows) / 10 and special.chdtr(len(rows) - 1, chi_square) < 1e-9)
+
+
+def _same_start(train: list[bytes], test: list[bytes]) -> bool:
+    """Whether one side is the start of the other, with too many distinct rows for that to be chance."""
+    length = min(len(train), len(test))
+    return train[:length] == test[:length] and len(set(train[:length])) >= 30
 
 
 def _excess(known: Counter[bytes], others: Counter[bytes]) -> float:

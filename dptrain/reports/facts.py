@@ -119,7 +119,7 @@ def unprotected_sentence(held_out_share: float | None, unit: str) -> str:
     if held_out_share is None:
         return "there are no test rows, so nobody is left unprotected as one"
     if not held_out_share:
-        return "the test rows are NOT protected, since their metrics have no noise"
+        return "the test rows are NOT protected, even if trained on too, since their metrics have no noise"
     return (
         f"about {100 * held_out_share:g}% of the {'people' if unit == 'person' else 'rows'} are held out as "
         "test rows and are NOT protected, since test metrics have no noise; dataset.test_share=0 holds out "

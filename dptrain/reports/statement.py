@@ -155,7 +155,7 @@ def _earlier_runs(summary: dict[str, Any]) -> list[str]:
     return [
         *lines,
         f"The epsilon above leaves that out. For one {summary['unit']} in the data of every one of "
-        f"these runs, the total is {_budget(total)}.",
+        f"these runs and a test row of none, the total is {_budget(total)}.",
     ]
 
 

@@ -38,7 +38,7 @@ def test_the_statement_names_the_earlier_runs_epsilon_and_the_total(cli, tmp_pat
     for name in ("privacy.md", "report.html"):
         text = (tmp_path / "third" / name).read_text()
         assert f"had epsilon {shown(first['epsilon'])} at delta 1e-05" in text
-        assert f"the total is epsilon {shown(total)} at delta 3e-05" in text
+        assert f"a test row of none, the total is epsilon {shown(total)} at delta 3e-05" in text
 
 
 def test_a_run_that_was_ended_early_counts_with_its_planned_epsilon(cli, tmp_path):

@@ -1,5 +1,6 @@
 """Who is held out, who counts as one person, and what is said when either weakens the guarantee."""
 
+import json
 from collections import Counter
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from dptrain.data.caveats import Caveat
 from dptrain.data.people import canonical_id
 from dptrain.data.readers import table
 from dptrain.data.readers.custom import from_datasets
+from dptrain.data.rows import INPUT
 from dptrain.data.source import FIRST_SPLIT
 from dptrain.errors import DptrainError
 
@@ -57,6 +59,63 @@ def test_a_value_in_a_spare_last_column_moves_no_other_row(tmp_path):
     assert after - Counter([added]) == before
 
 
+def test_a_json_row_with_a_rare_key_moves_no_row_without_it(tmp_path):
+    def side(*more):
+        rows = [{"x": x, "w": w, "y": y} for x, w, y in MEASURED] + [{"a": "nuts", "y": "p"}, *more]
+        held = source_of(tmp_path, map(json.dumps, rows), "a.jsonl").sides.test.rows
+        return held[held < len(MEASURED)].tolist()
+
+    assert side() == side({"a": "eggs", "y": "q"})
+
+
+@pytest.mark.parametrize("form", ["March {}th, 2020", "{}th March 2020", "{},Mar,2020", "Mar\t{}\t2020 1:30"])
+def test_one_more_date_moves_no_other_row(tmp_path, form):
+    rows = [
+        ["x", "day", "y"],
+        *([x, f'"{form.format(4 + n % 17)}"', y] for n, (x, _, y) in enumerate(MEASURED)),
+    ]
+    added = (0.5, "4 March 2021", "p")
+    before, after = (held_out(tmp_path, each, categorical=["day"]) for each in (rows, [*rows, added]))
+    assert after - Counter([added]) == before
+
+
+def test_one_longer_label_moves_no_other_row_of_an_array(tmp_path):
+    x = RANDOM.normal(size=(101, 1))
+
+    def side(labels):
+        np.savez(tmp_path / "a.npz", x=x[: len(labels)], y=np.array(labels)[:, None])
+        test = read(settings("arrays", tmp_path / "a.npz", classes=["a", "b", "other"])).test
+        return set(test.take(torch.arange(len(test)))[INPUT].ravel().tolist())
+
+    assert len(side([*"ab" * 50]) ^ side([*"ab" * 50, "other"])) <= 1
+
+
+@pytest.mark.parametrize("levels", [["-1", "1"], ["(1)", "1"], ["1", "10", "100"], ["0.05", "0.5", "5"]])
+def test_rows_that_differ_in_sign_or_size_are_drawn_apart(tmp_path, levels):
+    cells = np.random.default_rng(0).choice(levels, (1000, 10)).tolist()
+    source = source_of(tmp_path, [[*"abcdefghijy"], *([*row, n % 2] for n, row in enumerate(cells))])
+    assert 140 < len(source.sides.test.rows) < 260
+
+
+def test_a_quantity_to_predict_tells_equal_inputs_apart(tmp_path):
+    rows = [["arm", "y"], *(["ab"[n % 2], x] for n, (x, _, _) in enumerate(MEASURED))]
+    arms = Counter(arm for arm, _ in held_out(tmp_path, rows, objective="regression"))
+    assert all(15 < arms[arm] < 45 for arm in "ab")
+
+
+def test_copies_of_an_image_fall_on_one_side(tmp_path):
+    for shade in range(40):
+        (folder := tmp_path / "ab"[shade % 2]).mkdir(exist_ok=True)
+        for name in (f"{shade}.png", f"{shade} copy.png"):
+            Image.new("L", (4, 4), shade).save(folder / name)
+    source = read(settings("image_folder", tmp_path))
+    train, test = (
+        set(rows.take(torch.arange(len(rows)))[INPUT][:, 0, 0, 0].tolist())
+        for rows in (source.train, source.test)
+    )
+    assert test and not train & test
+
+
 def test_the_split_follows_neither_spellings_nor_types(tmp_path):
     def side(spell, **keys):
         rows = [
@@ -74,7 +133,7 @@ def test_the_split_follows_neither_spellings_nor_types(tmp_path):
 def test_the_split_stays_as_saved_runs_need_it(tmp_path):
     cells = ["", "n/a", "-1,234.50", "71 kg", "12%", "2024-02-01", "1/2/24 10:30", "Ünï", "A 12", "1e-3", "0"]
     rows = [["a", "b", "y"], *([f'"{a}"', f'"{b}"', n % 2] for n, a in enumerate(cells) for b in cells)]
-    held = [2, 7, 13, 18, 24, 28, 44, 45, 52, 54, 60, 64, 71, 72, 73, 75, 97]
+    held = [4, 9, 15, 20, 22, 23, 24, 40, 41, 46, 49, 57, 64, 65, 70, 75, 82, 83, 95, 97, 113, 118]
     assert source_of(tmp_path, rows, categorical=["a", "b"]).sides.test.rows.tolist() == held
 
 
@@ -99,7 +158,7 @@ def test_very_common_rows_reach_both_sides_and_the_statement(tmp_path):
 
 def test_a_test_set_of_one_kind_of_row_is_noted(tmp_path):
     rows = [[*"uvwy"], *([*name * 3, y] for name in "abcdefgh" for y in "pq" * 10)]
-    assert "test metrics say little" in " ".join(source_of(tmp_path, rows).notes)
+    assert "test metrics say little" in caveats(source_of(tmp_path, rows))[0]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +166,9 @@ def test_a_test_set_of_one_kind_of_row_is_noted(tmp_path):
     [
         ["3", "00003", "3.0", "03.00", "+3", "'003", '="003"', "3,0", "b'3'", "\uff13"],
         ["100000", "1e+05", "1.00E+05", "100,000", "100 000", "100.000", "100,000.00"],
+        ["100000", "1,00,000", "100,000.000", "100.000,000"],
+        ["9434765919", "943 476 5919", "943-476-5919", "(943) 476-5919"],
+        ["021391234", "02139-1234"],
         ["12e3", "1.20E+04"],
         ["123-45-6789", "123456789"],
         ["{0F8FAD5B-D9CB-469F-A165-70867728950E}", "0f8fad5bd9cb469fa16570867728950e"],
@@ -150,6 +212,30 @@ def test_ids_that_lost_digits_are_not_taken_for_other_people(tmp_path):
     rows = visits("{}", people=people + [each // 10 * 10 for each in people])
     assert "after the 15th" in caveats(source_of(tmp_path, rows, user="id"))[0]
     assert not caveats(source_of(tmp_path, visits("{}", people=range(10**15, 10**15 + 50)), user="id"))
+
+
+def test_ids_with_three_decimals_are_not_taken_for_thousands(tmp_path):
+    with pytest.raises(DptrainError, match=r"'1\.000' may be 1 "):
+        source_of(tmp_path, visits("{}", "{}.000"), user="id")
+    rows = [
+        ["id", "x", "y"],
+        *([who, 1, n % 2] for n, who in enumerate(["1", "2", "1.000", "1.001", "2.000"])),
+    ]
+    assert source_of(tmp_path, rows, user="id", test_share=0).units == 5
+
+
+def test_a_released_run_keeps_an_id_that_looks_like_a_missing_one(tmp_path):
+    config = settings("table", write(tmp_path / "a.csv", visits("{}")), label="y", user="id", test_share=0)
+    saved = replace(read(config).fit(None), split=FIRST_SPLIT)
+    write(tmp_path / "a.csv", [*visits("{}"), [".a", 1, "p"]])
+    assert table.read(replace(request(config), saved=saved)).units == 201
+
+
+def test_a_json_key_of_one_person_is_not_saved(tmp_path):
+    rows = [{"id": n // 12, "x": x, "y": y} for n, (x, _, y) in enumerate(MEASURED)]
+    rows[:12] = [row | {"id": "0" * (1 + n % 2), "insulin": 1} for n, row in enumerate(rows[:12])]
+    source = source_of(tmp_path, map(json.dumps, rows), "a.jsonl", user="id")
+    assert source.details["layout"]["inputs"] == ["x"] and "only one person" in " ".join(source.notes)
 
 
 def test_ids_in_arrays_are_joined_and_kept_off_the_test_side(tmp_path):
@@ -217,12 +303,20 @@ def test_training_rows_in_the_test_file(tmp_path, kind, test, verdict):
     assert ("void" if caveats(source, voids=True) else "warned" if caveats(source) else "clean") == verdict
 
 
+@pytest.mark.parametrize("part", [slice(-2, None, -1), slice(500)])
+def test_a_survey_that_is_tested_on_itself_is_not_private(tmp_path, part):
+    header, *rows = survey(5000)
+    test = write(tmp_path / "b.csv", [header, *rows[part]])
+    assert caveats(source_of(tmp_path, [header, *rows], test_path=test), voids=True)
+
+
 def test_rows_that_match_by_chance_give_no_caveat():
     notes = []
     for seed in range(60):
         draws = np.random.default_rng(seed).zipf(1.1 + seed % 5 / 4, 2000).astype("S")
         cut = [50, 400, 1000, 1600][seed % 4]
         units.note_shared_rows(draws[:cut], draws[cut:], notes)
+        units.note_shared_rows(np.sort(draws[:cut]), np.sort(draws[cut:]), notes)
     assert not notes
 
 
@@ -245,6 +339,7 @@ def test_training_rows_among_test_arrays_items_and_images(tmp_path):
         ((Subset(noisy, range(20, 40)), Subset(noisy, range(20))), False),
     ):
         assert bool(caveats(from_datasets(request(settings("custom")), pair), voids=True)) == void
+    assert "the same labels" in caveats(from_datasets(request(settings("custom")), (noisy, copy())))[0]
 
     for side in ("train", "test"):
         for shade in range(8):

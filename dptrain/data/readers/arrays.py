@@ -57,7 +57,7 @@ def read(request: Request) -> EncodedSource:
         units.note_shared_rows(_values(x), _values(test_x), notes)
 
     share = units.share_held_out(dataset, test is not None)
-    keys = units.by_content(row.tobytes() + label.tobytes() for row, label in zip(x, y, strict=True))
+    keys = units.by_content(map(bytes.__add__, (row.tobytes() for row in x), _label_keys(request, y)))
     kept, held = (
         units.split_rows(request, share, keys, people, notes) if share else (np.arange(len(x)), np.arange(0))
     )
@@ -80,6 +80,13 @@ def _own_test(arrays: dict[str, np.ndarray], path: str) -> tuple[np.ndarray, np.
     x, y = npz.pick(arrays, path, "x_test", "test_images"), npz.pick(arrays, path, "y_test", "test_labels")
     npz.same_length(path, **{"test inputs": x, "test labels": y})
     return x, y
+
+
+def _label_keys(request: Request, y: np.ndarray) -> Iterator[bytes]:
+    """Each label's bytes, without the padding that the array's longest text decides."""
+    if y.dtype.kind in "SU" and request.split != FIRST_SPLIT:
+        return (b"".join(text.tobytes() for text in texts) for texts in y.reshape(len(y), -1))
+    return (label.tobytes() for label in y)
 
 
 def _values(x: np.ndarray) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from dptrain.data import units
+from dptrain.data.caveats import Caveat
 from dptrain.data.labels import MOST_CLASSES, Labels, required_targets
 from dptrain.data.people import as_users, person_ids, person_numbers, refuse_shared_people
 from dptrain.data.readers.items import ItemReader
@@ -60,7 +61,7 @@ def from_datasets(request: Request, data: Any) -> EncodedSource:
         test_rows = np.arange(len(test))
         if ids is not None and dataset.user is not None:
             refuse_shared_people(ids, _spelled_ids(test, dataset.user), test.where, request, notes)
-        units.note_shared_rows(*_identities(train, test), notes)
+        _note_shared_items(train, test, notes)
     if train.kept is None:
         reason = "are random" if train.random else "are past dataset.memory_gb"
         notes.append(f"the Dataset's items {reason}, so they are fetched again for each batch")
@@ -203,15 +204,25 @@ def _targets(request: Request, labels: Labels, encoding: Encoding) -> Tensor | N
     return required_targets(request.objective, labels, encoding.outputs)
 
 
-def _identities(train: Scan, test: Scan) -> tuple[list[bytes], list[bytes]]:
-    """What tells the items of the two apart: their places if they are in one Dataset, else their contents.
+def _note_shared_items(train: Scan, test: Scan, notes: list[str]) -> None:
+    """Compare the items by their places if the two are parts of one Dataset, and else by their contents.
 
-    Contents would not show that an item is on both sides if it is random.
+    Contents do not show that an item is on both sides if it is random. Then only the labels give a hint.
     """
     (ours, our_places), (theirs, their_places) = _origin(train.dataset), _origin(test.dataset)
-    if ours is not theirs:
-        return train.keys, test.keys
-    return [b"%d" % place for place in our_places], [b"%d" % place for place in their_places]
+    if ours is theirs:
+        units.note_shared_rows(
+            (b"%d" % place for place in our_places), (b"%d" % place for place in their_places), notes
+        )
+        return
+    units.note_shared_rows(train.keys, test.keys, notes)
+    if (train.random or test.random) and list(map(str, train.labels)) == list(map(str, test.labels)):
+        notes.append(
+            Caveat(
+                "the test Dataset has the same labels in the same order as the training Dataset. If it holds "
+                "the same records, none of them is protected"
+            )
+        )
 
 
 def _origin(dataset: Any) -> tuple[Any, list[int]]:

@@ -53,8 +53,18 @@ class Listing:
     def contents(self) -> Iterator[bytes]:
         """A digest of each file's bytes."""
         for path in self.paths():
-            with path.open("rb") as file:
-                yield hashlib.file_digest(file, "sha256").digest()
+            try:
+                with path.open("rb") as file:
+                    yield hashlib.file_digest(file, "sha256").digest()
+            except OSError as error:
+                raise DptrainError(
+                    f"{path} is not a readable image ({error.strerror}): repair or remove it"
+                ) from error
+
+    def keys(self) -> Iterator[units.RowKey]:
+        """What each file's side is drawn from, and what its copies in the same class have in common."""
+        for name, content in zip(self.names, self.contents(), strict=True):
+            yield content, content + os.fsencode(name.partition("/")[0])
 
     def ids(self, setting: str) -> list[str]:
         """The person's id for each file, found in its path as dataset.user (`setting`) says."""
@@ -86,8 +96,9 @@ def read(request: Request) -> EncodedSource:
     outputs, public, _ = request.outputs(
         replace(train.labels(), declared=dataset.classes, users=person_numbers(people)), notes
     )
-    keys = units.by_content(map(os.fsencode, train.names))
-    train_rows, test_rows = units.split_rows(request, share, keys, people, notes)
+    by_name = request.split == FIRST_SPLIT or not share  # which opens no file
+    keys = units.by_content(map(os.fsencode, train.names)) if by_name else train.keys()
+    train_rows, test_rows = units.split_rows(request, share, keys, people, notes, units.FEW_COPIES_TOGETHER)
     test = train
     if test_root is not None:
         test = _list(test_root, True, notes, suffixes)

@@ -134,7 +134,8 @@ def read(request: Request) -> Table:
                 codes.note_twins(other.grid.title(at), both, other.grid.notes)
         return side
 
-    keys = None if request.split == FIRST_SPLIT else coins.row_keys(records, values)
+    with_labels = request.objective.reads_quantities
+    keys = None if request.split == FIRST_SPLIT else coins.row_keys(records, values, with_labels)
     sides = divide(request, records, whole, people, _contents, read_test, keys)
     return Table(request, columns, target_scales, outputs, details, sides, notes)
 

@@ -47,7 +47,7 @@ _REWRITES = (
     (rf"^(\d{{4}}-\d\d-\d\d) ({_ZONE_NAME})$", r"\1 00:00 \2"),  # R leaves midnight out
 )
 _NAMED_ZONE = rf"^(?P<local>.*{_CLOCK}(?: ?[ap]m)?) ?(?P<zone>{_ZONE_NAME})$"
-_MAYBE_DATE = r"\d[ ,./-]+\d|\d[ ./-]*[a-z]{3,}[ ,./-]*\d|\d{8}t\d"
+_MAYBE_DATE = r"\d(?:st|nd|rd|th)?[\s,./-]+\d|\d(?:st|nd|rd|th)?[\s,./-]*[a-z]{3,}[\s,./-]*\d|\d{8}t\d"
 _MAYBE_TIMESTAMP = r"^.{0,40}(\d:\d\d|\d[ t-]\d\d?\.\d\d\.\d\d|\dt\d{4}|-\d\d [a-z]{3}).{0,80}$"
 
 
@@ -56,11 +56,13 @@ def read_dates(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
     Each is float64 [distinct values], with NaN where the value is not a date in that order.
     """
-    if not pc.any(pc.match_substring_regex(cells.plain, _MAYBE_DATE)).as_py():
-        days = np.full(len(cells.values), np.nan)
-        return days, days
-    readings = _both_orders(cells.plain)
-    others = np.isnan(readings).all(axis=0) & flags(pc.match_substring_regex(cells.plain, _MAYBE_TIMESTAMP))
+    readings = np.full((2, len(cells.values)), np.nan)
+    maybe = flags(pc.match_substring_regex(cells.plain, _MAYBE_DATE))
+    if not maybe.any():
+        return readings[0], readings[1]
+    readings[:, maybe] = _both_orders(cells.plain.filter(maybe))
+    others = maybe & np.isnan(readings).all(axis=0)
+    others &= flags(pc.match_substring_regex(cells.plain, _MAYBE_TIMESTAMP))
     if others.any():
         readings[:, others] = _read_timestamps(cells.plain.filter(others))
     return readings[0], readings[1]

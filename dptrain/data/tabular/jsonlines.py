@@ -16,6 +16,7 @@ import pyarrow as pa
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.caveats import Caveat
 from dptrain.data.labels import quoted
+from dptrain.data.people import canonical_id
 from dptrain.data.tabular import decoding, typed
 from dptrain.data.tabular.grid import Cells, Grid, check_width, find_name, name_key
 from dptrain.data.tabular.header import Expected
@@ -98,7 +99,10 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     columns = {name: each for name, each in columns.items() if name not in parents or len(each.texts) > 1}
     if expected.key:
         _check_training_keys(path, columns, len(lines), expected)
-        columns = _without_private_keys(path, columns, len(lines), _mentioned(config, expected), notes)
+        people = _people(columns, len(lines), config.user)
+        columns = _without_private_keys(
+            path, columns, len(lines), people, _mentioned(config, expected), notes
+        )
     else:
         columns |= _absent_keys(path, list(columns), expected.names, notes)
     check_width(path, len(columns))
@@ -167,23 +171,39 @@ def _mentioned(config: DatasetConfig, expected: Expected) -> set[str]:
     return {name_key(str(name)) for name in listed}
 
 
+def _people(columns: dict[str, _Column], length: int, user: Any) -> np.ndarray | None:
+    """A number for each row's person, or None if dataset.user names no key."""
+    at = None if user is None else find_name(list(columns), str(user))
+    if at is None:
+        return None
+    cells = list(columns.values())[at].cells(length)
+    ids = [canonical_id(text) for text in cells.values.to_pylist()]
+    return np.unique(ids, return_inverse=True)[1][cells.codes]
+
+
 def _without_private_keys(
-    path: Path, columns: dict[str, _Column], length: int, mentioned: set[str], notes: list[str]
+    path: Path,
+    columns: dict[str, _Column],
+    length: int,
+    people: np.ndarray | None,
+    mentioned: set[str],
+    notes: list[str],
 ) -> dict[str, _Column]:
-    """The columns, less those whose key only one row has: the saved name would give that row away."""
-    rare = [
-        name
+    """The columns, less those whose key only one row or person has: the saved name would give them away."""
+    holders = {
+        name: len(column.rows if people is None else np.unique(people[np.asarray(column.rows)]))
         for name, column in columns.items()
-        if len(column.rows) < FEW_ROWS <= length and name_key(name) not in mentioned
-    ]
-    single = dict.fromkeys(name for name in rare if len(columns[name].rows) == 1)
+        if length >= FEW_ROWS and len(column.rows) < length and name_key(name) not in mentioned
+    }
+    rare = [name for name in holders if holders[name] < FEW_ROWS]
+    single = dict.fromkeys(name for name in rare if holders[name] == 1)
     if single:
         notes.append(
             f"{path}: left out the key {quoted(next(iter(single)))} ({len(single):,} in all), which only one "
-            "row has; column names are saved with the run"
+            f"{'row' if people is None else 'person'} has; column names are saved with the run"
         )
     if few := [name for name in rare if name not in single]:
-        saved = "a JSON key that few rows have is saved as a column name, which shows that such rows exist"
+        saved = "a JSON key that few units have is saved as a column name, which shows that they are there"
         notes.append(Caveat(f"{saved}; dataset.drop leaves it out", f"{path}, key {quoted(few[0])}"))
     return {name: column for name, column in columns.items() if name not in single}
 

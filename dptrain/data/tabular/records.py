@@ -13,7 +13,7 @@ from dptrain.data.tabular.grid import Grid, find_name, is_position, missing_colu
 from dptrain.data.tabular.header import Expected
 from dptrain.data.tabular.identifiers import note_repeating_ids
 from dptrain.data.tabular.settings import as_list, find_all
-from dptrain.data.tabular.values import Values
+from dptrain.data.tabular.values import LETTERED_DOTS, Values
 from dptrain.errors import DptrainError
 
 
@@ -50,7 +50,10 @@ class Records:
         """Each row's cell in the column dataset.user. A missing id is refused."""
         assert self.user is not None
         cells = self.grid.columns[self.user]
-        unknown = Values(self.grid, request.dataset).missing(self.user, quantity=True)[cells.codes]
+        missing = Values(self.grid, request.dataset).missing(self.user, quantity=True)
+        if request.split == FIRST_SPLIT:  # such a run took these for ids
+            missing = missing & ~cells.among(LETTERED_DOTS)
+        unknown = missing[cells.codes]
         if unknown.any():
             row = int(unknown.argmax())
             raise DptrainError(f"{self.grid.where(row)}: dataset.user is missing; every row needs its person")

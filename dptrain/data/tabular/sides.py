@@ -16,8 +16,6 @@ from dptrain.data.tabular.records import Records, open_like
 from dptrain.data.tabular.targets import as_targets
 
 Parsed = TypeVar("Parsed")
-# Fewer copies stay together in a table of one or two inputs, where equal rows can be a whole category.
-_NARROW_COPIES = 8
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ def divide(
     narrow = keys is not None and len(records.inputs) <= 2
     keys = keys or units.by_content(map(bytes.__add__, contents(whole), _label_keys(records, whole.labels)))
     train_rows, test_rows = units.split_rows(
-        request, share, keys, people, notes, _NARROW_COPIES if narrow else units.COPIES_TOGETHER
+        request, share, keys, people, notes, units.FEW_COPIES_TOGETHER if narrow else units.COPIES_TOGETHER
     )
     held = replace(whole, rows=test_rows) if len(test_rows) else None
     return Sides(replace(whole, rows=train_rows), held, person_numbers(people, train_rows), share)

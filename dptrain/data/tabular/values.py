@@ -26,7 +26,8 @@ MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"} | 
 # These mean "missing" only among numbers and dates. Elsewhere they can be categories or classes, such as the
 # sign of a blood group.
 _DASHES = {"-", "--", "\u2013", "\u2014"}
-_DOTS = {".", "._", *(f".{letter}" for letter in string.ascii_lowercase)}  # of SAS, Stata and SPSS
+LETTERED_DOTS = {"._", *(f".{letter}" for letter in string.ascii_lowercase)}  # of SAS and Stata
+_DOTS = {".", *LETTERED_DOTS}
 MISSING_QUANTITY = {*_DASHES, *_DOTS, "none", "missing", "unknown"}
 
 # Numbers and dates each have two spellings: 0 is the decimal point or the month first, and 1 is the decimal
