@@ -78,7 +78,8 @@ def public_scorer(
             for _, batch in ready.batches(rows):
                 loss = problem.loss({}, batch) * len(any_tensor(batch))
                 gradients = torch.autograd.grad(loss, list(trainable.values()), materialize_grads=True)
-                total += layout.flatten(gradient.to_dense() for gradient in gradients)
+                # In torch 2.9, the zeros that stand for an unused parameter's gradient require a gradient.
+                total += layout.flatten(gradient.detach().to_dense() for gradient in gradients)
         return total.abs_().nan_to_num_()
 
     if ranks.count == 1:
