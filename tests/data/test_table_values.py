@@ -130,6 +130,14 @@ def test_an_empty_column_of_new_rows_is_noted(tmp_path, row):
     assert f"'{'c' if row[0] else 'n'}' is empty" in note
 
 
+def test_a_new_row_without_any_value_is_noted(tmp_path):
+    rows = [["x", "kind", "y"], *([n, "ab"[n % 2], n % 2] for n in range(30))]
+    config = config_of(write(tmp_path / "a.csv", rows))
+    new = write(tmp_path / "b.csv", [["x", "kind"], [1, ""], ["-", ""], ["", "a"]])
+    (note,) = read_new(config, encoded(config)[0], new).notes
+    assert "b.csv, line 3 has no input that is not missing (1 such" in note
+
+
 def test_a_small_training_file_raises_no_alarm_about_itself(tmp_path):
     rows = [["n", "c", "y"], *([50 + n % 9, "abc"[n % 3], n % 2] for n in range(60))]
     config = config_of(write(tmp_path / "a.csv", rows))

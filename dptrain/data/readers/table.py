@@ -13,6 +13,7 @@ from dptrain.data.labels import Outputs
 from dptrain.data.rows import Rows
 from dptrain.data.source import FIRST_SPLIT, Encoding, NewRows, Request
 from dptrain.data.tabular import codes, coins, features, schema, targets
+from dptrain.data.tabular.layout import blank_rows
 from dptrain.data.tabular.records import Records, open_like, open_training
 from dptrain.data.tabular.sides import Side, Sides, divide
 from dptrain.data.tabular.values import CATEGORY, CONVENTION, NUMBER, Reading, Values
@@ -147,13 +148,21 @@ def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -
     values, notes = Values(records.grid, request.dataset, details["spellings"]), records.grid.notes
     side = _parse(records, values, request, columns, encoding.outputs, restore_codes=True)
     _compare_units(records, _units(records, values, request, columns, 1), details.get("units", []))
+    valueless = ~blank_rows(records.grid)  # blank rows have a note already
     for column, parsed in zip(columns, side.inputs, strict=True):
-        if (parsed == 0).all() if column["kind"] == CATEGORY else np.isnan(parsed).all():
+        missing = parsed == 0 if column["kind"] == CATEGORY else np.isnan(parsed)
+        valueless &= missing
+        if missing.all():
             notes.append(f"column {column['name']!r} is empty in {path}, and counts as missing in every row")
         elif features.unfamiliar(column, parsed):
             notes.append(
                 f"every value of {column['name']!r} was rare or unseen in training: check its units or codes"
             )
+    if valueless.any():
+        notes.append(
+            f"{records.grid.where(int(valueless.argmax()))} has no input that is not missing "
+            f"({valueless.sum():,} such row(s) in all). If it is no record, such as a row of units, delete it"
+        )
     inputs = features.encode(columns, side.inputs, side.rows)
     rows = Rows.of(inputs, targets.as_targets(side.labels, encoding) if labelled else None)
     return NewRows(rows, notes=notes)
