@@ -25,10 +25,10 @@ torch.set_num_threads(1)
 # Hydra makes many small objects, and each full collection walks all that torch and transformers have loaded.
 gc.set_threshold(100_000)
 
-# What `make quick` runs: the privacy core, the engines, the readers and the released run folders.
+# What `make quick` runs: the privacy core, the engines, tables and the released run folders.
 QUICK = (
-    *("data/", "gradients/", "test_layering.py", "released/test_run_folders.py"),
-    "api/test_lengths.py",
+    *("gradients/", "test_layering.py", "released/test_run_folders.py", "api/test_lengths.py"),
+    *("data/test_table_", "data/test_split_and_people.py"),
     *(f"privacy/test_{name}.py" for name in ("ledger", "noise", "parts", "sampling", "step")),
 )
 
