@@ -69,6 +69,8 @@ def load(
 ) -> "Trained":
     """A finished run, with its `.model`, its `.summary`, and `.predict(rows)`, which gives a DataFrame.
 
+    `run` may also be a folder that `dptrain export` wrote. For a table or for texts, `rows` may be a
+    DataFrame, and `predict` takes the command's flags as `keep`, `threshold`, `reasons` and `score`.
     `overrides` are those that `dptrain predict` takes. A run folder holds no code, so a `model` that was
     given from Python is passed again, and gets the run's weights. `support` is as `--support`.
     """

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -25,7 +25,7 @@ def writing(path: Path) -> Iterator[None]:
 def write_whole(path: Path, data: bytes | str, keep_old_as: Path | None = None) -> None:
     """Replace the file at `path` in one step, once the new contents are on the disk."""
     with replacing(path, keep_old_as) as file:
-        file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
+        file.write(_as_bytes(data))
 
 
 @contextmanager
@@ -48,7 +48,39 @@ def replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[BinaryIO]
             os.close(folder)
 
 
+def refuse_unless_free(path: Path) -> None:
+    """Refuse a place that `write_folder` cannot take: anything but a new or an empty folder."""
+    with writing(path):
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise DptrainError(f"{path} exists and is not an empty folder: name a new one")
+        if path.resolve() == Path.cwd():  # replacing it would leave the user's shell in a deleted folder
+            raise DptrainError(f"{path} is the current folder: name a new one")
+
+
+def write_folder(path: Path, files: Mapping[str, bytes | str]) -> None:
+    """Make the folder with these files, by their relative names, in one step. An empty one is replaced."""
+    with writing(path):
+        place = path.resolve()
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=place.parent) as staging:
+            folder = Path(staging, "data")
+            for name, data in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with open(folder / name, "wb") as file:
+                    file.write(_as_bytes(data))
+                    file.flush()
+                    os.fsync(file.fileno())
+            if place.exists():
+                shutil.copymode(place, folder)
+                place.rmdir()  # which fails if it has been filled meanwhile
+            folder.rename(place)
+
+
 def remove_partial_writes(folder: Path) -> None:
     """Delete what a writer that was killed left in `folder`. No other may be writing there."""
     for staging in folder.glob(f"{_STAGING}*"):
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _as_bytes(data: bytes | str) -> bytes:
+    return data.encode(errors="backslashreplace") if isinstance(data, str) else data

@@ -21,7 +21,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parents[1]
-EXTRAS = ("dev", "timm", "text", "stats", "joblib", "slurm", "tensorboard")
+EXTRAS = ("dev", "timm", "text", "stats", "export", "joblib", "slurm", "tensorboard")
 
 
 def floors(pyproject: Path) -> dict[str, Version]:

@@ -28,7 +28,7 @@ gc.set_threshold(100_000)
 # What `make quick` runs: the privacy core, the engines, tables and the released run folders.
 QUICK = (
     *("gradients/", "test_layering.py", "released/test_run_folders.py", "api/test_lengths.py"),
-    *("data/test_table_", "data/test_split_and_people.py"),
+    *("data/test_table_", "data/test_split_and_people.py", "calibration/test_calibration_fits.py"),
     *(f"privacy/test_{name}.py" for name in ("ledger", "noise", "parts", "sampling", "step", "tally")),
 )
 
@@ -61,6 +61,8 @@ def plots_only_where_they_are_read(request, monkeypatch):
     """Drawing a report's plots takes longer than a tiny run's training."""
     if request.path.name not in ("test_report.py", "test_run_folders.py", "test_using_a_run.py"):
         monkeypatch.setattr(Plot, "svg", lambda plot: b"")
+        if request.path.parent.name != "scores":
+            monkeypatch.setattr("dptrain.reports.effects_plot.svg", lambda effects: b"")
 
 
 def reseed(name):

@@ -13,4 +13,4 @@ size: null  # a public number of units, used for the sample rate in place of the
 image_size: null  # images are resized to a square of this side; null is 32, or model=timm's input size
 channels: 3  # 3 for colour, 1 for grey
 memory_gb: 2  # resized images past this size are not kept in memory, but read again for each batch
-suggests: {epochs: 20, batch_size: null, sgd_lr: 0.1, adam_lr: 0.002}  # defaults for train and optimizer
+suggests: {epochs: 20, batch_size: null, sgd_lr: 0.1, adam_lr: 0.002, calibration: true}  # defaults for other groups

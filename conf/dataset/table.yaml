@@ -1,12 +1,13 @@
 # Your own table: CSV, TSV, xlsx, Parquet, JSON Lines, Stata, SPSS or SAS. See docs/tables.md.
 # A column is given by its name, or by its position from 0 (-1 is the last).
 defaults:
-  - override /model@_global_.model: linear
+  - override /model@_global_.model: tabular
   - override /optimizer@_global_.optimizer: adam
 
 kind: table
 path: null  # the file, or a folder of Parquet parts; docs/table-files.md has the formats
 label: null  # the column to predict; several, as [a,b], for objective=multilabel or regression
+time: null  # objective=survival: the column of times until the event, or until follow-up ended without it
 user: null  # the column that says whose row it is; all the rows of a person are then protected together
 drop: null  # columns to leave out, such as [name,record_id]
 test_path: null  # a file of test rows; only privacy.scope=folder protects them
@@ -17,7 +18,7 @@ statistics_share: 0.35  # what undeclared scales and categories alone would cost
 bounds: null  # public ranges, which cost no budget: {age:[0,100],visit:[2020-01-01,2024-12-31]}
 categories: null  # public lists of values, which cost no budget: {sex:[f,m]}
 categorical: null  # columns whose numbers are codes, not quantities, such as [postcode]
-bins: null  # each number also enters as one of this many ranges; null takes 0 to 32 by the number of units
+bins: null  # each number also enters as one of this many ranges; null takes 0 to 12 by the number of units
 missing: null  # words or codes for a missing value besides an empty cell, NA, ? and the like: [-999,refused]
 skip_unlabelled: false  # leave out rows whose label is missing, where the default is to stop
 header: null  # whether the file has a row of column names; null finds out, or asks
@@ -27,4 +28,4 @@ encoding: null  # such as shift_jis; null reads UTF-8, UTF-16 and Windows-1252
 sheet: null  # the sheet of an xlsx file; null takes the first
 decimal: auto  # auto, point or comma: which mark starts the decimals
 day_first: null  # whether 01/02/2024 is in February; null finds out, or asks
-suggests: {epochs: 30, batch_size: null, sgd_lr: 0.5, adam_lr: 0.02}  # defaults for train and optimizer
+suggests: {epochs: 30, batch_size: null, sgd_lr: 0.5, adam_lr: 0.02, calibration: true}  # defaults for other groups

@@ -26,4 +26,4 @@ multiline: false  # true lets a quoted cell hold lines that look like rows; fals
 encoding: null  # such as shift_jis; null reads UTF-8, UTF-16 and Windows-1252
 sheet: null  # the sheet of an xlsx file; null takes the first
 decimal: auto  # auto, point or comma: which mark starts the decimals of a regression label
-suggests: {epochs: 20, batch_size: null, sgd_lr: 1.0, adam_lr: 0.02}  # defaults for train and optimizer
+suggests: {epochs: 20, batch_size: null, sgd_lr: 1.0, adam_lr: 0.02, calibration: true}  # defaults for other groups

@@ -4,5 +4,5 @@ lr: ${suggested:adam_lr}  # the learning rate
 momentum: 0.9  # beta1
 beta2: 0.999  # the decay of the second moment
 weight_decay: 0.01  # each step shrinks the weights by lr times this
-schedule: constant  # constant, or cosine or linear down to 0
+schedule: ${oc.select:model.suggests.schedule,constant}  # constant, or cosine or linear down to 0
 warmup_steps: 0  # steps over which the rate first rises

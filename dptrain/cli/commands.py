@@ -2,11 +2,12 @@
 
 import json
 from argparse import ArgumentParser
-from pathlib import Path
 
 from dptrain.cli import launch
 from dptrain.cli.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
+from dptrain.cli.export import export
+from dptrain.cli.scoring import MOVED, evaluate, explain, predict, user_path
 from dptrain.config.composition import composed, composed_candidates, saved_settings
 from dptrain.config.idle import idle_notes
 from dptrain.config.loading import Settings, parse
@@ -15,9 +16,7 @@ from dptrain.errors import DptrainError
 from dptrain.reports.formatting import audit_facts
 from dptrain.runs.folder import RunFolder, new_run, write_record
 
-_MOVED = "settings that may change, such as device=cpu or dataset.path=NEW"
 _MOST_MEAN_RUNS = 1000
-_OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".gz", ".zip")
 
 
 def epsilon(arguments: list[str]) -> int:
@@ -48,64 +47,17 @@ def resume(arguments: list[str]) -> int:
         "dptrain resume", description="Continue a stopped run, within its original budget."
     )
     parser.add_argument("run", metavar="RUN", type=RunFolder)
-    parser.add_argument("overrides", nargs="*", default=[], help=_MOVED)
+    parser.add_argument("overrides", nargs="*", default=[], help=MOVED)
     options = parser.parse_intermixed_args(arguments)
+    options.run.refuse_export("checkpoint to resume from")
     launch.resume(saved_settings(options.run.settings(), options.overrides), options.run)
-    return 0
-
-
-def evaluate(arguments: list[str]) -> int:
-    """`dptrain evaluate`: print a finished run's metrics as JSON."""
-    parser = _using_a_run("evaluate", "Print a finished run's metrics as JSON. They are not private.")
-    parser.add_argument(
-        "rest",
-        nargs="*",
-        default=[],
-        metavar="INPUT",
-        help=f"labelled rows, else the test rows; then {_MOVED}",
-    )
-    options = parser.parse_intermixed_args(arguments)
-    named = bool(options.rest) and ("=" not in options.rest[0] or Path(options.rest[0]).expanduser().exists())
-    settings = saved_settings(options.run.settings(), options.rest[named:], reading=True)
-    from dptrain.runs.trained import Trained
-
-    trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
-    print(json.dumps(trained.evaluate(_path(options.rest[0]) if named else None)))
-    return 0
-
-
-def predict(arguments: list[str]) -> int:
-    """`dptrain predict`: write one prediction for each input row."""
-    parser = _using_a_run("predict", "Write one prediction for each input row.")
-    parser.add_argument(
-        "input", metavar="INPUT", type=_path, help="rows in the form that the run was trained on"
-    )
-    parser.add_argument("overrides", nargs="*", default=[], help=_MOVED)
-    parser.add_argument("-o", "--output", metavar="FILE.csv", type=_path, required=True)
-    options = parser.parse_intermixed_args(arguments)
-    settings = saved_settings(options.run.settings(), options.overrides, reading=True)
-    data = [options.input, *(settings["dataset"].get(key) for key in ("path", "test_path"))]
-    own = [path for path in vars(options.run).values() if isinstance(path, Path)]
-    if options.output.resolve() in {Path(path).resolve() for path in (*data, *own) if path}:
-        raise DptrainError(
-            f"-o {options.output} would overwrite the data or a file of the run: choose another name"
-        )
-    if options.output.suffix.lower() in _OTHER_FORMATS:
-        raise DptrainError(f"-o {options.output}: predictions are written as CSV, so name it FILE.csv")
-    from dptrain.runs.predictions import write_predictions
-    from dptrain.runs.trained import Trained
-
-    console = ConsoleObserver(stderr=True)
-    trained = Trained(options.run, settings, console, options.support)
-    rows = write_predictions(options.output, *trained.stream(options.input))
-    console.line(f"Wrote {rows:,} rows to {options.output}")
     return 0
 
 
 def report(arguments: list[str]) -> int:
     """`dptrain report`: write report.html again."""
     parser = ArgumentParser("dptrain report", description="Write report.html for a finished run or a sweep.")
-    parser.add_argument("folder", metavar="RUN_OR_SWEEP", type=_path)
+    parser.add_argument("folder", metavar="RUN_OR_SWEEP", type=user_path)
     parser.add_argument(
         "--smooth", type=float, default=0.0, metavar="DECAY", help="smooth the test curves; from 0 to below 1"
     )
@@ -171,7 +123,9 @@ def budget(arguments: list[str]) -> int:
     parser = ArgumentParser(
         "dptrain budget", description="What the runs on an account have spent, and what is left."
     )
-    parser.add_argument("account", metavar="ACCOUNT", type=_path, help="the file that privacy.account names")
+    parser.add_argument(
+        "account", metavar="ACCOUNT", type=user_path, help="the file that privacy.account names"
+    )
     parser.add_argument("--json", action="store_true", help="print the same as JSON")
     options = parser.parse_args(arguments)
     from dptrain.reports.account import balance_facts, runs_table
@@ -191,17 +145,7 @@ def _note_idle(settings: Settings, overrides: list[str], console: ConsoleObserve
         console.note(note)
 
 
-def _using_a_run(name: str, description: str) -> ArgumentParser:
-    parser = ArgumentParser(f"dptrain {name}", description=description)
-    parser.add_argument("run", metavar="RUN", type=RunFolder)
-    parser.add_argument("--support", type=_path, help="objective=meta: labelled rows to adapt to first")
-    return parser
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
 COMMANDS = {
-    command.__name__: command for command in (epsilon, resume, evaluate, predict, report, audit, tune, budget)
+    command.__name__: command
+    for command in (epsilon, resume, evaluate, predict, explain, export, report, audit, tune, budget)
 }

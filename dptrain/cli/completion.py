@@ -24,7 +24,13 @@ from dptrain.config.loading import GROUPS, KEYS, MOVABLE
 from dptrain.config.overrides import by_key
 from dptrain.errors import SettingError
 
-_ON_A_RUN = ("resume", "evaluate", "predict", "report", "budget")
+_ON_A_RUN = ("resume", "evaluate", "predict", "explain", "export", "report", "budget")
+_FLAGS = {
+    "evaluate": ("--support",),
+    "predict": ("--output", "--keep", "--threshold", "--reasons", "--score", "--support"),
+    "explain": ("--output", "--score", "--support"),
+    "export": ("--output",),
+}
 _FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
 # Bash expands each answer as if it had been typed, so a file with any other character is not offered.
 _PLAIN = re.compile(r"[\w.,/=+@%:~-]+")
@@ -60,7 +66,10 @@ def _candidates(before: list[str], word: str) -> Iterator[str]:
     command = before[0] if before and before[0] in COMMANDS else None
     key, equals, value = word.lstrip("+").partition("=")
     if word.startswith("-"):
-        yield from ["--help"] if command else re.findall(r"--[\w-]+", hydra_parser().format_usage())
+        usage = "" if command else hydra_parser().format_usage()
+        yield from ("--help", *_FLAGS.get(command or "", ()), *re.findall(r"--[\w-]+", usage))
+    elif before[-1:] in (["--keep"], ["--threshold"], ["--reasons"], ["--score"]):
+        return
     elif before[-1:] in (["--config-dir"], ["-cd"]):
         yield from _files(word)
     elif before[-1:] in (["--cfg"], ["-c"]):

@@ -31,11 +31,9 @@ from dptrain.config.loading import (
 from dptrain.config.overrides import for_hydra
 from dptrain.errors import SettingError
 
-# How a file is read. These may differ for the files given to `evaluate` and `predict`.
-_READING = tuple(
-    f"dataset.{key}"
-    for key in ("header", "separator", "multiline", "encoding", "sheet", "decimal", "day_first", "missing")
-)
+# How a file is read, and the times that risks are given for. These may differ for `evaluate` and `predict`.
+_OF_THE_FILE = ("header", "separator", "multiline", "encoding", "sheet", "decimal", "day_first", "missing")
+_READING = (*(f"dataset.{key}" for key in _OF_THE_FILE), "objective.times")
 _MOST_CANDIDATES = 256
 _LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 

@@ -34,7 +34,7 @@ def _keys(group: str, names: str) -> tuple[str, ...]:
 
 _OF_THE_NOISE = (
     *_keys("noise", "decay decay_rate"),
-    *("privacy.delta", "privacy.scope", "optimizer.floor", "clip.count_share"),
+    *("privacy.delta", "privacy.scope", "optimizer.floor", "optimizer.shrinkage", "clip.count_share"),
 )
 _OF_THE_GATES = _keys("objective", "prune_start prune_end budget_penalty gate_l1 gate_scale")
 # A run with one of these goes ahead, with a note.
@@ -56,7 +56,7 @@ _NOTED = (
     ),
     _Rule(("train.epochs",), "train.steps", bool, "train.steps gives the length of the run"),
     _Rule(
-        _keys("optimizer", "momentum beta2 floor weight_decay schedule warmup_steps"),
+        _keys("optimizer", "momentum beta2 floor weight_decay shrinkage schedule warmup_steps"),
         "optimizer.lr",
         _equal(0),
         "optimizer.lr=0 moves no weight",

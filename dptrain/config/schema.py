@@ -25,6 +25,7 @@ class DatasetConfig:
     target: str | None = fields.path()
     # A column is a name or a position, and these keys take one column or a list: the readers check them.
     label: Any = None
+    time: Any = None
     drop: Any = None
     text: Any = None
     categorical: Any = None
@@ -59,6 +60,7 @@ class ModelConfig:
     freeze: list[str] | None = None
     batchnorm: str = fields.choice("auto", "group", "freeze")
     hidden: list[int] | None = fields.number(None, at_least=1, at_most=2**20)
+    interactions: int | None = fields.number(None, at_least=0, at_most=2**16)
     width: int = fields.number(1, at_least=1, at_most=2**16)
     grid: int = fields.number(2, at_least=2, at_most=1000)
     depth: int = fields.number(1, at_least=1, at_most=1000)
@@ -128,6 +130,7 @@ class OptimizerConfig:
     beta2: float = fields.number(0.999, at_least=0, below=1)
     floor: float = fields.number(0.01, above=0)
     weight_decay: float = fields.number(0.0, at_least=0)
+    shrinkage: float = fields.number(0.0, at_least=0)
     schedule: str = fields.choice("constant", "cosine", "linear")
     warmup_steps: int = fields.number(0, at_least=0)
 

@@ -48,6 +48,7 @@ class Labels:
     words: Sequence[str | None] | None = None  # beside `numbers`, the labels of a Dataset that are text
     class_order_is_public: bool = False  # as where `class_names` are a schema's, and not found from the rows
     selected: bool = False  # whether the outputs are classes that a survey selected
+    timed: bool = False  # whether `texts` are events, and `numbers` the times of dataset.time
 
     def take(self, rows: np.ndarray, users: np.ndarray | None) -> "Labels":
         """The labels of these rows, which belong to `users`."""
@@ -134,6 +135,10 @@ class Targets(Protocol):
         """Whether a table's label columns are parsed as numbers, and scaled."""
 
     @property
+    def reads_times(self) -> bool:
+        """Whether a table's dataset.time is part of the label."""
+
+    @property
     def keeps_labels(self) -> bool:
         """Whether a label that is a tensor is its own target."""
 
@@ -162,6 +167,9 @@ class Targets(Protocol):
 
     def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
         """Which rows' labels fit, and the targets, with each row judged alone."""
+
+    def prediction_notes(self, details: dict[str, Any]) -> list[str]:
+        """What the user should hear about the predictions of a run whose encoding has these details."""
 
 
 def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> Tensor:

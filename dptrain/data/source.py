@@ -8,6 +8,7 @@ from dptrain.config.schema import DatasetConfig, ModelConfig
 from dptrain.data.labels import Labels, Outputs, Targets
 from dptrain.data.rows import Rows
 from dptrain.data.structure import Structure
+from dptrain.data.tabular.grid import Grid
 from dptrain.errors import DptrainError
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
@@ -68,6 +69,7 @@ class Encoding:
     details: dict[str, Any] = field(default_factory=dict)  # the reader's own, as JSON values
     split: int = SPLIT
     survey: dict[str, Any] | None = None  # under privacy.scope=folder, the noised answers; see survey.py
+    calibration: dict[str, Any] | None = None  # added once training has ended; see objectives/calibration/
 
     @cached_property
     def structure(self) -> Structure:
@@ -145,3 +147,4 @@ class NewRows:
     rows: Rows
     names: list[str] | None = None  # where rows have no order of their own, such as image files
     notes: list[str] = field(default_factory=list)
+    grid: Grid | None = None  # all the cells of a table or a text file, for `predict --keep`

@@ -17,6 +17,7 @@ from dptrain.models.model import Model
 FAMILIES = {
     "linear": "dense",
     "mlp": "dense",
+    "tabular": "tabular",
     "cnn": "cnn",
     "norm_cnn": "norm_cnn",
     "lenet5": "lenet",

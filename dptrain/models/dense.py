@@ -3,7 +3,8 @@
 import math
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
 from dptrain.data.source import Encoding
@@ -18,4 +19,27 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     layers: list[nn.Module] = [nn.Flatten()]
     for width_in, width_out in pairwise(widths):
         layers += [nn.Linear(width_in, width_out), nn.ReLU()]
-    return Model(nn.Sequential(*layers, nn.Linear(widths[-1], len(encoding.outputs))))
+    return dense_model(
+        nn.Sequential(*layers, nn.Linear(widths[-1], len(encoding.outputs))), encoding, training
+    )
+
+
+def dense_model(module: nn.Module, encoding: Encoding, training: bool) -> Model:
+    """The Model. A finished one whose outputs are scaled up, as to prices, sums in double precision.
+
+    Otherwise the order of its sums, which differs between batch sizes and in ONNX, would show in the result.
+    """
+    scaled_up = not training and encoding.target_scale is not None
+    return Model(module, forward=_InDoublePrecision(module) if scaled_up else None)
+
+
+class _InDoublePrecision(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.is_mps:  # which has no float64
+            return self.module(inputs)
+        weights = {name: weight.double() for name, weight in self.module.named_parameters()}
+        return torch.func.functional_call(self.module, weights, (inputs.double(),)).float()

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
 from torch import Tensor
 
 from dptrain.config import fields
@@ -18,13 +17,15 @@ from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import any_tensor
 from dptrain.models.network import Network
-from dptrain.objectives import noised, selection
+from dptrain.objectives import noised, noised_risks, risks, selection
 from dptrain.objectives.activations import logit_notes
+from dptrain.objectives.calibration import curves, probabilities
+from dptrain.objectives.calibration.recalibrated import Recalibrated
 from dptrain.objectives.classes import class_targets, in_output_order, name_classes
-from dptrain.objectives.metrics import mean_auroc
 from dptrain.objectives.noised import Estimate, Estimates
 from dptrain.objectives.objective import Metrics, Prediction
-from dptrain.objectives.supervised import OutputVector, RowResults, Supervised
+from dptrain.objectives.supervised import RowResults, Supervised
+from dptrain.objectives.thresholds import Decision
 from dptrain.privacy.tally import Noised, Tally, one_hot
 
 MOST_CLASSES_IN_MATRIX = 100
@@ -40,6 +41,11 @@ class Weighted(Supervised):
     def zero_cause(self) -> str | None:
         """A class weight of 0."""
         return "every row may be in a class whose weight is 0" if 0 in (self.class_weights or []) else None
+
+    @property
+    def needs_calibration(self) -> bool:
+        """True with class weights, which clipping would undo if they acted on the loss alone."""
+        return self.class_weights is not None
 
     def prepare(self, network: Network, probe: Probe) -> None:
         """Check the number of class weights, and put them on the device."""
@@ -75,7 +81,7 @@ class Weighted(Supervised):
 
 
 @dataclass
-class Classification(Weighted, OutputVector):
+class Classification(Weighted, Recalibrated):
     """A label is a class's name or number. A soft label is a row of probabilities that sum to 1."""
 
     def name_outputs(self, labels: Labels) -> Outputs:
@@ -149,7 +155,7 @@ class Classification(Weighted, OutputVector):
         return self.cross_entropy(outputs, targets)
 
     def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
-        """Accuracy, mean recall and mean AUROC. A soft label counts as its likeliest class."""
+        """Accuracy, mean recall, and those of risks.py. A soft label counts as its likeliest class."""
         from sklearn.metrics import accuracy_score, confusion_matrix, recall_score
 
         truth = targets.argmax(1) if targets.is_floating_point() else targets
@@ -159,7 +165,9 @@ class Classification(Weighted, OutputVector):
             "balanced_accuracy": float(
                 recall_score(truth.numpy(), chosen, labels=truth.unique().numpy(), average="macro")
             ),
-            "auroc": mean_auroc(outputs.double().log_softmax(1), truth[:, None] == classes),
+            **risks.class_metrics(
+                outputs.double().log_softmax(1), truth[:, None] == classes, encoding.outputs, final
+            ),
         }
         if final and len(classes) <= MOST_CLASSES_IN_MATRIX:  # [true class][predicted class]
             found["confusion_matrix"] = confusion_matrix(
@@ -172,42 +180,43 @@ class Classification(Weighted, OutputVector):
         outputs, targets = np.nan_to_num(results["outputs"]), results["targets"]
         truth = targets.argmax(1) if targets.ndim == 2 else targets.astype(np.int64)
         chosen, classes = outputs.argmax(1), outputs.shape[1]
-        accuracy, units = noised.accuracy(chosen == truth, chosen != truth, tally.part(0.3))
-        recalls, deviation = tally.part(0.13).sums(one_hot(2 * truth + (chosen != truth), 2 * classes))
+        accuracy, units = noised.accuracy(chosen == truth, chosen != truth, tally.part(0.26))
+        recalls, deviation = tally.part(0.1).sums(one_hot(2 * truth + (chosen != truth), 2 * classes))
         found = {
-            "loss": self.noised_loss(results["loss"], classes, tally.part(0.07), units),
+            "loss": self.noised_loss(results["loss"], classes, tally.part(0.05), units),
             "accuracy": accuracy,
             "balanced_accuracy": noised.mean_rate(Noised(recalls.reshape(classes, 2), deviation)),
-            "auroc": noised.auroc(*_one_against_the_rest(outputs, truth), tally.part(0.45), units),
+            **noised_risks.class_estimates(outputs, truth, encoding.outputs, tally.part(0.55), units),
         }
         if classes <= MOST_CLASSES_IN_MATRIX:
             found["confusion_matrix"] = noised.confusion_matrix(
-                truth, chosen, classes, tally.part(0.05), units
+                truth, chosen, classes, tally.part(0.04), units
             )
         return found
+
+    def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:
+        """Curves to the classes' true shares, tilted by any class weights."""
+        return probabilities.fit_classes(results["outputs"], results["targets"], self.class_weights, tally)
 
     def columns(self, network: Network) -> list[str]:
         """The likeliest class, then each class's probability."""
         return ["prediction", *(f"p_{name}" for name in network.encoding.outputs)]
 
+    def scores(self, outputs: Tensor, encoding: Encoding) -> Tensor:
+        """Each class's probability."""
+        return outputs.softmax(1)
+
+    def decision(self, encoding: Encoding) -> Decision:
+        """A row has one of the classes."""
+        return Decision(encoding.outputs, exclusive=True)
+
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
         """A row whose outputs are not numbers gets no class."""
-        chances = outputs.double().softmax(1)
+        chances = self.scores(outputs.double(), encoding)
         chosen = zip(
             chances.argmax(1).tolist(), chances.isnan().any(1).tolist(), chances.tolist(), strict=True
         )
         return [["" if broken else encoding.outputs[best], *row] for best, broken, row in chosen]
-
-
-def _one_against_the_rest(outputs: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
-    """Each class's logits and positives [rows, classes], and their weights. Of two classes, one says all."""
-    classes = outputs.shape[1]
-    with np.errstate(all="ignore"):
-        chances = log_softmax(outputs, axis=1)
-        logits, positive = chances - np.log(-np.expm1(chances)), truth[:, None] == np.arange(classes)
-    if classes == 2:
-        return logits[:, 1:], positive[:, 1:], 1.0
-    return logits, positive, np.where(positive, 0.5, 0.5 / (classes - 1)) ** 0.5  # positives are the scarcer
 
 
 def _soft_labels(labels: Labels, lenient: bool = False) -> np.ndarray | None:

@@ -26,6 +26,7 @@ from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimates
 from dptrain.objectives.objective import Metrics, Prediction, UserLoss
 from dptrain.objectives.supervised import RowResults, Supervised
+from dptrain.objectives.thresholds import Decision, decision_of
 from dptrain.privacy.tally import Tally
 from dptrain.usercode import find_target
 
@@ -135,23 +136,18 @@ class Custom(Supervised):
 
     def prepare(self, network: Network, probe: Probe) -> None:
         """Settle who scores the outputs: `like`, or Classification where labels and outputs are classes."""
-        self._probe, self._scorer = probe, self._stated
+        self._probe, self.scorer = probe, self._stated
         kept = [spec for spec in network.encoding.structure.specs if spec.name == TARGET]
         # Labels that were kept may be any numbers. Only those that were read as classes are scored as such.
-        if (
-            self._scorer is None
-            and not kept
-            and network.encoding.structure.label
-            and network.encoding.outputs
-        ):
-            self._scorer = Classification()
+        if self.scorer is None and not kept and network.encoding.structure.label and network.encoding.outputs:
+            self.scorer = Classification()
             try:
                 with isolated(network.module, {}):
-                    self._scorer.check(network, probe.batch(3))
+                    self.scorer.check(network, probe.batch(3))
             except Exception:  # the user's own model, which need not give one output a class
-                self._scorer = None
-        if self._scorer is not None:
-            self._scorer.prepare(network, probe)
+                self.scorer = None
+        if self.scorer is not None:
+            self.scorer.prepare(network, probe)
         elif kept and CLASS_LIST[0] in network.encoding.public:
             # Labels that count up need not be classes. They are if the model has an output for each.
             classes = len(network.encoding.outputs)
@@ -221,8 +217,8 @@ class Custom(Supervised):
             losses.append(self.run(network, copied(batch)).cpu())
             return batch
 
-        if self._scorer is not None:
-            found = self._scorer.evaluate(network, map(with_loss, batches), final)
+        if self.scorer is not None:
+            found = self.scorer.evaluate(network, map(with_loss, batches), final)
         else:
             for batch in batches:
                 with_loss(batch)
@@ -230,28 +226,32 @@ class Custom(Supervised):
 
     def row_results(self, network: Network, batch: Batch) -> Batch:
         """The user's loss, beside what the objective that scores the outputs needs."""
-        scored = {} if self._scorer is None else self._scorer.row_results(network, copied(batch))
+        scored = {} if self.scorer is None else self.scorer.row_results(network, copied(batch))
         return scored | {"own loss": self.row_losses(network, batch)}
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The mean of the user's loss, and the metrics of the objective that scores the outputs, if any."""
-        share = 1.0 if self._scorer is None else 0.25
+        share = 1.0 if self.scorer is None else 0.25
         own = super().noised_metrics({"loss": results["own loss"]}, encoding, tally.part(share))
-        if self._scorer is None:
+        if self.scorer is None:
             return own
-        return self._scorer.noised_metrics(results, encoding, tally.part(1 - share)) | own
+        return self.scorer.noised_metrics(results, encoding, tally.part(1 - share)) | own
+
+    def decision(self, encoding: Encoding) -> Decision | None:
+        """That of the objective that scores the outputs, if any."""
+        return decision_of(self.scorer, encoding)
 
     def columns(self, network: Network) -> list[str]:
         """As for `like`; or else one column for each of a row's outputs, or one for all if they are many."""
-        if self._scorer is not None:
-            return self._scorer.columns(network)
+        if self.scorer is not None:
+            return self.scorer.columns(network)
         width = self._width(network)
         return ["prediction"] if width in (None, 1) else [f"prediction_{at}" for at in range(width or 0)]
 
     def predict(self, network: Network, batch: Batch) -> list[Prediction]:
         """As for `like`; or else the numbers that the model returns for each row."""
-        if self._scorer is not None:
-            return self._scorer.predict(network, batch)
+        if self.scorer is not None:
+            return self.scorer.predict(network, batch)
         rows = _first_output(network, batch).cpu().tolist()
         if self._width(network) is not None:
             return rows

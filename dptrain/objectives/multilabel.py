@@ -12,21 +12,24 @@ from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.network import Network
-from dptrain.objectives import noised
+from dptrain.objectives import noised, noised_risks, risks
 from dptrain.objectives.activations import logit_notes
+from dptrain.objectives.calibration import curves, probabilities
+from dptrain.objectives.calibration.recalibrated import Recalibrated
 from dptrain.objectives.classes import CLASS_LIST, in_output_order
 from dptrain.objectives.classification import Weighted, probability
-from dptrain.objectives.metrics import finite, mean_auroc
+from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimates
 from dptrain.objectives.objective import Metrics, Prediction
-from dptrain.objectives.supervised import OutputVector, RowResults
+from dptrain.objectives.supervised import RowResults
+from dptrain.objectives.thresholds import Decision
 from dptrain.privacy.tally import Noised, Tally, one_hot
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
 
 
 @dataclass
-class Multilabel(Weighted, OutputVector):
+class Multilabel(Weighted, Recalibrated):
     """Each label is 0 or 1, or a probability between them. A class weight acts on a label's positives."""
 
     def name_outputs(self, labels: Labels) -> Outputs:
@@ -77,33 +80,45 @@ class Multilabel(Weighted, OutputVector):
         return (positives * F.softplus(-outputs) + (1 - targets) * F.softplus(outputs)).mean(1)
 
     def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
-        """Accuracy, mean recall of both sides, and AUROC, each as the mean over the labels."""
+        """Accuracy, mean recall of both sides, and those of risks.py, each as the mean over the labels."""
         positive = targets > 0.5
         right = (outputs > 0) == positive
         recalls = torch.stack([(right & side).sum(0) / side.sum(0) for side in (positive, ~positive)])
         return {
             "accuracy": float(right.double().mean()),
             "balanced_accuracy": finite(float(recalls.nanmean())),
-            "auroc": mean_auroc(outputs, positive),
+            **risks.label_metrics(outputs, positive, final),
         }
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, from noised counts of right and wrong, and a histogram of each label's scores."""
-        outputs, positive = results["outputs"], results["targets"] > 0.5
+        outputs, positive = np.nan_to_num(results["outputs"]), results["targets"] > 0.5
         wrong, width = (outputs > 0) != positive, outputs.shape[1]
-        accuracy, units = noised.accuracy(1 - wrong.mean(1), wrong.mean(1), tally.part(0.25))
+        accuracy, units = noised.accuracy(1 - wrong.mean(1), wrong.mean(1), tally.part(0.22))
         places = 4 * np.arange(width) + 2 * positive + wrong
-        recalls, deviation = tally.part(0.25).sums(one_hot(places, 4 * width, width**-0.5))
+        recalls, deviation = tally.part(0.2).sums(one_hot(places, 4 * width, width**-0.5))
         return {
-            "loss": self.noised_loss(results["loss"], 2, tally.part(0.1), units),
+            "loss": self.noised_loss(results["loss"], 2, tally.part(0.06), units),
             "accuracy": accuracy,
             "balanced_accuracy": noised.mean_rate(Noised(recalls.reshape(-1, 2), deviation)),
-            "auroc": noised.auroc(outputs, positive, width**-0.5, tally.part(0.4), units),
+            **noised_risks.label_estimates(outputs, positive, tally.part(0.52), units),
         }
+
+    def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:
+        """Curves to the labels' true shares, tilted by any class weights."""
+        return probabilities.fit_labels(results["outputs"], results["targets"], self.class_weights, tally)
 
     def columns(self, network: Network) -> list[str]:
         """The labels that are likelier than not, then each label's probability."""
         return ["prediction", *(f"p_{name}" for name in _column_names(network.encoding))]
+
+    def scores(self, outputs: Tensor, encoding: Encoding) -> Tensor:
+        """Each label's probability."""
+        return outputs.sigmoid()
+
+    def decision(self, encoding: Encoding) -> Decision:
+        """A row has any number of the labels."""
+        return Decision(_column_names(encoding), exclusive=False)
 
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
         """The chosen labels are joined by semicolons. A row whose outputs are not finite gets none."""
@@ -111,7 +126,7 @@ class Multilabel(Weighted, OutputVector):
         outputs = outputs.where(outputs.isfinite().all(1, keepdim=True), torch.nan)
         return [
             [";".join(name for name, chance in zip(names, row, strict=True) if chance > 0.5), *row]
-            for row in outputs.double().sigmoid().tolist()
+            for row in self.scores(outputs.double(), encoding).tolist()
         ]
 
 

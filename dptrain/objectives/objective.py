@@ -96,6 +96,25 @@ class Problem(ABC):
         """
         return {}
 
+    def fit_calibration(self, statistics: Statistics, size: int) -> dict[str, Any]:
+        """The calibration of the current weights, from all the budget of `statistics`. Changes nothing.
+
+        `size` is the public or noised number of units. Only an objective with a share for it is asked.
+        """
+        raise NotImplementedError
+
+    def use_calibration(self, calibration: dict[str, Any]) -> None:
+        """Calibrate the outputs in every evaluation from now on."""
+        raise NotImplementedError
+
+    def fold_calibration(self) -> dict[str, Any] | None:
+        """Put the calibration into the final weights if it can be. Returns it if it must be saved apart."""
+        return None
+
+    def column_effects(self) -> dict[str, Any] | None:
+        """What each column of a table contributes, from the weights and the encoding alone."""
+        return None
+
     @abstractmethod
     def export(self) -> dict[str, Tensor]:
         """The contents of model.safetensors."""
@@ -135,9 +154,23 @@ class Objective(ABC):
         return False
 
     @property
+    def reads_times(self) -> bool:
+        """Whether a table's dataset.time is part of the label. Any other objective refuses that setting."""
+        return False
+
+    @property
     def keeps_labels(self) -> bool:
         """Whether a label that is a tensor is its own target, stored, fetched and padded with the inputs."""
         return False
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether its settings call for a calibration, whatever the dataset suggests."""
+        return False
+
+    def share_for_calibration(self, size: int, suggested: bool) -> float:
+        """What recalibrating a run on `size` units would cost alone, as a share of epsilon; 0 for none."""
+        return 0.0
 
     has_own_loss: ClassVar[bool] = False  # whether the items go to a loss that the user wrote
     tests_on_new_classes: ClassVar[bool] = False  # whether test rows may have classes that training lacks
@@ -171,6 +204,10 @@ class Objective(ABC):
     def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
         """Under privacy.scope=folder: as `targets`, but no row's label may change how another's is read."""
         return RowTargets(None, self.targets(labels, outputs))
+
+    def prediction_notes(self, details: dict[str, Any]) -> list[str]:
+        """What the user should hear about the predictions of a run whose encoding has these details."""
+        return []
 
     def check_folder_scope(self, dataset: DatasetConfig) -> None:  # noqa: B027
         """Refuse privacy.scope=folder, if this objective's units would not be the people in the files."""

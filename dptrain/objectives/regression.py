@@ -11,19 +11,24 @@ from dptrain.data.source import Encoding
 from dptrain.models.network import Network
 from dptrain.objectives import noised
 from dptrain.objectives.activations import final_activation
+from dptrain.objectives.calibration import curves, quantities
+from dptrain.objectives.calibration.recalibrated import Recalibrated
 from dptrain.objectives.classes import in_output_order
+from dptrain.objectives.means import NoisedMeans, mean_metrics
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimate, Estimates, ratio
 from dptrain.objectives.objective import Metrics, Prediction
-from dptrain.objectives.supervised import OutputVector, RowResults
+from dptrain.objectives.supervised import RowResults
 from dptrain.privacy.tally import Noised, Tally
 
 _WIDEST_FOR_R2 = 0.25  # the interval past which a noised R squared would mislead
 
 
 @dataclass
-class Regression(OutputVector):
+class Regression(Recalibrated):
     """A table's targets are scaled for training. Metrics and predictions are in their own units."""
+
+    usual_share = 0.4  # a long tail makes a mean harder to find than a share
 
     @property
     def reads_quantities(self) -> bool:
@@ -55,28 +60,31 @@ class Regression(OutputVector):
         return (outputs.reshape(targets.shape) - targets).square().mean(1)
 
     def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
-        """RMSE and MAE over all the targets, and the mean of their R squared."""
+        """RMSE and MAE over all the targets, the mean of their R squared, and those of means.py."""
         from sklearn.metrics import mean_absolute_error, mean_squared_error, r2_score
 
         truth, found = _in_own_units(targets, encoding), _in_own_units(outputs, encoding)
         if not (np.isfinite(truth).all() and np.isfinite(found).all()):
-            return dict.fromkeys(("rmse", "mae", "r2"))
+            return dict.fromkeys(("rmse", "mae", "r2", *mean_metrics(truth, truth, final=False)))
         varies = len(truth) > 1 and bool(np.ptp(truth, axis=0).all())
         return {
             "rmse": finite(float(mean_squared_error(truth, found)) ** 0.5),
             "mae": finite(float(mean_absolute_error(truth, found))),
             "r2": finite(float(r2_score(truth, found))) if varies else None,
+            **mean_metrics(found, truth, final),
         }
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, from noised moments of the errors and of the targets, each cut down to a cap."""
         targets, scales = results["targets"], np.array(encoding.target_scale or 1.0)
         errors = np.nan_to_num(np.abs(results["outputs"] - targets), nan=np.inf)
-        units = noised.unit_count(tally.part(0.05))
-        cap = noised.noised_cap(errors.max(1), tally.part(0.15))
-        absolute, squares = _moments(errors, cap, tally.part(0.15), tally.part(0.4))
+        units = noised.unit_count(tally.part(0.04))
+        cap = noised.noised_cap(errors.max(1), tally.part(0.14))
+        absolute, squares = _moments(errors, cap, tally.part(0.1), tally.part(0.33))
         spread = noised.noised_cap(np.abs(targets).max(1), tally.part(0.1))
-        first, second = _moments(targets, spread, tally.part(0.03), tally.part(0.12))
+        first, second = _moments(targets, spread, tally.part(0.02), tally.part(0.1))
+        variances = ratio(second.values, units.values) - ratio(first.values, units.values) ** 2
+        means = NoisedMeans(results["outputs"], targets, (spread, cap), units)
 
         def r2(squares: np.ndarray, first: np.ndarray, second: np.ndarray, count: np.ndarray) -> np.ndarray:
             return (1 - ratio(squares, second - ratio(first**2, count[:, None]))).mean(1)
@@ -93,12 +101,23 @@ class Regression(OutputVector):
             ),
             "mae": noised.of_size(lambda sums, n: mean(sums * scales, n), absolute, units, cap=own_cap),
             "r2": Estimate(min(explained, 1.0), interval, not interval <= _WIDEST_FOR_R2, cap=own_cap),
+            **means.estimates(np.sqrt(variances.clip(min=0)), encoding, tally.part(0.17)),
         }
+
+    def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:
+        """For each target, a curve to its mean."""
+        return quantities.fit_quantities(results["outputs"], results["targets"], tally)
 
     def columns(self, network: Network) -> list[str]:
         """One column for each target."""
         names = network.encoding.outputs
         return ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
+
+    def scores(self, outputs: Tensor, encoding: Encoding) -> Tensor:
+        """The outputs, in the targets' own units."""
+        if encoding.target_scale is None:
+            return outputs
+        return outputs * outputs.new_tensor(encoding.target_scale) + outputs.new_tensor(encoding.target_shift)
 
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
         """The outputs, in the targets' own units."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,6 +24,8 @@ from dptrain.gradients.lookups import table_sizes
 from dptrain.gradients.selection import ENGINES, choose_engine
 from dptrain.models.network import Network
 from dptrain.objectives import noised
+from dptrain.objectives.calibration.curves import Calibration
+from dptrain.objectives.calibration.folding import fold
 from dptrain.objectives.idle import check_idle_run
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimates
@@ -36,6 +38,7 @@ RowResults = dict[str, np.ndarray]  # by name, something [rows, ...] of each tes
 
 _PROBE_ROWS = 4
 _TRAINING_ROWS_LOGGED = 10_000  # under privacy.insecure_logs
+_MOST_OUTPUTS_HELD = 20_000_000  # of all the units together, for a calibration
 _ROWS_MIX = "The loss lets the rows of a batch affect each other, so it is given one row at a time."
 
 
@@ -72,6 +75,10 @@ class Supervised(Objective):
         return {
             "loss": noised.mean_loss(results["loss"], tally.part(0.8), noised.unit_count(tally.part(0.2)))
         }
+
+    def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> Calibration:
+        """For an objective that has a share for it; see calibration/recalibrated.py."""
+        raise NotImplementedError
 
     @property
     def users_loss(self) -> object:
@@ -123,6 +130,22 @@ class OutputVector(Supervised):
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
         """One prediction for each row of the outputs [rows, outputs], which are on the CPU."""
 
+    def scores(self, outputs: Tensor, encoding: Encoding) -> Tensor:
+        """The numbers among a prediction's columns, as [rows, numbers], by torch operations alone.
+
+        They are the last of `columns`. Explanations and ONNX files are made of them.
+        """
+        return outputs
+
+    def final_outputs(self, network: Network, batch: Batch) -> Tensor:
+        """The model's outputs [rows, outputs] after the run's calibration, which training never sees."""
+        outputs = network.outputs(batch).reshape(len(any_tensor(batch)), -1)
+        return self.calibrated(outputs, network.encoding)
+
+    def calibrated(self, outputs: Tensor, encoding: Encoding) -> Tensor:
+        """The outputs [rows, outputs] after the run's calibration, by torch operations alone."""
+        return outputs
+
     def check(self, network: Network, batch: Batch) -> list[str]:
         """Refuse outputs that are not [rows, outputs]. A single output may come as [rows]."""
         outputs, width = network.outputs(batch), len(network.encoding.outputs)
@@ -162,13 +185,12 @@ class OutputVector(Supervised):
 
     def row_results(self, network: Network, batch: Batch) -> Batch:
         """Each row's loss, outputs and target."""
-        outputs, targets = network.outputs(batch).reshape(len(batch[TARGET]), -1), batch[TARGET]
+        outputs, targets = self.final_outputs(network, batch), batch[TARGET]
         return {"loss": self.losses(outputs, targets), "outputs": outputs, "targets": targets}
 
     def predict(self, network: Network, batch: Batch) -> list[Prediction]:
         """One prediction for each row of the batch."""
-        outputs = network.outputs(batch).reshape(len(any_tensor(batch)), -1)
-        return self.predictions(outputs.cpu(), network.encoding)
+        return self.predictions(self.final_outputs(network, batch).cpu(), network.encoding)
 
 
 class SupervisedProblem(Problem):
@@ -233,31 +255,73 @@ class SupervisedProblem(Problem):
             found |= self._measure(self.rows, _TRAINING_ROWS_LOGGED, "train", False)
         return found
 
-    @torch.no_grad()
     def noised_metrics(self, statistics: Statistics) -> Estimates:
         """The test metrics from noised sums. Without test rows, those are sums of nothing but noise."""
-        module, test = self.network.module, self._test
+        results, tally = self._tallied(self._test, "test", statistics)
+        estimates = self._objective.noised_metrics(results, self.network.encoding, tally)
+        return {f"test_{name}": estimate for name, estimate in estimates.items()}
+
+    def fit_calibration(self, statistics: Statistics, size: int) -> Calibration:
+        """From noised sums over the training rows, or over a random part if their outputs are very many."""
+        rate = _MOST_OUTPUTS_HELD / (size * len(self.network.encoding.outputs))
+        results, tally = self._tallied(self.rows, "training", statistics, rate)
+        return self._objective.fit_calibration(results, self.network.encoding, tally)
+
+    def use_calibration(self, calibration: Calibration | None) -> None:
+        """Calibrate the outputs in every evaluation from now on."""
+        for network in (self.network, self._whole):
+            network.encoding = replace(network.encoding, calibration=calibration)
+
+    def fold_calibration(self) -> Calibration | None:
+        """Put the calibration into the last layer if it can be. Returns it if it must be saved apart."""
+        calibration = self.network.encoding.calibration
+        with self._evaluating():
+            if calibration is not None and fold(self.network, calibration, self._made_up):
+                self.use_calibration(None)
+        return self.network.encoding.calibration
+
+    def column_effects(self) -> dict[str, Any] | None:
+        """What each column of a table contributes; None for other data, or if the model cannot predict."""
+        from dptrain.objectives.effects import column_effects
+
+        # A user's model may work only through their loss, and that must not cost them a finished run.
+        tolerated = (Exception,) if self._setup.own_model else ()
+        with self._evaluating(), suppress(*tolerated):
+            return column_effects(self._objective, self._whole)
+        return None
+
+    @torch.no_grad()
+    def _tallied(
+        self, rows: Rows | None, side: str, statistics: Statistics, rate: float = 1.0
+    ) -> tuple[RowResults, Tally]:
+        """Each row's results, kept independently at that `rate`, and the Tally that alone may see them."""
+        module = self.network.module
         # The checks before training saw a user's code in training mode only. So here it gets one row at a
         # time, and keeps nothing.
         alone = self._setup.own_model or self._objective.has_own_loss
         copies = {name: value.clone() for name, value in module.named_parameters()} if alone else {}
         chunks: Iterable[tuple[Tensor, Batch]] = [(torch.arange(0), indexed(self._made_up, slice(1)))]
-        if test is not None:  # or else the made-up row only gives the results their shapes
-            chunks = test.in_chunks(1 if alone else max(self.chunk_rows, 16), self.chunk_length)
+        if rows is not None:  # or else the made-up row only gives the results their shapes
+            chunks = rows.in_chunks(1 if alone else max(self.chunk_rows, 16), self.chunk_length)
         parts, order = [], []
-        module.eval()
-        for rows, batch in chunks:
-            with _failure_named("test"), isolated(module, copies, self._objective.users_loss):
-                found = self._objective.row_results(self.network, copied(batch))
-            parts.append({name: values.detach().cpu()[: len(rows)] for name, values in found.items()})
-            order.append(rows)
-        set_training(module)
+        with self._evaluating():
+            for numbers, batch in chunks:
+                with _failure_named(side), isolated(module, copies, self._objective.users_loss):
+                    found = self._objective.row_results(self.network, copied(batch))
+                # The caller has made torch's generator secret, so nobody knows which rows are kept.
+                kept = slice(len(numbers)) if rate >= 1 else torch.rand(len(numbers)) < rate
+                parts.append({name: values.detach().cpu()[kept] for name, values in found.items()})
+                order.append(numbers[kept])
         results = {name: torch.cat([part[name] for part in parts]).double().numpy() for name in parts[0]}
-        rows = torch.cat(order)
-        users = None if test is None or test.users is None else test.users[rows].numpy()
-        tally = Tally.of(statistics, len(rows), users)
-        estimates = self._objective.noised_metrics(results, self.network.encoding, tally)
-        return {f"test_{name}": estimate for name, estimate in estimates.items()}
+        numbers = torch.cat(order)
+        users = None if rows is None or rows.users is None else rows.users[numbers].numpy()
+        return results, Tally.of(statistics, len(numbers), users)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        self.network.module.eval()
+        yield
+        set_training(self.network.module)
 
     def export(self) -> dict[str, Tensor]:
         """The contents of model.safetensors."""
@@ -265,12 +329,10 @@ class SupervisedProblem(Problem):
 
     @torch.no_grad()
     def _measure(self, rows: Rows, most: int | None, side: str, final: bool) -> Metrics:
-        self.network.module.eval()
-        with _failure_named(side):
+        with self._evaluating(), _failure_named(side):
             at_once = 1 if _ROWS_MIX in self.notes else max(self.chunk_rows, 16)
             batches = batches_of(rows, at_once, self.chunk_length, most)
             found = self._objective.evaluate(self.network, batches, final)
-        set_training(self.network.module)
         return {f"{side}_{name}": value for name, value in found.items()}
 
     def _checked_batch(self) -> Batch:

@@ -41,6 +41,7 @@ class Plan:
     decay_rate: float | None = None
     decay_steps: int | None = None  # what the decay is spread over, where the budget cut `steps` short
     statistics_multiplier: float | None = None  # of the noised preprocessing, if there is any
+    calibration_multiplier: float | None = None  # of the recalibration after the last step, if there is one
     budget: float = math.inf  # the epsilon that the run never passes, however often it is resumed
     covers_folder: bool = False  # privacy.scope=folder, under which the next two are set
     survey: tuple[Charge, ...] = ()  # what the count, the classes and the types cost
@@ -135,12 +136,21 @@ class Plan:
         """What the noised preprocessing costs."""
         if self.statistics_multiplier is None:
             return []
-        failure = selection_failure(self.delta) if self.covers_folder else 0.0  # of category names
+        failure = selection_failure(self.delta)  # of category names
         return [Charge("gaussian", self.statistics_multiplier, 1.0, 1, failure=failure)]
 
+    def calibration_charges(self) -> list[Charge]:
+        """What the recalibration costs."""
+        multiplier = self.calibration_multiplier
+        return [] if multiplier is None else [Charge("gaussian", multiplier, 1.0, 1)]
+
+    def opening_charges(self) -> list[Charge]:
+        """What is charged when a run commits to the plan. The recalibration is paid for ahead."""
+        return self.statistics_charges() + self.calibration_charges()
+
     def charges_before_training(self) -> list[Charge]:
-        """What the survey and the noised preprocessing cost."""
-        return [*self.survey, *self.statistics_charges()]
+        """What the survey, the noised preprocessing and the recalibration cost."""
+        return [*self.survey, *self.opening_charges()]
 
     def test_charges(self) -> list[Charge]:
         """What the test metrics cost, which the test units alone pay."""
@@ -180,25 +190,36 @@ class Plan:
 
 
 def calibrated(
-    draft: Plan, multiplier: float | None, epsilon: float | None, statistics_share: float | None
+    draft: Plan,
+    multiplier: float | None,
+    epsilon: float | None,
+    statistics_share: float | None,
+    calibration_share: float = 0.0,
 ) -> Plan:
     """`draft` with its noise, steps and budget settled.
 
     Without a multiplier, it gets the least that keeps within `epsilon`. Without an epsilon, its budget is
     what the multiplier costs. With both, it stops early if it must. `statistics_share` is the share of
     epsilon that the preprocessing alone would cost, or None if the preprocessing needs no statistics.
+    `calibration_share` is the same for the recalibration, and 0 without one.
     """
     if multiplier == 0:
         if epsilon is not None:
             raise SettingError("privacy.epsilon cannot be met without noise: set privacy.epsilon=null")
-        return replace(draft, multiplier=0.0, statistics_multiplier=None if statistics_share is None else 0.0)
+        return replace(
+            draft,
+            multiplier=0.0,
+            statistics_multiplier=None if statistics_share is None else 0.0,
+            calibration_multiplier=0.0 if calibration_share else None,
+        )
     if multiplier is not None and epsilon is None:
         plan = replace(draft, multiplier=multiplier)
-        plan = with_statistics(plan, plan.epsilon(plan.all_charges()), statistics_share)
+        cost = plan.epsilon(plan.all_charges())
+        plan = with_calibration(with_statistics(plan, cost, statistics_share), cost, calibration_share)
         return replace(plan, budget=plan.epsilon(plan.all_charges()))
 
     target = epsilon or DEFAULT_EPSILON
-    draft = with_statistics(draft, target, statistics_share)
+    draft = with_calibration(with_statistics(draft, target, statistics_share), target, calibration_share)
     plan = replace(draft, multiplier=multiplier or _least_multiplier(draft, target), budget=target)
     affordable = plan.stop_within_budget(plan.charges_before_training(), 0)
     if affordable == 0:
@@ -229,7 +250,17 @@ def with_statistics(plan: Plan, epsilon: float, share: float | None) -> Plan:
         raise SettingError(
             "dataset.statistics_share is 0, but this dataset's preprocessing needs some budget"
         )
-    multiplier = calibrate_multiplier(
-        lambda z: plan.epsilon([Charge("gaussian", z, 1.0, 1)]), max(epsilon * share, 1e-3)
+    return replace(plan, statistics_multiplier=_multiplier_of_one_release(plan, epsilon * share))
+
+
+def with_calibration(plan: Plan, epsilon: float, share: float) -> Plan:
+    """The plan with the noise at which the recalibration, taken alone, would cost `share` of `epsilon`."""
+    return (
+        replace(plan, calibration_multiplier=_multiplier_of_one_release(plan, epsilon * share))
+        if share
+        else plan
     )
-    return replace(plan, statistics_multiplier=multiplier)
+
+
+def _multiplier_of_one_release(plan: Plan, epsilon: float) -> float:
+    return calibrate_multiplier(lambda z: plan.epsilon([Charge("gaussian", z, 1.0, 1)]), max(epsilon, 1e-3))

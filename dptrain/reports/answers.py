@@ -29,7 +29,8 @@ def answers(facts: RunFacts) -> list[Answer]:
         return _no("The run is not private.", "Nobody is.")
     if not facts.covers_folder:
         return _no(
-            "It holds figures that were taken from the data without noise, and are outside epsilon.",
+            "It holds figures that were taken from the data without noise, and are outside epsilon. "
+            "To share the model, use dptrain export.",
             f"Not protected: {unprotected_line(summary)}.",
         )
     if delta_warnings(summary["delta"], summary["dataset_size"]):

@@ -70,6 +70,7 @@ class RunFacts:
     metric_lines: list[dict[str, Any]]
     caveats: list[Caveat]
     survey: dict[str, Any] | None = None  # the noised answers, under privacy.scope=folder
+    effects: dict[str, Any] | None = None  # of a table's columns
 
     @property
     def covers_folder(self) -> bool:
@@ -105,6 +106,7 @@ def guarantee(plan: Plan, charges: list[Charge], steps: int, scope: Scope) -> di
         "adjacency": plan.sampler.adjacency,
         "accountant": total.accountant,
         "statistics_multiplier": plan.statistics_multiplier,
+        "calibration_multiplier": plan.calibration_multiplier,
         "attack_tpr_at_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.01),
         "attack_tpr_at_0_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.001),
         "warnings": [*delta_warnings(plan.delta, plan.size), *scope.warnings],
@@ -180,6 +182,7 @@ def plan_facts(plan: Plan, charges: list[Charge], scope: Scope) -> dict[str, str
             f"epsilon {shown(fields['epsilon'])} at delta {fields['delta']:g} for one {fields['unit']} "
             f"({fields['adjacency']} adjacency, {fields['accountant'].upper()} accounting"
             f"{', preprocessing included' if plan.statistics_multiplier else ''}"
+            f"{', calibration included' if plan.calibration_multiplier else ''}"
             f"{', the whole folder' if plan.covers_folder else ''})"
         ),
     }

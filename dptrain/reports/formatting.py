@@ -4,6 +4,12 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
+TEST_EVIDENCE = "test_evidence"  # the summary's field with the data of the page's plots and tables
+_WORDS = {word: word.upper() for word in ("auroc", "rmse", "mae", "r2", "iou")} | {"brier": "Brier score"}
+_SHARES = ("kernels_kept", "test_mean_risk", "test_observed_rate", "test_mean_confidence")
+_CAPPED = {"test_true_mean": "row's error"}
+_OF_THE_POSITIVE_CLASS = ("test_average_precision", "test_mean_risk", "test_observed_rate")
+
 
 def shown(epsilon: float | None) -> str:
     """Rounded up, so that the printed figure is true too."""
@@ -25,16 +31,14 @@ def metric_name(summary: dict[str, Any]) -> str:
 
 def label(name: str) -> str:
     """A field's name in words, such as "test AUROC"."""
-    return " ".join(
-        word.upper() if word in ("auroc", "rmse", "mae", "r2", "iou") else word for word in name.split("_")
-    )
+    return " ".join(_WORDS.get(word, word) for word in name.split("_"))
 
 
 def formatted(name: str, value: Any) -> str:
     """The value of the metric `name`: a share as a percentage, and any other number to four digits."""
     if value is None:
         return "undefined"
-    return f"{value:.2%}" if "accuracy" in name or name == "kernels_kept" else f"{value:.4g}"
+    return f"{value:.2%}" if "accuracy" in name or name in _SHARES else f"{value:.4g}"
 
 
 def _are_noised(fields: dict[str, Any]) -> bool:
@@ -55,13 +59,17 @@ def measured(name: str, fields: dict[str, Any]) -> str:
 def results(summary: dict[str, Any]) -> dict[str, str]:
     """The summary's measurements, for people."""
     names = [name for name in summary if name.startswith(("test_", "baseline_", "kernels_"))]
-    capped = {
-        name: f" (a row counts up to {cap:.3g})" for name, cap in summary.get("metric_caps", {}).items()
+    remarks = {
+        name: f" (a {_CAPPED.get(name, 'row')} counts up to {cap:.3g})"
+        for name, cap in summary.get("metric_caps", {}).items()
     }
+    if (positive := summary.get(TEST_EVIDENCE, {}).get("positive")) is not None:
+        remarks |= dict.fromkeys(_OF_THE_POSITIVE_CLASS, f' (of the class "{positive}")')
     return {
-        name[0].upper() + label(name)[1:]: measured(name, summary) + capped.get(name, "")
+        name[0].upper() + label(name)[1:]: measured(name, summary) + remarks.get(name, "")
         for name in names
-        if not isinstance(summary[name], list) and not (_are_noised(summary) and name.endswith("_interval"))
+        if not isinstance(summary[name], list | dict)
+        and not (_are_noised(summary) and name.endswith("_interval"))
     }
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import jinja2
 
-from dptrain.reports import sweep
+from dptrain.reports import effects, sweep
 from dptrain.reports.answers import answers
+from dptrain.reports.evidence import coverage, evidence
 from dptrain.reports.facts import RunFacts
 from dptrain.reports.formatting import label, metric_name, results, shown
 from dptrain.reports.plots import Plot
@@ -17,7 +18,7 @@ _WHERE_THEY_VARY = ("clip_norm", "noise_multiplier", "kernels_kept")
 
 
 def run_page(facts: RunFacts, smoothing: float = 0.0) -> str:
-    """A run's guarantee, results, plots, statement and settings. `smoothing` acts on the test curves."""
+    """A run's guarantee, results, evidence, statement and settings. `smoothing` acts on the test curves."""
     summary, plots = facts.summary, []
     for name in dict.fromkeys((metric_name(summary), "epsilon", "test_loss", *_WHERE_THEY_VARY)):
         points = [(line["epoch"], line[name]) for line in facts.metric_lines if line.get(name) is not None]
@@ -34,6 +35,9 @@ def run_page(facts: RunFacts, smoothing: float = 0.0) -> str:
             (private, False) if summary["private"] else ("This run is NOT private.", True),
         ],
         results={"heading": "Results", "header": [], "rows": results(summary).items()},
+        coverage=coverage(facts),
+        evidence=evidence(facts),
+        effects=facts.effects and effects.section(facts.effects, summary),
         plots=plots,
         sections=sections(facts),
         matrix=summary.get("test_confusion_matrix"),

@@ -4,14 +4,30 @@ import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 # Users' text is never read as mathematics, and stays text for the browser's fonts to draw.
-_STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.fonttype": "none", "font.size": 10}
+# The salt fixes the ids in a file, which are otherwise random.
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "dptrain",
+    "font.size": 10,
+}
 _COLOUR = "#1f5fa8"
+_GREY = "#5b6573"
+
+
+class Guide(NamedTuple):
+    """A dashed line to compare a plot's points with. Both of its ends are in view."""
+
+    name: str
+    xs: tuple[float, float]
+    ys: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,9 @@ class Plot:
     ys: Sequence[float]
     joined: bool = True
     smoothing: float = 0.0
+    bars: Sequence[tuple[float, float]] = ()  # the low and the high end of each point's error bar
+    guide: Guide | None = None
+    percent: bool = False  # whether both axes are shares, which start from 0
 
     def svg(self) -> bytes:
         """The plot as the bytes of an SVG file."""
@@ -43,6 +62,16 @@ class Plot:
             )
             if self.smoothing:
                 axes.plot(self.xs, smoothed(self.ys, self.smoothing), color=_COLOUR)
+            if self.bars:
+                axes.vlines(self.xs, *zip(*self.bars, strict=True), color=_COLOUR, alpha=0.4)
+            if self.guide:
+                axes.plot(self.guide.xs, self.guide.ys, "--", color=_GREY, linewidth=1, label=self.guide.name)
+                axes.set_position((0.17, 0.17, 0.79, 0.74))  # which leaves room for the legend above
+                axes.legend(frameon=False, labelcolor=_GREY, loc=(0, 1))
+            if self.percent:
+                axes.set(xlim=(0, None), ylim=(0, None))
+                axes.xaxis.set_major_formatter(PercentFormatter(1))
+                axes.yaxis.set_major_formatter(PercentFormatter(1))
             figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
         return image.getvalue()
 

@@ -33,9 +33,9 @@ _ADJACENCIES = {
 def statement(facts: RunFacts) -> str:
     """The statement as Markdown."""
     parts = ["# Privacy statement"]
-    parts += [f"**{each.question} {each.word}.** {_as_text(each.reason)}" for each in answers(facts)]
+    parts += [f"**{each.question} {each.word}.** {as_text(each.reason)}" for each in answers(facts)]
     for heading, lines in sections(facts).items():
-        parts += [f"## {heading}", "\n".join(f"- {_as_text(line)}" for line in lines)]
+        parts += [f"## {heading}", "\n".join(f"- {as_text(line)}" for line in lines)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -264,6 +264,11 @@ def _method(facts: RunFacts) -> list[str]:
             f"Preprocessing used statistics with Gaussian noise at multiplier "
             f"{summary['statistics_multiplier']:.4g}, which is included."
         )
+    if summary.get("calibration_multiplier"):
+        lines.append(
+            "After the last step the outputs were recalibrated, from sums over the training rows with "
+            f"Gaussian noise at multiplier {summary['calibration_multiplier']:.4g}, which is included."
+        )
     if search := summary.get("search"):
         chosen = ", ".join(f"{key}={value}" for key, value in search["chosen"].items())
         lines.append(
@@ -281,6 +286,6 @@ def _sentence(text: str) -> str:
     return f"{first}{text[1:].rstrip('.')}."
 
 
-def _as_text(line: str) -> str:
-    """Column names and labels are the user's, and must not become markup."""
+def as_text(line: str) -> str:
+    """The line, escaped for Markdown. Column names and labels are the user's, and must not become markup."""
     return re.sub(r"([\\`*\[\]<>&|~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(line.split()))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dptrain.reports.formatting import label, measured, metric_name, shown
+from dptrain.reports.formatting import TEST_EVIDENCE, label, measured, metric_name, shown
 from dptrain.reports.plots import Plot
 
 
@@ -17,6 +17,11 @@ class JobFacts:
     overrides: dict[str, str]
     summary: dict[str, Any] | None
     error: str | None
+
+    def __post_init__(self) -> None:
+        if self.summary:  # the data of a job's plots stays in the job's own folder
+            kept = {name: value for name, value in self.summary.items() if not name.startswith(TEST_EVIDENCE)}
+            object.__setattr__(self, "summary", kept)
 
 
 def _swept_keys(jobs: list[JobFacts]) -> list[str]:

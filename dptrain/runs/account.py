@@ -258,7 +258,7 @@ class FileAccount(Account):
             else "none is left"
         )
         if book.filter.admits(book.cost + entry.cost, 0.0) and not book.sole_run:
-            advice = "its delta allows no more selections of names, so declare the classes and the categories"
+            advice = "its delta allows no more selections of names, so declare classes, categories and bounds"
         elif book.left and any(charge.candidate is not None for charge in intent.charges):
             advice = (
                 "a search costs an account more than one run of its epsilon does, so lower privacy.epsilon"

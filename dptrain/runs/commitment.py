@@ -30,22 +30,24 @@ class Commitment:
     saved: bool = False
 
     def save(self, settings: Settings, folder: RunFolder, ledger: Ledger) -> None:
-        """Charge the preprocessing, and only then write it and the plan."""
-        ledger.charge(0, self.plan.statistics_charges())
+        """Charge the preprocessing and the recalibration, and only then write the former and the plan."""
+        ledger.charge(0, self.plan.opening_charges())
         ledger.begin_segment()
         self.write(settings, folder)
 
     def write(self, settings: Settings, folder: RunFolder) -> None:
         """Write the preprocessing, which must have been charged, and the plan."""
         plan, encoding = self.plan, asdict(self.encoding)
-        if self.encoding.survey is None:
-            del encoding["survey"]
+        for name in ("survey", "calibration"):
+            if encoding[name] is None:
+                del encoding[name]
         write_record(folder.preprocessing, encoding)
         if isinstance(plan.sampler, Fixed):
             write_whole(folder.batches, json.dumps([batch.tolist() for batch in plan.sampler.stored]))
         budget = plan.budget if math.isfinite(plan.budget) else None
         numbers = {"size": plan.size, "steps": plan.steps, "budget": budget}
         noise = {"noise_multiplier": plan.multiplier, "statistics_multiplier": plan.statistics_multiplier}
+        noise["calibration_multiplier"] = plan.calibration_multiplier
         noise |= {"test_multiplier": plan.test_multiplier} if plan.covers_folder else {}
         write_record(folder.plan, numbers | noise | self.origin | {"settings": settings})
 
@@ -74,6 +76,7 @@ def read_commitment(folder: RunFolder, draft: Plan) -> Commitment:
         draft.cut_to(record["steps"]),
         multiplier=record["noise_multiplier"],
         statistics_multiplier=record["statistics_multiplier"],
+        calibration_multiplier=record.get("calibration_multiplier"),
         test_multiplier=record.get("test_multiplier"),
         budget=math.inf if record["budget"] is None else record["budget"],
     )
@@ -103,6 +106,12 @@ def save_caveats(folder: RunFolder, notes: Sequence[str]) -> list[Caveat]:
 def saved_encoding(folder: RunFolder) -> Encoding | None:
     """The encoding of a run that is committed to its plan; None for a new one."""
     return read_encoding(folder) if folder.plan.exists() else None
+
+
+def save_calibration(folder: RunFolder, calibration: dict[str, Any] | None) -> None:
+    """Add a calibration, which must have been charged, to preprocessing.json."""
+    if calibration is not None:
+        write_record(folder.preprocessing, read_record(folder.preprocessing) | {"calibration": calibration})
 
 
 def read_encoding(folder: RunFolder) -> Encoding:

@@ -15,6 +15,8 @@ from dptrain.errors import DptrainError, brief
 from dptrain.files import remove_partial_writes, write_whole, writing
 
 FORMAT_VERSION = 1
+EXPORTED = "exported"  # the field of summary.json that marks an export
+BASE_MODEL = "base_model"  # an export's folder for what it needs of a model.name that was a local folder
 # What to do about a damaged file, by its name.
 _RESTORE = "Nothing else in the folder holds its contents: restore it from a copy of the run."
 _REPAIRS = {
@@ -46,11 +48,24 @@ class RunFolder:
         self.previous_checkpoint = path / "checkpoint.previous.safetensors"
         self.metrics = path / "metrics.jsonl"
         self.model = path / "model.safetensors"
+        self.effects = path / "effects.json"
         self.statement = path / "privacy.md"
         self.report = path / "report.html"
         self.tensorboard = path / "tensorboard"
         self.summary = path / "summary.json"  # written last: a run that has it is finished
+        self.card = path / "model_card.md"  # this and the next are in an export alone
+        self.onnx = path / "model.onnx"
         self._lock = path / ".lock"
+
+    @property
+    def is_export(self) -> bool:
+        """Whether `dptrain export` wrote it. It is then a finished run with only what scoring needs."""
+        return not self.plan.exists() and self.summary.exists() and EXPORTED in read_record(self.summary)
+
+    def refuse_export(self, lacks: str) -> None:
+        """Refuse an export, for a command that needs what only the run folder has."""
+        if self.is_export:
+            raise DptrainError(f"{self.path} is an export, and has no {lacks}")
 
     @property
     def in_use(self) -> bool:
@@ -104,7 +119,7 @@ class RunFolder:
 
     def write_settings(self, settings: Settings) -> None:
         """Write config.yaml."""
-        write_whole(self.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+        write_whole(self.config, settings_text(settings))
 
     def settings(self) -> Settings:
         """The contents of config.yaml, or without that file the copy in plan.json."""
@@ -116,7 +131,7 @@ class RunFolder:
         with suppress(DptrainError):  # whoever needs the plan itself reports what is wrong with it
             planned = read_record(self.plan)["settings"]
         try:
-            return _whole_settings(self.config.read_bytes(), planned)
+            settings = _whole_settings(self.config.read_bytes(), planned)
         except OSError as error:
             raise DptrainError(f"cannot read {self.config}: {error.strerror}") from error
         except ValueError as error:
@@ -126,13 +141,18 @@ class RunFolder:
                 else "The folder has no other copy of the settings: restore it, or start a new run."
             )
             raise DptrainError(f"{damaged(self.config, str(error))}\n{repair}") from error
+        if settings.get("model", {}).get("name") == BASE_MODEL and self.is_export:
+            settings["model"]["name"] = str(self.path.absolute() / BASE_MODEL)
+        return settings
 
     def earlier_runs(self) -> list[dict[str, Any]]:
         """The guarantees of the runs that this one's starting weights came from, the latest first."""
-        return read_record(self.plan).get("earlier_runs", []) if self.plan.exists() else []
+        record = self.summary if self.is_export else self.plan
+        return read_record(record).get("earlier_runs", []) if record.exists() else []
 
     def metric_lines(self) -> list[dict[str, Any]]:
         """The lines of metrics.jsonl so far."""
+        self.refuse_export("record of its training to report on: see its model_card.md")
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
         return [_parsed(self.metrics, line) for line in lines]
 
@@ -156,10 +176,20 @@ def new_run(settings: Settings, folder: RunFolder) -> Iterator[RunFolder | None]
         folder.remove_if_empty()
 
 
+def settings_text(settings: Settings) -> str:
+    """The contents of a config.yaml."""
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def record_text(record: dict[str, Any]) -> str:
+    """The contents of a JSON file of the run, with the format version."""
+    versioned = {"format_version": FORMAT_VERSION} | record
+    return json.dumps(versioned, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_record(path: Path, record: dict[str, Any]) -> None:
     """Write a JSON file of the run, with the format version."""
-    versioned = {"format_version": FORMAT_VERSION} | record
-    write_whole(path, json.dumps(versioned, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_whole(path, record_text(record))
 
 
 def read_record(path: Path) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from typing import IO, BinaryIO
 from dptrain.files import replacing, writing
 from dptrain.objectives.objective import Prediction
 
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+# What starts like a formula and is none: a sign alone, a number, or a telephone number with a space after
+# its country code. None can call a function or name a cell, or is a sum that would be worked out.
+_HARMLESS = re.compile(r"[-+]|[-+][.,]?\d+([.,' ]\d+)*\.?([eE][-+]?\d+)?%?|\+\d+ \(?\d[\d ()-]*")
 
 
 def write_predictions(path: Path, header: list[str], rows: Iterable[Prediction]) -> int:
@@ -63,6 +65,6 @@ def _write(file: BinaryIO, header: list[str], rows: Iterable[Prediction]) -> int
 def _cell(value: str | float) -> str:
     if not isinstance(value, str):
         return f"{value:.12g}" if math.isfinite(value) else ""
-    # A spreadsheet would run these as formulas. A leading apostrophe keeps them text; -1 is only a number.
+    # A spreadsheet would run these as formulas. A leading apostrophe keeps them text.
     formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if formula and not _NUMBER.fullmatch(value) else value
+    return f"'{value}" if formula and not _HARMLESS.fullmatch(value) else value

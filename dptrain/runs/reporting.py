@@ -50,4 +50,5 @@ def _facts(folder: RunFolder, summary: dict[str, Any]) -> RunFacts:
         lines,
         saved_caveats(folder),
         encoding.get("survey"),
+        read_record(folder.effects) if folder.effects.exists() else None,
     )

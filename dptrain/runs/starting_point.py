@@ -44,7 +44,7 @@ class StartingPoint:
 
 
 def starting_point(settings: Settings) -> StartingPoint:
-    """What model.weights names: a finished run, the model.safetensors in one, or any file of weights."""
+    """What model.weights names: a finished run, an export, the weights in one, or any file of weights."""
     if settings["model"].get("weights") is None:
         return StartingPoint()
     path = Path(settings["model"]["weights"])
@@ -62,13 +62,18 @@ def starting_point(settings: Settings) -> StartingPoint:
     latest = {key: summary[key] for key in ("private", "delta", "unit", "adjacency")}
     latest |= {"folder": str(folder.path), "epsilon": guaranteed_epsilon(summary), **theirs}
     latest["scope"] = summary.get("scope", "training")
+    # An export does not name its earlier runs' data, and says only whether their units were its own.
+    earlier = [
+        {"data": None, "units": theirs["units"] if run["same_units"] else None} | run
+        for run in folder.earlier_runs()
+    ]
     runs = [
         run
         | {
             "same_data": ours["data"] is not None and run["data"] == ours["data"],
             "same_units": run["units"] == ours["units"],
         }
-        for run in (latest, *folder.earlier_runs())
+        for run in (latest, *earlier)
     ]
     same_kind = folder.settings()["dataset"]["kind"] == settings["dataset"]["kind"]
     origin = {"earlier_runs": runs, "weights_crc32": checksum(weights.tensors)}

@@ -1,7 +1,7 @@
 """Using a finished run: its weights, behind the preprocessing that it stored."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -17,19 +17,24 @@ from dptrain.data.readers import reader
 from dptrain.data.rows import Batch, Rows
 from dptrain.data.source import GivenRows, NewRows, Request
 from dptrain.data.survey import resurveyed
+from dptrain.data.tabular import frames
+from dptrain.data.tabular.grid import NUMBER
 from dptrain.devices import choose_device
 from dptrain.errors import DptrainError, brief
 from dptrain.models.model import Model
 from dptrain.models.network import Network
 from dptrain.models.preparation import restore_model
 from dptrain.objectives import build_objective
+from dptrain.objectives.effects import PLOTS_IN_A_PAGE, Effects, column_effects
 from dptrain.objectives.objective import Prediction, Predictor
 from dptrain.objectives.passes import LENGTH_FOR_PREDICTION, rows_at_once
 from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
+from dptrain.runs.additions import Kept, Lines
 from dptrain.runs.commitment import read_encoding
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.moved import moves_explained
+from dptrain.runs.options import Options
 from dptrain.runs.predictions import in_order
 from dptrain.runs.starting_point import saved_weights
 
@@ -51,47 +56,86 @@ class Trained:
         if not folder.summary.exists():
             raise DptrainError(f"{folder.path} has not finished: dptrain resume continues it")
         self.summary = read_record(folder.summary)
-        self._folder, self._config, self._observer = folder, parse(settings), observer
-        self._objective, self._encoding = build_objective(self._config.objective), read_encoding(folder)
+        self._folder, self.config, self._observer = folder, parse(settings), observer
+        self._objective, self.encoding = build_objective(self.config.objective), read_encoding(folder)
         self._settings, self._support, self._given = settings, support, model
-        self._device = choose_device(self._config.device.kind)
+        self._device = choose_device(self.config.device.kind)
 
     @property
     def model(self) -> nn.Module:
         """The plain module with the run's weights, in eval mode. It takes inputs as preprocessed."""
         return self._model.module
 
-    def predict(self, rows: Any) -> "pandas.DataFrame":
+    def predict(
+        self,
+        rows: Any,
+        keep: Any = None,
+        threshold: float | str | Mapping[Any, float] | None = None,
+        reasons: int | None = None,
+        score: str | None = None,
+    ) -> "pandas.DataFrame":
         """One row for each of `rows`, in their order, with the columns that `dptrain predict` writes.
 
-        `rows` is the path of a file or a folder. It may also be a Dataset or a list of items for a run on a
-        Dataset, one array for a run on arrays or a built-in dataset, and a list of strings for one on text.
+        `rows` is the path of a file or a folder. It may also be a DataFrame or a list of dicts for a run on a
+        table or on text, a list of strings for one on text, a Dataset or a list of items for one on a
+        Dataset, and one array for one on arrays or a built-in dataset. The result has a DataFrame's index.
+        The other arguments are the command's flags: `keep` lists columns, and `threshold` may be a dict.
         """
         import pandas
 
-        columns, lines = self.predictions(rows)
-        return pandas.DataFrame(lines, columns=columns)
+        frame = self._as_frame(rows)
+        if frame is not None:
+            # A frame without rows still has its columns checked, and gives the usual columns and types.
+            rows = frame if len(frame) else frame.reset_index(drop=True).reindex([0])
+        columns, numbered, kept = self._numbered(rows, Options.of(keep, threshold, reasons, score))
+        lines = _sorted(numbered)
+        if frame is None:
+            lines = [[*kept.cells(row), *line] for row, line in enumerate(lines)]
+            index = rows.index if isinstance(rows, pandas.Series) else None
+            return pandas.DataFrame(lines, index, [*kept.columns, *columns])
+        result = pandas.DataFrame(lines, columns=columns).iloc[: len(frame)].set_axis(frame.index)
+        for at, (name, place) in enumerate(zip(kept.columns, kept.places, strict=True)):
+            result.insert(at, name, frame.iloc[:, place].array.copy())
+        return result
 
     def predictions(self, rows: Any) -> tuple[list[str], list[Prediction]]:
         """The column names, and one prediction for each of `rows`, in their order."""
-        columns, numbered = self._numbered(rows)
-        return columns, [line for _, line in sorted(numbered, key=lambda pair: pair[0])]
+        columns, numbered, _ = self._numbered(rows, Options())
+        return columns, _sorted(numbered)
 
-    def stream(self, rows: Any) -> tuple[list[str], Iterator[Prediction]]:
-        """As `predictions`, but each is computed as it is asked for, and none is kept in memory."""
-        columns, numbered = self._numbered(rows)
-        return columns, in_order(numbered)
+    def stream(self, rows: Any, **options: Any) -> tuple[list[str], Iterator[Prediction]]:
+        """As `predictions`, but each is computed as it is asked for. `options` are those of `predict`."""
+        columns, numbered, kept = self._numbered(rows, Options.of(**options))
+        lines = ([*kept.cells(row), *line] for row, line in enumerate(in_order(numbered)))
+        return [*kept.columns, *columns], lines
+
+    def effects(self, rows: Any = None, score: str | None = None) -> Effects:
+        """What `dptrain explain` shows, as objectives/effects.py describes. `rows` make it not private."""
+        if "columns" not in self.encoding.details:
+            raise DptrainError("explanations are of a table's columns, and this run is not on dataset=table")
+        objective, network = self.predictor.objective, self.predictor.network
+        given = (
+            None if rows is None else self._read(rows, objective, network.encoding.outputs, labelled=False)
+        )
+        with self._running():
+            found = column_effects(objective, network, score, given, PLOTS_IN_A_PAGE)
+        if found is None:
+            raise DptrainError(
+                "this run's predictions are not finite numbers, so there is nothing to explain"
+            )
+        return found | {"from_rows": rows is not None or self._support is not None}
 
     def evaluate(self, rows: Any = None) -> dict[str, Any]:
-        """The metrics on labelled rows, or on the run's own test rows. They are not private."""
-        objective, network = self._predictor.objective, self._predictor.network
+        """The metrics, which are not private, on labelled rows such as a DataFrame, or on the test rows."""
+        objective, network = self.predictor.objective, self.predictor.network
         if rows is not None:
             test: Rows | None = self._read(rows, objective, network.encoding.outputs, labelled=True).rows
-        elif self._predictor.has_test_rows:
+        elif self.predictor.has_test_rows:
+            self._folder.refuse_export("test rows: name a labelled file, as in dptrain evaluate DIR INPUT")
             with moves_explained(self._settings):
-                found = reader(self._config.dataset.kind).read(self._request(objective))
-                source = resurveyed(found, self._encoding)
-                _, test = source.encode(self._encoding)
+                found = reader(self.config.dataset.kind).read(self._request(objective))
+                source = resurveyed(found, self.encoding)
+                _, test = source.encode(self.encoding)
             for note in dict.fromkeys(source.notes):
                 self._observer.note(note)
         else:
@@ -109,90 +153,111 @@ class Trained:
 
     @cached_property
     def _model(self) -> Model:
-        config = self._config.model
+        config = self.config.model
         if self._given is None and config.kind == "custom" and config.target is None:
             raise DptrainError(
                 "this run's model was given from Python, and a run folder holds no code: pass it again, as "
                 "dptrain.load(RUN, model=...), or set model.target=FILE.py:NAME"
             )
         with generators_restored(), moves_explained(self._settings):
-            model = restore_model(config, self._encoding, saved_weights(self._folder), self._given)
+            model = restore_model(config, self.encoding, saved_weights(self._folder), self._given)
         (model.forward or model.module).to(self._device)
         return model
 
     @cached_property
-    def _predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:
+        """The model with the objective that scores it."""
+
         def support(objective: Targets, outputs: list[str]) -> Rows:
             return self._read(self._support, objective, outputs, labelled=True).rows
 
         module = self._model.forward or self._model.module
-        network = Network(module, self._encoding, fitted=self._objective.has_own_loss)
+        network = Network(module, self.encoding, fitted=self._objective.has_own_loss)
         with torch.no_grad(), moves_explained(self._settings):
             return self._objective.predictor(
-                network, self._device, self._config.dataset, None if self._support is None else support
+                network, self._device, self.config.dataset, None if self._support is None else support
             )
 
-    def _numbered(self, rows: Any) -> tuple[list[str], Iterator[tuple[int, Prediction]]]:
-        """The column names, and each prediction with its row's number, in no set order."""
-        objective, network = self._predictor.objective, self._predictor.network
-        found = self._read(rows, objective, network.encoding.outputs, labelled=False)
+    def _numbered(
+        self, rows: Any, options: Options
+    ) -> tuple[list[str], Iterator[tuple[int, Prediction]], Kept]:
+        """The column names, each prediction with its row's number in no set order, and the kept columns."""
+        objective, network = self.predictor.objective, self.predictor.network
         with self._running():
-            columns = objective.columns(network)
+            lines = Lines(self.predictor, options)
+        found = self._read(rows, objective, network.encoding.outputs, labelled=False)
+        columns = lines.columns if found.names is None else [*lines.columns, "file"]
+        kept = Kept(options.keep, found, self._as_frame(rows), columns)
+        for note in (*lines.notes, *kept.notes):
+            self._observer.note(note)
 
         def numbered() -> Iterator[tuple[int, Prediction]]:
-            broken = 0
+            broken, predict = 0, lines.of(found)
             for numbers, batch in self._batches(found.rows):
                 # This is left before yielding, or the caller's code would run without gradients.
                 with self._running():
-                    lines = objective.predict(network, batch)
-                broken += sum(map(_is_broken, lines))
-                for number, line in zip(numbers.tolist(), lines, strict=True):
+                    predicted = predict(numbers.tolist(), batch)
+                broken += sum(map(_is_broken, predicted))
+                for number, line in zip(numbers.tolist(), predicted, strict=True):
                     yield number, line if found.names is None else [*line, found.names[number]]
             if broken:
                 self._observer.note(
                     f"{broken} rows have no prediction: the model's output for them is not finite"
                 )
 
-        return columns if found.names is None else [*columns, "file"], numbered()
+        return columns, numbered(), kept
+
+    def _as_frame(self, rows: Any) -> "pandas.DataFrame | None":
+        """The rows as a DataFrame, if they are given as one to a run that finds its inputs in columns."""
+        in_columns = "layout" in self.encoding.details and not isinstance(rows, str | Path)
+        return frames.as_frame(rows) if in_columns else None
 
     def _request(self, objective: Targets) -> Request:
-        config, progress = self._config, self._observer.progress
+        config, progress = self.config, self._observer.progress
         return Request(
             config.dataset,
             config.model,
             objective,
             progress,
-            self._encoding,
+            self.encoding,
             covers_folder=config.covers_folder,
         )
 
     def _read(self, rows: Any, objective: Targets, outputs: list[str], labelled: bool) -> NewRows:
-        kind = self._config.dataset.kind
+        kind = self.config.dataset.kind
         if not isinstance(rows, str | Path) and not getattr(reader(kind), "TAKES_GIVEN_ROWS", False):
             raise DptrainError(
                 f"a run on dataset={kind} reads new rows from a file or a folder: give its path"
             )
+        if (frame := self._as_frame(rows)) is not None:
+            spellings = self.encoding.details.get("spellings", {})
+            comma = self.config.dataset.decimal == "comma" or spellings.get(NUMBER)
+            rows = frames.as_grid(frame, self.encoding, labelled, bool(comma))
         source = Path(rows).expanduser() if isinstance(rows, str | Path) else GivenRows(rows)
         found = reader(kind).read_new(
-            self._request(objective), replace(self._encoding, outputs=outputs), source, labelled
+            self._request(objective), replace(self.encoding, outputs=outputs), source, labelled
         )
         for note in found.notes:
             self._observer.note(note)
         return found
 
     def _batches(self, rows: Rows) -> Iterator[tuple[torch.Tensor, Batch]]:
-        at_once = self._config.train.chunk_size or rows_at_once(self._encoding)
+        at_once = self.config.train.chunk_size or rows_at_once(self.encoding)
         chunks = replace(rows, device=self._device).in_chunks(at_once, LENGTH_FOR_PREDICTION)
         return iter(self._observer.progress(chunks, "predicting", math.ceil(len(rows) / at_once)))
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        self._predictor.network.module.eval()
+        self.predictor.network.module.eval()
         try:
             with torch.no_grad():
                 yield
         except (RuntimeError, IndexError) as error:
             raise DptrainError(f"the model fails on these rows ({brief(error)})") from error
+
+
+def _sorted(numbered: Iterator[tuple[int, Prediction]]) -> list[Prediction]:
+    return [line for _, line in sorted(numbered, key=lambda pair: pair[0])]
 
 
 def _is_broken(line: Prediction) -> bool:

@@ -71,6 +71,7 @@ def _for_canaries(plan: Plan, config: Config, observer: Observer) -> tuple[Plan,
         "each canary has its own microbatch, and reaches only half of the sensitivity": plan.microbatches,
         "canaries have no augmented views": config.train.augmentations,
         "preprocessing is left out, and so is its share of epsilon": plan.statistics_multiplier,
+        "the recalibration is left out, and so is its share of epsilon": plan.calibration_multiplier,
         "the claim is that of the training steps, not of the whole folder": plan.covers_folder,
     }
     for change in filter(changes.get, changes):
@@ -80,7 +81,8 @@ def _for_canaries(plan: Plan, config: Config, observer: Observer) -> tuple[Plan,
     if overflows:
         config = replace(config, device=replace(config.device, precision="fp32"))
     rule = replace(plan.rule, bounds=None) if isinstance(plan.rule, PerLayer) else plan.rule
-    return replace(plan, rule=rule, statistics_multiplier=None, covers_folder=False, survey=()), config
+    plan = replace(plan, statistics_multiplier=None, calibration_multiplier=None, survey=())
+    return replace(plan, rule=rule, covers_folder=False), config
 
 
 def _obstacle_to_curve(plan: Plan, config: Config) -> str | None:

@@ -65,7 +65,7 @@ def commit(
     plan = planning.calibrated_plan(config, draft, planning.statistics_share(config, source, start))
     if isinstance(source, Unsurveyed) and source.has_test_side:
         plan = plan.with_test_metrics(plan.all_charges())
-    if ledger.charges and plan.epsilon(ledger.charges + plan.statistics_charges()) > plan.budget:
+    if ledger.charges and plan.epsilon(ledger.charges + plan.opening_charges()) > plan.budget:
         raise DptrainError(f"{folder.path} lost its preprocessing, and its budget cannot pay for that twice")
     return Commitment(plan, encoding_of(config, source, answers, start, plan, ledger, account), start.origin)
 
@@ -114,7 +114,7 @@ def encoding_of(
             ledger.charge(0, [charge])
             raise
     # Through JSON, so that this run encodes its rows exactly as a resumed one and `predict` will.
-    return Encoding(**json.loads(json.dumps(asdict(replace(encoding, survey=answers)))))
+    return Encoding(**json.loads(json.dumps(asdict(replace(encoding, survey=answers, calibration=None)))))
 
 
 @contextmanager

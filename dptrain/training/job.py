@@ -44,7 +44,7 @@ from dptrain.training.optimizers import OptimizerFactory
 from dptrain.training.planning import checked_objective, read_source
 from dptrain.training.ranks import Ranks, joined
 from dptrain.training.recorder import Callback, FolderRecorder, Recorder
-from dptrain.training.scoring import TEST_METRICS
+from dptrain.training.scoring import TEST_METRICS, has_ended
 from dptrain.training.trainer import Segment, Trainer
 from dptrain.usercode import find_target
 
@@ -156,7 +156,7 @@ def _assembled(
             *notes,
             *trainer.problem.console_notes,
             *start.notes(encoding),
-            *([] if TEST_METRICS in ledger.releases else _resume_notes(choice)),
+            *([] if has_ended(ledger) else _resume_notes(choice)),
         ]
         shown += _size_notes(config, source.units, unit, commitment.saved and SEARCH not in ledger.releases)
         # Which warnings the rows give, and whether any fell on the test side, are exact facts about them.
@@ -176,9 +176,9 @@ def _assembled(
             "notes": [note for note in notes if not isinstance(note, Caveat)],
         }
         logs = config.privacy.insecure_logs, config.train.tensorboard
-        test_key = new_key(config.privacy.insecure_seed, TEST_METRICS) if plan.covers_folder else b""
+        last_key = new_key(config.privacy.insecure_seed, TEST_METRICS)
         recorder = FolderRecorder(
-            folder, ledger, trainer, observer, scope, fields, test_key, account, parts.callback, *logs
+            folder, ledger, trainer, observer, scope, fields, last_key, account, parts.callback, *logs
         )
     loop = Loop(trainer, recorder, ranks, config.train.checkpoint_minutes, observer.progress)
     return Job(prepared.model, loop)
@@ -262,19 +262,18 @@ def _choose(
     checkpoint = load_checkpoint(folder, ledger.steps)
     commitment = commit(settings, config, source, start, folder, ledger, account)
     plan = commitment.plan
-    charges = ledger.charges + ([] if commitment.saved else plan.statistics_charges())
+    charges = ledger.charges + ([] if commitment.saved else plan.opening_charges())
     key = new_key(config.privacy.insecure_seed, f"sampling from {ledger.steps}")
-    # Test metrics are released once, so the weights that they are of must stay the last.
-    stop = ledger.steps if TEST_METRICS in ledger.releases else plan.stop_within_budget(charges, ledger.steps)
+    stop = ledger.steps if has_ended(ledger) else plan.stop_within_budget(charges, ledger.steps)
     return _LeadersChoice(commitment, Segment(ledger.steps, stop, key), checkpoint)
 
 
 def _coming(commitment: Commitment, segment: Segment, ledger: Ledger) -> list[Charge]:
     """All that the run is still to be charged for."""
     plan = commitment.plan
-    statistics = [] if commitment.saved else plan.statistics_charges()
+    opening = [] if commitment.saved else plan.opening_charges()
     test = [] if TEST_METRICS in ledger.releases else plan.test_charges()
-    return statistics + plan.charges(segment.start, segment.stop) + test
+    return opening + plan.charges(segment.start, segment.stop) + test
 
 
 def _restore(trainer: Trainer, checkpoint: tuple[dict[str, Tensor], int] | None, ranks: Ranks) -> None:

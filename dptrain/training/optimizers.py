@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,10 +15,13 @@ from torch.optim import Optimizer
 
 from dptrain.config.schema import AverageConfig, OptimizerConfig
 from dptrain.errors import DptrainError, SettingError, brief
+from dptrain.privacy.plan import Plan
 
 # A user's function from the trainable parameters to an optimizer, or to an optimizer and a scheduler.
 OptimizerFactory = Callable[[list[nn.Parameter]], Any]
 _NUMBERS = "optimizer/numbers"  # in a checkpoint: JSON of the state that is not tensors
+# The variance of the noise, in squared clip norms and averaged over a run, from which shrinkage acts in full.
+_HEAVY_NOISE = 2e-6
 
 
 class Optimization:
@@ -197,6 +201,18 @@ def _configured(
         case "adam_bc":
             return AdamBC(parameters, noise_variance, betas=betas, floor=config.floor, **shared)
     raise SettingError(f"optimizer.kind={config.kind} is not an optimizer")
+
+
+def with_shrinkage(config: OptimizerConfig, plan: Plan) -> OptimizerConfig:
+    """The settings, with optimizer.shrinkage added to the weight decay as far as the noise calls for it.
+
+    As in ridge regression, the best penalty is in proportion to the variance of the noise. That is public.
+    """
+    if not config.shrinkage or not plan.multiplier:
+        return config
+    variance = float(plan.update_variance(0, torch.ones(()))) / plan.steps
+    penalty = config.shrinkage * plan.rule.norm * min(1.0, variance / _HEAVY_NOISE)
+    return replace(config, weight_decay=config.weight_decay + penalty)
 
 
 def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:

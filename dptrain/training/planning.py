@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dptrain.config import Config
-from dptrain.config.loading import Settings, flattened, parse
+from dptrain.config.loading import Settings, flattened, option_defaults, parse
 from dptrain.config.schema import MAX_STEPS
 from dptrain.data.caveats import Caveat
 from dptrain.data.readers import reader
@@ -89,7 +89,15 @@ def make_plan(config: Config, size: int, statistics: bool = False) -> Plan:
 
 def calibrated_plan(config: Config, draft: Plan, share: float | None) -> Plan:
     """The draft with its noise, steps and budget. `share` is the preprocessing's, if that spends any."""
-    return calibrated(draft, _given_multiplier(config), config.privacy.epsilon, share)
+    multiplier, epsilon = _given_multiplier(config), config.privacy.epsilon
+    return calibrated(draft, multiplier, epsilon, share, calibration_share(config, draft.size))
+
+
+def calibration_share(config: Config, size: int) -> float:
+    """What recalibrating would cost alone, as a share of epsilon. Only clipping leaves a bias to undo."""
+    objective, suggests = build_objective(config.objective), option_defaults("dataset", config.dataset.kind)
+    suggested = objective.needs_calibration or suggests["suggests"].get("calibration", False)
+    return objective.share_for_calibration(size, suggested and config.clip.kind != "none")
 
 
 def statistics_share(config: Config, source: Source | Unsurveyed, start: StartingPoint) -> float | None:

@@ -13,14 +13,15 @@ from dptrain.files import write_whole
 from dptrain.gradients.precision import exact_gradients
 from dptrain.objectives.metrics import finite
 from dptrain.observer import Observer
-from dptrain.privacy.ledger import Ledger
+from dptrain.privacy.ledger import Ledger, Release
 from dptrain.reports.facts import Scope, guarantee
 from dptrain.reports.tensorboard import TensorBoardLog
 from dptrain.runs.account import Account
 from dptrain.runs.checkpoint import save_checkpoint, tensor_bytes
+from dptrain.runs.commitment import save_calibration
 from dptrain.runs.folder import FORMAT_VERSION, RunFolder, write_record
 from dptrain.runs.reporting import write_statement_and_page
-from dptrain.training.scoring import TEST_METRICS, as_release, noised_metrics
+from dptrain.training.scoring import CALIBRATION, TEST_METRICS, as_release, noised_calibration, noised_metrics
 from dptrain.training.trainer import Trainer
 
 # Gets each line of metrics.jsonl, and returns True to end the run.
@@ -48,7 +49,7 @@ class Recorder:
 class FolderRecorder(Recorder):
     """The leader's. `fields` are those of the summary that were settled before training, notes among them.
 
-    `test_key` keys the noise on the test metrics, if the plan has any.
+    `last_key` keys the noise on the calibration and on the test metrics, if the plan has those.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class FolderRecorder(Recorder):
         observer: Observer,
         scope: Scope,
         fields: dict[str, Any],
-        test_key: bytes,
+        last_key: bytes,
         account: Account,
         callback: Callback | None = None,
         insecure_logs: bool = False,
@@ -67,7 +68,7 @@ class FolderRecorder(Recorder):
     ) -> None:
         self._folder, self._ledger, self._trainer, self._observer = folder, ledger, trainer, observer
         self._scope, self._fields, self._callback = scope, fields, callback
-        self._test_key, self._account, self._lines = test_key, account, folder.metric_lines()
+        self._last_key, self._account, self._lines = last_key, account, folder.metric_lines()
         self._saved_step, self._reported_step = trainer.steps_done, -1
         self._insecure = InsecureLog(trainer) if insecure_logs else None
         self._board = TensorBoardLog(folder.tensorboard) if tensorboard else None
@@ -89,6 +90,11 @@ class FolderRecorder(Recorder):
         trainer, plan, ledger = self._trainer, self._trainer.plan, self._ledger
         evaluation, _ = self._record(final=True)
         trainer.average.swap()
+        with exact_gradients():
+            save_calibration(self._folder, trainer.problem.fold_calibration())
+            effects = trainer.problem.column_effects()
+        if effects is not None:
+            write_record(self._folder.effects, effects)
         write_whole(self._folder.model, tensor_bytes(trainer.problem.export()))
         summary = {
             "format_version": FORMAT_VERSION,
@@ -116,6 +122,8 @@ class FolderRecorder(Recorder):
         """The evaluation, and whether the callback asked to end the run."""
         self.checkpoint()
         trainer, plan, done = self._trainer, self._trainer.plan, self._trainer.steps_done
+        if final and plan.calibration_multiplier is not None:
+            trainer.problem.use_calibration(self._released_calibration())
         with trainer.average.applied(), exact_gradients():
             evaluation = trainer.problem.evaluate(final)
         if final and plan.test_multiplier is not None:
@@ -145,20 +153,30 @@ class FolderRecorder(Recorder):
         self._observer.reported(line)
         return evaluation, self._callback is not None and _is_true(self._callback(dict(line)))
 
+    def _released_calibration(self) -> dict[str, Any]:
+        """The calibration. The run has paid for just one, so it reaches the ledger before anything else."""
+        if CALIBRATION not in self._ledger.releases:
+            found = noised_calibration(self._trainer, self._last_key)
+            self._ledger.release(
+                CALIBRATION, Release({"curves": found, "ended_early": self._ended_early()}, [])
+            )
+        return self._ledger.releases[CALIBRATION].value["curves"]
+
     def _released_metrics(self) -> dict[str, Any]:
         """The noised test metrics. They are drawn once, and reach the ledger before anything else."""
         ledger = self._ledger
         if TEST_METRICS not in ledger.releases:
             # A run that ended early has spent less, and the test side keeps to that too.
             plan = self._trainer.plan.with_test_metrics(ledger.charges)
-            estimates = noised_metrics(self._trainer, plan.test_multiplier or 0.0, self._test_key)
+            estimates = noised_metrics(self._trainer, plan.test_multiplier or 0.0, self._last_key)
             ledger.release(TEST_METRICS, as_release(estimates, plan.test_charges(), self._ended_early()))
         return ledger.releases[TEST_METRICS].value["metrics"]
 
     def _ended_early(self) -> bool:
-        """Whether the caller ended the run. A resume after the test metrics takes no step, and keeps that."""
-        if TEST_METRICS in self._ledger.releases:
-            return self._ledger.releases[TEST_METRICS].value["ended_early"]
+        """Whether the caller ended the run. A resume after a last release takes no step, and keeps that."""
+        for name in (CALIBRATION, TEST_METRICS):
+            if name in self._ledger.releases:
+                return self._ledger.releases[name].value["ended_early"]
         return self._trainer.steps_done < self._trainer.private_step.stop
 
     def _sparsity(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from dptrain.models.preparation import prepare_model
 from dptrain.objectives.noised import Estimates
 from dptrain.observer import Observer
 from dptrain.privacy.ledger import Ledger, Release
-from dptrain.privacy.plan import Plan, with_statistics
+from dptrain.privacy.plan import Plan, with_calibration, with_statistics
 from dptrain.privacy.randomness import Keystream, SecretGenerators, generators_restored, new_key
 from dptrain.privacy.search import secret_candidates
 from dptrain.privacy.search_plan import RUN_SHARE, calibrated_search, search_charges
@@ -32,12 +32,20 @@ from dptrain.training import planning
 from dptrain.training.committing import encoding_of, opened_account, reserve, spending_named, surveyed_draft
 from dptrain.training.job import make_setup, make_trainer, run_job
 from dptrain.training.ranks import Ranks
-from dptrain.training.scoring import TEST_METRICS, as_release, noised_metrics, score
+from dptrain.training.scoring import (
+    CALIBRATION,
+    TEST_METRICS,
+    as_release,
+    noised_calibration,
+    noised_metrics,
+    score,
+)
 from dptrain.training.trainer import Segment, Trainer
 
 # All the runs share one reading of the data and one budget, which these settings decide.
 _SHARED = (
-    *("dataset.", "privacy.", "device.kind", "objective.kind", "objective.like", "objective.target"),
+    *("dataset.", "privacy.", "device.kind"),
+    *(f"objective.{key}" for key in ("kind", "like", "target", "event")),
     *(f"model.{key}" for key in ("weights", "name", "max_tokens", "image_size")),
 )
 _MODELS_THAT_READ = {"custom", "timm", "hf_text"}  # which have a say in how rows become inputs
@@ -46,6 +54,7 @@ _MODELS_THAT_READ = {"custom", "timm", "hf_text"}  # which have a say in how row
 class _Run(NamedTuple):
     candidate: int
     trainer: Trainer
+    calibration: dict[str, Any] | None
     estimates: Estimates
 
 
@@ -91,7 +100,14 @@ class _Search:
         first = with_statistics(
             first, RUN_SHARE * epsilon, planning.statistics_share(config, source, self._start)
         )
-        drafts = [planning.draft_plan(each, first.size) for each in self._configs]
+        drafts = [
+            with_calibration(
+                planning.draft_plan(each, first.size),
+                RUN_SHARE * epsilon,
+                planning.calibration_share(each, first.size),
+            )
+            for each in self._configs
+        ]
         drafts = [
             replace(each, survey=first.survey, statistics_multiplier=first.statistics_multiplier)
             for each in drafts
@@ -126,12 +142,14 @@ class _Search:
     def save(self, best: _Run) -> Settings:
         """Save it as a run whose steps are all taken and whose metrics are released. Returns its settings."""
         plan, chosen, ledger = self._plans[best.candidate], self._candidates[best.candidate], self._ledger
-        ledger.charge(plan.steps, [])  # the search's charge covers these steps, and the metrics
+        ledger.charge(plan.steps, [])  # the search's charge covers these steps, and the two releases
         self._folder.write_settings(chosen.settings)
         outcome = {"chosen": chosen.choices, "run_epsilon": plan.epsilon(plan.all_charges())}
         origin = self._start.origin | {SEARCH: ledger.releases[SEARCH].value | outcome}
         Commitment(plan, self._encoding, origin).write(chosen.settings, self._folder)
         save_checkpoint(self._folder, best.trainer.state(), plan.steps)
+        if best.calibration is not None:
+            ledger.release(CALIBRATION, Release({"curves": best.calibration, "ended_early": False}, []))
         ledger.release(TEST_METRICS, as_release(best.estimates, []))
         return chosen.settings
 
@@ -140,7 +158,12 @@ class _Search:
         for _ in range(plan.steps):
             trainer.step()
         key = new_key(self._seed, f"score of run {number}")
-        return _Run(candidate, trainer, noised_metrics(trainer, plan.test_multiplier or 0.0, key))
+        calibration = None if plan.calibration_multiplier is None else noised_calibration(trainer, key)
+        if calibration is not None:
+            trainer.problem.use_calibration(calibration)
+        return _Run(
+            candidate, trainer, calibration, noised_metrics(trainer, plan.test_multiplier or 0.0, key)
+        )
 
     def _trainer(self, candidate: int, number: int) -> Trainer:
         """A new model under the candidate's plan, with keys of its own, and no ledger."""

@@ -25,6 +25,7 @@ from dptrain.training.optimizers import (
     CustomOptimization,
     Optimization,
     OptimizerFactory,
+    with_shrinkage,
 )
 from dptrain.training.ranks import Ranks
 
@@ -93,6 +94,7 @@ class Trainer:
         self._charge_later, self._ranks = isinstance(optimizer, OptimizerConfig), ranks
         self.optimization: Optimization
         if isinstance(optimizer, OptimizerConfig):
+            optimizer = with_shrinkage(optimizer, plan)
             self.optimization = ConfiguredOptimization(optimizer, named, lambda: mechanism.variance)
         elif optimizer is not None:
             self.optimization = CustomOptimization(optimizer, problem.module, segment.start)

@@ -123,6 +123,7 @@ def test_a_table_keeps_the_scales_that_its_weights_were_trained_on_and_pays_for_
         "x,c,y\n" + "".join(f"{i % 97},{'ab'[i % 2]},{i % 89}\n" for i in range(900))
     )
     table = "dataset=table", "dataset.path=a.csv", "dataset.label=y", "objective=regression"
+    table += ("objective.calibration_share=0",)
     assert cli(*table, "privacy.epsilon=8", "train.steps=3", "hydra.run.dir=first").status == 0
     again = *table, *STILL, "model.weights=first"
     planned = json.loads(cli("epsilon", "--json", *again).out)

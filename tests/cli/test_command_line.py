@@ -55,7 +55,7 @@ def test_completion_installs_and_answers_in_every_shell(cli, monkeypatch, shell)
 @pytest.mark.parametrize(
     ("typed", "answers"),
     [
-        ("e", "epsilon evaluate experiment="),
+        ("e", "epsilon evaluate experiment= explain export"),
         ("cli", "clip. clip="),
         ("epsilon clip=adaptive clip.q", "clip.quantile="),
         ("clip.", "clip.norm="),

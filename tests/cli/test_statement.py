@@ -47,6 +47,15 @@ def test_the_epsilon_for_replacing_a_unit_bounds_the_exact_one(multiplier):
     assert exact <= replacement_epsilon([Charge("gaussian", multiplier, 1.0, 1)], 1e-5) < 1.25 * exact
 
 
+@pytest.mark.parametrize("multiplier", [3.7, 0.7])
+def test_a_selection_of_names_adds_a_little_to_a_replacement(multiplier):
+    plain, selecting = (
+        replacement_epsilon([Charge("gaussian", multiplier, 1.0, 1, failure=failure)], 1e-5)
+        for failure in (0, 5e-9)
+    )
+    assert plain < selecting < 1.001 * plain
+
+
 def test_without_noise_nothing_bounds_a_replacement():
     for multiplier in (0.0, 1e-3):
         charges = [Charge("gaussian", multiplier, 0.1, 10)]

@@ -35,7 +35,7 @@ def read_new(config, encoding, path, labelled=False):
 
 
 def statistics(multiplier=0.0, seed=0):
-    return Statistics(multiplier, Keystream(new_key(seed), "statistics"))
+    return Statistics(multiplier, Keystream(new_key(seed), "statistics"), 5e-9)
 
 
 def encoded(config):

@@ -11,6 +11,7 @@ from own_data import dense, encoded, read, settings, statistics, write
 
 from dptrain.data.tabular import categories, scales
 from dptrain.errors import DptrainError
+from dptrain.privacy.tally import Tally
 
 HEADER = ["person", "income", "seen", "town", "y"]
 
@@ -34,7 +35,7 @@ class Tape:
 
     def __init__(self, replay=None):
         self.real, self.replay, self.calls = statistics(2.0), replay, []
-        self.deviation = self.real.deviation
+        self.deviation, self.failure = self.real.deviation, self.real.failure
 
     def release(self, values, sensitivity, share):
         answer = self.real.release(values, sensitivity, share)
@@ -59,6 +60,7 @@ def test_one_unit_moves_each_release_within_its_sensitivity_and_nothing_else(nam
     keys = {"label": "y", "objective": "regression", "user": user, "test_share": 0, "size": 5000}
     first, encodings = Tape(), []
     second = Tape(first)
+    keys |= {"categories": {"town": ["a", "b"]}, "drop": None if user else "person"}  # names are tested below
     for tape, table in ((first, rows()), (second, added + rows())):
         encodings.append(
             read(settings("table", write(tmp_path / "a.csv", [HEADER, *table]), **keys)).fit(tape)
@@ -80,13 +82,21 @@ def test_no_value_of_one_row_is_saved(tmp_path):
     assert encoding != source.fit(statistics(2.0, seed=1))
 
 
-def test_buckets_are_chosen_with_noise_on_the_empty_ones_too():
-    digests = np.array([7] * 300 + [9] + [0] * 300, np.uint64)
-    chosen = [
-        categories.common_buckets(digests, np.ones(601), statistics(10.0, seed), 1.0)[0] for seed in range(10)
-    ]
-    assert all(7 in kept and 9 not in kept and 0 not in kept for kept in chosen)
-    assert 5 <= sum(len(kept) - 1 for kept in chosen) <= 45  # 2.1 false alarms each, at 4 deviations
+def test_common_categories_are_named_and_one_persons_or_the_test_rows_are_not(tmp_path):
+    own = [["Zebedee", 1, "2024-03-01", "Quixote", 1]] * 500
+    test = write(tmp_path / "b.csv", [HEADER, *([f"t{i}", 1, "2024-03-01", "Sancho", 1] for i in range(500))])
+    path = write(tmp_path / "a.csv", [HEADER, *own, *rows(1200)])
+    source = read(settings("table", path, label="y", user="person", test_path=test))
+    columns = {column["name"]: column for column in source.fit(statistics(2.0)).details["columns"]}
+    assert columns["town"]["names"] == ["a", "b", "c"]
+
+
+def test_a_name_that_one_person_alone_has_is_never_selected():
+    digests, users = np.array([7] * 300 + [9] * 300 + [0] * 300, np.uint64), np.arange(900)
+    users[300:] = np.append([300] * 300, 301 + np.arange(300))
+    for seed in range(20):
+        tally = Tally.of(statistics(10.0, seed), 900, users)
+        assert categories.common_names(digests, {7: "common", 9: "own"}, tally, True) == ["common"]
 
 
 SHAPES = {

@@ -194,3 +194,11 @@ def test_a_saved_run_is_not_asked_about_its_header_and_keeps_its_merged_cells(tm
 def test_a_name_that_a_list_cut_at_its_comma_is_found(tmp_path):
     path = write(tmp_path / "a.csv", ['x,"Cost, EUR",z,y', *(f"{n},5,6,{n % 2}" for n in range(9))])
     assert [each.name for each in read(config_of(path, drop=["Cost", "EUR", "z"])).columns] == ["x"]
+
+
+def test_numbered_answers_are_categories_and_not_numbers_with_a_unit(tmp_path):
+    rows = [[("1. Yes", "2. No", "1. Yes")[i % 3], f"{i}.5 kg", i % 2] for i in range(30)]
+    source = read(
+        settings("table", write(tmp_path / "a.csv", [["insured", "weight", "y"], *rows]), label="y")
+    )
+    assert [column.kind for column in source.columns] == ["category", "number"]

@@ -149,12 +149,12 @@ def assert_neighbours(first, second, side):
     assert files.keys() == other_files.keys() and "summary.json" in files
     for name in files:
         assert files[name] == other_files[name], f"{name} differs"
-    last_step = max(at for at, query in enumerate(tape.queries) if query.kind == "gradient")
+    of_the_test_side = tape.queries[-1].multiplier
     for at, (query, other) in enumerate(zip(tape.queries, other_tape.queries, strict=True)):
         assert query.kind == "names" or len(query.exact) == len(other.exact)
         keys = query.exact.keys() | other.exact.keys()
         moved = math.hypot(*(query.exact.get(key, 0) - other.exact.get(key, 0) for key in keys))
-        reads_the_person = (side == "test") == (at > last_step)
+        reads_the_person = (side == "test") == (query.multiplier == of_the_test_side)
         assert moved <= reads_the_person + 1e-3, f"query {at}, of {query.kind}, moved by {moved}"
 
 

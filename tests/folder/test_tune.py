@@ -65,6 +65,7 @@ def test_a_table_is_surveyed_once_and_a_smaller_error_wins(cli, tmp_path, drawn)
         "count",
         "survey",
         "search",
+        "calibration",
         "test metrics",
     ]
 

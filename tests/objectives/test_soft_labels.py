@@ -10,7 +10,7 @@ from support import assert_refused, summary_of
 from torch import nn
 
 import dptrain
-from dptrain.objectives.metrics import mean_auroc
+from dptrain.objectives.metrics import mean_defined, ranking_metrics
 
 X = torch.randn(24, 4, generator=torch.Generator().manual_seed(0))
 SOFT = X[:, :3].softmax(1)
@@ -98,5 +98,6 @@ def test_a_price_is_not_taken_for_the_number_of_a_class(tmp_path):
 def test_the_auroc_is_scikit_learns_also_with_ties_and_one_sided_columns():
     scores, positive = (torch.randn(50, 300) * 2).round(), torch.rand(50, 300) < 0.3
     positive[:, 0] = False
-    assert mean_auroc(scores, positive) == pytest.approx(roc_auc_score(positive[:, 1:], scores[:, 1:]))
-    assert mean_auroc(scores[:, :1], positive[:, :1]) is None
+    areas, _ = ranking_metrics(scores, positive)
+    assert mean_defined(areas) == pytest.approx(roc_auc_score(positive[:, 1:], scores[:, 1:]))
+    assert mean_defined(areas[:1]) is None

@@ -158,7 +158,9 @@ def test_preprocessing_is_paid_from_the_same_budget():
     settings = 1000, "dataset=table", "dataset.statistics_share=0.5", "train.batch_size=1000", "train.steps=4"
     plan = plan_of(*settings, statistics=True)
     assert exact_gaussian(plan.statistics_multiplier) == pytest.approx(1.5, rel=0.01)
-    assert 2.98 < exact_gaussian((plan.statistics_multiplier**-2 + 4 * plan.multiplier**-2) ** -0.5) <= 3
+    assert exact_gaussian(plan.calibration_multiplier) == pytest.approx(0.9, rel=0.01)
+    precision = plan.statistics_multiplier**-2 + plan.calibration_multiplier**-2 + 4 * plan.multiplier**-2
+    assert 2.98 < exact_gaussian(precision**-0.5) <= 3
 
 
 def test_an_unreachable_target_is_refused():

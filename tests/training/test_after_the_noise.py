@@ -74,6 +74,22 @@ def test_adamw_decays_the_weights_apart_from_the_gradient():
     torch.testing.assert_close(flat_weights(built), 0.95 * before)
 
 
+@pytest.mark.parametrize(
+    ("overrides", "penalty"),
+    [
+        ([], 0.5),  # the variance is (2 / 4)^2 / 8, far past the point where it acts in full
+        (["clip.norm=0.1"], 0.05),
+        (["optimizer.weight_decay=0.25"], 0.75),
+        (["noise.multiplier=0.004"], 0.5 / 16),  # (0.004 / 4)^2 / 8 is a sixteenth of that point
+        (["noise.multiplier=0.004", "train.steps=16"], 0.5 / 32),
+        (["noise.multiplier=0"], 0),
+    ],
+)
+def test_shrinkage_is_a_weight_decay_that_follows_the_noise(overrides, penalty):
+    built = trainer("optimizer=adam", "optimizer.shrinkage=0.5", *overrides)
+    assert built.optimization.optimizer.param_groups[0]["weight_decay"] == pytest.approx(penalty)
+
+
 def test_the_bound_the_noise_and_the_sparsity_are_logged(cli, tmp_path):
     cli(
         "clip=adaptive",

@@ -12,10 +12,11 @@ import numpy as np
 from dptrain.data import survey
 from dptrain.data.labels import Outputs
 from dptrain.data.rows import Rows
-from dptrain.data.source import FIRST_SPLIT, Encoding, NewRows, Request
+from dptrain.data.source import FIRST_SPLIT, Encoding, GivenRows, NewRows, Request
 from dptrain.data.survey import Answers, Question, Unsurveyed
 from dptrain.data.tabular import codes, coins, features, questions, schema, surveyed, targets
 from dptrain.data.tabular.cellwise import CellwiseValues
+from dptrain.data.tabular.followup import FollowUp
 from dptrain.data.tabular.layout import blank_rows
 from dptrain.data.tabular.records import Records, open_like, open_training
 from dptrain.data.tabular.sides import Side, Sides, divide
@@ -30,6 +31,7 @@ PUBLIC = [
     "how the file is laid out, and spells numbers, units and dates",
 ]
 PUBLIC_AFTER_A_SURVEY = ["the file's format and separator, and any header or schema that it has"]
+TAKES_GIVEN_ROWS = True
 _KEYS, _KINDS = "keys", "types"
 
 
@@ -71,13 +73,14 @@ class Table:
         train, weights, dataset = self.sides.train, self.sides.weights(), self.request.dataset
         # The budget share of one portion. The margin keeps rounding from taking the sum past 1.
         share = (1 - 1e-9) / (self._portions() or 1)
-        bins = schema.bin_count(dataset.size or self.units) if dataset.bins is None else dataset.bins
+        size = dataset.size or self.units
+        bins = schema.bin_count(size) if dataset.bins is None else dataset.bins
         described = [
             column.describe(values[train.rows], weights, statistics, share * column.portion, bins)
             for column, values in zip(self.columns, train.inputs, strict=True)
         ]
         self.notes.extend(schema.unscaled_notes(described))
-        encoding = self._encoding(described)
+        encoding = self._encoding(described, int(str(size)[0].ljust(len(str(size)), "0")))
         return self.target_scales.fit(
             encoding, train.labels[train.rows], weights, statistics, share * schema.TARGET_PORTION
         )
@@ -89,14 +92,16 @@ class Table:
         self.notes.append(
             "the columns keep the scales, bins and categories that model.weights was trained on"
         )
-        return self.target_scales.reuse(self._encoding(earlier.details["columns"]), earlier)
+        encoding = self._encoding(earlier.details["columns"], earlier.details.get("size"))
+        return self.target_scales.reuse(encoding, earlier)
 
-    def _encoding(self, described: list[features.Description]) -> Encoding:
+    def _encoding(self, described: list[features.Description], size: int | None) -> Encoding:
+        """`size`, for model=tabular, is the public or noised number of units, cut to its first digit."""
         return Encoding(
             [features.input_width(described)],
             self.outputs.names,
             public=[*(PUBLIC_AFTER_A_SURVEY if self.request.covers_folder else PUBLIC), *self.outputs.public],
-            details={**self.details, "columns": described},
+            details={**self.details, "columns": described, "size": size},
         )
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
@@ -122,7 +127,7 @@ def read(request: Request) -> Table | Unsurveyed:
         return _unsurveyed(request, records)
     saved = request.saved.details if request.saved else {}
     values, notes = Values(records.grid, request.dataset, saved.get("spellings", {})), records.grid.notes
-    columns, target_scales = schema.declare(records, values, request)
+    columns, target_scales = _declare(records, values, request)
     people = records.people(request)
     outputs = targets.name_outputs(records, request, people, MOST_CLASSES)
     notes.extend(outputs.notes)
@@ -143,10 +148,18 @@ def read(request: Request) -> Table | Unsurveyed:
                 codes.note_twins(other.grid.title(at), both, other.grid.notes)
         return side
 
-    with_labels = request.objective.reads_quantities
+    with_labels = bool(records.numeric_labels(request))
     keys = None if request.split == FIRST_SPLIT else coins.row_keys(records, values, with_labels)
     sides = divide(request, records, whole, people, _contents, read_test, keys)
+    columns = schema.with_names(records, columns, sides.users)
     return Table(request, columns, target_scales, outputs, details, sides, notes)
+
+
+def _declare(
+    records: Records, values: Values, request: Request
+) -> tuple[list[schema.InputColumn], targets.TargetScales]:
+    columns, target_scales = schema.declare(records, values, request)
+    return columns, FollowUp(target_scales.bounds) if request.objective.reads_times else target_scales
 
 
 def _unsurveyed(request: Request, records: Records) -> Unsurveyed:
@@ -155,7 +168,7 @@ def _unsurveyed(request: Request, records: Records) -> Unsurveyed:
     stated = schema.stated_kinds(records, request)
     unknown = [column for column in records.inputs if column not in stated]
     values = CellwiseValues(grid, request.dataset, kinds=stated)
-    declared, target_scales = schema.declare(records, values, request)  # mistakes are refused at no cost
+    declared, target_scales = _declare(records, values, request)  # mistakes are refused at no cost
     labels = split.labels(MOST_CLASSES)
 
     def undeclared(answers: Answers) -> list[int]:
@@ -202,7 +215,7 @@ def _surveyed(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs, an
     records = split.train.records
     request = replace(split.request, dataset=replace(split.request.dataset, size=answers[survey.SIZE]))
     values = split.values(records, kinds, answers)
-    columns, target_scales = schema.declare(records, values, request)
+    columns, target_scales = _declare(records, values, request)
     described = [column.description for column in columns]
     sides = split.sides(
         lambda file: _parse(
@@ -216,10 +229,10 @@ def _surveyed(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs, an
     return Table(request, columns, target_scales, outputs, details, sides, records.grid.notes)
 
 
-def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
+def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """The rows of another file with the training file's columns, encoded as the run's own rows were."""
     details, columns = encoding.details, encoding.details["columns"]
-    records = open_like(Path(path), request, details["layout"], labelled, user=False)
+    records = open_like(path, request, details["layout"], labelled, user=False)
     values, notes = Values(records.grid, request.dataset, details["spellings"]), records.grid.notes
     if encoding.survey is not None:
         kinds = {at: column["kind"] for at, column in zip(records.inputs, columns, strict=True)}
@@ -242,8 +255,11 @@ def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -
             f"{records.grid.where(int(valueless.argmax()))} has no input that is not missing "
             f"({valueless.sum():,} such row(s) in all). If it is no record, such as a row of units, delete it"
         )
+    notes.extend(request.objective.prediction_notes(details))
     found = surveyed.new_targets(side, records, request, encoding)
-    return NewRows(Rows.of(features.encode(columns, side.inputs, side.rows), found), notes=notes)
+    return NewRows(
+        Rows.of(features.encode(columns, side.inputs, side.rows), found), notes=notes, grid=records.grid
+    )
 
 
 def _parse(
@@ -279,7 +295,8 @@ def _units(
 ) -> list[str | None]:
     """The unit of each input and then of each label; None unless `fewest` cells of numbers show it."""
     kinds = dict(zip(records.inputs, (column["kind"] for column in columns), strict=True))
-    kinds |= targets.label_kinds(records, request)
+    if numeric := targets.label_kinds(records, request):
+        kinds |= {at: numeric.get(at, CATEGORY) for at in records.labels}
     return [values.unit(at, fewest) if kind == NUMBER else None for at, kind in kinds.items()]
 
 

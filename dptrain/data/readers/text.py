@@ -15,6 +15,7 @@ from dptrain.data.rows import Column, Rows
 from dptrain.data.source import Encoding, GivenRows, NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.data.tabular import settings, surveyed, targets
+from dptrain.data.tabular.grid import Grid
 from dptrain.data.tabular.records import Records, open_like, open_training
 from dptrain.data.tabular.sides import Side, Sides, divide
 from dptrain.data.tabular.values import Values, digest
@@ -172,22 +173,24 @@ def _input_encoding(request: Request, records: Records) -> tuple[Encoding, Any]:
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
-    """The rows of a file with the training file's text columns, or of a list of strings or of pairs."""
+    """The rows of a table with the training file's text columns, or of a list of strings or of pairs."""
     tokenizer = (
         tokens.load_tokenizer(request.model.name, encoding.input_shape[0]) if encoding.tokens else None
     )
-    if isinstance(path, GivenRows):
+    if isinstance(path, GivenRows) and not isinstance(path.rows, Grid):
+        if labelled:
+            raise DptrainError("texts alone have no labels: give a file or a DataFrame that has both")
         notes = list[str]()
         inputs = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request, notes)
         return NewRows(Rows.of(inputs), notes=notes)
-    records = open_like(Path(path), request, encoding.details["layout"], labelled, user=False)
+    records = open_like(path, request, encoding.details["layout"], labelled, user=False)
     values = Values(records.grid, request.dataset, encoding.details.get("spellings", {}))
     if encoding.survey is not None:
         values = surveyed.new_values(records, request, encoding, {}, {})
     side, notes = _parse(records, request, encoding.outputs, values, encoding.survey), records.grid.notes
     found = surveyed.new_targets(side, records, request, encoding)
     inputs = _inputs([side.inputs[row] for row in side.rows], encoding, tokenizer, request, notes)
-    return NewRows(Rows.of(inputs, found), notes=notes)
+    return NewRows(Rows.of(inputs, found), notes=notes, grid=records.grid)
 
 
 def _given_texts(rows: Any, encoding: Encoding) -> list[str]:
@@ -202,7 +205,9 @@ def _given_texts(rows: Any, encoding: Encoding) -> list[str]:
         for row in rows
     ):
         return [Joined(list(map(_tidy, row))) for row in rows]
-    raise DptrainError(f"this run predicts from a file, or from a list of {'pairs of ' * paired}strings")
+    raise DptrainError(
+        f"this run predicts from a file, a DataFrame or a list of {'pairs of ' * paired}strings"
+    )
 
 
 def _with_text_columns(records: Records, setting: Any) -> Records:

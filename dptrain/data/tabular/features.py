@@ -2,8 +2,8 @@
 
 A description is a JSON object with a `name` and a `kind`, and:
   number, date   `centre`, `scale` and `limit` (all absent if no scale was found), and bin `edges`
-  category       the declared `categories`, or else the selected `names` or the hash `buckets` that have an
-                 input of their own; and the fields of a `Reading`
+  category       the declared `categories`, or else the selected `names`, which have an input of their own;
+                 and the fields of a `Reading`. Runs of the first release have hash `buckets` for names
 Where `clear` is false, the scale or the buckets may come from the noise alone.
 """
 
@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from dptrain.data.rows import Stored
-from dptrain.data.tabular.categories import bucket
-from dptrain.data.tabular.values import CATEGORY, Reading, category_digests, digest
+from dptrain.data.tabular.values import CATEGORY, Reading, category_digests, name_digests
 
 # The inputs that a column's remaining categories share. Another part of the hash picks one of them.
 SHARED_SLOTS = 32
+_BUCKETS = 2**16
 
 Description = dict[str, Any]
 
@@ -120,7 +120,7 @@ def _bin_slots(column: Description, values: np.ndarray) -> np.ndarray:
 
 def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
     known, keys = (
-        (np.array(column["buckets"], np.int64), bucket(digests))
+        (np.array(column["buckets"], np.int64), (digests % np.uint64(_BUCKETS)).astype(np.int64))
         if "buckets" in column
         else (declared_digests(column), digests)
     )
@@ -131,4 +131,4 @@ def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
 
 def declared_digests(column: Description) -> np.ndarray:
     """The sorted uint64 digests of a column's declared or selected categories."""
-    return np.sort(np.array([digest(name) for name in _known(column)], np.uint64))
+    return np.sort(name_digests(_known(column), Reading.of(column)))

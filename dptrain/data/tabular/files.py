@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.data.source import GivenRows
 from dptrain.data.tabular import (
     compression,
     delimited,
@@ -77,8 +78,33 @@ def refuse_unused_settings(config: DatasetConfig, paths: list[Path]) -> None:
             raise DptrainError(f"dataset.{key} has no effect on a {names} file")
 
 
-def read_grid(path: Path, config: DatasetConfig, expected: Expected, keep_blank: bool = False) -> Grid:
-    """The table in the file, as text cells. Blank rows are noted, and dropped unless `keep_blank`."""
+def read_grid(
+    path: Path | GivenRows, config: DatasetConfig, expected: Expected, keep_blank: bool = False
+) -> Grid:
+    """The table in the file, as text cells. Blank rows are noted, and dropped unless `keep_blank`.
+
+    Rows that a Python caller gives are a grid already, which frames.py has made.
+    """
+    if not isinstance(path, GivenRows):
+        grid = _from_file(Path(path), config, expected)
+    elif isinstance(path.rows, Grid):
+        grid = path.rows
+    else:
+        raise DptrainError(
+            "a run on a table reads new rows from a file, a DataFrame or a list of dicts, "
+            f"not from a {type(path.rows).__name__}"
+        )
+    blank = layout.blank_rows(grid)
+    if blank.all() and not (keep_blank and isinstance(path, GivenRows)):
+        raise DptrainError(f"{grid.path} is empty")
+    if blank.any():
+        fate = "kept an empty row, as missing values" if keep_blank else "skipped an empty row"
+        grid.notes.append(f"{grid.where(int(blank.argmax()))}: {fate} ({blank.sum():,} in all)")
+        grid = grid if keep_blank else grid.take(np.flatnonzero(~blank))
+    return grid
+
+
+def _from_file(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     kind = file_format(path)
     if kind is JSON and expected.alone and not expected.names and "json" not in "".join(path.suffixes):
         kind = TEXT  # a plain list of texts, the first of which looks like JSON
@@ -86,13 +112,6 @@ def read_grid(path: Path, config: DatasetConfig, expected: Expected, keep_blank:
     if not len(grid):
         raise DptrainError(f"{path} has a header but no rows")
     _check_grid(grid)
-    blank = layout.blank_rows(grid)
-    if blank.all():
-        raise DptrainError(f"{path} is empty")
-    if blank.any():
-        fate = "kept an empty row, as missing values" if keep_blank else "skipped an empty row"
-        grid.notes.append(f"{grid.where(int(blank.argmax()))}: {fate} ({blank.sum():,} in all)")
-        grid = grid if keep_blank else grid.take(np.flatnonzero(~blank))
     return grid
 
 

@@ -31,6 +31,7 @@ def read_numbers(cells: Cells, any_unit: bool = False) -> tuple[np.ndarray, np.n
     marks = {name: flags(pc.equal(part[name], mark)) for name, mark in zip(part, "(- -)-", strict=False)}
     minuses = sum(marks[name].astype(int) for name in ("open", "sign", "inner", "after"))
     valid = flags(parts.is_valid()) & (marks["open"] == marks["close"]) & (minuses <= 1)
+    valid &= ~flags(pc.match_substring_regex(texts, r"\d\. \pL"))  # a numbered answer, as in "1. Yes"
     for name in () if any_unit else ("money", "unit"):
         units = pc.utf8_trim_whitespace(part[name]).fill_null("").dictionary_encode().indices.to_numpy()
         valid &= units == np.bincount(units, cells.counts * valid).argmax()

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from dptrain.data.people import person_ids
-from dptrain.data.source import FIRST_SPLIT, Request
+from dptrain.data.source import FIRST_SPLIT, GivenRows, Request
 from dptrain.data.tabular.cellwise import CellwiseValues
+from dptrain.data.tabular.dates import read_dates
 from dptrain.data.tabular.files import read_grid, refuse_unused_settings
 from dptrain.data.tabular.grid import Grid, find_name, is_position, missing_column_message
 from dptrain.data.tabular.header import Expected
 from dptrain.data.tabular.identifiers import note_repeating_ids
+from dptrain.data.tabular.numerals import read_numbers
 from dptrain.data.tabular.settings import as_list, find_all
 from dptrain.data.tabular.values import LETTERED_DOTS, Values
 from dptrain.errors import DptrainError
@@ -24,8 +26,14 @@ class Records:
 
     grid: Grid
     inputs: list[int]
-    labels: list[int]
+    labels: list[int]  # the last is dataset.time, if the objective reads one
     user: int | None = None
+
+    def numeric_labels(self, request: Request) -> list[int]:
+        """The label columns that hold numbers: quantities to predict, or the time to an event."""
+        if request.objective.reads_times:
+            return self.labels[-1:]
+        return self.labels if request.objective.reads_quantities else []
 
     def layout(self) -> dict[str, Any]:
         """What it takes to find the same columns in another file, as JSON values."""
@@ -73,7 +81,9 @@ def open_training(request: Request) -> Records:
     wanted = as_list(dataset.label)
     if not wanted:
         raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
-    settings = {"label": wanted, "user": as_list(dataset.user), "text": as_list(dataset.text)}
+    if dataset.time is not None and not request.objective.reads_times:
+        raise DptrainError("dataset.time has no effect without objective=survival")
+    settings = {key: as_list(getattr(dataset, key)) for key in ("label", "time", "user", "text")}
     named = {str(name): key for key, names in settings.items() for name in names if not is_position(name)}
     header, names = dataset.header, list(named)
     if request.saved is not None:  # the question of the header was settled when the run began
@@ -103,6 +113,8 @@ def open_training(request: Request) -> Records:
         if column == user or column in dropped:
             key = "user" if column == user else "drop"
             raise DptrainError(f"{grid.title(column)} is in both dataset.label and dataset.{key}")
+    if request.objective.reads_times:
+        labels.append(_time_column(grid, dataset.time, labels, user, dropped))
     inputs = []
     for column in sorted(set(range(len(grid.columns))) - {*labels, user, *dropped}):
         if grid.name(column):
@@ -116,7 +128,20 @@ def open_training(request: Request) -> Records:
     return _labelled(Records(grid, inputs, labels, user), request)
 
 
-def open_like(path: Path, request: Request, layout: dict[str, Any], labelled: bool, user: bool) -> Records:
+def _time_column(grid: Grid, wanted: Any, labels: list[int], user: int | None, dropped: list[int]) -> int:
+    """The position of dataset.time, which can have no other role."""
+    times = find_all(grid, "dataset.time", wanted)
+    if len(labels) != 1 or len(times) != 1:
+        raise DptrainError("dataset.label must name one column, of events, and dataset.time one, of times")
+    for key, columns in (("label", labels), ("user", [user]), ("drop", dropped)):
+        if times[0] in columns:
+            raise DptrainError(f"{grid.title(times[0])} is in both dataset.time and dataset.{key}")
+    return times[0]
+
+
+def open_like(
+    path: Path | GivenRows, request: Request, layout: dict[str, Any], labelled: bool, user: bool
+) -> Records:
     """The records of another file with the training file's columns, found by name or by position.
 
     `layout` comes from `Records.layout`. `labelled` and `user` say whether those columns are needed too.
@@ -178,6 +203,8 @@ def _without_spare_columns(grid: Grid, least: int) -> Grid:
 
 def _labelled(records: Records, request: Request) -> Records:
     """The records that have all their labels. Others are refused, unless dataset.skip_unlabelled is set."""
+    if request.objective.reads_times:
+        _refuse_impossible_times(records.grid, records.labels[-1], request)
     if request.covers_folder:
         return _usable(records, request)
     grid, dataset = records.grid, request.dataset
@@ -185,17 +212,18 @@ def _labelled(records: Records, request: Request) -> Records:
     unlabelled = np.zeros(len(grid), bool)
     for column in records.labels:
         cells = grid.columns[column]
-        missing = Values(grid, dataset).missing_labels(column, request.objective.reads_quantities)
+        missing = Values(grid, dataset).missing_labels(column, column in records.numeric_labels(request))
         absent = (missing & ~cells.among(declared))[cells.codes]
         if absent.any() and (not dataset.skip_unlabelled or (absent | unlabelled).all()):
+            part = "time" if request.objective.reads_times and column == records.labels[-1] else "label"
             raise DptrainError(
-                f"{grid.cell(int(absent.argmax()), column)} is a missing label ({absent.sum():,} in all).\n"
+                f"{grid.cell(int(absent.argmax()), column)} is a missing {part} ({absent.sum():,} in all).\n"
                 "Fill it in, or train with dataset.skip_unlabelled=true to leave such rows out."
             )
         unlabelled |= absent
     if not unlabelled.any():
         return records
-    grid.notes.append(f"{grid.path}: skipped {unlabelled.sum():,} row(s) without a label")
+    grid.notes.append(f"{grid.path}: skipped {unlabelled.sum():,} row(s) without a {_label_parts(request)}")
     return replace(records, grid=grid.take(np.flatnonzero(~unlabelled)))
 
 
@@ -204,11 +232,11 @@ def _usable(records: Records, request: Request) -> Records:
     grid, values = records.grid, CellwiseValues(records.grid, request.dataset)
     declared, absent = _lower_case(request.dataset.classes), np.zeros(len(grid), bool)
     for column in records.labels:
-        missing = values.missing_labels(column, request.objective.reads_quantities)
+        missing = values.missing_labels(column, column in records.numeric_labels(request))
         absent |= (missing & ~grid.columns[column].among(declared))[grid.columns[column].codes]
     if records.user is not None:
         absent |= values.missing(records.user, quantity=True)[grid.columns[records.user].codes]
-    lacking = "label" if records.user is None else "label or its dataset.user"
+    lacking = _label_parts(request) + " or its dataset.user" * (records.user is not None)
     if absent.all():
         raise DptrainError(f"{grid.path}: every row lacks its {lacking}")
     if not absent.any():
@@ -216,6 +244,25 @@ def _usable(records: Records, request: Request) -> Records:
     place = grid.where(int(absent.argmax()))
     grid.notes.append(f"{place} is left out, as it lacks its {lacking} ({absent.sum():,} such row(s) in all)")
     return replace(records, grid=grid.take(np.flatnonzero(~absent)))
+
+
+def _label_parts(request: Request) -> str:
+    return "label or time" if request.objective.reads_times else "label"
+
+
+def _refuse_impossible_times(grid: Grid, column: int, request: Request) -> None:
+    """Refuse a time that is negative or a date. Each cell is judged alone, before any budget is spent."""
+    cells, present = grid.columns[column], ~Values(grid, request.dataset).missing(column, quantity=True)
+    numbers = np.fmin(*read_numbers(cells, any_unit=True))
+    faults = {"is a negative time.\nCorrect it, or add it to dataset.missing if it is a code.": numbers < 0}
+    if (unread := np.isnan(numbers) & present).any():
+        dated = "is a date.\ndataset.time needs the length of follow-up: subtract the date on which it began."
+        faults[dated] = unread & ~np.isnan(np.fmin(*read_dates(cells)))
+        if not request.covers_folder:  # where such a row is left out, with a note
+            faults["is not a length of time.\nMake it a number, or add it to dataset.missing."] = unread
+    for fault, values in faults.items():
+        if (rows := (values & present)[cells.codes]).any():
+            raise DptrainError(f"{grid.cell(int(rows.argmax()), column)} {fault}")
 
 
 def _lower_case(classes: list[str] | None) -> set[str]:

@@ -22,7 +22,7 @@ from dptrain.data.tabular.values import (
     Reading,
     Values,
     category_name,
-    digest,
+    name_digests,
 )
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
@@ -61,16 +61,11 @@ class InputColumn:
     ) -> Description:
         """The description to save for this column (see features.py), declared or estimated with noise.
 
-        `values` are private: they go to the two noised estimators and nowhere else.
+        `values` are private: they go to a noised estimator and nowhere else.
         """
         described = self.description
         if self.categories:
             return described | {"categories": self.categories}
-        if self.kind == CATEGORY:
-            kept, clear = (
-                categories.common_buckets(values, weights, statistics, share) if statistics else ([], False)
-            )
-            return described | {"buckets": kept, "clear": clear}
         if self.bounds:
             low, high = self.bounds
             edges = np.linspace(low, high, bins + 1)[1:-1].tolist()
@@ -96,7 +91,7 @@ class InputColumn:
 
 @dataclass(frozen=True)
 class NamedColumn(InputColumn):
-    """A column of undeclared categories under privacy.scope=folder, which are selected by their names."""
+    """A column of undeclared categories, which are selected by their names."""
 
     names: dict[int, str] = field(default_factory=dict, repr=False)  # of all its values, by digest
     users: np.ndarray | None = field(default=None, repr=False)  # whose each training row is
@@ -117,7 +112,7 @@ def bin_count(size: int) -> int:
 
     Each bin adds weights that get noise, which a small table cannot afford, so it gets none.
     """
-    return min(32, size // 750) if size >= 3000 else 0
+    return min(12, size // 750) if size >= 3000 else 0
 
 
 def in_name_order(records: Records) -> Records:
@@ -191,8 +186,9 @@ def with_names(records: Records, columns: list[InputColumn], users: np.ndarray |
     def named(at: int, column: InputColumn) -> InputColumn:
         if column.reading is None or column.categories:
             return column
-        names = (category_name(text, column.reading) for text in records.grid.columns[at].values.to_pylist())
-        return NamedColumn(**vars(column), names={digest(name): name for name in names}, users=users)
+        names = [category_name(text, column.reading) for text in records.grid.columns[at].values.to_pylist()]
+        digests = name_digests(names, column.reading).tolist()
+        return NamedColumn(**vars(column), names=dict(zip(digests, names, strict=True)), users=users)
 
     return list(map(named, records.inputs, columns))
 
@@ -200,7 +196,9 @@ def with_names(records: Records, columns: list[InputColumn], users: np.ndarray |
 def _reading(values: Values, column: int, listed: list[str] | None) -> Reading:
     usually_missing = {fold(word) for word in (*MISSING, *map(str, settings.as_list(values.config.missing)))}
     present = [name for name in listed or [] if name and name in usually_missing]
-    return Reading(listed is None and values.is_typed_text(column), present, typography=True)
+    return Reading(
+        listed is None and values.is_typed_text(column), present, typography=True, murmur=listed is None
+    )
 
 
 def _refuse_unused_settings(columns: list[InputColumn], regression: bool, request: Request) -> None:
@@ -237,7 +235,8 @@ def note_odd_columns(records: Records, columns: list[InputColumn], parsed: list[
         if not len(present):
             notes.append(f"{title} is empty")
         elif column.categories:
-            others = np.count_nonzero(~np.isin(present, declared_digests({"categories": column.categories})))
+            listed = declared_digests(column.description | {"categories": column.categories})
+            others = np.count_nonzero(~np.isin(present, listed))
             if others:
                 notes.append(
                     f"{others:,} value(s) of {title} are not in dataset.categories, and share one input"

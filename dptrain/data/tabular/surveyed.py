@@ -57,7 +57,7 @@ class Split:
         if dataset.test_path is None:
             # How many inputs a JSON file has depends on its rows.
             together = units.COPIES_TOGETHER if records.grid.keyed else copies_together(records)
-            found = keys(records, request.objective.reads_quantities)
+            found = keys(records, bool(records.numeric_labels(request)))
             train, test = units.split_rows(request, share, found, people, notes, together)
             return Split(request, Part(records, train, people), Part(records, test, people), share)
         other = open_like(Path(dataset.test_path), request, records.layout(), labelled=True, user=True)

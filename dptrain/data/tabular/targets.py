@@ -26,7 +26,7 @@ def name_outputs(
 
 def label_kinds(records: Records, request: Request) -> dict[int, str]:
     """The label columns that must be parsed as numbers, by position."""
-    return dict.fromkeys(records.labels, NUMBER) if request.objective.reads_quantities else {}
+    return dict.fromkeys(records.numeric_labels(request), NUMBER)
 
 
 def read_labels(
@@ -46,16 +46,19 @@ def read_labels(
 def labels_of(records: Records, request: Request, quantities: dict[int, np.ndarray] | None = None) -> Labels:
     """The label columns as texts, and as numbers too if the objective reads them from `quantities`."""
     grid, numbers = records.grid, None
-    if quantities is not None and request.objective.reads_quantities:
-        numbers = np.stack([quantities[column] for column in records.labels], axis=1)
-    cells = [grid.columns[column] for column in records.labels]
+    if quantities is not None and (numeric := records.numeric_labels(request)):
+        numbers = np.stack([quantities[column] for column in numeric], axis=1)
+    timed = request.objective.reads_times
+    columns = records.labels[:-1] if timed else records.labels
+    cells = [grid.columns[column] for column in columns]
     return Labels(
         f"dataset.label: {grid.title(records.labels[0])}",
         grid.where,
         [(each.values.to_pylist(), each.codes) for each in cells],
         numbers,
-        columns=[grid.name(column) for column in records.labels],
+        columns=[grid.name(column) for column in columns],
         declared=request.dataset.classes,
+        timed=timed,
     )
 
 
@@ -77,7 +80,7 @@ class TargetScales:
     bounds: list[tuple[float, float] | None]
 
     @property
-    def unknown(self) -> int:
+    def unknown(self) -> float:
         """The number of targets without declared bounds, whose scale has to be estimated."""
         return self.bounds.count(None)
 

@@ -52,6 +52,7 @@ class Reading(NamedTuple):
     exact: bool = False  # as a schema's text: 250.0 and 250.00 are two codes, and NA is no null
     present: Sequence[str] = ()  # declared categories that would otherwise mark a missing value
     typography: bool = False  # as `fold` takes it
+    murmur: bool = False  # the upper half of a digest is MurmurHash3, which an ONNX file can compute too
 
     @classmethod
     def of(cls, description: dict[str, Any]) -> "Reading":
@@ -67,7 +68,18 @@ def category_name(text: str, reading: Reading) -> str:
 
 def category_digests(texts: Iterable[str], reading: Reading) -> np.ndarray:
     """uint64 [texts]: the digests of the texts' category names."""
-    return np.array([digest(category_name(text, reading)) for text in texts], np.uint64)
+    return name_digests([category_name(text, reading) for text in texts], reading)
+
+
+def name_digests(names: Sequence[str], reading: Reading) -> np.ndarray:
+    """uint64 [names]: the digests of names that `category_name` has given."""
+    digests = np.array([digest(name) for name in names], np.uint64)
+    if not reading.murmur:
+        return digests
+    from sklearn.utils import murmurhash3_32
+
+    upper = np.array([murmurhash3_32(name, positive=True) for name in names], np.uint64)
+    return (upper << np.uint64(32)) | (digests & np.uint64(2**32 - 1))
 
 
 def unit_of(number: str) -> str:

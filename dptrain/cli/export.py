@@ -1,0 +1,35 @@
+"""The sub-command that writes the files to hand over."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from dptrain.cli.console import ConsoleObserver
+from dptrain.config.composition import saved_settings
+from dptrain.runs.folder import RunFolder
+
+
+def export(arguments: list[str]) -> int:
+    """`dptrain export`: write what may be shared of a finished run."""
+    parser = ArgumentParser(
+        "dptrain export",
+        description="Write what may be shared: weights, preprocessing, statement, model card and ONNX file.",
+    )
+    parser.add_argument("run", metavar="RUN", type=RunFolder)
+    parser.add_argument(
+        "overrides", nargs="*", default=[], help="settings that may change, such as model.target=FILE.py:NAME"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", type=Path, required=True, help="a new or empty folder"
+    )
+    options = parser.parse_intermixed_args(arguments)
+    settings = saved_settings(options.run.settings(), [*options.overrides, "device=cpu"], reading=True)
+    from dptrain.reports.hand_over import limits, verdict
+    from dptrain.runs.export.bundle import write_export
+
+    console = ConsoleObserver()
+    facts, files = write_export(options.run, settings, options.output.expanduser(), console)
+    console.line(f"Wrote {options.output}: {', '.join(files)}")
+    console.line(verdict(facts), "" if facts.summary["private"] else "bold red")
+    for line in limits(facts):
+        console.line(line, "yellow")
+    return 0

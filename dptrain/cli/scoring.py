@@ -1,0 +1,147 @@
+"""The sub-commands that run a finished model: evaluate, predict and explain."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from dptrain.cli.console import ConsoleObserver
+from dptrain.config.composition import saved_settings
+from dptrain.config.loading import Settings
+from dptrain.errors import DptrainError
+from dptrain.files import write_whole, writing
+from dptrain.runs.folder import RunFolder
+from dptrain.runs.options import Options
+
+MOVED = "settings that may change, such as device=cpu or dataset.path=NEW"
+_OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".gz", ".zip")
+_MOST_PRINTED = 30  # columns; the page lists all
+
+
+def evaluate(arguments: list[str]) -> int:
+    """`dptrain evaluate`: print a finished run's metrics as JSON."""
+    parser = _using_a_run("evaluate", "Print a finished run's metrics as JSON. They are not private.")
+    parser.add_argument(
+        "rest",
+        nargs="*",
+        default=[],
+        metavar="INPUT",
+        help=f"labelled rows, else the test rows; then {MOVED}",
+    )
+    options = parser.parse_intermixed_args(arguments)
+    rows, settings = _input_and_settings(options)
+    from dptrain.runs.trained import Trained
+
+    trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
+    print(json.dumps(trained.evaluate(rows)))
+    return 0
+
+
+def predict(arguments: list[str]) -> int:
+    """`dptrain predict`: write one prediction for each input row."""
+    parser = _using_a_run("predict", "Write one prediction for each input row.")
+    parser.add_argument(
+        "input", metavar="INPUT", type=user_path, help="rows in the form that the run was trained on"
+    )
+    parser.add_argument("overrides", nargs="*", default=[], help=MOVED)
+    parser.add_argument("-o", "--output", metavar="FILE.csv", type=user_path, required=True)
+    parser.add_argument(
+        "--keep", action="append", metavar="COLUMNS", help="columns of INPUT to write first, such as id,date"
+    )
+    parser.add_argument(
+        "--threshold",
+        action="append",
+        metavar="[CLASS=]T",
+        help="predict CLASS from a probability of T up; without CLASS, the second of two, or every label",
+    )
+    parser.add_argument(
+        "--reasons", type=int, metavar="N", help="name the N columns that moved each row's score most"
+    )
+    parser.add_argument("--score", metavar="COLUMN", help="the score that --reasons explains, such as p_bad")
+    options = parser.parse_intermixed_args(arguments)
+    asked = {name: getattr(options, name) for name in ("keep", "threshold", "reasons", "score")}
+    Options.of(**asked)
+    settings = saved_settings(options.run.settings(), options.overrides, reading=True)
+    _refuse_overwriting(options, options.output, options.input, settings)
+    if options.output.suffix.lower() in _OTHER_FORMATS:
+        raise DptrainError(f"-o {options.output}: predictions are written as CSV, so name it FILE.csv")
+    from dptrain.runs.predictions import write_predictions
+    from dptrain.runs.trained import Trained
+
+    console = ConsoleObserver(stderr=True)
+    trained = Trained(options.run, settings, console, options.support)
+    rows = write_predictions(options.output, *trained.stream(options.input, **asked))
+    console.line(f"Wrote {rows:,} rows to {options.output}")
+    return 0
+
+
+def explain(arguments: list[str]) -> int:
+    """`dptrain explain`: print what each column of a table contributes, and write a page that plots it."""
+    parser = _using_a_run("explain", "Show what each column of a table contributes to the prediction.")
+    parser.add_argument(
+        "rest",
+        nargs="*",
+        default=[],
+        metavar="INPUT",
+        help=f"rows to take names and usual values from, outside epsilon; then {MOVED}",
+    )
+    parser.add_argument("-o", "--output", metavar="FILE.html", type=user_path, help="else RUN/explain.html")
+    parser.add_argument("--score", metavar="COLUMN", help="the one score to show, such as p_bad")
+    options = parser.parse_intermixed_args(arguments)
+    rows, settings = _input_and_settings(options)
+    page = options.output or options.run.path / "explain.html"
+    # A link counts both where it lies and where it leads.
+    inside = any(place.resolve().is_relative_to(options.run.path.resolve()) for place in (page, page.parent))
+    if inside and (rows or options.support):
+        raise DptrainError(
+            f"a page made with {rows or options.support} is not covered by epsilon, so it stays out of the "
+            "run folder: name another place with -o FILE.html"
+        )
+    _refuse_overwriting(options, page, rows, settings)
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise DptrainError(f"-o {page}: the explanation is a web page, so name it FILE.html")
+    from dptrain.reports import effects
+    from dptrain.runs.trained import Trained
+
+    trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
+    found, console = trained.effects(rows, options.score), ConsoleObserver()
+    header, ranked = effects.ranking(found)
+    console.line(effects.introduction(found))
+    console.table("What each column contributes", header, ranked[:_MOST_PRINTED])
+    if len(ranked) > _MOST_PRINTED:
+        console.line(f"The page lists {len(ranked) - _MOST_PRINTED:,} more columns.")
+    for remark in effects.remarks(found):
+        console.line(remark)
+    coverage = effects.coverage(found, trained.summary)
+    console.line(coverage.text, "" if coverage.covered else "bold red")
+    with writing(page):
+        page.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(page, effects.page(found, trained.summary))
+    console.line(f"Wrote {page}")
+    return 0
+
+
+def user_path(text: str) -> Path:
+    """A path as it was typed, with ~ for the home folder."""
+    return Path(text).expanduser()
+
+
+def _using_a_run(name: str, description: str) -> ArgumentParser:
+    parser = ArgumentParser(f"dptrain {name}", description=description)
+    parser.add_argument("run", metavar="RUN", type=RunFolder)
+    parser.add_argument("--support", type=user_path, help="objective=meta: labelled rows to adapt to first")
+    return parser
+
+
+def _input_and_settings(options: Namespace) -> tuple[Path | None, Settings]:
+    """The optional INPUT, and the run's settings with the overrides that follow it."""
+    rest = options.rest
+    named = bool(rest) and ("=" not in rest[0] or user_path(rest[0]).exists())
+    settings = saved_settings(options.run.settings(), rest[named:], reading=True)
+    return user_path(rest[0]) if named else None, settings
+
+
+def _refuse_overwriting(options: Namespace, output: Path, rows: Path | None, settings: Settings) -> None:
+    data = [rows, options.support, *(settings["dataset"].get(key) for key in ("path", "test_path"))]
+    own = [path for path in vars(options.run).values() if isinstance(path, Path)]
+    if output.resolve() in {Path(path).resolve() for path in (*data, *own) if path}:
+        raise DptrainError(f"-o {output} would overwrite the data or a file of the run: choose another name")

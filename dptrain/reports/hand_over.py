@@ -1,0 +1,74 @@
+"""The privacy.md of an export: the run's guarantee, said of the files that are handed over."""
+
+from dataclasses import replace
+
+from dptrain.reports.facts import RunFacts, guaranteed_epsilon, unprotected_line
+from dptrain.reports.formatting import shown
+from dptrain.reports.statement import as_text, early_stop, sections
+
+_METHOD, _PROTECTED, _PUBLIC = "How it was trained", "What is protected", "Treated as public"
+_ENDED_EARLY = (
+    "The run was ended early, at epsilon {}, and the figures for attacks and for a replacement are for that. "
+    "They hold only if the stop did not depend on results. The epsilon at the top holds either way."
+)
+_UNSTATED_SIZE = (
+    "The exact number of training units. This export writes at most its first digit, but the sampling, "
+    "the noise, the bins and the model's form followed from it, so they can give it away. Against an "
+    "attacker who knows it, what holds is the guarantee for replacing one unit by another."
+)
+
+
+def verdict(facts: RunFacts) -> str:
+    """The guarantee of an export in a sentence, or the reasons why it has none."""
+    summary = facts.summary
+    if not summary["private"]:
+        reasons = "; ".join(facts.scope.why_not_private(summary["epsilon"]))
+        return f"This model is NOT private: {reasons}. Treat it as you would the training data."
+    return (
+        f"The weights and the preprocessing are differentially private with epsilon "
+        f"{shown(guaranteed_epsilon(summary))} at delta {summary['delta']:g} for one {summary['unit']}."
+    )
+
+
+def limits(facts: RunFacts) -> list[str]:
+    """What a private export's verdict leaves out, in short."""
+    summary, lines = facts.summary, []
+    if not facts.covers_folder:
+        lines.append(f"Not protected: {unprotected_line(summary | {'held_out_share': None})}.")
+    if earlier := summary["earlier_runs"]:
+        kind = (
+            "whose epsilon is not counted here" if all(run["private"] for run in earlier) else "NOT private"
+        )
+        lines.append(f"It started from the weights of earlier training, {kind}.")
+    return lines if summary["private"] else []
+
+
+def export_statement(facts: RunFacts, size_shared: bool) -> str:
+    """The statement as Markdown. Without `size_shared`, it gives no figure that shows the number of units."""
+    summary = facts.summary
+    # The run's own method can quote notes, paths and the size, so its section is left out.
+    found = sections(replace(facts, summary=summary | {"notes": []}))
+    del found[_METHOD]
+    if summary["private"]:
+        found[_PROTECTED] = found[_PROTECTED][1:]  # the verdict says that of the files here
+        if summary.get("ended_early"):
+            others = [line for line in found[_PROTECTED] if line not in early_stop(summary)]
+            found[_PROTECTED] = [*others, _ENDED_EARLY.format(shown(summary["epsilon"]))]
+        if not size_shared:
+            others = [line for line in found[_PUBLIC] if not line.startswith("The number of training")]
+            found[_PUBLIC] = [_UNSTATED_SIZE, *others]
+    noised = "drowned_metrics" in summary
+    found["What this export holds"] = [
+        "The weights and the preprocessing, with any calibration. Any model.onnx is made from those alone.",
+        "The settings that scoring needs, as they were typed: column names, declared classes, categories, "
+        "bounds and words for a missing value among them.",
+        "The test metrics, which have noise and are within epsilon."
+        if noised
+        else "No test metric, since the run has none that epsilon covers.",
+        "No row, path, checkpoint, ledger, seed, training metric or note. The run folder, which its owner "
+        "keeps, has the ledger from which epsilon can be computed again.",
+    ]
+    parts = ["# Privacy statement", f"**{as_text(verdict(facts))}**", *map(as_text, limits(facts))]
+    for heading, lines in found.items():
+        parts += [f"## {heading}", "\n".join(f"- {as_text(line)}" for line in lines)]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,76 @@
+"""Writing an export: a reduced run folder, with a statement of its own, a model card and an ONNX file."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from dptrain.config.loading import Settings, flattened
+from dptrain.errors import DptrainError
+from dptrain.extras import require
+from dptrain.files import refuse_unless_free, write_folder
+from dptrain.observer import Observer
+from dptrain.reports.card import Signature, model_card
+from dptrain.reports.facts import RunFacts
+from dptrain.reports.hand_over import export_statement
+from dptrain.runs.checkpoint import tensor_bytes
+from dptrain.runs.commitment import saved_caveats
+from dptrain.runs.export.shared import (
+    OF_THE_SIZE,
+    base_model_files,
+    shared_settings,
+    shared_summary,
+)
+from dptrain.runs.folder import RunFolder, read_record, record_text, settings_text
+from dptrain.runs.starting_point import saved_weights
+from dptrain.runs.trained import Trained
+
+
+def write_export(
+    run: RunFolder, settings: Settings, place: Path, observer: Observer
+) -> tuple[RunFacts, list[str]]:
+    """Write the export of a finished run, whole or not at all. Returns what it states, and its files."""
+    if run.is_export:
+        raise DptrainError(f"{run.path} is an export already: copy the folder as it is")
+    if run.summary.exists() and not run.preprocessing.exists() and not run.model.exists():
+        raise DptrainError(f"{run.path} holds no trained model")
+    trained = Trained(run, settings, observer)
+    if place.resolve() == run.path.resolve():
+        raise DptrainError(f"-o {place} is the run folder itself: name a new folder")
+    refuse_unless_free(place)
+    for module in ("onnx", "onnxscript", "onnxruntime"):
+        require(module, "export", "dptrain export")
+    from dptrain.runs.export.onnx_file import NoOnnxFile, onnx_file
+
+    weights, names = saved_weights(run).tensors, RunFolder(place)
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        observer.note("some of the run's weights are not finite, as after training that diverged")
+    files: dict[str, bytes | str] = {names.model.name: tensor_bytes(weights), **base_model_files(settings)}
+    signature: Signature | str
+    try:
+        files[names.onnx.name], signature = onnx_file(trained)
+    except NoOnnxFile as error:
+        signature = error.reason
+        observer.note(
+            f"there is no {names.onnx.name}: {error.reason}" + f" ({error.detail})" * bool(error.detail)
+        )
+
+    encoding, summary = trained.encoding, shared_summary(trained.summary, settings)
+    kept, size_shared = shared_settings(settings), "dataset_size" in summary
+    facts = RunFacts(
+        summary,
+        flattened(settings),
+        encoding.public,
+        encoding.outputs,
+        [],
+        saved_caveats(run),
+        encoding.survey,
+    )
+    sized = replace(facts, summary=summary | {name: trained.summary.get(name) for name in OF_THE_SIZE})
+    files |= {
+        names.config.name: settings_text(kept),
+        names.preprocessing.name: record_text(read_record(run.preprocessing)),
+        names.statement.name: export_statement(sized, size_shared),
+        names.summary.name: record_text(summary),
+    }
+    files[names.card.name] = model_card(facts, flattened(kept), signature)
+    write_folder(place, files)
+    return facts, sorted(files)

@@ -1,0 +1,118 @@
+"""What an export may hold of a run's settings, summary and files. What is not listed here stays behind."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from dptrain.config.loading import KEYS, Settings, flattened, nested
+from dptrain.runs.folder import BASE_MODEL, EXPORTED
+
+# Beside the groups `model` and `objective`, the settings that say how new rows are read.
+_SETTINGS = {
+    *("privacy.scope", "noise.kind", "noise.multiplier"),  # which decide whether each cell is read alone
+    *(f"dataset.{key}" for key in ("kind", "label", "time", "user", "text", "classes", "drop")),
+    *(f"dataset.{key}" for key in ("missing", "skip_unlabelled", "header", "separator", "multiline")),
+    *(f"dataset.{key}" for key in ("encoding", "sheet", "decimal", "day_first", "features")),
+    *(f"dataset.{key}" for key in ("image_size", "channels", "memory_gb", "pad", "lengths")),
+}
+# Those that whoever uses the export may give, and that have to be there for that.
+_OPEN = {"device.kind": "auto", "train.chunk_size": None}
+_CODE = ("model.target", "objective.target")
+
+_GUARANTEE = (
+    *("private", "scope", "epsilon", "replacement_epsilon", "delta", "unit", "adjacency", "accountant"),
+    *("attack_tpr_at_1_percent_fpr", "attack_tpr_at_0_1_percent_fpr", "ended_early", "planned_epsilon"),
+    *("account", "held_out_share", "warnings", "sampler", "sensitivity"),
+    "statistics_multiplier",
+)
+_MODEL = ("trainable_weights", "replaced_layers")
+# The number of training units, and the figures from which it can be worked out.
+OF_THE_SIZE = (
+    "dataset_size",
+    "sample_rate",
+    "batch_size",
+    "steps",
+    "noise_multiplier",
+    "calibration_multiplier",
+)
+_OF_AN_EARLIER_RUN = ("private", "scope", "epsilon", "delta", "unit", "adjacency", "same_data", "same_units")
+
+# What it takes to build a pre-trained model and its tokenizer again. The weights are the run's own.
+_BASE_FILES = (
+    *(
+        "config.json",
+        "tokenizer_config.json",
+        "tokenizer.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+    ),
+    *("vocab.*", "merges.txt", "*.model"),
+)
+
+
+def shared_settings(settings: Settings) -> Settings:
+    """The settings that scoring needs, without any path."""
+    flat = flattened(settings)
+    shared = {
+        key: value
+        for key, value in flat.items()
+        if (key in _SETTINGS or key.startswith(("model.", "objective.")))
+        and not KEYS[key].metadata.get("path")
+    }
+    if flat["dataset.kind"] != "custom":  # a file's saved layout names the columns that count
+        shared.pop("dataset.drop", None)
+    if _base_folder(settings):
+        shared["model.name"] = BASE_MODEL
+    return nested(shared | _OPEN | {key: None for key in _CODE if key in flat})
+
+
+def shared_summary(summary: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """The guarantee, and those of the size and the test metrics that are declared or have secret noise."""
+    noised = summary["private"] and summary.get("scope") == "folder"
+    names = [*_GUARANTEE, *_MODEL]
+    if noised or settings["dataset"].get("size") is not None:
+        names += OF_THE_SIZE
+    if noised and "drowned_metrics" in summary:
+        names += [name for name in summary if name.startswith("test_")] + ["drowned_metrics", "metric_caps"]
+    earlier = [
+        {name: run[name] for name in _OF_AN_EARLIER_RUN if name in run}
+        | {"folder": "(not named in an export)"}
+        for run in summary.get("earlier_runs", [])
+    ]
+    return {
+        EXPORTED: True,
+        **{name: summary[name] for name in names if name in summary},
+        "earlier_runs": earlier,
+    }
+
+
+def base_model_files(settings: Settings) -> dict[str, bytes]:
+    """If model.name is a local folder: its configuration and tokenizer, by their place in the export."""
+    folder = _base_folder(settings)
+    files = [file for pattern in _BASE_FILES for file in folder.glob(pattern)] if folder else []
+    return {
+        f"{BASE_MODEL}/{file.name}": _without_places(file)
+        if file.name.endswith("config.json")
+        else file.read_bytes()
+        for file in files
+    }
+
+
+def _base_folder(settings: Settings) -> Path | None:
+    """The local folder that model.name names, even if it is gone; None for a name on a hub."""
+    name = str(settings["model"].get("name") or "").removeprefix("local-dir:")
+    local = name and (Path(name).is_absolute() or Path(name).is_dir() or name.startswith((".", "~")))
+    return Path(name).expanduser() if local else None
+
+
+def _without_places(file: Path) -> bytes:
+    """A configuration, without the entries in which transformers and timm note where their files were."""
+
+    def kept(entries: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in entries.items()
+            if not (isinstance(value, str) and key.endswith(("path", "file", "_dir")))
+        }
+
+    return json.dumps(json.loads(file.read_bytes(), object_hook=kept), indent=1).encode()

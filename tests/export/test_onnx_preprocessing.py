@@ -1,0 +1,150 @@
+"""The nodes that read a table's cells give what dptrain's own reader gives, or say that they are unsure."""
+
+import random
+import unicodedata
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pyarrow as pa
+import pytest
+import torch
+from exported import WARDS
+from onnx import TypeProto, helper
+
+from dptrain.config.schema import DatasetConfig
+from dptrain.data.labels import fold
+from dptrain.data.tabular import codes, features
+from dptrain.data.tabular.grid import TEXT, Cells, Grid
+from dptrain.data.tabular.values import Reading, Values
+from dptrain.runs.export.graph import VERSIONS, Graph, Value
+from dptrain.runs.export.spellings import Spellings
+from dptrain.runs.export.table_inputs import table_inputs
+
+ORDINARY = [
+    *WARDS,
+    *(
+        "  a \t b\n",
+        "\ufeffa\u200b",
+        "...",
+        ".",
+        "a .",
+        "1,000",
+        "1,00",
+        "-3.0000",
+        "-0.0",
+        "1.0.",
+        "\u0663.0",
+    ),
+    *("7", "07", "0007", "2.5", "02.500", "7.0", "7.000", "0", "00", "0.0", "10", "010", "250.00", "-999.0"),
+    *(
+        "#N/A",
+        "N.A.",
+        "na.",
+        "\uff2e\uff21",
+        "\\N",
+        "REFUSED",
+        "WEISS NICHT",
+        "Weiß nicht",
+        "B\u0130L",
+        "οδοσ",
+    ),
+    *(
+        "I\u0302le-de-France",
+        "\uff76\uff9e",
+        "\ufb01n",
+        "\u00a8",
+        "a\u2014b",
+        "ที่",
+        "தமிழா",
+        "😀",
+        "a\0b",
+        "\x1c",
+    ),
+    *(unicodedata.normalize("NFD", word) for word in ("한국", "Việt Nam", "ᾅδης")),
+]
+DATASET = DatasetConfig(missing=[-999, "refused", "weiß nicht", "B\u0130L", "ΟΔΟΣ"])
+
+
+def run(graph, feed, *outputs):
+    kinds = {name: helper.np_dtype_to_tensor_dtype(values.dtype) for name, values in feed.items()}
+    whole = helper.make_graph(
+        graph.nodes,
+        "test",
+        [helper.make_tensor_value_info(name, kind, [None]) for name, kind in kinds.items()],
+        [helper.make_value_info(name, TypeProto()) for name in outputs],
+        graph.constants,
+    )
+    versions = [helper.make_opsetid(*each) for each in VERSIONS.items()]
+    model = helper.make_model(whole, opset_imports=versions, ir_version=10)
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+
+
+def cells_of(texts, declared=None):
+    return Cells.of(pa.chunked_array([texts], pa.large_string()), declared)
+
+
+@pytest.mark.parametrize("typography", [True, False])
+def test_any_text_is_folded_as_by_dptrain_unless_the_graph_is_unsure(typography):
+    changing = [c for c in map(chr, range(0x30000)) if not "\ud800" <= c < "\ue000" and fold(c) != c]
+    marks = [c for c in map(chr, range(0x300, 0x1200)) if unicodedata.category(c).startswith("M")]
+    pools = [changing, marks, "aeouAE\u0301\u0323\u0302\u0308\u0345\u1100\u1161\u11a8", "01.,- "]
+    mixed = ["".join(random.choice(random.choice(pools)) for _ in range(5)) for _ in range(6000)]
+    texts = [*ORDINARY, *changing, *mixed]
+    graph = Graph("~")
+    spellings = Spellings(graph, Value("x"))
+    folded, unsure = run(
+        graph, {"x": np.array(texts, object)}, spellings.folded(typography), spellings.unsure
+    )
+
+    cells = cells_of(texts)
+    expected = np.array([fold(cells.text(row), typography) for row in range(len(texts))], object)
+    assert folded[~unsure].tolist() == expected[~unsure].tolist()
+    assert not unsure[: len(ORDINARY)].any()
+    assert (folded != expected).any() and unsure.mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        {"names": ["007", "0", "2.50", "10", "010", "strasse", "very good", "île-de-france"], "murmur": True},
+        {"names": [], "murmur": True, "typography": True},
+        {"names": ["250.00", "007", "na"], "murmur": True, "exact": True},
+        {"categories": ["na", "true", "it's", "1", "07"], "present": ["na"], "typography": True},
+    ],
+)
+def test_categories_take_the_readers_inputs(described):
+    column = {"name": "x", "kind": "category"} | described
+    exact = Reading.of(column).exact
+    cells = cells_of(ORDINARY, TEXT if exact else None)
+    values = Values(Grid(Path(), ["x"], [cells], np.arange(len(ORDINARY)), has_schema=exact), DATASET)
+    restored = cells if exact else codes.restored("x", cells, partial(features.knows, column), [])
+    digests, rows = values.categories(0, Reading.of(column), restored), np.arange(len(ORDINARY))
+    expected = features.encode([column], [digests], rows).take(torch.from_numpy(rows))
+
+    graph = Graph("~")
+    encoded = table_inputs(graph, [column], [None], DATASET)
+    (found,) = run(graph, {"x": np.array(ORDINARY, object)}, encoded.tensor)
+    assert dict(zip(ORDINARY, found.tolist(), strict=True)) == dict(
+        zip(ORDINARY, expected.tolist(), strict=True)
+    )
+    assert ("MurmurHash3" in {node.op_type for node in graph.nodes}) == ("names" in column)
+
+
+def test_numbers_fall_on_the_readers_side_of_an_edge_and_an_infinite_one_is_unsure():
+    edges = [-1e-300, 1e-300, 0.1, 1e9 + 0.1]
+    scale = {"centre": 1e9, "scale": 0.3, "limit": 3.0}
+    columns = [
+        {"name": "x", "kind": "number", "edges": edges} | scale,
+        {"name": "y", "kind": "number", "edges": []},
+    ]
+    values = np.array([*edges, *np.nextafter(edges, np.inf), 0, np.nan, -999, 1e300, np.inf])
+    parsed, rows = np.where(values == -999, np.nan, values), np.arange(len(values) - 1)
+
+    graph = Graph("~")
+    encoded = table_inputs(graph, columns, [None] * 2, DATASET)
+    found, unsure = run(graph, {"x": values, "y": values}, encoded.tensor, encoded.unsure)
+    expected = features.encode(columns, [parsed, parsed], rows).take(torch.from_numpy(rows))
+    np.testing.assert_allclose(found[rows], expected, atol=1e-6)
+    assert unsure.tolist() == np.isinf(values).tolist()

@@ -1,0 +1,286 @@
+"""objective=survival, from its loss and its noised releases to whole runs."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from support import assert_refused, summary_of
+
+import dptrain
+from dptrain.data.lifetable import BASELINE, Baseline, LifeTable, noised_counts
+from dptrain.data.source import Encoding
+from dptrain.data.tabular.followup import FollowUp
+from dptrain.objectives.survival import Survival
+from dptrain.objectives.survival_metrics import concordance, observed_risk
+from dptrain.privacy.randomness import Keystream, new_key
+from dptrain.privacy.statistics import Statistics
+from dptrain.privacy.tally import Tally
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # notes on the rows
+SURVIVAL = ["dataset=table", "objective=survival", "dataset.label=died", "dataset.time=days", "device=cpu"]
+SHORT = [*SURVIVAL, "dataset.path=rows.csv", "train.steps=2", "noise.multiplier=1", "hydra.run.dir=run"]
+DECLARED = "dataset.bounds={days:[0,2000]}"
+
+
+def cohort(rows, seed=0):
+    """True log hazard ratios, and the events and times [rows, 2] of a rising hazard under censoring."""
+    random = np.random.default_rng(seed)
+    scores = random.normal(size=rows)
+    times, ends = (
+        1500 * (random.exponential(size=rows) / np.exp(scores)) ** 0.7,
+        random.uniform(0, 2000, rows),
+    )
+    return scores, np.stack([times <= ends, np.minimum(times, ends).round()], axis=1)
+
+
+def true_risk(scores, time):
+    return 1 - np.exp(-np.exp(scores) * (time / 1500) ** (1 / 0.7))
+
+
+def table(rows=300, seed=0):
+    scores, targets = cohort(rows, seed)
+    columns = {"age": (60 + 10 * scores).round(2), "died": targets[:, 0].astype(int), "days": targets[:, 1]}
+    return pandas.DataFrame(columns).astype(object)
+
+
+def statistics(multiplier):
+    return Statistics(multiplier, Keystream(new_key(None), "test"))
+
+
+def encoding_of(targets, source):
+    return FollowUp([None]).fit(Encoding([1], ["x"]), targets, np.ones(len(targets)), source, 0.66)
+
+
+def results_of(scores, targets):
+    return {"outputs": scores[:, None], "targets": targets, "loss": np.abs(scores)}
+
+
+class Replaying(Statistics):
+    """Keeps each exact query. Given an earlier one's tape, it gives the same answers again."""
+
+    def __init__(self, earlier=None):
+        super().__init__(2.0, Keystream(new_key(None), "test"))
+        self.tape, self.earlier = [], earlier
+
+    def release(self, values, sensitivity, share):
+        answer = super().release(values, sensitivity, share)
+        answer = self.earlier[len(self.tape)][1] if self.earlier else answer
+        self.tape.append((values / sensitivity, answer))
+        return answer
+
+
+@pytest.mark.parametrize("release", ["baseline", "fit_calibration", "noised_metrics"])
+@pytest.mark.parametrize("visits", [1, 500])
+def test_one_more_person_moves_each_release_by_one_at_most_and_nothing_else(release, visits):
+    scores, targets = cohort(2000)
+    encoding = encoding_of(targets, statistics(1))
+
+    def released(source, scores, targets):
+        tally = Tally.of(source, len(scores), np.arange(len(scores)).clip(max=2000))
+        if release == "baseline":
+            return FollowUp([None]).fit(encoding, targets, tally.weights, source, 0.66)
+        return getattr(Survival(), release)(results_of(scores, targets), encoding, tally)
+
+    first = Replaying()
+    expected = released(first, scores, targets)
+    for score, event, time in [(1e9, 1, 0), (-1e9, 0, 1e18), (math.nan, 1, 700), (0.3, 0, 700)]:
+        second = Replaying(first.tape)
+        more = np.append(scores, [score] * visits), np.vstack([targets, [[event, time]] * visits])
+        assert repr(released(second, *more)) == repr(expected)
+        moved = [np.linalg.norm(a - b) for (a, _), (b, _) in zip(first.tape, second.tape, strict=True)]
+        assert 0 < max(moved) <= 1 + 1e-9
+
+
+def test_the_follow_up_spends_the_budget_that_it_asks_for():
+    for bounds in (None, (0.0, 2000.0)):
+        follow_up, source = FollowUp([bounds]), statistics(1)
+        follow_up.fit(Encoding([1], ["x"]), cohort(500)[1], np.ones(500), source, 0.5)
+        assert source._spent == pytest.approx(0.5 * follow_up.unknown)
+
+
+def test_a_life_table_counts_a_censored_row_for_the_part_that_it_was_followed():
+    targets = np.array([[1, 0], [1, 10], [0, 2.5], [0, 15], [1, 20], [1, 99]])
+    counts, _ = noised_counts(targets, np.array([0, 10.0, 20]), Tally.of(statistics(0), 6, None))
+    events, at_risk = LifeTable.of(counts)
+    assert (events.tolist(), at_risk.tolist()) == ([[2, 1]], [[5.25, 2.5]])
+
+
+def test_the_loss_is_the_likelihood_of_the_predicted_risks():
+    baseline = {"edges": [0, 10, 30], "hazards": [0.1, 0.6]}
+    encoding, times = Encoding([1], ["x"], details={BASELINE: baseline}), [0.0, 5, 10, 20, 60]
+    cumulative, log_rate = (
+        each(torch.tensor(times)) for each in (Baseline(**baseline).cumulative, Baseline(**baseline).log_rate)
+    )
+    assert cumulative.tolist() == pytest.approx([0, 0.05, 0.1, 0.4, 1.6])
+    assert log_rate.exp().tolist() == pytest.approx([0.3, 0.3, 0.3, 0.9, 0.9])
+    objective, outputs = Survival(times=times), torch.full((5, 1), math.log(2))
+    survival = 1 - objective.scores(outputs[:1], encoding)[0]
+    for event, likelihood in ((0.0, survival), (1.0, survival * 2 * log_rate.exp())):
+        targets = torch.stack([torch.full((5,), event), cumulative, log_rate], 1)
+        assert torch.allclose(objective.losses(outputs, targets), -likelihood.log(), atol=1e-6)
+    assert objective.losses(outputs * 1000, targets).isfinite().all()
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 1000])
+def test_concordance_equals_a_count_of_all_pairs(distinct):
+    random = np.random.default_rng(distinct)
+    scores, events, times = (random.integers(most, size=200) for most in (distinct, 2, 12))
+    later = (times > times[:, None]) | ((times == times[:, None]) & (events == 0))
+    agreement = (1 + np.sign(scores[:, None] - scores))[later & (events[:, None] == 1)] / 2
+    assert concordance(scores, np.stack([events, times], 1)) == pytest.approx(agreement.mean())
+    assert concordance(scores, np.stack([0 * events, times], 1)) is None
+
+
+def test_observed_risk_is_kaplan_and_meiers():
+    targets = np.array([[1, 1], [0, 1], [0, 2], [1, 3], [0, 4.0]])
+    assert observed_risk(targets, 3) == pytest.approx(1 - 4 / 5 * 1 / 2)
+    assert observed_risk(targets, 5) is None
+
+
+def test_calibration_recovers_the_true_risks_from_a_distorted_score():
+    scores, targets = cohort(5000)
+    objective, raw = Survival(times=[500, 1200]), torch.from_numpy(2.5 * scores - 2)[:, None]
+    encoding = encoding_of(targets, statistics(6))
+    results = results_of(raw[:, 0].numpy(), targets)
+    fit = objective.fit_calibration(results, encoding, Tally.of(statistics(4), 5000, None))
+
+    def error(encoding):
+        risks = objective.scores(objective.calibrated(raw, encoding), encoding).numpy()
+        return np.abs(risks - true_risk(scores[:, None], np.array(objective.times))).mean()
+
+    assert error(replace(encoding, calibration=fit)) < 0.03 < 0.1 < error(encoding)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 60])
+def test_noise_alone_leaves_a_rising_curve_and_drowned_metrics(rows):
+    encoding, results = encoding_of(cohort(500)[1], statistics(1)), results_of(*cohort(rows))
+    for _ in range(3):
+        fit = Survival().fit_calibration(results, encoding, Tally.of(statistics(30), rows, None))
+        assert (np.diff(fit["values"]) > 0).all() and (np.diff(fit["knots"]) > 0).all()
+        assert 0 < min(fit[BASELINE]["hazards"]) <= sum(fit[BASELINE]["hazards"]) < math.inf
+        estimates = Survival().noised_metrics(results, encoding, Tally.of(statistics(30), rows, None))
+        assert estimates["concordance"].drowned
+
+
+def test_noised_intervals_hold_the_exact_metrics():
+    scores, targets = cohort(3000)
+    objective, encoding = Survival(times=[1000]), encoding_of(targets, statistics(2))
+    exact = objective.metrics(torch.from_numpy(scores)[:, None], torch.from_numpy(targets), encoding, True)
+    trials = [
+        objective.noised_metrics(results_of(scores, targets), encoding, Tally.of(statistics(3), 3000, None))
+        for _ in range(40)
+    ]
+    for name, value in exact.items():
+        assert np.mean([abs(each[name].value - value) <= each[name].interval for each in trials]) >= 0.8
+        assert np.median([each[name].interval for each in trials]) < 0.07
+
+
+@pytest.mark.parametrize("scope", ["training", "folder"])
+def test_a_private_run_ranks_people_and_predicts_without_their_times(scope, tmp_path):
+    table(3000).assign(id=np.arange(3000)).to_csv(tmp_path / "rows.csv", index=False)
+    (test := table(2000, seed=1)).assign(id=3000 + np.arange(2000)).to_csv(tmp_path / "test.csv", index=False)
+    files = [f"dataset.path={tmp_path}/rows.csv", f"dataset.test_path={tmp_path}/test.csv", "dataset.user=id"]
+    settings = [
+        f"privacy.scope={scope}",
+        "privacy.epsilon=3",
+        "train.epochs=10",
+        "objective.times=[365,1000]",
+    ]
+    summary = dptrain.run([*SURVIVAL, *files, *settings, f"hydra.run.dir={tmp_path}/run"])
+    best = concordance(*cohort(2000, seed=1))
+    assert summary["test_concordance"] == pytest.approx(
+        best, abs=0.01 + summary.get("test_concordance_interval", 0)
+    )
+    trained = dptrain.load(tmp_path / "run")
+    assert trained.evaluate()["test_concordance"] == pytest.approx(best, abs=0.01)
+    test[["age"]].to_csv(tmp_path / "new.csv", index=False)
+    risks = trained.predict(tmp_path / "new.csv")
+    assert list(risks) == ["risk_by_365", "risk_by_1000"]
+    assert (risks.risk_by_365 < risks.risk_by_1000).all()
+    assert np.abs(risks.risk_by_1000 - true_risk(cohort(2000, seed=1)[0], 1000)).mean() < 0.04
+
+
+def test_every_coding_of_the_event_gives_the_same_run(cli, tmp_path):
+    found = []
+    for codes, named in [
+        (("0", "1.0"), None),
+        (("No", "TRUE"), None),
+        ((1, 2), "2"),
+        (("alive", "Dead"), "dead"),
+    ]:
+        rows = table()
+        rows.assign(died=[codes[event] for event in rows.died]).to_csv("rows.csv", index=False)
+        chosen = [
+            "dataset.test_path=rows.csv",
+            "privacy.insecure_seed=1",
+            *[f"objective.event={named}"] * bool(named),
+        ]
+        assert cli(*SHORT, DECLARED, *chosen, f"hydra.run.dir=run{len(found)}").status == 0
+        found.append(summary_of(tmp_path / f"run{len(found)}")["test_loss"])
+    assert len(set(found)) == 1
+
+
+@pytest.mark.parametrize("scope", ["training", "folder"])
+@pytest.mark.parametrize(
+    ("column", "cell", "words"),
+    [
+        ("days", -3, ["line 9", "'-3'", "negative time"]),
+        ("days", "2021-03-04", ["line 9", "is a date"]),
+        ("died", 2, ["line 9", "objective.event"]),
+    ],
+)
+def test_a_bad_cell_is_refused_before_anything_is_spent(cli, tmp_path, scope, column, cell, words):
+    rows = table()
+    rows.loc[7, column] = cell
+    rows.to_csv("rows.csv", index=False)
+    assert_refused(cli(*SHORT, f"privacy.scope={scope}", "dataset.test_share=0"), *words)
+    assert not list(tmp_path.rglob("ledger.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("objective=classification", "dataset.time has no effect"),
+        ("dataset.time=null", "needs dataset.time"),
+        ("dataset.time=died", "both dataset.time and dataset.label"),
+        ("dataset.drop=days", "both dataset.time and dataset.drop"),
+        ("dataset.label=[died,age]", "one column"),
+        ("dataset.classes=2", "objective.event"),
+        ("dataset.bounds={days:[-1,9]}", "below 0"),
+        ("dataset.statistics_share=0", "dataset.bounds"),
+        ("objective.event=dead", "has no event"),
+        ("objective.times=[0]", "above 0"),
+        ("objective.times=[5,5.0]", "twice"),
+    ],
+)
+def test_a_bad_setting_is_refused(cli, override, words):
+    table().to_csv("rows.csv", index=False)
+    assert_refused(cli(*SHORT, override), words)
+
+
+def test_other_datasets_are_refused(cli):
+    assert_refused(cli("objective=survival"), "dataset=table")
+
+
+def test_a_missing_time_is_a_missing_label_and_zero_is_a_time(cli, tmp_path):
+    rows = table()
+    rows.loc[7, "days"], rows.loc[8, ["died", "days"]] = "NA", [1, 0]
+    rows.to_csv("rows.csv", index=False)
+    assert_refused(cli(*SHORT), "line 9", "missing time")
+    assert cli(*SHORT, DECLARED, "dataset.skip_unlabelled=true", "dataset.test_path=rows.csv").status == 0
+    summary = summary_of(tmp_path / "run")
+    assert summary["dataset_size"] == 299 and math.isfinite(summary["test_loss"])
+
+
+def test_times_are_round_by_default_and_late_ones_get_a_note(cli, tmp_path):
+    table().to_csv("rows.csv", index=False)
+    assert "extrapolation" not in cli(*SHORT, DECLARED, "dataset.statistics_share=0").out
+    assert list(dptrain.load("run").predict("rows.csv")) == ["risk_by_300", "risk_by_500", "risk_by_1000"]
+    later = cli(*SHORT, "model.weights=run", "objective.times=[0.5,9000]", "hydra.run.dir=later")
+    again = cli("predict", "later", "rows.csv", "-o", "risks.csv")
+    assert all("risk by 9000 is an extrapolation" in each.out + each.err for each in (later, again))
+    assert list(pandas.read_csv("risks.csv")) == ["risk_by_0.5", "risk_by_9000"]
+    assert dptrain.load("later").encoding.details[BASELINE] == dptrain.load("run").encoding.details[BASELINE]
