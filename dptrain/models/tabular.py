@@ -2,10 +2,12 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
 from dptrain.data.source import Encoding
+from dptrain.data.tabular.reference import ReferenceRow
 from dptrain.models.dense import dense_model
 from dptrain.models.model import Model
 from dptrain.models.shapes import refuse_tokens
@@ -14,13 +16,54 @@ from dptrain.models.shapes import refuse_tokens
 _FEWEST_FOR_INTERACTIONS, _HIDDEN_WIDTH = 3000, 32
 # The network's share of a clipped gradient follows this, so that the linear part keeps most of the signal.
 _NETWORK_SCALE = 0.25
+# A row of more columns than this is scaled to their norm, or else each further one would add to the noise.
+_COLUMNS_AT_FULL_SCALE = 4
+_STEP_SCALE = 1.5  # of a number's bins, beside its scaled value
+
+
+class Conditioned(nn.Module):
+    """A fixed map of each row's inputs that makes a model less sensitive to the noise on its weights.
+
+    A number's one-hot bins become centred steps, which are on from the value's bin up. So neighbouring bins
+    share most of their weights, and noise makes a smooth effect rather than a jagged one.
+    """
+
+    is_bin: Tensor
+    missing_flag: Tensor
+    even_share: Tensor
+    gain: Tensor
+
+    def __init__(self, encoding: Encoding, width: int, columns: int) -> None:
+        super().__init__()
+        even_share, missing_flag = torch.zeros(width), torch.zeros(width, dtype=torch.long)
+        row = ReferenceRow.of(encoding)
+        for column in row.columns if row else []:
+            if column.description.get("edges"):
+                _, flag, *bins = column.positions.tolist()
+                even_share[bins], missing_flag[bins] = 1 / len(bins), flag
+        is_bin = even_share > 0
+        scale = min(1.0, math.sqrt(_COLUMNS_AT_FULL_SCALE / columns))
+        gain = scale * torch.where(is_bin, _STEP_SCALE * even_share.sqrt(), 1.0)
+        self.register_buffer("is_bin", is_bin, persistent=False)
+        self.register_buffer("missing_flag", missing_flag, persistent=False)
+        self.register_buffer("even_share", even_share, persistent=False)
+        self.register_buffer("gain", gain, persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """[rows, inputs], as it was given."""
+        present = 1 - inputs.index_select(1, self.missing_flag)
+        # Each column's centred bins add up to 0, so one running sum starts afresh in every column.
+        steps = (inputs * self.is_bin - present * self.even_share).cumsum(1)
+        return self.gain * torch.where(self.is_bin, steps, inputs)
 
 
 class LinearAndNetwork(nn.Module):
     """The sum of a linear layer, for the columns' own effects, and a ReLU network, for their interactions."""
 
-    def __init__(self, linear: nn.Linear, columns: int, width: int) -> None:
+    def __init__(self, linear: nn.Linear, encoding: Encoding, width: int) -> None:
         super().__init__()
+        columns = len(encoding.details.get("columns", [])) or linear.in_features
+        self.conditioned = Conditioned(encoding, linear.in_features, columns)
         self.linear, self.hidden = linear, nn.Linear(linear.in_features, width)
         self.output = nn.Linear(width, linear.out_features, bias=False)
         # Most inputs are one-hot, so it is the columns, and not the inputs, that add up in a hidden unit.
@@ -29,7 +72,7 @@ class LinearAndNetwork(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[rows, outputs]."""
-        inputs = inputs.flatten(1)
+        inputs = self.conditioned(inputs.flatten(1))
         return self.linear(inputs) + _NETWORK_SCALE * self.output(self.hidden(inputs).relu())
 
 
@@ -42,7 +85,6 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     width = config.interactions
     if width is None:
         width = _HIDDEN_WIDTH if (encoding.details.get("size") or 0) >= _FEWEST_FOR_INTERACTIONS else 0
-    columns = len(encoding.details.get("columns", [])) or linear.in_features
     # Without a network it is laid out as model=linear, whose weights it can start from.
-    module = LinearAndNetwork(linear, columns, width) if width else nn.Sequential(nn.Flatten(), linear)
+    module = LinearAndNetwork(linear, encoding, width) if width else nn.Sequential(nn.Flatten(), linear)
     return dense_model(module, encoding, training)
