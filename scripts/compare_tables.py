@@ -145,7 +145,7 @@ def runs(tables, options):
                     found = METHODS[method](table, train, test, options)
                 except dptrain.DptrainError as error:
                     print(f"{table.name}, run {run}, was refused: {error}")
-                    continue
+                    break  # so that all the methods' means are of the same splits
                 if found is not None:
                     yield line | measure(table, train, test, found)
 
