@@ -16,9 +16,9 @@ from dptrain.models.shapes import refuse_tokens
 _FEWEST_FOR_INTERACTIONS, _HIDDEN_WIDTH = 3000, 32
 # The network's share of a clipped gradient follows this, so that the linear part keeps most of the signal.
 _NETWORK_SCALE = 0.25
-# A row of more columns than this is scaled to their norm, or else each further one would add to the noise.
+# A wider row is scaled down to the norm of this many columns, or each further one would add to the noise.
 _COLUMNS_AT_FULL_SCALE = 4
-_STEP_SCALE = 1.5  # of a number's bins, beside its scaled value
+_STEP_SCALE = 1.5  # the weight of a number's bins, where its scaled value has 1
 
 
 class Conditioned(nn.Module):
@@ -28,18 +28,19 @@ class Conditioned(nn.Module):
     share most of their weights, and noise makes a smooth effect rather than a jagged one.
     """
 
+    # Each is [inputs].
     is_bin: Tensor
-    missing_flag: Tensor
-    even_share: Tensor
-    gain: Tensor
+    missing_flag: Tensor  # for a bin, the position of the input that says that its number is missing
+    even_share: Tensor  # for a bin, 1 over the number of bins in its column; 0 for any other input
+    gain: Tensor  # what the input is multiplied by at the end
 
-    def __init__(self, encoding: Encoding, width: int, columns: int) -> None:
+    def __init__(self, encoding: Encoding, inputs: int, columns: int) -> None:
         super().__init__()
-        even_share, missing_flag = torch.zeros(width), torch.zeros(width, dtype=torch.long)
+        even_share, missing_flag = torch.zeros(inputs), torch.zeros(inputs, dtype=torch.long)
         row = ReferenceRow.of(encoding)
         for column in row.columns if row else []:
             if column.description.get("edges"):
-                _, flag, *bins = column.positions.tolist()
+                _, flag, *bins = column.positions.tolist()  # the first is the scaled value
                 even_share[bins], missing_flag[bins] = 1 / len(bins), flag
         is_bin = even_share > 0
         scale = min(1.0, math.sqrt(_COLUMNS_AT_FULL_SCALE / columns))
@@ -50,7 +51,7 @@ class Conditioned(nn.Module):
         self.register_buffer("gain", gain, persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """[rows, inputs], as it was given."""
+        """The mapped inputs, in the same shape [rows, inputs]."""
         present = 1 - inputs.index_select(1, self.missing_flag)
         # Each column's centred bins add up to 0, so one running sum starts afresh in every column.
         steps = (inputs * self.is_bin - present * self.even_share).cumsum(1)
