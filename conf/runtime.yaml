@@ -24,8 +24,9 @@ hydra:
         dptrain resume RUN                        continue a run that was stopped
         dptrain evaluate RUN [INPUT]              test metrics of a finished run
         dptrain predict RUN INPUT -o FILE.csv     one prediction for each input row
+        dptrain generate RUN INPUT -o FILE.csv    complete each prompt; or with --count N, sample N texts
         dptrain explain RUN                       what each column of a table contributes
-        dptrain export RUN -o DIR                 the files to hand over, with an ONNX model
+        dptrain export RUN -o DIR                 the files to hand over, for ONNX or transformers
         dptrain report RUN_OR_SWEEP               write report.html again
         dptrain audit [overrides]                 attack the mechanism, for a lower bound on epsilon
         dptrain [overrides] --cfg job --resolve   the settings that a run would use

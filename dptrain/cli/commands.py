@@ -7,6 +7,7 @@ from dptrain.cli import launch
 from dptrain.cli.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.export import export
+from dptrain.cli.generate import generate
 from dptrain.cli.scoring import MOVED, evaluate, explain, predict, user_path
 from dptrain.config.composition import composed, composed_candidates, saved_settings
 from dptrain.config.idle import idle_notes
@@ -147,5 +148,17 @@ def _note_idle(settings: Settings, overrides: list[str], console: ConsoleObserve
 
 COMMANDS = {
     command.__name__: command
-    for command in (epsilon, resume, evaluate, predict, explain, export, report, audit, tune, budget)
+    for command in (
+        epsilon,
+        resume,
+        evaluate,
+        predict,
+        generate,
+        explain,
+        export,
+        report,
+        audit,
+        tune,
+        budget,
+    )
 }

@@ -21,13 +21,18 @@ def export(arguments: list[str]) -> int:
     parser.add_argument(
         "-o", "--output", metavar="DIR", type=Path, required=True, help="a new or empty folder"
     )
+    parser.add_argument(
+        "--adapter",
+        action="store_true",
+        help="of a language model, write its LoRA adapter, not the merged weights",
+    )
     options = parser.parse_intermixed_args(arguments)
     settings = saved_settings(options.run.settings(), [*options.overrides, "device=cpu"], reading=True)
     from dptrain.reports.hand_over import limits, verdict
     from dptrain.runs.export.bundle import write_export
 
     console = ConsoleObserver()
-    facts, files = write_export(options.run, settings, options.output.expanduser(), console)
+    facts, files = write_export(options.run, settings, options.output.expanduser(), console, options.adapter)
     console.line(f"Wrote {options.output}: {', '.join(files)}")
     console.line(verdict(facts), "" if facts.summary["private"] else "bold red")
     for line in limits(facts):

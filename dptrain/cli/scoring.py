@@ -28,7 +28,7 @@ def evaluate(arguments: list[str]) -> int:
         help=f"labelled rows, else the test rows; then {MOVED}",
     )
     options = parser.parse_intermixed_args(arguments)
-    rows, settings = _input_and_settings(options)
+    rows, settings = input_and_settings(options)
     from dptrain.runs.trained import Trained
 
     trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
@@ -61,9 +61,7 @@ def predict(arguments: list[str]) -> int:
     asked = {name: getattr(options, name) for name in ("keep", "threshold", "reasons", "score")}
     Options.of(**asked)
     settings = saved_settings(options.run.settings(), options.overrides, reading=True)
-    _refuse_overwriting(options, options.output, options.input, settings)
-    if options.output.suffix.lower() in _OTHER_FORMATS:
-        raise DptrainError(f"-o {options.output}: predictions are written as CSV, so name it FILE.csv")
+    check_csv_output(options.run, options.output, [options.input, options.support], settings)
     from dptrain.runs.predictions import write_predictions
     from dptrain.runs.trained import Trained
 
@@ -87,7 +85,7 @@ def explain(arguments: list[str]) -> int:
     parser.add_argument("-o", "--output", metavar="FILE.html", type=user_path, help="else RUN/explain.html")
     parser.add_argument("--score", metavar="COLUMN", help="the one score to show, such as p_bad")
     options = parser.parse_intermixed_args(arguments)
-    rows, settings = _input_and_settings(options)
+    rows, settings = input_and_settings(options)
     page = options.output or options.run.path / "explain.html"
     # A link counts both where it lies and where it leads.
     inside = any(place.resolve().is_relative_to(options.run.path.resolve()) for place in (page, page.parent))
@@ -96,7 +94,7 @@ def explain(arguments: list[str]) -> int:
             f"a page made with {rows or options.support} is not covered by epsilon, so it stays out of the "
             "run folder: name another place with -o FILE.html"
         )
-    _refuse_overwriting(options, page, rows, settings)
+    _refuse_overwriting(options.run, page, [rows, options.support], settings)
     if page.suffix.lower() not in (".html", ".htm"):
         raise DptrainError(f"-o {page}: the explanation is a web page, so name it FILE.html")
     from dptrain.reports import effects
@@ -132,7 +130,7 @@ def _using_a_run(name: str, description: str) -> ArgumentParser:
     return parser
 
 
-def _input_and_settings(options: Namespace) -> tuple[Path | None, Settings]:
+def input_and_settings(options: Namespace) -> tuple[Path | None, Settings]:
     """The optional INPUT, and the run's settings with the overrides that follow it."""
     rest = options.rest
     named = bool(rest) and ("=" not in rest[0] or user_path(rest[0]).exists())
@@ -140,8 +138,15 @@ def _input_and_settings(options: Namespace) -> tuple[Path | None, Settings]:
     return user_path(rest[0]) if named else None, settings
 
 
-def _refuse_overwriting(options: Namespace, output: Path, rows: Path | None, settings: Settings) -> None:
-    data = [rows, options.support, *(settings["dataset"].get(key) for key in ("path", "test_path"))]
-    own = [path for path in vars(options.run).values() if isinstance(path, Path)]
+def check_csv_output(run: RunFolder, output: Path, inputs: list[Path | None], settings: Settings) -> None:
+    """Refuse a name that is another format's, or that of one of the `inputs`, the data or the run's files."""
+    _refuse_overwriting(run, output, inputs, settings)
+    if output.suffix.lower() in _OTHER_FORMATS:
+        raise DptrainError(f"-o {output}: predictions are written as CSV, so name it FILE.csv")
+
+
+def _refuse_overwriting(run: RunFolder, output: Path, inputs: list[Path | None], settings: Settings) -> None:
+    data = [*inputs, *(settings["dataset"].get(key) for key in ("path", "test_path"))]
+    own = [path for path in vars(run).values() if isinstance(path, Path)]
     if output.resolve() in {Path(path).resolve() for path in (*data, *own) if path}:
         raise DptrainError(f"-o {output} would overwrite the data or a file of the run: choose another name")

@@ -155,7 +155,7 @@ def _reasons_of_several_causes(flat: Flat) -> dict[str, str]:
         ),
         ("dataset.statistics_share", "texts need statistics only for a regression label"): (
             flat.get("dataset.kind") == "text"
-            and flat.get("objective.kind") in ("classification", "multilabel")
+            and flat.get("objective.kind") in ("classification", "multilabel", "causal_lm")
         ),
     }
     return {key: reason for (key, reason), holds in cases.items() if holds}

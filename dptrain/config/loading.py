@@ -28,7 +28,7 @@ MOVABLE = (
     *("device.kind", "device.precision", "device.loss_scale"),
     *("train.chunk_size", "train.engine", "train.checkpoint_minutes", "train.tensorboard"),
     *("dataset.path", "dataset.test_path", "dataset.target", "compress.path", "privacy.account"),
-    *("model.target", "model.weights", "objective.target", "optimizer.target"),
+    *("model.target", "model.weights", "model.checkpointing", "objective.target", "optimizer.target"),
 )
 
 # In a mapping: a quoted text, which stays as it is, or a bare key, which may hold commas.

@@ -28,6 +28,8 @@ class DatasetConfig:
     time: Any = None
     drop: Any = None
     text: Any = None
+    prompt: Any = None
+    messages: Any = None
     categorical: Any = None
     bounds: Any = None
     categories: Any = None
@@ -69,7 +71,8 @@ class ModelConfig:
     tune: str = fields.choice("head", "bias", "lora", "all")
     rank: int | None = fields.number(None, at_least=1, at_most=1024)
     image_size: int | None = fields.number(None, at_least=16, at_most=2048)
-    max_tokens: int = fields.number(128, at_least=4, at_most=2**15)
+    max_tokens: int | None = fields.number(128, at_least=4, at_most=2**15)
+    checkpointing: bool = False
 
 
 @dataclass

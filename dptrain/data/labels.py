@@ -139,6 +139,10 @@ class Targets(Protocol):
         """Whether a table's dataset.time is part of the label."""
 
     @property
+    def predicts_text(self) -> bool:
+        """Whether a text is its own label, so that its file needs no other."""
+
+    @property
     def keeps_labels(self) -> bool:
         """Whether a label that is a tensor is its own target."""
 

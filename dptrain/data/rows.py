@@ -138,13 +138,18 @@ class Rows:
 
         A batch has `most` rows at most, and fewer in proportion if they are longer than `at_length`.
         """
-        groups = [torch.arange(len(self))] if self.lengths is None else _by_shape(self.lengths)
+        for rows in self.chunks(most, at_length):
+            yield from ((rows[places], batch) for places, batch in self.batches(rows))
+
+    def chunks(self, most: int, at_length: int | None, among: Tensor | None = None) -> Iterator[Tensor]:
+        """The row numbers of each batch of `in_chunks`; with `among`, of those rows alone."""
+        rows = torch.arange(len(self)) if among is None else among
+        groups = [rows] if self.lengths is None else [rows[at] for at in _by_shape(self.lengths[rows])]
         for group in groups:
             times = 1.0
             if self.lengths is not None and at_length is not None:
                 times = max(1.0, int(self.lengths[group[0]].max()) / at_length)
-            for rows in group.split(max(1, int(most / times))):
-                yield from ((rows[places], batch) for places, batch in self.batches(rows))
+            yield from group.split(max(1, int(most / times)))
 
     def fingerprint(self) -> bytes:
         """A digest of the rows in their order, by which ranks check that they agree. It is never saved.

@@ -6,6 +6,7 @@ each tensor replaced by its path, as JSON values: a path, None for a part that i
 """
 
 from collections import namedtuple
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -40,7 +41,7 @@ class Structure:
 
     @staticmethod
     def pair(
-        shape: list[int], dtype: str, kept_label: Spec | None = None, byte_scale: int | None = None
+        shape: Sequence[int | None], dtype: str, kept_label: Spec | None = None, byte_scale: int | None = None
     ) -> "Structure":
         """The structure of (input, label) items of one shape, which is what files give."""
         specs = [Spec(INPUT, "0", list(shape), dtype, byte_scale), *([kept_label] if kept_label else [])]

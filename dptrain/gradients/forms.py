@@ -1,6 +1,7 @@
 """Per-unit gradients in factored forms, whose norms and weighted sums cost less than the full tensors."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from types import EllipsisType
@@ -111,9 +112,14 @@ class Outer:
         ).sqrt()
         # Nearly opposite positions cancel and leave only rounding error, whose size is relative to the sum of
         # the positions' norms. Without this allowance such a unit would get a norm near 0 and go unclipped.
-        rounding = torch.finfo(a.dtype).eps * 2 * (math.sqrt(a.shape[3]) + math.sqrt(g.shape[3]))
-        allowance = rounding * lengths.sum(2).square()
+        allowance = self.rounding * lengths.sum(2).square()
         return ((gram_a * gram_g).sum(3).sum(2).abs() + allowance).sum(1)
+
+    @property
+    def rounding(self) -> float:
+        """The error of an inner product of two positions' gradients, over the product of their norms."""
+        widths = math.sqrt(self.inputs.shape[3]) + math.sqrt(self.outputs.shape[3])
+        return torch.finfo(self.inputs.dtype).eps * 2 * widths
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add the weighted sum over the units to `total`, using the result of `dense` if there is one."""
@@ -131,6 +137,32 @@ class Outer:
             target.view(len(target), -1).addmm_(g[0].T, a[0])
         else:
             target += (g.mT @ a).view(target.shape)
+
+
+@dataclass
+class InPieces:
+    """The gradients of a matrix with very many rows, as an Outer for each range of rows.
+
+    `pieces` makes them anew, one at a time, so that only one is ever in memory. It gives the same numbers
+    at each call.
+    """
+
+    pieces: Callable[[], Iterable[tuple[slice, Outer]]]
+    nbytes: int
+
+    def dense(self) -> Tensor:
+        """[units, rows, width]."""
+        return torch.cat([piece.dense() for _, piece in self.pieces()], 1)
+
+    def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: the sum over the pieces, which share no coordinate."""
+        each = (piece.squared_norms(None if mask is None else mask[rows]) for rows, piece in self.pieces())
+        return reduce(torch.add, each)
+
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Add each piece's weighted sum over the units to its rows of `total`."""
+        for rows, piece in self.pieces():
+            piece.add_to(total[rows], weights)
 
 
 class Lookup:
@@ -162,6 +194,62 @@ class Lookup:
         weighted = (self._rows * weights.view(-1, 1, 1)).nan_to_num_(0.0, 0.0, 0.0)
         total.index_add_(0, self._ids.flatten(), weighted.flatten(0, 1))
 
+    def within(self, rows: slice, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The ids [units, positions], counted from the start of `rows`, and their masked gradients.
+
+        An id outside `rows` is moved into them, and has a gradient of zero.
+        """
+        ids = self._ids.clamp(rows.start, rows.stop - 1)
+        gradients = self._rows if mask is None else self._rows * mask[self._ids]
+        return ids - rows.start, torch.where((ids == self._ids)[..., None], gradients, 0.0)
+
+
+@dataclass
+class Tied:
+    """The gradients of a table that is both an embedding and the output layer. Neither is written out."""
+
+    lookup: Lookup
+    head: InPieces
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the two uses."""
+        return self.lookup.nbytes + self.head.nbytes
+
+    def dense(self) -> Tensor:
+        """[units, table rows, width]."""
+        return self.lookup.dense() + self.head.dense()
+
+    def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: |lookup + head|^2 = |lookup|^2 + |head|^2 + 2 lookup . head."""
+        squares = self.lookup.squared_norms(mask)
+        allowance = torch.zeros_like(squares)
+        for rows, piece in self.head.pieces():
+            ids, gradients = self.lookup.within(rows, mask)
+            squares = squares + piece.squared_norms(None if mask is None else mask[rows])
+            squares = squares + 2 * cross_term(ids, gradients, piece)
+            # The two uses can cancel, as an Outer's positions can, and get the same kind of allowance.
+            lengths = (factor.norm(dim=3)[:, 0] for factor in (piece.inputs, piece.outputs))
+            longest = row_norms(gradients, 2) + (next(lengths) * next(lengths)).sum(1)
+            allowance += piece.rounding * longest.square()
+        return squares.abs() + allowance
+
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Add the weighted sum over the units of both uses to `total`."""
+        self.lookup.add_to(total, weights)
+        self.head.add_to(total, weights)
+
+
+def cross_term(ids: Tensor, gradients: Tensor, head: Outer) -> Tensor:
+    """[units]: the inner product of an embedding's gradient with that of the output layer tied to it.
+
+    With tokens x (`ids`), their embeddings' `gradients` e, and the head's inputs h and output gradients g, it
+    is the sum over positions s and t of g_s[x_t] (h_s . e_t).
+    """
+    h, g = head.inputs[:, 0], head.outputs[:, 0]
+    at_tokens = g.gather(2, ids[:, None].expand(-1, g.shape[1], -1))
+    return (at_tokens * (h @ gradients.mT)).sum(2).sum(1)
+
 
 def gram_is_cheaper(positions: int, width_in: int, width_out: int) -> bool:
     """Whether an Outer's norms cost less from Gram matrices of its factors than from the full gradient."""
@@ -179,6 +267,8 @@ def combine(uses: list[UnitGradients]) -> UnitGradients:
     if len(uses) > 1 and len(outers) == len(uses):
         inputs, outputs = torch.cat([o.inputs for o in outers], 2), torch.cat([o.outputs for o in outers], 2)
         uses = [Outer(inputs, outputs, outers[0].shape)]
+    if tied := _as_tied(uses):
+        return tied
     if len(uses) > 1:
         return Dense(reduce(torch.add, (use.dense() for use in uses)))
     only = uses[0]
@@ -187,6 +277,18 @@ def combine(uses: list[UnitGradients]) -> UnitGradients:
     ):
         return Dense(only.dense())
     return only
+
+
+def _as_tied(uses: list[UnitGradients]) -> Tied | None:
+    """The uses as one, if they are an embedding and an output layer that is cheaper in factored form."""
+    for lookup, head in (uses, uses[::-1]) if len(uses) == 2 else ():
+        if isinstance(lookup, Lookup) and isinstance(head, InPieces):
+            return Tied(lookup, head)
+        if isinstance(lookup, Lookup) and isinstance(head, Outer):
+            whole = [(slice(0, head.shape[0]), head)]
+            cheaper = gram_is_cheaper(head.inputs.shape[2], head.shape[1], head.shape[0])
+            return Tied(lookup, InPieces(whole.copy, head.nbytes)) if cheaper else None
+    return None
 
 
 def _with_underflow_margin(squares: Tensor, summed: Tensor | None = None) -> Tensor:

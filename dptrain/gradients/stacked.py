@@ -16,6 +16,11 @@ def on_all_units(function: Callable[..., Tensor], any_unit: Tensor, *tensors: Te
     return _Stacked.apply(function, any_unit, *tensors)
 
 
+def inside_vmap() -> bool:
+    """Whether torch.vmap or torch.func.grad is running, under which no shape may depend on the data."""
+    return torch._C._are_functorch_transforms_active()
+
+
 class _Stacked(torch.autograd.Function):
     """Only its vmap rule ever runs; autograd records whatever that does."""
 

@@ -11,6 +11,7 @@ from dptrain.gradients.precision import Precision
 
 # Set with scripts/bench.py: smaller chunks are slower, and larger ones only take more memory.
 _CPU_BYTES, _LARGE_CPU_BYTES = 96 << 20, 128 << 20
+_MOST_BYTES_FOR_FROZEN = 1 << 30
 _MOST_CPU_ROWS, _MOST_ROWS = 1536, 4096
 
 
@@ -45,6 +46,8 @@ def chunk_rows(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -
     else:
         # Each chunk reads all the weights and adds to all their sums, so a large model wants large chunks.
         budget = max(_CPU_BYTES, min(12 * weights, _LARGE_CPU_BYTES), 3 * weights)
+        frozen = sum(parameter.nbytes for parameter in loss.module.parameters()) - weights
+        budget = max(budget, min(2 * frozen, _MOST_BYTES_FOR_FROZEN))
         budget *= 1 if inputs.is_cpu else 8
     return max(1, min(budget // row, _MOST_CPU_ROWS if inputs.is_cpu else _MOST_ROWS))
 

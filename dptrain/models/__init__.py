@@ -29,13 +29,14 @@ FAMILIES = {
     "scatter_cnn": "scatter_classifiers",
     "timm": "timm_backbone",
     "hf_text": "hf_text",
+    "hf_lm": "hf_lm",
     "custom": "custom",
 }
 
 
 def build_model(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     """The model that `model=config.kind` names, sized for the encoding."""
-    if not encoding.outputs and config.kind != "custom":
+    if not encoding.outputs and config.kind not in ("custom", "hf_lm"):
         raise SettingError(
             f"model={config.kind} takes its number of outputs from the labels, and these give none: "
             "use model=custom, or name the outputs in dataset.classes"

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dptrain.config.schema import ModelConfig
 from dptrain.errors import DptrainError
 from dptrain.extras import require
+from dptrain.models.changes import is_transposed
 from dptrain.models.model import Model
 
 DEFAULT_RANK = 8
@@ -106,7 +107,7 @@ def fine_tune(
         for name, parameter in module.named_parameters():
             parameter.requires_grad_(name.rpartition(".")[2] == "bias")
     elif config.tune == "lora":
-        _add_adapters(module, head, config.rank or DEFAULT_RANK, extra)
+        add_adapters(module, set(head.modules()), config.rank, extra)
     head.requires_grad_(True)
     model = Model(
         module,
@@ -117,19 +118,23 @@ def fine_tune(
     return replace(model, features=features, head=head) if config.tune == "head" and separable else model
 
 
-def _add_adapters(module: nn.Module, head: nn.Module, rank: int, extra: str) -> None:
-    peft = require("peft", extra, "model.tune=lora")
-    outside = set(head.modules())
+def add_adapters(
+    module: nn.Module, outside: set[nn.Module], rank: int | None, extra: str, scale: int = 1
+) -> None:
+    """Give LoRA adapters to the linear and convolution layers, but for those `outside`. Only they train."""
+    peft, rank = require("peft", extra, "model.tune=lora"), rank or DEFAULT_RANK
     targets = [
         name
         for name, layer in module.named_modules()
         if layer not in outside
-        and (isinstance(layer, nn.Linear) or type(layer).__name__ == "Conv1D" or _plain_convolution(layer))
+        and (isinstance(layer, nn.Linear) or is_transposed(layer) or _plain_convolution(layer))
     ]
     if not targets:
         raise DptrainError("model.tune=lora finds no linear or convolution layer to adapt in this model")
-    transposed = any(type(layer).__name__ == "Conv1D" for layer in module.modules())  # GPT-2's linear layer
-    settings = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=targets, fan_in_fan_out=transposed)
+    transposed = any(map(is_transposed, module.modules()))
+    settings = peft.LoraConfig(
+        r=rank, lora_alpha=scale * rank, target_modules=targets, fan_in_fan_out=transposed
+    )
     peft.inject_adapter_in_model(settings, module)
 
 

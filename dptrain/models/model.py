@@ -1,6 +1,6 @@
 """What every model family hands to training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -24,6 +24,10 @@ class Model:
     export: Callable[[], dict[str, Tensor]] | None = None
     # The inverse of `export`, for model.weights.
     load: Callable[[dict[str, Tensor]], None] | None = None
+    # Whether `module` gets its weights by name each time, so that only what differs from them is saved.
+    # `load` then checks the weights itself, and raises ValueError for those of another model.
+    published: bool = False
+    notes: Sequence[str] = ()  # what the user should hear about it; public
 
     def saved_weights(self) -> dict[str, Tensor]:
         """The contents of model.safetensors."""

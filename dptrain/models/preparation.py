@@ -147,6 +147,14 @@ def _load(model: Model, weights: Weights) -> list[str]:
         raise DptrainError(
             f"{weights.source} is of another model than the one now built ({error})"
         ) from error
+    if model.published and model.load is not None:
+        try:
+            model.load(weights.tensors)
+        except ValueError as error:
+            raise DptrainError(
+                f"{weights.source} is of another model than the one now built: {error}"
+            ) from error
+        return weights.replaced_layers
     own = {name: value for name, value in model.saved_weights().items() if isinstance(value, Tensor)}
     for name in sorted(own.keys() | weights.tensors.keys()):
         theirs, ours = (

@@ -72,6 +72,7 @@ class Problem(ABC):
     chunk_rows: int  # how many rows the engine takes at once, unless train.chunk_size says otherwise
     chunk_length: int | None = None  # the length of those rows, if lengths vary
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
+    published: bool = False  # whether its frozen weights are loaded by name, and so need not be saved
     notes: list[str]  # changes made to the model, and fallbacks; public, shown and saved
     console_notes: Sequence[str] = ()  # found from the rows without noise, and so never saved
 
@@ -156,6 +157,11 @@ class Objective(ABC):
     @property
     def reads_times(self) -> bool:
         """Whether a table's dataset.time is part of the label. Any other objective refuses that setting."""
+        return False
+
+    @property
+    def predicts_text(self) -> bool:
+        """Whether a text is its own label, so that its file needs no other."""
         return False
 
     @property

@@ -216,7 +216,7 @@ class SupervisedProblem(Problem):
         if list(map(id, self.loss.trainable().values())) != trainable:
             raise DptrainError("the model's head does not hold every trainable parameter")
 
-        self.notes = []
+        self.notes, self.published = list(model.notes), model.published
         self._made_up = self._checked_batch()
         units = indexed(self._made_up, (slice(3), None))  # three units of one row each
         self.engine_name, faults = choose_engine(setup.engine, self.loss, units)
@@ -330,10 +330,17 @@ class SupervisedProblem(Problem):
     @torch.no_grad()
     def _measure(self, rows: Rows, most: int | None, side: str, final: bool) -> Metrics:
         with self._evaluating(), _failure_named(side):
-            at_once = 1 if _ROWS_MIX in self.notes else max(self.chunk_rows, 16)
-            batches = batches_of(rows, at_once, self.chunk_length, most)
-            found = self._objective.evaluate(self.network, batches, final)
+            found = self._objective.evaluate(self.network, self.test_batches(rows, most, final), final)
         return {f"{side}_{name}": value for name, value in found.items()}
+
+    @property
+    def test_chunk_rows(self) -> int:
+        """How many rows an evaluation takes at once."""
+        return 1 if _ROWS_MIX in self.notes else max(self.chunk_rows, 16)
+
+    def test_batches(self, rows: Rows, most: int | None, final: bool) -> Iterable[Batch]:
+        """The batches that an evaluation measures: all the rows, or about `most` of them."""
+        return batches_of(rows, self.test_chunk_rows, self.chunk_length, most)
 
     def _checked_batch(self) -> Batch:
         """Synthetic rows, once the network and the loss have passed their checks on them."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dptrain.data.readers.sequences import CHAT, PLAIN, PROMPTED
 from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER
 from dptrain.data.tabular.settings import as_list
 from dptrain.reports.facts import RunFacts
@@ -79,6 +80,21 @@ session = onnxruntime.InferenceSession("model.onnx")
 rows = np.load("rows.npy").astype(np.{dtype})  # shaped {shape}
 (scores,) = session.run(None, {{"{name}": rows}})
 print(scores)"""
+_TEXT_EXAMPLE = """\
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+model, tokenizer = AutoModelForCausalLM.from_pretrained("."), AutoTokenizer.from_pretrained(".")
+prompt = "Your prompt"
+inputs = {inputs}
+tokens = model.generate(**inputs, max_new_tokens=40, do_sample=False)
+print(tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))"""
+_TEXT_INPUTS = {
+    PLAIN: "tokenizer(\n    (tokenizer.bos_token or tokenizer.eos_token) + prompt, add_special_tokens=False, "
+    'return_tensors="pt"\n)',
+    PROMPTED: 'tokenizer(prompt + "\\n", return_tensors="pt")  # in training, a line break ended each prompt',
+    CHAT: 'tokenizer.apply_chat_template(\n    [{"role": "user", "content": prompt}], '
+    'add_generation_prompt=True, return_tensors="pt"\n)',
+}
 
 
 @dataclass(frozen=True)
@@ -107,15 +123,23 @@ class Signature:
     missing_words: list[str]  # in lower case
 
 
-def model_card(facts: RunFacts, settings: dict[str, Any], onnx: Signature | str) -> str:
-    """The card as Markdown. `settings` are the export's own, and `onnx` may be why there is no file."""
+@dataclass(frozen=True)
+class TextUsage:
+    """How a language model is called."""
+
+    form: str  # of its rows: PLAIN, PROMPTED or CHAT
+    adapter: bool  # whether the folder holds an adapter, and not the whole model
+
+
+def model_card(facts: RunFacts, settings: dict[str, Any], usage: Signature | TextUsage | str) -> str:
+    """The card as Markdown. `settings` are the export's own, and `usage` may be why there is no ONNX file."""
     summary = facts.summary
     described = [
         f"{key.removesuffix('.kind')}: {settings[key]}"
         for key in ("model.kind", "objective.kind", "dataset.kind")
     ]
     named = {
-        "starts from": as_list(settings.get("model.name")),
+        "starts from": [name for name in as_list(settings.get("model.name")) if name != "."],
         "predicts": as_list(settings.get("dataset.label")),
         "outputs": facts.outputs,
     }
@@ -134,12 +158,31 @@ def model_card(facts: RunFacts, settings: dict[str, Any], onnx: Signature | str)
         if measured
         else "None are given, since the run has none that epsilon covers. `dptrain evaluate THIS_FOLDER "
         "LABELLED_ROWS` measures the model on rows of your own.",
+        *(_generating(usage) if isinstance(usage, TextUsage) else _scoring(settings, usage)),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _generating(usage: TextUsage) -> list[str]:
+    return [
+        "## Generating with dptrain",
+        "    dptrain generate THIS_FOLDER PROMPTS -o texts.csv",
+        "## Generating without dptrain",
+        "This folder holds a LoRA adapter. transformers opens it if peft is installed, and loads the base "
+        "model that adapter_config.json names."
+        if usage.adapter
+        else "This folder holds the whole model and its tokenizer.",
+        f"```python\n{_TEXT_EXAMPLE.format(inputs=_TEXT_INPUTS[usage.form])}\n```",
+    ]
+
+
+def _scoring(settings: dict[str, Any], onnx: Signature | str) -> list[str]:
+    return [
         "## Scoring with dptrain",
         _with_dptrain(settings),
         "## Scoring without dptrain",
         *([f"There is no model.onnx: {onnx}."] if isinstance(onnx, str) else _with_onnx(onnx)),
     ]
-    return "\n\n".join(parts) + "\n"
 
 
 def _with_dptrain(settings: dict[str, Any]) -> str:

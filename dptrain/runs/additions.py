@@ -8,6 +8,7 @@ from dptrain.data.labels import quoted
 from dptrain.data.rows import INPUT, Batch
 from dptrain.data.source import NewRows
 from dptrain.data.tabular import frames
+from dptrain.data.tabular.grid import Grid
 from dptrain.data.tabular.kept import typed_cells
 from dptrain.data.tabular.places import input_places, kept_places
 from dptrain.data.tabular.reference import ReferenceRow
@@ -91,7 +92,7 @@ class Kept:
     """The input's columns that come first in the output. Those of a `frame` keep their own values."""
 
     def __init__(
-        self, keep: list[str], found: NewRows, frame: "pandas.DataFrame | None", taken: list[str]
+        self, keep: list[str], grid: Grid | None, frame: "pandas.DataFrame | None", taken: list[str]
     ) -> None:
         """`taken` are the names of the output's other columns."""
         self.columns: list[Any] = []
@@ -99,7 +100,7 @@ class Kept:
         self._cells: list[Callable[[int], Any]] = []
         if not keep:
             return
-        grid = found.grid if frame is None else frames.header_of(frame)
+        grid = grid if frame is None else frames.header_of(frame)
         if grid is None:
             raise DptrainError(
                 "--keep carries columns through from a table or a file of texts, and these rows have none"

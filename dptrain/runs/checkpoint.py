@@ -1,6 +1,6 @@
 """Checkpoints and other files of tensors, as safetensors: a format that runs no code when it is read."""
 
-import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -10,12 +10,29 @@ from torch import Tensor
 
 from dptrain.errors import DptrainError, brief
 from dptrain.files import write_whole
+from dptrain.models.checksums import checksum
 from dptrain.runs.folder import FORMAT_VERSION, RunFolder, damaged, refuse_newer
 
+_FROZEN = "frozen_crc32"  # in the metadata of a checkpoint that leaves weights to frozen.safetensors
 
-def save_checkpoint(folder: RunFolder, state: dict[str, Tensor], steps: int) -> None:
-    """Save the state after `steps` steps. The checkpoint before is kept, in case this one is damaged."""
-    metadata = {"format_version": str(FORMAT_VERSION), "steps": str(steps), "crc32": checksum(state)}
+
+def save_checkpoint(
+    folder: RunFolder, state: dict[str, Tensor], steps: int, frozen: dict[str, Tensor] | None = None
+) -> None:
+    """Save the state after `steps` steps. The checkpoint before is kept, in case this one is damaged.
+
+    The `frozen` weights are written just once, to a file of their own.
+    """
+    metadata = {"format_version": str(FORMAT_VERSION), "steps": str(steps)}
+    if frozen:
+        crc = checksum(frozen)
+        if not folder.frozen.exists():
+            write_whole(folder.frozen, tensor_bytes(frozen, {"crc32": crc}))
+        if _saved_checksum(folder.frozen) == crc:
+            metadata[_FROZEN] = crc
+        else:  # a user's own loop has changed them
+            state = state | frozen
+    metadata["crc32"] = checksum(state)
     write_whole(folder.checkpoint, tensor_bytes(state, metadata), keep_old_as=folder.previous_checkpoint)
 
 
@@ -39,15 +56,18 @@ def load_checkpoint(folder: RunFolder, steps_charged: int) -> tuple[dict[str, Te
         raise DptrainError(
             f"{folder.ledger} counts fewer steps than {path.name}: what was spent is no longer known"
         )
+    if _FROZEN in metadata:
+        frozen, _ = read_tensors(folder.frozen)
+        if checksum(frozen) != metadata[_FROZEN]:
+            raise damaged(folder.frozen, "its checksum is wrong")
+        state |= frozen
     return state, int(metadata["steps"])
 
 
-def checksum(state: dict[str, Tensor]) -> str:
-    """The CRC-32 of the tensors' values, in the order of their names."""
-    crc = 0
-    for name in sorted(state):
-        crc = zlib.crc32(state[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, crc)
-    return str(crc)
+def _saved_checksum(path: Path) -> str | None:
+    with suppress(SafetensorError, OSError), safe_open(path, "pt") as file:
+        return (file.metadata() or {}).get("crc32")
+    return None
 
 
 def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:

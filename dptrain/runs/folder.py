@@ -16,12 +16,14 @@ from dptrain.files import remove_partial_writes, write_whole, writing
 
 FORMAT_VERSION = 1
 EXPORTED = "exported"  # the field of summary.json that marks an export
+THIS_FOLDER = "."  # the model.name of an export that is a whole pre-trained model itself
 BASE_MODEL = "base_model"  # an export's folder for what it needs of a model.name that was a local folder
 # What to do about a damaged file, by its name.
 _RESTORE = "Nothing else in the folder holds its contents: restore it from a copy of the run."
 _REPAIRS = {
     "plan.json": _RESTORE,
     "preprocessing.json": _RESTORE,
+    "frozen.safetensors": _RESTORE,
     "metrics.jsonl": "Delete it, or its damaged line: only the report's curves come from it.",
     "summary.json": "Delete it, and dptrain resume writes it again from the checkpoint.",
     "model.safetensors": "Delete summary.json, and dptrain resume writes both again from the checkpoint.",
@@ -46,6 +48,7 @@ class RunFolder:
         self.account = path / "account.json"  # the name under which the run pays into its privacy.account
         self.checkpoint = path / "checkpoint.safetensors"
         self.previous_checkpoint = path / "checkpoint.previous.safetensors"
+        self.frozen = path / "frozen.safetensors"  # the weights that do not train, for every checkpoint
         self.metrics = path / "metrics.jsonl"
         self.model = path / "model.safetensors"
         self.effects = path / "effects.json"
@@ -141,8 +144,8 @@ class RunFolder:
                 else "The folder has no other copy of the settings: restore it, or start a new run."
             )
             raise DptrainError(f"{damaged(self.config, str(error))}\n{repair}") from error
-        if settings.get("model", {}).get("name") == BASE_MODEL and self.is_export:
-            settings["model"]["name"] = str(self.path.absolute() / BASE_MODEL)
+        if settings.get("model", {}).get("name") in (BASE_MODEL, THIS_FOLDER) and self.is_export:
+            settings["model"]["name"] = str(self.path.absolute() / settings["model"]["name"])
         return settings
 
     def earlier_runs(self) -> list[dict[str, Any]]:

@@ -11,11 +11,12 @@ from dptrain.config.loading import Settings, parse
 from dptrain.data.caveats import Caveat
 from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError, brief
+from dptrain.models.checksums import checksum
 from dptrain.models.preparation import Weights
 from dptrain.objectives import build_objective
 from dptrain.reports.facts import guaranteed_epsilon
 from dptrain.reports.formatting import shown
-from dptrain.runs.checkpoint import checksum, read_tensors
+from dptrain.runs.checkpoint import read_tensors
 from dptrain.runs.commitment import read_encoding
 from dptrain.runs.folder import RunFolder, read_record
 

@@ -1,7 +1,7 @@
 """Using a finished run: its weights, behind the preprocessing that it stored."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +13,8 @@ from torch import nn
 
 from dptrain.config.loading import Settings, parse
 from dptrain.data.labels import Targets
-from dptrain.data.readers import reader
+from dptrain.data.readers import corpus, reader, tokens
+from dptrain.data.readers.sequences import Format
 from dptrain.data.rows import Batch, Rows
 from dptrain.data.source import GivenRows, NewRows, Request
 from dptrain.data.survey import resurveyed
@@ -23,7 +24,7 @@ from dptrain.devices import choose_device
 from dptrain.errors import DptrainError, brief
 from dptrain.models.model import Model
 from dptrain.models.network import Network
-from dptrain.models.preparation import restore_model
+from dptrain.models.preparation import Weights, restore_model
 from dptrain.objectives import build_objective
 from dptrain.objectives.effects import PLOTS_IN_A_PAGE, Effects, column_effects
 from dptrain.objectives.objective import Prediction, Predictor
@@ -32,7 +33,9 @@ from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
 from dptrain.runs.additions import Kept, Lines
 from dptrain.runs.commitment import read_encoding
+from dptrain.runs.decoding import Decoding
 from dptrain.runs.folder import RunFolder, read_record
+from dptrain.runs.generation import Writer
 from dptrain.runs.moved import moves_explained
 from dptrain.runs.options import Options
 from dptrain.runs.predictions import in_order
@@ -109,6 +112,45 @@ class Trained:
         lines = ([*kept.cells(row), *line] for row, line in enumerate(in_order(numbered)))
         return [*kept.columns, *columns], lines
 
+    def generate(self, prompts: Any = None, prompt: str | None = None, **decoding: Any) -> list[str]:
+        """A language model's completion of each of `prompts`, or without any, `count` texts that it samples.
+
+        `prompts` is the path of a file, or a list of strings or of lists of messages. The other arguments
+        are the flags of `dptrain generate`, such as `count`, `max_new_tokens`, `temperature` and `beams`.
+        """
+        return [str(text) for (text,) in self.texts(prompts, Decoding(**decoding), prompt)[1]]
+
+    def texts(
+        self, prompts: Any, decoding: Decoding, column: str | None = None, keep: Any = None
+    ) -> tuple[list[str], Iterable[Prediction]]:
+        """The column names and the rows that `dptrain generate` writes."""
+        format, request = self.text_format, self._request(self._objective)
+        if (prompts is None) == (decoding.count is None):
+            raise DptrainError("give either an INPUT of prompts, or --count N to sample texts from no prompt")
+        if (column or keep) and not isinstance(prompts, str | Path):
+            raise DptrainError("--prompt and --keep name columns of an INPUT file, and there is none")
+
+        def writer() -> Writer:
+            return Writer(
+                self.model, format, tokens.context_length(self.config.model), decoding, self._observer
+            )
+
+        if decoding.count is not None:
+            return ["text"], ([text] for text in writer().samples(decoding.count))
+        asked = corpus.read_prompts(request, format, self.encoding.details["layout"], prompts, column)
+        kept = Kept(Options.of(keep).keep, asked.grid, None, ["text"])
+        for note in (*(asked.grid.notes if asked.grid else []), *kept.notes):
+            self._observer.note(note)
+        texts = writer().completions(asked.tokens, asked.where)
+        return [*kept.columns, "text"], ([*kept.cells(row), text] for row, text in enumerate(texts))
+
+    @cached_property
+    def text_format(self) -> Format:
+        """How a language model's texts become tokens. Any other run is refused."""
+        if not self._objective.predicts_text:
+            raise DptrainError("only a run with objective=causal_lm writes texts: use dptrain predict")
+        return corpus.saved_format(self._request(self._objective), self.encoding)
+
     def effects(self, rows: Any = None, score: str | None = None) -> Effects:
         """What `dptrain explain` shows, as objectives/effects.py describes. `rows` make it not private."""
         if "columns" not in self.encoding.details:
@@ -160,7 +202,10 @@ class Trained:
                 "dptrain.load(RUN, model=...), or set model.target=FILE.py:NAME"
             )
         with generators_restored(), moves_explained(self._settings):
-            model = restore_model(config, self.encoding, saved_weights(self._folder), self._given)
+            # The export of a merged language model is a published model itself, with nothing more to load.
+            whole = config.name == str(self._folder.path.absolute())
+            weights = Weights({}, [], "") if whole else saved_weights(self._folder)
+            model = restore_model(config, self.encoding, weights, self._given)
         (model.forward or model.module).to(self._device)
         return model
 
@@ -187,7 +232,7 @@ class Trained:
             lines = Lines(self.predictor, options)
         found = self._read(rows, objective, network.encoding.outputs, labelled=False)
         columns = lines.columns if found.names is None else [*lines.columns, "file"]
-        kept = Kept(options.keep, found, self._as_frame(rows), columns)
+        kept = Kept(options.keep, found.grid, self._as_frame(rows), columns)
         for note in (*lines.notes, *kept.notes):
             self._observer.note(note)
 

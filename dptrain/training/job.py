@@ -281,9 +281,8 @@ def _restore(trainer: Trainer, checkpoint: tuple[dict[str, Tensor], int] | None,
     if checkpoint is not None:
         state = checkpoint[0]
     elif ranks.count > 1:
-        state = ranks.from_leader(
-            lambda: {name: t.to("cpu", copy=True) for name, t in trainer.state().items()}
-        )
+        whole = trainer.state() | trainer.frozen_weights()
+        state = ranks.from_leader(lambda: {name: t.to("cpu", copy=True) for name, t in whole.items()})
     else:
         return
     try:

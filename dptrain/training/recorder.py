@@ -79,7 +79,8 @@ class FolderRecorder(Recorder):
         self._trainer.private_step.charge()
         if self._trainer.steps_done > self._saved_step:
             self._saved_step = self._trainer.steps_done
-            save_checkpoint(self._folder, self._trainer.state(), self._saved_step)
+            state, frozen = self._trainer.state(), self._trainer.frozen_weights()
+            save_checkpoint(self._folder, state, self._saved_step, frozen)
 
     def report(self) -> bool:
         """Checkpoint, evaluate, and write and show a line of metrics. Returns whether to end the run."""

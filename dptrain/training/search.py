@@ -48,7 +48,7 @@ _SHARED = (
     *(f"objective.{key}" for key in ("kind", "like", "target", "event")),
     *(f"model.{key}" for key in ("weights", "name", "max_tokens", "image_size")),
 )
-_MODELS_THAT_READ = {"custom", "timm", "hf_text"}  # which have a say in how rows become inputs
+_MODELS_THAT_READ = {"custom", "timm", "hf_text", "hf_lm"}  # which have a say in how rows become inputs
 
 
 class _Run(NamedTuple):
@@ -147,7 +147,7 @@ class _Search:
         outcome = {"chosen": chosen.choices, "run_epsilon": plan.epsilon(plan.all_charges())}
         origin = self._start.origin | {SEARCH: ledger.releases[SEARCH].value | outcome}
         Commitment(plan, self._encoding, origin).write(chosen.settings, self._folder)
-        save_checkpoint(self._folder, best.trainer.state(), plan.steps)
+        save_checkpoint(self._folder, best.trainer.state(), plan.steps, best.trainer.frozen_weights())
         if best.calibration is not None:
             ledger.release(CALIBRATION, Release({"curves": best.calibration, "ended_early": False}, []))
         ledger.release(TEST_METRICS, as_release(best.estimates, []))

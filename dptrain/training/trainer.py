@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from dptrain.data.augmentation import Augmentation
 from dptrain.errors import DptrainError
 from dptrain.gradients.chunks import Chunks
 from dptrain.gradients.precision import exact_gradients
+from dptrain.models.checksums import checksum
 from dptrain.objectives.objective import Problem
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.ledger import Ledger
@@ -136,12 +138,24 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """All that a checkpoint holds. Each is noised or public: there is no key and no raw gradient."""
-        return self._live_state() | self.optimization.state()
+        return self._live_state() | self.optimization.state() | self._published_checksum
+
+    def frozen_weights(self) -> dict[str, Tensor]:
+        """The weights that do not train, unless the model gets them by name. They are saved apart."""
+        return {} if self.problem.published else self._frozen()
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
-        """The inverse of `state`. Raises KeyError or RuntimeError if the state is another model's."""
-        live = self._live_state()
+        """The inverse of `state` and `frozen_weights`. Raises KeyError or RuntimeError for another model's.
+
+        A checkpoint of an earlier release has a tied weight under each of its names.
+        """
+        live, state = self._live_state() | self.frozen_weights(), dict(state)
+        for name, expected in self._published_checksum.items():
+            if not torch.equal(state.pop(name), expected):
+                raise RuntimeError("model.name has other weights than when the run began")
+        for name in self._weights().keys() - live.keys():
+            state.pop(name, None)
         if differing := live.keys() ^ {name for name in state if not name.startswith("optimizer/")}:
             raise KeyError(min(differing))
         for name, tensor in live.items():
@@ -157,9 +171,30 @@ class Trainer:
                 "from this one with model.weights"
             )
 
+    def _weights(self) -> dict[str, Tensor]:
+        weights = self.problem.module.state_dict(keep_vars=True)
+        return {f"model/{name}": tensor for name, tensor in weights.items() if isinstance(tensor, Tensor)}
+
+    def _each_once(self) -> dict[str, Tensor]:
+        """The weights and buffers, with a tied one under its first name alone."""
+        return dict(
+            {id(tensor): (name, tensor) for name, tensor in reversed(self._weights().items())}.values()
+        )
+
+    def _frozen(self) -> dict[str, Tensor]:
+        return {name: tensor.detach() for name, tensor in self._each_once().items() if _is_frozen(tensor)}
+
+    @cached_property
+    def _published_checksum(self) -> dict[str, Tensor]:
+        """What stands for the frozen weights of a model that gets them by name."""
+        return (
+            {"published_crc32": torch.tensor(int(checksum(self._frozen())))} if self.problem.published else {}
+        )
+
     def _live_state(self) -> dict[str, Tensor]:
-        weights = self.problem.module.state_dict()
-        state = {f"model/{name}": tensor for name, tensor in weights.items() if isinstance(tensor, Tensor)}
+        state = {
+            name: tensor.detach() for name, tensor in self._each_once().items() if not _is_frozen(tensor)
+        }
         groups = {key: self.layout.views(flat) for key, flat in self.mechanism.compression.state.items()}
         for key, tensors in (groups | {"average": self.average.values}).items():
             state |= {
@@ -167,3 +202,7 @@ class Trainer:
             }
         # Any other bound is the clipping rule's own, which a checkpoint must not overrule.
         return state | ({"clip_bound": self.mechanism.bound} if self.plan.adaptive else {})
+
+
+def _is_frozen(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad

@@ -10,9 +10,9 @@ import numpy as np
 
 from dptrain.data import survey
 from dptrain.data.labels import MOST_CLASSES
-from dptrain.data.readers import ngrams, tokens
+from dptrain.data.readers import corpus, ngrams, tokens
 from dptrain.data.rows import Column, Rows
-from dptrain.data.source import Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.data.tabular import settings, surveyed, targets
 from dptrain.data.tabular.grid import Grid
@@ -105,8 +105,12 @@ def needs_statistics(request: Request) -> bool:
     return request.objective.reads_quantities and len(bounds) < max(len(labels), 1)
 
 
-def read(request: Request) -> Texts | Unsurveyed:
+def read(request: Request) -> Texts | EncodedSource | Unsurveyed:
     """The texts and labels in dataset.path, split into training and test rows. No budget is spent yet."""
+    if request.objective.predicts_text:
+        return corpus.read(request)
+    if request.model.kind == "hf_lm" or (request.dataset.prompt, request.dataset.messages) != (None, None):
+        raise DptrainError("model=hf_lm, dataset.prompt and dataset.messages need objective=causal_lm")
     if request.model.kind == "hf_text" and request.dataset.features is not None:
         raise DptrainError("dataset.features has no effect with model=hf_text, which brings its own tokens")
     records = _with_text_columns(open_training(request), request.dataset.text)
@@ -164,6 +168,8 @@ def _input_encoding(request: Request, records: Records) -> tuple[Encoding, Any]:
         return Encoding(
             [request.dataset.features or ngrams.DEFAULT_FEATURES], [], details={"marks": True}
         ), None
+    if request.model.max_tokens is None:
+        raise DptrainError("model=hf_text pads every text to model.max_tokens, so that needs a number")
     tokenizer = tokens.load_tokenizer(request.model.name, request.model.max_tokens)
     count, details = len(tokenizer), {"pad": tokenizer.pad_token_id}
     if len(records.inputs) == 2:
@@ -174,6 +180,8 @@ def _input_encoding(request: Request, records: Records) -> tuple[Encoding, Any]:
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """The rows of a table with the training file's text columns, or of a list of strings or of pairs."""
+    if request.objective.predicts_text:
+        return corpus.read_new(request, encoding, path)
     tokenizer = (
         tokens.load_tokenizer(request.model.name, encoding.input_shape[0]) if encoding.tokens else None
     )

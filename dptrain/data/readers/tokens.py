@@ -12,18 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.config.schema import ModelConfig
 from dptrain.data.rows import Stored
 from dptrain.errors import DptrainError
 from dptrain.extras import pretrained, require
 from dptrain.observer import Progress
 
+LANGUAGE_MODEL = "distilbert/distilgpt2"  # an example for messages
 _BLOCK = 1024
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
     """The transformers package, without its warnings and progress bars until the context ends."""
-    transformers = require("transformers", "text", "model=hf_text")
+    transformers = require("transformers", "text", "a model of text")
     logging = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -50,6 +52,34 @@ def load_tokenizer(name: str | None, length: int) -> Any:
         tokenizer.pad_token = tokenizer.eos_token
     tokenizer.padding_side = "right"
     return tokenizer
+
+
+def context_length(model: ModelConfig) -> int | None:
+    """The most tokens that a causal language model reads, if it has a limit. Other models are refused."""
+    with quiet_transformers() as transformers, pretrained(model.name, LANGUAGE_MODEL):
+        config = transformers.AutoConfig.from_pretrained(model.name, trust_remote_code=False)
+    fills_gaps = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    if (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        or config.is_encoder_decoder
+        or (fills_gaps and not getattr(config, "is_decoder", False))
+    ):
+        raise not_causal(model.name, f"it is of the type {config.model_type}")
+    limits = (getattr(config.get_text_config(), key, 0) for key in ("max_position_embeddings", "max_seq_len"))
+    context = next((limit for limit in limits if limit and limit > 0), None)
+    if context and (model.max_tokens or 0) > context:
+        raise DptrainError(
+            f"model.max_tokens={model.max_tokens} is past the {context} that {model.name} reads"
+        )
+    return context
+
+
+def not_causal(name: str | None, reason: str) -> DptrainError:
+    """The error for a model.name that model=hf_lm cannot take."""
+    return DptrainError(
+        f"model.name={name} is not a causal language model: {reason}. Choose one such as {LANGUAGE_MODEL}, "
+        "or classify texts with model=hf_text"
+    )
 
 
 def pair_types(tokenizer: Any) -> int:

@@ -1,5 +1,6 @@
 """A Parquet file as a grid."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -72,10 +73,19 @@ def column_cells(path: Path, name: str, pieces: list[pa.ChunkedArray], notes: li
 def _as_text(piece: pa.ChunkedArray) -> pa.ChunkedArray:
     """Bytes are decoded cell by cell, so that one which is not UTF-8 does not empty its whole column."""
     stored = piece.type.value_type if pa.types.is_dictionary(piece.type) else piece.type
+    if _holds_messages(stored):
+        spelled = [None if cell is None else json.dumps(cell, default=str) for cell in piece.to_pylist()]
+        return pa.chunked_array([spelled], pa.large_string())
     if "binary" not in str(stored) or pa.types.is_nested(stored):
         return piece.cast(pa.large_string())
     cells = piece.to_pylist()
     return pa.chunked_array([[_decoded(cell) for cell in cells]], pa.large_string())
+
+
+def _holds_messages(stored: pa.DataType) -> bool:
+    """Whether each cell is a conversation, which is read as its JSON."""
+    item = getattr(stored, "value_type", stored)
+    return item != stored and pa.types.is_struct(item) and item.get_field_index("role") >= 0
 
 
 def _decoded(cell: bytes | None) -> str | None:

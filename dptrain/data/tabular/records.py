@@ -19,6 +19,8 @@ from dptrain.data.tabular.settings import as_list, find_all
 from dptrain.data.tabular.values import LETTERED_DOTS, Values
 from dptrain.errors import DptrainError
 
+_NAMED_COLUMNS = ("label", "time", "user", "text", "prompt", "messages")  # keys of `dataset`
+
 
 @dataclass(frozen=True)
 class Records:
@@ -79,11 +81,11 @@ def open_training(request: Request) -> Records:
         )
     refuse_unused_settings(dataset, [Path(path) for path in (dataset.path, dataset.test_path) if path])
     wanted = as_list(dataset.label)
-    if not wanted:
+    if not wanted and not request.objective.predicts_text:
         raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
     if dataset.time is not None and not request.objective.reads_times:
         raise DptrainError("dataset.time has no effect without objective=survival")
-    settings = {key: as_list(getattr(dataset, key)) for key in ("label", "time", "user", "text")}
+    settings = {key: as_list(getattr(dataset, key)) for key in _NAMED_COLUMNS}
     named = {str(name): key for key, names in settings.items() for name in names if not is_position(name)}
     header, names = dataset.header, list(named)
     if request.saved is not None:  # the question of the header was settled when the run began
@@ -93,7 +95,8 @@ def open_training(request: Request) -> Records:
         header,
         names,
         key=f"dataset.{next(iter(named.values()), 'path')}: ",
-        label=int(wanted[0]) if is_position(wanted[0]) else None,
+        label=int(wanted[0]) if wanted and is_position(wanted[0]) else None,
+        alone=not wanted and len(names) == 1,
         merges=request.split != FIRST_SPLIT,
         covers_folder=request.covers_folder,
     )
@@ -104,7 +107,7 @@ def open_training(request: Request) -> Records:
         raise DptrainError(
             f"{grid.path} has no header, which a sheet needs under privacy.scope=folder: add one"
         )
-    if len(grid.columns) == 1:
+    if wanted and len(grid.columns) == 1:
         raise DptrainError(f"{grid.path} has one column only; if it has more, set dataset.separator")
     labels = find_all(grid, "dataset.label", wanted)
     user = None if dataset.user is None else grid.find("dataset.user", dataset.user)
@@ -236,7 +239,8 @@ def _usable(records: Records, request: Request) -> Records:
         absent |= (missing & ~grid.columns[column].among(declared))[grid.columns[column].codes]
     if records.user is not None:
         absent |= values.missing(records.user, quantity=True)[grid.columns[records.user].codes]
-    lacking = _label_parts(request) + " or its dataset.user" * (records.user is not None)
+    parts = [_label_parts(request)] * bool(records.labels) + ["dataset.user"] * (records.user is not None)
+    lacking = " or its ".join(parts)
     if absent.all():
         raise DptrainError(f"{grid.path}: every row lacks its {lacking}")
     if not absent.any():

@@ -46,8 +46,8 @@ class Split:
     held_out: float
 
     @staticmethod
-    def of(request: Request, records: Records) -> "Split":
-        """Divide the training file's records, or open the test file beside them."""
+    def of(request: Request, records: Records, usable: Callable[[Records], Records] | None = None) -> "Split":
+        """Divide the training file's records, or open the test file beside them and keep what is `usable`."""
         dataset, notes, people = request.dataset, records.grid.notes, records.people(request)
         share = units.share_held_out(dataset, dataset.test_path is not None)
 
@@ -61,6 +61,7 @@ class Split:
             train, test = units.split_rows(request, share, found, people, notes, together)
             return Split(request, Part(records, train, people), Part(records, test, people), share)
         other = open_like(Path(dataset.test_path), request, records.layout(), labelled=True, user=True)
+        other = usable(other) if usable else other
         if people is not None:
             refuse_shared_people(records.ids(request), other.ids(request), other.grid.where, request, notes)
         ours, theirs = ((coin for coin, _ in keys(each, True)) for each in (records, other))

@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 
 from dptrain.gradients.rules import attention, normalization, recurrent
 from dptrain.gradients.rules.convolution import Convolution
 from dptrain.gradients.rules.embedding import Embedding
-from dptrain.gradients.rules.linear import Linear
+from dptrain.gradients.rules.linear import Linear, TransposedLinear
 from dptrain.gradients.rules.rule import Rule
+from dptrain.gradients.rules.vocabulary import TokenLosses, token_losses
 
 RULES: dict[Callable[..., Any], Callable[..., Rule]] = {
     F.linear: Linear,
+    torch.addmm: TransposedLinear,
+    token_losses: TokenLosses,
     F.conv1d: Convolution,
     F.conv2d: Convolution,
     F.conv3d: Convolution,

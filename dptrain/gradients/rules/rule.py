@@ -1,6 +1,7 @@
 """What the fast engine needs to know about one call to a torch function."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ class Rule(ABC):
     input: Tensor
     weight: Tensor | None
     bias: Tensor | None = None
+    # Further tensors with an entry for each of the input's rows. The engine replaces them by all the units'.
+    by_row: Sequence[Tensor] = ()
     axes: int  # how many of the input's last axes the function acts on; it treats the others as a batch
     applies = True  # false for options that the rule does not cover
 

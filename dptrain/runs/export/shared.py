@@ -10,7 +10,10 @@ from dptrain.runs.folder import BASE_MODEL, EXPORTED
 # Beside the groups `model` and `objective`, the settings that say how new rows are read.
 _SETTINGS = {
     *("privacy.scope", "noise.kind", "noise.multiplier"),  # which decide whether each cell is read alone
-    *(f"dataset.{key}" for key in ("kind", "label", "time", "user", "text", "classes", "drop")),
+    *(
+        f"dataset.{key}"
+        for key in ("kind", "label", "time", "user", "text", "prompt", "messages", "classes", "drop")
+    ),
     *(f"dataset.{key}" for key in ("missing", "skip_unlabelled", "header", "separator", "multiline")),
     *(f"dataset.{key}" for key in ("encoding", "sheet", "decimal", "day_first", "features")),
     *(f"dataset.{key}" for key in ("image_size", "channels", "memory_gb", "pad", "lengths")),
@@ -91,7 +94,7 @@ def base_model_files(settings: Settings) -> dict[str, bytes]:
     folder = _base_folder(settings)
     files = [file for pattern in _BASE_FILES for file in folder.glob(pattern)] if folder else []
     return {
-        f"{BASE_MODEL}/{file.name}": _without_places(file)
+        f"{BASE_MODEL}/{file.name}": without_places(file)
         if file.name.endswith("config.json")
         else file.read_bytes()
         for file in files
@@ -105,7 +108,7 @@ def _base_folder(settings: Settings) -> Path | None:
     return Path(name).expanduser() if local else None
 
 
-def _without_places(file: Path) -> bytes:
+def without_places(file: Path) -> bytes:
     """A configuration, without the entries in which transformers and timm note where their files were."""
 
     def kept(entries: dict[str, Any]) -> dict[str, Any]:

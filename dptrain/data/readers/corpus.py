@@ -1,0 +1,257 @@
+"""dataset=text for a language model: a column of texts, of prompts and completions, or of conversations.
+
+The tokenizer is public, and nothing is estimated from the texts. Every refusal here depends on one row.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from dptrain.data.people import as_users
+from dptrain.data.readers import tokens
+from dptrain.data.readers.chat import RowError
+from dptrain.data.readers.sequences import (
+    CHAT,
+    PLAIN,
+    PROMPTED,
+    EmptyCompletionError,
+    Format,
+    Tokens,
+    as_rows,
+)
+from dptrain.data.rows import TARGET, Rows, Where
+from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.structure import Spec, Structure
+from dptrain.data.survey import Unsurveyed
+from dptrain.data.tabular import settings, surveyed
+from dptrain.data.tabular.grid import Grid
+from dptrain.data.tabular.records import Records, open_like, open_training
+from dptrain.data.tabular.sides import Side, divide
+from dptrain.data.tabular.values import digest
+from dptrain.errors import DptrainError
+
+Result = TypeVar("Result")
+PUBLIC = ["the file's format and separator, and the names of the columns used"]
+MESSAGES = "messages"  # the usual name of a column of conversations
+_DEFAULT_WINDOW = 1024
+_STRUCTURE = Structure.pair([None], "int64", Spec(TARGET, "1", [None], "int64"))
+
+
+def read(request: Request) -> EncodedSource | Unsurveyed:
+    """The rows of dataset.path as tokens, split into training and test rows."""
+    context, tokenizer = tokens.context_length(request.model), tokens.load_tokenizer(request.model.name, 0)
+    records, form = _with_columns(open_training(request), request)
+    window = request.model.max_tokens or min(context or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
+    format = Format(tokenizer, form, window)
+    records, examples = _examples(records, format, request)
+    if request.covers_folder:
+        return _unsurveyed(request, records, examples, format)
+
+    def side(file: Records, found: list[Tokens]) -> Side[tuple[Records, list[Tokens]]]:
+        return Side((file, found), np.zeros((len(found), 0)), np.arange(len(found)))
+
+    sides = divide(
+        request,
+        records,
+        side(records, examples),
+        records.people(request),
+        lambda each: _contents(each.inputs[0]),
+        lambda file: side(*_examples(file, format, request)),
+    )
+    train = _rows(*sides.train.inputs, sides.train.rows, sides.users, format)
+    test = _rows(*sides.test.inputs, sides.test.rows, None, format) if sides.test else None
+    return EncodedSource(train, test, _encoding(format, records.layout()), records.grid.notes, sides.held_out)
+
+
+def _unsurveyed(request: Request, records: Records, examples: list[Tokens], format: Format) -> Unsurveyed:
+    """Under privacy.scope=folder. There is no question for a survey."""
+    parsed = {True: examples}
+
+    def usable(test_file: Records) -> Records:
+        test_file, parsed[False] = _examples(test_file, format, request)
+        return test_file
+
+    split = surveyed.Split.of(request, records, usable)
+    train, test = (
+        _rows(part.records, parsed[part.records is records], part.rows, part.users(), format)
+        if len(part.rows)
+        else None
+        for part in (split.train, split.test)
+    )
+    assert train is not None
+    if split.test.records is not records:
+        records.grid.notes.extend(split.test.records.grid.notes)
+    encoding = _encoding(format, split.details({})["layout"])
+    source = EncodedSource(train, test, encoding, records.grid.notes, split.held_out)
+    return split.unsurveyed({}, lambda _: source, needs_statistics=False)
+
+
+def read_new(request: Request, encoding: Encoding, path: Path | GivenRows) -> NewRows:
+    """Whole rows to score, in a file or a DataFrame with the training file's columns."""
+    format = saved_format(request, encoding)
+    records = _opened(path, request, encoding.details["layout"], format.form)
+    examples = _each_row(records, format.example, request)
+    _note_cuts(records.grid, examples, format)
+    rows = _rows(records, examples, np.arange(len(examples)), None, format)
+    return NewRows(rows, notes=records.grid.notes, grid=records.grid)
+
+
+class Prompts(NamedTuple):
+    """What `generate` is to complete."""
+
+    tokens: list[list[int]]
+    where: Where
+    grid: Grid | None = None  # all the cells of their file
+
+
+def read_prompts(
+    request: Request, format: Format, layout: dict[str, Any], given: Any, column: str | None
+) -> Prompts:
+    """The prompts in a file, or in a list of strings or of conversations.
+
+    A file has them in the column that the run was trained with. Another `column` holds plain texts, which
+    for a chat model are a user's questions.
+    """
+    if not isinstance(given, str | Path):
+        return Prompts([_given_prompt(format, each, at) for at, each in enumerate(given)], "prompt {}".format)
+    layout = layout | (
+        {"inputs": layout["inputs"][:1]} if column is None else {"header": True, "inputs": [column]}
+    )
+    try:
+        records = _opened(Path(given).expanduser(), request, layout, format.form)
+    except DptrainError as error:
+        raise DptrainError(
+            f"{error}" + "\n--prompt names another column." * ("no column" in str(error))
+        ) from error
+    prompt = format.prompt_of_messages if format.form == CHAT and column is None else format.prompt
+    return Prompts(
+        _each_row(records, lambda cells: prompt(cells[0]), request), records.grid.where, records.grid
+    )
+
+
+def _given_prompt(format: Format, prompt: Any, number: int) -> list[int]:
+    try:
+        if isinstance(prompt, str):
+            return format.prompt(prompt)
+        if format.form == CHAT:
+            return format.prompt_of_messages(json.dumps(prompt, default=repr))
+        raise RowError(f"this run completes strings, not a {type(prompt).__name__}")
+    except RowError as error:
+        raise DptrainError(f"prompt {number}: {error}") from error
+
+
+def saved_format(request: Request, encoding: Encoding) -> Format:
+    """The format that a run was trained with."""
+    tokenizer = tokens.load_tokenizer(request.model.name, 0)
+    return Format(tokenizer, encoding.details["form"], encoding.details["window"])
+
+
+def _opened(path: Path | GivenRows, request: Request, layout: dict[str, Any], form: str) -> Records:
+    records = open_like(path, request, layout, labelled=False, user=False)
+    return _without_list_note(records) if form == CHAT else records
+
+
+def _with_columns(records: Records, request: Request) -> tuple[Records, str]:
+    """The records whose inputs are the cells that a Format takes, and their form."""
+    grid, dataset = records.grid, request.dataset
+    if dataset.messages is not None and (dataset.text, dataset.prompt) != (None, None):
+        raise DptrainError(
+            "dataset.messages holds whole conversations: leave out dataset.text and dataset.prompt"
+        )
+
+    def column(key: str) -> list[int]:
+        found = settings.find_all(grid, f"dataset.{key}", getattr(dataset, key))
+        if len(found) > 1 or set(found) - set(records.inputs):
+            raise DptrainError(
+                f"dataset.{key} must name one column, other than dataset.user and dataset.drop"
+            )
+        return found
+
+    prompt, text = column("prompt"), column("messages") or column("text")
+    if prompt and prompt == text:
+        raise DptrainError("dataset.prompt and dataset.text name the same column")
+    others = [at for at in records.inputs if at not in prompt]
+    # A delimited file may as well have a column of plain texts by that name.
+    usual = [at for at in others if grid.name(at) == MESSAGES and grid.separator is None and not prompt]
+    text = text or usual or others
+    if len(text) != 1:
+        listed = ", ".join(grid.name(at) for at in records.inputs[:12])
+        raise DptrainError(f"set dataset.text to the column that holds the text; {grid.path} has {listed}")
+    records = replace(records, inputs=prompt + text)
+    if dataset.messages is not None or text == usual:
+        return _without_list_note(records), CHAT
+    return records, PROMPTED if prompt else PLAIN
+
+
+def _without_list_note(records: Records) -> Records:
+    """A JSON file's reader notes that it does not look into lists. Here they are looked into."""
+    records.grid.notes[:] = [note for note in records.grid.notes if " holds lists, " not in note]
+    return records
+
+
+def _examples(records: Records, format: Format, request: Request) -> tuple[Records, list[Tokens]]:
+    """The records and their tokens, less the empty ones if dataset.skip_unlabelled says so."""
+
+    def example(cells: list[str]) -> Tokens | None:
+        try:
+            return format.example(cells)
+        except EmptyCompletionError as error:
+            if request.dataset.skip_unlabelled:
+                return None
+            advice = "Fill it in, or set dataset.skip_unlabelled=true to leave such rows out."
+            raise RowError(f"{error}.\n{advice}") from error
+
+    found, grid = _each_row(records, example, request), records.grid
+    kept = {row: each for row, each in enumerate(found) if each is not None}
+    if not kept:
+        raise DptrainError(f"{grid.path}: no row has anything to learn")
+    if len(kept) < len(found):
+        grid.notes.append(f"{grid.path}: skipped {len(found) - len(kept):,} row(s) with nothing to learn")
+        records = replace(records, grid=grid.take(np.array(list(kept))))
+    _note_cuts(records.grid, list(kept.values()), format)
+    return records, list(kept.values())
+
+
+def _each_row(records: Records, function: Callable[[list[str]], Result], request: Request) -> list[Result]:
+    results: list[Result] = []
+    for cells in request.progress(_cells(records), "Tokenising", len(records.grid)):
+        try:
+            results.append(function(cells))
+        except RowError as error:
+            raise DptrainError(f"{records.grid.where(len(results))}: {error}") from error
+    return results
+
+
+def _cells(records: Records) -> Iterator[list[str]]:
+    """Each row's texts. Line ends are made plain, since they change with the system that saved the file."""
+    columns = [records.grid.columns[at] for at in records.inputs]
+    for row in range(len(records.grid)):
+        yield [cells.text(row).replace("\r\n", "\n").replace("\r", "\n") for cells in columns]
+
+
+def _contents(records: Records) -> Iterator[bytes]:
+    return (digest("\0".join(cells)).to_bytes(8, "little") for cells in _cells(records))
+
+
+def _note_cuts(grid: Grid, examples: list[Tokens], format: Format) -> None:
+    if cut := [row for row, example in enumerate(examples) if example.cut]:
+        grid.notes.append(
+            f"{grid.where(cut[0])} is longer than model.max_tokens={format.window}, and is cut there "
+            f"({len(cut):,} such row(s) in all)"
+        )
+
+
+def _rows(
+    records: Records, examples: list[Tokens], rows: np.ndarray, users: np.ndarray | None, format: Format
+) -> Rows:
+    found = as_rows([examples[row] for row in rows], format)
+    return replace(found, users=as_users(users), where=lambda at: records.grid.where(int(rows[at])))
+
+
+def _encoding(format: Format, layout: dict[str, Any]) -> Encoding:
+    details = {"layout": layout, "form": format.form, "window": format.window, "items": _STRUCTURE.as_json()}
+    return Encoding([-1], [], format.tokenizer.vocab_size, public=PUBLIC, details=details)

@@ -1,0 +1,137 @@
+"""objective=causal_lm: predicting each token of a text, or of a completion, from the tokens before it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data.labels import Labels, Outputs
+from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
+from dptrain.data.source import Encoding
+from dptrain.models.network import Network
+from dptrain.objectives import noised
+from dptrain.objectives.metrics import finite
+from dptrain.objectives.noised import Estimate, Estimates
+from dptrain.objectives.objective import Conflict, Metrics, Prediction, Setup
+from dptrain.objectives.supervised import RowResults, Supervised, SupervisedProblem
+from dptrain.privacy.tally import Tally
+
+_UNTRAINED = "untrained"  # in a batch of test rows: each one's loss before the first step
+_ROWS_EACH_EPOCH = 256  # the test rows that are measured before the end
+_UNUSED = ("label", "time", "classes", "features", "bounds")
+
+
+@dataclass
+class CausalLanguageModel(Supervised):
+    """A row's loss is the mean over its own learned tokens, so no row's length weighs on another."""
+
+    @property
+    def predicts_text(self) -> bool:
+        """True: the text is its own label."""
+        return True
+
+    def conflicts(self) -> list[Conflict]:
+        """Other models and datasets, and the settings of a label."""
+        needs = "objective=causal_lm needs dataset=text and model=hf_lm"
+        idle = "dataset.{} has no effect with objective=causal_lm, which learns dataset.text"
+        return [
+            Conflict("model.kind", lambda kind: kind == "hf_lm", needs),
+            Conflict("dataset.kind", lambda kind: kind == "text", needs),
+            Conflict("dataset.decimal", lambda mark: mark in (None, "auto"), idle.format("decimal")),
+            *(Conflict(f"dataset.{key}", lambda value: value is None, idle.format(key)) for key in _UNUSED),
+        ]
+
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """None: they are the model's own vocabulary."""
+        return Outputs([])
+
+    def targets(self, labels: Labels, outputs: list[str]) -> None:
+        """None: the reader makes them from the tokens."""
+
+    def run(self, network: Network, batch: Batch) -> Tensor:
+        """The loss at each position [rows, tokens], which is 0 where there is no target."""
+        return network.module(batch[INPUT], batch[TARGET])
+
+    def row_losses(self, network: Network, batch: Batch) -> Tensor:
+        """Each row's mean cross-entropy over its learned tokens."""
+        return self.run(network, batch).sum(1) / _token_counts(batch).clamp(min=1)
+
+    def row_results(self, network: Network, batch: Batch) -> Batch:
+        """Each row's loss now and before training. A row that was not measured before has NaN for that."""
+        losses = self.row_losses(network, batch)
+        return {"loss": losses, _UNTRAINED: batch.get(_UNTRAINED, torch.full_like(losses, math.nan))}
+
+    def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
+        """The mean loss of a row, and the perplexity over all the learned tokens."""
+        parts = [
+            torch.stack([*self.row_results(network, batch).values(), _token_counts(batch)]).cpu()
+            for batch in batches
+        ]
+        losses, untrained, tokens = torch.cat(parts, 1).double()
+        now, before = (finite(float((each @ tokens / tokens.sum()).exp())) for each in (losses, untrained))
+        metrics = {"loss": finite(float(losses.mean())), "perplexity": now}
+        return metrics | ({} if before is None else {"untrained_perplexity": before})
+
+    def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """The same metrics, in which each unit counts as one, however many tokens it has."""
+        units, losses = noised.unit_count(tally.part(0.2)), results["loss"]
+        cap = noised.noised_cap(np.fmax(losses, results[_UNTRAINED]), tally.part(0.2))
+        now = noised.mean_loss(losses, tally.part(0.4), units, cap)
+        before = noised.mean_loss(results[_UNTRAINED], tally.part(0.2), units, cap)
+        return {"loss": now, "perplexity": _perplexity(now), "untrained_perplexity": _perplexity(before)}
+
+    def columns(self, network: Network) -> list[str]:
+        """How well the model predicts a row's own completion, and how many tokens that has."""
+        return ["perplexity", "tokens"]
+
+    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+        """Each row's perplexity and its number of learned tokens. `dptrain generate` writes texts."""
+        perplexities = self.row_losses(network, batch).exp()
+        return torch.stack([perplexities, _token_counts(batch)], 1).tolist()
+
+    def problem(self, setup: Setup) -> "LanguageProblem":
+        """Check the model on synthetic rows, choose its engine, and measure it before any step."""
+        return LanguageProblem(self, replace(setup, lengths=[min(16, setup.encoding.details["window"] - 1)]))
+
+
+class LanguageProblem(SupervisedProblem):
+    """A test row costs a third of a training row or more, so only the last evaluation takes them all."""
+
+    def __init__(self, objective: CausalLanguageModel, setup: Setup) -> None:
+        super().__init__(objective, setup)
+        if self._test is not None:
+            # A resumed run loads its checkpoint after this, so the weights are still the first ones.
+            untrained = Stored(self._losses(self._test))
+            self._test = replace(self._test, columns=self._test.columns | {_UNTRAINED: untrained})
+
+    @torch.no_grad()
+    def _losses(self, rows: Rows) -> Tensor:
+        losses, chunks = torch.empty(len(rows)), list(rows.chunks(self.test_chunk_rows, self.chunk_length))
+        for numbers in self._setup.progress(chunks, "untrained perplexity", len(chunks)):
+            losses[numbers] = self._objective.row_losses(self.network, rows.take(numbers)).cpu()
+        return losses
+
+    def test_batches(self, rows: Rows, most: int | None, final: bool) -> Iterable[Batch]:
+        """All the rows at the end, and before that a few, evenly spaced."""
+        count = len(rows) if final else min(len(rows), _ROWS_EACH_EPOCH)
+        chosen = torch.linspace(0, len(rows) - 1, count, dtype=torch.float64).round().long()
+        chunks = list(rows.chunks(self.test_chunk_rows, self.chunk_length, chosen))
+        return map(rows.take, self._setup.progress(chunks, "perplexity", len(chunks)))
+
+
+def _token_counts(batch: Batch) -> Tensor:
+    return (batch[TARGET] >= 0).sum(1).float()
+
+
+def _perplexity(loss: Estimate) -> Estimate:
+    """The estimate of exp(loss), whose interval is the longer side of the true one."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        value = float(np.exp(max(loss.value, 0.0)))
+        interval = float(value * np.expm1(loss.interval))
+    return Estimate(value, interval, loss.drowned or not interval <= value, higher_is_better=False)
+
+
+OBJECTIVE = CausalLanguageModel
