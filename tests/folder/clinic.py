@@ -4,6 +4,7 @@ import json
 import signal
 
 import numpy as np
+import tiny_lm
 from PIL import Image
 
 from dptrain.data.units import held_out
@@ -85,6 +86,12 @@ def texts(tmp_path, extra=()):
         "dataset.text=note",
         "dataset.features=64",
     ]
+
+
+def language(tmp_path, extra=()):
+    path = table(tmp_path, extra, people=12)[0].partition("=")[2]
+    columns = ["dataset.user=id", "dataset.prompt=ward", "dataset.text=note"]
+    return [*tiny_lm.settings(path), *columns, "model.max_tokens=24", "model.rank=1"]
 
 
 def items(extra=()):

@@ -192,11 +192,12 @@ def check(run, oddities):
         (clinic.table, ODD_PEOPLE),
         (clinic.regression, {"all": [*ALL_AT_ONCE["all of these"], {"cost": "a lot"}]}),
         (clinic.texts, ALL_AT_ONCE),
+        (clinic.language, {"long and rare": [{"note": "Kuru " * 40}, {"ward": "Zanzibar", "note": "é"}]}),
         (clinic.json_table, {"a key of their own": [{"hiv_status": "positive"}, {"outcome": "Kuru"}]}),
         (clinic.arrays, ALL_ITEMS_AT_ONCE),
         (clinic.images, {"a rare label": [{"label": "tumour"}, *[{"label": "dark"}] * 20]}),
     ],
-    ids=["table", "regression", "text", "json", "arrays", "images"],
+    ids=["table", "regression", "text", "language", "json", "arrays", "images"],
 )
 def test_one_more_person_changes_nothing_but_the_charged_releases(taped, tmp_path, written, oddities):
     def run(extra, replayed):

@@ -1,0 +1,115 @@
+"""Which tokens of a file are learned, and what is refused before any budget is spent."""
+
+import json
+
+import pytest
+import tiny_lm
+from hypothesis import given
+from hypothesis import strategies as st
+from per_example import assert_nothing_spent
+from support import assert_refused, summary_of
+from tiny_lm import turns
+
+from dptrain.data.readers.sequences import CHAT, NO_TARGET, PLAIN, PROMPTED, Format, as_rows, padded_length
+
+RUN = ["train.steps=1", "train.batch_size=2", "dataset.test_share=0", "hydra.run.dir=run"]
+COLUMNS = ["dataset.prompt=q", "dataset.text=a"]
+END = "<|endoftext|>"
+
+
+def parts(format, *cells):
+    """The text of the tokens that are given, and of those that are learned."""
+    ids, learned, _ = format.example(cells)
+    return tuple(format.tokenizer.decode(ids[chosen].tolist()) for chosen in (~learned, learned))
+
+
+def test_a_plain_text_is_learned_whole_and_a_completion_alone():
+    words = tiny_lm.tokenizer()
+    assert parts(Format(words, PLAIN, 32), "né 😀") == (END, "né 😀" + END)
+    assert parts(Format(words, PROMPTED, 32), "why?", "so") == ("why?\n", "so" + END)
+    assert parts(Format(words, PROMPTED, 6), "why?", "so") == ("why?\n", "s")
+
+
+def test_a_text_that_spells_the_end_token_stays_text():
+    format = Format(tiny_lm.tokenizer(), PLAIN, 32)
+    assert list(format.example([f"a{END}b"]).ids).count(format.tokenizer.eos_token_id) == 2
+
+
+def test_only_the_assistants_turns_are_learned_each_with_the_token_that_ends_it():
+    format = Format(tiny_lm.tokenizer(), CHAT, 96)
+    messages = [{"role": "system", "content": "yes"}, *turns("yes", "yes", "more", "no", "bye")]
+    given, learned = parts(format, json.dumps(messages))
+    assert learned == "yes<|done|>no<|done|>"
+    assert given.count("yes") == 2 and "more" in given and "bye" not in given
+    assert format.tokenizer.convert_ids_to_tokens(format.ends) == [END, "<|done|>"]
+
+
+def test_a_template_with_no_token_after_a_turn_gets_the_end_token():
+    words = tiny_lm.tokenizer("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}")
+    assert parts(Format(words, CHAT, 96), json.dumps(turns("a", "b"))) == ("user: a\nassistant: ", "b" + END)
+
+
+@given(st.integers(1, 5000), st.integers(0, 5000))
+def test_padding_is_short_and_stays_in_the_window(length, room):
+    assert length <= padded_length(length, length + room) <= min(length + max(7, length // 8), length + room)
+
+
+def test_a_row_is_padded_by_its_own_length_alone():
+    format = Format(tiny_lm.tokenizer(), PROMPTED, 96)
+    rows = as_rows([format.example(["q", "ab"]), format.example(["q", "c" * 40])], format)
+    assert rows.lengths.flatten().tolist() == [8, 48]
+    ((_, batch),) = rows.batches(rows.lengths.argmin()[None])
+    inputs, targets = (tensor[0].tolist() for tensor in batch.values())
+    assert format.tokenizer.decode(inputs[:4]) == "q\nab"
+    assert targets == [NO_TARGET, *inputs[2:4], format.tokenizer.eos_token_id, *[NO_TARGET] * 4]
+
+
+def test_long_rows_are_cut_and_empty_ones_skipped_with_notes_on_the_console_alone(cli, tmp_path):
+    path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("q", "c"), ("q", ""), ("q", "long " * 9), ("q", "b"))
+    result = cli(*tiny_lm.settings(path), *COLUMNS, *RUN, "model.max_tokens=8", "dataset.skip_unlabelled=true")
+    shown = " ".join((result.out + result.err).split())
+    assert "line 4 is longer than model.max_tokens=8" in shown and "skipped 1 row(s)" in shown
+    assert summary_of(tmp_path / "run")["dataset_size"] == 3
+    assert not any(b"is longer" in file.read_bytes() for file in (tmp_path / "run").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("row", "overrides", "words"),
+    [
+        (("q", " "), COLUMNS, ["line 3", "the completion is empty"]),
+        (("q" * 96, "a"), COLUMNS, ["line 3", "leaves no room for a completion"]),
+        (("x", "y"), ["dataset.header=true"], ["set dataset.text"]),
+        (("x", "y"), ["dataset.prompt=a", "dataset.text=a"], ["the same column"]),
+        (("x", "y"), [*COLUMNS, "dataset.label=q"], ["dataset.label has no effect"]),
+        (("x", "y"), [*COLUMNS, "model.max_tokens=97"], ["model.max_tokens", "96"]),
+        (("x", "y"), [*COLUMNS, "model.tune=head"], ["lora, bias or all"]),
+        (("x", "y"), ["dataset.messages=a"], ["line 2", "messages must be a list"]),
+    ],
+)
+def test_bad_rows_and_settings(cli, tmp_path, row, overrides, words):
+    path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("fine", "fine"), row)
+    assert_refused(cli(*tiny_lm.settings(path), *overrides, *RUN), *words)
+    assert_nothing_spent(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("messages", "words"),
+    [
+        ("hello", "messages must be a list"),
+        ([{"from": "human", "value": "hi"}], 'message 1 needs a "role"'),
+        (turns("hi", None), 'message 2 needs a "content"'),
+        (turns("hi"), "no assistant's turn"),
+        (turns("hi", " "), "an assistant's message is empty"),
+        (turns("hi" * 50, "ho"), "leaves no room"),
+    ],
+)
+def test_malformed_messages(cli, tmp_path, messages, words):
+    path = tiny_lm.write_chats(tmp_path / "a.jsonl", turns("hi", "ho"), messages)
+    assert_refused(cli(*tiny_lm.settings(path), *RUN), "line 2", words)
+    assert_nothing_spent(tmp_path / "run")
+
+
+def test_a_model_that_is_not_causal(cli, tmp_path):
+    path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("x", "y"), ("q", "b"))
+    assert_refused(cli(*tiny_lm.settings(path, "bert"), *COLUMNS, *RUN), "causal")
+    assert_nothing_spent(tmp_path / "run")

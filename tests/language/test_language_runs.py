@@ -1,0 +1,159 @@
+"""A language model's run: its metrics, its checkpoints, generating from it and exporting it."""
+
+import math
+import shutil
+import signal
+
+import pytest
+import tiny_lm
+import torch
+from safetensors.torch import load_file
+from support import assert_refused, summary_of, weights_of
+from tiny_lm import read_csv, turns, write_csv
+
+import dptrain
+from dptrain.training.trainer import Trainer
+
+ANSWERS = {"cat": "purrs", "a dog": "barks, then", "sum": "=1+1", "bee": 'a "hum"\nhm'}
+COLUMNS = ["dataset.prompt=q", "dataset.text=a"]
+BY_HEART = ["noise=none", "clip=none", "train.steps=60", "optimizer.lr=0.03", "model.tune=all"]
+
+
+def run_in(place, path, *overrides, family="gpt2"):
+    settings = [*tiny_lm.settings(path, family), "train.batch_size=4", f"hydra.run.dir={place / 'run'}"]
+    dptrain.run([*settings, *overrides])
+    return place / "run"
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    return write_csv(tmp_path_factory.mktemp("rows") / "rows.csv", "qa", *ANSWERS.items())
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory, rows):
+    """A run that knows ANSWERS by heart."""
+    return run_in(tmp_path_factory.mktemp("taught"), rows, *COLUMNS, *BY_HEART, f"dataset.test_path={rows}")
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    """A private run with adapters, on plain texts."""
+    place = tmp_path_factory.mktemp("private")
+    path = write_csv(place / "texts.csv", ["text"], *([f"note {number}"] for number in range(20)))
+    return run_in(place, path, "dataset.text=text", "train.steps=2", "privacy.epsilon=3", "dataset.test_share=0")
+
+
+def perplexity(model):
+    each = [tiny_lm.own_loss(model, tiny_lm.tokenizer(), *row) for row in ANSWERS.items()]
+    return math.exp(sum(loss.item() * count for loss, count in each) / sum(count for _, count in each))
+
+
+def opened(folder):
+    return tiny_lm.library().AutoModelForCausalLM.from_pretrained(folder)
+
+
+def test_perplexity_is_over_the_completions_and_stands_beside_the_untrained_models(taught, rows):
+    summary, trained = summary_of(taught), dptrain.load(taught)
+    assert summary["test_untrained_perplexity"] == pytest.approx(perplexity(opened(tiny_lm.folder())), 1e-4)
+    assert summary["test_perplexity"] == pytest.approx(perplexity(trained.model), 1e-4)
+    assert trained.evaluate(rows)["test_perplexity"] == pytest.approx(summary["test_perplexity"], 1e-4)
+    assert trained.predict(rows)["tokens"].tolist() == [len(answer) + 1 for answer in ANSWERS.values()]
+    assert "untrained perplexity" in (taught / "report.html").read_text()
+
+
+@pytest.mark.parametrize("flags", [[], ["--beams", 3], ["--batch-size", 1]])
+def test_prompts_are_completed_in_their_order_and_stay_text(cli, tmp_path, taught, flags):
+    write_csv(tmp_path / "asked.csv", ("id", "q"), *enumerate(ANSWERS))
+    result = cli("generate", taught, "asked.csv", "-o", "out.csv", "--keep", "id", *flags)
+    assert result.status == 0 and "NOT private" in result.err
+    expected = [answer.replace("=", "'=") for answer in ANSWERS.values()]
+    assert read_csv(tmp_path / "out.csv") == [{"id": str(n), "text": a} for n, a in enumerate(expected)]
+
+
+def test_from_python_the_texts_are_as_written(taught):
+    assert dptrain.load(taught).generate(["sum", "cat"]) == ["=1+1", "purrs"]
+
+
+def test_a_synthetic_corpus_states_its_guarantee_and_a_seed_repeats_it(cli, tmp_path, private):
+    def sampled(name, *flags):
+        result = cli("generate", private, "--count", 5, "--batch-size", 2, "--max-new-tokens", 9, "-o", name, *flags)
+        assert "the run's guarantee" in result.err and "are cut there" in result.err
+        return [row["text"] for row in read_csv(tmp_path / name)]
+
+    first = sampled("a.csv", "--seed", 1)
+    assert len(set(first)) == 5
+    assert first == sampled("b.csv", "--seed", 1) != sampled("c.csv")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "either an INPUT"),
+        (["asked.csv", "--count", 2], "either an INPUT"),
+        (["--count", 2, "--beams", 2], "would all be the same"),
+        (["asked.csv", "--top-p", 2], "--top-p must be"),
+        (["asked.csv"], "--prompt names another column"),
+        (["asked.csv", "--prompt", "question"], "line 3: the prompt has 100 tokens"),
+    ],
+)
+def test_what_generate_refuses(cli, tmp_path, taught, arguments, words):
+    write_csv(tmp_path / "asked.csv", ("id", "question"), (1, "cat"), (2, "c" * 99))
+    assert_refused(cli("generate", taught, *arguments, "-o", "out.csv"), words)
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_run_holds_its_adapters_and_nothing_of_the_published_model(private):
+    assert not (private / "frozen.safetensors").exists()
+    for file in private.glob("*.safetensors"):
+        large = [name for name, tensor in load_file(file).items() if tensor.numel() > 1]
+        assert large and all("lora_" in name for name in large), file.name
+
+
+def test_a_resumed_run_is_the_run_that_was_never_stopped(cli, tmp_path, rows, monkeypatch):
+    settings = [*tiny_lm.settings(rows), *COLUMNS, "noise=none", "train.steps=3", "train.batch_size=4"]
+    settings += [f"dataset.test_path={rows}", "seed=0"]
+    cli(*settings, "hydra.run.dir=whole")
+    apply_gradients = Trainer.apply_gradients
+
+    def then_stop(trainer):
+        apply_gradients(trainer)
+        if trainer.steps_done == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Trainer, "apply_gradients", then_stop)
+    assert cli(*settings, "hydra.run.dir=run").status == 128 + signal.SIGTERM
+    assert cli("resume", "run").status == 0
+    assert torch.equal(weights_of(tmp_path / "run"), weights_of(tmp_path / "whole"))
+    for name in ("test_perplexity", "test_untrained_perplexity"):
+        assert summary_of(tmp_path / "run")[name] == summary_of(tmp_path / "whole")[name]
+
+
+def test_another_base_model_under_the_same_name_is_refused(cli, private):
+    other = f"model.name={tiny_lm.folder(initializer_range=0.1)}"
+    assert_refused(cli("generate", private, other, "--count", 1, "-o", "out.csv"), "other weights")
+
+
+@pytest.mark.parametrize(
+    ("family", "tune", "flags"), [("gpt2", "lora", []), ("gpt2", "lora", ["--adapter"]), ("llama", "all", [])]
+)
+def test_an_export_opens_in_transformers_with_the_same_logits(cli, tmp_path, monkeypatch, family, tune, flags):
+    path = tiny_lm.write_chats(tmp_path / "chats.jsonl", *(turns(*row) for row in ANSWERS.items()))
+    overrides = [f"model.tune={tune}", "train.steps=2", "optimizer.lr=0.03", "dataset.test_share=0"]
+    run = run_in(tmp_path, path, *overrides, family=family)
+    ids = torch.randint(250, (2, 9))
+    untrained = opened(tiny_lm.folder(family))(ids).logits
+    trained, asked = dptrain.load(run), [turns("cat"), "a dog"]
+    logits, texts = trained.model(ids).logits, trained.generate(asked, max_new_tokens=5)
+    assert cli("export", run, "-o", "shared", *flags).status == 0
+    shutil.rmtree(run)
+    assert (logits - untrained).abs().max() > 0.1
+    torch.testing.assert_close(opened(tmp_path / "shared")(ids).logits, logits, rtol=1e-4, atol=1e-4)
+    assert dptrain.load(tmp_path / "shared").generate(asked, max_new_tokens=5) == texts
+    assert (tmp_path / "shared/privacy.md").exists()
+    monkeypatch.chdir(tmp_path / "shared")
+    exec((tmp_path / "shared/model_card.md").read_text().split("```python")[1].split("```")[0], {})
+
+
+def test_only_adapters_are_exported_as_an_adapter(cli, taught):
+    assert_refused(cli("export", taught, "-o", "shared", "--adapter"), "model.tune=lora")
