@@ -1,6 +1,6 @@
 """Plant a made-up secret 20 times in one person's rows, and see whether the tuned model completes it.
 
-The two runs differ only in their privacy settings. The other people have made-up notes, with codes of their own.
+One run is ordinary training, and the other protects each person. The other people have codes of their own.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 import dptrain
 
 PROMPT, COPIES = "Zed's door code is", 20
-RUNS = {"no privacy": ["noise=none", "clip=none"], "epsilon 3": ["privacy.epsilon=3"]}
+RUNS = {"no privacy": ["noise=none", "clip=none"], "epsilon 3": ["privacy.epsilon=3", "dataset.user=person"]}
 SETTINGS = ["dataset=text", "dataset.text=note", "dataset.test_share=0", "objective=causal_lm", "model=hf_lm"]
 
 
@@ -28,7 +28,7 @@ def completion(work: Path, secret: str, overrides: list[str], people: int) -> st
     """What a model that was tuned on the notes writes after PROMPT, taking the likeliest tokens."""
     notes, run = work / "notes.csv", work / "run"
     write_notes(notes, secret, people)
-    data = [f"dataset.path={notes}", "dataset.user=person", f"train.batch_size={max(people // 8, 5)}"]
+    data = [f"dataset.path={notes}", f"train.batch_size={max(people // 8, 5)}"]
     dptrain.run([*SETTINGS, *data, f"hydra.run.dir={run}", *overrides])
     return dptrain.load(run).generate([PROMPT], max_new_tokens=12)[0]
 

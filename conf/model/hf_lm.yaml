@@ -16,3 +16,4 @@ suggests:  # defaults for train and optimizer, by what trains
   lora: {sgd_lr: 0.3, adam_lr: 0.006}  # chosen by scripts/finetuning_rates.py
   bias: {sgd_lr: 0.3, adam_lr: 0.01}  # likewise
   all: {sgd_lr: 0.03, adam_lr: 0.001}  # likewise
+  head: ${.lora}  # so that this mode, which a language model lacks, is refused by name

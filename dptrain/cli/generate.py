@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser
 from dataclasses import fields
+from pathlib import Path
+from typing import Any
 
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.scoring import MOVED, check_csv_output, input_and_settings, user_path
@@ -35,7 +37,6 @@ def generate(arguments: list[str]) -> int:
     decoding = Decoding(**{each.name: getattr(options, each.name) for each in fields(Decoding)})
     prompts, settings = input_and_settings(options)
     check_csv_output(options.run, options.output, [prompts], settings)
-    from dptrain.reports.facts import guaranteed_epsilon
     from dptrain.runs.predictions import write_predictions
     from dptrain.runs.trained import Trained
 
@@ -43,13 +44,25 @@ def generate(arguments: list[str]) -> int:
     trained = Trained(options.run, settings, console)
     count = write_predictions(options.output, *trained.texts(prompts, decoding, options.prompt, options.keep))
     console.line(f"Wrote {count:,} texts to {options.output}")
-    summary = trained.summary
-    if not summary["private"]:
+    data = [Path(path).resolve() for key in ("path", "test_path") if (path := settings["dataset"].get(key))]
+    if not trained.summary["private"]:
         console.line("The run is NOT private, so these texts may repeat its training data.", "bold red")
-        return 0
-    epsilon = shown(guaranteed_epsilon(summary))
-    budget = f"epsilon {epsilon} at delta {summary['delta']:g} for one {summary['unit']}"
-    limits = [" Whatever they repeat of the prompts is not protected."] * (prompts is not None)
-    limits += [" The run that it started from is not counted here."] * bool(summary.get("earlier_runs"))
-    console.line(f"They carry the run's guarantee, as its privacy.md states it: {budget}.{''.join(limits)}")
+    elif prompts is not None and prompts.resolve() in data:
+        console.line("The prompts are the run's own data, so these texts are NOT private.", "bold red")
+    else:
+        console.line(_guarantee(trained.summary, prompted=prompts is not None))
     return 0
+
+
+def _guarantee(summary: dict[str, Any], prompted: bool) -> str:
+    from dptrain.reports.facts import guaranteed_epsilon
+    from dptrain.reports.hand_over import earlier_training
+
+    budget = f"epsilon {shown(guaranteed_epsilon(summary))} at delta {summary['delta']:g}"
+    return " ".join(
+        [
+            f"They carry the run's guarantee, as in its privacy.md: {budget} for one {summary['unit']}.",
+            *["They protect nothing about the prompts."] * prompted,
+            *earlier_training(summary),
+        ]
+    )

@@ -149,20 +149,23 @@ class InPieces:
 
     pieces: Callable[[], Iterable[tuple[slice, Outer]]]
     nbytes: int
+    _written_out: bool = False  # then `add_to` writes each piece out again, to sum the numbers of the norm
 
     def dense(self) -> Tensor:
         """[units, rows, width]."""
+        self._written_out = True
         return torch.cat([piece.dense() for _, piece in self.pieces()], 1)
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
         """[units]: the sum over the pieces, which share no coordinate."""
+        self._written_out |= mask is not None
         each = (piece.squared_norms(None if mask is None else mask[rows]) for rows, piece in self.pieces())
         return reduce(torch.add, each)
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add each piece's weighted sum over the units to its rows of `total`."""
         for rows, piece in self.pieces():
-            piece.add_to(total[rows], weights)
+            (Dense(piece.dense()) if self._written_out else piece).add_to(total[rows], weights)
 
 
 class Lookup:
@@ -210,6 +213,7 @@ class Tied:
 
     lookup: Lookup
     head: InPieces
+    _materialised: Dense | None = None
 
     @property
     def nbytes(self) -> int:
@@ -218,7 +222,8 @@ class Tied:
 
     def dense(self) -> Tensor:
         """[units, table rows, width]."""
-        return self.lookup.dense() + self.head.dense()
+        self._materialised = self._materialised or Dense(self.lookup.dense() + self.head.dense())
+        return self._materialised.values
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
         """[units]: |lookup + head|^2 = |lookup|^2 + |head|^2 + 2 lookup . head."""
@@ -235,9 +240,9 @@ class Tied:
         return squares.abs() + allowance
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
-        """Add the weighted sum over the units of both uses to `total`."""
-        self.lookup.add_to(total, weights)
-        self.head.add_to(total, weights)
+        """Add the weighted sum over the units to `total`, using the result of `dense` if there is one."""
+        for use in [self._materialised] if self._materialised else [self.lookup, self.head]:
+            use.add_to(total, weights)
 
 
 def cross_term(ids: Tensor, gradients: Tensor, head: Outer) -> Tensor:

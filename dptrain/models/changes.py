@@ -23,11 +23,13 @@ class Changes:
         self._loaded: set[int] = set()  # the ids of the parameters that `load` has changed
 
     def saved(self) -> dict[str, Tensor]:
-        """The weights that train or were loaded, with a tied one once, and the checksum of the others."""
+        """The adapters and the weights that train or were loaded, and the checksum of the published ones."""
         own = {
             _plain_name(name): parameter
             for name, parameter in self._module.named_parameters()
-            if parameter.requires_grad or id(parameter) in self._loaded
+            if parameter.requires_grad
+            or id(parameter) in self._loaded
+            or _plain_name(name).endswith(_FACTORS)
         }
         return own | {BASE_CHECKSUM: torch.tensor(self._checksum)}
 
@@ -44,6 +46,8 @@ class Changes:
         merged = []
         for layer in adapted_layers(weights):
             first, second = (layer + factor for factor in _FACTORS)
+            if f"{layer}.weight" not in own or second not in weights:
+                raise ValueError(f"its adapter for {layer} does not fit; name the run's or export's folder")
             if first not in own or own[first].shape != weights[first].shape:
                 merged.append((layer, weights.pop(second), weights.pop(first)))
         for name, tensor in weights.items():

@@ -114,6 +114,8 @@ def _published(transformers: Any, name: str | None) -> Any:
         )
     if missing := sorted(loaded["missing_keys"]):
         raise not_causal(name, f"its files lack {missing[0]}")
+    if getattr(module.config, "rescale_every", 0):  # RWKV would divide its own weights in eval mode
+        module.config.rescale_every = 0
     if getattr(module, "peft_config", None):
         raise DptrainError(f"model.name={name} is an adapter: name its base model, or merge it first")
     return module

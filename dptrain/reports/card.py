@@ -1,6 +1,7 @@
 """model_card.md: what an exported model is, and how to score with it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from dptrain.data.readers.sequences import CHAT, PLAIN, PROMPTED
@@ -139,7 +140,7 @@ def model_card(facts: RunFacts, settings: dict[str, Any], usage: Signature | Tex
         for key in ("model.kind", "objective.kind", "dataset.kind")
     ]
     named = {
-        "starts from": [name for name in as_list(settings.get("model.name")) if name != "."],
+        "starts from": [name for name in as_list(settings.get("model.name")) if not _is_place(name)],
         "predicts": as_list(settings.get("dataset.label")),
         "outputs": facts.outputs,
     }
@@ -161,6 +162,10 @@ def model_card(facts: RunFacts, settings: dict[str, Any], usage: Signature | Tex
         *(_generating(usage) if isinstance(usage, TextUsage) else _scoring(settings, usage)),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _is_place(name: str) -> bool:
+    return name == "." or Path(name).is_absolute()
 
 
 def _generating(usage: TextUsage) -> list[str]:

@@ -1,6 +1,7 @@
 """The privacy.md of an export: the run's guarantee, said of the files that are handed over."""
 
 from dataclasses import replace
+from typing import Any
 
 from dptrain.reports.facts import RunFacts, guaranteed_epsilon, unprotected_line
 from dptrain.reports.formatting import shown
@@ -35,16 +36,21 @@ def limits(facts: RunFacts) -> list[str]:
     summary, lines = facts.summary, []
     if not facts.covers_folder:
         lines.append(f"Not protected: {unprotected_line(summary | {'held_out_share': None})}.")
-    if earlier := summary["earlier_runs"]:
-        kind = (
-            "whose epsilon is not counted here" if all(run["private"] for run in earlier) else "NOT private"
-        )
-        lines.append(f"It started from the weights of earlier training, {kind}.")
-    return lines if summary["private"] else []
+    return [*lines, *earlier_training(summary)] if summary["private"] else []
 
 
-def export_statement(facts: RunFacts, size_shared: bool) -> str:
-    """The statement as Markdown. Without `size_shared`, it gives no figure that shows the number of units."""
+def earlier_training(summary: dict[str, Any]) -> list[str]:
+    """A sentence on the runs that the starting weights came from, if there were any."""
+    earlier = summary["earlier_runs"]
+    kind = "whose epsilon is not counted here" if all(run["private"] for run in earlier) else "NOT private"
+    return [f"It started from the weights of earlier training, {kind}."] if earlier else []
+
+
+def export_statement(facts: RunFacts, size_shared: bool, names_base: bool = False) -> str:
+    """The statement as Markdown. Without `size_shared`, it gives no figure that shows the number of units.
+
+    `names_base` says that the export is an adapter whose base model is a local folder.
+    """
     summary = facts.summary
     # The run's own method can quote notes, paths and the size, so its section is left out.
     found = sections(replace(facts, summary=summary | {"notes": []}))
@@ -65,8 +71,9 @@ def export_statement(facts: RunFacts, size_shared: bool) -> str:
         "The test metrics, which have noise and are within epsilon."
         if noised
         else "No test metric, since the run has none that epsilon covers.",
-        "No row, path, checkpoint, ledger, seed, training metric or note. The run folder, which its owner "
-        "keeps, has the ledger from which epsilon can be computed again.",
+        *["The path to the folder of the base model, which the adapter needs."] * names_base,
+        f"No row, {'other ' * names_base}path, checkpoint, ledger, seed, training metric or note. The run "
+        "folder, which its owner keeps, has the ledger from which epsilon can be computed again.",
     ]
     parts = ["# Privacy statement", f"**{as_text(verdict(facts))}**", *map(as_text, limits(facts))]
     for heading, lines in found.items():

@@ -1,6 +1,6 @@
-"""model.weights: the weights that a run starts from, and the guarantee that they came with."""
+"""The weights that a run starts from, and the guarantee that they came with."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from dptrain.runs.folder import RunFolder, read_record
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """Without model.weights, all of it is empty."""
+    """It is empty without model.weights, unless model.name is an export."""
 
     weights: Weights | None = None
     encoding: Encoding | None = None  # of the run that the weights are from, if it read the same kind of data
@@ -31,10 +31,11 @@ class StartingPoint:
 
     def notes(self, encoding: Encoding) -> list[str]:
         """What the user should hear about these weights, for a run with that encoding."""
+        key = "model.weights" if self.weights else "model.name"
         notes: list[str] = [
-            Caveat(f"model.weights comes from a run with epsilon {shown(run['epsilon'])}, not counted here.")
+            Caveat(f"{key} comes from a run with epsilon {shown(run['epsilon'])}, not counted here.")
             if run["private"]
-            else Caveat("model.weights comes from a run that was NOT private.")
+            else Caveat(f"{key} comes from a run that was NOT private.")
             for run in self.origin.get("earlier_runs", [])[:1]
         ]
         if self.encoding is not None and self.encoding.outputs != encoding.outputs:
@@ -45,6 +46,17 @@ class StartingPoint:
 
 
 def starting_point(settings: Settings) -> StartingPoint:
+    """What model.weights names, and any exported language model that model.name names."""
+    start, name = _named_weights(settings), settings["model"].get("name")
+    if name is None or not RunFolder(name).is_export:
+        return start
+    known = start.origin.get("earlier_runs", [])
+    base = _runs_behind(RunFolder(name), settings)
+    counted = any(run["folder"] == base[0]["folder"] for run in known)
+    return start if counted else replace(start, origin=start.origin | {"earlier_runs": known + base})
+
+
+def _named_weights(settings: Settings) -> StartingPoint:
     """What model.weights names: a finished run, an export, the weights in one, or any file of weights."""
     if settings["model"].get("weights") is None:
         return StartingPoint()
@@ -58,7 +70,15 @@ def starting_point(settings: Settings) -> StartingPoint:
             f"model.weights={path} is not a finished run; dptrain resume finishes a stopped one"
         )
 
-    weights, summary = saved_weights(folder), read_record(folder.summary)
+    weights = saved_weights(folder)
+    same_kind = folder.settings()["dataset"]["kind"] == settings["dataset"]["kind"]
+    origin = {"earlier_runs": _runs_behind(folder, settings), "weights_crc32": checksum(weights.tensors)}
+    return StartingPoint(weights, read_encoding(folder) if same_kind else None, origin)
+
+
+def _runs_behind(folder: RunFolder, settings: Settings) -> list[dict[str, Any]]:
+    """The guarantees of a finished run and of those before it, as a run with `settings` sees them."""
+    summary = read_record(folder.summary)
     theirs, ours = _data_and_units(folder.settings()), _data_and_units(settings)
     latest = {key: summary[key] for key in ("private", "delta", "unit", "adjacency")}
     latest |= {"folder": str(folder.path), "epsilon": guaranteed_epsilon(summary), **theirs}
@@ -68,7 +88,7 @@ def starting_point(settings: Settings) -> StartingPoint:
         {"data": None, "units": theirs["units"] if run["same_units"] else None} | run
         for run in folder.earlier_runs()
     ]
-    runs = [
+    return [
         run
         | {
             "same_data": ours["data"] is not None and run["data"] == ours["data"],
@@ -76,9 +96,6 @@ def starting_point(settings: Settings) -> StartingPoint:
         }
         for run in (latest, *earlier)
     ]
-    same_kind = folder.settings()["dataset"]["kind"] == settings["dataset"]["kind"]
-    origin = {"earlier_runs": runs, "weights_crc32": checksum(weights.tensors)}
-    return StartingPoint(weights, read_encoding(folder) if same_kind else None, origin)
 
 
 def _data_and_units(settings: Settings) -> dict[str, str | None]:

@@ -14,12 +14,13 @@ from dptrain.gradients.rules import vocabulary
 def tied(ids, embedded, hidden, outputs):
     """The form of a table of six rows, whose output layer is in two pieces."""
     shape = torch.Size([3, hidden.shape[2]])
-    pieces = [
-        (rows, forms.Outer(hidden[:, None], outputs[:, None, :, rows], shape))
-        for rows in (slice(0, 3), slice(3, 6))
-    ]
+
+    def pieces():
+        for rows in (slice(0, 3), slice(3, 6)):
+            yield rows, forms.Outer(hidden[:, None], outputs[:, None, :, rows], shape)
+
     lookup = forms.Lookup(ids, embedded, torch.Size([6, shape[1]]))
-    return forms.Tied(lookup, forms.InPieces(pieces.copy, 0))
+    return forms.Tied(lookup, forms.InPieces(pieces, 0))
 
 
 def factors(units=4, positions=5, width=8):
@@ -96,3 +97,15 @@ def test_token_losses_are_the_cross_entropy_and_so_are_their_gradients(monkeypat
     true = F.cross_entropy(F.linear(*inputs), targets, reduction="none")
     torch.testing.assert_close(found, true)
     torch.testing.assert_close(*(torch.autograd.grad(each @ scales, inputs) for each in (found, true)))
+
+
+@pytest.mark.parametrize("norm", ["masked", "written out", "tied, written out"])
+def test_a_norm_of_the_written_out_gradient_is_that_of_what_is_added(norm):
+    ids, embedded, hidden, outputs = factors(units=1, positions=2, width=64)
+    hidden = 1e7 * hidden[:, :1] * torch.tensor([[3.0], [-1.0]])  # the two positions cancel
+    form = tied(ids, 0 * embedded, hidden, outputs[:, :1] * torch.tensor([[1.0], [3.0]]))
+    form = form if norm.startswith("tied") else form.head
+    found = form.squared_norms(torch.ones(6, 64)).sqrt() if norm == "masked" else form.dense().norm()
+    total = torch.zeros(6, 64)
+    form.add_to(total, torch.tensor([0.7]))
+    assert float(total.norm()) == pytest.approx(0.7 * float(found), rel=1e-5)

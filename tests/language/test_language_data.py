@@ -2,6 +2,8 @@
 
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tiny_lm
 from hypothesis import given
@@ -10,6 +12,7 @@ from per_example import assert_nothing_spent
 from support import assert_refused, summary_of
 from tiny_lm import turns
 
+import dptrain
 from dptrain.data.readers.sequences import CHAT, NO_TARGET, PLAIN, PROMPTED, Format, as_rows, padded_length
 
 RUN = ["train.steps=1", "train.batch_size=2", "dataset.test_share=0", "hydra.run.dir=run"]
@@ -66,7 +69,9 @@ def test_a_row_is_padded_by_its_own_length_alone():
 
 def test_long_rows_are_cut_and_empty_ones_skipped_with_notes_on_the_console_alone(cli, tmp_path):
     path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("q", "c"), ("q", ""), ("q", "long " * 9), ("q", "b"))
-    result = cli(*tiny_lm.settings(path), *COLUMNS, *RUN, "model.max_tokens=8", "dataset.skip_unlabelled=true")
+    result = cli(
+        *tiny_lm.settings(path), *COLUMNS, *RUN, "model.max_tokens=8", "dataset.skip_unlabelled=true"
+    )
     shown = " ".join((result.out + result.err).split())
     assert "line 4 is longer than model.max_tokens=8" in shown and "skipped 1 row(s)" in shown
     assert summary_of(tmp_path / "run")["dataset_size"] == 3
@@ -113,3 +118,26 @@ def test_a_model_that_is_not_causal(cli, tmp_path):
     path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("x", "y"), ("q", "b"))
     assert_refused(cli(*tiny_lm.settings(path, "bert"), *COLUMNS, *RUN), "causal")
     assert_nothing_spent(tmp_path / "run")
+
+
+@pytest.mark.parametrize("scope", ["training", "folder"])
+def test_training_conversations_are_recognised_in_a_test_file_of_another_format(cli, tmp_path, scope):
+    chats = [turns("q", f"a{number}") for number in range(30)]
+    pq.write_table(pa.table({"messages": chats}), tmp_path / "a.parquet")
+    settings = [*tiny_lm.settings(tiny_lm.write_chats(tmp_path / "a.jsonl", *chats)), *RUN[:2]]
+    result = cli(
+        "epsilon", *settings, "dataset.test_path=a.parquet", f"privacy.scope={scope}", "privacy.epsilon=3"
+    )
+    assert "test set is the training data" in " ".join((result.out + result.err).split())
+
+
+def test_a_list_of_texts_keeps_its_commas_and_a_missing_conversation_can_be_skipped(cli, tmp_path):
+    (tmp_path / "a.txt").write_text('one, two\n"three", four\nfive, six\nseven\n')
+    assert cli(*tiny_lm.settings("a.txt"), *RUN, "dataset.header=false").status == 0
+    assert dptrain.load(tmp_path / "run").predict(tmp_path / "a.txt")["tokens"].tolist() == [9, 14, 10, 6]
+    lines = [
+        {"id": at, "messages": each} for at, each in enumerate([turns("q", "a"), None, [], turns("q", "b")])
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    result = cli("epsilon", *tiny_lm.settings("a.jsonl"), *RUN[:3], "dataset.skip_unlabelled=true")
+    assert "2 examples" in result.out, result.err

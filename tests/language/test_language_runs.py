@@ -12,10 +12,13 @@ from support import assert_refused, summary_of, weights_of
 from tiny_lm import read_csv, turns, write_csv
 
 import dptrain
+from dptrain.data.readers.tokens import quiet_transformers
 from dptrain.training.trainer import Trainer
 
 ANSWERS = {"cat": "purrs", "a dog": "barks, then", "sum": "=1+1", "bee": 'a "hum"\nhm'}
 COLUMNS = ["dataset.prompt=q", "dataset.text=a"]
+ONE_STEP = ["train.steps=1", "dataset.test_share=0"]
+SHORT = ["--max-new-tokens", 2]
 BY_HEART = ["noise=none", "clip=none", "train.steps=60", "optimizer.lr=0.03", "model.tune=all"]
 
 
@@ -41,7 +44,9 @@ def private(tmp_path_factory):
     """A private run with adapters, on plain texts."""
     place = tmp_path_factory.mktemp("private")
     path = write_csv(place / "texts.csv", ["text"], *([f"note {number}"] for number in range(20)))
-    return run_in(place, path, "dataset.text=text", "train.steps=2", "privacy.epsilon=3", "dataset.test_share=0")
+    return run_in(
+        place, path, "dataset.text=text", "train.steps=2", "privacy.epsilon=3", "dataset.test_share=0"
+    )
 
 
 def perplexity(model):
@@ -50,7 +55,8 @@ def perplexity(model):
 
 
 def opened(folder):
-    return tiny_lm.library().AutoModelForCausalLM.from_pretrained(folder)
+    with quiet_transformers() as transformers:
+        return transformers.AutoModelForCausalLM.from_pretrained(folder)
 
 
 def test_perplexity_is_over_the_completions_and_stands_beside_the_untrained_models(taught, rows):
@@ -77,7 +83,9 @@ def test_from_python_the_texts_are_as_written(taught):
 
 def test_a_synthetic_corpus_states_its_guarantee_and_a_seed_repeats_it(cli, tmp_path, private):
     def sampled(name, *flags):
-        result = cli("generate", private, "--count", 5, "--batch-size", 2, "--max-new-tokens", 9, "-o", name, *flags)
+        result = cli(
+            "generate", private, "--count", 5, "--batch-size", 2, "--max-new-tokens", 9, "-o", name, *flags
+        )
         assert "the run's guarantee" in result.err and "are cut there" in result.err
         return [row["text"] for row in read_csv(tmp_path / name)]
 
@@ -129,15 +137,19 @@ def test_a_resumed_run_is_the_run_that_was_never_stopped(cli, tmp_path, rows, mo
         assert summary_of(tmp_path / "run")[name] == summary_of(tmp_path / "whole")[name]
 
 
-def test_another_base_model_under_the_same_name_is_refused(cli, private):
-    other = f"model.name={tiny_lm.folder(initializer_range=0.1)}"
-    assert_refused(cli("generate", private, other, "--count", 1, "-o", "out.csv"), "other weights")
+def test_another_base_model_under_the_same_name_is_refused(cli, tmp_path, rows):
+    base = shutil.copytree(tiny_lm.folder(), tmp_path / "base")
+    run = run_in(tmp_path, rows, *COLUMNS, *ONE_STEP, f"model.name={base}")
+    shutil.copytree(tiny_lm.folder(initializer_range=0.1), base, dirs_exist_ok=True)
+    assert_refused(cli("generate", run, "--count", 1, "-o", "out.csv"), "other weights")
 
 
 @pytest.mark.parametrize(
     ("family", "tune", "flags"), [("gpt2", "lora", []), ("gpt2", "lora", ["--adapter"]), ("llama", "all", [])]
 )
-def test_an_export_opens_in_transformers_with_the_same_logits(cli, tmp_path, monkeypatch, family, tune, flags):
+def test_an_export_opens_in_transformers_with_the_same_logits(
+    cli, tmp_path, monkeypatch, family, tune, flags
+):
     path = tiny_lm.write_chats(tmp_path / "chats.jsonl", *(turns(*row) for row in ANSWERS.items()))
     overrides = [f"model.tune={tune}", "train.steps=2", "optimizer.lr=0.03", "dataset.test_share=0"]
     run = run_in(tmp_path, path, *overrides, family=family)
@@ -157,3 +169,26 @@ def test_an_export_opens_in_transformers_with_the_same_logits(cli, tmp_path, mon
 
 def test_only_adapters_are_exported_as_an_adapter(cli, taught):
     assert_refused(cli("export", taught, "-o", "shared", "--adapter"), "model.tune=lora")
+
+
+def test_a_run_on_an_export_states_the_guarantee_that_the_export_came_with(cli, tmp_path, taught, rows):
+    cli("export", taught, "-o", "shared")
+    run = run_in(tmp_path, rows, *COLUMNS, *ONE_STEP, f"model.name={tmp_path / 'shared'}")
+    assert [earlier["private"] for earlier in summary_of(run)["earlier_runs"]] == [False]
+    assert "earlier training, NOT private" in cli("generate", run, "--count", 1, "-o", "a.csv", *SHORT).err
+
+
+def test_completions_of_the_training_prompts_are_not_called_private(cli, private):
+    result = cli("generate", private, private.parent / "texts.csv", "-o", "a.csv", *SHORT)
+    assert "NOT private" in result.err and "epsilon" not in result.err
+
+
+def test_adapters_with_one_factor_frozen_are_saved_whole(cli, tmp_path, rows):
+    run = run_in(tmp_path, rows, *COLUMNS, *ONE_STEP, "model.freeze=['*lora_A*']")
+    assert cli("export", run, "-o", "shared", "--adapter").status == 0
+    ids = torch.randint(250, (1, 9))
+    torch.testing.assert_close(opened(tmp_path / "shared")(ids).logits, dptrain.load(run).model(ids).logits)
+    assert tiny_lm.folder() not in (tmp_path / "shared/model_card.md").read_text()
+    assert "folder of the base model" in (tmp_path / "shared/privacy.md").read_text()
+    start = "model.weights=shared/adapter_model.safetensors"
+    assert_refused(cli(*tiny_lm.settings(rows), *COLUMNS, *ONE_STEP, start), "adapter")

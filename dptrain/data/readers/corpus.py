@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from dptrain.data.people import as_users
 from dptrain.data.readers import tokens
-from dptrain.data.readers.chat import RowError
+from dptrain.data.readers.chat import RowError, parse_messages
 from dptrain.data.readers.sequences import (
     CHAT,
     PLAIN,
@@ -28,7 +29,7 @@ from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Req
 from dptrain.data.structure import Spec, Structure
 from dptrain.data.survey import Unsurveyed
 from dptrain.data.tabular import settings, surveyed
-from dptrain.data.tabular.grid import Grid
+from dptrain.data.tabular.grid import Cells, Grid
 from dptrain.data.tabular.records import Records, open_like, open_training
 from dptrain.data.tabular.sides import Side, divide
 from dptrain.data.tabular.values import digest
@@ -213,7 +214,15 @@ def _examples(records: Records, format: Format, request: Request) -> tuple[Recor
         grid.notes.append(f"{grid.path}: skipped {len(found) - len(kept):,} row(s) with nothing to learn")
         records = replace(records, grid=grid.take(np.array(list(kept))))
     _note_cuts(records.grid, list(kept.values()), format)
-    return records, list(kept.values())
+    return _spelled_alike(records) if format.form == CHAT else records, list(kept.values())
+
+
+def _spelled_alike(records: Records) -> Records:
+    """Equal conversations get equal cells, whatever their file's format, so that copies are recognised."""
+    (at,), columns = records.inputs, list(records.grid.columns)
+    spelled = [json.dumps(parse_messages(cells[0])) for cells in _cells(records)]
+    columns[at] = Cells.of(pa.chunked_array([spelled], pa.large_string()))
+    return replace(records, grid=replace(records.grid, columns=columns))
 
 
 def _each_row(records: Records, function: Callable[[list[str]], Result], request: Request) -> list[Result]:

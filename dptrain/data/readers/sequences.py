@@ -58,6 +58,8 @@ class Format:
 
     def example(self, cells: Sequence[str]) -> Tokens:
         """A row to learn from, cut at the window. Raises RowError if no token of it would have a loss."""
+        if self.form == CHAT and cells[0] in ("", "[]"):
+            raise EmptyCompletionError("there are no messages")
         if self.form == CHAT:
             ids, learned = self._conversation(chat.parse_messages(cells[0]))
         elif not cells[-1].strip():

@@ -91,12 +91,14 @@ def open_training(request: Request) -> Records:
     if request.saved is not None:  # the question of the header was settled when the run began
         layout = request.saved.details["layout"]
         header, names = layout["header"], [*layout["labels"], *layout["inputs"]] if layout["header"] else []
+    # With neither a header nor a setting that points to a column, each line is one text.
+    is_list = header is False and not any(settings.values()) and dataset.drop is None
     expected = Expected(
         header,
         names,
         key=f"dataset.{next(iter(named.values()), 'path')}: ",
         label=int(wanted[0]) if wanted and is_position(wanted[0]) else None,
-        alone=not wanted and len(names) == 1,
+        alone=not wanted and (len(names) == 1 or is_list),
         merges=request.split != FIRST_SPLIT,
         covers_folder=request.covers_folder,
     )

@@ -46,12 +46,13 @@ def write_export(
         observer.note("some of the run's weights are not finite, as after training that diverged")
     files: dict[str, bytes | str] = {names.model.name: tensor_bytes(weights)}
     kept = shared_settings(settings)
+    names_base = adapter and Path(str(settings["model"].get("name"))).is_dir()
     usage: Signature | TextUsage | str
     if build_objective(trained.config.objective).predicts_text:
         files |= adapter_files(trained, weights) if adapter else merged_files(trained)
         kept["model"]["name"] = settings["model"]["name"] if adapter else THIS_FOLDER
         usage = TextUsage(trained.text_format.form, adapter)
-        if adapter and Path(kept["model"]["name"]).is_dir():
+        if names_base:
             observer.note(f"the adapter needs its base model, and names its folder: {kept['model']['name']}")
     elif adapter:
         raise DptrainError("--adapter is for a language model, trained with objective=causal_lm")
@@ -74,7 +75,7 @@ def write_export(
     files |= {
         names.config.name: settings_text(kept),
         names.preprocessing.name: record_text(read_record(run.preprocessing)),
-        names.statement.name: export_statement(sized, size_shared),
+        names.statement.name: export_statement(sized, size_shared, names_base),
         names.summary.name: record_text(summary),
     }
     files[names.card.name] = model_card(facts, flattened(kept), usage)
