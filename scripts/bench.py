@@ -14,10 +14,12 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import contenders
+import language_contenders as language
 import torch
 
 CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost", "opacus:ew", "vmap", "dptrain"]
 TENFOLD = "dptrain at ten times the batch"
+CASES = contenders.CASES | language.CASES
 
 
 def peak_megabytes(device: torch.device) -> float:
@@ -28,7 +30,7 @@ def peak_megabytes(device: torch.device) -> float:
 
 def serve(pipe: Connection, name: str, model: str, device: torch.device) -> None:
     """Answers each request with the seconds of a step and the peak memory so far."""
-    case = contenders.CASES[model]
+    case = CASES[model]
     torch.optim.SGD([torch.zeros(1)])  # imports the rest of torch, which is no contender's own memory
     before = peak_megabytes(device)
     rows = {"dptrain": 4 * case.batch, TENFOLD: 40 * case.batch}.get(name, case.batch)
@@ -37,7 +39,7 @@ def serve(pipe: Connection, name: str, model: str, device: torch.device) -> None
         if name == TENFOLD:
             step = contenders.dptrain(replace(case, batch=10 * case.batch), device)
         else:
-            step = contenders.build(name, case, device)
+            step = (language if model in language.CASES else contenders).build(name, case, device)
         step()
         pipe.send(None)
         while pipe.recv():
@@ -99,7 +101,7 @@ def report(model: str, results: dict[str, tuple[float, float, float]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(contenders.CASES), choices=contenders.CASES)
+    parser.add_argument("--models", nargs="+", default=list(CASES), choices=CASES)
     parser.add_argument(
         "--against", nargs="*", default=[*CONTENDERS[:-1], TENFOLD], choices=[*CONTENDERS, TENFOLD]
     )
@@ -108,7 +110,8 @@ def main() -> None:
     options = parser.parse_args()
     print(f"torch {torch.__version__}, {options.device}, {torch.get_num_threads()} threads")
     for model in options.models:
-        report(model, measure(model, [*options.against, "dptrain"], options.device, options.rounds))
+        names = [name for name in options.against if model in contenders.CASES or name in language.CONTENDERS]
+        report(model, measure(model, [*names, "dptrain"], options.device, options.rounds))
 
 
 if __name__ == "__main__":

@@ -44,6 +44,10 @@ class Case:
     def data(self, rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
         return torch.randn(rows, *self.shape, device=device), torch.randint(10, (rows,), device=device)
 
+    def rows(self, count: int, device: torch.device) -> Rows:
+        inputs, targets = self.data(count, device)
+        return Rows.of(Stored(inputs), targets)
+
 
 CASES = {
     "mlp": Case(["model=mlp", "model.hidden=[1000]"], [784], 256),
@@ -65,9 +69,8 @@ def trainer_for(case: Case, device: torch.device, ranks: Ranks | None = None, ro
         "noise.multiplier=1",
     ]
     config = parse(composed([*settings, *case.overrides])[0])
-    inputs, targets = case.data(rows, device)
     plan, model = make_plan(config, rows), prepare_model(config.model, case.encoding, config.seed).model
-    setup = make_setup(config, plan, model, case.encoding, Rows.of(Stored(inputs), targets), None, device)
+    setup = make_setup(config, plan, model, case.encoding, case.rows(rows, device), None, device)
     segment = Segment(0, plan.steps, ranks.from_leader(new_key), new_key() if ranks.leads else None)
     return make_trainer(config, build_objective(config.objective), plan, setup, segment, ranks)
 

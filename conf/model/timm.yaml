@@ -13,6 +13,6 @@ suggests:  # defaults for train and optimizer, by what trains
   sgd_lr: ${.${..tune}.sgd_lr}  # likewise from below
   adam_lr: ${.${..tune}.adam_lr}  # likewise from below
   head: {epochs: 40, sgd_lr: 0.1, adam_lr: 0.005}  # steps on stored features are cheap
-  bias: {epochs: 5, sgd_lr: 0.1, adam_lr: 0.003}  # a starting point
-  lora: {epochs: 5, sgd_lr: 0.1, adam_lr: 0.002}  # a starting point
-  all: {epochs: 5, sgd_lr: 0.01, adam_lr: 0.0002}  # a starting point
+  bias: {epochs: 5, sgd_lr: 0.3, adam_lr: 0.009}  # docs/pretrained.md says how the rates were chosen
+  lora: {epochs: 5, sgd_lr: 0.1, adam_lr: 0.006}  # likewise
+  all: {epochs: 5, sgd_lr: 0.01, adam_lr: 0.0002}  # likewise

@@ -65,7 +65,9 @@ def read(request: Request) -> EncodedSource | Unsurveyed:
     )
     train = _rows(*sides.train.inputs, sides.train.rows, sides.users, format)
     test = _rows(*sides.test.inputs, sides.test.rows, None, format) if sides.test else None
-    return EncodedSource(train, test, _encoding(format, records.layout()), records.grid.notes, sides.held_out)
+    return EncodedSource(
+        train, test, encoding_of(format, records.layout()), records.grid.notes, sides.held_out
+    )
 
 
 def _unsurveyed(request: Request, records: Records, examples: list[Tokens], format: Format) -> Unsurveyed:
@@ -86,7 +88,7 @@ def _unsurveyed(request: Request, records: Records, examples: list[Tokens], form
     assert train is not None
     if split.test.records is not records:
         records.grid.notes.extend(split.test.records.grid.notes)
-    encoding = _encoding(format, split.details({})["layout"])
+    encoding = encoding_of(format, split.details({})["layout"])
     source = EncodedSource(train, test, encoding, records.grid.notes, split.held_out)
     return split.unsurveyed({}, lambda _: source, needs_statistics=False)
 
@@ -261,6 +263,7 @@ def _rows(
     return replace(found, users=as_users(users), where=lambda at: records.grid.where(int(rows[at])))
 
 
-def _encoding(format: Format, layout: dict[str, Any]) -> Encoding:
+def encoding_of(format: Format, layout: dict[str, Any]) -> Encoding:
+    """What a run saves of how its rows were read."""
     details = {"layout": layout, "form": format.form, "window": format.window, "items": _STRUCTURE.as_json()}
     return Encoding([-1], [], format.tokenizer.vocab_size, public=PUBLIC, details=details)

@@ -1,0 +1,147 @@
+"""The language models and trainers that scripts/bench.py compares: distilgpt2, with Adam."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import contenders
+import numpy as np
+import torch
+import torch.nn.functional as F
+from contenders import Step
+from torch import Tensor, nn
+
+from dptrain.cli.allocator import keep_freed_memory
+from dptrain.data.readers.corpus import encoding_of
+from dptrain.data.readers.sequences import NO_TARGET, PROMPTED, Format, Tokens, as_rows
+from dptrain.data.readers.tokens import LANGUAGE_MODEL, load_tokenizer, quiet_transformers
+from dptrain.data.rows import Rows
+from dptrain.data.source import Encoding
+
+CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost"]
+PROMPT = 32  # of a row's 64 positions have no loss, about as in the E2E data
+CHUNK = 16  # rows at once, for the tuned loop and for Opacus
+
+
+@dataclass(frozen=True)
+class Case(contenders.Case):
+    @property
+    def format(self) -> Format:
+        return Format(load_tokenizer(LANGUAGE_MODEL, 0), PROMPTED, 1024)
+
+    @property
+    def encoding(self) -> Encoding:
+        return encoding_of(self.format, {})
+
+    def data(self, rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        ids = torch.randint(50_000, (rows, self.shape[0] + 1), device=device)
+        return ids[:, :-1], ids[:, 1:].index_fill(1, torch.arange(PROMPT, device=device), NO_TARGET)
+
+    def rows(self, count: int, device: torch.device) -> Rows:
+        ids = np.random.default_rng().integers(50_000, size=(count, self.shape[0] + 1))
+        return as_rows([Tokens(row, np.arange(len(row)) > PROMPT, False) for row in ids], self.format)
+
+
+SETTINGS = ["dataset=text", "objective=causal_lm", "model=hf_lm"]
+CASES = {f"distilgpt2_{tune}": Case([*SETTINGS, f"model.tune={tune}"], [64], 64) for tune in ("lora", "all")}
+
+
+def published(lora: bool) -> nn.Module:
+    """distilgpt2 without dropout. Its Conv1D layers become Linear ones, for which Opacus has fast rules."""
+    import peft
+
+    with quiet_transformers() as transformers:
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            LANGUAGE_MODEL, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
+        )
+    names = [name for name, layer in model.named_modules() if type(layer).__name__ == "Conv1D"]
+    for name in names:
+        old = model.get_submodule(name)
+        new = nn.Linear(*old.weight.shape, device="meta")
+        new.weight, new.bias = nn.Parameter(old.weight.T.contiguous()), old.bias
+        model.set_submodule(name, new)
+    if lora:
+        peft.inject_adapter_in_model(peft.LoraConfig(r=8, lora_alpha=32, target_modules=names), model)
+    return model.train()
+
+
+def token_losses(model: nn.Module, ids: Tensor, targets: Tensor, everywhere: bool) -> Tensor:
+    """[rows, tokens]. With logits `everywhere`, as in transformers, or only where there is a loss."""
+    positions = torch.arange(ids.shape[1], device=ids.device).repeat(len(ids), 1)  # Opacus needs them by row
+    hidden = model.transformer(input_ids=ids, position_ids=positions, use_cache=False).last_hidden_state
+    if everywhere:
+        logits = model.lm_head(hidden).flatten(0, 1)
+        return F.cross_entropy(logits, targets.flatten(), reduction="none").view_as(targets)
+    learned = targets >= 0
+    losses = F.cross_entropy(model.lm_head(hidden[learned]), targets[learned], reduction="none")
+    return losses.new_zeros(targets.shape).masked_scatter(learned, losses)
+
+
+def ordinary(case: Case, device: torch.device, tuned: bool) -> Step:
+    """Without privacy. The tuned loop works in chunks, and computes only the logits that have a loss."""
+    model, data = published("model.tune=lora" in case.overrides).to(device), case.data(case.batch, device)
+    optimizer = torch.optim.Adam(_trainable(model), contenders.LR)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        for chunk in zip(*(each.split(CHUNK if tuned else case.batch) for each in data), strict=True):
+            token_losses(model, *chunk, everywhere=not tuned).mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def opacus(case: Case, device: torch.device, mode: str) -> Step:
+    """Without its secure noise, and with only the logits that have a loss. Its ghost mode unties the head."""
+    from opacus import PrivacyEngine
+
+    model, data = published("model.tune=lora" in case.overrides).to(device), case.data(case.batch, device)
+    if mode == "ghost":
+        tied = model.lm_head.weight
+        model.lm_head.weight = nn.Parameter(tied.detach().clone(), tied.requires_grad)
+    criterion = nn.CrossEntropyLoss()
+    private = PrivacyEngine().make_private(
+        module=model,
+        optimizer=torch.optim.Adam(_trainable(model), contenders.LR),
+        criterion=criterion,
+        data_loader=torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*data), case.batch),
+        noise_multiplier=1.0,
+        max_grad_norm=1.0,
+        poisson_sampling=False,
+        grad_sample_mode=mode,
+    )
+    optimizer = private[1]
+    # With all the weights, the hooks' gradients take a third of a gigabyte a row.
+    size = CHUNK // 4 if mode == "hooks" and model.lm_head.weight.requires_grad else CHUNK
+
+    def step() -> None:
+        for start in range(0, case.batch, size):
+            ids, targets = (each[start : start + size] for each in data)
+            positions = torch.arange(ids.shape[1], device=device).repeat(len(ids), 1)
+            logits = private[0](
+                input_ids=ids, position_ids=positions, logits_to_keep=ids.shape[1] - PROMPT
+            ).logits
+            flat = logits.flatten(0, 1), targets[:, PROMPT:].flatten()
+            (private[2](*flat, shape=logits.shape) if mode == "ghost" else criterion(*flat)).backward()
+            optimizer.signal_skip_step(start + size < case.batch)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return step
+
+
+def build(name: str, case: Case, device: torch.device) -> Step:
+    """All have dptrain's allocator settings. dptrain gets just one batch of rows, so each step takes all."""
+    warnings.simplefilter("ignore")
+    keep_freed_memory()
+    trainers = {
+        "plain": partial(ordinary, tuned=False),
+        "tuned": partial(ordinary, tuned=True),
+        "opacus": partial(opacus, mode=name.partition(":")[2]),
+        "dptrain": partial(contenders.dptrain, rows=case.batch),
+    }
+    return trainers[name.partition(":")[0]](case, device)
+
+
+def _trainable(model: nn.Module) -> list[Tensor]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
