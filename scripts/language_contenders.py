@@ -116,7 +116,7 @@ def opacus(case: Case, device: torch.device, mode: str) -> Step:
 
     def step() -> None:
         for start in range(0, case.batch, size):
-            ids, targets = (each[start : start + size] for each in data)
+            ids, targets = (each[start : start + size].contiguous() for each in data)
             positions = torch.arange(ids.shape[1], device=device).repeat(len(ids), 1)
             logits = private[0](
                 input_ids=ids, position_ids=positions, logits_to_keep=ids.shape[1] - PROMPT
