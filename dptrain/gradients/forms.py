@@ -241,8 +241,11 @@ class Tied:
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add the weighted sum over the units to `total`, using the result of `dense` if there is one."""
-        for use in [self._materialised] if self._materialised else [self.lookup, self.head]:
-            use.add_to(total, weights)
+        if self._materialised:
+            self._materialised.add_to(total, weights)
+            return
+        self.lookup.add_to(total, weights)
+        self.head.add_to(total, weights)
 
 
 def cross_term(ids: Tensor, gradients: Tensor, head: Outer) -> Tensor:

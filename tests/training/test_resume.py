@@ -10,17 +10,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from support import assert_refused, metrics_of, summary_of, weights_of
 
 from dptrain import files
 from dptrain.privacy.ledger import Ledger
+from dptrain.runs.checkpoint import load_checkpoint, save_checkpoint
 from dptrain.runs.folder import RunFolder
 from dptrain.training import job
 from dptrain.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[2]
 RUN = ("train.batch_size=479", "train.epochs=4", "hydra.run.dir=run")  # three steps an epoch
+PARTLY_FROZEN = (
+    *RUN,
+    "model=mlp",
+    "model.freeze=['*1.weight']",
+    "noise=none",
+    "sampler=fixed",
+    "train.steps=5",
+)
 
 
 @pytest.fixture
@@ -71,6 +80,29 @@ def test_a_resumed_run_is_the_run_that_was_never_stopped(cli, stopped, tmp_path,
     assert cli("resume", "run").status == 0
     assert torch.equal(weights_of(tmp_path / "run"), weights_of(tmp_path / "whole"))
     assert metrics_of(tmp_path / "run") == metrics_of(tmp_path / "whole")
+
+
+def test_frozen_weights_are_written_once_and_checked_on_resuming(cli, stopped, tmp_path):
+    cli(*PARTLY_FROZEN, "hydra.run.dir=whole")
+    stopped(*PARTLY_FROZEN, step=3)
+    frozen = tmp_path / "run/frozen.safetensors"
+    ((name, weight),), saved = load_file(frozen).items(), frozen.read_bytes()
+    assert name not in load_file(tmp_path / "run/checkpoint.safetensors")
+    save_file({name: weight + 1}, frozen)
+    assert_refused(cli("resume", "run"), "frozen.safetensors", "checksum")
+    frozen.write_bytes(saved)
+    assert cli("resume", "run").status == 0
+    assert torch.equal(weights_of(tmp_path / "run"), weights_of(tmp_path / "whole"))
+
+
+def test_a_checkpoint_of_the_first_release_has_its_frozen_weights_inside(cli, stopped, tmp_path):
+    cli(*PARTLY_FROZEN, "hydra.run.dir=whole")
+    stopped(*PARTLY_FROZEN, step=3)
+    folder = RunFolder(tmp_path / "run")
+    save_checkpoint(folder, *load_checkpoint(folder, 3))
+    folder.frozen.unlink()
+    assert cli("resume", "run").status == 0
+    assert torch.equal(weights_of(tmp_path / "run"), weights_of(tmp_path / "whole"))
 
 
 @pytest.mark.parametrize("seed", ["null", "0"])
