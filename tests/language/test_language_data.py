@@ -40,7 +40,7 @@ def test_a_text_that_spells_the_end_token_stays_text():
 
 def test_only_the_assistants_turns_are_learned_each_with_the_token_that_ends_it():
     format = Format(tiny_lm.tokenizer(), CHAT, 96)
-    messages = [{"role": "system", "content": "yes"}, *turns("yes", "yes", "more", "no", "bye")]
+    messages = [{"role": " System", "content": "yes"}, *turns("yes", "yes", "more", "no", "bye")]
     given, learned = parts(format, json.dumps(messages))
     assert learned == "yes<|done|>no<|done|>"
     assert given.count("yes") == 2 and "more" in given and "bye" not in given

@@ -32,7 +32,7 @@ def parse_messages(cell: str) -> Messages:
 
 
 def _message(message: dict[str, Any], number: int) -> dict[str, str]:
-    role = message.get("role")
+    role = str(message.get("role")).strip().lower()
     content: Any = message.get("content")
     if role not in _ROLES:
         raise RowError(f'message {number} needs a "role", which is one of {", ".join(_ROLES)}')
