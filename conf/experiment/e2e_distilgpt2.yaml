@@ -30,3 +30,4 @@ train:
 optimizer:
   lr: 0.002  # as published
   schedule: constant  # likewise
+  momentum: 0.9  # Adam's usual beta1

@@ -11,9 +11,10 @@ suggests:  # defaults for train and optimizer, by what trains
   epochs: 3  # passes over the data
   batch_size: null  # an eighth of the data, 1024 at most
   schedule: linear  # the rate falls to 0, which averages the noise of the last steps
+  adam_momentum: 0.5  # at 0.9, a short run would rest on its first few gradients and their noise
   sgd_lr: ${.${..tune}.sgd_lr}  # from the line of model.tune below
   adam_lr: ${.${..tune}.adam_lr}  # likewise from below
-  lora: {sgd_lr: 0.3, adam_lr: 0.006}  # chosen by scripts/finetuning_rates.py
+  lora: {sgd_lr: 0.3, adam_lr: 0.008}  # docs/language.md says how the rates were chosen
   bias: {sgd_lr: 0.3, adam_lr: 0.01}  # likewise
   all: {sgd_lr: 0.03, adam_lr: 0.001}  # likewise
   head: ${.lora}  # so that this mode, which a language model lacks, is refused by name
