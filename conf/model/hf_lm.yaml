@@ -16,5 +16,5 @@ suggests:  # defaults for train and optimizer, by what trains
   adam_lr: ${.${..tune}.adam_lr}  # likewise from below
   lora: {sgd_lr: 0.3, adam_lr: 0.008}  # docs/language.md says how the rates were chosen
   bias: {sgd_lr: 0.3, adam_lr: 0.01}  # likewise
-  all: {sgd_lr: 0.03, adam_lr: 0.001}  # likewise
+  all: {sgd_lr: 0.1, adam_lr: 0.003}  # likewise
   head: ${.lora}  # so that this mode, which a language model lacks, is refused by name
