@@ -100,4 +100,4 @@ def own_loss(model, words, prompt, completion):
     """The mean loss over a completion and its end token, as transformers computes it, and their number."""
     given, learned = words(prompt + "\n")["input_ids"], [*words(completion)["input_ids"], words.eos_token_id]
     labels = torch.tensor([[-100] * len(given) + learned])
-    return model(input_ids=torch.tensor([given + learned]), labels=labels).loss, len(learned)
+    return model(input_ids=torch.tensor([given + learned]), labels=labels, use_cache=False).loss, len(learned)

@@ -82,9 +82,10 @@ rows = np.load("rows.npy").astype(np.{dtype})  # shaped {shape}
 (scores,) = session.run(None, {{"{name}": rows}})
 print(scores)"""
 _TEXT_EXAMPLE = """\
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from {package} import {loader}
+from transformers import AutoTokenizer
 
-model, tokenizer = AutoModelForCausalLM.from_pretrained("."), AutoTokenizer.from_pretrained(".")
+model, tokenizer = {loader}.from_pretrained("."), AutoTokenizer.from_pretrained(".")
 prompt = "Your prompt"
 inputs = {inputs}
 tokens = model.generate(**inputs, max_new_tokens=40, do_sample=False)
@@ -169,15 +170,19 @@ def _is_place(name: str) -> bool:
 
 
 def _generating(usage: TextUsage) -> list[str]:
+    # transformers opens an adapter too, but its version 5.0 then leaves the weights as they were.
+    package, loader = (
+        ("peft", "AutoPeftModelForCausalLM") if usage.adapter else ("transformers", "AutoModelForCausalLM")
+    )
+    example = _TEXT_EXAMPLE.format(package=package, loader=loader, inputs=_TEXT_INPUTS[usage.form])
     return [
         "## Generating with dptrain",
         "    dptrain generate THIS_FOLDER PROMPTS -o texts.csv",
         "## Generating without dptrain",
-        "This folder holds a LoRA adapter. transformers opens it if peft is installed, and loads the base "
-        "model that adapter_config.json names."
+        "This folder holds a LoRA adapter. peft opens it, with the base model that adapter_config.json names."
         if usage.adapter
         else "This folder holds the whole model and its tokenizer.",
-        f"```python\n{_TEXT_EXAMPLE.format(inputs=_TEXT_INPUTS[usage.form])}\n```",
+        f"```python\n{example}\n```",
     ]
 
 

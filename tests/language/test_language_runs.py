@@ -3,6 +3,7 @@
 import math
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import tiny_lm
@@ -56,6 +57,8 @@ def perplexity(model):
 
 def opened(folder):
     with quiet_transformers() as transformers:
+        if Path(folder, "adapter_config.json").exists():
+            return pytest.importorskip("peft").AutoPeftModelForCausalLM.from_pretrained(folder)
         return transformers.AutoModelForCausalLM.from_pretrained(folder)
 
 
