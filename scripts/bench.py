@@ -49,6 +49,11 @@ def serve(pipe: Connection, name: str, model: str, device: torch.device) -> None
         pipe.send(f"{type(error).__name__}: {str(error).splitlines()[0][:100]}")
 
 
+def far_behind(name: str, samples: dict[str, list]) -> bool:
+    """Whether a contender's first step took seconds, and over twice as long as dptrain's."""
+    return samples[name][0][0] > max(3, 2 * samples["dptrain"][0][0])
+
+
 def measure(
     model: str, names: list[str], device: torch.device, rounds: int
 ) -> dict[str, tuple[float, float, float]]:
@@ -67,8 +72,8 @@ def measure(
             workers[name], samples[name] = (process, ours), []
     for turn in range(rounds):
         for name, (_, pipe) in workers.items():
-            # Only memory is asked of the tenfold batch, and a step of seconds is steady after two rounds.
-            if turn < 1 or (name != TENFOLD and (turn < 2 or samples[name][0][0] < 3)):
+            # Only memory is asked of the tenfold batch, and two rounds do for one that is far behind.
+            if turn < 1 or (name != TENFOLD and (turn < 2 or not far_behind(name, samples))):
                 for _ in range(10 if samples[name] and samples[name][0][0] < 0.05 else 1):
                     pipe.send(True)
                     samples[name].append(pipe.recv())
@@ -110,8 +115,14 @@ def main() -> None:
     options = parser.parse_args()
     print(f"torch {torch.__version__}, {options.device}, {torch.get_num_threads()} threads")
     for model in options.models:
-        names = [name for name in options.against if model in contenders.CASES or name in language.CONTENDERS]
-        report(model, measure(model, [*names, "dptrain"], options.device, options.rounds))
+        groups = [options.against]
+        if model in language.CASES:  # together they would take over 23 GB, so each meets dptrain alone
+            groups = [[name] for name in options.against if name in language.CONTENDERS] or [[]]
+        for names in groups:
+            try:
+                report(model, measure(model, [*names, "dptrain"], options.device, options.rounds))
+            except (EOFError, ConnectionError):
+                sys.exit(f"{model}: a contender's process died, which usually means that memory ran out.")
 
 
 if __name__ == "__main__":
