@@ -106,7 +106,8 @@ def report(model: str, results: dict[str, tuple[float, float, float]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(CASES), choices=CASES)
+    # The language models need a download and half an hour, so they run only when named.
+    parser.add_argument("--models", nargs="+", default=list(contenders.CASES), choices=CASES)
     parser.add_argument(
         "--against", nargs="*", default=[*CONTENDERS[:-1], TENFOLD], choices=[*CONTENDERS, TENFOLD]
     )
