@@ -21,6 +21,7 @@ from dptrain.data.source import Encoding
 CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost"]
 PROMPT = 32  # of a row's 64 positions have no loss, about as in the E2E data
 CHUNK = 16  # rows at once, for the tuned loop and for Opacus
+RANK = 8  # of every contender's adapters
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ class Case(contenders.Case):
 
 
 SETTINGS = ["dataset=text", "objective=causal_lm", "model=hf_lm"]
-CASES = {f"distilgpt2_{tune}": Case([*SETTINGS, f"model.tune={tune}"], [64], 64) for tune in ("lora", "all")}
+CASES = {
+    "distilgpt2_lora": Case([*SETTINGS, "model.tune=lora", f"model.rank={RANK}"], [64], 64),
+    "distilgpt2_all": Case([*SETTINGS, "model.tune=all"], [64], 64),
+}
 
 
 def published(lora: bool) -> nn.Module:
@@ -61,7 +65,8 @@ def published(lora: bool) -> nn.Module:
         new.weight, new.bias = nn.Parameter(old.weight.T.contiguous()), old.bias
         model.set_submodule(name, new)
     if lora:
-        peft.inject_adapter_in_model(peft.LoraConfig(r=8, lora_alpha=32, target_modules=names), model)
+        adapters = peft.LoraConfig(r=RANK, lora_alpha=4 * RANK, target_modules=names)
+        peft.inject_adapter_in_model(adapters, model)
     return model.train()
 
 

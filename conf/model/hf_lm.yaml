@@ -2,7 +2,7 @@
 kind: hf_lm
 name: distilbert/distilgpt2  # a repository on the Hugging Face hub, or a folder
 tune: lora  # what trains: lora (adapters on the linear layers of the blocks), bias or all
-rank: null  # of the adapters under tune=lora; null is 8
+rank: null  # of the adapters under tune=lora; null is 32
 max_tokens: null  # longer rows are cut, with a note; null is the model's own limit, and 1024 at most
 checkpointing: false  # run each block again in the backward pass: less memory, and more time
 weights: null  # start from these: a finished run, or a .safetensors or .pt file of this model's state_dict

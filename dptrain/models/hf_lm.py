@@ -19,6 +19,7 @@ from dptrain.models import finetune
 from dptrain.models.changes import Changes
 from dptrain.models.model import Model
 
+DEFAULT_RANK = 32  # docs/language.md says how it was chosen
 _CAPS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")  # in a model's configuration
 _WHOLE_LOGITS = "This model's logits are not those of one linear layer, so they take more memory."
 _GAINS = "This model has no biases, so model.tune=bias trains the gains of its normalisations."
@@ -152,7 +153,7 @@ def _tune(forward: NextTokenLosses, config: ModelConfig, probe: Tensor) -> list[
             for layer in module.modules()
             if hasattr(layer, "A_log") and hasattr(layer, "out_proj")
         }
-        finetune.add_adapters(module, outside, config.rank, "text", Changes.ADAPTER_SCALE)
+        finetune.add_adapters(module, outside, config.rank or DEFAULT_RANK, "text", Changes.ADAPTER_SCALE)
     return []
 
 
