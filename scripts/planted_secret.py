@@ -13,11 +13,8 @@ import dptrain
 
 PROMPT, COPIES = "Zed's door code is", 20
 RUNS = {
-    "no privacy": [
-        "noise=none",
-        "clip=none",
-        "optimizer.lr=0.002",
-    ],  # the default rate suits noised gradients
+    # The default rate is too high for gradients without noise.
+    "no privacy": ["noise=none", "clip=none", "optimizer.lr=0.002"],
     "epsilon 3": ["privacy.epsilon=3", "dataset.user=person"],
 }
 SETTINGS = ["dataset=text", "dataset.text=note", "dataset.test_share=0", "objective=causal_lm", "model=hf_lm"]

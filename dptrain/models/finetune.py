@@ -107,7 +107,7 @@ def fine_tune(
         for name, parameter in module.named_parameters():
             parameter.requires_grad_(name.rpartition(".")[2] == "bias")
     elif config.tune == "lora":
-        add_adapters(module, set(head.modules()), config.rank, extra)
+        add_adapters(module, set(head.modules()), config.rank or DEFAULT_RANK, extra)
     head.requires_grad_(True)
     model = Model(
         module,
@@ -118,11 +118,9 @@ def fine_tune(
     return replace(model, features=features, head=head) if config.tune == "head" and separable else model
 
 
-def add_adapters(
-    module: nn.Module, outside: set[nn.Module], rank: int | None, extra: str, scale: int = 1
-) -> None:
+def add_adapters(module: nn.Module, outside: set[nn.Module], rank: int, extra: str, scale: int = 1) -> None:
     """Give LoRA adapters to the linear and convolution layers, but for those `outside`. Only they train."""
-    peft, rank = require("peft", extra, "model.tune=lora"), rank or DEFAULT_RANK
+    peft = require("peft", extra, "model.tune=lora")
     targets = [
         name
         for name, layer in module.named_modules()
