@@ -14,6 +14,7 @@ from dptrain.config.composition import composed
 from dptrain.config.loading import parse
 from dptrain.data.rows import Rows, Stored
 from dptrain.data.source import Encoding
+from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
 from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import new_key
@@ -37,9 +38,17 @@ class Case:
         pixels = {"mean": [0.5], "std": [0.25], "white": 255}  # for reading public rows
         return Encoding(self.shape, list("0123456789"), details=pixels)
 
-    def module(self, device: torch.device) -> nn.Module:
+    def given(self) -> nn.Module | None:
+        """A new module, if the overrides do not name one."""
+        return None
+
+    def model(self) -> Model:
+        """As dptrain trains it, so with GroupNorm in place of BatchNorm. Every contender gets the same."""
         config = parse(composed(self.overrides)[0])
-        return prepare_model(config.model, self.encoding, config.seed).model.module.to(device)
+        return prepare_model(config.model, self.encoding, config.seed, self.given()).model
+
+    def module(self, device: torch.device) -> nn.Module:
+        return self.model().module.to(device)
 
     def data(self, rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
         return torch.randn(rows, *self.shape, device=device), torch.randint(10, (rows,), device=device)
@@ -69,7 +78,7 @@ def trainer_for(case: Case, device: torch.device, ranks: Ranks | None = None, ro
         "noise.multiplier=1",
     ]
     config = parse(composed([*settings, *case.overrides])[0])
-    plan, model = make_plan(config, rows), prepare_model(config.model, case.encoding, config.seed).model
+    plan, model = make_plan(config, rows), case.model()
     setup = make_setup(config, plan, model, case.encoding, case.rows(rows, device), None, device)
     segment = Segment(0, plan.steps, ranks.from_leader(new_key), new_key() if ranks.leads else None)
     return make_trainer(config, build_objective(config.objective), plan, setup, segment, ranks)

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.modules.instancenorm import _InstanceNorm
 
 from dptrain.errors import DptrainError
+from dptrain.gradients import spectral
 
 _TORCH_BATCHNORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
@@ -70,10 +71,10 @@ def replace_batchnorm(module: nn.Module, names: list[str]) -> None:
 
 
 def set_training(module: nn.Module) -> None:
-    """Put the module in training mode, except for layers with running statistics, which stay frozen."""
+    """Put the module in training mode, except for the layers that would then write to their buffers."""
     module.train()
     for layer in module.modules():
-        if isinstance(layer, _NormBase) and layer.track_running_stats:
+        if (isinstance(layer, _NormBase) and layer.track_running_stats) or spectral.iterates(layer):
             layer.eval()
 
 

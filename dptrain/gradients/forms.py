@@ -9,7 +9,7 @@ from types import EllipsisType
 import torch
 from torch import Tensor
 
-from dptrain.privacy.contribution import Dense, UnitGradients, row_norms
+from dptrain.privacy.contribution import Dense, UnitGradients, row_norms, summable
 
 # Writing out one coordinate of a unit's gradient and reading it back costs about this many multiply-adds.
 _COST_OF_MEMORY = 40
@@ -104,7 +104,14 @@ class Outer:
             return (next(squares) @ mask.movedim(1, -1).flatten(1)).mul_(next(squares)).sum(1)
         if mask is not None:
             return Dense(self.dense()).squared_norms(mask)
-        # |sum_t g_t a_t'|^2 = sum_st (a_s . a_t)(g_s . g_t) (Li et al. 2022).
+        return self.gram_norms()
+
+    def gram_norms(self, pairs: Tensor | None = None) -> Tensor:
+        """[units]: |sum_t g_t a_t'|^2 = sum_st (a_s . a_t)(g_s . g_t) (Li et al. 2022).
+
+        `pairs` [units, 1, positions, positions] restricts the sum to some s and t.
+        """
+        a, g = self.inputs, self.outputs
         gram_a, gram_g = a @ a.mT, g @ g.mT
         lengths = (
             _with_underflow_margin(gram_a.diagonal(0, 2, 3), a)
@@ -113,7 +120,8 @@ class Outer:
         # Nearly opposite positions cancel and leave only rounding error, whose size is relative to the sum of
         # the positions' norms. Without this allowance such a unit would get a norm near 0 and go unclipped.
         allowance = self.rounding * lengths.sum(2).square()
-        return ((gram_a * gram_g).sum(3).sum(2).abs() + allowance).sum(1)
+        terms = gram_a.mul_(gram_g) if pairs is None else gram_a.mul_(gram_g).mul_(pairs)
+        return (terms.sum(3).sum(2).abs() + allowance).sum(1)
 
     @property
     def rounding(self) -> float:
@@ -129,9 +137,8 @@ class Outer:
         factors = [self.inputs, self.outputs]
         narrower = int(self.outputs.shape[3] <= self.inputs.shape[3])
         factors[narrower] = factors[narrower] * weights.view(-1, 1, 1, 1)
-        # Each factor becomes [groups, units x positions, width]. Values that are not finite are zeroed,
-        # because a weight of 0 times NaN would be NaN.
-        a, g = (factor.nan_to_num_(0.0, 0.0, 0.0).transpose(0, 1).flatten(1, 2) for factor in factors)
+        # Each factor becomes [groups, units x positions, width].
+        a, g = (summable(factor, weights).transpose(0, 1).flatten(1, 2) for factor in factors)
         target = total.movedim(1, -1)
         if target.is_contiguous() and len(a) == 1:
             target.view(len(target), -1).addmm_(g[0].T, a[0])
@@ -168,6 +175,49 @@ class InPieces:
             (Dense(piece.dense()) if self._written_out else piece).add_to(total[rows], weights)
 
 
+@dataclass
+class Routed:
+    """The gradients of a stack of experts' matrices [experts, out, in], of which each position used one."""
+
+    inputs: Tensor  # [units, positions, in]
+    outputs: Tensor  # [units, positions, out]
+    experts: Tensor  # [units, positions]
+    shape: torch.Size
+    _materialised: Dense | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the two factors."""
+        return self.inputs.nbytes + self.outputs.nbytes
+
+    def dense(self) -> Tensor:
+        """[units, experts, out, in]."""
+        if self._materialised is None:
+            chosen = (self.experts[..., None] == expert for expert in range(self.shape[0]))
+            each = [(self.outputs * own).mT @ self.inputs for own in chosen]
+            self._materialised = Dense(torch.stack(each, 1))
+        return self._materialised.values
+
+    def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: as an Outer's, where two positions' gradients are orthogonal unless they share an expert."""
+        if mask is not None:
+            return Dense(self.dense()).squared_norms(mask)
+        together = self.experts[:, None, :, None] == self.experts[:, None, None, :]
+        return Outer(self.inputs[:, None], self.outputs[:, None], self.shape[1:]).gram_norms(together)
+
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Add to each expert's matrix the weighted sum over the positions that used it."""
+        if self._materialised:
+            self._materialised.add_to(total, weights)
+            return
+        experts, order = self.experts.flatten().sort(stable=True)
+        counts = experts.bincount(minlength=len(total)).tolist()
+        a, g = (summable(factor.flatten(0, 1)[order], weights) for factor in (self.inputs, self.outputs))
+        g = g.mul_(weights[order // self.experts.shape[1], None])
+        for matrix, own_a, own_g in zip(total, a.split(counts), g.split(counts), strict=True):
+            matrix.addmm_(own_g.T, own_a)
+
+
 class Lookup:
     """An embedding table's gradients, kept as only the rows of the table that each unit used."""
 
@@ -194,7 +244,7 @@ class Lookup:
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add each unit's weighted rows to the same rows of `total`."""
-        weighted = (self._rows * weights.view(-1, 1, 1)).nan_to_num_(0.0, 0.0, 0.0)
+        weighted = summable(self._rows * weights.view(-1, 1, 1), weights)
         total.index_add_(0, self._ids.flatten(), weighted.flatten(0, 1))
 
     def within(self, rows: slice, mask: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -259,9 +309,13 @@ def cross_term(ids: Tensor, gradients: Tensor, head: Outer) -> Tensor:
     return (at_tokens * (h @ gradients.mT)).sum(2).sum(1)
 
 
-def gram_is_cheaper(positions: int, width_in: int, width_out: int) -> bool:
-    """Whether an Outer's norms cost less from Gram matrices of its factors than from the full gradient."""
-    return positions == 1 or positions**2 * (width_in + width_out) < _COST_OF_MEMORY * width_in * width_out
+def gram_is_cheaper(positions: int, width_in: int, width_out: int, copied: int = 0) -> bool:
+    """Whether an Outer's norms cost less from Gram matrices of its factors than from the full gradient.
+
+    `copied` is how many numbers of a unit must be written to make the factors, if they are not at hand.
+    """
+    grams = positions**2 * (width_in + width_out)
+    return positions == 1 or grams < _COST_OF_MEMORY * (width_in * width_out - copied)
 
 
 def as_parameter(products: Tensor, shape: torch.Size) -> Tensor:
@@ -271,6 +325,8 @@ def as_parameter(products: Tensor, shape: torch.Size) -> Tensor:
 
 def combine(uses: list[UnitGradients]) -> UnitGradients:
     """The total gradient of a parameter over all its uses, in the cheapest form. It is clipped as one."""
+    if len(uses) == 1 and not isinstance(uses[0], Outer):
+        return uses[0]
     outers = [use for use in uses if isinstance(use, Outer) and use.inputs.shape[1] == 1]
     if len(uses) > 1 and len(outers) == len(uses):
         inputs, outputs = torch.cat([o.inputs for o in outers], 2), torch.cat([o.outputs for o in outers], 2)

@@ -2,18 +2,18 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
-from dptrain.gradients.engine import Batch, UnitLoss
+from dptrain.gradients.batchable import Batchable, Fills, as_if_compiled
+from dptrain.gradients.engine import Batch, UnitLoss, any_tensor
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 
-class _NormsInFloat32(TorchFunctionMode):
+class _NormsInFloat32(Batchable):
     """As CUDA's autocast has it. On a CPU, vmap cannot differentiate a 16-bit input with float32 weights."""
 
     def __torch_function__(
@@ -21,26 +21,32 @@ class _NormsInFloat32(TorchFunctionMode):
     ) -> Any:
         if func in (F.layer_norm, F.group_norm):
             args = (args[0].float(), *args[1:])
-        return func(*args, **kwargs or {})
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 class VmapEngine:
     """torch.vmap over torch.func.grad: the first fallback."""
 
     def __init__(self, loss: UnitLoss) -> None:
-        self._precision, self._isolation = loss.precision, loss.isolation
+        self._loss, self._fills = loss, Fills()
         self._parameters = loss.trainable()
-        self._gradients = torch.vmap(
-            torch.func.grad(partial(loss, around=_NormsInFloat32())),
-            in_dims=(None, 0),
-            randomness="different",
-        )
 
     def __call__(self, units: Batch) -> list[UnitGradients]:
         """Each unit's gradient, written out."""
+        return self._fills.run(self._gradients, units)
+
+    def _gradients(self, units: Batch, fills: bool) -> list[UnitGradients]:
+        def one_unit(parameters: dict[str, Tensor], rows: Batch) -> Tensor:
+            mode = _NormsInFloat32(fills)
+            mode.any_unit = any_tensor(rows)
+            with as_if_compiled():
+                return self._loss(parameters, rows, mode)
+
         detached = {name: parameter.detach() for name, parameter in self._parameters.items()}
-        with warnings.catch_warnings(), self._isolation({}):  # for the backward pass, which may have hooks
+        each = torch.vmap(torch.func.grad(one_unit), in_dims=(None, 0), randomness="different")
+        # This isolation is for the backward pass, which may have hooks.
+        with warnings.catch_warnings(), self._loss.isolation({}):
             warnings.filterwarnings("ignore", "There is a performance drop")
-            gradients = self._gradients(detached, units)
+            gradients = each(detached, units)
         # Cloned, because autograd may hand the same memory to two parameters.
-        return [Dense(self._precision.unscaled(gradients[name]).clone()) for name in detached]
+        return [Dense(self._loss.precision.unscaled(gradients[name]).clone()) for name in detached]

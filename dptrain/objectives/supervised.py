@@ -16,7 +16,7 @@ from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
 from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, brief
-from dptrain.gradients import inspection, tuning
+from dptrain.gradients import inspection, spectral, tuning
 from dptrain.gradients.batchnorm import set_training
 from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.isolation import isolated
@@ -245,6 +245,7 @@ class SupervisedProblem(Problem):
     def begin_step(self, step: int, steps: int) -> None:
         """Return to training mode, which a caller's code may have left between steps."""
         set_training(self.network.module)
+        spectral.power_iteration(self.network.module)
 
     def evaluate(self, final: bool) -> Metrics:
         """The test metrics, and under privacy.insecure_logs those of the first training rows too."""

@@ -29,7 +29,8 @@ class UnitGradients(Protocol):
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add the sum of the gradients, weighted by `weights` [units], to `total` [*parameter shape].
 
-        A unit of weight 0 adds exactly 0, even if its gradient holds NaN.
+        A unit of weight 0 adds exactly 0, even if its gradient holds NaN. A unit whose norm is not finite
+        must be given that weight.
         """
 
 
@@ -55,10 +56,22 @@ class Dense:
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add the weighted sum over the units to `total`. Values that are not finite are zeroed in place."""
-        order = _memory_order(self.values)
-        finite = self.values.nan_to_num_(0.0, 0.0, 0.0).permute(0, *order)  # 0 x NaN would be NaN
+        values = summable(self.values, weights)
+        if values.ndim == 2 and values.dtype == total.dtype:
+            total.addmv_(values.T, weights)
+            return
+        order = _memory_order(values)
         target = total.permute([axis - 1 for axis in order])
-        target += (weights @ finite.reshape(len(finite), -1)).view(target.shape)
+        target += (weights @ values.permute(0, *order).reshape(len(values), -1)).view(target.shape)
+
+
+def summable(values: Tensor, weights: Tensor) -> Tensor:
+    """`values`, with NaN and infinities zeroed in place, since a weight of 0 times either would be NaN.
+
+    A unit that has one has no finite norm, and so has a weight of 0. Without such a weight there is nothing
+    to zero, which saves a CPU a pass over the values. A GPU would lose more by waiting for the answer.
+    """
+    return values if weights.is_cpu and weights.all() else values.nan_to_num_(0.0, 0.0, 0.0)
 
 
 def row_norms(values: Tensor, order: int) -> Tensor:
@@ -66,11 +79,11 @@ def row_norms(values: Tensor, order: int) -> Tensor:
 
     It is summed in stages, because one float32 sum of a million terms can be 0.1% too low.
     """
-    flat = values.permute(0, *_memory_order(values)).reshape(len(values), -1)
+    flat = values if values.ndim == 2 else values.permute(0, *_memory_order(values)).reshape(len(values), -1)
     while flat.shape[1] > 1024:
         whole = flat.shape[1] // 512 * 512
         blocks = torch.linalg.vector_norm(flat[:, :whole].unflatten(1, (-1, 512)), order, dim=2)
-        flat = torch.cat([blocks, flat[:, whole:]], dim=1)
+        flat = torch.cat([blocks, flat[:, whole:]], dim=1) if whole < flat.shape[1] else blocks
     return torch.linalg.vector_norm(flat, order, dim=1)
 
 

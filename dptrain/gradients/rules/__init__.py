@@ -5,22 +5,24 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from dptrain.gradients.rules import attention, normalization, recurrent
-from dptrain.gradients.rules.convolution import Convolution
-from dptrain.gradients.rules.embedding import Embedding
-from dptrain.gradients.rules.linear import Linear, TransposedLinear
+from dptrain.gradients.rules import attention, embedding, normalization, recurrent
+from dptrain.gradients.rules.convolution import Convolution, TransposedConvolution
+from dptrain.gradients.rules.experts import Experts
+from dptrain.gradients.rules.linear import Linear, Product, TransposedLinear
 from dptrain.gradients.rules.rule import Rule
 from dptrain.gradients.rules.vocabulary import TokenLosses, token_losses
 
-RULES: dict[Callable[..., Any], Callable[..., Rule]] = {
+RULES: dict[Any, Callable[..., Rule]] = {
     F.linear: Linear,
     torch.addmm: TransposedLinear,
+    **dict.fromkeys([torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.mm, Tensor.mm], Product),
     token_losses: TokenLosses,
-    F.conv1d: Convolution,
-    F.conv2d: Convolution,
-    F.conv3d: Convolution,
-    F.embedding: Embedding,
+    **dict.fromkeys([torch._grouped_mm, "transformers::grouped_mm_fallback"], Experts),
+    **dict.fromkeys([F.conv1d, F.conv2d, F.conv3d], Convolution),
+    **dict.fromkeys([F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d], TransposedConvolution),
+    F.embedding: embedding.Embedding,
     F.layer_norm: normalization.LayerNorm,
     F.rms_norm: normalization.RMSNorm,
     F.group_norm: normalization.GroupNorm,
@@ -29,8 +31,16 @@ RULES: dict[Callable[..., Any], Callable[..., Rule]] = {
 }
 
 # Functions that are computed another way, so that vmap or the rules above can reach into them.
-REWRITES: dict[Callable[..., Any], Callable[..., Any]] = {
+REWRITES: dict[Any, Callable[..., Any]] = {
     F.scaled_dot_product_attention: attention.fused_attention,
     F.multi_head_attention_forward: attention.multi_head_attention,
-    **dict.fromkeys(recurrent.CELLS, recurrent.recurrent),
+    F.embedding_bag: embedding.embedding_bag,
+    Tensor.__getitem__: embedding.indexed_table,
+    **dict.fromkeys(recurrent.LAYERS, recurrent.layer),
+    **dict.fromkeys(recurrent.CELLS, recurrent.cell),
 }
+
+
+def rule_key(func: Callable[..., Any]) -> object:
+    """The function's key in those two tables: itself, or its name if it is one of torch.ops."""
+    return func._qualified_op_name if isinstance(func, torch._ops.OpOverloadPacket) else func

@@ -1,46 +1,60 @@
-"""The fast engine's rules for F.linear, with any leading axes, and for GPT-2's transposed form of it."""
+"""The fast engine's rules for multiplying by a weight matrix: F.linear, torch.addmm and `@`."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.forms import Outer
-from dptrain.gradients.rules.rule import Rule, by_channel
+from dptrain.gradients.rules.rule import Rule
+from dptrain.privacy.contribution import Dense
 
 
 class Linear(Rule):
-    """The rule for a weight matrix [out, in] with an optional bias [out]."""
+    """The rule for a weight matrix [out, in] with an optional bias [out], on inputs with any leading axes."""
 
     axes = 1
+    _transposed = False  # whether the parameter is [in, out]
 
     def __init__(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> None:
         self.input, self.weight, self.bias = input, weight, bias
         self.applies = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
 
+    def use_transpose(self, parameter: Tensor) -> None:
+        """Take the parameter, and transpose it here."""
+        self.weight, self._transposed = parameter, not self._transposed
+
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """[rows, out] for inputs [rows, in]."""
         assert weight is not None
-        return F.linear(inputs, weight, bias)
+        return F.linear(inputs, weight.T if self._transposed else weight, bias)
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Outer:
         """The gradients in factored form: each unit's inputs and output gradients, not multiplied out."""
-        factors = by_channel(inputs.float().contiguous(), units), by_channel(gradient, units)
-        return Outer(factors[0][:, None], factors[1][:, None], shape)
+        factors = [inputs.float().contiguous(), gradient]
+        a, g = (factor.reshape(units, 1, -1, factor.shape[1]) for factor in factors)
+        return Outer(g, a, shape) if self._transposed else Outer(a, g, shape)
+
+    def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
+        """[units, out]."""
+        return Dense(gradient.reshape(units, -1, gradient.shape[1]).sum(1))
 
 
 class TransposedLinear(Linear):
-    """The rule for torch.addmm(bias, inputs, weight), with a weight matrix [in, out] and a bias [out]."""
+    """The rule for torch.addmm(bias, inputs, weight), with a weight matrix [in, out], as GPT-2 has it."""
+
+    _transposed = True
 
     def __init__(self, input: Tensor, mat1: Tensor, mat2: Tensor, **options: object) -> None:
         self.input, self.weight, self.bias = mat1, mat2, input
         self.applies = not options and not mat1.is_sparse and input.shape == mat2.shape[1:]
 
-    def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        """[rows, out] for inputs [rows, in]."""
-        assert weight is not None and bias is not None
-        return torch.addmm(bias, inputs, weight)
 
-    def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Outer:
-        """As Linear's, with the two factors exchanged."""
-        plain = super().weight_gradients(inputs, gradient, units, shape)
-        return Outer(plain.outputs, plain.inputs, shape)
+class Product(Linear):
+    """The rule for inputs @ weight, with a weight matrix [in, out]."""
+
+    _transposed = True
+
+    def __init__(self, input: Tensor, other: object = None, *more: object, **options: object) -> None:
+        self.input, self.weight = input, other if isinstance(other, Tensor) else None
+        plain = not more and not options and input.layout == torch.strided
+        self.applies = plain and self.weight is not None and self.weight.ndim == 2

@@ -1,21 +1,19 @@
 """Rules for normalisations that treat each row alone. Each computes weight x normalised input + bias."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.gradients.rules.rule import Rule, by_channel
+from dptrain.gradients.rules.rule import Rule
 from dptrain.privacy.contribution import Dense
 
 
 class _Affine(Rule):
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Dense:
         return self.bias_gradients(self.forward(inputs.float(), None, None).mul_(gradient), units)
-
-    def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
-        return Dense(by_channel(gradient, units).sum(1))
 
 
 class LayerNorm(_Affine):
@@ -80,24 +78,19 @@ class GroupNorm(_Affine):
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The inputs [rows, channels, ...], standardised in each row's groups, then scaled and shifted."""
-        return torch.group_norm(inputs, self._groups, weight, bias, self._eps)
+        output = torch.group_norm(inputs, self._groups, weight, bias, self._eps)
+        if weight is not None and weight.requires_grad and output.requires_grad:
+            saved: Any = output.grad_fn  # it holds each group's mean, and one over its deviation
+            self._means, self._scales = saved._saved_result1.detach(), saved._saved_result2.detach()
+        return output
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Dense:
-        """[units, channels]: the normalised input times the output gradient, summed within each unit.
-
-        The input is normalised here, because torch's kernel is many times slower on narrow groups in
-        channels-last order.
-        """
-        rows = by_channel(inputs.float(), len(inputs))
-        centred = rows - self._group_means(rows)
-        scales = (self._group_means(centred.square()) + self._eps).rsqrt()
-        sums = centred.mul_(by_channel(gradient, len(inputs))).sum(1, keepdim=True)
-        return Dense((sums * scales).view(units, -1, *shape).sum(1))
-
-    def _group_means(self, rows: Tensor) -> Tensor:
-        """[rows, 1, channels] from [rows, positions, channels]."""
-        means = rows.mean(1, keepdim=True).unflatten(2, (self._groups, -1))
-        return means.mean(3, keepdim=True).expand_as(means).flatten(2)
+        """[units, channels]: the normalised input times the output gradient, summed within each unit."""
+        rows, by_group = len(inputs), (len(inputs), self._groups, -1)
+        positions = gradient.reshape(rows, shape[0], -1)
+        products = (inputs.reshape(positions.shape) * positions).sum(2).view(by_group)
+        centred = products.addcmul_(self._means.view(by_group), positions.sum(2).view(by_group), value=-1)
+        return Dense(centred.mul_(self._scales.view(by_group)).view(units, -1, *shape).sum(1))
 
 
 class InstanceNorm(GroupNorm):

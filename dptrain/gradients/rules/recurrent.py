@@ -1,89 +1,159 @@
-"""nn.RNN, nn.GRU and nn.LSTM, whose fused kernels vmap cannot run, written out as linear layers."""
+"""nn.RNN, nn.GRU, nn.LSTM and their cells, whose fused kernels vmap cannot run, written out as linear layers."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dptrain.gradients.rules.linear import Linear
+from dptrain.gradients.stacked import on_all_units
+
 State = tuple[Tensor, ...]
+Cell = Callable[[Tensor, Tensor, State], State]
+Layer = Callable[[Tensor], Tensor]
 
 
 def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     input_gate, forget_gate, candidate, output_gate = (from_input + from_hidden).chunk(4, -1)
-    cell = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+    cell = (forget_gate.sigmoid() * state[1]).addcmul(input_gate.sigmoid(), candidate.tanh())
     return output_gate.sigmoid() * cell.tanh(), cell
 
 
 def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    (reset_i, update_i, new_i), (reset_h, update_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-    update = (update_i + update_h).sigmoid()
-    return ((1 - update) * (new_i + (reset_i + reset_h).sigmoid() * new_h).tanh() + update * state[0],)
+    width = state[0].shape[-1]
+    (gates_i, new_i), (gates_h, new_h) = from_input.split(2 * width, -1), from_hidden.split(2 * width, -1)
+    reset, update = (gates_i + gates_h).sigmoid().chunk(2, -1)
+    new = new_i.addcmul(reset, new_h).tanh()
+    return (new.addcmul(update, state[0] - new),)
 
 
-CELLS: dict[Callable[..., Any], Callable[[Tensor, Tensor, State], State]] = {
-    torch.lstm: _lstm,
-    torch.gru: _gru,
-    torch.rnn_tanh: lambda from_input, from_hidden, state: ((from_input + from_hidden).tanh(),),
-    torch.rnn_relu: lambda from_input, from_hidden, state: ((from_input + from_hidden).relu(),),
+def _tanh(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    return ((from_input + from_hidden).tanh(),)
+
+
+def _relu(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    return ((from_input + from_hidden).relu(),)
+
+
+LAYERS: dict[Any, Cell] = {torch.lstm: _lstm, torch.gru: _gru, torch.rnn_tanh: _tanh, torch.rnn_relu: _relu}
+CELLS: dict[Any, Cell] = {
+    torch.lstm_cell: _lstm,
+    torch.gru_cell: _gru,
+    torch.rnn_tanh_cell: _tanh,
+    torch.rnn_relu_cell: _relu,
 }
 
 
-def recurrent(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The output sequence and final states that `func` returns, computed step by step with F.linear.
+def cell(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The next state that `func` returns, computed with F.linear, so that the rule for that applies."""
+    if kwargs or len(args) != 6:
+        return func(*args, **kwargs)
+    inputs, before, input_weight, hidden_weight, input_bias, hidden_bias = args
+    state = (before,) if isinstance(before, Tensor) else tuple(before)
+    with recorder:
+        parts = F.linear(inputs, input_weight, input_bias), F.linear(state[0], hidden_weight, hidden_bias)
+    state = CELLS[func](*parts, state)
+    return state[0] if isinstance(before, Tensor) else state
 
-    The recorder sees those calls, so the rule for linear layers applies to them.
-    """
+
+def layer(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The output sequence and the final states that `func` returns, computed time step by time step."""
     if kwargs or not isinstance(args[3], bool):  # a packed sequence, whose lengths depend on the data
         return func(*args, **kwargs)
     sequence, initial, weights, biased, layers, dropout, training, bidirectional, batch_first = args
     initial = (initial,) if isinstance(initial, Tensor) else initial
     directions = 2 if bidirectional else 1
-    weights_per_cell = len(weights) // (layers * directions)
-    time_axis = 1 if batch_first else 0
-    final_states = []
-    with recorder:
-        for layer in range(layers):
-            outputs = []
-            for index in range(layer * directions, (layer + 1) * directions):
-                backwards = index % directions == 1
-                cell_weights, state = (
-                    weights[index * weights_per_cell : (index + 1) * weights_per_cell],
-                    tuple(part[index] for part in initial),
-                )
-                hidden, state = _run_sequence(
-                    CELLS[func],
-                    sequence.flip(time_axis) if backwards else sequence,
-                    time_axis,
-                    state,
-                    cell_weights,
-                    biased,
-                )
-                outputs.append(hidden.flip(time_axis) if backwards else hidden)
-                final_states.append(state)
-            sequence = F.dropout(torch.cat(outputs, -1), dropout, training and layer < layers - 1)
-    return sequence, *(torch.stack(parts) for parts in zip(*final_states, strict=True))
+    per_cell = len(weights) // (layers * directions)
+    sequence, final_states = sequence if batch_first else sequence.transpose(0, 1), []
+    for depth in range(layers):
+        outputs = []
+        for index in range(depth * directions, (depth + 1) * directions):
+            own, state = weights[index * per_cell : (index + 1) * per_cell], [part[index] for part in initial]
+            hidden, *state = _direction(
+                recorder, LAYERS[func], sequence, state, own, biased, backwards=index % directions == 1
+            )
+            outputs.append(hidden)
+            final_states.append(state)
+        sequence = torch.cat(outputs, -1) if bidirectional else outputs[0]
+        # The draws are dealt in the order of the model's own axes.
+        sequence = sequence if batch_first else sequence.transpose(0, 1)
+        sequence = F.dropout(sequence, dropout, training and depth < layers - 1)
+        sequence = sequence if batch_first or depth == layers - 1 else sequence.transpose(0, 1)
+    return sequence.contiguous(), *(torch.stack(parts) for parts in zip(*final_states, strict=True))
 
 
-def _run_sequence(
-    cell: Callable[[Tensor, Tensor, State], State],
+def _direction(
+    recorder: Any,
+    cell: Cell,
     sequence: Tensor,
-    time_axis: int,
-    state: State,
+    state: list[Tensor],
     weights: Sequence[Tensor],
     biased: bool,
-) -> tuple[Tensor, State]:
-    """The hidden states at all times, and the final state, of one layer in one direction.
+    backwards: bool,
+) -> State:
+    """One layer's hidden states [rows, times, width] in one direction, and then its final state.
 
     `weights` are those of the input and of the hidden state, then their biases and an LSTM's projection, if
     there are any.
     """
     input_bias, hidden_bias = weights[2:4] if biased else (None, None)
-    hidden = []
-    for from_input in F.linear(sequence, weights[0], input_bias).unbind(time_axis):
-        state = cell(from_input, F.linear(state[0], weights[1], hidden_bias), state)
-        if len(weights) % 2:
-            state = (F.linear(state[0], weights[-1]), *state[1:])
-        hidden.append(state[0])
-    return torch.stack(hidden, time_axis), state
+    inner = [(weights[1], hidden_bias), *[(weights[-1], None)] * (len(weights) % 2)]
+    with recorder:
+        from_inputs = F.linear(sequence, weights[0], input_bias)
+        if not all(recorder.knows(*pair) for pair in inner):  # as under weight normalisation
+            layers = [partial(F.linear, weight=weight, bias=bias) for weight, bias in inner]
+            return _steps(cell, from_inputs, tuple(state), backwards, *layers)
+
+    def all_units(from_inputs: Tensor, *state: Tensor) -> State:
+        units, rows, times, _ = from_inputs.shape
+        layers = [_at_each_time(recorder, *pair, units * rows, times) for pair in inner]
+        flat = tuple(part.flatten(0, 1) for part in state)
+        results = _steps(cell, from_inputs.flatten(0, 1), flat, backwards, *layers)
+        return tuple(part.unflatten(0, (units, rows)) for part in results)
+
+    return on_all_units(all_units, recorder.any_unit, from_inputs, *state)
+
+
+def _steps(
+    cell: Cell,
+    from_inputs: Tensor,
+    state: State,
+    backwards: bool,
+    hidden: Layer,
+    project: Layer | None = None,
+) -> State:
+    """The recurrence, over `from_inputs` [rows, times, gates]. Each row is on its own."""
+    order, outputs = slice(None, None, -1 if backwards else 1), []
+    for from_input in from_inputs.unbind(1)[order]:
+        state = cell(from_input, hidden(state[0]), state)
+        if project is not None:
+            state = (project(state[0]), *state[1:])
+        outputs.append(state[0])
+    return torch.stack(outputs[order], 1), *state
+
+
+def _at_each_time(recorder: Any, weight: Tensor, bias: Tensor | None, rows: int, times: int) -> Layer:
+    """A linear layer for all the units' rows, whose calls at all the times count as one use.
+
+    Each call adds its product to its own slice of one tensor of biases. The gradient of that tensor is thus
+    the gradient of all the calls' outputs.
+    """
+    matrix, real_bias = recorder.real[id(weight)].detach().T, recorder.real[id(bias)]
+    start = matrix.new_zeros(matrix.shape[1]) if real_bias is None else real_bias.detach()
+    seen: list[Tensor] = []
+    biases = recorder.tapped(
+        Linear(weight, weight, bias),
+        lambda: torch.stack(seen, 1).flatten(0, 1),
+        start.expand(rows * times, -1),
+        [rows, times, len(start)],
+    )
+    slices = biases.unbind(1)
+
+    def call(inputs: Tensor) -> Tensor:
+        seen.append(inputs.detach())
+        return torch.addmm(slices[len(seen) - 1], inputs, matrix)
+
+    return call

@@ -24,6 +24,10 @@ class Rule(ABC):
     axes: int  # how many of the input's last axes the function acts on; it treats the others as a batch
     applies = True  # false for options that the rule does not cover
 
+    def use_transpose(self, parameter: Tensor) -> None:
+        """The weight is this parameter with its last two axes swapped. A rule that can, takes that instead."""
+        self.applies = False
+
     @abstractmethod
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The function's output [rows, ...] for `inputs` [rows, ...], with this weight and bias."""
@@ -34,11 +38,7 @@ class Rule(ABC):
     ) -> UnitGradients:
         """Each unit's gradient of the weight, which has `shape`. `gradient` is that of the output."""
 
-    def bias_gradients(self, gradient: Tensor, units: int) -> UnitGradients:
+    def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
         """Each unit's gradient of the bias, [units, channels], where the channels are the second axis."""
-        return Dense(by_channel(gradient, units).sum(1))
-
-
-def by_channel(tensor: Tensor, units: int) -> Tensor:
-    """[rows, channels, ...] as [units, positions, channels]. No copy is made of a channels-last tensor."""
-    return tensor.movedim(1, -1).reshape(units, -1, tensor.shape[1])
+        by_row = gradient.sum(list(range(2, gradient.ndim))) if gradient.ndim > 2 else gradient.clone()
+        return Dense(by_row if len(by_row) == units else by_row.unflatten(0, (units, -1)).sum(1))

@@ -1,0 +1,122 @@
+"""What ordinary models do that torch.vmap refuses, done in ways that it accepts.
+
+Everything here runs inside vmap, so it can no more mix units than the model can.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from dptrain.gradients.engine import Batch, copied
+
+_Result = TypeVar("_Result")
+
+# An empty tensor is always made to be written to, as stochastic depth does with its random draws.
+_EMPTY = frozenset([torch.empty, torch.empty_like, Tensor.new_empty])
+_FILLED = frozenset(
+    [
+        *(torch.zeros, torch.ones, torch.full, torch.eye, torch.zeros_like, torch.ones_like, torch.full_like),
+        *(Tensor.new_zeros, Tensor.new_ones, Tensor.new_full, Tensor.new, torch.tensor, Tensor.clone),
+    ]
+)
+
+
+class Batchable(TorchFunctionMode):
+    """Gives each unit its own copy of a new tensor, since vmap lets no unit write to one that all share.
+
+    `fills` extends that from empty tensors to those that start with values.
+    """
+
+    def __init__(self, fills: bool) -> None:
+        super().__init__()
+        self.any_unit = torch.empty(0)  # a tensor that vmap maps over
+        self._makers = _EMPTY | _FILLED if fills else _EMPTY
+        self._uniform: tuple[Tensor, int] | None = None  # the latest draw of torch.rand, and its version
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _EQUIVALENTS:
+            return _EQUIVALENTS[func](*args, **kwargs)
+        if func in (Tensor.lt, Tensor.__lt__) and self._is_uniform(args[0]) and _is_zero(*args[1:]):
+            # LayerDrop, in BART, OPT and Whisper, branches on `torch.rand([]) < rate` even at a rate of 0.
+            return torch.zeros(args[0].shape, dtype=torch.bool, device=args[0].device)
+        result = func(*args, **kwargs)
+        if func is torch.rand:
+            self._uniform = result, result._version
+        elif func in self._makers and not result.requires_grad:
+            own = self.any_unit.new_empty(result.shape, dtype=result.dtype, device=result.device)
+            return own if func in _EMPTY else own.copy_(result)
+        return result
+
+    def _is_uniform(self, tensor: Tensor) -> bool:
+        return (
+            self._uniform is not None and self._uniform[0] is tensor and self._uniform[1] == tensor._version
+        )
+
+
+class Fills:
+    """Finds out, on the first chunk, whether the model writes a unit's values into a tensor of constants.
+
+    It cannot be assumed, since a model may as well read its constants, and vmap lets it read no unit's values.
+    For that same reason the answer does not depend on the data.
+    """
+
+    def __init__(self) -> None:
+        self._fills: bool | None = None
+
+    def run(self, compute: Callable[[Batch, bool], _Result], units: Batch) -> _Result:
+        """compute(units, fills), with the `fills` that Batchable needs for this model."""
+        if self._fills is not None:
+            return compute(units, self._fills)
+        try:
+            result, self._fills = compute(copied(units), False), False
+        except RuntimeError as error:
+            if "vmap" not in str(error) or "inplace" not in str(error).replace("-", "").lower():
+                raise
+            result, self._fills = compute(units, True), True
+        return result
+
+
+@contextmanager
+def as_if_compiled() -> Iterator[None]:
+    """Meanwhile torch.compiler.is_compiling() is true, which libraries take to mean: do not branch on data.
+
+    transformers then builds its attention mask without first looking whether anything is masked.
+    """
+    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag = before
+
+
+def _is_zero(value: object = None) -> bool:
+    return isinstance(value, int | float) and value == 0
+
+
+def _index_copy(tensor: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """vmap would take the units one by one, and copy all of them for each in the backward pass."""
+    return tensor.copy_(tensor.index_copy(dim, index, source))
+
+
+def _in_any_order(tensor: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> Tensor:
+    """vmap knows no memory order but the usual one, and the order changes no value."""
+    return tensor.contiguous() if memory_format == torch.contiguous_format else tensor
+
+
+def _is_contiguous(tensor: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+    return memory_format == torch.contiguous_format and tensor.is_contiguous()
+
+
+_EQUIVALENTS: dict[Any, Callable[..., Any]] = {
+    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
+    Tensor.index_copy_: _index_copy,
+    Tensor.contiguous: _in_any_order,
+    Tensor.is_contiguous: _is_contiguous,
+}

@@ -1,0 +1,53 @@
+"""The fast engine's rule for a mixture of experts, whose matrices are applied by one grouped product."""
+
+import torch
+from torch import Tensor
+
+from dptrain.gradients.forms import Routed, gram_is_cheaper
+from dptrain.gradients.rules.rule import Rule
+from dptrain.privacy.contribution import Dense, UnitGradients
+
+
+class Experts(Rule):
+    """The rule for F.grouped_mm on rows that are sorted by expert, with matrices [experts, in, out].
+
+    `offs` says where each expert's rows end. Rows past the last end belong to no expert, and give zeros.
+    """
+
+    axes = 1
+
+    def __init__(
+        self, input: Tensor, weight: Tensor, offs: Tensor | None = None, *more: object, **options: object
+    ) -> None:
+        self.input, self.weight, self._transposed = input, weight, True  # as in linear.py
+        plain = all(option is None for option in (*more, *options.values()))
+        self.applies = plain and offs is not None and (input.ndim, weight.ndim) == (2, 3)
+        if self.applies and offs is not None:
+            self.by_row = [(torch.arange(len(input), device=input.device)[:, None] >= offs).sum(1)]
+
+    def use_transpose(self, parameter: Tensor) -> None:
+        """Take the parameter [experts, out, in], and transpose it here."""
+        self.weight, self._transposed = parameter, False
+
+    def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+        """[rows, out]: each of the inputs [rows, in] times its own expert's matrix."""
+        assert weight is not None
+        matrices = weight.detach() if self._transposed else weight.detach().mT
+        experts, order = self.by_row[0].sort(stable=True)
+        counts = experts.bincount(minlength=len(matrices) + 1).tolist()
+        *parts, unrouted = inputs.index_select(0, order).split(counts)
+        outputs = [part @ matrix for part, matrix in zip(parts, matrices, strict=True)]
+        outputs.append(outputs[0].new_zeros(len(unrouted), matrices.shape[2]))
+        return torch.cat(outputs).index_select(0, order.argsort()).to(inputs.dtype)
+
+    def weight_gradients(
+        self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
+    ) -> UnitGradients:
+        """The gradients [units, *shape], factored or written out, whichever is cheaper."""
+        experts = self.by_row[0].reshape(units, -1)
+        a = inputs.float().reshape(*experts.shape, -1)
+        g = torch.where(experts[..., None] < shape[0], gradient.reshape(*experts.shape, -1), 0.0)
+        a, g = (g, a) if self._transposed else (a, g)
+        routed = Routed(a, g, experts.clamp(max=shape[0] - 1), shape)
+        # Writing them out multiplies every position for every expert.
+        return routed if gram_is_cheaper(a.shape[1] // shape[0], *shape[1:]) else Dense(routed.dense())

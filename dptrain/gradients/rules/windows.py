@@ -1,0 +1,124 @@
+"""The gradients of a convolution's kernel: the products of the input's windows and the output's gradient."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+from types import ModuleType
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dptrain.gradients.forms import Outer, as_parameter, gram_is_cheaper
+from dptrain.privacy.contribution import Dense, UnitGradients
+
+# _windows.c, if the install could compile it. Without it, torch's operations give the same gradients.
+compiled: ModuleType | None = None
+with suppress(ImportError):
+    compiled = import_module("dptrain.gradients.rules._windows")
+
+# The unfolded patches are many times larger than the input. On a CPU they are made a few units at a time, so
+# that they stay in its cache.
+_PATCH_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Where a kernel meets its input. Each tuple has an entry for each spatial axis."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]  # before the input; as much follows it as the last window needs
+    dilation: tuple[int, ...]
+    groups: int
+
+    def gradients(self, inputs: Tensor, gradient: Tensor, units: int) -> UnitGradients:
+        """The kernel's gradients [units, out, in of a group, kernel...], in the form that costs least.
+
+        `inputs` are [rows, in, sizes...], and `gradient` is that of the output [rows, out, positions...].
+        """
+        channels, width = gradient.shape[1], inputs.shape[1] // self.groups
+        shape = torch.Size([channels, width, *self.kernel])
+        padded, gradient = self._padded(inputs.float(), gradient.shape[2:]), gradient.movedim(1, -1)
+        windows = self._windows(padded, gradient.shape[1:-1]).unflatten(0, (units, -1))
+        outputs = gradient.reshape(units, -1, self.groups, channels // self.groups)
+        positions, width_in, width_out = outputs.shape[1], math.prod(shape[1:]), outputs.shape[3]
+        is_depthwise = width == width_out == 1
+        copied = 0 if math.prod(self.kernel) == 1 else positions * width_in
+        if not is_depthwise and gram_is_cheaper(positions, width_in, width_out, copied):
+            return Outer(self._patches(windows), outputs.transpose(1, 2), shape)
+        if compiled and inputs.is_cpu and (is_depthwise or width_out % 8 == 0):
+            return Dense(self._compiled_products(padded, windows, outputs, shape))
+        if is_depthwise:
+            return Dense(self._depthwise_products(padded, gradient).view(units, -1, *shape).sum(1))
+        products = outputs.new_empty(units, self.groups, width_out, width_in)
+        block = max(2, _PATCH_BYTES // (4 * self.groups * positions * width_in)) if inputs.is_cpu else units
+        for part, output, product in zip(
+            windows.split(block), outputs.split(block), products.split(block), strict=True
+        ):
+            torch.matmul(output.permute(0, 2, 3, 1), self._patches(part), out=product)
+        return Dense(as_parameter(products, shape))
+
+    def _padded(self, inputs: Tensor, positions: torch.Size) -> Tensor:
+        """Contiguous [rows, sizes..., in], with zeros wherever a window passes the edge."""
+        axes = zip(positions, self.stride, self.kernel, self.dilation, strict=True)
+        spans = [
+            (count - 1) * stride + (kernel - 1) * dilation + 1 for count, stride, kernel, dilation in axes
+        ]
+        sides = [
+            (before, max(0, span - before - size))
+            for span, before, size in zip(spans, self.padding, inputs.shape[2:], strict=True)
+        ]
+        inputs = inputs.movedim(1, -1)
+        if any(map(any, sides)):
+            inputs = F.pad(inputs, [0, 0, *(side for pair in reversed(sides) for side in pair)])
+        return inputs.contiguous()
+
+    def _windows(self, padded: Tensor, positions: torch.Size) -> Tensor:
+        """A view [rows, groups, positions..., kernel..., channels of a group] of the padded input."""
+        width = padded.shape[-1] // self.groups
+        row, *steps = (math.prod(padded.shape[axis:]) for axis in range(1, padded.ndim))
+        moves = [
+            step * by for each in (self.stride, self.dilation) for step, by in zip(steps, each, strict=True)
+        ]
+        return padded.as_strided(
+            (len(padded), self.groups, *positions, *self.kernel, width), (row, width, *moves, 1)
+        )
+
+    def _patches(self, windows: Tensor) -> Tensor:
+        """[units, groups, positions, kernel x channels], in at most one copy."""
+        width = math.prod(self.kernel) * windows.shape[-1]
+        return windows.transpose(1, 2).contiguous().view(len(windows), self.groups, -1, width)
+
+    def _compiled_products(
+        self, padded: Tensor, windows: Tensor, outputs: Tensor, shape: torch.Size
+    ) -> Tensor:
+        assert compiled is not None
+        axes, first_tap = list(zip(windows.shape, windows.stride(), strict=True)), 3 + len(self.kernel)
+        products = padded.new_empty(len(windows), *self.kernel, shape[1], shape[0])
+        compiled.products(
+            *(tensor.numpy() for tensor in (products, padded, outputs.float().contiguous())),
+            _offsets(axes[1], *axes[3:first_tap]),
+            _offsets(*axes[first_tap:]),
+            *(len(windows), shape[0], shape[1], outputs.shape[3], torch.get_num_threads()),
+        )
+        return products.movedim((-1, -2), (1, 2))
+
+    def _depthwise_products(self, padded: Tensor, gradient: Tensor) -> Tensor:
+        """[rows, channels, kernel...]: each channel of each row, convolved with its own output gradient."""
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[len(self.kernel) - 1]
+        images, kernels = (tensor.movedim(-1, 1).flatten(0, 1) for tensor in (padded, gradient))
+        products = convolve(images[None], kernels[:, None], None, self.dilation, 0, self.stride, len(images))
+        return products[(0, slice(None), *map(slice, self.kernel))].contiguous()
+
+
+@lru_cache(maxsize=256)
+def _offsets(*axes: tuple[int, int]) -> np.ndarray:
+    """int64: the offset in memory of each element of an array whose axes have these lengths and strides."""
+    offsets = np.zeros(1, np.int64)
+    for length, stride in axes:
+        offsets = np.add.outer(offsets, stride * np.arange(length)).ravel()
+    return offsets
