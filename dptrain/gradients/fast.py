@@ -19,6 +19,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dptrain.gradients import spectral
 from dptrain.gradients.batchable import Fills, as_if_compiled
 from dptrain.gradients.engine import Batch, Loss, UnitLoss, any_tensor
 from dptrain.gradients.forms import Zero, combine
@@ -33,6 +34,7 @@ class FastEngine:
         self._loss, self._fills = loss, Fills()
         self._parameters = loss.trainable()
         self._frozen = {id(p): p for p in loss.module.parameters() if not p.requires_grad}
+        self._normalised = spectral.dividable_layers(loss.module)
 
     def __call__(self, units: Batch) -> list[UnitGradients]:
         """Each unit's gradient, in factored form wherever a rule applies."""
@@ -77,8 +79,9 @@ class FastEngine:
         def one_unit(rows: Batch, *own: Tensor) -> Tensor:
             recorder.real.update(zip(map(id, own), self._parameters.values(), strict=True))
             recorder.any_unit = any_tensor(rows)
-            with as_if_compiled():
-                return loss(dict(zip(self._parameters, own, strict=True)), rows, recorder)
+            with loss.isolation(dict(zip(self._parameters, own, strict=True))), as_if_compiled():
+                spectral.divide_inputs(self._normalised)
+                return loss.unisolated(rows, recorder)
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")

@@ -227,16 +227,19 @@ class Lookup:
         ranks = (ordered != ordered.roll(1, 1)).cumsum(1)
         slots = torch.empty_like(ids).scatter_(1, order, ranks - ranks[:, :1])
         self._ids = torch.zeros_like(ids).scatter_(1, slots, ids)
-        self._rows = torch.zeros_like(gradients).scatter_add_(
-            1, slots[..., None].expand_as(gradients), gradients
-        )
+        self._rows = summed_by_id(slots, gradients, ids.shape[1])
         self._shape = shape
         self.nbytes = self._rows.nbytes
 
     def dense(self) -> Tensor:
         """[units, table rows, width], with zeros in the rows that a unit did not use."""
-        zeros = self._rows.new_zeros(len(self._ids), *self._shape)
-        return zeros.scatter_add_(1, self._ids[..., None].expand_as(self._rows), self._rows)
+        return summed_by_id(self._ids, self._rows, self._shape[0])
+
+    @staticmethod
+    def sum_of(uses: list["Lookup"]) -> "Lookup":
+        """The gradients of a table that is looked up several times, as by an encoder and a decoder."""
+        ids, rows = torch.cat([use._ids for use in uses], 1), torch.cat([use._rows for use in uses], 1)
+        return Lookup(ids, rows, uses[0]._shape)
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
         """[units]: the squared norms over the rows that each unit used."""
@@ -298,6 +301,19 @@ class Tied:
         self.head.add_to(total, weights)
 
 
+def summed_by_id(ids: Tensor, rows: Tensor, size: int) -> Tensor:
+    """[units, size, width]: the sums of each unit's `rows` [units, positions, width] that share an id.
+
+    The `ids` [units, positions] must be from 0 to below `size`.
+    """
+    units, _, width = rows.shape
+    if width < 32:  # too narrow to add a row at a time
+        return rows.new_zeros(units, width, size).scatter_add_(2, ids[:, None].expand_as(rows.mT), rows.mT).mT
+    places = ids + size * torch.arange(units, device=ids.device)[:, None]
+    sums = rows.new_zeros(units * size, width).index_add_(0, places.flatten(), rows.flatten(0, 1))
+    return sums.view(units, size, width)
+
+
 def cross_term(ids: Tensor, gradients: Tensor, head: Outer) -> Tensor:
     """[units]: the inner product of an embedding's gradient with that of the output layer tied to it.
 
@@ -331,6 +347,8 @@ def combine(uses: list[UnitGradients]) -> UnitGradients:
     if len(uses) > 1 and len(outers) == len(uses):
         inputs, outputs = torch.cat([o.inputs for o in outers], 2), torch.cat([o.outputs for o in outers], 2)
         uses = [Outer(inputs, outputs, outers[0].shape)]
+    if len(lookups := [use for use in uses if isinstance(use, Lookup)]) > 1:
+        uses = [Lookup.sum_of(lookups), *(use for use in uses if not isinstance(use, Lookup))]
     if tied := _as_tied(uses):
         return tied
     if len(uses) > 1:

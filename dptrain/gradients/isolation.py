@@ -25,9 +25,8 @@ def isolated(module: nn.Module, parameters: dict[str, Tensor], loss: object = No
     The same goes for a user's `loss`, and for the objects that are bound into it. This does the work of
     torch.func.functional_call, which does not put back the parameters of a layer that is registered twice.
     """
-    copies = _Copies(
-        {id(own): parameters[name] for name, own in module.named_parameters() if name in parameters}
-    )
+    named = module.named_parameters() if parameters else ()
+    copies = _Copies({id(own): parameters[name] for name, own in named if name in parameters})
     try:
         copies.swap_in(module, _DEPTH)
         bound = [loss.func, *loss.args, *loss.keywords.values()] if isinstance(loss, partial) else [loss]
@@ -53,12 +52,12 @@ class _Copies:
         self._saved.append((attributes, dict(attributes)))
         is_layer = isinstance(owner, nn.Module)
         for name in attributes.keys() - _TORCHS_OWN if is_layer else list(attributes):
-            attributes[name] = self._copy(attributes[name], depth)
-        if is_layer:
-            for table in ("_parameters", "_buffers", "_modules"):
-                attributes[table] = {
-                    name: self._copy(value, depth + 1) for name, value in attributes[table].items()
-                }
+            if type(attributes[name]) not in _IMMUTABLE:
+                attributes[name] = self._copy(attributes[name], depth)
+        for table in ("_parameters", "_buffers", "_modules") if is_layer else ():
+            attributes[table] = entries = dict(attributes[table])
+            for name, value in entries.items():
+                entries[name] = self._copy(value, depth + 1)
 
     def put_back(self) -> None:
         for attributes, original in reversed(self._saved):
@@ -72,6 +71,11 @@ class _Copies:
             return value
         if id(value) in self._made:
             return self._made[id(value)]
+        if type(value) is tuple and _IMMUTABLE.issuperset(map(type, value[: _MOST_ENTRIES + 1])):
+            return value
+        if isinstance(value, nn.Module) and depth > 0 and not isinstance(value, dict | list):
+            self.swap_in(value, depth - 1)
+            return value
         if isinstance(value, nn.Parameter):  # the engines stand in for those that a model could write to
             return value
         if isinstance(value, Tensor | np.ndarray | torch.Generator):

@@ -5,12 +5,17 @@ and one iteration is made before each step, as one forward pass of ordinary trai
 """
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.nn.utils.parametrizations import _SpectralNorm
-from torch.nn.utils.parametrize import ParametrizationList
+from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 from torch.nn.utils.spectral_norm import SpectralNorm
+
+_FORWARDS = [kind.forward for kind in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)]
 
 
 def iterates(layer: nn.Module) -> bool:
@@ -34,6 +39,50 @@ def power_iteration(module: nn.Module) -> None:
                 layer()
             for norm in norms:
                 norm.eval()
+
+
+def dividable_layers(module: nn.Module) -> list[nn.Module]:
+    """The linear and convolution layers whose weight is spectrally normalised, and changed in no other way."""
+    found = []
+    for layer in module.modules():
+        is_stock = type(layer).forward in _FORWARDS and "forward" not in vars(layer)
+        if is_stock and getattr(layer, "groups", 1) == 1 and _weight_and_vectors(layer) is not None:
+            found.append(layer)
+    return found
+
+
+def divide_inputs(layers: list[nn.Module]) -> None:
+    """Make those layers divide their input by the singular value, instead of their weight.
+
+    The output is the same, but the fast engine's rules apply only to a weight as it is. Call this in
+    isolation, which undoes it.
+    """
+    for layer in layers:
+        layer.forward = partial(_forward, layer, _weight_and_vectors(layer))
+        if any(_hooks(layer)):
+            layer._forward_pre_hooks = type(layer._forward_pre_hooks)()
+
+
+def _forward(layer: Any, parts: Any, input: Tensor) -> Tensor:
+    weight, u, v = parts
+    if isinstance(layer, nn.Linear):
+        product, apply = F.linear, F.linear
+    else:
+        product, apply = (F.conv1d, F.conv2d, F.conv3d)[weight.ndim - 3], layer._conv_forward
+    with torch.autocast(input.device.type, enabled=False):
+        singular_value = (product(v.view(1, *weight.shape[1:]), weight).flatten() * u).sum()
+    return apply(input / singular_value, weight, layer.bias)
+
+
+def _weight_and_vectors(layer: Any) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The weight before its normalisation, and its left and right singular vectors."""
+    hooks = list(layer._forward_pre_hooks.values())
+    if [type(hook) for hook in hooks] == [SpectralNorm] and (hooks[0].name, hooks[0].dim) == ("weight", 0):
+        return layer.weight_orig, layer.weight_u, layer.weight_v
+    chain = layer.parametrizations.weight if is_parametrized(layer, "weight") else []
+    if not hooks and [type(part) for part in chain] == [_SpectralNorm] and chain[0].dim == 0:
+        return chain.original, chain[0]._u, chain[0]._v
+    return None
 
 
 def _hooks(layer: nn.Module) -> Iterator[SpectralNorm]:

@@ -12,6 +12,7 @@ from dptrain.gradients.precision import Precision
 # Set with scripts/bench.py: smaller chunks are slower, and larger ones only take more memory.
 _CPU_BYTES, _LARGE_CPU_BYTES = 96 << 20, 128 << 20
 _MOST_BYTES_FOR_FROZEN = 1 << 30
+_CPU_BYTES_A_TENSOR, _MOST_BYTES_FOR_DEPTH = 2 << 20, 512 << 20
 _MOST_CPU_ROWS, _MOST_ROWS = 1536, 4096
 
 
@@ -39,13 +40,16 @@ def chunk_rows(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -
     """
     inputs = any_tensor(unit)
     weights = sum(parameter.nbytes for parameter in loss.trainable().values())
-    row = _activation_bytes(loss, indexed(unit, 0))
-    row += 2 * weights if written_out else sum(gradient.nbytes for gradient in engine(copied(unit)))
+    activations = _activation_bytes(loss, indexed(unit, 0))
+    gradients = 2 * weights if written_out else sum(gradient.nbytes for gradient in engine(copied(unit)))
+    row = activations + gradients
     if inputs.is_cuda:
         budget = torch.cuda.mem_get_info(inputs.device)[0] // 6
     else:
         # Each chunk reads all the weights and adds to all their sums, so a large model wants large chunks.
         budget = max(_CPU_BYTES, min(12 * weights, _LARGE_CPU_BYTES), 3 * weights)
+        # Each chunk also takes a fixed time for each layer.
+        budget = max(budget, min(len(loss.trainable()) * _CPU_BYTES_A_TENSOR, _MOST_BYTES_FOR_DEPTH))
         frozen = sum(parameter.nbytes for parameter in loss.module.parameters()) - weights
         budget = max(budget, min(2 * frozen, _MOST_BYTES_FOR_FROZEN))
         budget *= 1 if inputs.is_cpu else 8

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.rules import attention, embedding, normalization, recurrent
-from dptrain.gradients.rules.convolution import Convolution, TransposedConvolution
+from dptrain.gradients.rules.convolution import Convolution, TransposedConvolution, joined_images
 from dptrain.gradients.rules.experts import Experts
 from dptrain.gradients.rules.linear import Linear, Product, TransposedLinear
 from dptrain.gradients.rules.rule import Rule
@@ -34,6 +34,7 @@ RULES: dict[Any, Callable[..., Rule]] = {
 REWRITES: dict[Any, Callable[..., Any]] = {
     F.scaled_dot_product_attention: attention.fused_attention,
     F.multi_head_attention_forward: attention.multi_head_attention,
+    torch.cat: joined_images,
     F.embedding_bag: embedding.embedding_bag,
     Tensor.__getitem__: embedding.indexed_table,
     **dict.fromkeys(recurrent.LAYERS, recurrent.layer),

@@ -1,8 +1,9 @@
 """F.conv1d, F.conv2d, F.conv3d and their transposes. Layers with another padding mode pad, then call these."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import EllipsisType
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,9 @@ from dptrain.privacy.contribution import UnitGradients
 
 Sizes = int | Sequence[int]
 Index = tuple[EllipsisType | slice, ...]
+
+_POINTWISE = Windows(kernel=(1, 1), stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
+_SMALL_PRODUCT = 200_000_000  # multiply-adds
 
 
 class Convolution(Rule):
@@ -48,6 +52,8 @@ class Convolution(Rule):
         assert weight is not None
         windows, convolve = self._windows, (F.conv1d, F.conv2d, F.conv3d)[self.axes - 2]
         weight = weight.detach()[self._taps] if self._taps else weight
+        if self._is_small_product(inputs, weight):
+            return F.linear(inputs.permute(0, 2, 3, 1), weight[:, :, 0, 0], bias).permute(0, 3, 1, 2)
         return convolve(inputs, weight, bias, windows.stride, self._padding, windows.dilation, windows.groups)
 
     def weight_gradients(
@@ -56,6 +62,16 @@ class Convolution(Rule):
         """The kernel's gradients [units, *shape]."""
         found = self._windows.gradients(inputs, gradient, units)
         return Sliced(found, self._taps, shape) if self._taps else found
+
+    def _is_small_product(self, inputs: Tensor, weight: Tensor) -> bool:
+        """Whether this is a 1x1 convolution that a CPU does sooner as a matrix product, in the same order.
+
+        oneDNN compiles a kernel for each shape, and with Poisson sampling most steps bring a new one.
+        """
+        if self._windows != _POINTWISE or not inputs.is_cpu or inputs.numel() * len(weight) > _SMALL_PRODUCT:
+            return False
+        is_one_pixel = inputs.shape[2:] == (1, 1)
+        return is_one_pixel or (inputs.stride(1) == 1 and not inputs.is_contiguous())
 
 
 class TransposedConvolution(Rule):
@@ -96,6 +112,17 @@ class TransposedConvolution(Rule):
     ) -> UnitGradients:
         """The kernel's gradients [units, *shape]."""
         return self._windows.gradients(gradient, inputs.float(), units)
+
+
+def joined_images(recorder: Any, func: Callable[..., Tensor], types: Any, args: Any, kwargs: Any) -> Tensor:
+    """torch.cat of images along their channels. vmap's own would lose their channels-last order."""
+    given = dict(zip(("tensors", "dim"), args, strict=False)) | kwargs
+    images = given.get("tensors", ())
+    if len(given) != 2 or given.get("dim") != 1 or {image.ndim for image in images} != {4}:
+        return func(*args, **kwargs)
+    if not all(image.stride(1) == 1 and not image.is_contiguous() for image in images):
+        return func(*args, **kwargs)
+    return torch.cat([image.permute(0, 2, 3, 1) for image in images], 3).permute(0, 3, 1, 2)
 
 
 @lru_cache(maxsize=256)

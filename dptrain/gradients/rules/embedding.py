@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.gradients.forms import Lookup
+from dptrain.gradients.forms import Lookup, summed_by_id
 from dptrain.gradients.lookups import BoundedLookups
 from dptrain.gradients.rules.rule import Rule
+from dptrain.privacy.contribution import Dense, UnitGradients
 
 
 class Embedding(Rule):
@@ -36,11 +37,16 @@ class Embedding(Rule):
         assert weight is not None
         return F.embedding(inputs, weight)
 
-    def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Lookup:
-        """The gradients of the table rows that each unit used. The padding row gets zero."""
+    def weight_gradients(
+        self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
+    ) -> UnitGradients:
+        """The gradients of the table rows that each unit used, or of a small table whole. Padding gets 0."""
         if self._padding is not None:
             gradient = torch.where((inputs == self._padding)[:, None], 0.0, gradient)
-        return Lookup(inputs.long().reshape(units, -1), gradient.reshape(units, -1, shape[1]), shape)
+        ids, rows = inputs.long().reshape(units, -1), gradient.reshape(units, -1, shape[1])
+        return (
+            Dense(summed_by_id(ids, rows, shape[0])) if shape[0] <= ids.shape[1] else Lookup(ids, rows, shape)
+        )
 
 
 def indexed_table(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:

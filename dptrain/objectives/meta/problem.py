@@ -9,6 +9,7 @@ from torch import Tensor
 from dptrain.data.rows import INPUT
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
+from dptrain.gradients import spectral
 from dptrain.gradients.lookups import table_sizes
 from dptrain.models.network import Network
 from dptrain.objectives import noised
@@ -79,8 +80,9 @@ class MetaProblem(Problem):
             )
 
     def begin_step(self, step: int, steps: int) -> None:
-        """Advance the schedule of kernel selection."""
+        """Advance the schedule of kernel selection, and any spectral normalisation."""
         self._gated.begin_step(step, steps)
+        spectral.power_iteration(self.module)
 
     def regularize(self) -> None:
         """While kernels are being selected, add the sparsity penalty's gradient to that of the gates."""
