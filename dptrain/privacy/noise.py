@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.privacy import fused
 from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, signed_uniform
 
 
@@ -103,7 +104,11 @@ class Independent:
         self._stream, self._shape = stream, shape
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
-        """Add `scale` times fresh noise to the flat `total`. On a CPU it is made in cache-sized blocks."""
+        """Add `scale` times fresh noise to the flat `total`, in one fused pass where that is possible."""
+        if fused.suits(total, scale, self._shape):
+            fused.add(total, scale, self._shape, self._stream)
+            return
+        # This is the reference path. On a CPU it works in cache-sized blocks.
         for block in total.split(BLOCK if total.device.type == "cpu" else len(total)):
             noise = self._stream.noise(len(block), self._shape).float()
             block.addcmul_(noise.to(total.device), scale)

@@ -9,8 +9,10 @@ import hashlib
 import math
 import os
 import random
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -54,16 +56,36 @@ class Keystream:
     """A stream of random numbers derived from a key. Streams with different purposes are independent."""
 
     def __init__(self, key: bytes, purpose: str) -> None:
-        subkey = hashlib.blake2b(purpose.encode(), key=key, digest_size=32).digest()
-        self._cipher = Cipher(algorithms.AES(subkey), modes.CTR(bytes(16))).encryptor()
+        self._key = hashlib.blake2b(purpose.encode(), key=key, digest_size=32).digest()
+        self._claimed = 0
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Keystream cannot be copied or pickled: that would repeat it and expose its key")
+
+    def claim(self, count: int) -> tuple[bytes, int]:
+        """The cipher's key, and the position of the first of `count` words that nobody else will get.
+
+        Words are claimed before they are made, so a draw that is interrupted skips them and repeats none.
+        """
+        if count < 0:
+            raise ValueError(f"cannot draw {count} words")
+        with self._lock:
+            start = self._claimed
+            self._claimed = start + int(count)
+        return self._key, start
 
     def words(self, count: int, pinned: bool = False) -> Tensor:
         """Uniform int64 values on the CPU."""
+        key, position = self.claim(count)
+        counter, skipped = divmod(position, 2)  # a block of the cipher is two words
+        cipher = Cipher(algorithms.AES(key), modes.CTR(counter.to_bytes(16, "big"))).encryptor()
+        cipher.update(bytes(8 * skipped))
         # The cipher asks for one spare block after its output.
         words = torch.empty(count + 2, dtype=torch.int64, device="cpu", pin_memory=pinned)
         output = words.numpy().view(np.uint8).data
         for start in range(0, count, BLOCK):
-            self._cipher.update_into(_ZEROS[: 8 * min(BLOCK, count - start)], output[8 * start :])
+            cipher.update_into(_ZEROS[: 8 * min(BLOCK, count - start)], output[8 * start :])
         return words[:count]
 
     def integers(self, count: int, below: int) -> Tensor:
