@@ -9,7 +9,7 @@ EXTRAS ?= dev
 help: ## list these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{printf "make %-11s %s\n", $$1, $$2}'
 
-$(VENV)/installed-%: pyproject.toml $(wildcard dptrain/privacy/*.[ch])
+$(VENV)/installed-%: pyproject.toml $(wildcard dptrain/privacy/*.[ch] dptrain/gradients/rules/*.c)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
