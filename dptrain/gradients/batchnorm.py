@@ -78,6 +78,23 @@ def set_training(module: nn.Module) -> None:
             layer.eval()
 
 
+class TrainingMode:
+    """Gets a module ready for each step, at little cost where nothing has to change."""
+
+    def __init__(self, module: nn.Module) -> None:
+        set_training(module)
+        self._module = module
+        self._modes = [(layer, layer.training) for layer in module.modules()]
+        self._is_spectral = any(map(spectral.iterates, module.modules()))
+
+    def begin_step(self) -> None:
+        """Return to training mode, which a caller's code may have left, and make any power iteration."""
+        if any(layer.training != mode for layer, mode in self._modes):
+            set_training(self._module)
+        if self._is_spectral:
+            spectral.power_iteration(self._module)
+
+
 def has_seen_data(layer: nn.Module) -> bool:
     """Whether the layer has running statistics other than the initial ones."""
     if not isinstance(layer, _NormBase) or layer.running_mean is None or layer.running_var is None:

@@ -59,7 +59,8 @@ class UnitLoss:
         """The same scalar, for a caller that has entered `isolation` itself."""
         with self.precision.autocast(any_tensor(rows).device), around or nullcontext(), BoundedLookups():
             losses = self.loss(rows)
-        return losses.float().mean() * self.precision.loss_scale
+        mean, scale = losses.float().mean(), self.precision.loss_scale
+        return mean if scale == 1 else mean * scale
 
 
 def any_tensor(batch: Batch) -> Tensor:

@@ -12,7 +12,6 @@ A parameter's gradient is the sum over all its uses of both kinds. A layer that 
 in the forward pass, and goes through all of this by itself when the backward pass reaches it.
 """
 
-import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -24,6 +23,7 @@ from dptrain.gradients.batchable import Fills, as_if_compiled
 from dptrain.gradients.engine import Batch, Loss, UnitLoss, any_tensor
 from dptrain.gradients.forms import Zero, combine
 from dptrain.gradients.recorder import Found, Recorder
+from dptrain.gradients.stacked import for_each_unit
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 
@@ -83,6 +83,4 @@ class FastEngine:
                 spectral.divide_inputs(self._normalised)
                 return loss.unisolated(rows, recorder)
 
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            return torch.vmap(one_unit, randomness="different")(batch, *stand_ins).sum()
+        return for_each_unit(one_unit, batch, *stand_ins).sum()

@@ -97,9 +97,8 @@ class Outer:
         a, g = self.inputs, self.outputs
         if a.shape[1:3] == (1, 1):
             if mask is None:
-                return _with_underflow_margin(row_norms(a, 2).square(), a) * _with_underflow_margin(
-                    row_norms(g, 2).square(), g
-                )
+                squares = (_with_underflow_margin(row_norms(f.flatten(1), 2).square_(), f) for f in (a, g))
+                return next(squares).mul_(next(squares))
             squares = (_with_underflow_margin(factor[:, 0, 0].square()) for factor in (g, a))
             return (next(squares) @ mask.movedim(1, -1).flatten(1)).mul_(next(squares)).sum(1)
         if mask is not None:
@@ -134,15 +133,17 @@ class Outer:
         if self._materialised:
             self._materialised.add_to(total, weights)
             return
-        factors = [self.inputs, self.outputs]
+        factors = [summable(self.inputs, weights), summable(self.outputs, weights)]
         narrower = int(self.outputs.shape[3] <= self.inputs.shape[3])
         factors[narrower] = factors[narrower] * weights.view(-1, 1, 1, 1)
-        # Each factor becomes [groups, units x positions, width].
-        a, g = (summable(factor, weights).transpose(0, 1).flatten(1, 2) for factor in factors)
         target = total.movedim(1, -1)
-        if target.is_contiguous() and len(a) == 1:
-            target.view(len(target), -1).addmm_(g[0].T, a[0])
-        else:
+        if math.prod(total.shape[2:]) == 1:  # a matrix, which need not be contiguous
+            target = total.view(total.shape[:2])
+        if self.inputs.shape[1] == 1 and (target.ndim == 2 or target.is_contiguous()):
+            a, g = (factor.flatten(0, 2) for factor in factors)
+            target.flatten(1).addmm_(g.T, a)
+        else:  # each factor as [groups, units x positions, width]
+            a, g = (factor.transpose(0, 1).flatten(1, 2) for factor in factors)
             target += (g.mT @ a).view(target.shape)
 
 

@@ -1,18 +1,21 @@
 """Choosing the engine, by checking it against the reference on synthetic rows."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
-from dptrain.errors import DptrainError, brief
+from dptrain.errors import DptrainError
+from dptrain.gradients.advice import explained
 from dptrain.gradients.batchnorm import set_training
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.fast import FastEngine
 from dptrain.gradients.inspection import describe, open_layers, shared_draws
 from dptrain.gradients.loop import LoopEngine
 from dptrain.gradients.precision import Precision
+from dptrain.gradients.stacked import unit_by_unit_operations
 from dptrain.gradients.vmap import VmapEngine
 from dptrain.privacy.contribution import UnitGradients
 from dptrain.privacy.randomness import forked_generators, generators_restored
@@ -25,18 +28,26 @@ ENGINES: dict[str, Callable[[UnitLoss], Engine]] = {
 
 # Batched and single kernels round differently, and a ReLU that flips on that changes a few terms whole.
 _TOLERANCE = 0.03
+# Another engine replaces a correct one only if it is this many times as fast on a chunk of this many units.
+_CLEARLY_FASTER, _UNITS_TIMED = 1.5, 16
+_MOST_BYTES_TIMED = 1 << 30  # of written-out gradients
 
 
 def choose_engine(wanted: str, loss: UnitLoss, units: Batch) -> tuple[str, list[str]]:
     """The name of an engine that works on these units, and why each one before it was passed over."""
-    faults: list[str] = []
+    notes: list[str] = []
     for name in ENGINES if wanted == "auto" else [wanted]:
-        fault = _fault(name, loss, units)
+        with unit_by_unit_operations() as looped:
+            fault = _fault(name, loss, units)
+        # Timing is left out where the result is known, so that the usual choice never depends on the clock.
+        if fault is None and wanted == "auto" and name != "loop" and (looped or notes):
+            fault = _slowness(name, loss, units, looped)
         if fault is None:
-            return name, faults
-        faults.append(f"The {name} engine {fault}")
+            return name, notes
+        repeats = bool(notes) and notes[-1].endswith(fault) and name != "loop"
+        notes.append(f"The {name} engine {fault.partition(': ')[0] + ', either' if repeats else fault}")
     raise DptrainError(
-        faults[-1] if wanted in ("auto", "loop") else f"{faults[-1]}\ntrain.engine=auto falls back."
+        notes[-1] if wanted in ("auto", "loop") else f"{notes[-1]}\ntrain.engine=auto falls back."
     )
 
 
@@ -47,11 +58,30 @@ def _fault(name: str, loss: UnitLoss, units: Batch) -> str | None:
             if name == "loop":
                 return None
             if draws := shared_draws(lambda: loss({}, copied(indexed(units, 0))), any_tensor(units).device):
-                return f"cannot take a model or a loss that {draws}"
+                return f"cannot take a model or a loss that {draws}: draw with torch's functions, unseeded"
             return _mismatch(name, replace(loss, precision=Precision()), units)
         except Exception as error:
             where = describe(loss.module, running[-1]) if running else "the loss"
-            return f"cannot run {where} on a batch of one row: {brief(error)}"
+            return f"cannot run {where} on a batch of one row: {explained(error)}"
+
+
+def _slowness(name: str, loss: UnitLoss, units: Batch, looped: set[str]) -> str | None:
+    """That the engine is clearly slower than the reference, if it is."""
+    weights, device = sum(p.nbytes for p in loss.trainable().values()), any_tensor(units).device
+    count = max(2, min(_UNITS_TIMED, _MOST_BYTES_TIMED // weights))
+    chunk = indexed(units, torch.arange(count, device=device) % len(any_tensor(units)))
+
+    def seconds(engine: Engine) -> float:
+        began = time.perf_counter()
+        float(sum(gradient.squared_norms().sum() for gradient in engine(copied(chunk))))  # waits for a GPU
+        return time.perf_counter() - began
+
+    with generators_restored(device):
+        own, reference = (min(map(seconds, [ENGINES[each](loss)] * 2)) for each in (name, "loop"))
+    if own < _CLEARLY_FASTER * reference:
+        return None
+    cause = f": torch takes the units one by one in {', '.join(sorted(looped))}, so try another operation"
+    return f"is slower than the loop engine on this model{cause if looped else ''}"
 
 
 def _mismatch(name: str, loss: UnitLoss, units: Batch) -> str | None:

@@ -1,15 +1,45 @@
-"""Stepping out of torch.vmap for one call.
+"""Running all the units under torch.vmap, and stepping out of it for one call.
 
-torch's public way, an autograd.Function with a vmap rule, takes longer than a small layer does. So this file
+torch's public way out, an autograd.Function with a vmap rule, takes longer than a small layer does. So this file
 uses the functions that torch.vmap itself is made of.
 """
 
-from collections.abc import Callable
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import _functorch as functorch
+
+_NO_BATCHING_RULE = "There is a performance drop"  # how torch's warning begins
+_watchers: list[set[str]] = []
+
+
+def for_each_unit(function: Callable[..., Any], *arguments: Any, shared: int = 0) -> Any:
+    """torch.vmap(function)(*arguments), where each unit draws its own random numbers.
+
+    The units are the first axis of all but the first `shared` arguments.
+    """
+    axes = (None,) * shared + (0,) * (len(arguments) - shared)
+    with warnings.catch_warnings(record=bool(_watchers)) as caught:
+        warnings.filterwarnings("always" if _watchers else "ignore", _NO_BATCHING_RULE)
+        result = torch.vmap(function, axes, randomness="different")(*arguments)
+    for warning in caught or ():
+        _watchers[-1].update(re.findall(r"batching rule for (?:aten::)?([\w:]+)", str(warning.message)))
+    return result
+
+
+@contextmanager
+def unit_by_unit_operations() -> Iterator[set[str]]:
+    """Collects the names of the operations that vmap has no rule for, and so repeats for each unit."""
+    _watchers.append(set())
+    try:
+        yield _watchers[-1]
+    finally:
+        _watchers.pop()
 
 
 def on_all_units(function: Callable[..., Any], any_unit: Tensor, *tensors: Tensor) -> Any:

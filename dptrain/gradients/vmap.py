@@ -1,6 +1,5 @@
 """The engine that writes every unit's gradient out, with torch.func."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from dptrain.gradients.batchable import Batchable, Fills, as_if_compiled
 from dptrain.gradients.engine import Batch, UnitLoss, any_tensor
+from dptrain.gradients.stacked import for_each_unit
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 
@@ -43,10 +43,7 @@ class VmapEngine:
                 return self._loss(parameters, rows, mode)
 
         detached = {name: parameter.detach() for name, parameter in self._parameters.items()}
-        each = torch.vmap(torch.func.grad(one_unit), in_dims=(None, 0), randomness="different")
-        # This isolation is for the backward pass, which may have hooks.
-        with warnings.catch_warnings(), self._loss.isolation({}):
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            gradients = each(detached, units)
+        with self._loss.isolation({}):  # for the backward pass, which may have hooks
+            gradients = for_each_unit(torch.func.grad(one_unit), detached, units, shared=1)
         # Cloned, because autograd may hand the same memory to two parameters.
         return [Dense(self._loss.precision.unscaled(gradients[name]).clone()) for name in detached]

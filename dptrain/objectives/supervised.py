@@ -16,8 +16,8 @@ from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
 from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, brief
-from dptrain.gradients import inspection, spectral, tuning
-from dptrain.gradients.batchnorm import set_training
+from dptrain.gradients import inspection, tuning
+from dptrain.gradients.batchnorm import TrainingMode, set_training
 from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
@@ -228,6 +228,7 @@ class SupervisedProblem(Problem):
         self.rows = self.ready(setup.train, "training")
         self._test = self.ready(setup.test, "test") if setup.test else None
         self.console_notes = check_idle_run(self, setup.precision, objective.zero_cause())
+        self._mode = TrainingMode(self.network.module)
 
     def ready(self, rows: Rows, side: str) -> Rows:
         """The rows as the network takes them, on its device."""
@@ -244,8 +245,7 @@ class SupervisedProblem(Problem):
 
     def begin_step(self, step: int, steps: int) -> None:
         """Return to training mode, which a caller's code may have left between steps."""
-        set_training(self.network.module)
-        spectral.power_iteration(self.network.module)
+        self._mode.begin_step()
 
     def evaluate(self, final: bool) -> Metrics:
         """The test metrics, and under privacy.insecure_logs those of the first training rows too."""

@@ -55,7 +55,7 @@ class Dense:
         return row_norms(values, 2).square()
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
-        """Add the weighted sum over the units to `total`. Values that are not finite are zeroed in place."""
+        """Add the weighted sum over the units to `total`."""
         values = summable(self.values, weights)
         if values.ndim == 2 and values.dtype == total.dtype:
             total.addmv_(values.T, weights)
@@ -66,12 +66,12 @@ class Dense:
 
 
 def summable(values: Tensor, weights: Tensor) -> Tensor:
-    """`values`, with NaN and infinities zeroed in place, since a weight of 0 times either would be NaN.
+    """`values`, with NaN and infinities as zeros, since a weight of 0 times either would be NaN.
 
     A unit that has one has no finite norm, and so has a weight of 0. Without such a weight there is nothing
     to zero, which saves a CPU a pass over the values. A GPU would lose more by waiting for the answer.
     """
-    return values if weights.is_cpu and weights.all() else values.nan_to_num_(0.0, 0.0, 0.0)
+    return values if weights.is_cpu and weights.all() else values.nan_to_num(0.0, 0.0, 0.0)
 
 
 def row_norms(values: Tensor, order: int) -> Tensor:

@@ -28,7 +28,7 @@ class Mechanism:
         self.plan, self.layout, self.compression = plan, layout, compression
         self.space = Space(plan.noise.order, tuple(layout.names), compression.released, layout.device)
         self.bound = torch.tensor(plan.rule.bound(self.space), dtype=torch.float32, device=layout.device)
-        self.variance = torch.zeros_like(self.bound)  # of the noise in the latest update
+        self._latest = 0, self.bound  # the step and the bound of the latest update
         self._noise, self._count_noise = (
             plan.noise_source(Keystream(noise_key, purpose), layout.device) if noise_key else NoNoise()
             for purpose in ("gradient noise", "count noise")
@@ -37,6 +37,11 @@ class Mechanism:
         self._total = layout.zeros(extra=1)  # the last entry is the adaptive count
         self._sums = layout.views(self._total)
         self.watch_norms: Callable[[Tensor], None] = lambda norms: None  # for privacy.insecure_logs alone
+
+    @property
+    def variance(self) -> Tensor:
+        """The noise's variance on one released coordinate of the latest update. It is public."""
+        return self.plan.update_variance(*self._latest)
 
     def release(self, step: int, chunks: Iterable[list[UnitGradients]]) -> Tensor:
         """The noised mean of this step's units, as a new flat vector. A step without units gets noise too."""
@@ -52,7 +57,7 @@ class Mechanism:
             self._count_noise.add_to(total[-1:], torch.full_like(self.bound, plan.count_scale(step)))
         self._sum_kept(kept)
         update = total / plan.divisor  # a copy: whoever keeps it must not see the next raw sum in it
-        self.variance = plan.update_variance(step, self.bound)
+        self._latest = step, self.bound.clone()
 
         if plan.adaptive:
             self.bound.copy_(plan.adaptive.next_bound(self.bound, update[-1]))

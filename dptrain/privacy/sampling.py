@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -154,8 +155,8 @@ def poisson_draw(units: int, rate: float, stream: Keystream) -> Tensor:
         return torch.arange(units)
     taken, last = [], -1.0
     while last < units - 1:
-        uniform = signed_uniform(stream.words(int(1.1 * rate * units) + 16)).abs_()
-        taken.append(uniform.log_().div_(math.log1p(-rate)).floor_().add_(1).cumsum(0).add_(last))
+        uniform = np.abs(signed_uniform(stream.words(int(1.1 * rate * units) + 16)).numpy())
+        taken.append(last + np.cumsum(np.floor(np.log(uniform) / math.log1p(-rate)) + 1))
         last = float(taken[-1][-1])
-    positions = torch.cat(taken)
-    return positions[positions < units].long()
+    positions = np.concatenate(taken)
+    return torch.from_numpy(positions[positions < units].astype(np.int64))

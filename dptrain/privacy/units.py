@@ -20,6 +20,8 @@ class Units:
         A set is an example, a person or a microbatch. There is one tensor [sets, rows in each] for each size
         of set that occurs.
         """
+        if self._people is None and self._microbatches is None:
+            return [sampled[:, None]] if len(sampled) else []
         rows, sizes = sampled, torch.ones_like(sampled)
         if self._people is not None:
             by_person, starts, counts = self._people

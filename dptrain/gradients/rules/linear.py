@@ -6,7 +6,6 @@ from torch import Tensor
 
 from dptrain.gradients.forms import Outer
 from dptrain.gradients.rules.rule import Rule
-from dptrain.privacy.contribution import Dense
 
 
 class Linear(Rule):
@@ -33,10 +32,6 @@ class Linear(Rule):
         factors = [inputs.float().contiguous(), gradient]
         a, g = (factor.reshape(units, 1, -1, factor.shape[1]) for factor in factors)
         return Outer(g, a, shape) if self._transposed else Outer(a, g, shape)
-
-    def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
-        """[units, out]."""
-        return Dense(gradient.reshape(units, -1, gradient.shape[1]).sum(1))
 
 
 class TransposedLinear(Linear):

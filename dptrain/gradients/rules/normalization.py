@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.gradients.rules.rule import Rule
+from dptrain.gradients.rules.rule import Rule, summed_by_unit
 from dptrain.privacy.contribution import Dense
 
 
@@ -37,7 +37,7 @@ class LayerNorm(_Affine):
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
         """[units, *normalized_shape]: the output gradient summed over each unit's rows."""
-        return Dense(gradient.reshape(units, -1, *self._shape).sum(1))
+        return Dense(summed_by_unit(gradient, units))
 
 
 class RMSNorm(LayerNorm):

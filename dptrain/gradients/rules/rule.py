@@ -40,5 +40,11 @@ class Rule(ABC):
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
         """Each unit's gradient of the bias, [units, channels], where the channels are the second axis."""
-        by_row = gradient.sum(list(range(2, gradient.ndim))) if gradient.ndim > 2 else gradient.clone()
-        return Dense(by_row if len(by_row) == units else by_row.unflatten(0, (units, -1)).sum(1))
+        if gradient.ndim == 2:
+            return Dense(summed_by_unit(gradient, units))
+        return Dense(summed_by_unit(gradient.sum(list(range(2, gradient.ndim))), units))
+
+
+def summed_by_unit(rows: Tensor, units: int) -> Tensor:
+    """A new tensor [units, ...]: the sum of each unit's `rows` [rows, ...]."""
+    return rows.clone() if len(rows) == units else rows.unflatten(0, (units, -1)).sum(1)
