@@ -45,11 +45,14 @@ class Masked(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
+        self.row_positions = False  # Opacus cannot follow position ids that all the rows share
 
     def forward(self, ids: Tensor) -> Tensor:
         inputs = {"input_ids": ids, "attention_mask": (ids != PAD).long()}
         if self.model.config.is_encoder_decoder:  # the class is the first token that it writes
             return self.model(**inputs, decoder_input_ids=ids[:, :8]).logits[:, 0, :CLASSES]
+        if self.row_positions:
+            inputs["position_ids"] = torch.arange(ids.shape[1], device=ids.device).repeat(len(ids), 1)
         return self.model(**inputs).logits
 
 
@@ -85,7 +88,8 @@ class Variational(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         mean, log_variance = self.encoder(pixels).chunk(2, 1)
-        return self.head(self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp()))
+        noise = torch.randn_like(mean) if self.training else torch.ones_like(mean)
+        return self.head(self.decoder(mean + noise * (log_variance / 2).exp()))
 
 
 def from_torchvision(name: str) -> nn.Module:

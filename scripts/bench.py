@@ -6,20 +6,31 @@ Run it alone on the machine, and trust its ratios more than its times.
 
 import argparse
 import multiprocessing
+import platform
+import re
 import resource
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 
+import architectures
 import contenders
 import language_contenders as language
 import torch
 
+from dptrain.gradients.rules import windows
+from dptrain.privacy import fused
+from dptrain.privacy.noise import Gaussian
+from dptrain.privacy.randomness import Keystream, new_key
+
 CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost", "opacus:ew", "vmap", "dptrain"]
+PRELOADED = ["contenders", "torch._dynamo", "torchvision"]
 TENFOLD = "dptrain at ten times the batch"
-CASES = contenders.CASES | language.CASES
+CASES = contenders.CASES | architectures.CASES | language.CASES
 
 
 def peak_megabytes(device: torch.device) -> float:
@@ -49,32 +60,34 @@ def serve(pipe: Connection, name: str, model: str, device: torch.device) -> None
         pipe.send(f"{type(error).__name__}: {str(error).splitlines()[0][:100]}")
 
 
+def _context(device: torch.device) -> multiprocessing.context.BaseContext:
+    return multiprocessing.get_context("forkserver" if device.type == "cpu" else "spawn")
+
+
 def far_behind(name: str, samples: dict[str, list]) -> bool:
-    """Whether a contender's first step took seconds, and over twice as long as dptrain's."""
-    return samples[name][0][0] > max(3, 2 * samples["dptrain"][0][0])
+    """Whether a contender's first step took over a second, and over twice as long as dptrain's."""
+    return samples[name][0][0] > max(1, 2 * samples["dptrain"][0][0])
 
 
 def measure(
     model: str, names: list[str], device: torch.device, rounds: int
 ) -> dict[str, tuple[float, float, float]]:
     """For each contender: median milliseconds, peak megabytes less the data, and those above the imports."""
-    context = multiprocessing.get_context("forkserver" if device.type == "cpu" else "spawn")
-    context.set_forkserver_preload(["contenders", "torch._dynamo", "torchvision"])
-    workers, samples = {}, {}
+    context, workers, samples = _context(device), {}, {}
     for name in names:
         ours, theirs = context.Pipe()
         process = context.Process(target=serve, args=(theirs, name, model, device), daemon=True)
         process.start()
         theirs.close()
         if failure := ours.recv():
-            print(f"{model}: {name} fails ({failure})", flush=True)
+            print(f"{model}: {name} fails ({failure})", file=sys.stderr, flush=True)
         else:
             workers[name], samples[name] = (process, ours), []
     for turn in range(rounds):
         for name, (_, pipe) in workers.items():
             # Only memory is asked of the tenfold batch, and two rounds do for one that is far behind.
             if turn < 1 or (name != TENFOLD and (turn < 2 or not far_behind(name, samples))):
-                for _ in range(10 if samples[name] and samples[name][0][0] < 0.05 else 1):
+                for _ in range(min(10, 1 + int(0.3 / samples[name][0][0])) if samples[name] else 1):
                     pipe.send(True)
                     samples[name].append(pipe.recv())
                 time.sleep(0.05)  # lets its threads stop spinning
@@ -104,18 +117,62 @@ def report(model: str, results: dict[str, tuple[float, float, float]]) -> None:
         print(f"  peak memory at ten times the batch: {results[TENFOLD][1] / ours[1] - 1:+.1%}", flush=True)
 
 
+def report_noise(device: torch.device) -> None:
+    total, scale = torch.zeros(1 << 20, device=device), torch.ones((), device=device)
+    secure = Gaussian().source(Keystream(new_key(), "benchmark"), device)
+    steps = (lambda: secure.add_to(total, scale), total.normal_)
+    turns = [[contenders.timed(step, device) for step in steps] for _ in range(100)]
+    ours, theirs = (1e9 * statistics.median(own) / len(total) for own in zip(*turns, strict=True))
+    print(f"\nsecure noise {ours:.2f} ns a weight, normal_ {theirs:.2f}: {ours / theirs:.2f}x", flush=True)
+
+
+def report_architectures(models: list[str], against: list[str], device: torch.device, rounds: int) -> None:
+    """The second table. It has a process of its own, whose children need not import the libraries again."""
+    multiprocessing.set_forkserver_preload([*PRELOADED, "opacus", "timm", "transformers.modeling_utils"])
+    names = ["plain", *(name for name in against if name.startswith("opacus")), "dptrain"]
+    print("\n| Model | Engine | Error | Plain, ms | dptrain | Over plain | Memory over plain | Opacus, ms |")
+    ratios = []
+    for model in models:
+        results = measure(model, names, device, rounds)
+        with ProcessPoolExecutor(1, _context(device)) as pool:
+            engine, error = pool.submit(contenders.exactness, CASES[model], device).result()
+        plain, ours = results.pop("plain"), results.pop("dptrain")
+        best = min(results, key=results.__getitem__, default=None)
+        opacus = f"{results[best][0]:,.0f} ({best.partition(':')[2]})" if best else "none"
+        ratios.append(ours[0] / plain[0])
+        times = f"{plain[0]:,.1f} | {ours[0]:,.1f} | {ratios[-1]:.2f}x"
+        print(
+            f"| {model} | {engine} | {error:.0e} | {times} | {ours[1] / plain[1]:.2f}x | {opacus} |",
+            flush=True,
+        )
+    print(f"time over plain: median {statistics.median(ratios):.2f}x, largest {max(ratios):.2f}x")
+
+
+def describe_machine(device: torch.device) -> str:
+    details = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    processor = "".join(re.findall(r"model name\s*: (.*)", details)[:1]) or platform.processor()
+    noise = f"not fused, as {reason}" if (reason := fused.why_unavailable()) else "fused"
+    return (
+        f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads of {processor} "
+        f"({torch.backends.cpu.get_cpu_capability()})\nCPU noise: {noise}. "
+        f"CPU convolution gradients: {'compiled' if windows.compiled else 'not compiled'}."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     # The language models need a download and half an hour, so they run only when named.
-    parser.add_argument("--models", nargs="+", default=list(contenders.CASES), choices=CASES)
+    everyday = [*contenders.CASES, *architectures.CASES]
+    parser.add_argument("--models", nargs="+", default=everyday, choices=CASES)
     parser.add_argument(
         "--against", nargs="*", default=[*CONTENDERS[:-1], TENFOLD], choices=[*CONTENDERS, TENFOLD]
     )
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
-    print(f"torch {torch.__version__}, {options.device}, {torch.get_num_threads()} threads")
-    for model in options.models:
+    print(describe_machine(options.device))
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    for model in (model for model in options.models if model not in architectures.CASES):
         groups = [options.against]
         if model in language.CASES:  # together they would take over 23 GB, so each meets dptrain alone
             groups = [[name] for name in options.against if name in language.CONTENDERS] or [[]]
@@ -124,6 +181,11 @@ def main() -> None:
                 report(model, measure(model, [*names, "dptrain"], options.device, options.rounds))
             except (EOFError, ConnectionError):
                 sys.exit(f"{model}: a contender's process died, which usually means that memory ran out.")
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as pool:
+        pool.submit(report_noise, options.device).result()
+        if stock := [model for model in options.models if model in architectures.CASES]:
+            pool.submit(report_architectures, stock, options.against, options.device, options.rounds).result()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dptrain.cli.allocator import keep_freed_memory
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
-from dptrain.data.rows import Rows, Stored
+from dptrain.data.rows import INPUT, TARGET, Rows, Stored
 from dptrain.data.source import Encoding
 from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
@@ -88,6 +88,28 @@ def dptrain(case: Case, device: torch.device, rows: int = 0) -> Step:
     return trainer_for(case, device, rows=rows).step
 
 
+def exactness(case: Case, device: torch.device) -> tuple[str, float]:
+    """dptrain's engine, and its largest relative error on four rows, against one backward pass for each.
+
+    Dropout and other draws are off for this.
+    """
+    problem, (inputs, targets) = trainer_for(case, device).problem, case.data(4, device)
+    module = problem.module.eval()
+    torch.backends.mha.set_fastpath_enabled(False)
+    found = problem.engine({INPUT: inputs[:, None].clone(), TARGET: targets[:, None]})
+    norms = sum(gradient.squared_norms().double() for gradient in found).sqrt()
+    parameters, errors = [p for p in module.parameters() if p.requires_grad], []
+    for row, weights in enumerate(torch.eye(4, device=device)):
+        loss = F.cross_entropy(module(inputs[row, None]), targets[row, None])
+        expected = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        differences = [-true for true in expected]
+        for gradient, difference in zip(found, differences, strict=True):
+            gradient.add_to(difference, weights)
+        true_norm = _norm(expected)
+        errors += [_norm(differences) / true_norm, abs(float(norms[row]) / true_norm - 1)]
+    return problem.engine_name, max(errors)
+
+
 def plain(case: Case, device: torch.device) -> Step:
     return _ordinary(case.module(device), *case.data(case.batch, device), case.batch)
 
@@ -129,15 +151,20 @@ def vmap(case: Case, device: torch.device) -> Step:
 def opacus(case: Case, device: torch.device, mode: str) -> Step:
     """With its defaults, so without its secure noise."""
     from opacus import PrivacyEngine
+    from opacus.validators import ModuleValidator
 
     module, (inputs, targets) = case.module(device), case.data(case.batch, device)
     for layer in module.modules():  # Opacus cannot follow in-place changes
-        if isinstance(layer, nn.ReLU):
+        if hasattr(layer, "inplace"):
             layer.inplace = False
+        if hasattr(layer, "row_positions"):
+            layer.row_positions = True
         if type(layer).__name__ == "BasicBlock":
             layer.forward = _out_of_place(layer)
     if hasattr(module, "positions"):  # a bare parameter would send the whole model through its slowest path
         module = _with_position_layer(module)
+    if any(isinstance(layer, nn.RNNBase | nn.MultiheadAttention) for layer in module.modules()):
+        module = ModuleValidator.fix(module)  # which puts in its own versions of those
     criterion = nn.CrossEntropyLoss()
     private = PrivacyEngine().make_private(
         module=module,
@@ -152,9 +179,9 @@ def opacus(case: Case, device: torch.device, mode: str) -> Step:
     module, optimizer, criterion = private[0], private[1], private[2] if mode == "ghost" else criterion
 
     def step() -> None:
-        optimizer.zero_grad()
         criterion(module(inputs), targets).backward()
         optimizer.step()
+        optimizer.zero_grad()  # last, so that it holds no gigabytes during the others' turns
 
     return step
 
@@ -173,6 +200,10 @@ def timed(step: Step, device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter() - began
+
+
+def _norm(tensors: Iterable[Tensor]) -> float:
+    return sum(float(tensor.double().square().sum()) for tensor in tensors) ** 0.5
 
 
 def _ordinary(module: nn.Module, inputs: Tensor, targets: Tensor, chunk: int) -> Step:

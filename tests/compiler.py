@@ -1,4 +1,4 @@
-"""Whether an install on this machine must build the fused noise."""
+"""Whether an install on this machine must build the C extensions."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from pathlib import Path
 
 _COMPILER = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "none").split()[0]
 
-CAN_BUILD_FUSED_NOISE = (
+CAN_BUILD_EXTENSIONS = (
     (sys.platform, platform.machine()) == ("linux", "x86_64")
     and Path(_COMPILER).name.endswith("cc")
     and shutil.which(_COMPILER) is not None

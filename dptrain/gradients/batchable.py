@@ -3,18 +3,23 @@
 Everything here runs inside vmap, so it can no more mix units than the model can.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dptrain.gradients.engine import Batch, copied
+from dptrain.gradients.stacked import address
 
 _Result = TypeVar("_Result")
 
+# How vmap refuses to let a unit write to a tensor that all share.
+WRITE_TO_SHARED = r"vmap: .*in-?place|doesn't match the broadcast shape"
+_DATA = vars(torch._C.TensorBase)["data"].__get__
 # An empty tensor is always made to be written to, as stochastic depth does with its random draws.
 _EMPTY = frozenset([torch.empty, torch.empty_like, Tensor.new_empty])
 _FILLED = frozenset(
@@ -31,8 +36,9 @@ class Batchable(TorchFunctionMode):
     `fills` extends that from empty tensors to those that start with values.
     """
 
-    def __init__(self, fills: bool) -> None:
+    def __init__(self, module: nn.Module, fills: bool) -> None:
         super().__init__()
+        self._weights = module.parameters  # called while the units' stand-ins are in place
         self.any_unit = torch.empty(0)  # a tensor that vmap maps over
         self._makers = _EMPTY | _FILLED if fills else _EMPTY
         self._uniform: tuple[Tensor, int] | None = None  # the latest draw of torch.rand, and its version
@@ -43,6 +49,8 @@ class Batchable(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _EQUIVALENTS:
             return _EQUIVALENTS[func](*args, **kwargs)
+        if func == _DATA and address(args[0]) not in map(address, self._weights()):
+            return args[0].detach()  # not for a parameter, where a write to `.data` would pass every check
         if func in (Tensor.lt, Tensor.__lt__) and self._is_uniform(args[0]) and _is_zero(*args[1:]):
             # LayerDrop, in BART, OPT and Whisper, branches on `torch.rand([]) < rate` even at a rate of 0.
             return torch.zeros(args[0].shape, dtype=torch.bool, device=args[0].device)
@@ -63,8 +71,8 @@ class Batchable(TorchFunctionMode):
 class Fills:
     """Finds out, on the first chunk, whether the model writes a unit's values into a tensor of constants.
 
-    It cannot be assumed, since a model may as well read its constants, and vmap lets it read no unit's values.
-    For that same reason the answer does not depend on the data.
+    That is not assumed, since another model reads its constants, and vmap lets it read no tensor that is a
+    unit's own. For the same reason the answer does not depend on the data.
     """
 
     def __init__(self) -> None:
@@ -77,7 +85,7 @@ class Fills:
         try:
             result, self._fills = compute(copied(units), False), False
         except RuntimeError as error:
-            if "vmap" not in str(error) or "inplace" not in str(error).replace("-", "").lower():
+            if not re.search(WRITE_TO_SHARED, str(error)):
                 raise
             result, self._fills = compute(units, True), True
         return result
@@ -105,6 +113,15 @@ def _index_copy(tensor: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
     return tensor.copy_(tensor.index_copy(dim, index, source))
 
 
+def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
+    """tensor[mask] = number, without listing the places, whose count depends on the unit."""
+    is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
+    if is_mask and isinstance(value, int | float) and index.shape == tensor.shape[: index.ndim]:
+        tensor.masked_fill_(index[(..., *[None] * (tensor.ndim - index.ndim))], value)
+    else:
+        tensor[index] = value
+
+
 def _in_any_order(tensor: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> Tensor:
     """vmap knows no memory order but the usual one, and the order changes no value."""
     return tensor.contiguous() if memory_format == torch.contiguous_format else tensor
@@ -115,7 +132,7 @@ def _is_contiguous(tensor: Tensor, memory_format: torch.memory_format = torch.co
 
 
 _EQUIVALENTS: dict[Any, Callable[..., Any]] = {
-    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
+    Tensor.__setitem__: _set_item,
     Tensor.index_copy_: _index_copy,
     Tensor.contiguous: _in_any_order,
     Tensor.is_contiguous: _is_contiguous,

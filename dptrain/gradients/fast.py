@@ -43,7 +43,7 @@ class FastEngine:
     def _gradients(self, units: Batch, fills: bool) -> list[UnitGradients]:
         count, found = len(any_tensor(units)), Found()
         self._differentiate(self._loss, units, [], found, fills)
-        return [combine(found.pop(id(p), None) or [Zero(count, p)]) for p in self._parameters.values()]
+        return [combine(found.pop(id(p), [Zero(count, p)])) for p in self._parameters.values()]
 
     def _differentiate(
         self, loss: UnitLoss, units: Batch, inputs: list[Tensor], found: Found, fills: bool
@@ -51,7 +51,7 @@ class FastEngine:
         """Add the gradients of `loss` for the parameters to `found`, and return those for `inputs`."""
         count, precision = len(any_tensor(units)), self._loss.precision
         stand_ins = [p.detach().expand(count, *p.shape).requires_grad_() for p in self._parameters.values()]
-        recorder = Recorder(count, precision, partial(self._recompute, found, fills), fills)
+        recorder = Recorder(self._loss, count, partial(self._recompute, found, fills), fills)
         recorder.real.update(self._frozen)
         total, own = self._forward(loss, recorder, stand_ins, units), recorder.found
         wanted = [*stand_ins, *inputs, recorder.anchor]

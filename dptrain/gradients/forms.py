@@ -200,7 +200,7 @@ class Routed:
         return self._materialised.values
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
-        """[units]: as an Outer's, where two positions' gradients are orthogonal unless they share an expert."""
+        """[units]: as an Outer's, where the gradients of positions with different experts are orthogonal."""
         if mask is not None:
             return Dense(self.dense()).squared_norms(mask)
         together = self.experts[:, None, :, None] == self.experts[:, None, None, :]

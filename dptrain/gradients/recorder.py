@@ -1,4 +1,4 @@
-"""The fast engine's view of a forward pass: it runs the functions that have a rule, and taps their outputs."""
+"""The fast engine's view of a forward pass: it runs functions that have a rule, and taps their outputs."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dptrain.gradients.batchable import Batchable
-from dptrain.gradients.precision import Precision
+from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.recomputation import Backward, recomputed, without_activations
 from dptrain.gradients.rules import REWRITES, RULES, rule_key
 from dptrain.gradients.rules.rule import Rule
@@ -26,12 +26,12 @@ _TRANSPOSES = frozenset([torch.t, Tensor.t, torch.transpose, Tensor.transpose, *
 class Recorder(Batchable):
     """Sees each torch function that the model calls, and takes over those that have a rule.
 
-    The backward pass must be asked for the gradient of `anchor`. It then leaves the rules' results in `found`.
+    The backward pass must be asked for the gradient of `anchor`. It leaves the rules' results in `found`.
     """
 
-    def __init__(self, units: int, precision: Precision, backward: Backward, fills: bool) -> None:
-        super().__init__(fills)
-        self._units, self._precision, self._backward = units, precision, backward
+    def __init__(self, loss: UnitLoss, units: int, backward: Backward, fills: bool) -> None:
+        super().__init__(loss.module, fills)
+        self._units, self._precision, self._backward = units, loss.precision, backward
         self.anchor = torch.zeros((), requires_grad=True)
         self.found: Found = defaultdict(list)
         self.real: dict[int, Tensor | None] = {

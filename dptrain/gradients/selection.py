@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from dptrain.errors import DptrainError
+from dptrain.errors import DptrainError, brief
 from dptrain.gradients.advice import explained
 from dptrain.gradients.batchnorm import set_training
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
@@ -62,7 +62,8 @@ def _fault(name: str, loss: UnitLoss, units: Batch) -> str | None:
             return _mismatch(name, replace(loss, precision=Precision()), units)
         except Exception as error:
             where = describe(loss.module, running[-1]) if running else "the loss"
-            return f"cannot run {where} on a batch of one row: {explained(error)}"
+            said = brief(error) if name == "loop" else explained(error)
+            return f"cannot run {where} on a batch of one row: {said}"
 
 
 def _slowness(name: str, loss: UnitLoss, units: Batch, looped: set[str]) -> str | None:

@@ -42,7 +42,7 @@ def power_iteration(module: nn.Module) -> None:
 
 
 def dividable_layers(module: nn.Module) -> list[nn.Module]:
-    """The linear and convolution layers whose weight is spectrally normalised, and changed in no other way."""
+    """The linear and convolution layers whose weight is spectrally normalised, and not otherwise changed."""
     found = []
     for layer in module.modules():
         is_stock = type(layer).forward in _FORWARDS and "forward" not in vars(layer)
@@ -79,7 +79,7 @@ def _weight_and_vectors(layer: Any) -> tuple[Tensor, Tensor, Tensor] | None:
     hooks = list(layer._forward_pre_hooks.values())
     if [type(hook) for hook in hooks] == [SpectralNorm] and (hooks[0].name, hooks[0].dim) == ("weight", 0):
         return layer.weight_orig, layer.weight_u, layer.weight_v
-    chain = layer.parametrizations.weight if is_parametrized(layer, "weight") else []
+    chain: Any = layer.parametrizations.weight if is_parametrized(layer, "weight") else []
     if not hooks and [type(part) for part in chain] == [_SpectralNorm] and chain[0].dim == 0:
         return chain.original, chain[0]._u, chain[0]._v
     return None

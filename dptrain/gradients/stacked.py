@@ -1,7 +1,7 @@
 """Running all the units under torch.vmap, and stepping out of it for one call.
 
-torch's public way out, an autograd.Function with a vmap rule, takes longer than a small layer does. So this file
-uses the functions that torch.vmap itself is made of.
+torch's public way out, an autograd.Function with a vmap rule, takes longer than a small layer does. So this
+file uses the functions that torch.vmap itself is made of.
 """
 
 import re
@@ -71,6 +71,13 @@ def is_innermost(any_unit: Tensor) -> bool:
 def inside_vmap() -> bool:
     """Whether torch.vmap or torch.func.grad is running, under which no shape may depend on the data."""
     return torch._C._are_functorch_transforms_active()
+
+
+def address(tensor: Tensor) -> int:
+    """Where the tensor's memory starts, which all its views share, inside vmap or outside."""
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage().data_ptr()
 
 
 def _stacked(tensor: Tensor, level: int, units: int) -> Tensor:

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from compiler import CAN_BUILD_FUSED_NOISE
+from compiler import CAN_BUILD_EXTENSIONS
 
 ROOT = Path(__file__).parents[2]
 EXTENSION = "dptrain/privacy/_fused.abi3.so"
@@ -35,7 +35,7 @@ def python(*arguments, cwd, variables):
 def test_an_editable_install_builds_the_fused_noise_if_it_can(source, variables):
     program = "from setuptools.build_meta import build_editable; build_editable('dist')"
     python("-c", program, cwd=source, variables=variables)
-    if variables or CAN_BUILD_FUSED_NOISE:
+    if variables or CAN_BUILD_EXTENSIONS:
         assert (source / EXTENSION).exists() == (not variables)
 
 
@@ -51,7 +51,7 @@ def test_the_wheel_holds_everything_and_runs_from_an_empty_folder(tmp_path, sour
     wanted |= {f"dptrain/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("conf/**/*.yaml")}
     assert wanted <= names
     assert "dptrain/reports/page.html" in names
-    if variables or CAN_BUILD_FUSED_NOISE:
+    if variables or CAN_BUILD_EXTENSIONS:
         assert (EXTENSION in names) == (not variables)
     assert {name.split("/")[0].split("-")[0] for name in names} == {"dptrain"}
 

@@ -67,3 +67,20 @@ def assert_matches(engine, module, inputs, tolerance=2e-4):
         mask = (torch.rand_like(true[0]) < 0.5).float()
         close(gradient.squared_norms(mask).sqrt(), (true * mask).reshape(len(true), -1).norm(dim=1))
         close(gradient.dense(), true)
+
+
+def assert_isolated(module, inputs):
+    """On the fast engine, a second unit of NaN has no finite norm, and at weight 0 it changes no sum."""
+    targets, weights = torch.zeros(inputs.shape[:2]).long(), torch.arange(len(inputs)).ne(1).float()
+    results = []
+    for second in (inputs[1], torch.nan):
+        units = {"x": inputs.clone(), "y": targets}
+        units["x"][1] = second
+        gradients = ENGINES["fast"](unit_loss(module))(units)
+        norms = sum(gradient.squared_norms() for gradient in gradients)
+        totals = [torch.zeros_like(parameter) for parameter in unit_loss(module).trainable().values()]
+        for gradient, total in zip(gradients, totals, strict=True):
+            gradient.add_to(total, weights)
+        results.append((norms[weights > 0], totals))
+    assert norms[1].isnan()
+    torch.testing.assert_close(*results, rtol=0, atol=0)

@@ -3,13 +3,14 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from reference import Model, assert_matches, unit_loss
+from reference import Model, assert_isolated, assert_matches, unit_loss
 from torch import nn
 
 from dptrain.gradients.batchnorm import set_training
 from dptrain.gradients.fast import FastEngine
 from dptrain.gradients.forms import Lookup, Outer
 from dptrain.gradients.selection import ENGINES
+from dptrain.gradients.spectral import power_iteration
 from dptrain.gradients.tuning import prefer_channels_last
 
 
@@ -42,6 +43,30 @@ def frozen(layer, name):
 def trained_batchnorm():
     layer = nn.BatchNorm2d(4)
     layer(3 * torch.randn(8, 4, 2, 2) + 1)
+    return layer
+
+
+def bags_by_offsets(m, x):
+    """Three bags a row, of which the second is empty."""
+    starts = (9 * torch.arange(len(x))[:, None] + torch.tensor([0, 4, 4])).flatten()
+    if m.bag.include_last_offset:
+        starts = F.pad(starts, (0, 1), value=x.numel())
+    weights = x.flatten().float().sin() if m.bag.mode == "sum" else None
+    return m.bag(x.flatten(), starts, weights).view(len(x), -1)
+
+
+def filled_in_place(m, x):
+    out, state = torch.zeros(len(x), 5, 4), (torch.zeros(len(x), 4),) * 2
+    for time in range(5):
+        state = m.cell(x[:, time], state)
+        out[:, time] = state[0]
+    out[x[..., 0] > 0] = 0.5
+    return out
+
+
+def spectral(layer, older=False):
+    layer = (nn.utils.spectral_norm if older else nn.utils.parametrizations.spectral_norm)(layer)
+    power_iteration(layer)
     return layer
 
 
@@ -146,6 +171,61 @@ CASES = {
     "a weight that a subclass transforms": (IMAGE, lambda: head(Standardised(4, 4, 3))),
     "weight norm": (VECTOR, lambda: head(nn.utils.parametrizations.weight_norm(nn.Linear(6, 4)))),
     "transposed convolution": (IMAGE, lambda: head(nn.ConvTranspose2d(4, 2, 2))),
+    "bag": (TOKENS, lambda: head(nn.EmbeddingBag(70, 40, padding_idx=2))),
+    "bags by offsets": (
+        TOKENS,
+        lambda: head(Model(bags_by_offsets, bag=nn.EmbeddingBag(7, 4, mode="sum", include_last_offset=True))),
+    ),
+    "largest in each bag": (
+        TOKENS,
+        lambda: head(Model(bags_by_offsets, bag=nn.EmbeddingBag(7, 4, mode="max", padding_idx=0))),
+    ),
+    "a table that is indexed, twice, and tied": (
+        TOKENS,
+        lambda: head(
+            Model(
+                lambda m, x: (m.table[x[:, :2]] * m.table[x[:, 2:4] - 3]).tanh() @ m.table.T,
+                table=nn.Parameter(torch.randn(40, 32) / 3),
+            )
+        ),
+    ),
+    "products with a matrix and its transposes": (
+        SEQUENCE,
+        lambda: head(
+            Model(
+                lambda m, x: F.linear((x @ m.a).tanh().matmul(m.a.t()), m.b.mT) + m.b.transpose(0, 1)[:, 0],
+                a=nn.Parameter(torch.randn(6, 9)),
+                b=nn.Parameter(torch.randn(6, 4)),
+            )
+        ),
+    ),
+    "dense block": (
+        IMAGE,
+        lambda: nn.Sequential(
+            nn.Conv2d(4, 8, 3),
+            Model(lambda m, x: torch.cat([x, m.a(x).relu_()], 1), a=nn.Conv2d(8, 8, 1)),
+            nn.Conv2d(16, 16, 3, padding=1, groups=16),
+            nn.GroupNorm(4, 16),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Conv2d(16, 5, 3, padding=1),
+            nn.Flatten(),
+        ).to(memory_format=torch.channels_last),
+    ),
+    "a sum that starts from zeros": (
+        VECTOR,
+        lambda: head(Model(lambda m, x: torch.zeros(len(x), 6).add_(m.a(x)), a=nn.Linear(6, 6))),
+    ),
+    "spectral norm": (
+        IMAGE,
+        lambda: head(
+            spectral(nn.Conv2d(4, 8, 3, padding=1, padding_mode="circular")),
+            spectral(nn.Conv2d(8, 8, 3), older=True),
+            spectral(nn.ConvTranspose2d(8, 2, 2)),
+            spectral(nn.Linear(5, 5)),
+            nn.Flatten(),
+            spectral(nn.Linear(60, 40), older=True),
+        ),
+    ),
     "rows folded into positions": (
         SEQUENCE,
         lambda: head(
@@ -182,6 +262,8 @@ CASES = {
 RECURRENT = {
     "lstm": lambda: nn.LSTM(6, 4, 2, bidirectional=True, batch_first=True),
     "projected lstm": lambda: nn.LSTM(6, 4, proj_size=3, bias=False),
+    "lstm by time": lambda: nn.LSTM(6, 4, 2, bias=False, bidirectional=True),
+    "lstm under weight norm": lambda: nn.utils.parametrizations.weight_norm(nn.LSTM(6, 4), "weight_hh_l0"),
     "gru": lambda: nn.GRU(6, 4, 2),
     "rnn": lambda: nn.RNN(6, 4, batch_first=True),
     "relu rnn": lambda: nn.RNN(6, 4, nonlinearity="relu", bidirectional=True),
@@ -210,6 +292,32 @@ def test_models_that_break_other_trainers(case, engine, rows):
 @pytest.mark.parametrize("case", RECURRENT)
 def test_recurrent_layers(case, engine):
     assert_matches(engine, *made(SEQUENCE, lambda: recurrent(RECURRENT[case]()), 2))
+
+
+def test_a_cell_whose_outputs_fill_a_tensor():
+    assert_matches("fast", *made(SEQUENCE, lambda: head(Model(filled_in_place, cell=nn.LSTMCell(6, 4))), 2))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_first_and_last_states_of_a_recurrent_layer(kind):
+    def forward(m, x):
+        first = m.start(x[:, 0]).expand(2, -1, -1).contiguous()
+        last = m.rnn(x, (first, first.sin()) if kind is nn.LSTM else first)[1]
+        return torch.cat(list(last) if kind is nn.LSTM else [last]).transpose(0, 1)
+
+    layer = kind(6, 4, batch_first=True, bidirectional=True)
+    assert_matches("fast", *made(SEQUENCE, lambda: head(Model(forward, rnn=layer, start=nn.Linear(6, 4))), 2))
+
+
+POISONED = {name: case for name, case in CASES.items() if case[0] != TOKENS} | {
+    name: (SEQUENCE, lambda build=build: recurrent(build())) for name, build in RECURRENT.items()
+}
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:LSTM with projections")
+@pytest.mark.parametrize("case", POISONED)
+def test_a_unit_that_is_not_finite_changes_no_other(case):
+    assert_isolated(*made(*POISONED[case], 2))
 
 
 def random_stack(choose):

@@ -11,7 +11,7 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from compiler import CAN_BUILD_FUSED_NOISE
+from compiler import CAN_BUILD_EXTENSIONS
 from scipy import stats
 
 from dptrain.privacy import fused, noise
@@ -28,7 +28,7 @@ shapes = pytest.mark.parametrize("shape", [gaussian, laplace])
 def extension():
     """The extension. Where it could have been built, its absence is a failure."""
     reason = fused.why_unavailable()
-    if reason and (not CAN_BUILD_FUSED_NOISE or "processor lacks" in reason):
+    if reason and (not CAN_BUILD_EXTENSIONS or "processor lacks" in reason):
         pytest.skip(reason)
     assert reason is None, "install again with `pip install --verbose --editable .` to see the compiler"
     return fused._extension()

@@ -1,4 +1,4 @@
-"""F.conv1d, F.conv2d, F.conv3d and their transposes. Layers with another padding mode pad, then call these."""
+"""F.conv1d, F.conv2d, F.conv3d and their transposes. Layers with other padding modes pad, then call these."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -75,7 +75,7 @@ class Convolution(Rule):
 
 
 class TransposedConvolution(Rule):
-    """The rule for transposed convolutions, which are convolutions with the input and the output exchanged."""
+    """The rule for transposed convolutions: convolutions with the input and the output exchanged."""
 
     def __init__(
         self,

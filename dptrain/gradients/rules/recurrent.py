@@ -1,4 +1,4 @@
-"""nn.RNN, nn.GRU, nn.LSTM and their cells, whose fused kernels vmap cannot run, written out as linear layers."""
+"""Recurrent layers and their cells, whose fused kernels vmap cannot run, written out as linear layers."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.rules.linear import Linear
+from dptrain.gradients.rules.lstm import Recurrence
 from dptrain.gradients.stacked import on_all_units
 
 State = tuple[Tensor, ...]
@@ -109,9 +110,12 @@ def _direction(
 
     def all_units(from_inputs: Tensor, *state: Tensor) -> State:
         units, rows, times, _ = from_inputs.shape
-        layers = [_at_each_time(recorder, *pair, units * rows, times) for pair in inner]
-        flat = tuple(part.flatten(0, 1) for part in state)
-        results = _steps(cell, from_inputs.flatten(0, 1), flat, backwards, *layers)
+        from_inputs, state = from_inputs.flatten(0, 1), tuple(part.flatten(0, 1) for part in state)
+        if cell is _lstm and len(inner) == 1:
+            results = _lstm_steps(recorder, from_inputs, state, backwards, *inner[0])
+        else:
+            layers = [_at_each_time(recorder, *pair, units * rows, times) for pair in inner]
+            results = _steps(cell, from_inputs, state, backwards, *layers)
         return tuple(part.unflatten(0, (units, rows)) for part in results)
 
     return on_all_units(all_units, recorder.any_unit, from_inputs, *state)
@@ -133,6 +137,20 @@ def _steps(
             state = (project(state[0]), *state[1:])
         outputs.append(state[0])
     return torch.stack(outputs[order], 1), *state
+
+
+def _lstm_steps(
+    recorder: Any, from_inputs: Tensor, state: State, backwards: bool, weight: Tensor, bias: Tensor | None
+) -> State:
+    """`_steps` for all the units' rows. The hidden layer's outputs have the gradient of `from_inputs`."""
+    real_weight, real_bias = recorder.real[id(weight)], recorder.real[id(bias)]
+    order = (lambda tensor: tensor.flip(1)) if backwards else (lambda tensor: tensor)
+    gates = (from_inputs if real_bias is None else from_inputs + real_bias.detach()).flatten(0, 1)
+    earlier: list[Tensor] = []  # filled below, before the backward pass asks for it
+    gates = recorder.tapped(Linear(weight, weight, bias), earlier.pop, gates, list(from_inputs.shape))
+    hiddens, cell = Recurrence.apply(order(gates).transpose(0, 1), *state, real_weight.detach())
+    earlier.append(order(hiddens.detach()[:-1].transpose(0, 1)).flatten(0, 1).clone())
+    return order(hiddens[1:].transpose(0, 1)), hiddens[-1], cell
 
 
 def _at_each_time(recorder: Any, weight: Tensor, bias: Tensor | None, rows: int, times: int) -> Layer:

@@ -25,7 +25,7 @@ class Rule(ABC):
     applies = True  # false for options that the rule does not cover
 
     def use_transpose(self, parameter: Tensor) -> None:
-        """The weight is this parameter with its last two axes swapped. A rule that can, takes that instead."""
+        """The weight is this parameter with its last two axes swapped. Some rules can take that instead."""
         self.applies = False
 
     @abstractmethod

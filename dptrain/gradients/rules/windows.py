@@ -112,7 +112,7 @@ class Windows:
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(self.kernel) - 1]
         images, kernels = (tensor.movedim(-1, 1).flatten(0, 1) for tensor in (padded, gradient))
         products = convolve(images[None], kernels[:, None], None, self.dilation, 0, self.stride, len(images))
-        return products[(0, slice(None), *map(slice, self.kernel))].contiguous()
+        return products[0][(slice(None), *(slice(size) for size in self.kernel))].contiguous()
 
 
 @lru_cache(maxsize=256)

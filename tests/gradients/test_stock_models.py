@@ -1,0 +1,224 @@
+"""Models as people bring them run on the fast engine, and those that cannot are told what to change."""
+
+import copy
+import time
+
+import pytest
+import torch
+import torch.nn.functional as F
+from reference import Model, assert_isolated, assert_matches, unit_loss
+from support import config_of, flat_weights, trainer_of
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from dptrain.data.rows import INPUT, TARGET
+from dptrain.gradients.fast import FastEngine
+from dptrain.gradients.forms import Outer, Routed, Tied
+from dptrain.gradients.selection import ENGINES
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
+DECODER = SIZES | {"num_key_value_heads": 1, "head_dim": 16}
+TRANSFORMERS = {
+    "bert": SIZES,
+    "roberta": SIZES,
+    "modernbert": SIZES
+    | {"num_hidden_layers": 2, "local_attention": 4, "cls_token_id": 0, "sep_token_id": 2},
+    "gpt2": SIZES,
+    "opt": SIZES | {"ffn_dim": 48},
+    "llama": DECODER,
+    "qwen3": DECODER,
+    "mixtral": DECODER | {"num_local_experts": 4},
+    "t5": {"d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 1, "num_heads": 2},
+}
+
+
+def trainer(module, inputs, *overrides, **options):
+    count = len(inputs)
+    config = config_of(f"train.batch_size={count}", "noise.multiplier=1", "train.steps=3", *overrides)
+    return trainer_of(config, module, inputs, torch.arange(count) % 3, **options)
+
+
+def around(function, **parts):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(6, 4), Model(function, **parts), nn.Linear(4, 3))
+
+
+def transformer(kind):
+    """A model that is called with an attention mask, and ids [4, 8] of which one row has no padding."""
+    transformers = pytest.importorskip("transformers")
+    tokens = {"vocab_size": 60, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+    config = transformers.AutoConfig.for_model(kind, num_labels=3, **tokens, **TRANSFORMERS[kind])
+    torch.manual_seed(0)
+    ids = torch.randint(3, 60, (4, 8)).masked_fill(torch.arange(8) >= torch.tensor([[8], [3], [5], [7]]), 1)
+    if config.is_encoder_decoder:
+        return ids, Model(
+            lambda m, x: m.model(x, (x != 1).long(), decoder_input_ids=x[:, :2]).logits[:, 1, :3],
+            model=transformers.AutoModelForSeq2SeqLM.from_config(config),
+        )
+    model = transformers.AutoModelForSequenceClassification.from_config(config)
+    return ids, Model(lambda m, x: m.model(x, attention_mask=(x != 1).long()).logits, model=model)
+
+
+@pytest.mark.parametrize("kind", TRANSFORMERS)
+def test_a_transformer_with_an_attention_mask(kind):
+    ids, module = transformer(kind)
+    problem = trainer(module, ids).problem
+    assert (problem.engine_name, problem.notes) == ("fast", [])
+    assert not torch.compiler.is_compiling()
+    assert_matches("fast", module.eval(), ids[:, None], tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "form"), [("mixtral", Routed), ("t5", Tied)])
+def test_experts_and_a_table_with_three_uses_stay_factored(kind, form):
+    ids, module = transformer(kind)
+    gradients = FastEngine(unit_loss(module))({"x": ids[:, None], "y": torch.zeros(4, 1).long()})
+    assert form in map(type, gradients)
+
+
+@pytest.mark.parametrize("tokens", [6, 400])  # factored, and written out
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_grouped_product(tokens, transposed):
+    def forward(m, x):
+        rows = x.flatten(0, 1)
+        experts, order = ((rows[:, 0] > 0).long() + 2 * (rows[:, 1] > 1)).sort(stable=True)
+        ends = (experts[:, None] <= torch.arange(4)).sum(0).int()
+        outputs = torch._grouped_mm(rows[order], m.w.transpose(1, 2) if transposed else m.w, offs=ends)
+        return outputs[order.argsort()].view(len(x), tokens, -1).tanh().mean(1)
+
+    torch.manual_seed(0)
+    module = Model(forward, w=nn.Parameter(torch.randn((4, 4, 8) if transposed else (4, 8, 4))))
+    inputs = torch.randn(4, 2, tokens, 8)
+    assert_matches("fast", module, inputs)
+    assert_isolated(module, inputs)
+
+
+def test_models_with_stochastic_depth():
+    from torchvision.models import convnext, efficientnet, swin_transformer
+
+    blocks = [efficientnet.MBConvConfig(2, 3, 1, 8, 8, 2)]
+    for module in (
+        efficientnet.EfficientNet(blocks, 0.1, 0.5, num_classes=3, last_channel=16),
+        convnext.ConvNeXt([convnext.CNBlockConfig(8, None, 2)], 0.5, 1.0, num_classes=3),
+        swin_transformer.SwinTransformer(
+            [4, 4], 8, [2], [2], [2, 2], stochastic_depth_prob=0.5, num_classes=3
+        ),
+    ):
+        images = torch.randn(4, 3, 16, 16)
+        assert trainer(module, images).problem.engine_name == "fast"
+        assert_matches("fast", module.eval(), images[:, None], tolerance=1e-3)
+
+
+DRAWS = {
+    "randn_like": torch.randn_like,
+    "randn": lambda x: torch.randn(x.shape),
+    "empty, in place": lambda x: torch.empty(x.shape).normal_(),
+    "zeros, in place": lambda x: torch.zeros(x.shape).normal_(),
+    "the oldest way": lambda x: x.data.new(x.size()).normal_(),
+    "distribution": lambda x: torch.distributions.Normal(x, 1.0).rsample(),
+}
+
+
+@pytest.mark.parametrize("engine", ["auto", "vmap"])
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+def test_each_unit_of_a_model_that_samples_gets_its_own_draw(draw, engine):
+    problem = trainer(around(lambda m, x: x + draw(x)), torch.randn(4, 6), f"train.engine={engine}").problem
+    assert (problem.engine_name, problem.notes) == (engine.replace("auto", "fast"), [])
+    norms = problem.engine({INPUT: torch.ones(8, 1, 6), TARGET: torch.zeros(8, 1).long()})[2].squared_norms()
+    assert len(norms.unique()) == 8
+
+
+@pytest.mark.parametrize(("rate", "engine"), [(0.0, "fast"), (0.5, "loop")])
+def test_layer_drop_is_a_branch_unless_its_rate_is_zero(rate, engine):
+    module = around(lambda m, x: x if m.training and torch.rand([]) < rate else x.tanh())
+    assert trainer(module, torch.randn(4, 6)).problem.engine_name == engine
+
+
+def test_no_unit_reaches_the_weights_through_their_data():
+    def forward(m, x):
+        m.w.data.masked_fill_(x.abs().amax(0) > 100, 7.0)
+        return x * m.w
+
+    module = around(forward, w=nn.Parameter(torch.ones(4)))
+    trainer(module, torch.full((4, 6), 1e5), "train.chunk_size=1").set_gradients()
+    assert module[1].w.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("normed", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+def test_spectral_norm_trains_as_it_does_without_privacy(normed, engine):
+    torch.manual_seed(0)
+    module, inputs = nn.Sequential(normed(nn.Linear(6, 9)), nn.Tanh(), nn.Linear(9, 3)), torch.randn(16, 6)
+    plain = copy.deepcopy(module)
+    settings = "clip.norm=1000", "optimizer.lr=0.5", "optimizer.momentum=0", "train.chunk_size=5"
+    built = trainer(module, inputs, *settings, f"train.engine={engine}", noise=False)
+    optimizer = torch.optim.SGD(plain.parameters(), 0.5)
+    for _ in range(3):
+        built.step()
+        optimizer.zero_grad()
+        F.cross_entropy(plain(inputs), torch.arange(16) % 3).backward()
+        optimizer.step()
+    torch.testing.assert_close(module.state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+def test_the_vectors_of_spectral_norm_follow_no_data_and_its_gradients_stay_factored():
+    vectors = []
+    for scale in (1, 1e4):
+        torch.manual_seed(0)
+        module = nn.Sequential(nn.utils.spectral_norm(nn.Linear(6, 3, bias=False)))
+        built = trainer(module, scale * torch.randn(4, 6))
+        before = flat_weights(built)
+        built.set_gradients()
+        assert torch.equal(flat_weights(built), before)
+        vectors.append(module[0].weight_u.clone())
+    assert torch.equal(*vectors)
+    assert (
+        type(built.problem.engine({INPUT: torch.ones(2, 1, 6), TARGET: torch.zeros(2, 1).long()})[0]) is Outer
+    )
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def packed(m, x):
+    lengths = 1 + (x[:, 0] > 0).long()
+    sequences = nn.utils.rnn.pack_padded_sequence(x.view(-1, 2, 2), lengths, True, False)
+    return m.rnn(sequences)[1][0]
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda m, x: x if x.abs().sum() > 0 else -x, "torch.where"),
+        (lambda m, x: x + 0 * x.sum().item(), "Keep them as tensors"),
+        (lambda m, x: x + 0 * x[x > 0].sum(), "multiply by a mask"),
+        (lambda m, x: Reversed.apply(x), "setup_context"),
+        (lambda m, x: checkpoint(torch.tanh, x, use_reentrant=False), "train.chunk_size"),
+        (lambda m, x: torch.arange(4.0).add_(x[0] * 0) * x, "x = x + y"),
+        (packed, "padded sequence"),
+    ],
+)
+def test_the_note_of_a_fallback_says_what_to_change(function, advice):
+    problem = trainer(around(function, rnn=nn.GRU(2, 4)), torch.randn(4, 6)).problem
+    assert problem.engine_name == "loop"
+    assert advice in problem.notes[0] and "issue" not in " ".join(problem.notes)
+
+
+def test_auto_leaves_an_engine_that_is_slower_than_the_loop(monkeypatch):
+    def slow(loss):
+        engine = FastEngine(loss)
+        return lambda units: (time.sleep(0.3 * (len(units[INPUT]) > 3)), engine(units))[1]
+
+    monkeypatch.setitem(ENGINES, "fast", slow)
+    assert trainer(around(lambda m, x: x), torch.randn(4, 6)).problem.engine_name == "fast"  # it is not timed
+    problem = trainer(
+        around(lambda m, x: x.take(torch.arange(x.numel())).view(x.shape)), torch.randn(4, 6)
+    ).problem
+    assert problem.engine_name != "fast"
+    assert "slower than the loop engine" in problem.notes[0] and "one by one in take" in problem.notes[0]
