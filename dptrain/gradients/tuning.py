@@ -47,7 +47,7 @@ def chunk_rows(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -
         budget = torch.cuda.mem_get_info(inputs.device)[0] // 6
     else:
         # Each chunk reads all the weights and adds to all their sums, so a large model wants large chunks.
-        budget = max(_CPU_BYTES, min(12 * weights, _LARGE_CPU_BYTES), 3 * weights)
+        budget = max(_CPU_BYTES, min(24 * weights, _LARGE_CPU_BYTES), 3 * weights)
         # Each chunk also takes a fixed time for each layer.
         budget = max(budget, min(len(loss.trainable()) * _CPU_BYTES_A_TENSOR, _MOST_BYTES_FOR_DEPTH))
         frozen = sum(parameter.nbytes for parameter in loss.module.parameters()) - weights
