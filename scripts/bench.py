@@ -165,7 +165,10 @@ def main() -> None:
     everyday = [*contenders.CASES, *architectures.CASES]
     parser.add_argument("--models", nargs="+", default=everyday, choices=CASES)
     parser.add_argument(
-        "--against", nargs="*", default=[*CONTENDERS[:-1], TENFOLD], choices=[*CONTENDERS, TENFOLD]
+        "--against",
+        nargs="*",
+        default=[*CONTENDERS[:-1], TENFOLD],
+        choices=[*CONTENDERS, TENFOLD, "vmap:compiled"],
     )
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--rounds", type=int, default=11)

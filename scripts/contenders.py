@@ -127,7 +127,8 @@ def tuned(case: Case, device: torch.device) -> Step:
     return min(steps, key=lambda step: min(timed(step, device) for _ in range(2)))
 
 
-def vmap(case: Case, device: torch.device) -> Step:
+def vmap(case: Case, device: torch.device, compiled: bool = False) -> Step:
+    """With `compiled`, torch.compile gets the gradients, their norms and their sum as one graph."""
     module, (inputs, targets) = case.module(device), case.data(case.batch, device)
     optimizer = torch.optim.SGD(module.parameters(), LR, MOMENTUM)
     weights = {name: parameter.detach() for name, parameter in module.named_parameters()}
@@ -135,14 +136,16 @@ def vmap(case: Case, device: torch.device) -> Step:
     def loss(weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(torch.func.functional_call(module, weights, x[None]), y[None])
 
-    def step() -> None:
+    def clipped_sums() -> list[Tensor]:
         gradients = torch.vmap(torch.func.grad(loss), (None, 0, 0))(weights, inputs, targets).values()
         norms = torch.stack([gradient.flatten(1).norm(dim=1) for gradient in gradients]).norm(dim=0)
-        factors = (1 / norms).clamp(max=1)
-        for parameter, gradient in zip(module.parameters(), gradients, strict=True):
-            parameter.grad = (
-                torch.tensordot(factors, gradient, 1) + torch.randn_like(parameter)
-            ) / case.batch
+        return [torch.tensordot((1 / norms).clamp(max=1), gradient, 1) for gradient in gradients]
+
+    sums = torch.compile(clipped_sums) if compiled else clipped_sums
+
+    def step() -> None:
+        for parameter, total in zip(module.parameters(), sums(), strict=True):
+            parameter.grad = (total + torch.randn_like(parameter)) / case.batch
         optimizer.step()
 
     return step
@@ -191,6 +194,8 @@ def build(name: str, case: Case, device: torch.device) -> Step:
     trainer, _, mode = name.partition(":")
     if trainer == "opacus":
         return opacus(case, device, mode)
+    if name == "vmap:compiled":
+        return vmap(case, device, compiled=True)
     return {"plain": plain, "tuned": tuned, "vmap": vmap, "dptrain": dptrain}[trainer](case, device)
 
 

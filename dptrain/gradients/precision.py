@@ -1,5 +1,6 @@
 """Mixed precision. Only the model runs in 16 bits: norms, sums and noise are float32 or better."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -44,13 +45,16 @@ def exact_gradients() -> Iterator[None]:
     """A context that turns off a caller's no_grad, autocast, anomaly detection and default of float64.
 
     It also turns off TF32 and bf16 in float32 matrix products. Anomaly detection would raise an error on one
-    unit's NaN, which must only drop that unit.
+    unit's NaN, which must only drop that unit. A model from torch.compile runs as the plain one, since the
+    compiler cannot follow the fast engine.
     """
     with _full_products(), torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         if torch.is_anomaly_enabled():
             stack.enter_context(torch.autograd.set_detect_anomaly(False))
+        if "torch._dynamo" in sys.modules:  # or else nothing is compiled, and importing it takes a second
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         yield

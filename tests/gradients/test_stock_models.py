@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from dptrain.data.rows import INPUT, TARGET
 from dptrain.gradients.fast import FastEngine
 from dptrain.gradients.forms import Outer, Routed, Tied
+from dptrain.gradients.precision import exact_gradients
 from dptrain.gradients.selection import ENGINES
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
@@ -131,6 +132,15 @@ def test_each_unit_of_a_model_that_samples_gets_its_own_draw(draw, engine):
 def test_layer_drop_is_a_branch_unless_its_rate_is_zero(rate, engine):
     module = around(lambda m, x: x if m.training and torch.rand([]) < rate else x.tanh())
     assert trainer(module, torch.randn(4, 6)).problem.engine_name == engine
+
+
+def test_a_compiled_model_runs_as_the_plain_one():
+    graphs, module = [], around(lambda m, x: x.tanh())
+    compiled = torch.compile(module, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    with exact_gradients():  # as a whole run is
+        built = trainer(compiled, torch.randn(4, 6))
+    built.step()
+    assert (built.problem.engine_name, built.problem.notes, graphs) == ("fast", [], [])
 
 
 def test_no_unit_reaches_the_weights_through_their_data():
