@@ -10,6 +10,19 @@ from typing import Any
 
 from dptrain.errors import DptrainError, brief
 
+_has_run = False
+
+
+def note_user_code() -> None:
+    """Record that this process runs code of the user's own."""
+    global _has_run
+    _has_run = True
+
+
+def user_code_has_run() -> bool:
+    """Whether this process may hold objects of the user's own, such as an open file."""
+    return _has_run
+
 
 def call_target(key: str, target: str | None, *arguments: Any) -> Any:
     """Call what the setting `key` names. Any failure becomes a message that names the setting."""
@@ -29,6 +42,7 @@ def find_target(key: str, target: str | None) -> Callable[..., Any]:
         raise DptrainError(f"{key} must be FILE.py:NAME or package.module:NAME, not {target!r}")
     if place.endswith(".py") and not Path(place).is_file():
         raise DptrainError(f"{key}: no such file: {place}")
+    note_user_code()
     try:
         module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
     except Exception as error:

@@ -16,13 +16,14 @@ from dptrain.cli import launch, sweep
 from dptrain.cli.completion import complete
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.flags import CONFIG_NAME, CONFIG_PATH, HYDRA_VERSION, CommandLine
+from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import settings_of, short_errors
 from dptrain.config.overrides import by_key
 from dptrain.config.sweeping import leave_out_idle, marked
 from dptrain.errors import DptrainError
 from dptrain.reports.formatting import metric_name
 from dptrain.runs.folder import RunFolder, leads
-from dptrain.usercode import search_also
+from dptrain.usercode import note_user_code, search_also
 
 
 class _Refused(BaseException):
@@ -63,6 +64,8 @@ def train(arguments: list[str]) -> int:
 def job(config: DictConfig) -> float | None:
     """One run. It returns its metric, for sweepers."""
     runtime = HydraConfig.get()
+    if set(runtime.callbacks) - {"sweep"}:  # that one is ours, from conf/runtime.yaml
+        note_user_code()
     folder = RunFolder(runtime.runtime.output_dir)
     overrides, typed_in = list(runtime.overrides.task), _folder_left(runtime.runtime.cwd)
     if runtime.mode != RunMode.MULTIRUN:
@@ -75,7 +78,8 @@ def job(config: DictConfig) -> float | None:
             if leads():
                 folder.remove_if_empty()
             raise _Refused(error) from error
-    from dptrain.runs.sweep import GRID_SWEEPER, job_status  # here, since --help does not need its torch
+    with loading_libraries():  # here, since --help does not need torch
+        from dptrain.runs.sweep import GRID_SWEEPER, job_status
 
     number, console = int(runtime.job.num), ConsoleObserver()
     console.line(f"\nJob {number}: {' '.join(word.removeprefix('++') for word in overrides)}", "bold")

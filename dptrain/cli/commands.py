@@ -9,6 +9,7 @@ from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.export import export
 from dptrain.cli.generate import generate
 from dptrain.cli.scoring import MOVED, evaluate, explain, predict, user_path
+from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed, composed_candidates, saved_settings
 from dptrain.config.idle import idle_notes
 from dptrain.config.loading import Settings, parse
@@ -30,8 +31,9 @@ def epsilon(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     settings, _ = composed(options.overrides)
     parse(settings)
-    from dptrain.reports.facts import guarantee, plan_facts
-    from dptrain.training.planning import forecast
+    with loading_libraries():
+        from dptrain.reports.facts import guarantee, plan_facts
+        from dptrain.training.planning import forecast
 
     plan, scope = forecast(settings, ConsoleObserver(stderr=True).progress)
     _note_idle(settings, options.overrides, ConsoleObserver(stderr=True))
@@ -65,7 +67,8 @@ def report(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if not 0 <= options.smooth < 1:
         raise DptrainError(f"--smooth must be at least 0 and below 1, not {options.smooth}")
-    from dptrain.runs.reporting import rewrite_page
+    with loading_libraries():
+        from dptrain.runs.reporting import rewrite_page
 
     ConsoleObserver().line(f"Wrote {rewrite_page(options.folder, options.smooth)}")
     return 0
@@ -81,7 +84,8 @@ def audit(arguments: list[str]) -> int:
     settings, place = composed(options.overrides)
     folder, console = RunFolder(place), ConsoleObserver()
     with new_run(settings, folder):
-        from dptrain.training.audit import run_audit
+        with loading_libraries():
+            from dptrain.training.audit import run_audit
 
         _note_idle(settings, options.overrides, console)
         summary = run_audit(settings, console)
@@ -110,7 +114,8 @@ def tune(arguments: list[str]) -> int:
     folder, console = RunFolder(place), ConsoleObserver()
     with new_run(candidates[0].settings, folder):
         keep_freed_memory()
-        from dptrain.training.search import run_search
+        with loading_libraries():
+            from dptrain.training.search import run_search
 
         _note_idle(candidates[0].settings, options.overrides, console)
         summary = run_search(candidates, options.mean_runs, folder, console)
@@ -129,8 +134,9 @@ def budget(arguments: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print the same as JSON")
     options = parser.parse_args(arguments)
-    from dptrain.reports.account import balance_facts, runs_table
-    from dptrain.runs.account import read_account
+    with loading_libraries():
+        from dptrain.reports.account import balance_facts, runs_table
+        from dptrain.runs.account import read_account
 
     balance, console = read_account(options.account).balance(), ConsoleObserver()
     if options.json:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from dptrain.cli.console import ConsoleObserver
+from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import saved_settings
 from dptrain.runs.folder import RunFolder
 
@@ -28,8 +29,9 @@ def export(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
     settings = saved_settings(options.run.settings(), [*options.overrides, "device=cpu"], reading=True)
-    from dptrain.reports.hand_over import limits, verdict
-    from dptrain.runs.export.bundle import write_export
+    with loading_libraries():
+        from dptrain.reports.hand_over import limits, verdict
+        from dptrain.runs.export.bundle import write_export
 
     console = ConsoleObserver()
     facts, files = write_export(options.run, settings, options.output.expanduser(), console, options.adapter)

@@ -7,6 +7,7 @@ from typing import Any
 
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.scoring import MOVED, check_csv_output, input_and_settings, user_path
+from dptrain.cli.startup import loading_libraries
 from dptrain.reports.formatting import shown
 from dptrain.runs.decoding import Decoding, flag
 from dptrain.runs.folder import RunFolder
@@ -37,8 +38,9 @@ def generate(arguments: list[str]) -> int:
     decoding = Decoding(**{each.name: getattr(options, each.name) for each in fields(Decoding)})
     prompts, settings = input_and_settings(options)
     check_csv_output(options.run, options.output, [prompts], settings)
-    from dptrain.runs.predictions import write_predictions
-    from dptrain.runs.trained import Trained
+    with loading_libraries():
+        from dptrain.runs.predictions import write_predictions
+        from dptrain.runs.trained import Trained
 
     console = ConsoleObserver(stderr=True)
     trained = Trained(options.run, settings, console)

@@ -6,6 +6,7 @@ from typing import Any
 
 from dptrain.cli.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
+from dptrain.cli.startup import loading_libraries
 from dptrain.config.idle import idle_notes
 from dptrain.config.loading import Settings
 from dptrain.observer import Observer
@@ -55,8 +56,9 @@ def resume(settings: Settings, folder: RunFolder) -> dict[str, Any]:
 def _train(settings: Settings, folder: RunFolder | None, console: ConsoleObserver) -> dict[str, Any]:
     began = time.monotonic()
     keep_freed_memory()
-    from dptrain.reports.facts import unprotected_line
-    from dptrain.training.job import run_job
+    with loading_libraries():
+        from dptrain.reports.facts import unprotected_line
+        from dptrain.training.job import run_job
 
     if folder is None:
         return run_job(settings, None, Observer())

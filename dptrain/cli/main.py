@@ -7,6 +7,7 @@ import time
 from dptrain.cli.application import train
 from dptrain.cli.commands import COMMANDS
 from dptrain.cli.console import ConsoleObserver
+from dptrain.cli.startup import end_process
 from dptrain.errors import DptrainError
 from dptrain.runs.folder import leads
 
@@ -27,4 +28,4 @@ def main() -> None:
         if leads():
             ConsoleObserver(stderr=True).line(f"dptrain: {str(interrupt) or 'Interrupted.'}")
         status = 128 + getattr(interrupt, "signal_number", signal.SIGINT)
-    sys.exit(status)
+    end_process(status)

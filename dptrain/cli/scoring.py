@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from dptrain.cli.console import ConsoleObserver
+from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import saved_settings
 from dptrain.config.loading import Settings
 from dptrain.errors import DptrainError
@@ -29,7 +30,8 @@ def evaluate(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
     rows, settings = input_and_settings(options)
-    from dptrain.runs.trained import Trained
+    with loading_libraries():
+        from dptrain.runs.trained import Trained
 
     trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
     print(json.dumps(trained.evaluate(rows)))
@@ -62,8 +64,9 @@ def predict(arguments: list[str]) -> int:
     Options.of(**asked)
     settings = saved_settings(options.run.settings(), options.overrides, reading=True)
     check_csv_output(options.run, options.output, [options.input, options.support], settings)
-    from dptrain.runs.predictions import write_predictions
-    from dptrain.runs.trained import Trained
+    with loading_libraries():
+        from dptrain.runs.predictions import write_predictions
+        from dptrain.runs.trained import Trained
 
     console = ConsoleObserver(stderr=True)
     trained = Trained(options.run, settings, console, options.support)
@@ -97,8 +100,9 @@ def explain(arguments: list[str]) -> int:
     _refuse_overwriting(options.run, page, [rows, options.support], settings)
     if page.suffix.lower() not in (".html", ".htm"):
         raise DptrainError(f"-o {page}: the explanation is a web page, so name it FILE.html")
-    from dptrain.reports import effects
-    from dptrain.runs.trained import Trained
+    with loading_libraries():
+        from dptrain.reports import effects
+        from dptrain.runs.trained import Trained
 
     trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
     found, console = trained.effects(rows, options.score), ConsoleObserver()

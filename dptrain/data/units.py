@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 
 import numpy as np
-from scipy import special
+import scipy
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.caveats import Caveat
@@ -125,7 +125,9 @@ def _same_counts(ours: Counter[bytes], theirs: Counter[bytes]) -> bool:
     """Whether each row occurs about as often on both sides, far more closely than in two samples."""
     rows = ours.keys() | theirs.keys()
     chi_square = sum((ours[row] - theirs[row]) ** 2 / (ours[row] + theirs[row]) for row in rows)
-    return not chi_square or (chi_square < len(rows) / 10 and special.chdtr(len(rows) - 1, chi_square) < 1e-9)
+    return not chi_square or (
+        chi_square < len(rows) / 10 and scipy.special.chdtr(len(rows) - 1, chi_square) < 1e-9
+    )
 
 
 def _same_start(train: list[bytes], test: list[bytes]) -> bool:
@@ -141,7 +143,10 @@ def _excess(known: Counter[bytes], others: Counter[bytes]) -> float:
     matches = sum(count for row, count in others.items() if row in known)
     # The chance is an estimate too, so this is the tail of a wider law than the binomial: that of fewer rows.
     scale = known.total() / (known.total() + 2 * others.total())
-    if not matches or special.betainc(matches * scale, (others.total() - matches) * scale + 1, chance) > 1e-3:
+    if (
+        not matches
+        or scipy.special.betainc(matches * scale, (others.total() - matches) * scale + 1, chance) > 1e-3
+    ):
         return 0.0
     return (matches / others.total() - chance) / (1 - chance)
 

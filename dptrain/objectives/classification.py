@@ -156,23 +156,20 @@ class Classification(Weighted, Recalibrated):
 
     def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
         """Accuracy, mean recall, and those of risks.py. A soft label counts as its likeliest class."""
-        from sklearn.metrics import accuracy_score, confusion_matrix, recall_score
-
         truth = targets.argmax(1) if targets.is_floating_point() else targets
         chosen, classes = outputs.argmax(1).numpy(), torch.arange(outputs.shape[1])
+        right, (_, groups) = chosen == truth.numpy(), np.unique(truth.numpy(), return_inverse=True)
         found: Metrics = {
-            "accuracy": float(accuracy_score(truth.numpy(), chosen)),
-            "balanced_accuracy": float(
-                recall_score(truth.numpy(), chosen, labels=truth.unique().numpy(), average="macro")
-            ),
+            "accuracy": float(right.mean()),
+            "balanced_accuracy": float((np.bincount(groups, right) / np.bincount(groups)).mean()),
             **risks.class_metrics(
                 outputs.double().log_softmax(1), truth[:, None] == classes, encoding.outputs, final
             ),
         }
         if final and len(classes) <= MOST_CLASSES_IN_MATRIX:  # [true class][predicted class]
-            found["confusion_matrix"] = confusion_matrix(
-                truth.numpy(), chosen, labels=classes.numpy()
-            ).tolist()
+            matrix = np.zeros((len(classes), len(classes)), np.int64)
+            np.add.at(matrix, (truth.numpy(), chosen), 1)
+            found["confusion_matrix"] = matrix.tolist()
         return found
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from dptrain.data.source import Encoding
 from dptrain.objectives.bands import FEWEST_ROWS_IN_A_GROUP, Table
@@ -117,9 +117,9 @@ class NoisedMeans:
         count = int(np.clip(float(self._units.values) / (60 * tally.deviation * self._root), 3, _MOST_GROUPS))
         # The groups would be of equal size if the predictions were normally distributed.
         standard = (self._found * self._caps[0] - centres) / spreads
-        group = np.searchsorted(ndtri(np.arange(1, count) / count), standard) + count * np.arange(
-            len(centres)
-        )
+        group = np.searchsorted(
+            scipy.special.ndtri(np.arange(1, count) / count), standard
+        ) + count * np.arange(len(centres))
         values = np.stack([np.ones_like(self._found), self._found, self._errors], axis=-1)
         width = count * len(centres)
         sums, deviation = tally.sums(

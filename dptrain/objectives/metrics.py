@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 from torch import Tensor
 
 EVIDENCE = "evidence"  # the final metric that holds the data of the report's plots and tables
@@ -50,7 +50,9 @@ def _from_ranks(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, n
     """Both metrics, of arrays [columns, rows]. Each is a mean over a column's positive rows."""
     columns, rows = scores.shape
     # A row's place says how many rows score at least as high, so tied rows share one.
-    places = rankdata(-scores, "max", axis=1).astype(np.int64) - 1 + rows * np.arange(columns)[:, None]
+    places = (
+        scipy.stats.rankdata(-scores, "max", axis=1).astype(np.int64) - 1 + rows * np.arange(columns)[:, None]
+    )
     true, false = (
         np.bincount(places[side], minlength=scores.size).reshape(scores.shape)
         for side in (positive, ~positive)

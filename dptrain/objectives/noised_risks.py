@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_softmax, logit
+import scipy
 
 from dptrain.objectives.bands import BANDS, EDGES, Bands, Table, rates_at_cuts
 from dptrain.objectives.metrics import EVIDENCE, records
@@ -32,7 +32,6 @@ from dptrain.objectives.risks import CALIBRATION_BINS, commonest
 from dptrain.privacy.tally import Noised, Tally, one_hot
 
 _LOGITS = np.sinh(np.linspace(-6.5, 6.5, 27)) / 4  # edges from -83 to 83, an eighth apart at 0
-_BAND_LOGITS = logit(EDGES[1:-1])
 _MIDDLES, _HALF_WIDTHS = (EDGES[1:] + EDGES[:-1]) / 2, np.diff(EDGES) / 2
 _FIRST_BANDS = np.searchsorted(EDGES, np.arange(CALIBRATION_BINS) / CALIBRATION_BINS)  # of each such bin
 _WIDEST_FOR_A_GAP = 0.05  # for the calibration error and the Brier score, whose useful range is small
@@ -49,7 +48,7 @@ def class_estimates(
     """As risks.class_metrics, from finite outputs [rows, classes] and class numbers [rows]."""
     classes = outputs.shape[1]
     with np.errstate(all="ignore"):
-        log_chances = log_softmax(outputs, axis=1)
+        log_chances = scipy.special.log_softmax(outputs, axis=1)
         logits = log_chances - np.log(-np.expm1(log_chances))  # of each class against the rest
     positive = truth[:, None] == np.arange(classes)
     if classes > 2:
@@ -91,15 +90,15 @@ class Histogram:
         places = (2 * np.arange(columns) + positive) * bins + np.searchsorted(edges, logits, side="right")
         counts = tally.part(0.94).sums(one_hot(places, 2 * columns * bins, weights[1 * positive, 0]))
         # A band is narrow, so a small share of the budget places its rows well within it.
-        band, root = np.searchsorted(_BAND_LOGITS, logits, side="right"), math.sqrt(columns)
-        distances = (expit(logits) - _MIDDLES[band]) / _HALF_WIDTHS[band] / root
+        band, root = np.searchsorted(_band_logits(), logits, side="right"), math.sqrt(columns)
+        distances = (scipy.special.expit(logits) - _MIDDLES[band]) / _HALF_WIDTHS[band] / root
         offsets = tally.part(0.06).sums(
             one_hot(BANDS * np.arange(columns) + band, BANDS * columns, distances)
         )
         return Histogram(
             counts.values.reshape(columns, 2, bins) / weights,
             counts.deviation / weights,
-            np.append(0, np.searchsorted(edges, _BAND_LOGITS, side="right")),
+            np.append(0, np.searchsorted(edges, _band_logits(), side="right")),
             Noised(offsets.values.reshape(columns, BANDS) * root, offsets.deviation * root),
         )
 
@@ -206,7 +205,7 @@ def _mean_of_columns(
     logits: np.ndarray, positive: np.ndarray, tally: Tally, units: Noised
 ) -> tuple[Estimates, Histogram, _Totals]:
     """The metrics of columns that each have a yes or a no, and the releases that they come from."""
-    risks, root = expit(logits), math.sqrt(logits.shape[1])
+    risks, root = scipy.special.expit(logits), math.sqrt(logits.shape[1])
     edges = _bin_edges(logits, positive, tally.part(0.12), units)
     histogram = Histogram.of(logits, positive, np.full(2, 1 / root), edges, tally.part(0.7))
     # p^2 + y^2 + (p - y)^4 is at most 2, and so is its mean over the columns.
@@ -230,12 +229,12 @@ def _mean_of_columns(
 
 def _many_classes(logits: np.ndarray, positive: np.ndarray, tally: Tally, units: Noised) -> Estimates:
     """Each class against the rest, and the calibration of the likeliest class's probability."""
-    risks, best = expit(logits), (np.arange(len(logits)), logits.argmax(1))
+    risks, best = scipy.special.expit(logits), (np.arange(len(logits)), logits.argmax(1))
     weights = np.sqrt([0.5 / (logits.shape[1] - 1), 0.5])  # positives are the scarcer
     edges = _bin_edges(logits, positive, tally.part(0.1), units)
     histogram = Histogram.of(logits, positive, weights, edges, tally.part(0.62))
     top = Histogram.of(
-        logits[best][:, None], positive[best][:, None], np.ones(2), _BAND_LOGITS, tally.part(0.18)
+        logits[best][:, None], positive[best][:, None], np.ones(2), _band_logits(), tally.part(0.18)
     )
     # A row's probabilities, its one class and half of its Brier score each have a norm of at most 1.
     totals = _totals(
@@ -314,6 +313,11 @@ def _bin_edges(logits: np.ndarray, positive: np.ndarray, tally: Tally, units: No
     bins = np.clip(0.8 * math.sqrt(max(float(units.values), 0) / deviation), 8, 48)
     inner = [
         np.linspace(low, high, max(round(bins * (high - low)), 1) + 1)[1:-1]
-        for low, high in pairwise([0, *np.interp(_BAND_LOGITS, _LOGITS, reached), 1])
+        for low, high in pairwise([0, *np.interp(_band_logits(), _LOGITS, reached), 1])
     ]
-    return np.union1d(_BAND_LOGITS, np.interp(np.concatenate(inner), reached, _LOGITS))
+    return np.union1d(_band_logits(), np.interp(np.concatenate(inner), reached, _LOGITS))
+
+
+def _band_logits() -> np.ndarray:
+    """The inner edges of the bands of risk, as logits."""
+    return scipy.special.logit(EDGES[1:-1])

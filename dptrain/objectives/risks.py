@@ -110,11 +110,10 @@ def _classes(
 
 def _precision_recall(scores: np.ndarray, positive: np.ndarray) -> Table:
     """Points of the curve: where the sensitivity first reaches each of some even steps."""
-    from sklearn.metrics import precision_recall_curve
-
     if not positive.any():
         return []
-    curve = precision_recall_curve(positive, np.nan_to_num(scores))
-    precision, recall = curve[0][-2::-1], curve[1][-2::-1]  # the last point flags no row
+    _, levels = np.unique(-np.nan_to_num(scores), return_inverse=True)  # tied rows are flagged together
+    caught, flagged = np.bincount(levels, positive).cumsum(), np.bincount(levels).cumsum()
+    precision, recall = caught / flagged, caught / caught[-1]
     kept = np.unique(np.searchsorted(recall, np.arange(1, _CURVE_POINTS + 1) / _CURVE_POINTS))
     return records(sensitivity=recall[kept], precision=precision[kept])

@@ -7,8 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
-from scipy.special import ndtr, ndtri
+import scipy
 
 from dptrain.data.lifetable import BASELINE, Baseline, LifeTable
 from dptrain.objectives.survival_metrics import ScoreGroups
@@ -31,8 +30,8 @@ def fitted_calibration(groups: ScoreGroups, baseline: Baseline) -> dict[str, Any
     pieces, periods, noise = len(_KNOTS) - 1, events.shape[1], groups.counts.deviation
     priors = np.array([_SLOPE, *[_BEND] * pieces, _LEVEL, *[_DRIFT] * (periods - 1)])
     # The scores are taken to be normal, within a group and for the groups' shares.
-    levels = ndtr(np.array([-np.inf, *groups.edges[1:-1], np.inf]))
-    points = ndtri(levels[:-1, None] + np.diff(levels)[:, None] * _WITHIN)  # [groups, within]
+    levels = scipy.special.ndtr(np.array([-np.inf, *groups.edges[1:-1], np.inf]))
+    points = scipy.special.ndtri(levels[:-1, None] + np.diff(levels)[:, None] * _WITHIN)  # [groups, within]
 
     def model(standardised: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The curve's slopes, each interval's hazard, and the chance of an event [groups, periods]."""
@@ -55,7 +54,7 @@ def fitted_calibration(groups: ScoreGroups, baseline: Baseline) -> dict[str, Any
     for _ in range(3):  # a count's variance from sampling follows from the last fit
         chances = model(fit)[2]
         sampling = 1 + at_risk.clip(min=0) * chances * (1 - chances)
-        fit = least_squares(misfit, fit, bounds=(-8, 8), args=(sampling,)).x
+        fit = scipy.optimize.least_squares(misfit, fit, bounds=(-8, 8), args=(sampling,)).x
     slopes, hazards, _ = model(fit)
     return {
         "knots": [(groups.centre + groups.spread * _KNOTS).tolist()],

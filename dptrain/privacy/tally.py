@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.special import ndtri
+import scipy
 
 from dptrain.privacy.statistics import Statistics
 
@@ -60,7 +59,7 @@ class Tally:
         """As `sums`, for blocks that are made one at a time."""
         total, start = np.zeros(()), 0
         for block in blocks:
-            rows = sparse.csr_matrix(block, dtype=np.float64, copy=True)
+            rows = scipy.sparse.csr_matrix(block, dtype=np.float64, copy=True)
             rows.sum_duplicates()
             with np.errstate(over="ignore", invalid="ignore"):
                 norms = np.sqrt(np.asarray(rows.power(2).sum(axis=1)).ravel())
@@ -78,7 +77,7 @@ class Tally:
         A name that one unit alone has starts from 1 or less. The chance that any of its names passes is thus
         within this budget's share of `statistics.failure`.
         """
-        return 1 - self.deviation * float(ndtri(self.statistics.failure * self.share / most))
+        return 1 - self.deviation * float(scipy.special.ndtri(self.statistics.failure * self.share / most))
 
     def select(
         self, names: Sequence[str], rows: np.ndarray, codes: np.ndarray, most: int
@@ -107,8 +106,10 @@ class Tally:
         return self.select(names, rows, codes[rows], most)
 
 
-def one_hot(places: np.ndarray, width: int, values: np.ndarray | float = 1.0) -> sparse.csr_matrix:
+def one_hot(places: np.ndarray, width: int, values: np.ndarray | float = 1.0) -> "scipy.sparse.csr_matrix":
     """A sparse matrix [rows, width] with `values` at each row's `places`, which are [rows] or [rows, k]."""
     each = math.prod(places.shape[1:])
     data = np.broadcast_to(values, places.shape).astype(np.float64).ravel()
-    return sparse.csr_matrix((data, places.ravel(), each * np.arange(len(places) + 1)), (len(places), width))
+    return scipy.sparse.csr_matrix(
+        (data, places.ravel(), each * np.arange(len(places) + 1)), (len(places), width)
+    )

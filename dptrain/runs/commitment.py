@@ -8,13 +8,14 @@ from typing import Any
 
 from dptrain.config.loading import KEYS, Settings, flattened, nested, refuse_changes
 from dptrain.data.caveats import Caveat
-from dptrain.data.source import FIRST_SPLIT, Encoding
+from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.sampling import Fixed
 from dptrain.runs.folder import RunFolder, read_record, write_record
+from dptrain.runs.saved_model import read_encoding
 
 SEARCH = "search"  # the name of a private search in the ledger, in plan.json and in the summary
 
@@ -112,11 +113,3 @@ def save_calibration(folder: RunFolder, calibration: dict[str, Any] | None) -> N
     """Add a calibration, which must have been charged, to preprocessing.json."""
     if calibration is not None:
         write_record(folder.preprocessing, read_record(folder.preprocessing) | {"calibration": calibration})
-
-
-def read_encoding(folder: RunFolder) -> Encoding:
-    """The contents of preprocessing.json."""
-    record = read_record(folder.preprocessing)
-    del record["format_version"]
-    record.setdefault("split", FIRST_SPLIT)
-    return Encoding(**record)

@@ -17,8 +17,8 @@ from dptrain.objectives import build_objective
 from dptrain.reports.facts import guaranteed_epsilon
 from dptrain.reports.formatting import shown
 from dptrain.runs.checkpoint import read_tensors
-from dptrain.runs.commitment import read_encoding
 from dptrain.runs.folder import RunFolder, read_record
+from dptrain.runs.saved_model import read_encoding, saved_weights
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,6 @@ def _data_and_units(settings: Settings) -> dict[str, str | None]:
     place = dataset.path or dataset.target
     data = None if dataset.kind == "custom" and place is None else place or dataset.kind
     return {"data": data, "units": repr(build_objective(config.objective).unit_identity(dataset))}
-
-
-def saved_weights(folder: RunFolder) -> Weights:
-    """The weights of a finished run."""
-    replaced = read_record(folder.summary)["replaced_layers"]
-    return Weights(read_tensors(folder.model)[0], replaced, str(folder.model))
 
 
 def _read_file(path: Path) -> dict[str, Tensor]:

@@ -32,14 +32,13 @@ from dptrain.objectives.passes import LENGTH_FOR_PREDICTION, rows_at_once
 from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
 from dptrain.runs.additions import Kept, Lines
-from dptrain.runs.commitment import read_encoding
 from dptrain.runs.decoding import Decoding
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.generation import Writer
 from dptrain.runs.moved import moves_explained
 from dptrain.runs.options import Options
 from dptrain.runs.predictions import in_order
-from dptrain.runs.starting_point import saved_weights
+from dptrain.runs.saved_model import read_encoding, saved_weights
 
 if TYPE_CHECKING:
     import pandas

@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from dptrain.config.schema import AverageConfig, OptimizerConfig
 from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.privacy.plan import Plan
+from dptrain.training.update_rules import UPDATE_RULES, UpdateRule
 
 # A user's function from the trainable parameters to an optimizer, or to an optimizer and a scheduler.
 OptimizerFactory = Callable[[list[nn.Parameter]], Any]
@@ -29,7 +30,7 @@ class Optimization:
 
     _saves_numbers = False  # a stock optimizer's follow from the settings
 
-    def __init__(self, optimizer: Optimizer | None, parameters: dict[str, nn.Parameter]) -> None:
+    def __init__(self, optimizer: Optimizer | UpdateRule | None, parameters: dict[str, nn.Parameter]) -> None:
         self.optimizer, self._parameters = optimizer, parameters
         self.learning_rate = self._current_rate()  # that of the latest step
 
@@ -90,7 +91,10 @@ class ConfiguredOptimization(Optimization):
         parameters: dict[str, nn.Parameter],
         noise_variance: Callable[[], Tensor],
     ) -> None:
-        super().__init__(_configured(config, list(parameters.values()), noise_variance), parameters)
+        if config.kind not in UPDATE_RULES:
+            raise SettingError(f"optimizer.kind={config.kind} is not an optimizer")
+        rule = UPDATE_RULES[config.kind](config, list(parameters.values()), noise_variance)
+        super().__init__(rule, parameters)
         self._config = config
 
     def step(self, step: int, steps: int) -> None:
@@ -183,26 +187,6 @@ def _needs_arguments(step: Callable[..., Any]) -> bool:
     )
 
 
-def _configured(
-    config: OptimizerConfig, parameters: list[nn.Parameter], noise_variance: Callable[[], Tensor]
-) -> Optimizer:
-    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
-    fused = parameters[0].device.type in ("cpu", "cuda") or None
-    betas = (config.momentum, config.beta2)
-    match config.kind:
-        case "sgd":
-            if any(p.is_cpu and not p.is_contiguous() for p in parameters):
-                fused = None  # it would transpose each channels-last gradient, which costs more than it saves
-            return torch.optim.SGD(parameters, momentum=config.momentum, fused=fused, **shared)
-        case "adam":
-            return torch.optim.Adam(parameters, betas=betas, fused=fused, **shared)
-        case "adamw":
-            return torch.optim.AdamW(parameters, betas=betas, fused=fused, **shared)
-        case "adam_bc":
-            return AdamBC(parameters, noise_variance, betas=betas, floor=config.floor, **shared)
-    raise SettingError(f"optimizer.kind={config.kind} is not an optimizer")
-
-
 def with_shrinkage(config: OptimizerConfig, plan: Plan) -> OptimizerConfig:
     """The settings, with optimizer.shrinkage added to the weight decay as far as the noise calls for it.
 
@@ -224,38 +208,6 @@ def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
         config.lr
         * {"constant": 1, "cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done}[config.schedule]
     )
-
-
-class AdamBC(Optimizer):
-    """Adam whose second moment estimates the gradient's square without the noise's (Tang et al. 2024)."""
-
-    def __init__(
-        self, parameters: list[nn.Parameter], noise_variance: Callable[[], Tensor], **defaults: Any
-    ) -> None:
-        super().__init__(parameters, defaults)
-        self._noise_variance = noise_variance
-
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        """One update. A coordinate's second moment is held above `floor` times the noise's variance."""
-        (group,) = self.param_groups
-        (beta1, beta2), variance = group["betas"], self._noise_variance()
-        floor = group["floor"] * variance + 1e-16
-        for parameter in group["params"]:
-            state, gradient = self.state[parameter], parameter.grad
-            if not state:
-                state.update(
-                    step=torch.tensor(0.0),
-                    exp_avg=torch.zeros_like(parameter),
-                    exp_avg_sq=torch.zeros_like(parameter),
-                )
-            step = float(state["step"].add_(1))  # on the CPU, so no device is waited for
-            state["exp_avg"].lerp_(gradient, 1 - beta1)
-            # A coordinate that compression left out is exactly 0, and got no noise.
-            state["exp_avg_sq"].lerp_(gradient.square() - variance * (gradient != 0), 1 - beta2)
-            scale = torch.maximum(state["exp_avg_sq"] / (1 - beta2**step), floor).sqrt_()
-            parameter.mul_(1 - group["lr"] * group["weight_decay"])
-            parameter.addcdiv_(state["exp_avg"], scale, value=-group["lr"] / (1 - beta1**step))
 
 
 class Average:

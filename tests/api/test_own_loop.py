@@ -11,7 +11,6 @@ import torch
 from per_example import assert_nothing_spent, flat
 from support import assert_refused, metrics_of, summary_of, weights_of
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import dptrain
 from dptrain.privacy.accounting import Charge, spent

@@ -132,8 +132,8 @@ def test_a_datasets_own_classes_are_matched_by_name_or_refused(kind, numbers, ma
 def test_auroc_of_many_labels_is_not_computed_one_label_at_a_time(monkeypatch):
     from dptrain.objectives import metrics
 
-    calls, rankdata = [], metrics.rankdata
-    monkeypatch.setattr(metrics, "rankdata", lambda *a, **k: calls.append(1) or rankdata(*a, **k))
+    calls, rankdata = [], metrics.scipy.stats.rankdata
+    monkeypatch.setattr("scipy.stats.rankdata", lambda *a, **k: calls.append(1) or rankdata(*a, **k))
     positive = torch.rand(16, 16384) < 0.5
     found = objective("multilabel").metrics(positive.float() - 0.5, positive.float(), None, True)
     assert found["auroc"] == 1 and 0 < len(calls) <= 64

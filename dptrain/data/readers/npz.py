@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
+import scipy
 from torch import Tensor
 
 from dptrain.data.labels import Labels
@@ -83,6 +83,6 @@ def _as_array(given: GivenRows) -> np.ndarray:
     try:
         if isinstance(given.rows, Tensor):
             return given.rows.detach().cpu().to_dense().numpy()
-        return given.rows.toarray() if sparse.issparse(given.rows) else np.asarray(given.rows)
+        return given.rows.toarray() if scipy.sparse.issparse(given.rows) else np.asarray(given.rows)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DptrainError(f"this run predicts from one array [rows, ...] ({brief(error)})") from error

@@ -8,7 +8,7 @@ from dptrain.data.tabular import zones
 from dptrain.data.tabular.grid import Cells, flags
 
 _EPOCH = np.datetime64("1899-12-30")
-_MONTHS = pa.array("jan feb mar apr may jun jul aug sep oct nov dec".split(), pa.large_string())  # noqa: SIM905
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY, _YEAR, _GAP = r"(?P<day>\d\d?)", r"(?P<year>\d{4}|\d\d)", "[ ,./-]"
 _MONTH, _NAME = r"(?P<month>\d\d?)", r"(?P<month>[a-z]{3})[a-z]*"
 _TIME = (
@@ -127,7 +127,8 @@ def _read(texts: pa.Array, form: str) -> np.ndarray:
         return flags(pc.equal(parts.field(name), word))
 
     if _NAME in form:
-        month = pc.index_in(parts.field("month"), _MONTHS).fill_null(-1).to_numpy() + 1
+        names = pa.array(_MONTHS, pa.large_string())
+        month = pc.index_in(parts.field("month"), names).fill_null(-1).to_numpy() + 1
     else:
         month = number("month")
     year, day, hour = number("year"), number("day", "1"), number("hour")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import mmh3
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -76,9 +77,7 @@ def name_digests(names: Sequence[str], reading: Reading) -> np.ndarray:
     digests = np.array([digest(name) for name in names], np.uint64)
     if not reading.murmur:
         return digests
-    from sklearn.utils import murmurhash3_32
-
-    upper = np.array([murmurhash3_32(name, positive=True) for name in names], np.uint64)
+    upper = np.array([mmh3.hash(name.encode(), signed=False) for name in names], np.uint64)
     return (upper << np.uint64(32)) | (digests & np.uint64(2**32 - 1))
 
 

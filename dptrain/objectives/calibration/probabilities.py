@@ -5,7 +5,7 @@ give to the logits which minimise the weighted loss.
 """
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy
 
 from dptrain.objectives.calibration.curves import Calibration, straight
 from dptrain.objectives.noised import unit_count
@@ -31,7 +31,9 @@ def fit_classes(
     slope = _matching_slope(logits, np.zeros(classes), truth, _SLOPES, 1.0, units, tally.part(0.28))
     shifts = np.zeros(classes)
     for _ in range(2):
-        shifts += _towards_true_shares(softmax(slope * logits + shifts, axis=1), truth, tally.part(0.2))
+        shifts += _towards_true_shares(
+            scipy.special.softmax(slope * logits + shifts, axis=1), truth, tally.part(0.2)
+        )
     near = slope * np.array([0.7, 1.4])
     slope = _matching_slope(logits, shifts, truth, near, slope, units, tally.part(0.3))
     return straight(slope, shifts + _logarithms(weights))
@@ -75,7 +77,7 @@ def _platt(logits: np.ndarray, counts: Noised) -> tuple[float, np.ndarray]:
     slope, shifts = usual_slope, usual_shifts
     slope_spread, shift_spread = _SPREAD * usual_slope, 1 + _SPREAD * np.abs(usual_shifts)
     for _ in range(100):
-        chances = expit(slope * logits + shifts[:, None])
+        chances = scipy.special.expit(slope * logits + shifts[:, None])
         change = clear * chances * (1 - chances)
         weights = change / (change + noise * (chances**2 + (1 - chances) ** 2))
         errors, information = weights * (positives - rows * chances), weights * change
@@ -110,7 +112,7 @@ def _matching_slope(
     """The slope at which the model is as sure of its first choices as they are right (Clarte et al. 2023)."""
     gaps = np.empty((len(logits), len(tried)))
     for at, slope in enumerate(tried):
-        chances = softmax(slope * logits + shifts, axis=1)
+        chances = scipy.special.softmax(slope * logits + shifts, axis=1)
         gaps[:, at] = chances.max(1) - truth[np.arange(len(truth)), chances.argmax(1)]
     sums, deviation = tally.sums(gaps / len(tried) ** 0.5)
     rising = np.sort(sums) * len(tried) ** 0.5 / units

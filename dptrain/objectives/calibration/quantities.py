@@ -7,8 +7,7 @@ that very few pass, so that a long tail of costs or counts still moves the mean.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
-from scipy.optimize import lsq_linear
+import scipy
 
 from dptrain.objectives.calibration.curves import Calibration
 from dptrain.objectives.noised import unit_count
@@ -45,7 +44,7 @@ def fit_quantities(outputs: np.ndarray, targets: np.ndarray, tally: Tally) -> Ca
         errors = _error_sizes(target - output, each.part(0.18), levelling.deviation)
         places = np.quantile(typical, np.linspace(0, 1, pieces + 1)) + 1e-6 * np.arange(pieces + 1)
         curve = places + _correction(output, target, places, typical, errors.usual, units, each.part(0.22))
-        left = (target - make_interp_spline(places, curve, k=1)(output)) / errors.cap
+        left = (target - scipy.interpolate.make_interp_spline(places, curve, k=1)(output)) / errors.cap
         (total,), _ = levelling.sums(left.clip(-1, 1)[:, None])
         knots.append(places.tolist())
         values.append((curve + (total * errors.cap + errors.beyond) / units).tolist())
@@ -111,7 +110,7 @@ def _correction(
     design = [whiten @ gram @ rises, slopes.mean(0) / _SLOPE_SPREAD, np.diff(slopes, axis=0) / _BEND_SPREAD]
     wanted = np.append(whiten @ sums * cap, np.zeros(pieces))
     least = np.append(-np.inf, np.full(pieces, _LEAST_SLOPE - 1))
-    return rises @ lsq_linear(np.vstack(design), wanted, (least, np.inf), method="bvls").x
+    return rises @ scipy.optimize.lsq_linear(np.vstack(design), wanted, (least, np.inf), method="bvls").x
 
 
 def _nearness(outputs: np.ndarray, knots: np.ndarray) -> np.ndarray:

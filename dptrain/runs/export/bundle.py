@@ -22,7 +22,7 @@ from dptrain.runs.export.shared import (
     shared_summary,
 )
 from dptrain.runs.folder import THIS_FOLDER, RunFolder, read_record, record_text, settings_text
-from dptrain.runs.starting_point import saved_weights
+from dptrain.runs.saved_model import saved_weights
 from dptrain.runs.trained import Trained
 
 

@@ -1,0 +1,20 @@
+"""A run's preprocessing and weights. Scoring needs only these, so nothing here imports the accountant."""
+
+from dptrain.data.source import FIRST_SPLIT, Encoding
+from dptrain.models.preparation import Weights
+from dptrain.runs.checkpoint import read_tensors
+from dptrain.runs.folder import RunFolder, read_record
+
+
+def read_encoding(folder: RunFolder) -> Encoding:
+    """The contents of preprocessing.json."""
+    record = read_record(folder.preprocessing)
+    del record["format_version"]
+    record.setdefault("split", FIRST_SPLIT)
+    return Encoding(**record)
+
+
+def saved_weights(folder: RunFolder) -> Weights:
+    """The weights of a finished run."""
+    replaced = read_record(folder.summary)["replaced_layers"]
+    return Weights(read_tensors(folder.model)[0], replaced, str(folder.model))
