@@ -9,17 +9,16 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from dptrain.gradients.engine import Batch, copied
-from dptrain.gradients.stacked import address
+from dptrain.gradients.stacked import unwrapped
 
 _Result = TypeVar("_Result")
 
 # How vmap refuses to let a unit write to a tensor that all share.
 WRITE_TO_SHARED = r"vmap: .*in-?place|doesn't match the broadcast shape"
-_DATA = vars(torch._C.TensorBase)["data"].__get__
 # An empty tensor is always made to be written to, as stochastic depth does with its random draws.
 _EMPTY = frozenset([torch.empty, torch.empty_like, Tensor.new_empty])
 _FILLED = frozenset(
@@ -36,12 +35,11 @@ class Batchable(TorchFunctionMode):
     `fills` extends that from empty tensors to those that start with values.
     """
 
-    def __init__(self, module: nn.Module, fills: bool) -> None:
+    def __init__(self, fills: bool) -> None:
         super().__init__()
-        self._weights = module.parameters  # called while the units' stand-ins are in place
         self.any_unit = torch.empty(0)  # a tensor that vmap maps over
         self._makers = _EMPTY | _FILLED if fills else _EMPTY
-        self._uniform: tuple[Tensor, int] | None = None  # the latest draw of torch.rand, and its version
+        self._uniform: tuple[Tensor, int] | None = None  # the latest torch.rand([]), and its version
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -49,45 +47,43 @@ class Batchable(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _EQUIVALENTS:
             return _EQUIVALENTS[func](*args, **kwargs)
-        if func == _DATA and address(args[0]) not in map(address, self._weights()):
-            return args[0].detach()  # not for a parameter, where a write to `.data` would pass every check
         if func in (Tensor.lt, Tensor.__lt__) and self._is_uniform(args[0]) and _is_zero(*args[1:]):
             # LayerDrop, in BART, OPT and Whisper, branches on `torch.rand([]) < rate` even at a rate of 0.
             return torch.zeros(args[0].shape, dtype=torch.bool, device=args[0].device)
         result = func(*args, **kwargs)
-        if func is torch.rand:
-            self._uniform = result, result._version
+        if func is torch.rand and result.ndim == 0:
+            self._uniform = result, unwrapped(result)._version
         elif func in self._makers and not result.requires_grad:
             own = self.any_unit.new_empty(result.shape, dtype=result.dtype, device=result.device)
             return own if func in _EMPTY else own.copy_(result)
         return result
 
     def _is_uniform(self, tensor: Tensor) -> bool:
-        return (
-            self._uniform is not None and self._uniform[0] is tensor and self._uniform[1] == tensor._version
-        )
+        draw, version = self._uniform or (None, 0)
+        return tensor is draw and unwrapped(tensor)._version == version
 
 
 class Fills:
-    """Finds out, on the first chunk, whether the model writes a unit's values into a tensor of constants.
+    """Finds out, for each shape of row, whether the model writes a unit's values into a tensor of constants.
 
     That is not assumed, since another model reads its constants, and vmap lets it read no tensor that is a
     unit's own. For the same reason the answer does not depend on the data.
     """
 
     def __init__(self) -> None:
-        self._fills: bool | None = None
+        self._fills: dict[tuple[torch.Size, ...], bool] = {}
 
     def run(self, compute: Callable[[Batch, bool], _Result], units: Batch) -> _Result:
         """compute(units, fills), with the `fills` that Batchable needs for this model."""
-        if self._fills is not None:
-            return compute(units, self._fills)
+        shapes = tuple(tensor.shape[1:] for tensor in units.values())
+        if shapes in self._fills:
+            return compute(units, self._fills[shapes])
         try:
-            result, self._fills = compute(copied(units), False), False
+            result, self._fills[shapes] = compute(copied(units), False), False
         except RuntimeError as error:
             if not re.search(WRITE_TO_SHARED, str(error)):
                 raise
-            result, self._fills = compute(units, True), True
+            result, self._fills[shapes] = compute(units, True), True
         return result
 
 

@@ -22,6 +22,7 @@ from dptrain.gradients import spectral
 from dptrain.gradients.batchable import Fills, as_if_compiled
 from dptrain.gradients.engine import Batch, Loss, UnitLoss, any_tensor
 from dptrain.gradients.forms import Zero, combine
+from dptrain.gradients.isolation import refusing_writes
 from dptrain.gradients.recorder import Found, Recorder
 from dptrain.gradients.stacked import for_each_unit
 from dptrain.privacy.contribution import Dense, UnitGradients
@@ -33,12 +34,14 @@ class FastEngine:
     def __init__(self, loss: UnitLoss) -> None:
         self._loss, self._fills = loss, Fills()
         self._parameters = loss.trainable()
-        self._frozen = {id(p): p for p in loss.module.parameters() if not p.requires_grad}
+        self._all_parameters = dict(loss.module.named_parameters())
+        self._frozen = {id(p): p for p in self._all_parameters.values() if not p.requires_grad}
         self._normalised = spectral.dividable_layers(loss.module)
 
     def __call__(self, units: Batch) -> list[UnitGradients]:
         """Each unit's gradient, in factored form wherever a rule applies."""
-        return self._fills.run(self._gradients, units)
+        with refusing_writes(self._all_parameters):  # the stand-ins share their memory
+            return self._fills.run(self._gradients, units)
 
     def _gradients(self, units: Batch, fills: bool) -> list[UnitGradients]:
         count, found = len(any_tensor(units)), Found()

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dptrain.errors import DptrainError
+
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 _IMMUTABLE = frozenset((int, float, bool, str, bytes, type(None), torch.dtype, torch.device))
 # Copying is paid for at every chunk, so it stops this far below an attribute, and at containers this large.
@@ -35,6 +37,27 @@ def isolated(module: nn.Module, parameters: dict[str, Tensor], loss: object = No
         yield
     finally:
         copies.put_back()
+
+
+class WeightsWrittenError(DptrainError):
+    """A model wrote to its own weights while it saw data. They must not be saved."""
+
+
+@contextmanager
+def refusing_writes(parameters: dict[str, Tensor]) -> Iterator[None]:
+    """For code that is given the parameters' own memory. One that it writes to is erased, with an error."""
+    before = [parameter._version for parameter in parameters.values()]
+    try:
+        yield
+    finally:
+        pairs = zip(parameters.items(), before, strict=True)
+        if written := {name: each for (name, each), version in pairs if each._version != version}:
+            for parameter in written.values():
+                parameter.detach().zero_()
+            raise WeightsWrittenError(
+                f"the model changed its parameter {', '.join(written)} as it ran, which would store raw "
+                "data. It has been set to zero, and nothing more is saved. Compute a changed copy instead"
+            )
 
 
 class _Copies:

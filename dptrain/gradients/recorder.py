@@ -13,12 +13,13 @@ from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.recomputation import Backward, recomputed, without_activations
 from dptrain.gradients.rules import REWRITES, RULES, rule_key
 from dptrain.gradients.rules.rule import Rule
-from dptrain.gradients.stacked import is_innermost, on_all_units
+from dptrain.gradients.stacked import address, is_innermost, on_all_units
 from dptrain.privacy.contribution import UnitGradients
 
 # By the id of a parameter, the gradients from each of its uses so far.
 Found = dict[int, list[UnitGradients]]
 
+_DATA = vars(torch._C.TensorBase)["data"].__get__
 _GETTERS = (vars(torch._C.TensorBase)[name].__get__ for name in ("T", "mT"))
 _TRANSPOSES = frozenset([torch.t, Tensor.t, torch.transpose, Tensor.transpose, *_GETTERS])
 
@@ -30,16 +31,15 @@ class Recorder(Batchable):
     """
 
     def __init__(self, loss: UnitLoss, units: int, backward: Backward, fills: bool) -> None:
-        super().__init__(loss.module, fills)
+        super().__init__(fills)
+        self._weights = loss.module.parameters  # called while the units' stand-ins are in place
         self._units, self._precision, self._backward = units, loss.precision, backward
         self.anchor = torch.zeros((), requires_grad=True)
         self.found: Found = defaultdict(list)
-        self.real: dict[int, Tensor | None] = {
-            id(None): None
-        }  # the parameters, by the ids that the model sees
-        self._transposes: dict[
-            int, tuple[Tensor, Tensor]
-        ] = {}  # each with its parameter; held, to keep its id
+        # The parameters, by the ids that the model sees.
+        self.real: dict[int, Tensor | None] = {id(None): None}
+        # Each transpose of a parameter, which is held so that it keeps its id, and that parameter.
+        self._transposes: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -55,6 +55,8 @@ class Recorder(Batchable):
             return REWRITES[key](self, func, types, args, kwargs)
         elif func is recomputed:
             return without_activations(self, self.any_unit, self.anchor, self._backward, *args, **kwargs)
+        elif func == _DATA and address(args[0]) not in map(address, self._weights()):
+            return args[0].detach()  # vmap refuses `.data`, and must for a parameter: it hides a write
         result = super().__torch_function__(func, types, args, kwargs)
         if func in _TRANSPOSES and args and self.knows(args[0]) and _swaps_last_axes(func, *args, **kwargs):
             self._transposes[id(result)] = result, args[0]

@@ -13,6 +13,7 @@ from dptrain.gradients.batchnorm import set_training
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.fast import FastEngine
 from dptrain.gradients.inspection import describe, open_layers, shared_draws
+from dptrain.gradients.isolation import WeightsWrittenError
 from dptrain.gradients.loop import LoopEngine
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import unit_by_unit_operations
@@ -52,18 +53,23 @@ def choose_engine(wanted: str, loss: UnitLoss, units: Batch) -> tuple[str, list[
 
 
 def _fault(name: str, loss: UnitLoss, units: Batch) -> str | None:
-    with open_layers(loss.module) as running:
-        try:
+    running: list[str] = []
+    try:
+        with open_layers(loss.module) as running:
             ENGINES[name](loss)(copied(units))
-            if name == "loop":
-                return None
-            if draws := shared_draws(lambda: loss({}, copied(indexed(units, 0))), any_tensor(units).device):
-                return f"cannot take a model or a loss that {draws}: draw with torch's functions, unseeded"
-            return _mismatch(name, replace(loss, precision=Precision()), units)
-        except Exception as error:
-            where = describe(loss.module, running[-1]) if running else "the loss"
-            said = brief(error) if name == "loop" else explained(error)
-            return f"cannot run {where} on a batch of one row: {said}"
+        if name == "loop":
+            return None
+        # From here on the model has none of those hooks, which can change how an engine treats a layer.
+        running = [""]
+        if draws := shared_draws(lambda: loss({}, copied(indexed(units, 0))), any_tensor(units).device):
+            return f"cannot take a model or a loss that {draws}: draw with torch's functions, unseeded"
+        return _mismatch(name, replace(loss, precision=Precision()), units)
+    except WeightsWrittenError:
+        raise
+    except Exception as error:
+        where = describe(loss.module, running[-1]) if running else "the loss"
+        said = brief(error) if name == "loop" else explained(error)
+        return f"cannot run {where} on a batch of one row: {said}"
 
 
 def _slowness(name: str, loss: UnitLoss, units: Batch, looped: set[str]) -> str | None:
@@ -121,7 +127,8 @@ def _difference(loss: UnitLoss, found: list[UnitGradients], expected: list[UnitG
         gradient.add_to(difference, weights)
         reference.add_to(difference, -weights)
         allowed = _TOLERANCE * true_norms.norm() + slack
-        if max((norms - true_norms).norm(), difference.norm()) > allowed:
+        error = torch.maximum((norms - true_norms).norm(), difference.norm())
+        if error.nan_to_num(torch.inf) > allowed:
             return f"differs from the reference in {describe(loss.module, parameter_name.rpartition('.')[0])}"
     return None
 

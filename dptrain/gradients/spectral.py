@@ -15,14 +15,19 @@ from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 from torch.nn.utils.spectral_norm import SpectralNorm
 
-_FORWARDS = [kind.forward for kind in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)]
+_STOCK_METHODS = [
+    (kind.forward, getattr(kind, "_conv_forward", None))
+    for kind in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+]
 
 
 def iterates(layer: nn.Module) -> bool:
     """Whether the layer makes a power iteration in training mode, and does nothing else differently there."""
     if isinstance(layer, _SpectralNorm):
         return True
-    return not getattr(layer, "dropout", 0) and not layer._modules and any(_hooks(layer))
+    if not any(_hooks(layer)) or getattr(layer, "dropout", 0) or layer._modules:
+        return False
+    return type(layer).forward.__module__.startswith("torch.nn.")
 
 
 @torch.no_grad()
@@ -45,7 +50,8 @@ def dividable_layers(module: nn.Module) -> list[nn.Module]:
     """The linear and convolution layers whose weight is spectrally normalised, and not otherwise changed."""
     found = []
     for layer in module.modules():
-        is_stock = type(layer).forward in _FORWARDS and "forward" not in vars(layer)
+        methods = (getattr(layer, name, None) for name in ("forward", "_conv_forward"))
+        is_stock = tuple(getattr(method, "__func__", method) for method in methods) in _STOCK_METHODS
         if is_stock and getattr(layer, "groups", 1) == 1 and _weight_and_vectors(layer) is not None:
             found.append(layer)
     return found
@@ -58,7 +64,9 @@ def divide_inputs(layers: list[nn.Module]) -> None:
     isolation, which undoes it.
     """
     for layer in layers:
-        layer.forward = partial(_forward, layer, _weight_and_vectors(layer))
+        if (parts := _weight_and_vectors(layer)) is None:  # it has been given a hook since
+            continue
+        layer.forward = partial(_forward, layer, parts)
         if any(_hooks(layer)):
             layer._forward_pre_hooks = type(layer._forward_pre_hooks)()
 

@@ -73,11 +73,16 @@ def inside_vmap() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
-def address(tensor: Tensor) -> int:
-    """Where the tensor's memory starts, which all its views share, inside vmap or outside."""
+def unwrapped(tensor: Tensor) -> Tensor:
+    """The ordinary tensor behind one that vmap maps over. Only that counts the writes to it."""
     while functorch.is_functorch_wrapped_tensor(tensor):
         tensor = functorch.get_unwrapped(tensor)
-    return tensor.untyped_storage().data_ptr()
+    return tensor
+
+
+def address(tensor: Tensor) -> int:
+    """Where the tensor's memory starts, which all its views share, inside vmap or outside."""
+    return unwrapped(tensor).untyped_storage().data_ptr()
 
 
 def _stacked(tensor: Tensor, level: int, units: int) -> Tensor:

@@ -37,7 +37,7 @@ class VmapEngine:
 
     def _gradients(self, units: Batch, fills: bool) -> list[UnitGradients]:
         def one_unit(parameters: dict[str, Tensor], rows: Batch) -> Tensor:
-            mode = _NormsInFloat32(self._loss.module, fills)
+            mode = _NormsInFloat32(fills)
             mode.any_unit = any_tensor(rows)
             with as_if_compiled():
                 return self._loss(parameters, rows, mode)

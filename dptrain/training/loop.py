@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from dptrain.gradients.isolation import WeightsWrittenError
 from dptrain.observer import Progress
 from dptrain.privacy.plan import Plan
 from dptrain.training.ranks import RankLostError, Ranks
@@ -61,6 +62,8 @@ class Loop:
         for done in self.progress(range(start + 1, stop + 1), "training", stop - start):
             try:
                 trainer.set_gradients()
+            except WeightsWrittenError:
+                raise
             except BaseException:
                 recorder.checkpoint()  # the weights are still those of the step before
                 raise

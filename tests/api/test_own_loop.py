@@ -16,6 +16,7 @@ import dptrain
 from dptrain.privacy.accounting import Charge, spent
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.step import PrivateStep
+from dptrain.training.trainer import Trainer
 
 X = torch.randn(200, 6, generator=torch.Generator().manual_seed(0))
 ROWS = torch.utils.data.TensorDataset(X, (X[:, 0] > 0).long())
@@ -265,18 +266,15 @@ def test_a_callback_that_returns_true_ends_the_run_whole(cli, tmp_path):
     assert json.loads((tmp_path / "run/plan.json").read_text())["steps"] == 12
 
 
-def test_a_model_that_fails_in_mid_run_leaves_its_caller_nothing_uncharged(tmp_path):
+def test_a_model_that_fails_in_mid_run_leaves_its_caller_nothing_uncharged(tmp_path, monkeypatch):
     class Failing(nn.Linear):
         def forward(self, x):
-            if len(self.steps_taken) > 2:
+            if len(steps_taken) > 2:
                 raise MemoryError
             return super().forward(x)
 
-    model = Failing(6, 2)
-    Failing.steps_taken = []
-    with (
-        register_optimizer_step_post_hook(lambda *_: Failing.steps_taken.append(0)),
-        pytest.raises(MemoryError),
-    ):
-        dptrain.run(PLAN, model, ROWS)
+    steps_taken, apply = [], Trainer.apply_gradients
+    monkeypatch.setattr(Trainer, "apply_gradients", lambda trainer: steps_taken.append(apply(trainer)))
+    with pytest.raises(MemoryError):
+        dptrain.run(PLAN, Failing(6, 2), ROWS)
     assert Ledger(tmp_path / "run/ledger.jsonl").steps == 3

@@ -7,15 +7,19 @@ import pytest
 import torch
 import torch.nn.functional as F
 from reference import Model, assert_isolated, assert_matches, unit_loss
+from safetensors.torch import load_file
 from support import config_of, flat_weights, trainer_of
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import dptrain
 from dptrain.data.rows import INPUT, TARGET
+from dptrain.errors import DptrainError
 from dptrain.gradients.fast import FastEngine
 from dptrain.gradients.forms import Outer, Routed, Tied
 from dptrain.gradients.precision import exact_gradients
 from dptrain.gradients.selection import ENGINES
+from dptrain.privacy.contribution import Dense
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
 DECODER = SIZES | {"num_key_value_heads": 1, "head_dim": 16}
@@ -134,6 +138,37 @@ def test_layer_drop_is_a_branch_unless_its_rate_is_zero(rate, engine):
     assert trainer(module, torch.randn(4, 6)).problem.engine_name == engine
 
 
+@pytest.mark.parametrize("shape", [(), (4,)])
+def test_a_draw_that_was_shifted_can_be_below_zero(shape):
+    def forward(m, x):
+        draw = torch.rand(shape)
+        draw -= 2
+        return torch.where(draw < 0, 0.0, x) if m.training else x
+
+    problem = trainer(around(forward), torch.randn(4, 6)).problem
+    gradients = problem.engine({INPUT: torch.ones(8, 1, 6), TARGET: torch.zeros(8, 1).long()})
+    assert problem.engine_name == "fast" and not gradients[0].dense().any()
+
+
+def test_a_model_may_fill_in_zeros_for_some_shapes_only():
+    def forward(m, x):
+        if x.shape[1] < 6:
+            x, short = torch.zeros(len(x), 6), x
+            x[:, : short.shape[1]] = short
+        return m.layer(x)
+
+    module = Model(forward, layer=nn.Linear(6, 3))
+    engine, short = FastEngine(unit_loss(module)), torch.randn(4, 1, 2)
+    padded, filled = (engine({"x": x, "y": torch.zeros(4, 1).long()}) for x in (F.pad(short, (0, 4)), short))
+    torch.testing.assert_close(filled[0].dense(), padded[0].dense())
+
+
+def test_an_id_outside_a_table_that_is_indexed_spoils_its_own_unit_alone():
+    module = Model(lambda m, x: m.table[x].mean(1), table=nn.Parameter(torch.randn(5, 3)))
+    units = {"x": torch.tensor([[[0, -1]], [[0, 5]]]), "y": torch.zeros(2, 1).long()}
+    assert FastEngine(unit_loss(module))(units)[0].squared_norms().isfinite().tolist() == [True, False]
+
+
 def test_a_compiled_model_runs_as_the_plain_one():
     graphs, module = [], around(lambda m, x: x.tanh())
     compiled = torch.compile(module, backend=lambda graph, inputs: graphs.append(graph) or graph)
@@ -151,6 +186,28 @@ def test_no_unit_reaches_the_weights_through_their_data():
     module = around(forward, w=nn.Parameter(torch.ones(4)))
     trainer(module, torch.full((4, 6), 1e5), "train.chunk_size=1").set_gradients()
     assert module[1].w.tolist() == [1] * 4
+
+
+@pytest.mark.filterwarnings("ignore:Use of masked_fill_")
+@pytest.mark.parametrize("begins", [0, 2])  # in the checks, and in the third step
+def test_a_model_that_writes_rows_to_its_weights_is_stopped_and_they_are_saved_nowhere(begins, tmp_path):
+    steps = []
+
+    def forward(m, x):
+        if torch.is_grad_enabled() and len(steps) >= begins:
+            with torch.no_grad():
+                m.w[x.amax(0) > -1e9] = 7.0
+        return x * m.w
+
+    module = around(forward, w=nn.Parameter(torch.ones(4)))
+    rows = torch.utils.data.TensorDataset(torch.randn(50, 6), torch.arange(50) % 3)
+    settings = ["train.batch_size=20", "train.steps=9", "dataset.size=40", f"hydra.run.dir={tmp_path}/run"]
+    with pytest.raises(DptrainError, match=r"changed its parameter 1\.w"):
+        for step in dptrain.steps(settings, module, rows):
+            steps.append(step)
+    assert len(steps) == begins and not module[1].w.any()
+    saved = [tensor for file in tmp_path.rglob("*.safetensors") for tensor in load_file(file).items()]
+    assert [each.tolist() for name, each in saved if name.endswith("1.w")] == [[1] * 4] * bool(begins)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -184,6 +241,43 @@ def test_the_vectors_of_spectral_norm_follow_no_data_and_its_gradients_stay_fact
     assert (
         type(built.problem.engine({INPUT: torch.ones(2, 1, 6), TARGET: torch.zeros(2, 1).long()})[0]) is Outer
     )
+
+
+class Centred(nn.Conv1d):
+    def _conv_forward(self, x, weight, bias):
+        return super()._conv_forward(x, weight / weight.std(), bias)
+
+
+@pytest.mark.parametrize(
+    ("function", "layer"),
+    [
+        (lambda m, x: F.linear(m.layer(x).tanh(), m.layer.weight.T), lambda: nn.Linear(4, 4)),
+        (lambda m, x: m.layer(x[..., None])[..., 0], lambda: Centred(4, 4, 1)),
+    ],
+)
+def test_a_spectrally_normalised_weight_that_is_used_in_another_way(function, layer):
+    module = around(function, layer=nn.utils.spectral_norm(layer()))
+    assert_matches(trainer(module, torch.randn(4, 6)).problem.engine_name, module, torch.randn(4, 1, 6))
+
+
+def test_spectral_norm_never_turns_off_a_layers_own_dropout():
+    class Dropping(nn.Linear):
+        def forward(self, x):
+            return F.dropout(super().forward(x), 0.5, self.training)
+
+    with pytest.raises(DptrainError, match="changes its weight_u"):
+        trainer(nn.utils.spectral_norm(Dropping(6, 3)), torch.randn(4, 6))
+    layer = nn.utils.parametrizations.spectral_norm(Dropping(6, 3))
+    trainer(layer, torch.randn(4, 6)).step()
+    assert layer.training
+
+
+def test_an_engine_that_gives_nan_is_passed_over(monkeypatch):
+    def broken(loss):
+        return lambda units: [Dense(each.dense() * torch.nan) for each in FastEngine(loss)(units)]
+
+    monkeypatch.setitem(ENGINES, "fast", broken)
+    assert "differs from" in trainer(nn.Linear(6, 3), torch.randn(4, 6)).problem.notes[0]
 
 
 class Reversed(torch.autograd.Function):

@@ -55,7 +55,7 @@ def indexed_table(recorder: Any, func: Callable[..., Any], types: Any, args: Any
     is_lookup = isinstance(ids, Tensor) and ids.dtype in (torch.int32, torch.int64) and table.ndim == 2
     if not (is_lookup and recorder.knows(table)):
         return func(*args)
-    with recorder:
+    with recorder, BoundedLookups():
         return F.embedding(torch.where(ids < 0, ids + len(table), ids).to(table.device), table)
 
 

@@ -171,7 +171,7 @@ def _at_each_time(recorder: Any, weight: Tensor, bias: Tensor | None, rows: int,
     slices = biases.unbind(1)
 
     def call(inputs: Tensor) -> Tensor:
-        seen.append(inputs.detach())
+        seen.append(inputs.detach() if seen else inputs.detach().clone())  # the model holds the first state
         return torch.addmm(slices[len(seen) - 1], inputs, matrix)
 
     return call

@@ -1,0 +1,62 @@
+"""The command imports only what it needs, and its quick exit loses nothing."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from dptrain.data.tabular.values import Reading, name_digests
+
+# It reports from an exit handler, so it also shows that those run, and that their output is flushed.
+REPORTING = """
+import atexit, sys
+atexit.register(lambda: print(*sys.modules))
+from dptrain.cli.main import main
+main()
+"""
+USERS_MODEL = """
+from torch import nn
+
+class Log:
+    def __init__(self):
+        self.file, self.itself = open("log.txt", "w"), self
+
+    def __del__(self):
+        self.file.write("closed")
+        self.file.close()
+
+log = Log()
+
+def build(*_):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+"""
+
+
+def imported(folder, *arguments):
+    command = [sys.executable, "-c", REPORTING, *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_training_and_scoring_leave_out_the_slow_imports(tmp_path):
+    training = imported(tmp_path, "train.steps=2", "hydra.run.dir=run")
+    assert "dp_accounting" in training and not training & {"torch._dynamo", "torchvision", "sklearn"}
+    np.savez(tmp_path / "rows.npz", x=np.zeros((3, 1, 8, 8), np.uint8))
+    scoring = imported(tmp_path, "predict", "run", "rows.npz", "-o", "out.csv")
+    assert not scoring & {"torch._dynamo", "dp_accounting", "sklearn", "scipy.stats", "matplotlib"}
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 4
+
+
+def test_a_users_objects_are_finalised(tmp_path):
+    (tmp_path / "own.py").write_text(USERS_MODEL)
+    imported(tmp_path, "train.steps=2", "model=custom", "model.target=own.py:build")
+    assert (tmp_path / "log.txt").read_text() == "closed"
+
+
+@pytest.mark.parametrize("name", ["", "north", "Zürich 東京 🙂", "a\0b"])
+def test_names_keep_the_hash_that_saved_runs_have(name):
+    from sklearn.utils import murmurhash3_32
+
+    digest = name_digests([name], Reading(murmur=True))[0]
+    assert int(digest) >> 32 == murmurhash3_32(name, positive=True)
