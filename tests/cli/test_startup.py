@@ -5,7 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
+from sklearn.utils import murmurhash3_32
 
+from dptrain.data.readers import digits
 from dptrain.data.tabular.values import Reading, name_digests
 
 # It reports from an exit handler, so it also shows that those run, and that their output is flushed.
@@ -56,7 +59,11 @@ def test_a_users_objects_are_finalised(tmp_path):
 
 @pytest.mark.parametrize("name", ["", "north", "Zürich 東京 🙂", "a\0b"])
 def test_names_keep_the_hash_that_saved_runs_have(name):
-    from sklearn.utils import murmurhash3_32
-
     digest = name_digests([name], Reading(murmur=True))[0]
     assert int(digest) >> 32 == murmurhash3_32(name, positive=True)
+
+
+@pytest.mark.parametrize("file", [digits._FILE, "moved"])
+def test_the_digits_are_scikit_learns(file, monkeypatch):
+    monkeypatch.setattr(digits, "_FILE", file)
+    assert np.array_equal(digits._rows(), np.column_stack(load_digits(return_X_y=True)))

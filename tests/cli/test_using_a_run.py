@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, confusion_matrix, roc_auc_score
 from support import assert_refused, summary_of
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -42,6 +42,7 @@ def test_predictions_carry_the_original_labels_as_text_and_agree_with_the_metric
     assert {row["prediction"] for row in rows} == {"'=1+1", "no, never"}
     assert summary["test_accuracy"] == np.mean(y[700:] == predicted) > 0.85
     assert summary["test_balanced_accuracy"] == pytest.approx(balanced_accuracy_score(y[700:], predicted))
+    assert summary["test_confusion_matrix"] == confusion_matrix(y[700:], predicted).tolist()
     assert summary["test_auroc"] == pytest.approx(
         roc_auc_score(y[700:] == "=1+1", [float(row["p_=1+1"]) for row in rows])
     )

@@ -189,7 +189,7 @@ def test_no_unit_reaches_the_weights_through_their_data():
 
 
 @pytest.mark.filterwarnings("ignore:Use of masked_fill_")
-@pytest.mark.parametrize("begins", [0, 2])  # in the checks, and in the third step
+@pytest.mark.parametrize("begins", [0, 3])  # in the checks, and a step after a checkpoint
 def test_a_model_that_writes_rows_to_its_weights_is_stopped_and_they_are_saved_nowhere(begins, tmp_path):
     steps = []
 
