@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -127,9 +128,17 @@ def _is_contiguous(tensor: Tensor, memory_format: torch.memory_format = torch.co
     return memory_format == torch.contiguous_format and tensor.is_contiguous()
 
 
+def _adaptive_mean(input: Tensor, output_size: Any) -> Tensor:
+    """To one pixel, torch sets the result's strides in place, which vmap does for one unit at a time."""
+    if output_size not in (1, (1, 1), [1, 1]) or input.ndim != 4 or input.stride(1) != 1:
+        return F.adaptive_avg_pool2d(input, output_size)
+    return input.movedim(1, -1).mean((1, 2), keepdim=True).movedim(-1, 1)
+
+
 _EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     Tensor.__setitem__: _set_item,
     Tensor.index_copy_: _index_copy,
+    F.adaptive_avg_pool2d: _adaptive_mean,
     Tensor.contiguous: _in_any_order,
     Tensor.is_contiguous: _is_contiguous,
 }

@@ -31,7 +31,7 @@ ENGINES: dict[str, Callable[[UnitLoss], Engine]] = {
 _TOLERANCE = 0.03
 # Another engine replaces a correct one only if it is this many times as fast on a chunk of this many units.
 _CLEARLY_FASTER, _UNITS_TIMED = 1.5, 16
-_MOST_BYTES_TIMED = 1 << 30  # of written-out gradients
+_MOST_BYTES_TIMED = 128 << 20  # of written-out gradients
 
 
 def choose_engine(wanted: str, loss: UnitLoss, units: Batch) -> tuple[str, list[str]]:
@@ -75,16 +75,17 @@ def _fault(name: str, loss: UnitLoss, units: Batch) -> str | None:
 def _slowness(name: str, loss: UnitLoss, units: Batch, looped: set[str]) -> str | None:
     """That the engine is clearly slower than the reference, if it is."""
     weights, device = sum(p.nbytes for p in loss.trainable().values()), any_tensor(units).device
-    count = max(2, min(_UNITS_TIMED, _MOST_BYTES_TIMED // weights))
-    chunk = indexed(units, torch.arange(count, device=device) % len(any_tensor(units)))
+    many = _UNITS_TIMED if name == "fast" else max(2, min(_UNITS_TIMED, _MOST_BYTES_TIMED // weights))
 
-    def seconds(engine: Engine) -> float:
+    def seconds_a_unit(engine: Engine, count: int) -> float:
+        chunk = indexed(units, torch.arange(count, device=device) % len(any_tensor(units)))
         began = time.perf_counter()
-        float(sum(gradient.squared_norms().sum() for gradient in engine(copied(chunk))))  # waits for a GPU
-        return time.perf_counter() - began
+        float(sum(gradient.squared_norms().sum() for gradient in engine(chunk)))  # waits for a GPU
+        return (time.perf_counter() - began) / count
 
-    with generators_restored(device):
-        own, reference = (min(map(seconds, [ENGINES[each](loss)] * 2)) for each in (name, "loop"))
+    with generators_restored(device):  # the reference gains nothing from more units, and they take memory
+        timed = (ENGINES[name](loss), many), (LoopEngine(loss), 2)
+        own, reference = (min(seconds_a_unit(*each), seconds_a_unit(*each)) for each in timed)
     if own < _CLEARLY_FASTER * reference:
         return None
     cause = f": torch takes the units one by one in {', '.join(sorted(looped))}, so try another operation"
