@@ -9,6 +9,7 @@ from types import EllipsisType
 import torch
 from torch import Tensor
 
+from dptrain.gradients.products import add_product
 from dptrain.privacy.contribution import Dense, UnitGradients, row_norms, summable
 
 # Writing out one coordinate of a unit's gradient and reading it back costs about this many multiply-adds.
@@ -141,7 +142,7 @@ class Outer:
             target = total.view(total.shape[:2])
         if self.inputs.shape[1] == 1 and (target.ndim == 2 or target.is_contiguous()):
             a, g = (factor.flatten(0, 2) for factor in factors)
-            target.flatten(1).addmm_(g.T, a)
+            add_product(target.flatten(1), g, a)
         else:  # each factor as [groups, units x positions, width]
             a, g = (factor.transpose(0, 1).flatten(1, 2) for factor in factors)
             target += (g.mT @ a).view(target.shape)

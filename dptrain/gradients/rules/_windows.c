@@ -9,15 +9,16 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { TAPS = 6, POSITIONS = 128 }; /* taken at once: the sums stay in registers, and what they read in cache */
+enum { POSITIONS = 128 }; /* taken at once, so that what they read stays in the cache */
 
 typedef struct {
     const int64_t *positions, *taps;
     int64_t position_count, tap_count, channels, group_in, group_out;
 } Geometry;
 
-/* Defines a function that sums TAPS taps x VECTORS vectors of LANES channels over the positions [from, to). */
-#define DEFINE_TILE(name, instructions, LANES, VECTORS)                                                      \
+/* Defines a function that sums over the positions [from, to), for VECTORS vectors of LANES channels. It takes
+   TAPS taps at once, so that their sums stay in registers. */
+#define DEFINE_TILE(name, instructions, LANES, VECTORS, TAPS)                                                \
     __attribute__((target(instructions))) static void name(                                                  \
         const Geometry *g, float *out, const float *inputs, const float *gradient, int64_t from, int64_t to) { \
         typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));                 \
@@ -38,9 +39,10 @@ typedef struct {
                 for (int v = 0; v < VECTORS; v++) places[t][v] = sums[t][v];                                 \
         }                                                                                                    \
     }
-DEFINE_TILE(tile_8, "avx2,fma", 8, 1)
-DEFINE_TILE(tile_16, "avx2,fma", 8, 2)
-DEFINE_TILE(tile_32, "avx512f", 16, 2)
+DEFINE_TILE(tile_8, "avx2,fma", 8, 1, 8)
+DEFINE_TILE(tile_16, "avx2,fma", 8, 2, 6)
+DEFINE_TILE(wide_tile_16, "avx512f", 16, 1, 8)
+DEFINE_TILE(wide_tile_32, "avx512f", 16, 2, 6)
 
 /* One unit, where each group has a multiple of 8 output channels. */
 static void grouped(const Geometry *g, float *out, const float *inputs, const float *gradient) {
@@ -49,7 +51,7 @@ static void grouped(const Geometry *g, float *out, const float *inputs, const fl
         for (int64_t c = 0, width; c < g->channels; c += width) {
             int64_t left = g->group_out - c % g->group_out;
             width = left >= widest ? widest : left >= 16 ? 16 : 8;
-            (width == 32 ? tile_32 : width == 16 ? tile_16 : tile_8)(
+            (width == 32 ? wide_tile_32 : width == 8 ? tile_8 : widest == 32 ? wide_tile_16 : tile_16)(
                 g, out + c, inputs + c / g->group_out * g->group_in, gradient + c, from,
                 Py_MIN(from + POSITIONS, g->position_count));
         }

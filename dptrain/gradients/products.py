@@ -1,0 +1,78 @@
+"""Large matrix products, through oneDNN on the processors where that is twice as fast as torch's default.
+
+The default is Intel's MKL, which leaves AVX-512 unused on AMD's processors. The results differ in rounding.
+"""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Below these, oneDNN's copies and calls cost more than it saves.
+_FEWEST_MULTIPLICATIONS, _NARROWEST, _NARROWEST_IN_A_SUM = 12_000_000, 32, 128
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """F.linear for inputs [rows, in]. Only their gradient may be asked for."""
+    is_dense = weight.is_contiguous() or weight.T.is_contiguous()
+    if is_dense and _suits(inputs, weight.T, _NARROWEST) and not torch.is_autocast_enabled("cpu"):
+        return _Linear.apply(inputs, weight.detach(), None if bias is None else bias.detach())
+    return F.linear(inputs, weight, bias)
+
+
+def add_product(total: Tensor, outputs: Tensor, inputs: Tensor) -> None:
+    """Add to `total` [out, in] the sum of the outer products of the rows [rows, out] and [rows, in]."""
+    if _suits(outputs.T, inputs, _NARROWEST_IN_A_SUM):
+        total += _onednn(_padded(outputs).T, _padded(inputs).T)
+    else:
+        total.addmm_(outputs.T, inputs)
+
+
+@cache
+def prefers_onednn() -> bool:
+    """Whether this is such a processor, and no setting makes oneDNN round more than the norms allow for."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512" or not torch.backends.mkldnn.is_available():
+        return False
+    if any(name.endswith("_DEFAULT_FPMATH_MODE") for name in os.environ):
+        return False
+    with suppress(OSError):
+        return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    return False
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _onednn(_padded(inputs), weight, bias).resize_(len(inputs), len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return _Linear.apply(gradients[0], ctx.weight.T, None), None, None
+
+
+def _suits(left: Tensor, right: Tensor, narrowest: int) -> bool:
+    if (
+        left.numel() * right.shape[1] < _FEWEST_MULTIPLICATIONS
+        or min(*left.shape, right.shape[1]) < narrowest
+    ):
+        return False
+    return left.is_cpu and left.dtype == right.dtype == torch.float32 and prefers_onednn()
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """inputs @ weight.T + bias."""
+    bias = None if bias is None else bias.contiguous()
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return product
+
+
+def _padded(rows: Tensor) -> Tensor:
+    """Contiguous, with up to a sixteenth more rows, of zeros: oneDNN compiles each new shape for 1 ms."""
+    missing = -len(rows) % (1 << len(rows).bit_length() - 5)
+    return torch.cat([rows, rows.new_zeros(missing, rows.shape[1])]) if missing else rows.contiguous()

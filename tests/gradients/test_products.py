@@ -1,0 +1,64 @@
+"""Large products through oneDNN, which is forced here on any processor that has it."""
+
+import pytest
+import torch
+from reference import Model, assert_isolated, assert_matches
+from torch import nn
+
+from dptrain.gradients import products
+from dptrain.gradients.forms import Outer
+from dptrain.gradients.precision import exact_gradients
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch lacks oneDNN")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made, onednn = [], products._onednn
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "_FEWEST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(products, "_onednn", lambda *given: made.append(0) or onednn(*given))
+    return made
+
+
+FORWARDS = {
+    "a layer": lambda m, x: m.last(m.first(x).relu_()).tanh().mean(1),
+    "a transposed weight": lambda m, x: (m.first(x).tanh() @ m.last.weight.T @ m.last.weight).tanh().mean(1),
+    "a gradient that is expanded": lambda m, x: m.last(m.first(x)).mean((1, 2))[:, None] * torch.arange(3),
+    "inputs that all units share": lambda m, x: (m.last(m.first(torch.ones(x.shape))) * x[..., :1]).mean(1),
+}
+
+
+@pytest.mark.parametrize("positions", [32, 35])  # without and with padding
+@pytest.mark.parametrize("forward", FORWARDS.values(), ids=FORWARDS)
+def test_the_gradients_are_the_references(forward, positions, calls):
+    torch.manual_seed(0)
+    module = Model(forward, first=nn.Linear(130, 140), last=nn.Linear(140, 150))
+    inputs = torch.randn(4, 1, positions, 130)
+    assert_isolated(module, inputs)
+    assert len(calls) >= 2 * 5  # two forward, one backward and two sums, in each of two runs
+    assert_matches("fast", module, inputs)
+
+
+def test_what_a_unit_adds_is_within_its_norm_when_its_positions_cancel(calls):
+    inputs, outputs = torch.randn(1, 1, 65, 128), torch.randn(1, 1, 65, 128)
+    gradients = Outer(
+        torch.cat([inputs, 3 * inputs], 2), torch.cat([outputs, -outputs / 3], 2), torch.Size([128, 128])
+    )
+    total = torch.zeros(128, 128)
+    torch.set_float32_matmul_precision("medium")  # a caller's setting, which allows 16 bits
+    try:
+        with exact_gradients():
+            squared_norm = gradients.squared_norms()
+            gradients.add_to(total, torch.ones(1))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert calls and total.square().sum() <= squared_norm
+
+
+def test_onednn_is_left_out_where_it_has_been_told_to_round(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(products.Path, "read_text", lambda _: "vendor_id : AuthenticAMD")
+    assert products.prefers_onednn.__wrapped__()
+    monkeypatch.setenv("ONEDNN_DEFAULT_FPMATH_MODE", "BF16")
+    assert not products.prefers_onednn.__wrapped__()
