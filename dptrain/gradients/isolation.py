@@ -44,7 +44,7 @@ class WeightsWrittenError(DptrainError):
 
 
 @contextmanager
-def refusing_writes(parameters: dict[str, Tensor]) -> Iterator[None]:
+def refusing_writes(parameters: dict[str, nn.Parameter]) -> Iterator[None]:
     """For code that is given the parameters' own memory. One that it writes to is erased, with an error."""
     before = [parameter._version for parameter in parameters.values()]
     try:

@@ -25,7 +25,7 @@ def iterates(layer: nn.Module) -> bool:
     """Whether the layer makes a power iteration in training mode, and does nothing else differently there."""
     if isinstance(layer, _SpectralNorm):
         return True
-    if not any(_hooks(layer)) or getattr(layer, "dropout", 0) or layer._modules:
+    if not any(_hooks(layer)) or getattr(layer, "dropout", False) or layer._modules:
         return False
     return type(layer).forward.__module__.startswith("torch.nn.")
 

@@ -9,7 +9,7 @@ import pytest
 from compiler import CAN_BUILD_EXTENSIONS
 
 ROOT = Path(__file__).parents[2]
-EXTENSION = "dptrain/privacy/_fused.abi3.so"
+EXTENSIONS = ["dptrain/privacy/_fused.abi3.so", "dptrain/gradients/rules/_windows.abi3.so"]
 NO_COMPILER = {"CC": "/bin/false"}
 
 
@@ -32,11 +32,11 @@ def python(*arguments, cwd, variables):
 
 
 @pytest.mark.parametrize("variables", [{}, NO_COMPILER], ids=["as it is", "no compiler"])
-def test_an_editable_install_builds_the_fused_noise_if_it_can(source, variables):
+def test_an_editable_install_builds_the_extensions_if_it_can(source, variables):
     program = "from setuptools.build_meta import build_editable; build_editable('dist')"
     python("-c", program, cwd=source, variables=variables)
     if variables or CAN_BUILD_EXTENSIONS:
-        assert (source / EXTENSION).exists() == (not variables)
+        assert {(source / each).exists() for each in EXTENSIONS} == {not variables}
 
 
 @pytest.mark.parametrize("variables", [{}, NO_COMPILER], ids=["as it is", "no compiler"])
@@ -52,7 +52,7 @@ def test_the_wheel_holds_everything_and_runs_from_an_empty_folder(tmp_path, sour
     assert wanted <= names
     assert "dptrain/reports/page.html" in names
     if variables or CAN_BUILD_EXTENSIONS:
-        assert (EXTENSION in names) == (not variables)
+        assert {each in names for each in EXTENSIONS} == {not variables}
     assert {name.split("/")[0].split("-")[0] for name in names} == {"dptrain"}
 
     empty.mkdir()

@@ -6,7 +6,6 @@ from reference import Model, assert_isolated, assert_matches
 from torch import nn
 
 from dptrain.gradients import products
-from dptrain.gradients.forms import Outer
 from dptrain.gradients.precision import exact_gradients
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch lacks oneDNN")
@@ -25,7 +24,9 @@ FORWARDS = {
     "a layer": lambda m, x: m.last(m.first(x).relu_()).tanh().mean(1),
     "a transposed weight": lambda m, x: (m.first(x).tanh() @ m.last.weight.T @ m.last.weight).tanh().mean(1),
     "a gradient that is expanded": lambda m, x: m.last(m.first(x)).mean((1, 2))[:, None] * torch.arange(3),
-    "inputs that all units share": lambda m, x: (m.last(m.first(torch.ones(x.shape))) * x[..., :1]).mean(1),
+    "inputs that all units share": lambda m, x: (m.last(m.first(m.shared[: x.shape[1]])) * x[..., :1]).mean(
+        1
+    ),
 }
 
 
@@ -33,27 +34,23 @@ FORWARDS = {
 @pytest.mark.parametrize("forward", FORWARDS.values(), ids=FORWARDS)
 def test_the_gradients_are_the_references(forward, positions, calls):
     torch.manual_seed(0)
-    module = Model(forward, first=nn.Linear(130, 140), last=nn.Linear(140, 150))
+    module = Model(forward, first=nn.Linear(130, 140), last=nn.Linear(140, 150), shared=torch.randn(35, 130))
     inputs = torch.randn(4, 1, positions, 130)
     assert_isolated(module, inputs)
     assert len(calls) >= 2 * 5  # two forward, one backward and two sums, in each of two runs
     assert_matches("fast", module, inputs)
 
 
-def test_what_a_unit_adds_is_within_its_norm_when_its_positions_cancel(calls):
-    inputs, outputs = torch.randn(1, 1, 65, 128), torch.randn(1, 1, 65, 128)
-    gradients = Outer(
-        torch.cat([inputs, 3 * inputs], 2), torch.cat([outputs, -outputs / 3], 2), torch.Size([128, 128])
-    )
-    total = torch.zeros(128, 128)
-    torch.set_float32_matmul_precision("medium")  # a caller's setting, which allows 16 bits
+def test_a_sum_stays_in_float32_whatever_the_caller_allows(calls):
+    inputs, outputs, total = torch.randn(131, 128), torch.randn(131, 128), torch.zeros(128, 128)
+    torch.set_float32_matmul_precision("medium")  # which allows 16 bits
     try:
         with exact_gradients():
-            squared_norm = gradients.squared_norms()
-            gradients.add_to(total, torch.ones(1))
+            products.add_product(total, outputs, inputs)
     finally:
         torch.set_float32_matmul_precision("highest")
-    assert calls and total.square().sum() <= squared_norm
+    assert calls
+    torch.testing.assert_close(total.double(), outputs.double().T @ inputs.double(), rtol=0, atol=1e-4)
 
 
 def test_onednn_is_left_out_where_it_has_been_told_to_round(monkeypatch):
