@@ -22,7 +22,8 @@ import contenders
 import language_contenders as language
 import torch
 
-from dptrain.gradients.rules import windows
+from dptrain.gradients.products import prefers_onednn
+from dptrain.gradients.rules import lstm, windows
 from dptrain.privacy import fused
 from dptrain.privacy.noise import Gaussian
 from dptrain.privacy.randomness import Keystream, new_key
@@ -155,7 +156,8 @@ def describe_machine(device: torch.device) -> str:
     return (
         f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads of {processor} "
         f"({torch.backends.cpu.get_cpu_capability()})\nCPU noise: {noise}. "
-        f"CPU convolution gradients: {'compiled' if windows.compiled else 'not compiled'}."
+        f"Convolution and LSTM kernels: {'compiled' if windows.compiled and lstm.compiled else 'not compiled'}. "
+        f"Large products: {'oneDNN' if prefers_onednn() else 'as in torch'}."
     )
 
 

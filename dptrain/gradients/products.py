@@ -3,9 +3,11 @@
 The default is Intel's MKL, which leaves AVX-512 unused on AMD's processors. The results differ in rounding.
 """
 
+import math
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +16,33 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # Below these, oneDNN's copies and calls cost more than it saves.
-_FEWEST_MULTIPLICATIONS, _NARROWEST, _NARROWEST_IN_A_SUM = 12_000_000, 32, 128
+_FEWEST_MULTIPLICATIONS, _NARROWEST = 12_000_000, 32
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """F.linear for inputs [rows, in]. Only their gradient may be asked for."""
     is_dense = weight.is_contiguous() or weight.T.is_contiguous()
-    if is_dense and _suits(inputs, weight.T, _NARROWEST) and not torch.is_autocast_enabled("cpu"):
+    if is_dense and _suits(inputs, weight.T) and not torch.is_autocast_enabled("cpu"):
         return _Linear.apply(inputs, weight.detach(), None if bias is None else bias.detach())
     return F.linear(inputs, weight, bias)
 
 
 def add_product(total: Tensor, outputs: Tensor, inputs: Tensor) -> None:
     """Add to `total` [out, in] the sum of the outer products of the rows [rows, out] and [rows, in]."""
-    if _suits(outputs.T, inputs, _NARROWEST_IN_A_SUM):
-        total += _onednn(_padded(outputs).T, _padded(inputs).T)
-    else:
+    if not _suits(outputs.T, inputs):
         total.addmm_(outputs.T, inputs)
+    # The first factor is transposed by a slow copy. Exchanging the two costs such a copy of the result.
+    elif outputs.numel() > inputs.numel() + 2 * total.numel():
+        total += _onednn(_padded(inputs).T, _padded(outputs).T).T
+    else:
+        total += _onednn(_padded(outputs).T, _padded(inputs).T)
+
+
+def multiplying_by(matrix: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+    """For a recurrence: the function inputs [rows, in] @ `matrix`, with the matrix prepared once."""
+    if _suits(matrix.new_empty(rows, len(matrix)), matrix, _FEWEST_MULTIPLICATIONS // 8):
+        return partial(_onednn, weight=torch.ops.mkldnn._reorder_linear_weight(matrix.T.contiguous(), rows))
+    return partial(torch.mm, mat2=matrix.contiguous())
 
 
 @cache
@@ -56,11 +68,9 @@ class _Linear(torch.autograd.Function):
         return _Linear.apply(gradients[0], ctx.weight.T, None), None, None
 
 
-def _suits(left: Tensor, right: Tensor, narrowest: int) -> bool:
-    if (
-        left.numel() * right.shape[1] < _FEWEST_MULTIPLICATIONS
-        or min(*left.shape, right.shape[1]) < narrowest
-    ):
+def _suits(left: Tensor, right: Tensor, fewest: int | None = None) -> bool:
+    sizes = (*left.shape, right.shape[1])
+    if math.prod(sizes) < (fewest or _FEWEST_MULTIPLICATIONS) or min(sizes) < _NARROWEST:
         return False
     return left.is_cpu and left.dtype == right.dtype == torch.float32 and prefers_onednn()
 

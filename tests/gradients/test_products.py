@@ -41,8 +41,9 @@ def test_the_gradients_are_the_references(forward, positions, calls):
     assert_matches("fast", module, inputs)
 
 
-def test_a_sum_stays_in_float32_whatever_the_caller_allows(calls):
-    inputs, outputs, total = torch.randn(131, 128), torch.randn(131, 128), torch.zeros(128, 128)
+@pytest.mark.parametrize("width", [40, 300])  # each order of the factors
+def test_a_sum_stays_in_float32_whatever_the_caller_allows(width, calls):
+    inputs, outputs, total = torch.randn(131, 33), torch.randn(131, width), torch.zeros(width, 33)
     torch.set_float32_matmul_precision("medium")  # which allows 16 bits
     try:
         with exact_gradients():

@@ -1,57 +1,94 @@
-"""An LSTM's recurrence with its backward pass written out, which takes half the operations of autograd's."""
+"""An LSTM's recurrence with its backward pass written out, which takes far fewer operations than autograd's."""
 
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dptrain.gradients.products import multiplying_by
+
+# _lstm.c, if the install could compile it. It does what `_forward` and `_backward` do with torch's operations.
+compiled: ModuleType | None = None
+with suppress(ImportError):
+    compiled = import_module("dptrain.gradients.rules._lstm")
+
 _sigmoid_backward, _tanh_backward = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
 
 
 class Recurrence(torch.autograd.Function):
-    """The hidden states [times + 1, rows, width], the first included, and the last cell state [rows, width].
+    """The hidden states [times + 1, rows, width], the initial one included, and the final cell state.
 
-    `inputs` [times, rows, 4 x width] are all that the gates get apart from hidden state @ `weight`.T. The
-    weight gets no gradient here. Each row is on its own.
+    The gates get `inputs` [times, rows, 4 x width] + `bias` + hidden state @ `weight`.T. The bias and the
+    weight get no gradient here. Each row is on its own. Going `backwards`, the initial state comes last.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor
+        ctx: Any, inputs: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor, bias: Tensor, backwards: bool
     ) -> tuple[Tensor, Tensor]:
         """Run the recurrence in the weight's type, and keep the gates after their activations."""
-        gates = inputs.to(weight.dtype, copy=True, memory_format=torch.contiguous_format)
-        hiddens, cells, squashed = (gates.new_empty(len(gates) + 1, *hidden.shape) for _ in range(3))
-        hiddens[0], cells[0] = hidden, cell
-        h, c, matrix = hiddens.unbind(), cells.unbind(), weight.T.contiguous()
-        each_time = zip(gates, *gates.chunk(4, 2), squashed, strict=False)
-        for time, (all_four, input_gate, forget_gate, candidate, output_gate, tanh) in enumerate(each_time):
-            all_four.addmm_(h[time], matrix)
-            torch.mul(forget_gate.sigmoid_(), c[time], out=c[time + 1])
-            c[time + 1].addcmul_(input_gate.sigmoid_(), candidate.tanh_())
-            torch.mul(output_gate.sigmoid_(), torch.tanh(c[time + 1], out=tanh), out=h[time + 1])
-        ctx.save_for_backward(gates, cells, squashed[:-1], weight)
-        return hiddens, cells[-1].clone()
+        gates = torch.add(inputs, bias, out=weight.new_empty(inputs.shape))
+        hiddens, cells = (gates.new_empty(len(gates) + 1, *hidden.shape) for _ in range(2))
+        squashed, (before, after) = torch.empty_like(cells[1:]), before_and_after(backwards)
+        initial, final = (-1, 0) if backwards else (0, -1)
+        hiddens[initial], cells[initial] = hidden, cell
+        product = multiplying_by(weight.T, len(hidden))
+        states = cells[before], cells[after], squashed, hiddens[after]
+        with torch.autocast(weight.device.type, enabled=False):
+            for own_gates, hidden_before, *own in _each_time(backwards, gates, hiddens[before], *states):
+                _forward(own_gates, product(hidden_before), *own)
+        ctx.save_for_backward(gates, cells[before], squashed, weight)
+        ctx.backwards = backwards
+        return hiddens, cells[final].clone()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        """The gradients of the inputs, which are also those of the gates, and of the first states."""
-        (gates, cells, squashed, weight), (of_hiddens, of_cell) = ctx.saved_tensors, gradients
-        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 2)
-        # The cell state's derivatives by three gates, and the hidden state's by the fourth and by the cell.
-        of_gates = torch.empty_like(gates)
-        by_gate = of_gates.chunk(4, 2)
-        _sigmoid_backward(candidate, input_gate, grad_input=by_gate[0])
-        _sigmoid_backward(cells[:-1], forget_gate, grad_input=by_gate[1])
-        _tanh_backward(input_gate, candidate, grad_input=by_gate[2])
-        _sigmoid_backward(squashed, output_gate, grad_input=by_gate[3])
-        by_cell, by_three = _tanh_backward(output_gate, squashed), of_gates.unflatten(2, (4, -1))[:, :, :3]
+        """The gradients of the inputs, which are also those of the gates, and of the initial states."""
+        gates, cells, squashed, weight = ctx.saved_tensors
+        of_hiddens, of_cell = (each.clone(memory_format=torch.contiguous_format) for each in gradients)
+        of_gates, (before, after) = torch.empty_like(gates), before_and_after(ctx.backwards)
+        product = multiplying_by(weight, len(of_cell))
+        tensors = of_hiddens[before], gates, of_gates, cells, squashed, of_hiddens[after]
+        for of_hidden_before, own_gates, of_own_gates, *own in _each_time(not ctx.backwards, *tensors):
+            _backward(own_gates, of_own_gates, *own, of_cell)
+            of_hidden_before += product(of_own_gates)
+        return of_gates, of_hiddens[-1 if ctx.backwards else 0], of_cell, None, None, None
 
-        of_hidden = of_hiddens[-1]
-        each_time = zip(of_hiddens, of_gates, by_three, by_gate[3], by_cell, forget_gate, strict=False)
-        for of_earlier, all_four, three, fourth, through_cell, forget in reversed(list(each_time)):
-            of_cell = of_cell.addcmul(of_hidden, through_cell)
-            three.mul_(of_cell[:, None])
-            fourth.mul_(of_hidden)
-            of_hidden, of_cell = of_earlier.addmm(all_four, weight), of_cell.mul_(forget)
-        return of_gates, of_hidden, of_cell, None
+
+def before_and_after(backwards: bool) -> tuple[slice, slice]:
+    """Among the states [times + 1, ...], those that each time starts from, and those that it makes."""
+    early, late = slice(None, -1), slice(1, None)
+    return (late, early) if backwards else (early, late)
+
+
+def _each_time(backwards: bool, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
+    return list(zip(*tensors, strict=True))[:: -1 if backwards else 1]
+
+
+def _forward(*tensors: Tensor) -> None:
+    """One time. It activates `gates` + `product` in place, and writes the last three tensors."""
+    gates, product, cell, next_cell, squashed, hidden = tensors
+    if compiled and gates.is_cpu and gates.dtype == torch.float32:
+        compiled.forward(*(tensor.numpy() for tensor in tensors), cell.shape[1])
+        return
+    input_gate, forget_gate, candidate, output_gate = gates.add_(product).chunk(4, 1)
+    torch.mul(forget_gate.sigmoid_(), cell, out=next_cell).addcmul_(input_gate.sigmoid_(), candidate.tanh_())
+    torch.mul(output_gate.sigmoid_(), torch.tanh(next_cell, out=squashed), out=hidden)
+
+
+def _backward(*tensors: Tensor) -> None:
+    """One time. It writes `of_gates`, and turns `of_cell` into the gradient of the cell state before."""
+    gates, of_gates, cell, squashed, of_hidden, of_cell = tensors
+    if compiled and gates.is_cpu and gates.dtype == torch.float32:
+        compiled.backward(*(tensor.numpy() for tensor in tensors), cell.shape[1])
+        return
+    (input_gate, forget_gate, candidate, output_gate), by_gate = gates.chunk(4, 1), of_gates.chunk(4, 1)
+    of_cell.addcmul_(of_hidden, _tanh_backward(output_gate, squashed))
+    _sigmoid_backward(of_cell * candidate, input_gate, grad_input=by_gate[0])
+    _sigmoid_backward(of_cell * cell, forget_gate, grad_input=by_gate[1])
+    _tanh_backward(of_cell * input_gate, candidate, grad_input=by_gate[2])
+    _sigmoid_backward(of_hidden * squashed, output_gate, grad_input=by_gate[3])
+    of_cell.mul_(forget_gate)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.rules.linear import Linear
-from dptrain.gradients.rules.lstm import Recurrence
+from dptrain.gradients.rules.lstm import Recurrence, before_and_after
 from dptrain.gradients.stacked import on_all_units
 
 State = tuple[Tensor, ...]
@@ -143,14 +143,17 @@ def _lstm_steps(
     recorder: Any, from_inputs: Tensor, state: State, backwards: bool, weight: Tensor, bias: Tensor | None
 ) -> State:
     """`_steps` for all the units' rows. The hidden layer's outputs have the gradient of `from_inputs`."""
-    real_weight, real_bias = recorder.real[id(weight)], recorder.real[id(bias)]
-    order = (lambda tensor: tensor.flip(1)) if backwards else (lambda tensor: tensor)
-    gates = (from_inputs if real_bias is None else from_inputs + real_bias.detach()).flatten(0, 1)
-    earlier: list[Tensor] = []  # filled below, before the backward pass asks for it
-    gates = recorder.tapped(Linear(weight, weight, bias), earlier.pop, gates, list(from_inputs.shape))
-    hiddens, cell = Recurrence.apply(order(gates).transpose(0, 1), *state, real_weight.detach())
-    earlier.append(order(hiddens.detach()[:-1].transpose(0, 1)).flatten(0, 1).clone())
-    return order(hiddens[1:].transpose(0, 1)), hiddens[-1], cell
+    matrix, real_bias = recorder.real[id(weight)].detach(), recorder.real[id(bias)]
+    added = matrix.new_zeros(len(matrix)) if real_bias is None else real_bias.detach()
+    seen: list[Tensor] = []  # filled below, before the backward pass asks for it
+    rule, shape = Linear(weight, weight, bias), list(from_inputs.shape)
+    gates = recorder.tapped(rule, seen.pop, from_inputs.flatten(0, 1), shape)
+    hiddens, cell = Recurrence.apply(gates.transpose(0, 1), *state, matrix, added, backwards)
+    before, after = before_and_after(backwards)
+    seen.append(
+        hiddens.detach()[before].transpose(0, 1).clone(memory_format=torch.contiguous_format).flatten(0, 1)
+    )
+    return hiddens[after].transpose(0, 1), hiddens[0 if backwards else -1], cell
 
 
 def _at_each_time(recorder: Any, weight: Tensor, bias: Tensor | None, rows: int, times: int) -> Layer:
