@@ -156,7 +156,7 @@ def describe_machine(device: torch.device) -> str:
     return (
         f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads of {processor} "
         f"({torch.backends.cpu.get_cpu_capability()})\nCPU noise: {noise}. "
-        f"Convolution and LSTM kernels: {'compiled' if windows.compiled and lstm.compiled else 'not compiled'}. "
+        f"Layer kernels: {'compiled' if windows.compiled and lstm.compiled else 'not compiled'}. "
         f"Large products: {'oneDNN' if prefers_onednn() else 'as in torch'}."
     )
 

@@ -4,6 +4,7 @@ Rows of different shapes are never padded to fit each other: each shape goes to 
 rows are divided for that depends on the unit alone, never on the units that share its chunk.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -38,7 +39,7 @@ class Chunks:
     parameters: list[Tensor]
     size: int  # rows at once
     at_length: int | None = None  # a row longer than this counts for more in proportion
-    slack: float = 0.0  # the share by which a last chunk may pass `size`
+    slack: float = 0.0  # the share by which a chunk may pass `size`
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
     view: Callable[[Batch, Tensor], Batch] | None = None  # makes a random view of each row, from an int64
 
@@ -66,8 +67,9 @@ class Chunks:
             return
         if lengths is None:
             most = max(1, self.size // each)
-            # Every chunk passes over all the weights, so a few last units join the chunk before them.
-            chunks = rest.tensor_split(list(range(most, len(rest) - int(self.slack * most), most)))
+            # Every chunk passes over all the weights, so a few units too many make no further one. Chunks of
+            # equal size have few shapes over a run, and a CPU compiles and keeps kernels for each shape.
+            chunks = rest.tensor_split(max(1, math.ceil((len(rest) - int(self.slack * most)) / most)))
         else:
             rest = rest[lengths[units[rest, 0]].unique(dim=0, return_inverse=True)[1].argsort(stable=True)]
             shares = each * costs[rest].double() / self.size

@@ -10,7 +10,7 @@ from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied
 from dptrain.gradients.precision import Precision
 
 # Set with scripts/bench.py: smaller chunks are slower, and larger ones only take more memory.
-_CPU_BYTES, _LARGE_CPU_BYTES = 64 << 20, 128 << 20
+_CPU_BYTES, _LARGE_CPU_BYTES = 64 << 20, 112 << 20
 _MOST_BYTES_FOR_FROZEN = 1 << 30
 _CPU_BYTES_A_TENSOR, _MOST_BYTES_FOR_DEPTH = 2 << 20, 512 << 20
 _MOST_CPU_ROWS, _MOST_ROWS = 1536, 4096

@@ -34,8 +34,6 @@ class Mechanism:
             for purpose in ("gradient noise", "count noise")
         )
         self._sum_ranks = sum_ranks
-        self._total = layout.zeros(extra=1)  # the last entry is the adaptive count
-        self._sums = layout.views(self._total)
         self.watch_norms: Callable[[Tensor], None] = lambda norms: None  # for privacy.insecure_logs alone
 
     @property
@@ -45,18 +43,19 @@ class Mechanism:
 
     def release(self, step: int, chunks: Iterable[list[UnitGradients]]) -> Tensor:
         """The noised mean of this step's units, as a new flat vector. A step without units gets noise too."""
-        plan, total = self.plan, self._total.zero_()
-        kept = self.compression.coordinates(step)
+        # A new vector, since whoever keeps an update must not see the next raw sum in it.
+        total = self.layout.zeros(extra=1)  # the last entry is the adaptive count
+        plan, sums, kept = self.plan, self.layout.views(total), self.compression.coordinates(step)
         masks = self._masks(kept)
         for gradients in chunks:
-            self._add_clipped(gradients, masks)
+            self._add_clipped(gradients, masks, sums, total[-1:])
             del gradients  # frees the chunk before the next is computed
 
         self._noise.add_to(total[:-1], plan.noise_scale(step, self.bound))
         if plan.adaptive:
             self._count_noise.add_to(total[-1:], torch.full_like(self.bound, plan.count_scale(step)))
-        self._sum_kept(kept)
-        update = total / plan.divisor  # a copy: whoever keeps it must not see the next raw sum in it
+        self._sum_kept(total, kept)
+        update = total.div_(plan.divisor)
         self._latest = step, self.bound.clone()
 
         if plan.adaptive:
@@ -65,23 +64,25 @@ class Mechanism:
 
     def _masks(self, kept: Tensor | None) -> Masks:
         if kept is None:
-            return [None] * len(self._sums)
+            return [None] * len(self.layout.names)
         return self.layout.views(self.layout.zeros().index_fill_(0, kept, 1.0))
 
-    def _add_clipped(self, gradients: list[UnitGradients], masks: Masks) -> None:
+    def _add_clipped(
+        self, gradients: list[UnitGradients], masks: Masks, sums: list[Tensor], count: Tensor
+    ) -> None:
         gradients = self.compression.before_clipping(gradients)
         clipped = self.plan.rule.clip(gradients, masks, self.bound, self.space)
-        for gradient, weights, total in zip(clipped.gradients, clipped.weights, self._sums, strict=True):
+        for gradient, weights, total in zip(clipped.gradients, clipped.weights, sums, strict=True):
             gradient.add_to(total, weights)
         if self.plan.adaptive:
-            self._total[-1:] += self.plan.adaptive.centred_count(clipped.norms, self.bound)
+            count += self.plan.adaptive.centred_count(clipped.norms, self.bound)
         self.watch_norms(clipped.norms)
 
-    def _sum_kept(self, kept: Tensor | None) -> None:
+    def _sum_kept(self, total: Tensor, kept: Tensor | None) -> None:
         """Sum over the ranks. Coordinates outside a mask were not clipped: they are erased, not sent."""
         if kept is None:
-            self._sum_ranks(self._total)
+            self._sum_ranks(total)
             return
-        sent = torch.cat([self._total[kept], self._total[-1:]])
+        sent = torch.cat([total[kept], total[-1:]])
         self._sum_ranks(sent)
-        self._total.zero_().index_copy_(0, kept, sent[:-1])[-1:] = sent[-1:]
+        total.zero_().index_copy_(0, kept, sent[:-1])[-1:] = sent[-1:]

@@ -219,14 +219,17 @@ class NoAllowanceForRounding(Outer):
 
 @replaces(trainer, "Mechanism")
 class UnmaskedCoordinatesSent(Mechanism):
-    def _sum_kept(self, kept):
-        super()._sum_kept(None)
+    def _sum_kept(self, total, kept):
+        super()._sum_kept(total, None)
 
 
 @replaces(trainer, "Mechanism")
 class UpdateInTheBufferOfTheSum(Mechanism):
     def release(self, step, chunks):
-        return self._total[:-1].copy_(super().release(step, chunks))
+        if step == 0:
+            buffer, zeros = self.layout.zeros(1), self.layout.zeros
+            self.layout.zeros = lambda extra=0: buffer.zero_() if extra else zeros()
+        return super().release(step, chunks)
 
 
 # Private steps

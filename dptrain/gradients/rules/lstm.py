@@ -1,4 +1,4 @@
-"""An LSTM's recurrence with its backward pass written out, which takes far fewer operations than autograd's."""
+"""An LSTM's recurrence with its backward pass written out, which takes fewer operations than autograd's."""
 
 from contextlib import suppress
 from importlib import import_module
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dptrain.gradients.products import multiplying_by
 
-# _lstm.c, if the install could compile it. It does what `_forward` and `_backward` do with torch's operations.
+# _lstm.c, if the install could compile it. Without it, torch's operations give the same gradients.
 compiled: ModuleType | None = None
 with suppress(ImportError):
     compiled = import_module("dptrain.gradients.rules._lstm")
