@@ -124,7 +124,8 @@ def tuned(case: Case, device: torch.device) -> Step:
             inputs.to(memory_format=torch.channels_last),
         )
     steps = [_ordinary(module, inputs, targets, case.batch // parts) for parts in (1, 2, 4, 8, 16)]
-    return min(steps, key=lambda step: min(timed(step, device) for _ in range(2)))
+    turns = torch.tensor([[timed(step, device) for step in steps] for _ in range(5)])
+    return steps[int(turns[1:].median(0).values.argmin())]
 
 
 def vmap(case: Case, device: torch.device, compiled: bool = False) -> Step:

@@ -1,5 +1,6 @@
 """The per-unit gradients of one parameter, as the clipping rules see them."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -62,7 +63,10 @@ class Dense:
             return
         order = _memory_order(values)
         target = total.permute([axis - 1 for axis in order])
-        target += (weights @ values.permute(0, *order).reshape(len(values), -1)).view(target.shape)
+        # A share of the coordinates for each thread, since MKL may give one vector's product to one thread.
+        shares = math.gcd(total.numel(), torch.get_num_threads()) if values.is_cpu else 1
+        by_share = values.permute(0, *order).reshape(len(values), shares, -1).transpose(0, 1)
+        target += torch.bmm(weights.expand(shares, 1, -1), by_share).view(target.shape)
 
 
 def summable(values: Tensor, weights: Tensor) -> Tensor:

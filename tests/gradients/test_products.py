@@ -7,6 +7,7 @@ from torch import nn
 
 from dptrain.gradients import products
 from dptrain.gradients.precision import exact_gradients
+from dptrain.privacy.contribution import Dense
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch lacks oneDNN")
 
@@ -60,3 +61,16 @@ def test_onednn_is_left_out_where_it_has_been_told_to_round(monkeypatch):
     assert products.prefers_onednn.__wrapped__()
     monkeypatch.setenv("ONEDNN_DEFAULT_FPMATH_MODE", "BF16")
     assert not products.prefers_onednn.__wrapped__()
+
+
+@pytest.mark.parametrize("threads", [1, 4, 7])
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_a_written_out_sum_is_the_same_on_any_number_of_threads(threads, order, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    values, weights, total = (
+        torch.randn(5, 6, 3, 2).to(memory_format=order),
+        torch.rand(5),
+        torch.ones(6, 3, 2),
+    )
+    Dense(values).add_to(total, weights)
+    torch.testing.assert_close(total, 1 + torch.tensordot(weights, values, 1))
