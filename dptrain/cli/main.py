@@ -14,6 +14,15 @@ from dptrain.runs.folder import leads
 
 def main() -> None:
     """Run the command that sys.argv names, and exit with its status."""
+    sys.exit(_status())
+
+
+def command() -> None:
+    """The same for the installed `dptrain`, which has no caller to return to, and so can end sooner."""
+    end_process(_status())
+
+
+def _status() -> int:
     arguments = sys.argv[1:]
     try:
         # A sub-command's word must be off the arguments before Hydra sees them.
@@ -28,4 +37,4 @@ def main() -> None:
         if leads():
             ConsoleObserver(stderr=True).line(f"dptrain: {str(interrupt) or 'Interrupted.'}")
         status = 128 + getattr(interrupt, "signal_number", signal.SIGINT)
-    end_process(status)
+    return status

@@ -1,10 +1,12 @@
 """Checks, on synthetic rows, that a model and its loss can be made private at all."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -72,10 +74,12 @@ def refuse_leaks(module: nn.Module, run: Run, batch: Batch, others: Batch) -> bo
     # A write counts even if it changes nothing yet, as with an embedding whose rows are still under max_norm.
     versions = {name: parameter._version for name, parameter in module.named_parameters()}
     among_others = {name: torch.cat([others[name][:1], batch[name][1:2], others[name][2:]]) for name in batch}
-    first, mixed, again = (_trace(module, run, rows) for rows in (batch, among_others, batch))
+    with _RunningStatistics() as statistics:
+        first, mixed, again = (_trace(module, run, rows) for rows in (batch, among_others, batch))
 
     for name, tensor in (dict(module.named_parameters()) | dict(module.named_buffers())).items():
         written = tensor._version != versions.get(name, tensor._version)
+        written |= name in versions and any(map(tensor.is_set_to, statistics.updated))
         if written or name not in before or not _same(tensor, before[name], 0):
             layer, _, own = name.rpartition(".")
             raise DptrainError(
@@ -129,6 +133,25 @@ class _OwnSeeds(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         self.seen |= kwargs.get("generator") is not None or torch.initial_seed() != self._seed
+        return func(*args, **kwargs)
+
+
+class _RunningStatistics(TorchFunctionMode):
+    """Collects the running statistics that are updated, since torch counts no write to them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.updated: list[Tensor] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in (F.batch_norm, F.instance_norm):
+            given = inspect.signature(func).bind(*args, **kwargs).arguments
+            if given.get("training") or given.get("use_input_stats"):
+                pair = given.get("running_mean"), given.get("running_var")
+                self.updated += [each for each in pair if each is not None]
         return func(*args, **kwargs)
 
 

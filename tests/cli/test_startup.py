@@ -15,8 +15,8 @@ from dptrain.data.tabular.values import Reading, name_digests
 REPORTING = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules))
-from dptrain.cli.main import main
-main()
+from dptrain.cli.main import command
+command()
 """
 USERS_MODEL = """
 from torch import nn
@@ -49,6 +49,12 @@ def test_training_and_scoring_leave_out_the_slow_imports(tmp_path):
     scoring = imported(tmp_path, "predict", "run", "rows.npz", "-o", "out.csv")
     assert not scoring & {"torch._dynamo", "dp_accounting", "sklearn", "scipy.stats", "matplotlib"}
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 4
+
+
+def test_a_script_that_calls_main_gets_control_back():
+    script = "from dptrain.cli.main import main\ntry: main()\nfinally: print('back')"
+    command = [sys.executable, "-c", script, "epsilon", "dataset.size=1000", "noise.multiplier=2"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.endswith("back\n")
 
 
 def test_a_users_objects_are_finalised(tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -208,6 +209,17 @@ def test_a_model_that_writes_rows_to_its_weights_is_stopped_and_they_are_saved_n
     assert len(steps) == begins and not module[1].w.any()
     saved = [tensor for file in tmp_path.rglob("*.safetensors") for tensor in load_file(file).items()]
     assert [each.tolist() for name, each in saved if name.endswith("1.w")] == [[1] * 4] * bool(begins)
+
+
+@pytest.mark.parametrize("normalise", [partial(F.batch_norm, training=True), F.instance_norm])
+def test_parameters_as_running_statistics_are_refused_though_the_checks_rows_leave_them_unchanged(normalise):
+    def forward(m, x):
+        outliers = (x * (x > 1e4))[..., None].expand(-1, -1, 2)
+        return x + normalise(outliers.detach(), m.mean.detach(), m.variance.detach())[..., 0]
+
+    module = around(forward, mean=nn.Parameter(torch.zeros(4)), variance=nn.Parameter(torch.zeros(4)))
+    with pytest.raises(DptrainError, match="changes its mean"):
+        trainer(module, torch.randn(4, 6))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
