@@ -94,11 +94,14 @@ def as_if_compiled() -> Iterator[None]:
 
     transformers then builds its attention mask without first looking whether anything is masked.
     """
-    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    # The public function is replaced, since the state behind it differs between torch's releases. A module
+    # that is imported meanwhile may keep the replacement, which is therefore right afterwards too.
+    before, running = torch.compiler.is_compiling, True
+    torch.compiler.is_compiling = lambda: running or before()
     try:
         yield
     finally:
-        torch.compiler._is_compiling_flag = before
+        torch.compiler.is_compiling, running = before, False
 
 
 def _is_zero(value: object = None) -> bool:
