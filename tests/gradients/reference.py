@@ -69,7 +69,7 @@ def assert_matches(engine, module, inputs, tolerance=2e-4):
         close(gradient.dense(), true)
 
 
-def assert_isolated(module, inputs):
+def assert_isolated(module, inputs, rounding=0.0):
     """On the fast engine, a second unit of NaN has no finite norm, and at weight 0 it changes no sum."""
     targets, weights = torch.zeros(inputs.shape[:2]).long(), torch.arange(len(inputs)).ne(1).float()
     results = []
@@ -83,4 +83,4 @@ def assert_isolated(module, inputs):
             gradient.add_to(total, weights)
         results.append((norms[weights > 0], totals))
     assert norms[1].isnan()
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    torch.testing.assert_close(*results, rtol=rounding, atol=rounding)

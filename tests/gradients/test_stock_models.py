@@ -95,7 +95,7 @@ def test_a_grouped_product(tokens, transposed):
     module = Model(forward, w=nn.Parameter(torch.randn((4, 4, 8) if transposed else (4, 8, 4))))
     inputs = torch.randn(4, 2, tokens, 8)
     assert_matches("fast", module, inputs)
-    assert_isolated(module, inputs)
+    assert_isolated(module, inputs, 1e-6)  # the unit's routing changes the order of each expert's sum
 
 
 def test_models_with_stochastic_depth():
