@@ -167,10 +167,7 @@ def main() -> None:
     everyday = [*contenders.CASES, *architectures.CASES]
     parser.add_argument("--models", nargs="+", default=everyday, choices=CASES)
     parser.add_argument(
-        "--against",
-        nargs="*",
-        default=[*CONTENDERS[:-1], TENFOLD],
-        choices=[*CONTENDERS, TENFOLD, "vmap:compiled"],
+        "--against", nargs="*", default=[*CONTENDERS[:-1], TENFOLD], choices=[*CONTENDERS, TENFOLD]
     )
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--rounds", type=int, default=11)

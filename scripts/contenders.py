@@ -128,8 +128,7 @@ def tuned(case: Case, device: torch.device) -> Step:
     return steps[int(turns[1:].median(0).values.argmin())]
 
 
-def vmap(case: Case, device: torch.device, compiled: bool = False) -> Step:
-    """With `compiled`, torch.compile gets the gradients, their norms and their sum as one graph."""
+def vmap(case: Case, device: torch.device) -> Step:
     module, (inputs, targets) = case.module(device), case.data(case.batch, device)
     optimizer = torch.optim.SGD(module.parameters(), LR, MOMENTUM)
     weights = {name: parameter.detach() for name, parameter in module.named_parameters()}
@@ -137,16 +136,14 @@ def vmap(case: Case, device: torch.device, compiled: bool = False) -> Step:
     def loss(weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(torch.func.functional_call(module, weights, x[None]), y[None])
 
-    def clipped_sums() -> list[Tensor]:
+    def step() -> None:
         gradients = torch.vmap(torch.func.grad(loss), (None, 0, 0))(weights, inputs, targets).values()
         norms = torch.stack([gradient.flatten(1).norm(dim=1) for gradient in gradients]).norm(dim=0)
-        return [torch.tensordot((1 / norms).clamp(max=1), gradient, 1) for gradient in gradients]
-
-    sums = torch.compile(clipped_sums) if compiled else clipped_sums
-
-    def step() -> None:
-        for parameter, total in zip(module.parameters(), sums(), strict=True):
-            parameter.grad = (total + torch.randn_like(parameter)) / case.batch
+        factors = (1 / norms).clamp(max=1)
+        for parameter, gradient in zip(module.parameters(), gradients, strict=True):
+            parameter.grad = (
+                torch.tensordot(factors, gradient, 1) + torch.randn_like(parameter)
+            ) / case.batch
         optimizer.step()
 
     return step
@@ -195,8 +192,6 @@ def build(name: str, case: Case, device: torch.device) -> Step:
     trainer, _, mode = name.partition(":")
     if trainer == "opacus":
         return opacus(case, device, mode)
-    if name == "vmap:compiled":
-        return vmap(case, device, compiled=True)
     return {"plain": plain, "tuned": tuned, "vmap": vmap, "dptrain": dptrain}[trainer](case, device)
 
 
