@@ -38,6 +38,6 @@ def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on `device`, by a copy that does not make the host wait for a GPU."""
-    if device.type == "cuda" and tensor.device.type == "cpu":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    if not tensor.is_cpu or device.type in ("cpu", "mps"):  # MPS could read the memory after it is freed
+        return tensor.to(device)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -1,30 +1,19 @@
 """The training loop, which the command and a user's own loop share."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dptrain.gradients.isolation import WeightsWrittenError
 from dptrain.observer import Progress
 from dptrain.privacy.plan import Plan
 from dptrain.training.ranks import RankLostError, Ranks
 from dptrain.training.recorder import Recorder
+from dptrain.training.signals import Interrupted, deferred_signals
 from dptrain.training.trainer import Trainer
 
 MOST_REPORTS = 100
-
-
-class Interrupted(KeyboardInterrupt):
-    """Raised once the checkpoint is safe. Like any KeyboardInterrupt, it ends a sweep too."""
-
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
-        self.signal_number = signal_number
 
 
 @dataclass(frozen=True)
@@ -39,7 +28,7 @@ class Loop:
 
     def run(self) -> None:
         """Take all the steps. SIGINT and SIGTERM wait until a step has ended and is in a checkpoint."""
-        with _deferred_signals() as signals:
+        with deferred_signals() as signals:
             for _ in self.steps(signals):
                 pass
 
@@ -88,25 +77,3 @@ def _report_steps(plan: Plan) -> set[int]:
     epochs = math.ceil(plan.steps * plan.sample_rate)
     stride = math.ceil(epochs / MOST_REPORTS)
     return {-(-epoch * plan.size // plan.batch_size) for epoch in range(stride, epochs + 1, stride)}
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """The signals received so far. A second SIGINT acts at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = [signal.SIGINT] if threading.current_thread() is threading.main_thread() else []
-    # A launcher that handles SIGTERM itself, as submitit does to requeue a job, keeps it.
-    if numbers and not callable(signal.getsignal(signal.SIGTERM)):
-        numbers.append(signal.SIGTERM)
-    before = [signal.signal(number, note) for number in numbers]
-    try:
-        yield received
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
