@@ -1,6 +1,5 @@
 """Kinds of noise, and the sources that add it to a flat vector. The plan decides its scale."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Protocol
@@ -10,7 +9,9 @@ import torch
 from torch import Tensor
 
 from dptrain.privacy import fused
-from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, signed_uniform
+from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, send, signed_uniform
+
+_SENT_AT_ONCE = 1 << 24  # coordinates; it bounds the memory that the host's noise takes on a device
 
 
 class Noise(Protocol):
@@ -98,45 +99,33 @@ class NoNoise:
 
 
 class Independent:
-    """Fresh noise on every coordinate, made on the host in float64."""
+    """Fresh noise on every coordinate, worked out in float64 from the host's cipher."""
 
     def __init__(self, stream: Keystream, shape: InverseCdf) -> None:
         self._stream, self._shape = stream, shape
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
-        """Add `scale` times fresh noise to the flat `total`, in one fused pass where that is possible."""
+        """Add `scale` times fresh noise to the flat `total`. The host never waits for a device's queue."""
+        if total.is_cpu:
+            self._add_on_host(total, scale)
+            return
+        for part in total.split(_SENT_AT_ONCE):
+            part.addcmul_(self._sent(len(part), total.device), scale)
+
+    def _add_on_host(self, total: Tensor, scale: Tensor) -> None:
         if fused.suits(total, scale, self._shape):
             fused.add(total, scale, self._shape, self._stream)
             return
-        # This is the reference path. On a CPU it works in cache-sized blocks.
-        for block in total.split(BLOCK if total.device.type == "cpu" else len(total)):
-            noise = self._stream.noise(len(block), self._shape).float()
-            block.addcmul_(noise.to(total.device), scale)
+        for block in total.split(BLOCK):  # This is the reference path.
+            block.addcmul_(self._stream.noise(len(block), self._shape).float(), scale)
 
-
-class Prefetched:
-    """The same noise as Independent, made so that a CUDA device never waits for it.
-
-    A thread runs the cipher one step ahead into pinned memory, and the device does the float64 transform.
-    """
-
-    def __init__(self, stream: Keystream, shape: InverseCdf) -> None:
-        self._stream, self._shape = stream, shape
-        self._thread = ThreadPoolExecutor(1)
-        self._next: Future[Tensor] | None = None
-
-    def add_to(self, total: Tensor, scale: Tensor) -> None:
-        """Add `scale` times fresh noise to `total`, and start on the next step's, which must be as long."""
-        words = self._next.result() if self._next else self._words(len(total), total.device)
-        self._next = self._thread.submit(self._words, len(total), total.device)
-        uniform = signed_uniform(words.to(total.device, non_blocking=True))
-        total.addcmul_(self._shape(uniform).float(), scale)
-
-    def _words(self, count: int, device: torch.device) -> Tensor:
-        if device.type != "cuda":
-            return self._stream.words(count)
-        with torch.cuda.device(device):  # a new thread starts on device 0
-            return self._stream.words(count, pinned=True)
+    def _sent(self, count: int, device: torch.device) -> Tensor:
+        """float32 [count] on `device`: noise of unit scale."""
+        if device.type == "cuda":  # the only device that is sure to have float64, and is faster at it
+            return self._shape(signed_uniform(send(self._stream.words(count), device))).float()
+        noise = torch.zeros(count, dtype=torch.float32, device="cpu")
+        self._add_on_host(noise, noise.new_ones(()))
+        return send(noise, device)
 
 
 class Banded:
@@ -165,7 +154,12 @@ class Banded:
 
 def independent(stream: Keystream, shape: InverseCdf, device: torch.device) -> Noise:
     """A source of fresh noise with the distribution `shape`, made in the way that suits the device."""
-    return Prefetched(stream, shape) if device.type in ("cuda", "meta") else Independent(stream, shape)
+    return Independent(stream, shape)
+
+
+def device_notes(device: torch.device) -> list[str]:
+    """What the user should know about how noise is made for `device`."""
+    return []
 
 
 @cache

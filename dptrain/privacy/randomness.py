@@ -52,6 +52,13 @@ def signed_uniform(words: Tensor) -> Tensor:
     return words.bitwise_right_shift_(10).bitwise_or_(1).double().mul_(2.0**-53)
 
 
+def send(values: Tensor, device: torch.device) -> Tensor:
+    """The host's `values` on `device`. It repeats `devices.send`, which the privacy code may not import."""
+    if device.type in ("cpu", "mps"):  # MPS could read the memory after it is freed
+        return values.to(device)
+    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+
+
 class Keystream:
     """A stream of random numbers derived from a key. Streams with different purposes are independent."""
 
@@ -75,14 +82,14 @@ class Keystream:
             self._claimed = start + int(count)
         return self._key, start
 
-    def words(self, count: int, pinned: bool = False) -> Tensor:
+    def words(self, count: int) -> Tensor:
         """Uniform int64 values on the CPU."""
         key, position = self.claim(count)
         counter, skipped = divmod(position, 2)  # a block of the cipher is two words
         cipher = Cipher(algorithms.AES(key), modes.CTR(counter.to_bytes(16, "big"))).encryptor()
         cipher.update(bytes(8 * skipped))
         # The cipher asks for one spare block after its output.
-        words = torch.empty(count + 2, dtype=torch.int64, device="cpu", pin_memory=pinned)
+        words = torch.empty(count + 2, dtype=torch.int64, device="cpu")
         output = words.numpy().view(np.uint8).data
         for start in range(0, count, BLOCK):
             cipher.update_into(_ZEROS[: 8 * min(BLOCK, count - start)], output[8 * start :])

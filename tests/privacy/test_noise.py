@@ -61,14 +61,6 @@ def test_keys_purposes_and_blocks_never_repeat():
     assert len(words.unique()) == len(words)
 
 
-def test_prefetched_noise_is_the_same_noise():
-    size = BLOCK + 5
-    assert torch.equal(
-        draws(noise.Prefetched(stream(), gaussian), 3, size),
-        draws(noise.Independent(stream(), gaussian), 3, size),
-    )
-
-
 def test_banded_noise_is_white_after_the_strategy_matrix():
     strategy = sum(c * np.eye(60, k=-j) for j, c in enumerate([1, 1 / 2, 3 / 8, 5 / 16]))
     added = draws(noise.Banded(noise.Independent(stream(), gaussian), 4), 60, 20_000).numpy()
