@@ -18,6 +18,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dptrain.deferred import is_sharded
 from dptrain.gradients import spectral
 from dptrain.gradients.batchable import Fills, as_if_compiled
 from dptrain.gradients.engine import Batch, Loss, UnitLoss, any_tensor
@@ -36,6 +37,7 @@ class FastEngine:
         self._parameters = loss.trainable()
         self._all_parameters = dict(loss.module.named_parameters())
         self._frozen = {id(p): p for p in self._all_parameters.values() if not p.requires_grad}
+        self._sharded = is_sharded(loss.module)
         self._normalised = spectral.dividable_layers(loss.module)
 
     def __call__(self, units: Batch) -> list[UnitGradients]:
@@ -46,7 +48,7 @@ class FastEngine:
     def _gradients(self, units: Batch, fills: bool) -> list[UnitGradients]:
         count, found = len(any_tensor(units)), Found()
         self._differentiate(self._loss, units, [], found, fills)
-        return [combine(found.pop(id(p), [Zero(count, p)])) for p in self._parameters.values()]
+        return [combine(found.pop(id(p), [Zero(count, p)]), self._sharded) for p in self._parameters.values()]
 
     def _differentiate(
         self, loss: UnitLoss, units: Batch, inputs: list[Tensor], found: Found, fills: bool
@@ -68,7 +70,7 @@ class FastEngine:
                 own[id(parameter)].append(Dense(precision.unscaled(gradient).clone()))
         while own:  # popped, so that the factors are freed once they have been multiplied out
             key, forms = own.popitem()
-            found.setdefault(key, []).append(combine(forms))
+            found.setdefault(key, []).append(combine(forms, self._sharded))
         return gradients[len(stand_ins) : -1]
 
     def _recompute(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from types import EllipsisType
 
@@ -149,6 +149,30 @@ class Outer:
 
 
 @dataclass
+class Rewritten:
+    """An Outer's gradients, written out anew for each use, so that only its smaller factors are kept."""
+
+    factors: Outer
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the two factors."""
+        return self.factors.nbytes
+
+    def dense(self) -> Tensor:
+        """[units, *parameter shape], with the same numbers at each call."""
+        return replace(self.factors).dense()
+
+    def squared_norms(self, mask: Tensor | None = None) -> Tensor:
+        """[units]: the squared norms of the written-out gradients."""
+        return Dense(self.dense()).squared_norms(mask)
+
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Add the weighted sum of the written-out gradients to `total`."""
+        Dense(self.dense()).add_to(total, weights)
+
+
+@dataclass
 class InPieces:
     """The gradients of a matrix with very many rows, as an Outer for each range of rows.
 
@@ -211,6 +235,11 @@ class Routed:
         """Add to each expert's matrix the weighted sum over the positions that used it."""
         if self._materialised:
             self._materialised.add_to(total, weights)
+            return
+        if not total.is_cpu:  # the host would have to wait for the number of each expert's positions
+            a, g = summable(self.inputs, weights), summable(self.outputs, weights) * weights.view(-1, 1, 1)
+            for expert, matrix in enumerate(total):
+                matrix.addmm_((g * (self.experts[..., None] == expert)).flatten(0, 1).T, a.flatten(0, 1))
             return
         experts, order = self.experts.flatten().sort(stable=True)
         counts = experts.bincount(minlength=len(total)).tolist()
@@ -341,8 +370,11 @@ def as_parameter(products: Tensor, shape: torch.Size) -> Tensor:
     return products.view(len(products), shape[0], *shape[2:], shape[1]).movedim(-1, 2)
 
 
-def combine(uses: list[UnitGradients]) -> UnitGradients:
-    """The total gradient of a parameter over all its uses, in the cheapest form. It is clipped as one."""
+def combine(uses: list[UnitGradients], sharded: bool = False) -> UnitGradients:
+    """The total gradient of a parameter over all its uses, in the cheapest form. It is clipped as one.
+
+    For a `sharded` model, a form that takes less memory is preferred to a faster one.
+    """
     if len(uses) == 1 and not isinstance(uses[0], Outer):
         return uses[0]
     outers = [use for use in uses if isinstance(use, Outer) and use.inputs.shape[1] == 1]
@@ -355,12 +387,19 @@ def combine(uses: list[UnitGradients]) -> UnitGradients:
         return tied
     if len(uses) > 1:
         return Dense(reduce(torch.add, (use.dense() for use in uses)))
-    only = uses[0]
-    if isinstance(only, Outer) and not gram_is_cheaper(
-        only.inputs.shape[2], only.inputs.shape[3], only.outputs.shape[3]
-    ):
-        return Dense(only.dense())
-    return only
+    return _cheapest_form(uses[0], sharded) if isinstance(uses[0], Outer) else uses[0]
+
+
+def _cheapest_form(outer: Outer, sharded: bool) -> UnitGradients:
+    positions, width_in, width_out = *outer.inputs.shape[2:], outer.outputs.shape[3]
+    if gram_is_cheaper(positions, width_in, width_out):
+        return outer
+    if positions * (width_in + width_out) < width_in * width_out:  # the factors are the smaller
+        if not outer.inputs.is_cpu:  # a GPU is short of memory, and not of multiplications
+            return outer
+        if sharded:
+            return Rewritten(outer)
+    return Dense(outer.dense())
 
 
 def _as_tied(uses: list[UnitGradients]) -> Tied | None:

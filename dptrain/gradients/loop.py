@@ -1,6 +1,8 @@
 """The reference engine: one ordinary backward pass a unit."""
 
-import torch
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor
 
 from dptrain.gradients.engine import Batch, UnitLoss, any_tensor, copied, indexed
@@ -17,23 +19,36 @@ class LoopEngine:
 
     def __call__(self, units: Batch) -> list[UnitGradients]:
         """Each unit's gradient, written out."""
-        count, device = len(any_tensor(units)), any_tensor(units).device
+        count = len(any_tensor(units))
         stacks = [p.new_zeros(count, *p.shape) for p in self._parameters.values()]
-        for unit in range(count):
-            for stack, gradient in zip(stacks, self._gradient(indexed(units, unit), device), strict=False):
-                if gradient is not None:
-                    stack[unit] = self._loss.precision.unscaled(gradient.to_dense())
+
+        def store(unit: int, parameter: int, gradient: Tensor) -> None:
+            stacks[parameter][unit] = gradient
+
+        self.visit(units, store)
         return [Dense(stack) for stack in stacks]
 
-    def _gradient(self, rows: Batch, device: torch.device) -> tuple[Tensor | None, ...]:
+    def visit(self, units: Batch, receive: Callable[[int, int, Tensor], None]) -> None:
+        """Call receive(unit, parameter, gradient) for each parameter that a unit uses, and keep nothing."""
+        for unit in range(len(any_tensor(units))):
+            self._differentiate(indexed(units, unit), partial(receive, unit))
+
+    def _differentiate(self, rows: Batch, receive: Callable[[int, Tensor], None]) -> None:
+        def hand_over(parameter: int, copy: Tensor) -> None:
+            gradient, copy.grad = copy.grad, None
+            if gradient is not None:
+                receive(parameter, self._loss.precision.unscaled(gradient.to_dense()))
+
         # Unlike vmap, plain code lets a model write what it has seen into its parameters, or leave a gradient
         # on them, so it gets copies. It may also seed a generator, so it gets generators of its own.
         copies = {
             name: parameter.detach().clone().requires_grad_(parameter.requires_grad)
             for name, parameter in self._loss.module.named_parameters()
         }
-        with self._loss.isolation(copies), forked_generators(device):
-            loss = self._loss.unisolated(copied(rows))
-            if not loss.requires_grad:
-                return ()
-            return torch.autograd.grad(loss, [copies[name] for name in self._parameters], allow_unused=True)
+        with self._loss.isolation(copies), forked_generators(any_tensor(rows).device):
+            loss, trainable = self._loss.unisolated(copied(rows)), [copies[name] for name in self._parameters]
+            for parameter, copy in enumerate(trainable):
+                copy.grad = None
+                copy.register_post_accumulate_grad_hook(partial(hand_over, parameter))
+            if loss.requires_grad:
+                loss.backward(inputs=trainable)

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
+from dptrain.deferred import is_sharded
 from dptrain.errors import DptrainError, brief
 from dptrain.gradients.advice import explained
 from dptrain.gradients.batchnorm import set_training
@@ -18,7 +20,7 @@ from dptrain.gradients.loop import LoopEngine
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import unit_by_unit_operations
 from dptrain.gradients.vmap import VmapEngine
-from dptrain.privacy.contribution import UnitGradients
+from dptrain.privacy.contribution import UnitGradients, row_norms
 from dptrain.privacy.randomness import forked_generators, generators_restored
 
 ENGINES: dict[str, Callable[[UnitLoss], Engine]] = {
@@ -31,6 +33,7 @@ ENGINES: dict[str, Callable[[UnitLoss], Engine]] = {
 _TOLERANCE = 0.03
 # Another engine replaces a correct one only if it is this many times as fast on a chunk of this many units.
 _CLEARLY_FASTER, _UNITS_TIMED = 1.5, 16
+_WHOLE_MODEL = ""  # its name among its own layers
 _MOST_BYTES_TIMED = 128 << 20  # of written-out gradients
 
 
@@ -41,7 +44,9 @@ def choose_engine(wanted: str, loss: UnitLoss, units: Batch) -> tuple[str, list[
         with unit_by_unit_operations() as looped:
             fault = _fault(name, loss, units)
         # Timing is left out where the result is known, so that the usual choice never depends on the clock.
-        if fault is None and wanted == "auto" and name != "loop" and (looped or notes):
+        # For a sharded model it is memory that counts, and the reference takes the most.
+        timed = wanted == "auto" and name != "loop" and (looped or notes) and not is_sharded(loss.module)
+        if fault is None and timed:
             fault = _slowness(name, loss, units, looped)
         if fault is None:
             return name, notes
@@ -60,7 +65,7 @@ def _fault(name: str, loss: UnitLoss, units: Batch) -> str | None:
         if name == "loop":
             return None
         # From here on the model has none of those hooks, which can change how an engine treats a layer.
-        running = [""]
+        running = [_WHOLE_MODEL]
         if draws := shared_draws(lambda: loss({}, copied(indexed(units, 0))), any_tensor(units).device):
             return f"cannot take a model or a loss that {draws}: draw with torch's functions, unseeded"
         return _mismatch(name, replace(loss, precision=Precision()), units)
@@ -100,7 +105,7 @@ def _mismatch(name: str, loss: UnitLoss, units: Batch) -> str | None:
         device = any_tensor(chunk).device
         with generators_restored(device), forked_generators(device):
             found = ENGINES[name](loss)(copied(chunk))
-        return _difference(loss, found, LoopEngine(loss)(chunk))
+        return _difference(loss, found, chunk)
 
     with _without_dropout(loss):
         if not _samples(loss, units):
@@ -115,22 +120,28 @@ def _samples(loss: UnitLoss, units: Batch) -> bool:
     return not torch.allclose(once, again, rtol=1e-6, atol=0, equal_nan=True)
 
 
-def _difference(loss: UnitLoss, found: list[UnitGradients], expected: list[UnitGradients]) -> str | None:
-    like = expected[0].squared_norms()
-    weights = torch.linspace(1, 2, len(like), device=like.device)
+def _difference(loss: UnitLoss, found: list[UnitGradients], units: Batch) -> str | None:
+    """The reference's gradients are compared as they come, since together they may not fit in memory."""
+    parameters = loss.trainable()
+    templates = list(parameters.values())
+    norms = torch.stack([gradient.squared_norms() for gradient in found]).sqrt()
+    true_norms, errors = torch.zeros_like(norms), torch.zeros_like(norms)  # [parameters, units]
+    weights = torch.linspace(1, 2, norms.shape[1], device=norms.device).diag()
+
+    def compare(unit: int, parameter: int, reference: Tensor) -> None:
+        difference = torch.zeros_like(templates[parameter]).addcmul_(reference, -weights[unit, unit])
+        found[parameter].add_to(difference, weights[unit])
+        true_norms[parameter, unit], errors[parameter, unit] = (
+            row_norms(each[None], 2)[0] for each in (reference, difference)
+        )
+
+    LoopEngine(loss).visit(units, compare)
     # A gradient that is 0 in exact arithmetic, as of a bias before a normalisation, is all rounding.
-    slack = 1e-4 * torch.stack([reference.squared_norms() for reference in expected]).sum().sqrt()
-    for (parameter_name, parameter), gradient, reference in zip(
-        loss.trainable().items(), found, expected, strict=True
-    ):
-        norms, true_norms = gradient.squared_norms().sqrt(), reference.squared_norms().sqrt()
-        difference = torch.zeros_like(parameter)
-        gradient.add_to(difference, weights)
-        reference.add_to(difference, -weights)
-        allowed = _TOLERANCE * true_norms.norm() + slack
-        error = torch.maximum((norms - true_norms).norm(), difference.norm())
-        if error.nan_to_num(torch.inf) > allowed:
-            return f"differs from the reference in {describe(loss.module, parameter_name.rpartition('.')[0])}"
+    allowed = _TOLERANCE * true_norms.norm(dim=1) + 1e-4 * true_norms.norm()
+    error = torch.maximum((norms - true_norms).norm(dim=1), errors.norm(dim=1))
+    for name, differs in zip(parameters, (error.nan_to_num(torch.inf) > allowed).tolist(), strict=True):
+        if differs:
+            return f"differs from the reference in {describe(loss.module, name.rpartition('.')[0])}"
     return None
 
 

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch._C import _functorch as functorch
 
+from dptrain.deferred import Deferred
+
 _NO_BATCHING_RULE = "There is a performance drop"  # how torch's warning begins
 _watchers: list[set[str]] = []
 
@@ -82,7 +84,8 @@ def unwrapped(tensor: Tensor) -> Tensor:
 
 def address(tensor: Tensor) -> int:
     """Where the tensor's memory starts, which all its views share, inside vmap or outside."""
-    return unwrapped(tensor).untyped_storage().data_ptr()
+    tensor = unwrapped(tensor)
+    return id(tensor.memory) if isinstance(tensor, Deferred) else tensor.untyped_storage().data_ptr()
 
 
 def _stacked(tensor: Tensor, level: int, units: int) -> Tensor:

@@ -6,8 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from dptrain.deferred import Deferred, is_sharded
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.precision import Precision
+from dptrain.gradients.stacked import address
 
 # Set with scripts/bench.py: smaller chunks are slower, and larger ones only take more memory.
 _CPU_BYTES, _LARGE_CPU_BYTES = 64 << 20, 112 << 20
@@ -22,6 +24,8 @@ def prefer_channels_last(module: nn.Module, run: Callable[[], object]) -> None:
 
     `run` tries the module on synthetic rows.
     """
+    if is_sharded(module):  # shards are cut from the weights in their usual order
+        return
     weights = [layer.weight for layer in module.modules() if isinstance(layer, nn.Conv2d)]
     weights = [weight for weight in weights if isinstance(weight, nn.Parameter)]
     for weight in weights:
@@ -60,12 +64,13 @@ def _activation_bytes(loss: UnitLoss, row: Batch) -> int:
     saved: dict[int, int] = {}
 
     def note(tensor: Tensor) -> Tensor:
-        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        if not isinstance(tensor, Deferred):
+            saved[address(tensor)] = tensor.untyped_storage().nbytes()
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         # In float32, since autocast would save a copy of each weight, which does not grow with the rows.
         replace(loss, precision=Precision())({}, copied(row))
-    shared = {tensor.untyped_storage().data_ptr() for tensor in loss.module.parameters()}
+    shared = set(map(address, loss.module.parameters()))
     given = sum(tensor.nbytes for tensor in row.values())
-    return given + sum(size for address, size in saved.items() if address not in shared)
+    return given + sum(size for start, size in saved.items() if start not in shared)
