@@ -34,6 +34,7 @@ train:
   crop: null  # pixels by which a view may shift; null takes an eighth of the shorter side
   flip: true  # mirror half of the views left to right
   engine: auto  # auto, fast, vmap or loop; auto takes the first that matches the reference on your model
+  shard: false  # divide the weights, the sum, the noise and the optimizer's state over torchrun's ranks
   checkpoint_minutes: 5  # longest time between checkpoints; there is also one each epoch
   tensorboard: false  # also log the metrics for TensorBoard; needs the `tensorboard` extra
 

@@ -26,7 +26,7 @@ Part = TypeVar("Part")
 # Where the run happens and where its files now are. None of these bears on epsilon.
 MOVABLE = (
     *("device.kind", "device.precision", "device.loss_scale"),
-    *("train.chunk_size", "train.engine", "train.checkpoint_minutes", "train.tensorboard"),
+    *("train.chunk_size", "train.engine", "train.shard", "train.checkpoint_minutes", "train.tensorboard"),
     *("dataset.path", "dataset.test_path", "dataset.target", "compress.path", "privacy.account"),
     *("model.target", "model.weights", "model.checkpointing", "objective.target", "optimizer.target"),
 )
@@ -145,6 +145,8 @@ def parse(settings: Settings) -> Config:
         if group != "objective":
             _check_value(key, getattr(getattr(config, group) if group else config, name), KEYS[key])
     _refuse_unused_settings(config)
+    if config.train.shard:
+        _refuse_unshardable_settings(config)
     return config
 
 
@@ -178,6 +180,8 @@ def refuse_changes(before: Settings, now: Settings, also_movable: tuple[str, ...
         movable = key in MOVABLE + also_movable and (
             key != "privacy.account" or all((old.get(key), new.get(key)))
         )
+        if key == "train.shard":  # which a run of an earlier release does not have
+            continue
         if key not in new or key not in old or (old[key] != new[key] and not movable):
             raise SettingError(
                 f"{key.removesuffix('.kind')} cannot change in an existing run, "
@@ -242,6 +246,23 @@ def _refuse_unused_settings(config: Config) -> None:
     for reason, applies in reasons.items():
         if applies:
             raise SettingError(reason)
+
+
+def _refuse_unshardable_settings(config: Config) -> None:
+    compress = config.compress
+    reasons = {
+        f"compress={compress.kind} chooses among the coordinates of whole tensors": (
+            compress.kind not in ("none", "sample_topk", "topk")
+        ),
+        "compress.percentile and compress.error_feedback choose among the coordinates of whole tensors": (
+            compress.kind == "topk" and (compress.percentile < 1 or compress.error_feedback)
+        ),
+        "your own optimizer or loop would need whole parameters": config.optimizer.kind == "custom",
+        "objective=meta adapts a whole copy of the model to each task": config.objective.get("kind")
+        == "meta",
+    }
+    for reason in filter(reasons.get, reasons):
+        raise SettingError(f"train.shard=true leaves each rank a part of each tensor, and {reason}")
 
 
 def _absolute(value: str, is_target: bool, typed_in: Path | None) -> str:

@@ -182,6 +182,7 @@ class TrainConfig:
     crop: int | None = fields.number(None, at_least=0, at_most=1024)
     flip: bool = True
     engine: str = fields.choice("auto", "fast", "vmap", "loop")
+    shard: bool = False
     checkpoint_minutes: float = fields.number(5.0, above=0)
     tensorboard: bool = False
 

@@ -42,6 +42,13 @@ class Clipped:
     weights: Tensor
     norms: Tensor  # [units]: of the whole gradient that the weights apply to
 
+    def add_to(self, sums: list[Tensor], parameters: slice = slice(None)) -> None:
+        """Add the units' contributions to `sums`, which has one tensor for each of those `parameters`."""
+        for gradient, weights, total in zip(
+            self.gradients[parameters], self.weights[parameters], sums, strict=True
+        ):
+            gradient.add_to(total, weights)
+
 
 @dataclass(frozen=True)
 class Rule(ABC):

@@ -13,6 +13,7 @@ class Layout:
         parameters = dict(named)
         self.names = list(parameters)
         self.sizes = [parameter.numel() for parameter in parameters.values()]
+        self.shapes = [parameter.shape for parameter in parameters.values()]
         self.size = sum(self.sizes)
         self.device = next(iter(parameters.values())).device
         # Views keep each parameter's memory order, such as channels-last, so that no step transposes.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from dptrain.privacy.clipping import Masks, Space
+from dptrain.privacy.clipping import Clipped, Masks, Space
 from dptrain.privacy.compression import Compression
 from dptrain.privacy.contribution import UnitGradients
 from dptrain.privacy.layout import Layout
@@ -43,14 +43,8 @@ class Mechanism:
 
     def release(self, step: int, chunks: Iterable[list[UnitGradients]]) -> Tensor:
         """The noised mean of this step's units, as a new flat vector. A step without units gets noise too."""
-        # A new vector, since whoever keeps an update must not see the next raw sum in it.
-        total = self.layout.zeros(extra=1)  # the last entry is the adaptive count
-        plan, sums, kept = self.plan, self.layout.views(total), self.compression.coordinates(step)
-        masks = self._masks(kept)
-        for gradients in chunks:
-            self._add_clipped(gradients, masks, sums, total[-1:])
-            del gradients  # frees the chunk before the next is computed
-
+        plan, kept = self.plan, self.compression.coordinates(step)
+        total = self._clipped_sum(chunks, self._masks(kept))
         self._noise.add_to(total[:-1], plan.noise_scale(step, self.bound))
         if plan.adaptive:
             self._count_noise.add_to(total[-1:], torch.full_like(self.bound, plan.count_scale(step)))
@@ -67,16 +61,24 @@ class Mechanism:
             return [None] * len(self.layout.names)
         return self.layout.views(self.layout.zeros().index_fill_(0, kept, 1.0))
 
-    def _add_clipped(
-        self, gradients: list[UnitGradients], masks: Masks, sums: list[Tensor], count: Tensor
-    ) -> None:
+    def _clipped_sum(self, chunks: Iterable[list[UnitGradients]], masks: Masks) -> Tensor:
+        """The flat sum of this rank's clipped units, with the adaptive count as its last entry."""
+        # A new vector, since whoever keeps an update must not see the next raw sum in it.
+        total = self.layout.zeros(extra=1)
+        sums = self.layout.views(total)
+        for gradients in chunks:
+            self._clipped(gradients, masks, total[-1:]).add_to(sums)
+            del gradients  # frees the chunk before the next is computed
+        return total
+
+    def _clipped(self, gradients: list[UnitGradients], masks: Masks, count: Tensor) -> Clipped:
+        """The units' contributions. Their terms of the adaptive count are added to `count`."""
         gradients = self.compression.before_clipping(gradients)
         clipped = self.plan.rule.clip(gradients, masks, self.bound, self.space)
-        for gradient, weights, total in zip(clipped.gradients, clipped.weights, sums, strict=True):
-            gradient.add_to(total, weights)
         if self.plan.adaptive:
             count += self.plan.adaptive.centred_count(clipped.norms, self.bound)
         self.watch_norms(clipped.norms)
+        return clipped
 
     def _sum_kept(self, total: Tensor, kept: Tensor | None) -> None:
         """Sum over the ranks. Coordinates outside a mask were not clipped: they are erased, not sent."""

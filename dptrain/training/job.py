@@ -3,9 +3,10 @@
 A new run is a resumed run whose folder holds nothing yet.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,8 +20,9 @@ from dptrain.data.caveats import Caveat
 from dptrain.data.rows import Rows
 from dptrain.data.source import Encoding, Request, Source
 from dptrain.data.survey import Unsurveyed, resurveyed
+from dptrain.deferred import deferred
 from dptrain.devices import choose_device
-from dptrain.errors import DptrainError, brief
+from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.gradients.precision import Precision, exact_gradients
 from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
@@ -28,6 +30,7 @@ from dptrain.objectives.objective import Objective, Setup, UserLoss
 from dptrain.observer import Observer, Progress, no_progress
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger
+from dptrain.privacy.noise import device_notes
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, SecretGenerators, generators_restored, new_key
 from dptrain.reports.facts import Scope, plan_facts, plural, test_rows_sentence
@@ -42,9 +45,11 @@ from dptrain.training.loop import Loop
 from dptrain.training.masks import public_scorer
 from dptrain.training.optimizers import OptimizerFactory
 from dptrain.training.planning import checked_objective, read_source
-from dptrain.training.ranks import Ranks, joined
+from dptrain.training.ranks import Distributed, Ranks, joined, under_torchrun
 from dptrain.training.recorder import Callback, FolderRecorder, Recorder
 from dptrain.training.scoring import TEST_METRICS, has_ended
+from dptrain.training.sharding import ShardedTrainer
+from dptrain.training.shards import Shards
 from dptrain.training.trainer import Segment, Trainer
 from dptrain.usercode import find_target
 
@@ -75,7 +80,11 @@ class _LeadersChoice:
 
     commitment: Commitment
     segment: Segment  # steps that were charged stay charged, even if no checkpoint holds them
-    checkpoint: tuple[dict[str, Tensor], int] | None
+    saved_steps: int  # those in the checkpoint
+    saved: dict[str, Tensor] | None  # its tensors; on all ranks but the leader, only their shapes and types
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"saved": None if self.saved is None else _without_values(self.saved)}
 
 
 def run_job(
@@ -98,10 +107,22 @@ def opened_job(
     device = choose_device(config.device.kind, config.device.precision)
     if config.train.tensorboard:
         require_tensorboard()
-    with joined(device) as ranks:
+    _check_sharding(config, folder)
+    with joined(device) as ranks, ExitStack() as afterwards:
         with spending_named(folder), generators_restored(device), exact_gradients():
-            job = _assembled(settings, config, objective, device, folder, ranks, observer, parts)
+            job = _assembled(settings, config, objective, device, folder, ranks, observer, parts, afterwards)
         yield job
+        if config.train.shard:
+            ranks.highest()  # the leader needs the others' shards until it has written the model
+
+
+def _check_sharding(config: Config, folder: RunFolder | None) -> None:
+    """A sharded run may be resumed by one process, but one that starts so has left torchrun out."""
+    if config.train.shard and not under_torchrun() and not (folder and folder.plan.exists()):
+        raise SettingError(
+            "train.shard=true divides the model over torchrun's ranks, and this process has none. Start it "
+            "as: torchrun --nproc-per-node=2 -m dptrain ..."
+        )
 
 
 def _assembled(
@@ -113,13 +134,16 @@ def _assembled(
     ranks: Ranks,
     observer: Observer,
     parts: UserParts,
+    afterwards: ExitStack,
 ) -> Job:
     start = starting_point(settings)
     saved = ranks.from_leader(lambda: saved_encoding(folder) if folder else None)
     account = opened_account(config, objective, folder) if folder else Account()
     found = read_source(config, objective, observer.progress, start, saved, parts.dataset)
     ledger = Ledger(folder.ledger) if folder else None
-    choice = ranks.from_leader(lambda: _choose(settings, config, found, start, folder, ledger, account))
+    choice = ranks.from_leader(
+        lambda: _choose(settings, config, found, start, folder, ledger, account, ranks)
+    )
     commitment, segment = choice.commitment, choice.segment
     plan, encoding = commitment.plan, commitment.encoding
     source = resurveyed(found, encoding)
@@ -128,17 +152,25 @@ def _assembled(
     if not ranks.agree(train.fingerprint):
         raise DptrainError("the ranks have different training rows, or the same rows in another order")
 
-    held = list(choice.checkpoint[0]) if choice.checkpoint else []
+    held = list(choice.saved or ())
     prepared = prepare_model(config.model, encoding, config.seed, parts.model, start.weights, held)
-    if ranks.leads:
-        noise_key = new_key(config.privacy.insecure_seed, f"noise from {segment.start}")
-        segment = replace(segment, noise_key=noise_key, ledger=ledger)
+    shards = None
+    if config.train.shard and isinstance(ranks, Distributed):
+        shards = Shards(prepared.model.module, ranks, device)
+        if parts.model is not None:
+            afterwards.callback(shards.hand_back)
+    if ranks.leads or shards:
+        purpose = f"noise from {segment.start}" + (f" on rank {ranks.rank}" if ranks.rank else "")
+        segment = replace(segment, noise_key=new_key(config.privacy.insecure_seed, purpose), ledger=ledger)
     setup = make_setup(config, plan, prepared.model, encoding, train, test, device, observer.progress)
     setup = replace(setup, folder=folder.path if folder else None)
     # Real rows are read here, for checks and stored features, and a Dataset may draw them at random.
     with SecretGenerators(Keystream(segment.key, "set-up"), device).in_use():
-        trainer = make_trainer(config, objective, plan, setup, segment, ranks, parts)
-    _restore(trainer, choice.checkpoint, ranks)
+        trainer = make_trainer(config, objective, plan, setup, segment, ranks, parts, shards)
+    if choice.saved is not None:
+        _restore(trainer, choice.saved, ranks)
+    elif ranks.count > 1 and not shards:  # a user's model may start from other weights on each rank
+        _restore(trainer, trainer.state() | trainer.frozen_weights(), ranks)
 
     recorder = Recorder()
     if folder is not None and ledger is not None:
@@ -156,6 +188,8 @@ def _assembled(
             *notes,
             *trainer.problem.console_notes,
             *start.notes(encoding),
+            *device_notes(device),
+            *["train.shard does nothing with one rank."] * (config.train.shard and not shards),
             *([] if has_ended(ledger) else _resume_notes(choice)),
         ]
         shown += _size_notes(config, source.units, unit, commitment.saved and SEARCH not in ledger.releases)
@@ -222,6 +256,7 @@ def make_trainer(
     segment: Segment,
     ranks: Ranks,
     parts: UserParts | None = None,
+    shards: Shards | None = None,
 ) -> Trainer:
     """Check the model under the objective, and join it to the plan's private step and to an optimizer."""
     augmentation = Augmentation.of(config.train, setup.encoding)
@@ -229,7 +264,8 @@ def make_trainer(
     if config.compress.kind == "public":
         request = Request(config.dataset, config.model, objective)
         scores = public_scorer(config.compress, request, setup.encoding, problem, ranks, config.seed)
-    return Trainer(
+    make: Callable[..., Trainer] = Trainer if shards is None else partial(ShardedTrainer, shards)
+    return make(
         plan,
         problem,
         segment,
@@ -257,15 +293,16 @@ def _choose(
     folder: RunFolder | None,
     ledger: Ledger | None,
     account: Account,
+    ranks: Ranks,
 ) -> _LeadersChoice:
     assert folder is not None and ledger is not None
-    checkpoint = load_checkpoint(folder, ledger.steps)
+    saved, saved_steps = load_checkpoint(folder, ledger.steps, lazily=ranks.count > 1) or (None, 0)
     commitment = commit(settings, config, source, start, folder, ledger, account)
     plan = commitment.plan
     charges = ledger.charges + ([] if commitment.saved else plan.opening_charges())
     key = new_key(config.privacy.insecure_seed, f"sampling from {ledger.steps}")
     stop = ledger.steps if has_ended(ledger) else plan.stop_within_budget(charges, ledger.steps)
-    return _LeadersChoice(commitment, Segment(ledger.steps, stop, key), checkpoint)
+    return _LeadersChoice(commitment, Segment(ledger.steps, stop, key), saved_steps, saved)
 
 
 def _coming(commitment: Commitment, segment: Segment, ledger: Ledger) -> list[Charge]:
@@ -276,17 +313,16 @@ def _coming(commitment: Commitment, segment: Segment, ledger: Ledger) -> list[Ch
     return opening + plan.charges(segment.start, segment.stop) + test
 
 
-def _restore(trainer: Trainer, checkpoint: tuple[dict[str, Tensor], int] | None, ranks: Ranks) -> None:
-    """Load the checkpoint. Without one, take the leader's weights: a user's model may start from others."""
-    if checkpoint is not None:
-        state = checkpoint[0]
-    elif ranks.count > 1:
-        whole = trainer.state() | trainer.frozen_weights()
-        state = ranks.from_leader(lambda: {name: t.to("cpu", copy=True) for name, t in whole.items()})
-    else:
-        return
+def _restore(trainer: Trainer, state: dict[str, Tensor], ranks: Ranks) -> None:
+    """Load the leader's `state` on every rank. It is sent one tensor at a time, and then dropped."""
+    sent = state
+    if ranks.count > 1:
+        sent = {
+            name: deferred(like, partial(ranks.tensor_from_leader, like, partial(state.__getitem__, name)))
+            for name, like in ranks.from_leader(lambda: _without_values(state)).items()
+        }
     try:
-        trainer.restore(state)
+        trainer.restore(sent)
     except (KeyError, RuntimeError) as error:
         raise DptrainError(
             f"the checkpoint is of another model than the one now built ({brief(error)})"
@@ -294,9 +330,13 @@ def _restore(trainer: Trainer, checkpoint: tuple[dict[str, Tensor], int] | None,
     state.clear()
 
 
+def _without_values(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: torch.empty(each.shape, dtype=each.dtype, device="meta") for name, each in state.items()}
+
+
 def _setup_facts(config: Config, scope: Scope, trainer: Trainer, ranks: Ranks) -> dict[str, str]:
     layout, engine = trainer.layout, trainer.problem.engine_name
-    several = f", {ranks.count} ranks" if ranks.count > 1 else ""
+    several = f", {'sharded over ' * config.train.shard}{ranks.count} ranks" if ranks.count > 1 else ""
     return {
         "Test rows": test_rows_sentence(scope.held_out_share, scope.unit, config.covers_folder),
         "Model": f"{config.model.kind}, {layout.size:,} trainable weights, {engine} engine",
@@ -320,7 +360,7 @@ def _size_notes(config: Config, counted: int, unit: str, resumed: bool) -> list[
 
 def _resume_notes(choice: _LeadersChoice) -> list[str]:
     start, stop, steps = choice.segment.start, choice.segment.stop, choice.commitment.plan.steps
-    lost = start - (choice.checkpoint[1] if choice.checkpoint else 0)
+    lost = start - choice.saved_steps
     notes = {
         f"Resuming after step {start} with a fresh key.": start > 0,
         f"{lost} steps were charged but are in no checkpoint; they stay charged.": lost > 0,

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dptrain.gradients.isolation import WeightsWrittenError
@@ -49,27 +50,37 @@ class Loop:
         start, stop = trainer.steps_done, trainer.private_step.stop
         reports, saved_at = _report_steps(trainer.plan), time.monotonic()
         for done in self.progress(range(start + 1, stop + 1), "training", stop - start):
-            try:
+            with self._checkpoint_on_failure():
                 trainer.set_gradients()
-            except WeightsWrittenError:
-                raise
-            except BaseException:
-                recorder.checkpoint()  # the weights are still those of the step before
-                raise
             try:
                 yield done
             finally:
                 trainer.apply_gradients()
+            with self._checkpoint_on_failure():
+                # Ranks get a signal at different moments, or only some get it. All stop after the same step.
+                stop_signal = self.ranks.highest(signals[0] if signals else 0)
             if done in reports or done == stop or time.monotonic() - saved_at > 60 * self.checkpoint_minutes:
                 recorder.checkpoint()
                 saved_at = time.monotonic()
             if done == stop or (done in reports and self.ranks.from_leader(recorder.report)):
                 return
-            if signals:
-                recorder.checkpoint()
+            if stop_signal:
+                self.ranks.from_leader(recorder.checkpoint)
                 raise Interrupted(
-                    f"Stopped after step {done} of {stop}. {recorder.how_to_resume}", signals[0]
+                    f"Stopped after step {done} of {stop}. {recorder.how_to_resume}", stop_signal
                 )
+
+    @contextmanager
+    def _checkpoint_on_failure(self) -> Iterator[None]:
+        """For work that leaves the weights as they were after the last whole step."""
+        try:
+            yield
+        except WeightsWrittenError:
+            raise
+        except BaseException:
+            if self.trainer.can_save_alone:
+                self.recorder.checkpoint()
+            raise
 
 
 def _report_steps(plan: Plan) -> set[int]:

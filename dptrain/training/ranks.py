@@ -1,4 +1,4 @@
-"""The processes of one run. Rank 0 leads: it alone adds the noise, evaluates, prints and writes."""
+"""The processes of one run. Rank 0 leads: it alone evaluates, prints and writes."""
 
 import atexit
 import os
@@ -14,9 +14,11 @@ from torch import Tensor
 from dptrain.errors import DptrainError, brief
 
 T = TypeVar("T")
-# The timeout is long because the other ranks wait while the leader evaluates. A dead rank is still noticed at
-# once, by its closed sockets.
-_TIMEOUT = timedelta(hours=2)
+# This is long because the other ranks wait while the leader evaluates. A dead rank is still noticed at once,
+# by its closed sockets.
+_WAITING_TIMEOUT = timedelta(hours=2)
+_TRANSFER_TIMEOUT = timedelta(minutes=10)
+_WAITS, _LEAVES = -1, -2  # what a rank says at a roll call, unless it names an operation that it needs
 
 
 class RankLostError(DptrainError):
@@ -36,61 +38,153 @@ class Ranks:
     def sum(self, tensor: Tensor) -> None:
         """Replace `tensor`, in place, by its sum over all ranks."""
 
+    def highest(self, number: int = 0) -> int:
+        """Wait for all the ranks, and return the highest of their numbers."""
+        return number
+
     def from_leader(self, make: Callable[[], T]) -> T:
         """The leader alone calls `make`; every rank gets its result."""
         return make()
+
+    def tensor_from_leader(self, like: Tensor, make: Callable[[], Tensor]) -> Tensor:
+        """The same for a tensor with the shape and type of `like`, which arrives on the CPU."""
+        return make().cpu()
 
     def agree(self, make: Callable[[], object]) -> bool:
         """Whether `make` gives every rank the same value."""
         return True
 
 
-class _Distributed(Ranks):
-    """Several processes, which communicate through a process group of their own.
+class Distributed(Ranks):
+    """Several processes. Every collective operation begins with a roll call on the hosts, over gloo.
+
+    NCCL would not report a lost rank, but hang; the roll call raises an error, and never waits for a GPU.
+    At a roll call a rank may also ask for an operation that was offered, and all ranks then run it. So they
+    make the same collectives in the same order, however much their own work differs.
 
     The default group is not used, because modules of torch keep it alive, and its threads abort the process
     if they release a tensor while Python exits.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
+        self._offered: list[Callable[[int, bool], object]] = []
         with _reporting_lost_rank():
-            self._group = cast(distributed.ProcessGroup, distributed.new_group(timeout=_TIMEOUT))
+            self._hosts = _new_group("gloo", _WAITING_TIMEOUT)
+            self.devices = _new_group(_backend(device), _TRANSFER_TIMEOUT)  # carries the device's tensors
 
     def close(self) -> None:
-        distributed.destroy_process_group(self._group)
-        del self._group  # the last reference: this waits for the threads
+        """End the groups. Dropping the last reference to one waits for its threads."""
+        self._offered.clear()
+        for group in (self.devices, self._hosts):
+            distributed.destroy_process_group(group)
+        del self.devices, self._hosts
 
     def sum(self, tensor: Tensor) -> None:
+        """Replace `tensor`, in place, by its sum over all ranks."""
+        self.highest()
         with _reporting_lost_rank():
-            distributed.all_reduce(tensor, group=self._group)
+            distributed.all_reduce(tensor, group=self.devices)
+
+    def scattered_sum(self, parts: list[Tensor]) -> Tensor:
+        """The sum over all ranks of their parts[self.rank]. All the parts have one shape."""
+        self.highest()
+        own = torch.empty_like(parts[self.rank])
+        with _reporting_lost_rank():
+            distributed.reduce_scatter(own, parts, group=self.devices)
+        return own
+
+    def highest(self, number: int = 0) -> int:
+        """Wait for all the ranks, and return the highest of their numbers."""
+        while True:
+            said = self._roll_call(_WAITS, int(number))[0]
+            if all(operation == _WAITS for operation, _ in said):
+                return max(number for _, number in said)
+
+    def leave(self) -> None:
+        """Serve the other ranks until they have all called this. One that waits for more gets an error."""
+        while any(operation != _LEAVES for operation, _ in self._roll_call(_LEAVES, 0)[0]):
+            pass
 
     def from_leader(self, make: Callable[[], T]) -> T:
+        """The leader alone calls `make`; every rank gets its result."""
         box = [make() if self.leads else None]
+        self.highest()
         with _reporting_lost_rank():
-            distributed.broadcast_object_list(box, group=self._group)
-        return box[0]  # type: ignore[return-value]
+            distributed.broadcast_object_list(box, group=self._hosts, group_src=0)
+        return cast(T, box[0])
+
+    def tensor_from_leader(self, like: Tensor, make: Callable[[], Tensor]) -> Tensor:
+        """The same for a tensor with the shape and type of `like`, which arrives on the CPU."""
+        tensor = torch.empty(like.shape, dtype=like.dtype, device="cpu")
+        if self.leads:
+            tensor.copy_(make().detach())
+        self.highest()
+        with _reporting_lost_rank():
+            distributed.broadcast(tensor.view(-1).view(torch.uint8), group=self._hosts, group_src=0)
+        return tensor
 
     def agree(self, make: Callable[[], object]) -> bool:
+        """Whether `make` gives every rank the same value."""
         own, values = make(), [object()] * self.count
+        self.highest()
         with _reporting_lost_rank():
-            distributed.all_gather_object(values, own, group=self._group)
+            distributed.all_gather_object(values, own, group=self._hosts)
         return all(value == own for value in values)
+
+    def offer(self, operation: Callable[[int, bool], T]) -> Callable[[int], T]:
+        """A function by which any one rank has them all run operation(number, whether this rank asked).
+
+        The operation may use `devices`. All ranks must make the same offers in the same order.
+        """
+        self._offered.append(operation)
+        index = len(self._offered) - 1
+        return lambda number: cast(T, self._roll_call(index, number)[1])
+
+    def _roll_call(self, operation: int, number: int) -> tuple[list[tuple[int, int]], object]:
+        """What each rank said, and the result of this rank's operation, once all that were asked for ran."""
+        if not hasattr(self, "_hosts"):
+            raise RankLostError("the run has ended, and its ranks have parted")
+        answers, result = torch.empty(self.count, 2, dtype=torch.int64, device="cpu"), None
+        with _reporting_lost_rank():
+            distributed.all_gather(list(answers), answers.new_tensor([operation, number]), group=self._hosts)
+            said = [(each[0], each[1]) for each in answers.tolist()]
+            for asked in sorted({each for each in said if each[0] >= 0}):
+                if asked == (operation, number):
+                    result = self._offered[operation](number, True)
+                else:
+                    self._offered[asked[0]](asked[1], False)
+        if operation == _WAITS and (_LEAVES, 0) in said:
+            raise RankLostError("another rank has stopped")
+        return said, result
+
+
+def under_torchrun() -> bool:
+    """Whether a launcher has given this process a rank."""
+    return "RANK" in os.environ
 
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[Ranks]:
     """The ranks that torchrun started, or this process alone. A caller's own process group is kept."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not under_torchrun():
         yield Ranks()
         return
     if not distributed.is_initialized():
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+        distributed.init_process_group(_backend(device), timeout=_WAITING_TIMEOUT)
         # The default group is kept for later runs, because a second one would read the first one's addresses
         # and hang.
         atexit.register(_destroy_default_group)
-    with closing(_Distributed()) as ranks:
+    with closing(Distributed(device)) as ranks:
         yield ranks
+
+
+def _backend(device: torch.device) -> str:
+    return "nccl" if device.type == "cuda" else "gloo"
+
+
+def _new_group(backend: str, timeout: timedelta) -> distributed.ProcessGroup:
+    return cast(distributed.ProcessGroup, distributed.new_group(timeout=timeout, backend=backend))
 
 
 def _destroy_default_group() -> None:
@@ -102,5 +196,7 @@ def _destroy_default_group() -> None:
 def _reporting_lost_rank() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
         raise RankLostError(f"another rank has gone ({brief(error)})") from error

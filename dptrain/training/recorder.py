@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dptrain.deferred import copies_made_at_once
 from dptrain.files import write_whole
 from dptrain.gradients.precision import exact_gradients
 from dptrain.objectives.metrics import finite
@@ -17,7 +18,7 @@ from dptrain.privacy.ledger import Ledger, Release
 from dptrain.reports.facts import Scope, guarantee
 from dptrain.reports.tensorboard import TensorBoardLog
 from dptrain.runs.account import Account
-from dptrain.runs.checkpoint import save_checkpoint, tensor_bytes
+from dptrain.runs.checkpoint import save_checkpoint, write_tensors
 from dptrain.runs.commitment import save_calibration
 from dptrain.runs.folder import FORMAT_VERSION, RunFolder, write_record
 from dptrain.runs.reporting import write_statement_and_page
@@ -96,7 +97,7 @@ class FolderRecorder(Recorder):
             effects = trainer.problem.column_effects()
         if effects is not None:
             write_record(self._folder.effects, effects)
-        write_whole(self._folder.model, tensor_bytes(trainer.problem.export()))
+        write_tensors(self._folder.model, trainer.problem.export())
         summary = {
             "format_version": FORMAT_VERSION,
             **guarantee(plan, ledger.charges, ledger.steps, self._scope),
@@ -152,7 +153,8 @@ class FolderRecorder(Recorder):
             if final:
                 self._board.close()
         self._observer.reported(line)
-        return evaluation, self._callback is not None and _is_true(self._callback(dict(line)))
+        with copies_made_at_once():  # a callback may keep the best weights so far
+            return evaluation, self._callback is not None and _is_true(self._callback(dict(line)))
 
     def _released_calibration(self) -> dict[str, Any]:
         """The calibration. The run has paid for just one, so it reaches the ledger before anything else."""

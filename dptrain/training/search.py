@@ -192,6 +192,8 @@ def _check(candidates: Sequence[Candidate]) -> None:
             raise SettingError(
                 "dptrain tune sets the noise from privacy.epsilon: leave out noise.multiplier and noise=none"
             )
+        if flat["train.shard"]:
+            raise SettingError("dptrain tune runs in one process, so it cannot take train.shard=true")
         if flat["train.tensorboard"]:
             raise SettingError(
                 "dptrain tune refuses train.tensorboard, whose files hold the search's end time"

@@ -9,11 +9,13 @@ from torch import Tensor, nn
 
 from dptrain.config.schema import AverageConfig, CompressConfig, OptimizerConfig
 from dptrain.data.augmentation import Augmentation
+from dptrain.deferred import fetched
 from dptrain.errors import DptrainError
 from dptrain.gradients.chunks import Chunks
 from dptrain.gradients.precision import exact_gradients
 from dptrain.models.checksums import checksum
 from dptrain.objectives.objective import Problem
+from dptrain.privacy.compression import Compression
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.mechanism import Mechanism
@@ -41,8 +43,8 @@ class Segment:
     start: int
     stop: int
     key: bytes = field(repr=False)  # every rank has it
-    noise_key: bytes | None = field(default=None, repr=False)  # the leader alone has it
-    ledger: Ledger | None = None  # and this
+    noise_key: bytes | None = field(default=None, repr=False)  # the leader's, or each sharded rank's own
+    ledger: Ledger | None = None  # the leader alone has it
 
 
 class Trainer:
@@ -51,6 +53,8 @@ class Trainer:
     `optimizer` is the settings of a stock one, a user's function that makes one, or None in a
     user's own loop.
     """
+
+    can_save_alone = True  # whether the leader can write a checkpoint after the other ranks have failed
 
     def __init__(
         self,
@@ -69,7 +73,9 @@ class Trainer:
         self.plan, self.problem, self.layout = plan, problem, Layout(named.items())
         self.parameters: list[nn.Parameter] = list(named.values())
         compression = make_compression(compress, self.layout, segment.key, public_scores)
-        self.mechanism = mechanism = Mechanism(plan, self.layout, compression, segment.noise_key, ranks.sum)
+        named = self._updated(named)
+        self._updated_parameters, self._update_layout = list(named.values()), Layout(named.items())
+        self.mechanism = mechanism = self._make_mechanism(compression, segment.noise_key, ranks)
         chunks = Chunks(
             problem.rows,
             problem.engine,
@@ -102,7 +108,7 @@ class Trainer:
             self.optimization = CustomOptimization(optimizer, problem.module, segment.start)
         else:
             self.optimization = Optimization(None, named)
-        self.average = Average(average, self.parameters, plan.steps)
+        self.average = self._make_average(average)
 
     @property
     def steps_done(self) -> int:
@@ -124,7 +130,8 @@ class Trainer:
         if not self._charge_later:
             self._ranks.from_leader(lambda: None)  # the other ranks wait until the leader has charged it
         # From here on all is post-processing.
-        for parameter, gradient in zip(self.parameters, self.layout.views(update), strict=True):
+        gradients = self._update_layout.views(update)
+        for parameter, gradient in zip(self._updated_parameters, gradients, strict=True):
             parameter.grad = gradient
         self.problem.regularize()
 
@@ -132,7 +139,7 @@ class Trainer:
         """Step the optimizer, if there is one, and update the average of the weights."""
         step = self.steps_done - 1
         self.optimization.step(step, self.plan.steps)
-        for parameter in self.parameters:
+        for parameter in self._updated_parameters:
             parameter.grad = None
         self.average.update(step)
 
@@ -158,9 +165,26 @@ class Trainer:
             state.pop(name, None)
         if differing := live.keys() ^ {name for name in state if not name.startswith("optimizer/")}:
             raise KeyError(min(differing))
-        for name, tensor in live.items():
-            tensor.copy_(state[name].view(tensor.shape))
-        self.optimization.restore({name: state[name] for name in state.keys() - live.keys()})
+        for name in sorted(state):  # in one order on all ranks, which may fetch each tensor together
+            self._restore_tensor(name, fetched(state[name]), live.get(name))
+
+    # sharding.py overrides the next four methods.
+
+    def _updated(self, named: dict[str, nn.Parameter]) -> dict[str, nn.Parameter]:
+        """For each trainable parameter, the tensor that the optimizer updates."""
+        return named
+
+    def _make_mechanism(self, compression: Compression, noise_key: bytes | None, ranks: Ranks) -> Mechanism:
+        return Mechanism(self.plan, self.layout, compression, noise_key, ranks.sum)
+
+    def _make_average(self, config: AverageConfig) -> Average:
+        return Average(config, self._updated_parameters, self.plan.steps)
+
+    def _restore_tensor(self, name: str, saved: Tensor, live: Tensor | None) -> None:
+        if live is None:
+            self.optimization.restore({name: saved})
+        else:
+            live.copy_(saved.view(live.shape))
 
     def _refuse_changed_parameters(self) -> None:
         """The noise, the clip bound and the engine were all made for the parameters of the first step."""

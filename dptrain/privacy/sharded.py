@@ -1,0 +1,104 @@
+"""The mechanism where each rank holds one shard of the clipped sum, and adds the noise to that shard.
+
+A unit is still computed and clipped whole, by one rank, so its norm covers every shard. Only the sum is
+divided. Each coordinate is in exactly one shard, and so gets noise exactly once.
+"""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from dptrain.privacy.clipping import Clipped, Masks
+from dptrain.privacy.compression import Compression
+from dptrain.privacy.contribution import UnitGradients
+from dptrain.privacy.layout import Layout
+from dptrain.privacy.mechanism import Mechanism
+from dptrain.privacy.noise import NoNoise
+from dptrain.privacy.plan import Plan
+
+_BUCKET_SIZE = 1 << 22  # coordinates that are sent at once, unless one tensor has more
+_FEWEST_BUCKETS = 8
+
+
+class Collectives(Protocol):
+    """What is needed of training/ranks.py's Distributed."""
+
+    rank: int
+    count: int
+
+    def highest(self, number: int) -> int:
+        """The highest of all the ranks' numbers."""
+
+    def sum(self, tensor: Tensor) -> None:
+        """Replace `tensor`, in place, by its sum over all ranks."""
+
+    def scattered_sum(self, parts: list[Tensor]) -> Tensor:
+        """The sum over all ranks of their parts[rank]."""
+
+
+class ShardedMechanism(Mechanism):
+    """Its updates are laid out as `own`. Every rank is given a `noise_key`, and no two are given the same.
+
+    Each parameter is flattened, padded to a multiple of the number of ranks, and cut into equal shards.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        layout: Layout,
+        own: Layout,
+        compression: Compression,
+        noise_key: bytes | None,
+        ranks: Collectives,
+    ) -> None:
+        if plan.multiplier and noise_key is None:
+            raise ValueError("a rank without a noise key would release its shard without noise")
+        if compression.kept < layout.size:
+            raise ValueError("a compression that chooses among all the coordinates cannot be sharded")
+        super().__init__(plan, layout, compression, noise_key)
+        self._own, self._ranks, self._buckets = own, ranks, buckets(layout.sizes)
+        if ranks.rank != 0:  # the count is one number, which is not sharded
+            self._count_noise = NoNoise()
+
+    def _clipped_sum(self, chunks: Iterable[list[UnitGradients]], masks: Masks) -> Tensor:
+        """This rank's shard of the sum of all the ranks' clipped units, and then its own adaptive count."""
+        total = self._own.zeros(extra=1)
+        for gradients in chunks:
+            self._add_round(self._clipped(gradients, masks, total[-1:]), total)
+            del gradients  # frees the chunk before the next is computed
+        while self._add_round(None, total):  # a rank that has run out of units adds zeros
+            pass
+        return total
+
+    def _add_round(self, clipped: Clipped | None, total: Tensor) -> bool:
+        """Add one chunk of every rank to the shards. Returns whether any rank still had one."""
+        if not self._ranks.highest(clipped is not None):
+            return False
+        layout, start = self.layout, 0
+        for bucket in self._buckets:
+            sums = [total.new_zeros(self._ranks.count, size) for size in self._own.sizes[bucket]]
+            if clipped is not None:
+                whole = zip(sums, layout.sizes[bucket], layout.shapes[bucket], strict=True)
+                clipped.add_to([each.view(-1)[:size].view(shape) for each, size, shape in whole], bucket)
+            shard = self._ranks.scattered_sum(list(sums[0] if len(sums) == 1 else torch.cat(sums, 1)))
+            total[start : start + len(shard)] += shard
+            start += len(shard)
+            del sums, shard
+        return True
+
+    def _sum_kept(self, total: Tensor, kept: Tensor | None) -> None:
+        """Only the count is left to sum over the ranks."""
+        if self.plan.adaptive:
+            self._ranks.sum(total[-1:])
+
+
+def buckets(sizes: list[int]) -> list[slice]:
+    """Runs of consecutive tensors of these sizes, each small enough to be held whole for a moment."""
+    limit, starts, held = min(_BUCKET_SIZE, sum(sizes) // _FEWEST_BUCKETS), [], 0
+    for at, size in enumerate(sizes):
+        if at == 0 or held + size > limit:
+            starts, held = [*starts, at], 0
+        held += size
+    return [slice(*ends) for ends in zip(starts, [*starts[1:], len(sizes)], strict=True)]

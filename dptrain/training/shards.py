@@ -1,0 +1,129 @@
+"""A model's weights, divided over the ranks by FSDP2 and gathered whenever an operation needs them.
+
+FSDP2 is not put on the model itself. Its hooks would replace the engines' stand-ins for the parameters, and
+need every rank to run the same layers equally often. It holds the weights in modules of their own instead,
+and the model's parameters become deferred tensors that ask those for their values.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.distributed import DeviceMesh, all_gather
+
+from dptrain.deferred import Memory, deferred
+from dptrain.privacy.sharded import buckets
+from dptrain.training.ranks import Distributed, RankLostError
+
+_BUCKETS_HELD = 2  # since a layer's weights may lie on both sides of a bucket's edge
+
+
+class Shards:
+    """Shards the module, which is on the CPU, onto `device`. All ranks then have the leader's weights."""
+
+    def __init__(self, module: nn.Module, ranks: Distributed, device: torch.device) -> None:
+        self._module, self._ranks, self._device = module, ranks, device
+        self._parameters = [p for p in module.parameters() if p.is_floating_point() and p.numel()]
+        self._holders: list[Any] = []  # FSDP2's modules, one for each bucket
+        self._held: dict[int, list[Tensor]] = {}  # the buckets that were used last, whole, the latest last
+        self._own: dict[int, Tensor] = {}  # this rank's shard, by the id of a parameter
+        self._memories: list[Memory] = []
+        self._ask_for_bucket = ranks.offer(self._gather_bucket)
+        for tensor in module.state_dict().values():
+            if isinstance(tensor, Tensor):
+                tensor.copy_(ranks.tensor_from_leader(tensor, tensor.detach))
+        mesh = DeviceMesh.from_group(ranks.devices, device.type)
+        with _parameters_swappable(module):
+            for bucket in buckets([parameter.numel() for parameter in self._parameters]):
+                self._shard(self._parameters[bucket], mesh)
+
+    def own(self, parameter: Tensor) -> Tensor | None:
+        """This rank's flat shard of the parameter, to be changed in place; None if it is not sharded."""
+        return self._own.get(id(parameter))
+
+    def cut(self, whole: Tensor) -> Tensor:
+        """This rank's shard of a tensor that has a parameter's shape."""
+        return self._padded(whole).view(self._ranks.count, -1)[self._ranks.rank]
+
+    def joined(self, shard: Tensor) -> Tensor:
+        """The inverse of `cut`, flat and with its padding. It is for an operation that the ranks offer."""
+        whole = shard.new_empty(self._ranks.count, len(shard))
+        all_gather(list(whole), shard, group=self._ranks.devices)
+        return whole.view(-1)
+
+    def changed(self) -> None:
+        """Forget the weights that were gathered, as the shards have changed."""
+        self._held.clear()
+        for memory in self._memories:
+            memory.written = None
+
+    def hand_back(self) -> None:
+        """Make the module an ordinary one on the CPU again. Weights that a lost rank held become NaN."""
+        with _parameters_swappable(self._module):
+            for parameter in self._parameters:
+                values = torch.full(parameter.shape, torch.nan, dtype=parameter.dtype, device="cpu")
+                with suppress(RankLostError):
+                    values.copy_(parameter.detach())
+                _replace_values(parameter, values)
+        with suppress(RankLostError):
+            self._ranks.leave()
+
+    def _shard(self, parameters: list[nn.Parameter], mesh: DeviceMesh) -> None:
+        from torch.distributed.fsdp import fully_shard  # which takes a second, and most runs do not need
+
+        holder = nn.Module()
+        for at, parameter in enumerate(parameters):
+            holder.register_parameter(str(at), nn.Parameter(self._padded(parameter), requires_grad=False))
+        self._holders.append(fully_shard(holder, mesh=mesh))
+        for at, parameter in enumerate(parameters):
+            self._own[id(parameter)] = getattr(holder, str(at)).to_local().detach()
+            fetch = partial(self._whole, len(self._holders) - 1, at, parameter.shape)
+            stand_in = deferred(parameter, fetch, self._device)
+            self._memories.append(stand_in.memory)
+            _replace_values(parameter, stand_in)
+
+    def _padded(self, whole: Tensor) -> Tensor:
+        flat, missing = whole.detach().reshape(-1), -whole.numel() % self._ranks.count
+        return F.pad(flat, (0, missing)) if missing else flat
+
+    def _whole(self, bucket: int, at: int, shape: torch.Size) -> Tensor:
+        tensors = self._held.pop(bucket, None)
+        if tensors is None:
+            while len(self._held) >= _BUCKETS_HELD:
+                del self._held[next(iter(self._held))]
+            # The engine that needs the weights may be watching every call of a torch function.
+            with torch._C.DisableTorchFunction():
+                tensors = self._ask_for_bucket(bucket)
+        self._held[bucket] = tensors
+        return tensors[at][: shape.numel()].view(shape)
+
+    def _gather_bucket(self, bucket: int, wanted: bool) -> list[Tensor]:
+        holder = self._holders[bucket]
+        holder.unshard()
+        # Copied, because FSDP2 frees its memory under any tensor that still uses it.
+        tensors = [parameter.detach().clone() for parameter in holder.parameters()] if wanted else []
+        holder.reshard()
+        return tensors
+
+
+def _replace_values(parameter: nn.Parameter, values: Tensor) -> None:
+    """The parameter stays the same object, so whatever is tied to it or refers to it still is and does."""
+    new = nn.Parameter(values, parameter.requires_grad)
+    of_deferred = ("like", "memory", "_view", "_is_param")
+    vars(new).update({name: value for name, value in vars(parameter).items() if name not in of_deferred})
+    torch.utils.swap_tensors(parameter, new)
+
+
+@contextmanager
+def _parameters_swappable(module: nn.Module) -> Iterator[None]:
+    """A recurrent layer keeps weak references to its weights, and torch swaps no tensor that has one."""
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
+    for layer in layers:
+        layer._flat_weight_refs = []
+    yield
+    for layer in layers:
+        layer._init_flat_weights()
