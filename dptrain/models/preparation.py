@@ -105,6 +105,7 @@ def _materialise(model: Model, encoding: Encoding) -> None:
     module = model.module
     if any(isinstance(layer, getattr(torch.jit, "ScriptModule", ())) for layer in module.modules()):
         raise DptrainError("TorchScript hides a model's layers from the checks: give the plain nn.Module")
+    _refuse_sharded(module)
     module.cpu().float()  # `to` would make complex tensors real
     for tensor in (*module.parameters(), *module.buffers()):
         if tensor.dtype == torch.complex128:
@@ -122,6 +123,17 @@ def _materialise(model: Model, encoding: Encoding) -> None:
     if names := lazy():
         raise DptrainError(
             f"the model's forward does not reach {_some(names)}: give these layers their sizes"
+        )
+
+
+def _refuse_sharded(module: nn.Module) -> None:
+    """FSDP's hooks would put its parameters in place of the engines' stand-ins, and all gradients be zero."""
+    # By name, since importing these classes takes a second.
+    kinds = {kind.__name__ for part in (*module.modules(), *module.parameters()) for kind in type(part).mro()}
+    if kinds & {"FSDPModule", "FullyShardedDataParallel", "DTensor"}:
+        raise DptrainError(
+            "the model is already sharded, which hides each unit's gradient: give the plain module, and set "
+            "train.shard=true"
         )
 
 
