@@ -47,12 +47,15 @@ class Compression:
         places = min(4 * self.kept, math.ceil(self.released / 8)) if self.kept < self.released else 0
         return 4 * self.kept + places
 
-    def _largest(self, scores: Tensor) -> Tensor:
-        """The flat indices of each tensor's largest scores."""
+    def _largest(self, scores: Tensor, stable: bool = False) -> Tensor:
+        """The flat indices of each tensor's largest scores.
+
+        If `stable`, the scores alone decide the order, and the first of those that tie is taken.
+        """
         parts = scores.split(self._layout.sizes)
         starts = np.cumsum([0, *self._layout.sizes]).tolist()
         chosen = zip(parts, self._counts, starts, strict=False)
-        return torch.cat([part.topk(count, sorted=False).indices + start for part, count, start in chosen])
+        return torch.cat([_top_indices(part, count, stable) + start for part, count, start in chosen])
 
 
 class TopK(Compression):
@@ -102,7 +105,9 @@ class ScoreMask(Compression):
     def coordinates(self, step: int) -> Tensor:
         """The flat indices of each tensor's highest scores, as of the latest refresh."""
         if self._chosen is None or step % self._refresh == 0:
-            self._chosen = self._largest(self._scores())
+            # Ranks must choose the same coordinates in the same order, and CUDA's topk promises neither.
+            scores = self._scores()
+            self._chosen = self._largest(scores, stable=scores.is_cuda)
         return self._chosen
 
 
@@ -117,6 +122,12 @@ class FixedMask(Compression):
     def coordinates(self, step: int) -> Tensor:
         """The flat indices of the mask, which are the same at every step."""
         return self._chosen
+
+
+def _top_indices(scores: Tensor, count: int, stable: bool) -> Tensor:
+    if stable:
+        return scores.argsort(descending=True, stable=True)[:count]
+    return scores.topk(count, sorted=False).indices
 
 
 def _keep_largest(gradient: UnitGradients, count: int) -> UnitGradients:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.privacy import fused
+from dptrain.privacy import device_noise, fused
 from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, send, signed_uniform
 
 _SENT_AT_ONCE = 1 << 24  # coordinates; it bounds the memory that the host's noise takes on a device
@@ -99,18 +99,20 @@ class NoNoise:
 
 
 class Independent:
-    """Fresh noise on every coordinate, worked out in float64 from the host's cipher."""
+    """Fresh noise on every coordinate, worked out in float64. A CUDA device makes its own if it can."""
 
     def __init__(self, stream: Keystream, shape: InverseCdf) -> None:
         self._stream, self._shape = stream, shape
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
         """Add `scale` times fresh noise to the flat `total`. The host never waits for a device's queue."""
-        if total.is_cpu:
+        if device_noise.suits(total, scale, self._shape):
+            device_noise.add(total, scale, self._shape, self._stream)
+        elif total.is_cpu:
             self._add_on_host(total, scale)
-            return
-        for part in total.split(_SENT_AT_ONCE):
-            part.addcmul_(self._sent(len(part), total.device), scale)
+        else:
+            for part in total.split(_SENT_AT_ONCE):
+                part.addcmul_(self._sent(len(part), total.device), scale)
 
     def _add_on_host(self, total: Tensor, scale: Tensor) -> None:
         if fused.suits(total, scale, self._shape):
@@ -154,12 +156,18 @@ class Banded:
 
 def independent(stream: Keystream, shape: InverseCdf, device: torch.device) -> Noise:
     """A source of fresh noise with the distribution `shape`, made in the way that suits the device."""
+    device_noise.in_use(device)  # The kernel's check waits for the device, so it must not be left to a step.
     return Independent(stream, shape)
 
 
 def device_notes(device: torch.device) -> list[str]:
-    """What the user should know about how noise is made for `device`."""
-    return []
+    """A note if `device` is a CUDA device on which the kernel fails its check, and otherwise none."""
+    if device.type != device_noise.DEVICE_TYPE or device_noise.in_use(device):
+        return []
+    return [
+        "The noise's random bits are made on the host and copied to the GPU, which is as private but slower: "
+        f"{device_noise.why_unavailable(device)}."
+    ]
 
 
 @cache

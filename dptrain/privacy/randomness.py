@@ -1,4 +1,4 @@
-"""Secret randomness: AES-256 in counter mode, keyed by the operating system.
+"""Secret randomness: AES-256 in counter mode, or ChaCha20 for a CUDA device, keyed by the operating system.
 
 torch's own generators will not do. The CPU one keeps 32 bits of its seed, which can be searched,
 and its float32 normals stop at 5.77 deviations.
@@ -52,6 +52,20 @@ def signed_uniform(words: Tensor) -> Tensor:
     return words.bitwise_right_shift_(10).bitwise_or_(1).double().mul_(2.0**-53)
 
 
+def chacha_words(key: bytes, first_block: int, count: int) -> Tensor:
+    """int64 [count] on the CPU: ChaCha20's stream from `first_block` on, with a counter of 64 bits."""
+    words = torch.empty(count, dtype=torch.int64, device="cpu")
+    block, rest = first_block, words.numpy()
+    while len(rest):
+        # The library refuses to carry out of the counter's low 32 bits, so the cipher starts anew there.
+        blocks = min(BLOCK // 8, 2**32 - block % 2**32)
+        part, rest = rest[: 8 * blocks], rest[8 * blocks :]
+        cipher = Cipher(algorithms.ChaCha20(key, block.to_bytes(16, "little")), None).encryptor()
+        part[:] = np.frombuffer(cipher.update(_ZEROS[: part.nbytes]), "<i8")
+        block += blocks
+    return words
+
+
 def send(values: Tensor, device: torch.device) -> Tensor:
     """The host's `values` on `device`. It repeats `devices.send`, which the privacy code may not import."""
     if device.type in ("cpu", "mps"):  # MPS could read the memory after it is freed
@@ -64,6 +78,10 @@ class Keystream:
 
     def __init__(self, key: bytes, purpose: str) -> None:
         self._key = hashlib.blake2b(purpose.encode(), key=key, digest_size=32).digest()
+        # No key serves two ciphers.
+        self._chacha_key = hashlib.blake2b(
+            purpose.encode(), key=key, digest_size=32, person=b"ChaCha20"
+        ).digest()
         self._claimed = 0
         self._lock = threading.Lock()
 
@@ -81,6 +99,15 @@ class Keystream:
             start = self._claimed
             self._claimed = start + int(count)
         return self._key, start
+
+    def claim_chacha(self, count: int) -> tuple[bytes, int]:
+        """The key for ChaCha20, and the first of enough blocks for `count` words. Nobody else will get them.
+
+        A block is eight words. What a draw leaves of its last block is never used.
+        """
+        if count < 0:
+            raise ValueError(f"cannot draw {count} words")
+        return self._chacha_key, self.claim(-(-count // 8))[1]
 
     def words(self, count: int) -> Tensor:
         """Uniform int64 values on the CPU."""

@@ -13,12 +13,11 @@ from dptrain.data.readers import reader
 from dptrain.data.readers.npz import read_npz
 from dptrain.data.rows import TARGET, Rows, Stored
 from dptrain.data.source import Encoding, Request
-from dptrain.devices import send
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import any_tensor
 from dptrain.objectives.objective import Problem
 from dptrain.objectives.supervised import SupervisedProblem
-from dptrain.privacy import compression
+from dptrain.privacy import compression, device_noise
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.randomness import Keystream
 from dptrain.runs.checkpoint import read_tensors
@@ -43,7 +42,7 @@ def make_compression(
             return compression.ScoreMask(
                 layout,
                 settings.percentile,
-                lambda: send(stream.words(layout.size), layout.device),
+                lambda: device_noise.words(stream, layout.size, layout.device),
                 settings.refresh,
             )
         case "public":

@@ -1,0 +1,124 @@
+"""Noise and random words made on a CUDA device by the kernel of noise_kernel.py. Only the key is sent."""
+
+import struct
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from dptrain.errors import brief
+from dptrain.privacy.randomness import (
+    InverseCdf,
+    Keystream,
+    chacha_words,
+    gaussian,
+    laplace,
+    send,
+    signed_uniform,
+)
+
+DEVICE_TYPE = "cuda"
+_KINDS: dict[InverseCdf, str] = {gaussian: "gaussian", laplace: "laplace"}
+_BLOCKS = 128  # of the cipher, in one program: one for each thread of its four warps
+# The cipher's additions wrap round, which TRITON_DEBUG=1 would report. Each multiply-add is written out.
+_OPTIONS = {"sanitize_overflow": False, "enable_fp_fusion": False}
+
+
+@cache
+def why_unavailable(device: torch.device) -> str | None:
+    """None if the kernel is in use on this CUDA device, and otherwise the reason why it is not.
+
+    The first call compiles the kernel and compares it with the `cryptography` package and torch, under a
+    public key. It waits for the device.
+    """
+    try:
+        _kernel()
+    except Exception as error:
+        return f"Triton is missing, or cannot be loaded ({brief(error)})"
+    try:
+        return _difference_from_the_reference(device)
+    except Exception as error:  # Triton's failures have no common class: no C compiler, an old GPU, ...
+        return f"Triton cannot run the kernel ({brief(error)})"
+
+
+def in_use(device: torch.device) -> bool:
+    """Whether the kernel makes the noise on `device`. For other devices than CUDA, Triton is not imported."""
+    return device.type == DEVICE_TYPE and why_unavailable(device) is None
+
+
+def suits(total: Tensor, scale: Tensor, shape: InverseCdf) -> bool:
+    """Whether `add` can take these arguments on this machine."""
+    return (
+        shape in _KINDS
+        and _is_plain(total)
+        and _is_plain(scale)
+        and scale.numel() == 1
+        and scale.device == total.device
+        and in_use(total.device)
+    )
+
+
+def add(total: Tensor, scale: Tensor, shape: InverseCdf, stream: Keystream) -> None:
+    """Add `scale` times the noise of the stream's next ChaCha20 blocks to `total`. Ask `suits` first."""
+    _launch(total, scale, _KINDS[shape], *stream.claim_chacha(total.numel()))
+    torch.autograd.graph.increment_version(total)  # as any of torch's operations in place does
+
+
+def words(stream: Keystream, count: int, device: torch.device) -> Tensor:
+    """int64 [count] on `device`: the stream's next uniform words.
+
+    All CUDA devices get the same values, whether or not the kernel works on them, since ranks must agree on a
+    mask. Other devices get those of `Keystream.words`.
+    """
+    if device.type != DEVICE_TYPE:
+        return send(stream.words(count), device)
+    key, first_block = stream.claim_chacha(count)
+    if not in_use(device):
+        return send(chacha_words(key, first_block, count), device)
+    return _kernel_words(key, first_block, count, device)
+
+
+def _kernel_words(key: bytes, first_block: int, count: int, device: torch.device) -> Tensor:
+    out = torch.empty(count, dtype=torch.int64, device=device)
+    _launch(out, out, "words", key, first_block)  # no scale is read
+    return out
+
+
+def _launch(out: Tensor, scale: Tensor, kind: str, key: bytes, first_block: int) -> None:
+    if (count := out.numel()) == 0:
+        return
+    kernel = _kernel().draw[(-(-count // (8 * _BLOCKS)),)]
+    with torch.cuda.device(out.get_device()):  # Triton launches on the current device, whatever it is given
+        kernel(out, scale, count, first_block, *struct.unpack("<4q", key), kind, _BLOCKS, **_OPTIONS)
+
+
+@cache
+def _kernel() -> ModuleType:
+    return import_module("dptrain.privacy.noise_kernel")
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return (
+        type(tensor) is Tensor
+        and tensor.dtype == torch.float32
+        and tensor.is_contiguous()
+        and not tensor.requires_grad
+    )
+
+
+def _difference_from_the_reference(device: torch.device) -> str | None:
+    # The check spans several programs, ends inside a block, and its counter passes 32 bits.
+    key, first_block, count = bytes(range(0, 256, 8)), 2**32 - 100, 3001
+    expected = chacha_words(key, first_block, count)
+    if not torch.equal(_kernel_words(key, first_block, count, device).cpu(), expected):
+        return "the kernel's cipher differs from the reference"
+    for shape, kind in _KINDS.items():
+        reference = torch.full((count + 2,), 2.0**-10, dtype=torch.float32, device="cpu")
+        total = reference.to(device, copy=True)
+        _launch(total[1:-1], total.new_full((), 4.0), kind, key, first_block)
+        reference[1:-1] += 4 * shape(signed_uniform(expected.clone())).float()
+        if not torch.equal(total.cpu(), reference):
+            return f"the kernel's {kind.capitalize()} noise differs from the reference"
+    return None
