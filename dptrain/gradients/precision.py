@@ -4,11 +4,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
 
 DEFAULT_LOSS_SCALE = 256.0
+
+# torch's `fp32_precision` settings. One that is "none" follows its backend's "all", and that the generic one.
+_FLOAT32_SETTINGS = [("generic", "all"), *product(("cuda", "mkldnn"), ("all", "matmul", "conv", "rnn"))]
+# The public attributes call these, but that of oneDNN's "all" writes the generic setting.
+_get, _set = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+# cuDNN's default is TF32 unless a setting above it says otherwise. torch 2.16 can put that state back. In
+# 2.14 it comes back as plain TF32, as it does after torch's own cudnn.flags.
+_AS_STORED = {"raw": True} if hasattr(torch.backends, "_get_fp32_precision_state") else {}
 
 
 @dataclass(frozen=True)
@@ -44,9 +53,9 @@ class Precision:
 def exact_gradients() -> Iterator[None]:
     """A context that turns off a caller's no_grad, autocast, anomaly detection and default of float64.
 
-    It also turns off TF32 and bf16 in float32 matrix products. Anomaly detection would raise an error on one
-    unit's NaN, which must only drop that unit. A model from torch.compile runs as the plain one, since the
-    compiler cannot follow the fast engine.
+    It also turns off TF32 and bf16 in float32 matrix products, convolutions and recurrent layers. Anomaly
+    detection would raise an error on one unit's NaN, which must only drop that unit. A model from
+    torch.compile runs as the plain one, since the compiler cannot follow the fast engine.
     """
     with _full_products(), torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
@@ -62,21 +71,34 @@ def exact_gradients() -> Iterator[None]:
 
 @contextmanager
 def _full_products() -> Iterator[None]:
-    """torch has an older and a newer setting for this, and raises errors where the two disagree."""
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    if set(before) <= {"ieee", "none"}:
+    """torch has older and newer settings for this, and raises errors where they disagree, so all are set."""
+    shown = {key: _get(*key) for key in _FLOAT32_SETTINGS}
+    if set(shown.values()) <= {"ieee", "none"}:
         yield
         return
-    for backend in backends:
-        backend.fp32_precision = "ieee"
-    older = torch.get_float32_matmul_precision()  # which can be read now, whichever the caller used
+    stored = {}
+    for key in _FLOAT32_SETTINGS:  # once those above it are cleared, a setting shows its own value
+        stored[key] = _get(*key, **_AS_STORED)
+        _set(*key, "none")
+    older_matmul, older_cudnn = torch.get_float32_matmul_precision(), _older_cudnn_flag()
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(older)
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = "none"  # it then follows the setting for all operations, as it may have
-            if backend.fp32_precision != precision:
-                backend.fp32_precision = precision
+        torch.set_float32_matmul_precision(older_matmul)
+        torch.backends.cudnn.allow_tf32 = older_cudnn
+        for key in _FLOAT32_SETTINGS:
+            _set(*key, stored[key], **_AS_STORED)
+            if _get(*key) != shown[key]:  # it was cuDNN's default, and followed a setting above it
+                _set(*key, "none")
+
+
+def _older_cudnn_flag() -> bool:
+    """cudnn.allow_tf32, which torch gives only while the newer settings agree with it."""
+    _set("cuda", "conv", "tf32")
+    _set("cuda", "rnn", "tf32")
+    try:
+        return torch.backends.cudnn.allow_tf32
+    except RuntimeError:
+        return False
