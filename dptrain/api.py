@@ -33,13 +33,23 @@ def run(
     structure, and returns one loss a row. `optimizer(parameters)` returns an optimizer, or one and a
     scheduler. `callback(metrics)` gets each line of metrics.jsonl, and ends the run by returning True.
     Bad input raises DptrainError, and a setting that does nothing gives a UserWarning. Under torchrun, ranks
-    other than the first get an empty dict.
+    other than the first get an empty dict. A job that SLURM has requeued continues its own run.
     """
+    from dptrain.models.lending import lent
+    from dptrain.runs.folder import RunFolder, is_restart_of, leads
     from dptrain.training.from_python import run_from_python
     from dptrain.training.job import UserParts
 
     parts = UserParts(model, dataset, loss, optimizer, callback)
-    return run_from_python(*_settings(overrides, parts), parts)
+    settings, place = _settings(overrides, parts)
+    folder = RunFolder(Path(place).absolute())
+    if not (is_restart_of(settings, folder) and folder.summary.exists()):
+        return run_from_python(settings, place, parts)
+    finished = load(folder.path, model=model)
+    if model is not None:  # the caller goes on to use it, so it gets the run's weights
+        with lent(model):
+            _ = finished.model
+    return finished.summary | {"run_dir": str(folder.path)} if leads() else {}
 
 
 def steps(

@@ -9,8 +9,13 @@ from dptrain.errors import SettingError
 
 
 def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
-    """The device that `device=wanted` means on this machine and rank."""
-    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    """The device that `device=wanted` means on this machine and rank.
+
+    Ranks that share a machine take the GPUs of their LOCAL_RANK. Any other process keeps torch's current GPU,
+    which a caller or a sweep may have set.
+    """
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    ranks_here = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), local_rank + 1)
     alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
     present = {
         "cuda": torch.cuda.is_available(),
@@ -29,10 +34,11 @@ def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
         raise SettingError(
             f"{ranks_here} ranks need a GPU each, and this machine has {torch.cuda.device_count()}"
         )
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    device = torch.device("cuda", local_rank if ranks_here > 1 else torch.cuda.current_device())
     torch.cuda.set_device(device)
-    if precision == "bf16" and not torch.cuda.is_bf16_supported():
-        raise SettingError("device.precision=bf16: this GPU lacks it; use fp16")
+    # By default torch says yes for a T4 or a V100, which only emulate it. Every Mac that has MPS has bf16.
+    if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        raise SettingError("device.precision=bf16: this GPU lacks it; use device.precision=fp16")
     return device
 
 

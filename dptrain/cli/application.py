@@ -16,14 +16,21 @@ from dptrain.cli import launch, sweep
 from dptrain.cli.completion import complete
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.flags import CONFIG_NAME, CONFIG_PATH, HYDRA_VERSION, CommandLine
+from dptrain.cli.gpus import own_gpu
+from dptrain.cli.slurm import is_fixed, requeued_on_warning
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import settings_of, short_errors
 from dptrain.config.overrides import by_key
 from dptrain.config.sweeping import leave_out_idle, marked
 from dptrain.errors import DptrainError
 from dptrain.reports.formatting import metric_name
-from dptrain.runs.folder import RunFolder, leads
+from dptrain.runs.folder import RunFolder, leads, restarts
 from dptrain.usercode import note_user_code, search_also
+
+_STARTS_AGAIN = (
+    "SLURM has started this job again, in a new folder. If it had begun to train, this is a second run, "
+    "whose epsilon adds to the first one's. A job with a fixed hydra.run.dir resumes instead."
+)
 
 
 class _Refused(BaseException):
@@ -44,6 +51,8 @@ def train(arguments: list[str]) -> int:
     if line.is_sweep() and line.trains:
         with short_errors():
             overrides = marked(overrides, line.loader, line.config_name)
+    if not leads() and restarts() and line.trains and _has_finished(line, overrides):
+        return 0  # the leader will not join the other ranks
     if not leads():  # Hydra makes the folder that it is given, and only the leader has one
         overrides = [
             *(word for word in overrides if "hydra.run.dir" not in by_key([word])),
@@ -72,8 +81,11 @@ def job(config: DictConfig) -> float | None:
         for key in by_key(runtime.overrides.hydra):
             if key.replace("/", ".").startswith(("hydra.sweep", "hydra.launcher")) and leads():
                 ConsoleObserver().note(f"{key} does nothing without -m.")
+        if restarts() and leads() and not is_fixed(runtime.run):
+            ConsoleObserver().note(_STARTS_AGAIN)
         try:
-            return _metric(launch.start(settings_of(config, typed_in), folder, by_key(overrides)))
+            with requeued_on_warning(is_fixed(runtime.run)):
+                return _metric(launch.start(settings_of(config, typed_in), folder, by_key(overrides)))
         except DptrainError as error:
             if leads():
                 folder.remove_if_empty()
@@ -89,13 +101,23 @@ def job(config: DictConfig) -> float | None:
             for key, reason in left_out.items():
                 console.note(f"{key} is left out of this job: {reason}.")
             settings = settings_of(config, typed_in)
-            # A sweep starts in an empty folder, so a run that is here already is this job's, pre-empted.
-            if folder.in_use:
-                return _metric(launch.resume(settings, folder))
-            return _metric(launch.start(settings, folder, by_key(overrides).keys() - left_out.keys()))
+            with (
+                requeued_on_warning(is_fixed(runtime.sweep)),
+                own_gpu(Path(runtime.runtime.cwd, runtime.sweep.dir), runtime.launcher, config.device.kind),
+            ):
+                if folder.holds(settings):  # a sweep starts in an empty folder, so this job was requeued
+                    return _metric(launch.resume(settings, folder))
+                return _metric(launch.start(settings, folder, by_key(overrides).keys() - left_out.keys()))
     except DptrainError as error:
         ConsoleObserver(stderr=True).line(f"Job {number} failed: {error}", "red")
         raise
+
+
+def _has_finished(line: CommandLine, overrides: list[str]) -> bool:
+    """Whether the folder that the command names holds a finished run."""
+    with short_errors():
+        config = line.loader.load_configuration(line.config_name, overrides, RunMode.RUN)
+        return RunFolder(config.hydra.run.dir).summary.exists()
 
 
 def _folder_left(typed_in: str) -> Path | None:

@@ -9,6 +9,7 @@ from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.export import export
 from dptrain.cli.generate import generate
 from dptrain.cli.scoring import MOVED, evaluate, explain, predict, user_path
+from dptrain.cli.slurm import requeued_on_warning
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed, composed_candidates, saved_settings
 from dptrain.config.idle import idle_notes
@@ -53,7 +54,8 @@ def resume(arguments: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", default=[], help=MOVED)
     options = parser.parse_intermixed_args(arguments)
     options.run.refuse_export("checkpoint to resume from")
-    launch.resume(saved_settings(options.run.settings(), options.overrides), options.run)
+    with requeued_on_warning():
+        launch.resume(saved_settings(options.run.settings(), options.overrides), options.run)
     return 0
 
 

@@ -10,7 +10,7 @@ from dptrain.cli.startup import loading_libraries
 from dptrain.config.idle import idle_notes
 from dptrain.config.loading import Settings
 from dptrain.observer import Observer
-from dptrain.runs.folder import RunFolder, leads, new_run, read_record
+from dptrain.runs.folder import RunFolder, is_restart_of, leads, new_run, read_record
 from dptrain.runs.moved import moves_explained, remember_places
 
 _USERS_OWN_DATA = ("table", "text", "image_folder", "arrays", "custom")
@@ -30,7 +30,12 @@ class _Resuming(ConsoleObserver):
 
 
 def start(settings: Settings, folder: RunFolder, typed: Collection[str] = ()) -> dict[str, Any]:
-    """Train a new run in a free folder, and return its summary. `typed` are the keys of the overrides."""
+    """Train a new run in a free folder, and return its summary. `typed` are the keys of the overrides.
+
+    A job that SLURM has started again continues its own run.
+    """
+    if leads() and is_restart_of(settings, folder):
+        return resume(settings, folder)
     with new_run(settings, folder) as locked:
         console = ConsoleObserver()
         for note in idle_notes(settings, typed) if locked else []:

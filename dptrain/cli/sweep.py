@@ -1,4 +1,4 @@
-"""The table that closes a sweep."""
+"""The checks that open a sweep, and the table that closes it."""
 
 import os
 from collections.abc import Iterator
@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from dptrain.cli.console import ConsoleObserver
+from dptrain.cli.gpus import offer_gpus
+from dptrain.cli.slurm import allow_requeues
 from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
+from dptrain.runs.folder import restarts
 
 
 class SweepStart(Callback):
@@ -28,13 +31,28 @@ class SweepStart(Callback):
             raise SystemExit(
                 "dptrain: -m does not run under torchrun: use hydra/launcher=joblib or submitit_slurm"
             )
-        if any(folder.rglob("ledger.jsonl")) or any(folder.rglob("job.json")):
+        in_use = any(folder.rglob("ledger.jsonl")) or any(folder.rglob("job.json"))
+        if in_use and not _is_restart(config, folder):
             raise SystemExit(f"dptrain: {folder} already holds runs: choose another hydra.sweep.dir")
         if "hydra.run.dir" in by_key(config.hydra.overrides.hydra):
             ConsoleObserver().note(
                 "hydra.run.dir does nothing in a sweep: hydra.sweep.dir chooses its folder."
             )
+        allow_requeues(config.hydra)
+        offer_gpus(config.hydra.launcher)
         SweepStart.folder = folder
+
+
+def _is_restart(config: DictConfig, folder: Path) -> bool:
+    """Whether SLURM has started the sweep of that folder again. Only a grid repeats the same jobs."""
+    saved = folder / "multirun.yaml"
+    if not (restarts() and saved.is_file()):
+        return False
+    from dptrain.runs.sweep import GRID_SWEEPER
+
+    before = OmegaConf.load(saved).hydra
+    same = before.overrides.task == config.hydra.overrides.task and before.sweeper == config.hydra.sweeper
+    return same and before.sweeper._target_ == GRID_SWEEPER
 
 
 @dataclass

@@ -77,6 +77,11 @@ class RunFolder:
             file.exists() for file in (self.config, self.ledger, self.checkpoint, self.model, self.summary)
         )
 
+    def holds(self, settings: Settings) -> bool:
+        """Whether it holds a run that was started with exactly these settings, paths and device included."""
+        trains = self.plan.exists() or not self.summary.exists()  # unlike an audit or an export
+        return self.config.is_file() and trains and self.settings() == yaml.safe_load(settings_text(settings))
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the folder's only writer. The system frees the lock when its holder dies."""
@@ -165,15 +170,30 @@ def leads() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
 
 
+def restarts() -> int:
+    """How often SLURM has started this job again, after a time limit, a pre-emption or a lost machine."""
+    count = os.environ.get("SLURM_RESTART_COUNT", "")
+    return int(count) if count.isdecimal() else 0
+
+
+def is_restart_of(settings: Settings, folder: RunFolder) -> bool:
+    """Whether SLURM has started this job again, and the folder holds the run that it began."""
+    return restarts() > 0 and folder.holds(settings)
+
+
 @contextmanager
-def new_run(settings: Settings, folder: RunFolder) -> Iterator[RunFolder | None]:
-    """The locked folder of a new run, or None on a rank that does not lead."""
+def new_run(settings: Settings, folder: RunFolder, resumable: bool = False) -> Iterator[RunFolder | None]:
+    """The locked folder of a new run, or None on a rank that does not lead.
+
+    If the run is `resumable`, a job that SLURM has started again gets its own unfinished folder back.
+    """
     if not leads():
         yield None
         return
     try:
         parse(settings)
-        with folder.created(settings):
+        resumes = resumable and is_restart_of(settings, folder) and not folder.summary.exists()
+        with folder.locked() if resumes else folder.created(settings):
             yield folder
     finally:
         folder.remove_if_empty()

@@ -55,15 +55,15 @@ def test_a_job_returns_its_metric(cli, tmp_path, monkeypatch):
     assert returned == [summary_of(tmp_path / "run")["test_accuracy"]]
 
 
-@pytest.mark.parametrize(("launcher", "plugin"), [("joblib", "joblib"), ("submitit_local", "submitit")])
-def test_launchers_end_with_the_same_table(tmp_path, launcher, plugin):
-    pytest.importorskip(f"hydra_plugins.hydra_{plugin}_launcher")
+def test_joblib_ends_with_the_same_table(tmp_path):
+    """test_slurm.py does this for submitit."""
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     command = [
         sys.executable,
         "-m",
         "dptrain",
         "-m",
-        f"hydra/launcher={launcher}",
+        "hydra/launcher=joblib",
         "noise.multiplier=1,-1",
         *SHORT,
     ]
