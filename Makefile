@@ -42,10 +42,8 @@ mechanisms: $(INSTALLED) ## accuracy and step time of every mechanism on Fashion
 bench: $(VENV)/installed-bench ## step time and memory against plain PyTorch and Opacus
 	$(BIN)/python scripts/bench.py $(ARGS)
 
-gpu-check: $(INSTALLED) $(VENV)/installed-bench ## the CUDA tests and the benchmark, on a machine with a GPU
-	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'no CUDA device')"
-	$(BIN)/pytest --quiet -m cuda
-	$(BIN)/python scripts/bench.py --device cuda
+gpu-check: $(INSTALLED) $(VENV)/installed-bench ## the CUDA tests and a benchmark, in under ten minutes on a GPU
+	@$(BIN)/python scripts/gpu_check.py $(ARGS)
 
 reproduce: $(INSTALLED) ## rerun the CPU recipes; ARGS="--data FOLDER" for local copies
 	$(BIN)/python scripts/reproduce.py $(ARGS)

@@ -3,7 +3,8 @@
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from dptrain.config.composition import composed
 from dptrain.config.loading import parse
 from dptrain.data.rows import INPUT, TARGET, Rows, Stored
 from dptrain.data.source import Encoding
+from dptrain.gradients.precision import Precision
 from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
 from dptrain.objectives import build_objective
@@ -32,6 +34,10 @@ class Case:
     overrides: list[str]
     shape: list[int]
     batch: int
+    precision: str = field(default="fp32", kw_only=True)
+
+    def autocast(self, device: torch.device) -> AbstractContextManager:
+        return Precision.of(self.precision).autocast(device)
 
     @property
     def encoding(self) -> Encoding:
@@ -76,6 +82,7 @@ def trainer_for(case: Case, device: torch.device, ranks: Ranks | None = None, ro
         "train.steps=1000",
         f"optimizer.lr={LR}",
         "noise.multiplier=1",
+        f"device.precision={case.precision}",
     ]
     config = parse(composed([*settings, *case.overrides])[0])
     plan, model = make_plan(config, rows), case.model()
@@ -111,7 +118,7 @@ def exactness(case: Case, device: torch.device) -> tuple[str, float]:
 
 
 def plain(case: Case, device: torch.device) -> Step:
-    return _ordinary(case.module(device), *case.data(case.batch, device), case.batch)
+    return _ordinary(case, case.module(device), *case.data(case.batch, device), case.batch)
 
 
 def tuned(case: Case, device: torch.device) -> Step:
@@ -123,7 +130,7 @@ def tuned(case: Case, device: torch.device) -> Step:
             module.to(memory_format=torch.channels_last),
             inputs.to(memory_format=torch.channels_last),
         )
-    steps = [_ordinary(module, inputs, targets, case.batch // parts) for parts in (1, 2, 4, 8, 16)]
+    steps = [_ordinary(case, module, inputs, targets, case.batch // parts) for parts in (1, 2, 4, 8, 16)]
     turns = torch.tensor([[timed(step, device) for step in steps] for _ in range(5)])
     return steps[int(turns[1:].median(0).values.argmin())]
 
@@ -169,7 +176,7 @@ def opacus(case: Case, device: torch.device, mode: str) -> Step:
     criterion = nn.CrossEntropyLoss()
     private = PrivacyEngine().make_private(
         module=module,
-        optimizer=torch.optim.SGD(module.parameters(), LR, MOMENTUM),
+        optimizer=torch.optim.SGD(module.parameters(), LR, MOMENTUM, fused=fused_on(device)),
         criterion=criterion,
         data_loader=torch.utils.data.DataLoader(torch.utils.data.TensorDataset(inputs, targets), case.batch),
         noise_multiplier=1.0,
@@ -180,7 +187,9 @@ def opacus(case: Case, device: torch.device, mode: str) -> Step:
     module, optimizer, criterion = private[0], private[1], private[2] if mode == "ghost" else criterion
 
     def step() -> None:
-        criterion(module(inputs), targets).backward()
+        with case.autocast(device):
+            loss = criterion(module(inputs), targets)
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()  # last, so that it holds no gigabytes during the others' turns
 
@@ -203,17 +212,24 @@ def timed(step: Step, device: torch.device) -> float:
     return time.perf_counter() - began
 
 
+def fused_on(device: torch.device) -> bool | None:
+    """An optimizer's `fused`. dptrain's is fused on a GPU, so the others' are too."""
+    return device.type == "cuda" or None
+
+
 def _norm(tensors: Iterable[Tensor]) -> float:
     return sum(float(tensor.double().square().sum()) for tensor in tensors) ** 0.5
 
 
-def _ordinary(module: nn.Module, inputs: Tensor, targets: Tensor, chunk: int) -> Step:
-    optimizer = torch.optim.SGD(module.parameters(), LR, MOMENTUM)
+def _ordinary(case: Case, module: nn.Module, inputs: Tensor, targets: Tensor, chunk: int) -> Step:
+    optimizer = torch.optim.SGD(module.parameters(), LR, MOMENTUM, fused=fused_on(inputs.device))
 
     def step() -> None:
         optimizer.zero_grad()
         for x, y in zip(inputs.split(chunk), targets.split(chunk), strict=True):
-            (F.cross_entropy(module(x), y, reduction="sum") / len(inputs)).backward()
+            with case.autocast(inputs.device):
+                loss = F.cross_entropy(module(x), y, reduction="sum") / len(inputs)
+            loss.backward()
         optimizer.step()
 
     return step

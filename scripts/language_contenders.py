@@ -19,28 +19,31 @@ from dptrain.data.rows import Rows
 from dptrain.data.source import Encoding
 
 CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost"]
-PROMPT = 32  # of a row's 64 positions have no loss, about as in the E2E data
 CHUNK = 16  # rows at once, for the tuned loop and for Opacus
 RANK = 8  # of every contender's adapters
 
 
 @dataclass(frozen=True)
 class Case(contenders.Case):
+    name: str = LANGUAGE_MODEL  # as model.name
+    vocabulary: int = 50_000  # the token ids that the rows use
+    prompt: int = 32  # positions of a row that have no loss; of 64, that is about as in the E2E data
+
     @property
     def format(self) -> Format:
-        return Format(load_tokenizer(LANGUAGE_MODEL, 0), PROMPTED, 1024)
+        return Format(load_tokenizer(self.name, 0), PROMPTED, 1024)
 
     @property
     def encoding(self) -> Encoding:
         return encoding_of(self.format, {})
 
     def data(self, rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        ids = torch.randint(50_000, (rows, self.shape[0] + 1), device=device)
-        return ids[:, :-1], ids[:, 1:].index_fill(1, torch.arange(PROMPT, device=device), NO_TARGET)
+        ids = torch.randint(self.vocabulary, (rows, self.shape[0] + 1), device=device)
+        return ids[:, :-1], ids[:, 1:].index_fill(1, torch.arange(self.prompt, device=device), NO_TARGET)
 
     def rows(self, count: int, device: torch.device) -> Rows:
-        ids = np.random.default_rng().integers(50_000, size=(count, self.shape[0] + 1))
-        return as_rows([Tokens(row, np.arange(len(row)) > PROMPT, False) for row in ids], self.format)
+        ids = np.random.default_rng().integers(self.vocabulary, size=(count, self.shape[0] + 1))
+        return as_rows([Tokens(row, np.arange(len(row)) > self.prompt, False) for row in ids], self.format)
 
 
 SETTINGS = ["dataset=text", "objective=causal_lm", "model=hf_lm"]
@@ -50,13 +53,13 @@ CASES = {
 }
 
 
-def published(lora: bool) -> nn.Module:
-    """distilgpt2 without dropout. Its Conv1D layers become Linear ones, for which Opacus has fast rules."""
+def published(lora: bool, source: str = LANGUAGE_MODEL) -> nn.Module:
+    """A GPT-2 without dropout. Its Conv1D layers become Linear ones, for which Opacus has fast rules."""
     import peft
 
     with quiet_transformers() as transformers:
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            LANGUAGE_MODEL, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
+            source, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
         )
     names = [name for name, layer in model.named_modules() if type(layer).__name__ == "Conv1D"]
     for name in names:
@@ -84,13 +87,15 @@ def token_losses(model: nn.Module, ids: Tensor, targets: Tensor, everywhere: boo
 
 def ordinary(case: Case, device: torch.device, tuned: bool) -> Step:
     """Without privacy. The tuned loop works in chunks, and computes only the logits that have a loss."""
-    model, data = published("model.tune=lora" in case.overrides).to(device), case.data(case.batch, device)
-    optimizer = torch.optim.Adam(_trainable(model), contenders.LR)
+    model, data = _model_of(case).to(device), case.data(case.batch, device)
+    optimizer = torch.optim.Adam(_trainable(model), contenders.LR, fused=contenders.fused_on(device))
 
     def step() -> None:
         optimizer.zero_grad()
         for chunk in zip(*(each.split(CHUNK if tuned else case.batch) for each in data), strict=True):
-            token_losses(model, *chunk, everywhere=not tuned).mean().backward()
+            with case.autocast(device):
+                loss = token_losses(model, *chunk, everywhere=not tuned).mean()
+            loss.backward()
         optimizer.step()
 
     return step
@@ -100,14 +105,14 @@ def opacus(case: Case, device: torch.device, mode: str) -> Step:
     """Without its secure noise, and with only the logits that have a loss. Its ghost mode unties the head."""
     from opacus import PrivacyEngine
 
-    model, data = published("model.tune=lora" in case.overrides).to(device), case.data(case.batch, device)
+    model, data = _model_of(case).to(device), case.data(case.batch, device)
     if mode == "ghost":
         tied = model.lm_head.weight
         model.lm_head.weight = nn.Parameter(tied.detach().clone(), tied.requires_grad)
     criterion = nn.CrossEntropyLoss()
     private = PrivacyEngine().make_private(
         module=model,
-        optimizer=torch.optim.Adam(_trainable(model), contenders.LR),
+        optimizer=torch.optim.Adam(_trainable(model), contenders.LR, fused=contenders.fused_on(device)),
         criterion=criterion,
         data_loader=torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*data), case.batch),
         noise_multiplier=1.0,
@@ -123,11 +128,13 @@ def opacus(case: Case, device: torch.device, mode: str) -> Step:
         for start in range(0, case.batch, size):
             ids, targets = (each[start : start + size].contiguous() for each in data)
             positions = torch.arange(ids.shape[1], device=device).repeat(len(ids), 1)
-            logits = private[0](
-                input_ids=ids, position_ids=positions, logits_to_keep=ids.shape[1] - PROMPT
-            ).logits
-            flat = logits.flatten(0, 1), targets[:, PROMPT:].flatten()
-            (private[2](*flat, shape=logits.shape) if mode == "ghost" else criterion(*flat)).backward()
+            with case.autocast(device):
+                logits = private[0](
+                    input_ids=ids, position_ids=positions, logits_to_keep=ids.shape[1] - case.prompt
+                ).logits
+                flat = logits.flatten(0, 1), targets[:, case.prompt :].flatten()
+                loss = private[2](*flat, shape=logits.shape) if mode == "ghost" else criterion(*flat)
+            loss.backward()
             optimizer.signal_skip_step(start + size < case.batch)
             optimizer.step()
             optimizer.zero_grad()
@@ -146,6 +153,10 @@ def build(name: str, case: Case, device: torch.device) -> Step:
         "dptrain": partial(contenders.dptrain, rows=case.batch),
     }
     return trainers[name.partition(":")[0]](case, device)
+
+
+def _model_of(case: Case) -> nn.Module:
+    return published("model.tune=lora" in case.overrides, case.name)
 
 
 def _trainable(model: nn.Module) -> list[Tensor]:
