@@ -17,6 +17,7 @@ from dptrain.gradients.recomputation import recomputed
 from dptrain.gradients.rules.vocabulary import losses_of_logits, token_losses
 from dptrain.models import finetune
 from dptrain.models.changes import Changes
+from dptrain.models.hub_code import OWN_CODE_ONLY, no_hub_kernels
 from dptrain.models.model import Model
 
 DEFAULT_RANK = 32  # docs/language.md says how it was chosen
@@ -89,7 +90,7 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
         raise DptrainError("model=hf_lm needs dataset=text and objective=causal_lm")
     if config.tune == "head":
         raise DptrainError("model=hf_lm takes model.tune=lora, bias or all")
-    with quiet_transformers() as transformers:
+    with quiet_transformers() as transformers, no_hub_kernels(config.name):
         forward = NextTokenLosses(_published(transformers, config.name))
         module, changes = forward.model, Changes(forward.model, str(config.name))
         probe = torch.randint(
@@ -111,7 +112,7 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
 def _published(transformers: Any, name: str | None) -> Any:
     with pretrained(name, LANGUAGE_MODEL):
         module, loaded = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, use_kernels=False, output_loading_info=True
+            name, dtype=torch.float32, use_kernels=False, output_loading_info=True, **OWN_CODE_ONLY
         )
     if missing := sorted(loaded["missing_keys"]):
         raise not_causal(name, f"its files lack {missing[0]}")

@@ -16,6 +16,7 @@ from dptrain.extras import pretrained
 from dptrain.gradients.isolation import isolated
 from dptrain.models import finetune
 from dptrain.models.attention_masks import PaddingMasked, choose_mask
+from dptrain.models.hub_code import OWN_CODE_ONLY, no_hub_kernels
 from dptrain.models.model import Model
 from dptrain.observer import no_progress
 
@@ -35,7 +36,7 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     finetune.check_settings(config)
     if "pad" not in encoding.details:
         raise DptrainError("model=hf_text needs dataset=text")
-    with quiet_transformers() as transformers:
+    with quiet_transformers() as transformers, no_hub_kernels(config.name):
         module, fresh = _create(transformers, config, encoding, training)
         pair = encoding.details.get("pair")
         forward = PaddingMasked(module, encoding.details["pad"])
@@ -82,7 +83,7 @@ def _create(
 ) -> tuple[Any, set[str]]:
     """The module, and the names of the weights that the checkpoint did not have."""
     family = transformers.AutoModelForSequenceClassification
-    options = {"attn_implementation": "eager", "dtype": torch.float32, "trust_remote_code": False}
+    options = OWN_CODE_ONLY | {"attn_implementation": "eager", "dtype": torch.float32}
     with pretrained(config.name, EXAMPLE):
         settings = transformers.AutoConfig.from_pretrained(
             config.name, num_labels=len(encoding.outputs), trust_remote_code=False
@@ -94,9 +95,8 @@ def _create(
             )
         if not training:
             return family.from_config(settings, **options).eval(), set()
-        module, loaded = family.from_pretrained(
-            config.name, config=settings, ignore_mismatched_sizes=True, output_loading_info=True, **options
-        )
+        options |= {"use_kernels": False, "ignore_mismatched_sizes": True, "output_loading_info": True}
+        module, loaded = family.from_pretrained(config.name, config=settings, **options)
     return module.eval(), set(loaded["missing_keys"])
 
 
