@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.devices import send
 from dptrain.privacy.tally import Noised, Tally, one_hot
 
 BASELINE = "baseline"  # the key of a Baseline's fields in an encoding's details, and in its calibration
@@ -21,16 +22,21 @@ class Baseline:
 
     def cumulative(self, times: Tensor) -> Tensor:
         """The cumulative hazard [...] at the times [...]."""
-        edges = times.new_tensor(self.edges)
+        edges = _like(times, self.edges)
         passed = ((times[..., None] - edges[:-1]) / (edges[1:] - edges[:-1])).clamp(min=0)
         passed = torch.cat([passed[..., :-1].clamp(max=1), passed[..., -1:]], -1)
-        return (passed * times.new_tensor(self.hazards)).sum(-1)
+        return (passed * _like(times, self.hazards)).sum(-1)
 
     def log_rate(self, times: Tensor) -> Tensor:
         """The log of the hazard [...] at the times [...], with the last edge as the unit of time."""
         logs = np.log(np.array(self.hazards) / np.diff(self.edges) * self.edges[-1])
-        reached = times[..., None] > times.new_tensor(self.edges[1:-1])
-        return float(logs[0]) + (reached * times.new_tensor(np.diff(logs))).sum(-1)
+        reached = times[..., None] > _like(times, self.edges[1:-1])
+        return float(logs[0]) + (reached * _like(times, np.diff(logs).tolist())).sum(-1)
+
+
+def _like(times: Tensor, values: list[float]) -> Tensor:
+    """As `times.new_tensor`, which in a step would make the host wait for a GPU."""
+    return send(torch.as_tensor(values, dtype=times.dtype, device="cpu"), times.device)
 
 
 class LifeTable(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
+from dptrain.gradients.cudnn import recurrence_without_cudnn
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups
 from dptrain.gradients.precision import Precision
@@ -57,7 +58,8 @@ class UnitLoss:
 
     def unisolated(self, rows: Batch, around: AbstractContextManager[object] | None = None) -> Tensor:
         """The same scalar, for a caller that has entered `isolation` itself."""
-        with self.precision.autocast(any_tensor(rows).device), around or nullcontext(), BoundedLookups():
+        device, around = any_tensor(rows).device, around or nullcontext()
+        with self.precision.autocast(device), recurrence_without_cudnn(device), around, BoundedLookups():
             losses = self.loss(rows)
         mean, scale = losses.float().mean(), self.precision.loss_scale
         return mean if scale == 1 else mean * scale

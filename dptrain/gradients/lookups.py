@@ -9,6 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+# Moves a tensor's values into the range from one whole number to another, and notes whether any was outside.
+Bound = Callable[[Tensor, int, int], Tensor]
+
 _ATEN = ("weight", "indices")
 # The names of each function's first two arguments.
 _LOOKUPS: dict[Any, tuple[str, str]] = {
@@ -28,6 +31,9 @@ class BoundedLookups(TorchFunctionMode):
 
     vmap lays the units' tables end to end. Unchecked, such an id would reach another unit's table, and
     write to that unit's gradient. With `strict`, which is for checks before training, it raises instead.
+
+    Any other index or label that is out of range is an error on the CPU. On a GPU it would be a device-side
+    assert, which loses the weights. There it is moved into range, and a result of floats is all NaN.
     """
 
     def __init__(self, strict: bool = False) -> None:
@@ -40,6 +46,8 @@ class BoundedLookups(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         names = _LOOKUPS.get(func)
         if names is None:
+            if func in _ASSERTING and not self._strict and not (args[0] if args else kwargs["input"]).is_cpu:
+                return _within_range(func, args, kwargs)
             return func(*args, **kwargs)
         pair = [args[at] if at < len(args) else kwargs.pop(name) for at, name in enumerate(names)]
         table = names.index("weight")
@@ -49,6 +57,78 @@ class BoundedLookups(TorchFunctionMode):
         if self._strict and not inside.all():
             raise OutsideTableError(f"has a token outside the model's {len(pair[table])} embeddings")
         return torch.where(inside, func(*pair, *args[2:], **kwargs), math.nan)
+
+
+def _within_range(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    inside: list[Tensor] = []
+
+    def bound(values: Tensor, low: int, high: int) -> Tensor:
+        kept = (values.nan_to_num() if values.is_floating_point() else values).clamp(low, high)
+        if not values.is_cpu:  # torch checks an index that is on the host
+            inside.append((kept == values).all())
+        return values if values.is_cpu else kept
+
+    result = _ASSERTING[func](func, bound, *args, **kwargs)
+    for each in inside if result.is_floating_point() else ():
+        result = result * torch.where(each, 1.0, math.nan).to(result.dtype)
+    return result
+
+
+# Each of the following calls `func` with its own arguments, of which it has bounded those that could assert.
+
+
+def _along_axis(
+    func: Any, bound: Bound, input: Tensor, dim: int, index: Tensor, *more: Any, **named: Any
+) -> Any:
+    size = input.shape[dim] if input.ndim else 1
+    return func(input, dim, bound(index, 0, size - 1), *more, **named)
+
+
+def _subscript(func: Any, bound: Bound, tensor: Tensor, index: Any) -> Tensor:
+    parts = list(index) if isinstance(index, tuple) else [index]
+    widths = [_axes_taken(part) for part in parts]
+    axis = 0
+    for at, part in enumerate(parts):
+        if isinstance(part, Tensor) and part.dtype in (torch.int32, torch.int64) and axis < tensor.ndim:
+            parts[at] = bound(part, -tensor.shape[axis], tensor.shape[axis] - 1)
+        axis += tensor.ndim - sum(widths) if part is ... else widths[at]
+    return func(tensor, tuple(parts) if isinstance(index, tuple) else parts[0])
+
+
+def _axes_taken(part: Any) -> int:
+    if isinstance(part, Tensor) and part.dtype in (torch.bool, torch.uint8):
+        return part.ndim
+    return 0 if part is None or part is ... or isinstance(part, bool) else 1
+
+
+def _class_loss(func: Any, bound: Bound, input: Tensor, target: Tensor, **named: Any) -> Tensor:
+    if not target.is_floating_point():
+        ignored = target == named.get("ignore_index", -100)
+        classes = input.shape[min(1, input.ndim - 1)]
+        target = torch.where(ignored, target, bound(target.masked_fill(ignored, 0), 0, classes - 1))
+    return func(input, target, **named)
+
+
+def _binary_loss(func: Any, bound: Bound, input: Tensor, target: Tensor, **named: Any) -> Tensor:
+    return func(bound(input, 0, 1), bound(target, 0, 1), **named)
+
+
+def _bags(func: Any, bound: Bound, input: Tensor, weight: Tensor, **named: Any) -> Tensor:
+    return func(bound(input, 0, len(weight) - 1), weight, **named)
+
+
+def _one_hot(func: Any, bound: Bound, input: Tensor, num_classes: int = -1) -> Tensor:
+    return func(input if num_classes < 0 else bound(input, 0, num_classes - 1), num_classes)
+
+
+_ASSERTING: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys([torch.gather, Tensor.gather, torch.index_select, Tensor.index_select], _along_axis),
+    **dict.fromkeys([F.cross_entropy, F.nll_loss], _class_loss),
+    Tensor.__getitem__: _subscript,
+    F.binary_cross_entropy: _binary_loss,
+    F.embedding_bag: _bags,
+    F.one_hot: _one_hot,
+}
 
 
 class CastsToIds(TorchFunctionMode):

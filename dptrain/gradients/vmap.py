@@ -9,16 +9,22 @@ from torch import Tensor
 
 from dptrain.gradients.batchable import Batchable, Fills, as_if_compiled
 from dptrain.gradients.engine import Batch, UnitLoss, any_tensor
+from dptrain.gradients.rules import recurrent
 from dptrain.gradients.stacked import for_each_unit
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 
-class _NormsInFloat32(Batchable):
-    """As CUDA's autocast has it. On a CPU, vmap cannot differentiate a 16-bit input with float32 weights."""
+class _Differentiable(Batchable):
+    """Writes out recurrent layers, which vmap cannot run, and has normalisations take float32.
+
+    CUDA's autocast does that too. On a CPU, vmap cannot differentiate a 16-bit input with float32 weights.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func in recurrent.LAYERS or func in recurrent.CELLS:
+            return recurrent.written_out(func, args, kwargs or {})
         if func in (F.layer_norm, F.group_norm):
             args = (args[0].float(), *args[1:])
         return super().__torch_function__(func, types, args, kwargs)
@@ -37,7 +43,7 @@ class VmapEngine:
 
     def _gradients(self, units: Batch, fills: bool) -> list[UnitGradients]:
         def one_unit(parameters: dict[str, Tensor], rows: Batch) -> Tensor:
-            mode = _NormsInFloat32(fills)
+            mode = _Differentiable(fills)
             mode.any_unit = any_tensor(rows)
             with as_if_compiled():
                 return self._loss(parameters, rows, mode)

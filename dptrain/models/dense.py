@@ -39,7 +39,8 @@ class _InDoublePrecision(nn.Module):
         self.module = module
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.is_mps:  # which has no float64
+        try:
+            weights = {name: weight.double() for name, weight in self.module.named_parameters()}
+        except TypeError:  # Apple's MPS has no float64
             return self.module(inputs)
-        weights = {name: weight.double() for name, weight in self.module.named_parameters()}
         return torch.func.functional_call(self.module, weights, (inputs.double(),)).float()

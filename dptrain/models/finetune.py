@@ -42,21 +42,24 @@ class CentredLinear(nn.Linear):
         return F.linear((inputs - self.centre) * self.gain, self.weight, self.bias)
 
     def plain(self) -> dict[str, Tensor]:
-        """The weights of the ordinary linear layer that computes the same function."""
-        weight = self.weight.detach().double() * self.gain
+        """The weights of the ordinary linear layer that computes the same function, on the CPU."""
+        weight = _precise(self.weight) * self.gain
         if self.bias is None:
             return {"weight": weight.float()}
-        return {
-            "weight": weight.float(),
-            "bias": (self.bias.detach() - weight @ self.centre.double()).float(),
-        }
+        bias = _precise(self.bias) - weight @ _precise(self.centre)
+        return {"weight": weight.float(), "bias": bias.float()}
 
     @torch.no_grad()
     def load_plain(self, weight: Tensor, bias: Tensor | None) -> None:
         """Set the parameters to compute the same function as an ordinary layer with these weights."""
         self.weight.copy_(weight / self.gain)
         if bias is not None:
-            self.bias.copy_(bias.double() + weight.double() @ self.centre.double())
+            self.bias.copy_((_precise(bias) + _precise(weight) @ _precise(self.centre)).float())
+
+
+def _precise(tensor: Tensor) -> Tensor:
+    """The values in float64, and so on the CPU, since Apple's MPS has no such type."""
+    return tensor.detach().cpu().double()
 
 
 def input_of(layer: nn.Module, run: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:

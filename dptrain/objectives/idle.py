@@ -28,8 +28,6 @@ def check_idle_run(problem: Problem, precision: Precision, zero_cause: str | Non
     gradients give only a note, since that is how people measure the noise.
     """
     parameters: list[Tensor] = [p for p in problem.module.parameters() if p.requires_grad]
-    if parameters[0].is_meta:
-        return []
     sizes = problem.chunk_rows, problem.chunk_length
     chunks = Chunks(problem.rows, problem.engine, parameters, *sizes, divisible=problem.divisible)
     if (finite := _if_idle(chunks, problem.rows)) is None:

@@ -15,6 +15,7 @@ from dptrain.devices import send
 from dptrain.errors import DptrainError, brief
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups, CastsToIds, OutsideTableError, table_sizes
+from dptrain.gradients.trials import trial
 from dptrain.models.network import Network
 from dptrain.observer import Progress, no_progress
 
@@ -74,7 +75,7 @@ def refuse_failing_rows(
     def try_alone(row: int, mode: TorchFunctionMode) -> None:
         batch = {name: send(tensor, device) for name, tensor in rows.take(torch.tensor([row])).items()}
         copies = {name: parameter.clone() for name, parameter in network.module.named_parameters()}
-        with isolated(network.module, copies), mode:
+        with isolated(network.module, copies), trial(device), mode:
             run(batch)
 
     casts = CastsToIds()

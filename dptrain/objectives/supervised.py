@@ -22,6 +22,7 @@ from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
 from dptrain.gradients.selection import ENGINES, choose_engine
+from dptrain.gradients.trials import trial
 from dptrain.models.network import Network
 from dptrain.objectives import noised
 from dptrain.objectives.calibration.curves import Calibration
@@ -217,7 +218,8 @@ class SupervisedProblem(Problem):
             raise DptrainError("the model's head does not hold every trainable parameter")
 
         self.notes, self.published = list(model.notes), model.published
-        self._made_up = self._checked_batch()
+        with trial(device):
+            self._made_up = self._checked_batch()
         units = indexed(self._made_up, (slice(3), None))  # three units of one row each
         self.engine_name, faults = choose_engine(setup.engine, self.loss, units)
         self.notes += faults
@@ -321,7 +323,8 @@ class SupervisedProblem(Problem):
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
         self.network.module.eval()
-        yield
+        with trial(self._setup.device):
+            yield
         set_training(self.network.module)
 
     def export(self) -> dict[str, Tensor]:

@@ -22,6 +22,7 @@ from dptrain.data.tabular import frames
 from dptrain.data.tabular.grid import NUMBER
 from dptrain.devices import choose_device
 from dptrain.errors import DptrainError, brief
+from dptrain.gradients.trials import trial
 from dptrain.models.model import Model
 from dptrain.models.network import Network
 from dptrain.models.preparation import Weights, restore_model
@@ -217,7 +218,7 @@ class Trained:
 
         module = self._model.forward or self._model.module
         network = Network(module, self.encoding, fitted=self._objective.has_own_loss)
-        with torch.no_grad(), moves_explained(self._settings):
+        with torch.no_grad(), trial(self._device), moves_explained(self._settings):
             return self._objective.predictor(
                 network, self._device, self.config.dataset, None if self._support is None else support
             )
@@ -294,7 +295,7 @@ class Trained:
     def _running(self) -> Iterator[None]:
         self.predictor.network.module.eval()
         try:
-            with torch.no_grad():
+            with torch.no_grad(), trial(self._device):
                 yield
         except (RuntimeError, IndexError) as error:
             raise DptrainError(f"the model fails on these rows ({brief(error)})") from error

@@ -1,5 +1,7 @@
 """The fast engine's rule for a mixture of experts, whose matrices are applied by one grouped product."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -33,6 +35,8 @@ class Experts(Rule):
         """[rows, out]: each of the inputs [rows, in] times its own expert's matrix."""
         assert weight is not None
         matrices = weight.detach() if self._transposed else weight.detach().mT
+        if not inputs.is_cpu:
+            return _in_blocks(inputs, matrices, self.by_row[0])
         experts, order = self.by_row[0].sort(stable=True)
         counts = experts.bincount(minlength=len(matrices) + 1).tolist()
         *parts, unrouted = inputs.index_select(0, order).split(counts)
@@ -51,3 +55,40 @@ class Experts(Rule):
         routed = Routed(a, g, experts.clamp(max=shape[0] - 1), shape)
         # Writing them out multiplies every position for every expert.
         return routed if gram_is_cheaper(a.shape[1] // shape[0], *shape[1:]) else Dense(routed.dense())
+
+
+def _in_blocks(inputs: Tensor, matrices: Tensor, experts: Tensor) -> Tensor:
+    """`Experts.forward` in shapes that do not depend on the routing, which the host would have to wait for.
+
+    The rows are dealt into blocks of one size, each for one expert. Twice as many blocks as there are experts
+    always suffice, so this is twice the arithmetic.
+    """
+    groups, device = len(matrices) + 1, inputs.device  # the last group is the rows without an expert
+    size, blocks = -(-len(inputs) // groups), 2 * groups
+    counts = experts.new_zeros(groups).scatter_add_(0, experts, torch.ones_like(experts))
+    taken = (counts + size - 1) // size  # each group's blocks
+    ends, (ordered, order) = taken.cumsum(0), experts.sort(stable=True)
+    shifts = (ends - taken) * size - (counts.cumsum(0) - counts)
+    slots = torch.empty_like(order).scatter_(
+        0, order, torch.arange(len(order), device=device) + shifts[ordered]
+    )
+    owners = (torch.arange(blocks, device=device)[:, None] >= ends[:-2]).sum(1)
+
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else inputs.dtype
+    dealt = inputs.new_zeros(blocks * size, inputs.shape[1]).index_copy(0, slots, inputs).to(dtype)
+    outputs = _BlockProducts.apply(dealt.view(blocks, size, -1), matrices, owners).flatten(0, 1)
+    return torch.where(experts[:, None] < len(matrices), outputs.index_select(0, slots), 0.0).to(inputs.dtype)
+
+
+class _BlockProducts(torch.autograd.Function):
+    """Each block [rows, in] times its owner's matrix. Autograd would keep a copy of that for each block."""
+
+    @staticmethod
+    def forward(ctx: Any, blocks: Tensor, matrices: Tensor, owners: Tensor) -> Tensor:
+        ctx.save_for_backward(matrices, owners)
+        return blocks @ matrices.to(blocks.dtype).index_select(0, owners)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        matrices, owners = ctx.saved_tensors
+        return _BlockProducts.apply(gradients[0], matrices.mT, owners), None, None

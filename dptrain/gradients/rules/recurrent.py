@@ -1,6 +1,7 @@
 """Recurrent layers and their cells, whose fused kernels vmap cannot run, written out as linear layers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -84,6 +85,16 @@ def layer(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs
         sequence = F.dropout(sequence, dropout, training and depth < layers - 1)
         sequence = sequence if batch_first or depth == layers - 1 else sequence.transpose(0, 1)
     return sequence.contiguous(), *(torch.stack(parts) for parts in zip(*final_states, strict=True))
+
+
+def written_out(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """What a layer's or a cell's `func` returns, by plain operations, for an engine that has no recorder."""
+    return (layer if func in LAYERS else cell)(_NoRecorder(), func, (), args, kwargs)
+
+
+class _NoRecorder(nullcontext[None]):
+    def knows(self, *tensors: Tensor | None) -> bool:
+        return False
 
 
 def _direction(

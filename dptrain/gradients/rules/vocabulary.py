@@ -1,6 +1,7 @@
 """A language model's output layer and its cross-entropy as one function, and the fast engine's rule for it.
 
-Logits are computed only at the positions that have a target, and for one piece of the vocabulary at a time.
+Logits are computed for one piece of the vocabulary at a time, and on a CPU only at the positions that have a
+target. To list those on a GPU would make the host wait, so there the other positions are masked.
 """
 
 from collections.abc import Iterator
@@ -44,7 +45,7 @@ def losses_of_logits(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class _Logits:
-    """The logits of the positions that have a target. Each position's depend on that position alone."""
+    """The logits of the positions in `places`. Each position's depend on that position alone."""
 
     def __init__(
         self, hidden: Tensor, targets: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None
@@ -52,8 +53,13 @@ class _Logits:
         kind = hidden.device.type
         # Fixed here, so that a piece is the same whenever it is computed again.
         self.dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-        self.places = (targets >= 0).nonzero()[:, 0]
-        self.hidden, self._targets = hidden.detach()[self.places].to(self.dtype), targets[self.places, None]
+        self._ignored = None if targets.is_cpu else targets[:, None] < 0
+        if self._ignored is None:
+            self.places = (targets >= 0).nonzero()[:, 0]
+        else:
+            self.places = torch.arange(len(targets), device=targets.device)
+        self.hidden = self._masked(hidden.detach()[self.places].to(self.dtype))
+        self._targets = self._masked(targets[self.places, None])
         self.weight, self._bias, self._cap = weight.detach(), None if bias is None else bias.detach(), cap
         self._pieces = [slice(at, min(at + PIECE, len(weight))) for at in range(0, len(weight), PIECE)]
         piece_bytes = max(len(self.places), 1) * PIECE * self.dtype.itemsize
@@ -69,14 +75,20 @@ class _Logits:
             chosen = torch.where(inside, logits.gather(1, place), chosen)
         normaliser = torch.stack(totals, 1).logsumexp(1, keepdim=True)
         self._normaliser = torch.where(chosen.isnan(), torch.nan, normaliser)
-        return (self._normaliser - chosen)[:, 0]
+        return self._masked(self._normaliser - chosen)[:, 0]
 
     def gradients(self) -> Iterator[tuple[slice, Tensor]]:
         """For each piece, the gradient [positions, piece] of each position's loss for the layer's outputs."""
         for piece in self._pieces:
             logits, (place, inside) = self._logits(piece), self._targets_in(piece)
-            gradient = (logits - self._normaliser).exp_().scatter_add_(1, place, -inside.float())
+            gradient = self._masked(
+                (logits - self._normaliser).exp_().scatter_add_(1, place, -inside.float())
+            )
             yield piece, gradient if self._cap is None else gradient * (1 - (logits / self._cap).square())
+
+    def _masked(self, values: Tensor) -> Tensor:
+        """The `values` [positions, ...], changed in place to be 0 at the positions without a target."""
+        return values if self._ignored is None else values.masked_fill_(self._ignored, 0)
 
     def _logits(self, piece: slice) -> Tensor:
         outputs = self._kept.get(piece.start)
@@ -161,12 +173,17 @@ class _ByUnit:
     """
 
     def __init__(self, targets: Tensor) -> None:
+        self._units, self._slots = len(targets), None
+        if not targets.is_cpu:  # every position is there already
+            return
         has_target = targets >= 0
-        self._units, self._most = len(targets), max(int(has_target.sum(1).max()), 1)
+        self._most = max(int(has_target.sum(1).max()), 1)
         starts = self._most * torch.arange(self._units, device=targets.device)
         self._slots = (starts[:, None] + has_target.cumsum(1) - 1)[has_target]
 
     def __call__(self, values: Tensor) -> Tensor:
         """[units, most positions, width], from values [positions, width]."""
+        if self._slots is None:
+            return values.unflatten(0, (self._units, -1))
         filled = values.new_zeros(self._units * self._most, values.shape[1])
         return filled.index_copy_(0, self._slots, values).unflatten(0, (self._units, -1))

@@ -32,7 +32,7 @@ class Gated(nn.Module):
     """`network` with some kernels masked. Without a kernel budget it has no gates and masks nothing."""
 
     kept: Tensor  # bool [kernels]: the mask of the model as it would be saved now
-    stage: Tensor
+    stage: Tensor  # stays on the CPU, since each step reads it
 
     def __init__(self, network: nn.Module, settings: MetaSettings) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Gated(nn.Module):
         # A gate is gate_scale x its entry here, so that it can cross zero at the weights' learning rate.
         self.gates = nn.Parameter(like.new_zeros(count), requires_grad=count > 0)
         self.register_buffer("kept", like.new_ones(count, dtype=torch.bool))
-        self.register_buffer("stage", torch.tensor(DENSE))
+        self.register_buffer("stage", torch.tensor(DENSE, device="cpu"))
         self.selecting = False  # whether the gates decide the mask, and so take gradients
         self.ramp = 0.0
 

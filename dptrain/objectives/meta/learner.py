@@ -8,6 +8,7 @@ from torch.func import vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dptrain.errors import DptrainError
+from dptrain.gradients.cudnn import recurrence_without_cudnn
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups
 from dptrain.models.network import logits, with_row_axis
@@ -42,7 +43,8 @@ class Learner:
 
     def outputs(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """[tasks, rows, outputs], for weights [tasks, n] and inputs [tasks, rows, ...]."""
-        with sdpa_kernel(SDPBackend.MATH):  # the fused attention kernels have no second derivative
+        # The fused kernels of attention and of recurrent layers have no second derivative.
+        with sdpa_kernel(SDPBackend.MATH), recurrence_without_cudnn(inputs.device):
             if len(weights) == 1:
                 return self._forward(weights.squeeze(0), inputs[0]).unsqueeze(0)
             return vmap(self._forward)(weights, inputs)

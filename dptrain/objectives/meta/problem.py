@@ -11,6 +11,7 @@ from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
 from dptrain.gradients import spectral
 from dptrain.gradients.lookups import table_sizes
+from dptrain.gradients.trials import trial
 from dptrain.models.network import Network
 from dptrain.objectives import noised
 from dptrain.objectives.activations import logit_notes
@@ -49,7 +50,7 @@ class MetaProblem(Problem):
             if rows is not None:
                 refuse_failing_rows(whole, lambda batch: whole.module(batch[INPUT]), rows, side, device)
         network = next(part for part in (model.head, model.forward, model.module) if part is not None)
-        self._gated = Gated(network, settings).to(device).eval()
+        self._gated = Gated(network.to(device), settings).eval()
         if settings.kernel_budget < 1 and not self._gated.kernels:
             raise DptrainError("objective.kernel_budget: this model trains no convolution to prune")
         local = zero_head(self._gated, settings.head, shape)
@@ -57,10 +58,11 @@ class MetaProblem(Problem):
             self.notes.append("the last layer starts each task at zero (objective.head)")
 
         self._engine = TaskEngine(Learner(self._gated, local), shape, settings, model.features)
-        self._engine.at_once = tasks_at_once(self._engine, encoding, device, self.notes)
+        with trial(device):
+            self._engine.at_once = tasks_at_once(self._engine, encoding, device, self.notes)
         if model.forward is None and model.features is None:  # the others end in a linear layer
             made_up = Probe.of(encoding, table_sizes(whole.module), device).narrowest().batch(2)
-            with suppress(Exception):  # the model may not take these numbers
+            with suppress(Exception), trial(device):  # the model may not take these numbers
                 self.notes += logit_notes(whole, made_up, harmless=["log-softmax"])
         self._untrained = self._engine.learner.start(1)
         self.module = self._gated

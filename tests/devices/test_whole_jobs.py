@@ -1,0 +1,98 @@
+"""Whole jobs on a second device: they finish, no step makes the host wait, and the results are the CPU's."""
+
+import contextlib
+from importlib.util import find_spec
+from pathlib import Path
+from unittest.mock import patch
+
+import jobs
+import numpy as np
+import pytest
+import torch
+from sessions import Session
+
+from dptrain.privacy.mechanism import Mechanism
+
+CONF = Path(__file__).parents[2] / "conf"
+
+
+@pytest.mark.parametrize(
+    "group", ["clip", "noise", "compress", "objective", "sampler", "optimizer", "average"]
+)
+def test_every_option_is_in_some_job(group):
+    named = {word for job in jobs.JOBS.values() for word in job.overrides}
+    options = {f"{group}={path.stem}" for path in (CONF / group).glob("*.yaml")}
+    assert len(options) > 1 and options - named == set()
+
+
+def on_both(device, job):
+    found = jobs.run(job, Session(device))
+    Path().absolute().with_suffix(".cpu").mkdir()
+    with contextlib.chdir(Path().absolute().with_suffix(".cpu")):
+        return found, jobs.run(job, Session("cpu"))
+
+
+def assert_alike(found, expected, tolerance):
+    """Numbers are close, also those in the cells of a CSV file, and all else is equal."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        found, expected = [found[key] for key in expected], list(expected.values())
+    if isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_alike(*pair, tolerance)
+    elif isinstance(expected, np.ndarray):
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+    elif found != expected:
+        assert float(found) == pytest.approx(float(expected), rel=10 * tolerance, abs=10 * tolerance)
+
+
+@pytest.mark.parametrize("name", jobs.JOBS)
+def test_a_job(there, device, name):
+    job = jobs.JOBS[name]
+    if not all(map(find_spec, job.needs)):
+        pytest.skip(f"needs {' and '.join(job.needs)}")
+    found, expected = there(on_both, job)
+
+    assert (found.session.devices, found.session.steps) == ({device}, jobs.STEPS)
+    assert found.session.syncs == []
+    assert all(np.isfinite(weights).all() for weights in found.weights.values())
+    for key in ("engine", "epsilon", "notes"):
+        assert found.summary[key] == expected.summary[key]
+    if device == "cuda":
+        assert_alike(found.evaluation["test_loss"], found.evaluation_on_cpu["test_loss"], 1e-3)
+    # CUDA makes its noise and its masks with another cipher than the CPU does.
+    if device != "cuda" or "noise=none" in job.overrides:
+        for part in ("weights", "evaluation", "tables"):
+            assert_alike(getattr(found, part), getattr(expected, part), 1e-3 if device == "cuda" else 1e-5)
+
+
+PLANTED = {
+    "cpu tensor": lambda update: update + torch.zeros(len(update)),
+    "item": lambda update: update * (update.sum().item() != 0),
+}
+
+
+def with_planted_fault(device, fault):
+    release, session = Mechanism.release, Session(device)
+    with patch.object(Mechanism, "release", lambda *arguments: PLANTED[fault](release(*arguments))):
+        session(*jobs.Job(f"{jobs.IMAGES} model=linear").overrides)
+    return session.syncs
+
+
+def test_a_planted_cpu_tensor_is_caught(there):
+    with pytest.raises(RuntimeError, match="on the same device"):
+        there(with_planted_fault, "cpu tensor")
+
+
+def test_a_planted_item_is_caught_at_each_step(there):
+    syncs = there(with_planted_fault, "item")
+    assert len(syncs) == jobs.STEPS and all(Path(__file__).name in sync for sync in syncs)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_cuda_trains_digits(cli, precision):
+    if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this GPU has no bf16")
+    result = cli("device=cuda", f"device.precision={precision}", "privacy.insecure_seed=0")
+    assert float(result.out.split("Test accuracy: ")[1].split("%")[0]) >= 90
