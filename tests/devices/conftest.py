@@ -5,6 +5,7 @@ from concurrent.futures.process import BrokenProcessPool
 import device_process
 import jobs
 import pytest
+import standin
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +34,9 @@ def device(request):
 @pytest.fixture
 def there(device, processes, data):
     """Calls function(device, *arguments) in that device's process, in a new folder beside the data."""
+
+    if device == standin.NAME and not standin.is_possible():
+        pytest.skip("this torch has no backend for devices written in Python")
 
     def call(function, *arguments):
         if device not in processes:

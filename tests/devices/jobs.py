@@ -99,13 +99,14 @@ JOBS = {
     ),
     "meta": Job(
         f"dataset=arrays dataset.path=../classes.npz {META} objective.ways=2 objective.rotate=true "
-        "optimizer=sgd model=conv4 model.width=4 objective.kernel_budget=0.5 objective.prune_start=0",
+        "model=conv4 model.width=4 objective.kernel_budget=0.5 objective.prune_start=0 optimizer=sgd",
         "../support.npz",
         resumed=True,
         flags="--support ../support.npz",
     ),
     "meta on people": Job(
-        f"{TABLE} dataset.label=sick dataset.user=person {META} optimizer=sgd model=custom model.target=OWN:gru",
+        f"{TABLE} dataset.label=sick dataset.user=person {META} model=custom model.target=OWN:gru "
+        "optimizer=sgd",
         "../table.csv",
         flags="--support ../table.csv",
     ),

@@ -57,6 +57,10 @@ def reset(float64=True):
     vars(STATE).update(vars(State(float64)))
 
 
+def is_possible():
+    return hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
+
+
 def register():
     """Make `torch.device(NAME)` work in this process."""
     backend_registration._setup_privateuseone_for_python_backend(NAME)

@@ -11,6 +11,7 @@ import pytest
 import torch
 from sessions import Session
 
+import dptrain
 from dptrain.privacy.mechanism import Mechanism
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -64,6 +65,24 @@ def test_a_job(there, device, name):
     if device != "cuda" or "noise=none" in job.overrides:
         for part in ("weights", "evaluation", "tables"):
             assert_alike(getattr(found, part), getattr(expected, part), 1e-3 if device == "cuda" else 1e-5)
+
+
+def other_commands(device):
+    session, given = Session(device), [*jobs.IMAGES.split(), "model=linear", "train.steps=2"]
+    audited = session("audit", *given, "noise.multiplier=1", "hydra.run.dir=audit")
+    model = torch.nn.Linear(3, 2)
+    rows, before = [(torch.randn(3), row % 2) for row in range(20)], model.weight.clone()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with session.in_use():
+        for _ in dptrain.steps(["train.steps=2", "noise.multiplier=1"], model=model, dataset=rows):
+            optimizer.step()
+    assert model.weight.is_cpu and not torch.equal(model.weight, before)
+    return audited, session
+
+
+def test_an_audit_and_a_users_own_loop(there, device):
+    audited, session = there(other_commands)
+    assert "epsilon" in audited and session.devices == {device}
 
 
 PLANTED = {
