@@ -42,7 +42,7 @@ class Deferred(Tensor):
     def __new__(
         cls,
         like: Tensor,
-        device: torch.device | str,
+        device: torch.device,
         memory: Memory,
         view: Callable[[Tensor], Tensor] = lambda values: values,
     ) -> "Deferred":
@@ -66,7 +66,8 @@ class Deferred(Tensor):
             if torch.Tag.inplace_view in func.tags:
                 raise RuntimeError(f"{func} would change the shape of a sharded weight in place")
             if func.is_view:
-                return first._viewed(lambda values: func(values, *args[1:], **kwargs))
+                rest, options = args[1:], kwargs
+                return first._viewed(lambda values: func(values, *rest, **options))
             if func.overloadpacket in _COPIES and cls.defers_copies and first.memory.written is None:
                 return first._copied(func, kwargs)
             if func.overloadpacket in _IGNORE_VALUES:
@@ -99,7 +100,7 @@ class Deferred(Tensor):
 
     # What follows are the ways to a tensor's values that do not pass through torch's dispatcher.
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         """A view that autograd does not follow."""
         return self._viewed(lambda values: values)
@@ -129,13 +130,15 @@ class Deferred(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__deepcopy__({}).__reduce_ex__(protocol)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Deferred(shape={list(self.shape)}, dtype={self.dtype}, device={self.device})"
 
 
 def deferred(like: Tensor, fetch: Callable[[], Tensor], device: torch.device | str = "cpu") -> Deferred:
     """A tensor with the shape and type of `like`, whose values `fetch` gives, contiguous and on `device`."""
-    return Deferred(torch.empty(like.shape, dtype=like.dtype, device="meta"), device, Memory(fetch))
+    return Deferred(
+        torch.empty(like.shape, dtype=like.dtype, device="meta"), torch.device(device), Memory(fetch)
+    )
 
 
 def fetched(tensor: Tensor) -> Tensor:

@@ -66,7 +66,7 @@ def _activation_bytes(loss: UnitLoss, row: Batch) -> int:
     def note(tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Deferred):
             saved[address(tensor)] = tensor.untyped_storage().nbytes()
-        return tensor
+        return tensor.detach()  # or else the graph would hold itself, and never be freed
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         # In float32, since autocast would save a copy of each weight, which does not grow with the rows.

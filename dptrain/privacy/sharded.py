@@ -18,8 +18,7 @@ from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.noise import NoNoise
 from dptrain.privacy.plan import Plan
 
-_BUCKET_SIZE = 1 << 22  # coordinates that are sent at once, unless one tensor has more
-_FEWEST_BUCKETS = 8
+BUCKET_SIZE = 1 << 22  # coordinates that are sent at once, unless one tensor has more
 
 
 class Collectives(Protocol):
@@ -96,9 +95,10 @@ class ShardedMechanism(Mechanism):
 
 def buckets(sizes: list[int]) -> list[slice]:
     """Runs of consecutive tensors of these sizes, each small enough to be held whole for a moment."""
-    limit, starts, held = min(_BUCKET_SIZE, sum(sizes) // _FEWEST_BUCKETS), [], 0
+    starts, held = [], 0
     for at, size in enumerate(sizes):
-        if at == 0 or held + size > limit:
-            starts, held = [*starts, at], 0
+        if at == 0 or held + size > BUCKET_SIZE:
+            starts.append(at)
+            held = 0
         held += size
     return [slice(*ends) for ends in zip(starts, [*starts[1:], len(sizes)], strict=True)]

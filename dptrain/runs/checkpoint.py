@@ -12,10 +12,10 @@ from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from dptrain.deferred import Deferred, deferred, fetched
+from dptrain.deferred import Deferred, deferred
 from dptrain.errors import DptrainError, brief
 from dptrain.files import replacing, write_whole
-from dptrain.models.checksums import checksum
+from dptrain.models.checksums import checksum, raw_bytes
 from dptrain.runs.folder import FORMAT_VERSION, RunFolder, damaged, refuse_newer
 
 _FROZEN = "frozen_crc32"  # in the metadata of a checkpoint that leaves weights to frozen.safetensors
@@ -112,7 +112,7 @@ def write_tensors(
     with replacing(path, keep_old_as) as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for name in names:
-            file.write(fetched(tensors[name]).detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+            file.write(raw_bytes(tensors[name]))
 
 
 @cache

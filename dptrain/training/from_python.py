@@ -96,7 +96,11 @@ class Steps:
 def run_from_python(settings: Settings, place: str, parts: UserParts) -> dict[str, Any]:
     """Train to the end, and return the summary with `run_dir`. The caller's generators are restored."""
     run_dir = Path(place).absolute()
-    with _model_returned(parts.model), new_run(settings, RunFolder(run_dir)) as folder, generators_restored():
+    with (
+        _model_returned(parts.model),
+        new_run(settings, RunFolder(run_dir), resumable=True) as folder,
+        generators_restored(),
+    ):
         summary = run_job(settings, folder, _Warner(), parts)
     return summary | {"run_dir": str(run_dir)} if folder else {}
 

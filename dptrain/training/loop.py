@@ -1,6 +1,7 @@
 """The training loop, which the command and a user's own loop share."""
 
 import math
+import signal
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -57,8 +58,7 @@ class Loop:
             finally:
                 trainer.apply_gradients()
             with self._checkpoint_on_failure():
-                # Ranks get a signal at different moments, or only some get it. All stop after the same step.
-                stop_signal = self.ranks.highest(signals[0] if signals else 0)
+                stop_signal = self._agreed_signal(signals)
             if done in reports or done == stop or time.monotonic() - saved_at > 60 * self.checkpoint_minutes:
                 recorder.checkpoint()
                 saved_at = time.monotonic()
@@ -69,6 +69,14 @@ class Loop:
                 raise Interrupted(
                     f"Stopped after step {done} of {stop}. {recorder.how_to_resume}", stop_signal
                 )
+
+    def _agreed_signal(self, signals: Sequence[int]) -> int | None:
+        """Ranks get a signal at different moments, or only some get it, and all must stop after one step.
+
+        The lowest number counts: a user's SIGINT before a scheduler's warning, and that before SIGTERM.
+        """
+        lowest = -self.ranks.highest(-min(signals, default=signal.NSIG))
+        return None if lowest == signal.NSIG else lowest
 
     @contextmanager
     def _checkpoint_on_failure(self) -> Iterator[None]:

@@ -71,6 +71,9 @@ class Distributed(Ranks):
         self._offered: list[Callable[[int, bool], object]] = []
         with _reporting_lost_rank():
             self._hosts = _new_group("gloo", _WAITING_TIMEOUT)
+        if not self.agree(lambda: device.type):  # a CPU and a GPU would draw different random masks
+            raise DptrainError("the ranks are on different kinds of device: set device=cpu or device=cuda")
+        with _reporting_lost_rank():
             self.devices = _new_group(_backend(device), _TRANSFER_TIMEOUT)  # carries the device's tensors
 
     def close(self) -> None:
@@ -180,7 +183,7 @@ def joined(device: torch.device) -> Iterator[Ranks]:
 
 
 def _backend(device: torch.device) -> str:
-    return "nccl" if device.type == "cuda" else "gloo"
+    return "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
 
 
 def _new_group(backend: str, timeout: timedelta) -> distributed.ProcessGroup:

@@ -58,7 +58,7 @@ class ShardedTrainer(Trainer):
         self._state_changed()
 
     def _updated(self, named: dict[str, nn.Parameter]) -> dict[str, nn.Parameter]:
-        return {name: nn.Parameter(self._shards.own(parameter)) for name, parameter in named.items()}
+        return {name: nn.Parameter(self._shards.own[parameter]) for name, parameter in named.items()}
 
     def _make_mechanism(self, compression: Compression, noise_key: bytes | None, ranks: Ranks) -> Mechanism:
         layouts = self.layout, self._update_layout
@@ -70,10 +70,8 @@ class ShardedTrainer(Trainer):
         )
 
     def _restore_tensor(self, name: str, saved: Tensor, live: Tensor | None) -> None:
-        if name.startswith("model/"):
-            weight = self._model_tensors[name]
-            if (shard := self._shards.own(weight)) is not None:
-                saved, live = self._shards.cut(saved.view(weight.shape)), shard
+        if (weight := self._model_tensors.get(name)) is not None and weight in self._shards.own:
+            saved, live = self._shards.cut(saved.view(weight.shape)), self._shards.own[weight]
         elif self._is_sharded_state(name):
             saved = self._shards.cut(saved.view(self._whole_shape(name)))
         super()._restore_tensor(name, saved, live)

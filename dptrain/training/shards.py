@@ -5,6 +5,7 @@ need every rank to run the same layers equally often. It holds the weights in mo
 and the model's parameters become deferred tensors that ask those for their values.
 """
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -30,7 +31,7 @@ class Shards:
         self._parameters = [p for p in module.parameters() if p.is_floating_point() and p.numel()]
         self._holders: list[Any] = []  # FSDP2's modules, one for each bucket
         self._held: dict[int, list[Tensor]] = {}  # the buckets that were used last, whole, the latest last
-        self._own: dict[int, Tensor] = {}  # this rank's shard, by the id of a parameter
+        self.own: dict[Tensor, Tensor] = {}  # this rank's flat shard of each parameter, to change in place
         self._memories: list[Memory] = []
         self._ask_for_bucket = ranks.offer(self._gather_bucket)
         for tensor in module.state_dict().values():
@@ -39,11 +40,7 @@ class Shards:
         mesh = DeviceMesh.from_group(ranks.devices, device.type)
         with _parameters_swappable(module):
             for bucket in buckets([parameter.numel() for parameter in self._parameters]):
-                self._shard(self._parameters[bucket], mesh)
-
-    def own(self, parameter: Tensor) -> Tensor | None:
-        """This rank's flat shard of the parameter, to be changed in place; None if it is not sharded."""
-        return self._own.get(id(parameter))
+                self._shard(bucket, mesh)
 
     def cut(self, whole: Tensor) -> Tensor:
         """This rank's shard of a tensor that has a parameter's shape."""
@@ -63,28 +60,29 @@ class Shards:
 
     def hand_back(self) -> None:
         """Make the module an ordinary one on the CPU again. Weights that a lost rank held become NaN."""
+        gc.collect()  # of views, which would stop a swap
         with _parameters_swappable(self._module):
             for parameter in self._parameters:
                 values = torch.full(parameter.shape, torch.nan, dtype=parameter.dtype, device="cpu")
                 with suppress(RankLostError):
                     values.copy_(parameter.detach())
-                _replace_values(parameter, values)
+                _replace_values(self._module, parameter, values)
         with suppress(RankLostError):
             self._ranks.leave()
 
-    def _shard(self, parameters: list[nn.Parameter], mesh: DeviceMesh) -> None:
+    def _shard(self, bucket: slice, mesh: DeviceMesh) -> None:
         from torch.distributed.fsdp import fully_shard  # which takes a second, and most runs do not need
 
-        holder = nn.Module()
+        holder, parameters, first = nn.Module(), self._parameters[bucket], bucket.start
         for at, parameter in enumerate(parameters):
             holder.register_parameter(str(at), nn.Parameter(self._padded(parameter), requires_grad=False))
         self._holders.append(fully_shard(holder, mesh=mesh))
         for at, parameter in enumerate(parameters):
-            self._own[id(parameter)] = getattr(holder, str(at)).to_local().detach()
             fetch = partial(self._whole, len(self._holders) - 1, at, parameter.shape)
             stand_in = deferred(parameter, fetch, self._device)
             self._memories.append(stand_in.memory)
-            _replace_values(parameter, stand_in)
+            self._parameters[first + at] = parameter = _replace_values(self._module, parameter, stand_in)
+            self.own[parameter] = getattr(holder, str(at)).to_local().detach()
 
     def _padded(self, whole: Tensor) -> Tensor:
         flat, missing = whole.detach().reshape(-1), -whole.numel() % self._ranks.count
@@ -110,17 +108,23 @@ class Shards:
         return tensors
 
 
-def _replace_values(parameter: nn.Parameter, values: Tensor) -> None:
-    """The parameter stays the same object, so whatever is tied to it or refers to it still is and does."""
+def _replace_values(module: nn.Module, parameter: nn.Parameter, values: Tensor) -> nn.Parameter:
+    """The parameter with these values. It stays the same object if it can, for whatever refers to it."""
     new = nn.Parameter(values, parameter.requires_grad)
     of_deferred = ("like", "memory", "_view", "_is_param")
     vars(new).update({name: value for name, value in vars(parameter).items() if name not in of_deferred})
-    torch.utils.swap_tensors(parameter, new)
+    with suppress(RuntimeError):  # torch swaps no tensor of which a view or a graph is still held
+        torch.utils.swap_tensors(parameter, new)
+        return parameter
+    for layer in module.modules():
+        for name in [name for name, held in layer._parameters.items() if held is parameter]:
+            setattr(layer, name, new)
+    return new
 
 
 @contextmanager
 def _parameters_swappable(module: nn.Module) -> Iterator[None]:
-    """A recurrent layer keeps weak references to its weights, and torch swaps no tensor that has one."""
+    """A recurrent layer keeps weak references to its weights, which would stop a swap."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
     for layer in layers:
         layer._flat_weight_refs = []

@@ -3,14 +3,13 @@
 import json
 import os
 import signal
-import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 import torch
+from launching import output_of, torchrun
 from support import summary_of, weights_of
 
 import dptrain
@@ -97,36 +96,6 @@ if callers_group:
 """
 
 
-def torchrun(ranks, *arguments, cwd):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    return subprocess.Popen(
-        [*command, *arguments],
-        cwd=cwd,
-        env=os.environ | loopback,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-def output_of(process):
-    try:
-        return process.communicate(timeout=200)[0]
-    finally:
-        process.terminate()
-
-
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_give_the_single_processs_update_noise_and_epsilon(tmp_path, ranks, monkeypatch):
     (tmp_path / "worker.py").write_text(WORKER)
@@ -171,6 +140,6 @@ def test_a_killed_rank_ends_the_job_and_it_resumes_on_another_number(tmp_path):
     assert process.returncode != 0 and output.count("Sampling:") == 1
     assert Ledger(run / "ledger.jsonl").steps > 0 and not (run / "summary.json").exists()
 
-    output = output_of(torchrun(3, "-m", "dptrain", "resume", run, cwd=tmp_path))
-    assert "3 ranks" in output
+    output = output_of(torchrun(3, "-m", "dptrain", "resume", run, "train.shard=true", cwd=tmp_path))
+    assert "sharded over 3 ranks" in output
     assert 2.99 < summary_of(run)["epsilon"] <= 3

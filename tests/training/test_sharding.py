@@ -1,0 +1,140 @@
+"""train.shard=true on two real ranks, against one process. They are started once, for all the jobs."""
+
+import contextlib
+import importlib.util
+import json
+import math
+from pathlib import Path
+
+import pytest
+import sharded_jobs as jobs
+import tiny_lm
+import torch
+from launching import output_of, torchrun
+from safetensors.torch import load_file
+from support import assert_refused, metrics_of, summary_of
+
+import dptrain
+from dptrain.privacy.ledger import Ledger
+from dptrain.runs.checkpoint import read_tensors
+
+
+def language_jobs(files):
+    if importlib.util.find_spec("transformers") is None:
+        return {}
+    path = tiny_lm.write_csv(
+        files / "texts.csv", ["text"], *([f"note {n} " * (n % 5 + 1)] for n in range(20))
+    )
+    common = [*tiny_lm.settings(path), "dataset.text=text", "train.batch_size=4", "optimizer=sgd"]
+    return {"full": [*common, "model.tune=all", "model.checkpointing=true"], "lora": common}
+
+
+def assert_same_tensors(found, expected):
+    """Ranks add in another order, and Adam enlarges the rounding of a gradient that is nearly 0."""
+    found, expected = load_file(found), load_file(expected)
+    assert found.keys() == expected.keys()
+    for name, tensor in expected.items():
+        torch.testing.assert_close(
+            found[name], tensor, rtol=0, atol=1e-3 * float(tensor.abs().max()), msg=name
+        )
+
+
+def assert_same_run(found, expected):
+    assert_same_tensors(found / "model.safetensors", expected / "model.safetensors")
+    for line, other in zip(metrics_of(found), metrics_of(expected), strict=True):
+        numbers = {name: pytest.approx(value, rel=1e-3) for name, value in other.items() if value is not None}
+        assert line == other | numbers
+
+
+def check_noiseless_runs(sharded, alone, commands):
+    jobs.train_commands(commands, alone)
+    for name in commands:
+        assert_same_run(sharded / name, alone / name)
+        assert_same_tensors(
+            sharded / name / "checkpoint.safetensors", alone / name / "checkpoint.safetensors"
+        )
+        assert summary_of(sharded / name)["engine"] == summary_of(alone / name)["engine"]
+
+
+def check_callers_modules(sharded, alone):
+    for name in jobs.MODULES:
+        module, kept = jobs.train_module(name)
+        assert_same_run(sharded / name, alone / name)
+        assert summary_of(sharded / name)["engine"] == ("loop" if name == "branching" else "fast")
+        for rank in range(2):
+            torch.testing.assert_close(load_file(sharded / f"{name}.{rank}.safetensors"), module.state_dict())
+        torch.testing.assert_close(load_file(sharded / f"{name}.kept.0.safetensors"), kept)
+
+
+def check_noise(sharded):
+    """Each rank's shards have the accounted noise, and the two ranks' noise is independent."""
+    for name in jobs.NOISY:
+        weights, summary = load_file(sharded / name / "model.safetensors"), summary_of(sharded / name)
+        shards = torch.cat([tensor.view(2, -1) for tensor in weights.values()], 1)
+        deviation = summary["noise_multiplier"] * summary["sensitivity"] * math.sqrt(1 + (name == "laplace"))
+        assert shards.std(1).tolist() == pytest.approx([deviation] * 2, rel=0.08)  # five standard errors
+        assert abs(shards.corrcoef()[0, 1]) < 5 / math.sqrt(shards.shape[1])
+        assert (shards.abs() < 1).float().mean() < 0.005, "some weights got no noise"
+
+
+def check_stops_and_resumes(sharded, alone, cli):
+    """Only the second rank got the signal."""
+    for rank in range(2):
+        said = json.loads((sharded / f"said.{rank}.json").read_text())
+        assert all(said[key].startswith("Stopped after step 2 of 6") for key in ("stopped", "stopped_whole"))
+        assert "already sharded" in said["sharded_before"] and "train.shard=true" in said["sharded_before"]
+    for folder in (sharded / "stopped_sharded", sharded / "stopped_whole", alone / "reference"):
+        assert read_tensors(folder / "checkpoint.safetensors")[1]["steps"] == "2"
+        assert cli("resume", folder).status == 0
+    for folder in (sharded / "stopped_sharded", sharded / "stopped_whole", alone / "stopped_alone"):
+        assert_same_run(folder, alone / "reference")
+
+
+def check_kill(run, cli):
+    assert Ledger(run / "ledger.jsonl").steps in (6, 9) and not (run / "summary.json").exists()
+    result = cli("resume", run)
+    assert "train.shard does nothing with one rank" in result.out
+    summary = summary_of(run)
+    assert 2.99 < summary["epsilon"] <= 3 and summary["steps"] == 17 and summary["test_accuracy"] > 0.5
+
+
+def test_two_sharded_ranks_do_what_one_process_does(tmp_path, cli):
+    alone, sharded = tmp_path, tmp_path / "sharded"
+    sharded.mkdir()
+    tiny_lm.write_csv(alone / "table.csv", "aby", *([n, n % 7, int(n % 7 > n % 5)] for n in range(200)))
+    commands = jobs.COMMANDS | language_jobs(alone)
+    for name in ("stopped_alone", "reference"):
+        jobs.train_until_stopped(name)
+    output = output_of(torchrun(2, jobs.__file__, str(alone), json.dumps(commands), cwd=sharded))
+    assert (sharded / "killed").exists(), output
+
+    with contextlib.chdir(alone):
+        check_noiseless_runs(sharded, alone, commands)
+        check_callers_modules(sharded, alone)
+    check_noise(sharded)
+    check_stops_and_resumes(sharded, alone, cli)
+    check_kill(sharded / "killed", cli)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ("compress.percentile=0.5", "compress.percentile"),
+        ("compress=random compress.percentile=0.5", "compress=random"),
+        ("compress=mask compress.path=mask.npz", "compress=mask"),
+        ("optimizer=custom optimizer.target=own.py:make", "your own optimizer"),
+        ("objective=meta", "objective=meta"),
+        ("seed=0", "torchrun"),
+    ],
+)
+def test_what_cannot_be_sharded_is_refused(cli, overrides, cause):
+    assert_refused(cli("train.shard=true", *overrides.split()), "train.shard=true", cause)
+    assert not list(Path().rglob("ledger.jsonl"))
+
+
+def test_a_loop_of_ones_own_and_a_search_are_refused(cli):
+    with pytest.raises(dptrain.DptrainError, match="your own optimizer or loop"):
+        dptrain.steps("train.shard=true")
+    assert_refused(
+        cli("tune", "optimizer.lr=0.1,1", "privacy.scope=folder", "train.shard=true"), "train.shard"
+    )
