@@ -162,7 +162,7 @@ def main(arguments: list[str]) -> int:
         print(f"gpu-check needs a CUDA GPU, and torch {torch.__version__} finds none here.", file=sys.stderr)
         return 1
     os.environ["HF_HUB_OFFLINE"] = "1"  # for the workers and the tests
-    facts, rows = benchmark(torch.device("cpu" if tiny else "cuda"), began + BENCHMARK_ENDS)
+    facts, rows = benchmark(torch.device("cpu" if tiny else "cuda:0"), began + BENCHMARK_ENDS)
     verdict = "not run" if tiny else run_tests(began + TESTS_END - time.monotonic())
     print("", *facts, versions(), SETTINGS, "", *table(rows), "", f"CUDA tests: {verdict}", sep="\n")
     ran = all(isinstance(row["dptrain"], Figures) or row["dptrain"] == NO_BF16 for row in rows.values())

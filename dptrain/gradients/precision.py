@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ _FLOAT32_SETTINGS = [("generic", "all"), *product(("cuda", "mkldnn"), ("all", "m
 _get, _set = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
 # cuDNN's default is TF32 unless a setting above it says otherwise. torch 2.16 can put that state back. In
 # 2.14 it comes back as plain TF32, as it does after torch's own cudnn.flags.
-_AS_STORED = {"raw": True} if hasattr(torch.backends, "_get_fp32_precision_state") else {}
+_AS_STORED: dict[str, Any] = {"raw": True} if hasattr(torch.backends, "_get_fp32_precision_state") else {}
 
 
 @dataclass(frozen=True)
