@@ -1,7 +1,9 @@
 """What the process that holds a device does: once at its start, and around each test's function."""
 
+import atexit
 import contextlib
 import faulthandler
+import gc
 import importlib.util
 import tempfile
 from pathlib import Path
@@ -13,6 +15,7 @@ import torch
 
 def start(device):
     faulthandler.enable()
+    atexit.register(gc.freeze)  # collecting all that the libraries loaded would take seconds
     # For its settings of threads and caches, which make tiny runs faster.
     spec = importlib.util.spec_from_file_location(
         "shared_conftest", Path(__file__).parents[1] / "conftest.py"

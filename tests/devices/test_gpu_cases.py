@@ -76,14 +76,14 @@ def test_a_model_may_use_a_column_as_an_id(there, kind):
 
 
 class BytesAsIds(nn.Module):
-    """It fails on the bytes of a Dataset as floats, and takes no random number above 2 either."""
+    """It fails on a Dataset's bytes as floats, and as whole numbers unless they are 0 or 1."""
 
     def __init__(self):
         super().__init__()
         self.table = nn.Parameter(torch.randn(2, 2))
 
     def forward(self, codes):
-        return self.table.gather(0, codes[:, :1].expand(-1, 2) * 2 % 3 // 2 + 2 * (codes[:, :1] == 0))
+        return self.table.index_select(0, codes[:, 0])
 
 
 def train_on_bytes(device):

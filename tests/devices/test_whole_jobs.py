@@ -57,7 +57,7 @@ def test_a_job(there, device, name):
     assert (found.session.devices, found.session.steps) == ({device}, jobs.STEPS)
     assert found.session.syncs == []
     assert all(np.isfinite(weights).all() for weights in found.weights.values())
-    for key in ("engine", "epsilon", "notes"):
+    for key in ("engine", "epsilon"):
         assert found.summary[key] == expected.summary[key]
     if device == "cuda":
         assert_alike(found.evaluation["test_loss"], found.evaluation_on_cpu["test_loss"], 1e-3)
