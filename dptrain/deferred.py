@@ -47,9 +47,12 @@ class Deferred(Tensor):
         view: Callable[[Tensor], Tensor] = lambda values: values,
     ) -> "Deferred":
         """`like` is a tensor on the meta device."""
-        self: Deferred = Tensor._make_wrapper_subclass(
-            cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
-        )
+        with torch.inference_mode(False):  # a view must count writes along with its weight
+            self: Deferred = Tensor._make_wrapper_subclass(
+                cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
+            )
+        torch._C._set_conj(self, like.is_conj())  # torch notes these two on a view, and applies them later
+        torch._C._set_neg(self, like.is_neg())
         self.like, self.memory, self._view = like, memory, view
         return self
 

@@ -10,7 +10,7 @@ import statistics
 import time
 from unittest import mock
 
-from dptrain.cli.allocator import keep_freed_memory
+from dptrain.allocator import keep_freed_memory
 from dptrain.config.composition import composed
 from dptrain.observer import Observer
 from dptrain.privacy.noise import Independent

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dptrain.cli.allocator import keep_freed_memory
+from dptrain.allocator import keep_freed_memory
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
 from dptrain.data.rows import INPUT, TARGET, Rows, Stored

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from contenders import Step
 from torch import Tensor, nn
 
-from dptrain.cli.allocator import keep_freed_memory
+from dptrain.allocator import keep_freed_memory
 from dptrain.data.readers.corpus import encoding_of
 from dptrain.data.readers.sequences import NO_TARGET, PROMPTED, Format, Tokens, as_rows
 from dptrain.data.readers.tokens import LANGUAGE_MODEL, load_tokenizer, quiet_transformers

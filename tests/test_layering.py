@@ -9,7 +9,7 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "dptrain"
 # Each may import those after it.
 LAYERS = ["api", "cli", "training", "runs", "reports", "objectives", "models", "data", "gradients", "privacy"]
-LEAVES = ["config", "errors", "extras", "files", "devices", "deferred", "observer", "usercode"]
+LEAVES = ["allocator", "config", "errors", "extras", "files", "devices", "deferred", "observer", "usercode"]
 ENTRY_POINTS = ["__init__", "__main__"]
 
 

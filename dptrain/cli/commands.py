@@ -3,8 +3,8 @@
 import json
 from argparse import ArgumentParser
 
+from dptrain.allocator import keep_freed_memory
 from dptrain.cli import launch
-from dptrain.cli.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.export import export
 from dptrain.cli.generate import generate

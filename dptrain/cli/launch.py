@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from dptrain.cli.allocator import keep_freed_memory
+from dptrain.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.idle import idle_notes

@@ -160,7 +160,8 @@ def plain_weights(module: nn.Module) -> dict[str, Tensor]:
         if isinstance(layer, CentredLinear):
             weights |= {f"{name}.{key}": value for key, value in layer.plain().items()}
         elif hasattr(layer, "lora_A"):
-            weights[f"{name}.weight"] = weights[f"{name}.weight"] + layer.get_delta_weight("default")
+            merged = weights[f"{name}.weight"] + layer.get_delta_weight("default")
+            weights[f"{name}.weight"] = merged.cpu()  # a sharded model's would not all fit on one device
     return weights
 
 

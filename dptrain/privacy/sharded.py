@@ -18,7 +18,7 @@ from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.noise import NoNoise
 from dptrain.privacy.plan import Plan
 
-BUCKET_SIZE = 1 << 22  # coordinates that are sent at once, unless one tensor has more
+BUCKET_SIZE = 1 << 22  # coordinates that are sent at once
 
 
 class Collectives(Protocol):
@@ -75,22 +75,27 @@ class ShardedMechanism(Mechanism):
         """Add one chunk of every rank to the shards. Returns whether any rank still had one."""
         if not self._ranks.highest(clipped is not None):
             return False
-        layout, start = self.layout, 0
+        start = 0
         for bucket in self._buckets:
             sums = [total.new_zeros(self._ranks.count, size) for size in self._own.sizes[bucket]]
             if clipped is not None:
-                whole = zip(sums, layout.sizes[bucket], layout.shapes[bucket], strict=True)
-                clipped.add_to([each.view(-1)[:size].view(shape) for each, size, shape in whole], bucket)
-            shard = self._ranks.scattered_sum(list(sums[0] if len(sums) == 1 else torch.cat(sums, 1)))
-            total[start : start + len(shard)] += shard
-            start += len(shard)
-            del sums, shard
+                clipped.add_to(list(map(unpadded, sums, self.layout.shapes[bucket])), bucket)
+            packed = sums[0] if len(sums) == 1 else torch.cat(sums, 1)  # [ranks, a shard of each tensor]
+            for piece in packed.split(max(1, BUCKET_SIZE // self._ranks.count), 1):
+                total[start : start + piece.shape[1]] += self._ranks.scattered_sum(list(piece))
+                start += piece.shape[1]
+            del sums, packed, piece
         return True
 
     def _sum_kept(self, total: Tensor, kept: Tensor | None) -> None:
         """Only the count is left to sum over the ranks."""
         if self.plan.adaptive:
             self._ranks.sum(total[-1:])
+
+
+def unpadded(shards: Tensor, shape: torch.Size) -> Tensor:
+    """All the ranks' shards of a tensor, laid end to end, as a view in that tensor's shape."""
+    return shards.view(-1)[: shape.numel()].view(shape)
 
 
 def buckets(sizes: list[int]) -> list[slice]:

@@ -22,7 +22,7 @@ from dptrain.data.source import Encoding, Request, Source
 from dptrain.data.survey import Unsurveyed, resurveyed
 from dptrain.deferred import deferred
 from dptrain.devices import choose_device
-from dptrain.errors import DptrainError, SettingError, brief
+from dptrain.errors import DptrainError, brief
 from dptrain.gradients.precision import Precision, exact_gradients
 from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
@@ -45,10 +45,10 @@ from dptrain.training.loop import Loop
 from dptrain.training.masks import public_scorer
 from dptrain.training.optimizers import OptimizerFactory
 from dptrain.training.planning import checked_objective, read_source
-from dptrain.training.ranks import Distributed, Ranks, joined, under_torchrun
+from dptrain.training.ranks import Distributed, Ranks, joined
 from dptrain.training.recorder import Callback, FolderRecorder, Recorder
 from dptrain.training.scoring import TEST_METRICS, has_ended
-from dptrain.training.sharding import ShardedTrainer
+from dptrain.training.sharding import ShardedTrainer, require_torchrun, sharding_notes
 from dptrain.training.shards import Shards
 from dptrain.training.trainer import Segment, Trainer
 from dptrain.usercode import find_target
@@ -107,22 +107,14 @@ def opened_job(
     device = choose_device(config.device.kind, config.device.precision)
     if config.train.tensorboard:
         require_tensorboard()
-    _check_sharding(config, folder)
+    if config.train.shard and not (folder and folder.plan.exists()):  # one process may resume such a run
+        require_torchrun()
     with joined(device) as ranks, ExitStack() as afterwards:
         with spending_named(folder), generators_restored(device), exact_gradients():
             job = _assembled(settings, config, objective, device, folder, ranks, observer, parts, afterwards)
         yield job
         if config.train.shard:
             ranks.highest()  # the leader needs the others' shards until it has written the model
-
-
-def _check_sharding(config: Config, folder: RunFolder | None) -> None:
-    """A sharded run may be resumed by one process, but one that starts so has left torchrun out."""
-    if config.train.shard and not under_torchrun() and not (folder and folder.plan.exists()):
-        raise SettingError(
-            "train.shard=true divides the model over torchrun's ranks, and this process has none. Start it "
-            "as: torchrun --nproc-per-node=2 -m dptrain ..."
-        )
 
 
 def _assembled(
@@ -162,6 +154,7 @@ def _assembled(
     if ranks.leads or shards:
         purpose = f"noise from {segment.start}" + (f" on rank {ranks.rank}" if ranks.rank else "")
         segment = replace(segment, noise_key=new_key(config.privacy.insecure_seed, purpose), ledger=ledger)
+    segment = replace(segment, others_hold_weights=parts.model is not None and ranks.count > 1)
     setup = make_setup(config, plan, prepared.model, encoding, train, test, device, observer.progress)
     setup = replace(setup, folder=folder.path if folder else None)
     # Real rows are read here, for checks and stored features, and a Dataset may draw them at random.
@@ -189,7 +182,7 @@ def _assembled(
             *trainer.problem.console_notes,
             *start.notes(encoding),
             *device_notes(device),
-            *["train.shard does nothing with one rank."] * (config.train.shard and not shards),
+            *(sharding_notes(trainer, setup.writes_out) if config.train.shard else []),
             *([] if has_ended(ledger) else _resume_notes(choice)),
         ]
         shown += _size_notes(config, source.units, unit, commitment.saved and SEARCH not in ledger.releases)

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
+from dptrain.allocator import return_freed_memory
 from dptrain.errors import DptrainError, brief
 
 T = TypeVar("T")
@@ -68,16 +69,18 @@ class Distributed(Ranks):
 
     def __init__(self, device: torch.device) -> None:
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
+        self._parted: str | None = None  # why there can be no further collective
         self._offered: list[Callable[[int, bool], object]] = []
-        with _reporting_lost_rank():
+        with self._together():
             self._hosts = _new_group("gloo", _WAITING_TIMEOUT)
         if not self.agree(lambda: device.type):  # a CPU and a GPU would draw different random masks
             raise DptrainError("the ranks are on different kinds of device: set device=cpu or device=cuda")
-        with _reporting_lost_rank():
+        with self._together():
             self.devices = _new_group(_backend(device), _TRANSFER_TIMEOUT)  # carries the device's tensors
 
     def close(self) -> None:
         """End the groups. Dropping the last reference to one waits for its threads."""
+        self._parted = "the run has ended, and its ranks have parted"
         self._offered.clear()
         for group in (self.devices, self._hosts):
             distributed.destroy_process_group(group)
@@ -86,15 +89,17 @@ class Distributed(Ranks):
     def sum(self, tensor: Tensor) -> None:
         """Replace `tensor`, in place, by its sum over all ranks."""
         self.highest()
-        with _reporting_lost_rank():
+        with self._together():
             distributed.all_reduce(tensor, group=self.devices)
 
     def scattered_sum(self, parts: list[Tensor]) -> Tensor:
         """The sum over all ranks of their parts[self.rank]. All the parts have one shape."""
-        self.highest()
         own = torch.empty_like(parts[self.rank])
-        with _reporting_lost_rank():
+        self.highest()
+        with self._together():
             distributed.reduce_scatter(own, parts, group=self.devices)
+        if own.is_cpu:
+            return_freed_memory()
         return own
 
     def highest(self, number: int = 0) -> int:
@@ -113,7 +118,7 @@ class Distributed(Ranks):
         """The leader alone calls `make`; every rank gets its result."""
         box = [make() if self.leads else None]
         self.highest()
-        with _reporting_lost_rank():
+        with self._together():
             distributed.broadcast_object_list(box, group=self._hosts, group_src=0)
         return cast(T, box[0])
 
@@ -123,7 +128,7 @@ class Distributed(Ranks):
         if self.leads:
             tensor.copy_(make().detach())
         self.highest()
-        with _reporting_lost_rank():
+        with self._together():
             distributed.broadcast(tensor.view(-1).view(torch.uint8), group=self._hosts, group_src=0)
         return tensor
 
@@ -131,7 +136,7 @@ class Distributed(Ranks):
         """Whether `make` gives every rank the same value."""
         own, values = make(), [object()] * self.count
         self.highest()
-        with _reporting_lost_rank():
+        with self._together():
             distributed.all_gather_object(values, own, group=self._hosts)
         return all(value == own for value in values)
 
@@ -146,10 +151,8 @@ class Distributed(Ranks):
 
     def _roll_call(self, operation: int, number: int) -> tuple[list[tuple[int, int]], object]:
         """What each rank said, and the result of this rank's operation, once all that were asked for ran."""
-        if not hasattr(self, "_hosts"):
-            raise RankLostError("the run has ended, and its ranks have parted")
         answers, result = torch.empty(self.count, 2, dtype=torch.int64, device="cpu"), None
-        with _reporting_lost_rank():
+        with self._together():
             distributed.all_gather(list(answers), answers.new_tensor([operation, number]), group=self._hosts)
             said = [(each[0], each[1]) for each in answers.tolist()]
             for asked in sorted({each for each in said if each[0] >= 0}):
@@ -160,6 +163,24 @@ class Distributed(Ranks):
         if operation == _WAITS and (_LEAVES, 0) in said:
             raise RankLostError("another rank has stopped")
         return said, result
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        """For work that all ranks do at once. After a failure in it, this rank makes no further collective.
+
+        It would be paired with the one that the others are still in, and get or send the wrong tensor.
+        """
+        if self._parted:
+            raise RankLostError(self._parted)
+        try:
+            yield
+        except BaseException as error:
+            lost = isinstance(error, RuntimeError) and not isinstance(error, torch.OutOfMemoryError)
+            cause = "another rank has gone" if lost else "this rank failed in a transfer"
+            self._parted = f"{cause} ({brief(error)})"
+            if lost:
+                raise RankLostError(self._parted) from error
+            raise
 
 
 def under_torchrun() -> bool:
@@ -193,13 +214,3 @@ def _new_group(backend: str, timeout: timedelta) -> distributed.ProcessGroup:
 def _destroy_default_group() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
-
-
-@contextmanager
-def _reporting_lost_rank() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        raise RankLostError(f"another rank has gone ({brief(error)})") from error

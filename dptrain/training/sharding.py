@@ -11,15 +11,36 @@ from torch import Tensor, nn
 
 from dptrain.config.schema import AverageConfig
 from dptrain.deferred import deferred
+from dptrain.errors import SettingError
 from dptrain.objectives.objective import Problem
 from dptrain.privacy.compression import Compression
 from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.plan import Plan
-from dptrain.privacy.sharded import ShardedMechanism
+from dptrain.privacy.sharded import ShardedMechanism, unpadded
 from dptrain.training.optimizers import Average
-from dptrain.training.ranks import Distributed, Ranks
+from dptrain.training.ranks import Distributed, Ranks, under_torchrun
 from dptrain.training.shards import Shards
 from dptrain.training.trainer import Segment, Trainer
+
+
+def require_torchrun() -> None:
+    """Refuse to start a sharded run in a process that has no rank."""
+    if not under_torchrun():
+        raise SettingError(
+            "train.shard=true divides the model over torchrun's ranks, and this process has none. Start it "
+            "as: torchrun --nproc-per-node=2 -m dptrain ..."
+        )
+
+
+def sharding_notes(trainer: Trainer, writes_out: bool) -> list[str]:
+    """Where train.shard=true saves less than its user expects. `writes_out` is as in Setup."""
+    if not isinstance(trainer, ShardedTrainer):
+        return ["train.shard does nothing with one rank."]
+    engine = trainer.problem.engine_name
+    if engine == "fast" and not writes_out:
+        return []
+    cause = "This clipping, noise or compression" if writes_out else f"The {engine} engine"
+    return [f"{cause} needs each unit's gradient whole, so train.shard saves less memory than it could."]
 
 
 class ShardedTrainer(Trainer):
@@ -38,6 +59,12 @@ class ShardedTrainer(Trainer):
         self._model_tensors = self._weights()
         self._ask_for_state = ranks.offer(lambda at, _: shards.joined(self._sharded_state[at][1]))
         self._state_changed()
+        shards.refuse_writes()
+
+    def set_gradients(self) -> None:
+        """Take a private step, and leave its noised gradient in each shard's `.grad`."""
+        self._shards.refuse_writes()
+        super().set_gradients()
 
     def apply_gradients(self) -> None:
         """Step the optimizer and the average, on this rank's shards."""
@@ -83,7 +110,7 @@ class ShardedTrainer(Trainer):
         self._sharded_state = [(name, state[name]) for name in sorted(state) if self._is_sharded_state(name)]
 
     def _gathered(self, at: int, like: Tensor) -> Tensor:
-        return self._ask_for_state(at)[: like.numel()].view(like.shape)
+        return unpadded(self._ask_for_state(at), like.shape)
 
     def _whole_shape(self, name: str) -> torch.Size:
         """For average/PARAMETER or optimizer/KEY/PARAMETER."""

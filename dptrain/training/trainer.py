@@ -45,6 +45,8 @@ class Segment:
     key: bytes = field(repr=False)  # every rank has it
     noise_key: bytes | None = field(default=None, repr=False)  # the leader's, or each sharded rank's own
     ledger: Ledger | None = None  # the leader alone has it
+    # Whether callers on other ranks hold the weights, and so would keep them if the leader were killed.
+    others_hold_weights: bool = False
 
 
 class Trainer:
@@ -99,7 +101,8 @@ class Trainer:
             ranks=ranks.count,
         )
         # A user's code sees each update at once. A stock optimizer shows it to nobody before a checkpoint.
-        self._charge_later, self._ranks = isinstance(optimizer, OptimizerConfig), ranks
+        self._charge_later = isinstance(optimizer, OptimizerConfig) and not segment.others_hold_weights
+        self._ranks = ranks
         self.optimization: Optimization
         if isinstance(optimizer, OptimizerConfig):
             optimizer = with_shrinkage(optimizer, plan)

@@ -15,6 +15,7 @@ from torch import nn
 import dptrain
 from dptrain.cli.launch import resume
 from dptrain.privacy import sharded
+from dptrain.privacy.ledger import Ledger
 from dptrain.runs.folder import RunFolder
 from dptrain.training.trainer import Trainer
 
@@ -91,16 +92,17 @@ RAGGED = [((torch.arange(1 + row % 4) + row) % 7, row % 2) for row in range(30)]
 def train_module(name, *overrides):
     """The module, and the copy of its weights that a callback made at the first of several reports."""
     torch.manual_seed(RANK)  # the leader's weights count
-    module, kept = MODULES[name](), []
+    module, kept, views = MODULES[name](), [], []
 
     def keep(line):
-        kept.append({name: tensor.clone() for name, tensor in module.state_dict().items()})
+        with torch.inference_mode():
+            kept.append({name: tensor.clone() for name, tensor in module.state_dict().items()})
+        views.extend([module.layer.weight.T] if name == "wide" else [])  # then it cannot be swapped back
 
     before = list(module.parameters())
-    graph = module(RAGGED[0][0][None]) if name == "wide" else None  # a caller may still hold one
     settings = [*NOISELESS, "train.batch_size=12", "train.steps=4", *overrides, f"hydra.run.dir={name}"]
     dptrain.run(settings, module, RAGGED, callback=keep)
-    assert graph is not None or list(map(id, before)) == list(map(id, module.parameters()))
+    assert name == "wide" or list(map(id, before)) == list(map(id, module.parameters()))
     return module, kept[0] if kept else {}
 
 
@@ -133,16 +135,50 @@ def train_until_stopped(name, *overrides, rank=0):
         return str(stopped)
 
 
-def refusal(module):
+class Clamping(Wide):
+    def forward(self, tokens):
+        self.layer.bias.data = self.layer.bias.data.clamp(-50, 50)
+        return super().forward(tokens)
+
+
+def refusal(name, module, *overrides, callback=None):
+    settings = [*NOISELESS, "train.batch_size=15", *overrides, f"hydra.run.dir=refused/{name}"]
     try:
-        dptrain.run([*NOISELESS, "hydra.run.dir=refused"], module, RAGGED)
+        dptrain.run(settings, module, RAGGED, callback=callback)
     except dptrain.DptrainError as error:
         return str(error)
 
 
-def main(files, commands):
+def refusals():
+    """What each mistake is told. After each, the caller's module is whole."""
     from torch.distributed.fsdp import fully_shard
 
+    shard, held, written = "train.shard=true", Wide(), Wide()
+    output = held(RAGGED[0][0][None])
+    said = {
+        "sharded": refusal("sharded", fully_shard(Wide())),
+        "held": refusal("held", held, shard),
+        "forward": refusal("forward", Clamping(), shard),
+        "callback": refusal("callback", written, shard, callback=lambda _: written.layer.bias.data.zero_()),
+    }
+    assert all(module(RAGGED[0][0][None]).isfinite().all() for module in (held, written)) and output.grad_fn
+    return said
+
+
+def charges_seen_by_the_other_rank():
+    """The ledger's steps whenever the second rank is about to change its caller's module."""
+    seen, apply = [], Trainer.apply_gradients
+
+    def look_and_apply(trainer):
+        seen.append(Ledger(Path("charged/ledger.jsonl")).steps)
+        apply(trainer)
+
+    with mock.patch.object(Trainer, "apply_gradients", look_and_apply):
+        dptrain.run([*NOISELESS, "train.batch_size=2", "hydra.run.dir=charged"], Reader(), RAGGED)
+    return seen
+
+
+def main(files, commands):
     shard, said = "train.shard=true", {}
     for name in commands:
         sharded.BUCKET_SIZE = SMALL_BUCKETS.get(name, 1 << 20)
@@ -162,7 +198,7 @@ def main(files, commands):
     settings = folder.settings()
     resume(settings | {"train": settings["train"] | {"shard": True}}, folder)
 
-    said["sharded_before"] = refusal(fully_shard(Wide()))
+    said |= refusals() | {"charged": charges_seen_by_the_other_rank()}
     Path(f"said.{RANK}.json").write_text(json.dumps(said))
     with signalled(signal.SIGKILL, 9, rank=1):
         dptrain.run(["device=cpu", "train.epochs=3", "optimizer=adam", shard, "hydra.run.dir=killed"])

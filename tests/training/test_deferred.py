@@ -27,6 +27,9 @@ def source():
         lambda t: t.data.clone().T.mul_(2),
         lambda t: torch.cat([t, t.new_ones(1, 4)]) @ torch.zeros_like(t).T,
         lambda t: torch.tensor(t.tolist()) + torch.from_numpy(t.numpy()),
+        lambda t: torch.view_as_complex(t.view(3, 2, 2)).conj() * 1j,
+        lambda t: torch.view_as_complex(t.view(3, 2, 2)).conj().imag + 1,
+        torch.inference_mode()(lambda t: t.detach()[1] + 1),
         copy.deepcopy,
     ],
 )

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sharded_jobs as jobs
@@ -17,6 +18,7 @@ from support import assert_refused, metrics_of, summary_of
 import dptrain
 from dptrain.privacy.ledger import Ledger
 from dptrain.runs.checkpoint import read_tensors
+from dptrain.training import ranks
 
 
 def language_jobs(files):
@@ -82,12 +84,23 @@ def check_stops_and_resumes(sharded, alone, cli):
     for rank in range(2):
         said = json.loads((sharded / f"said.{rank}.json").read_text())
         assert all(said[key].startswith("Stopped after step 2 of 6") for key in ("stopped", "stopped_whole"))
-        assert "already sharded" in said["sharded_before"] and "train.shard=true" in said["sharded_before"]
     for folder in (sharded / "stopped_sharded", sharded / "stopped_whole", alone / "reference"):
         assert read_tensors(folder / "checkpoint.safetensors")[1]["steps"] == "2"
         assert cli("resume", folder).status == 0
     for folder in (sharded / "stopped_sharded", sharded / "stopped_whole", alone / "stopped_alone"):
         assert_same_run(folder, alone / "reference")
+
+
+def check_refusals_and_charges(sharded):
+    leader, other = (json.loads((sharded / f"said.{rank}.json").read_text()) for rank in range(2))
+    for said in (leader, other):
+        assert "already sharded" in said["sharded"] and "train.shard=true" in said["sharded"]
+        assert "with its graph, is still held" in said["held"]
+        assert "changed the parameter layer.bias" in said["forward"]
+    assert "changed the parameter layer.bias" in leader["callback"]
+    assert "another rank has stopped" in other["callback"]
+    assert [path.parent.name for path in sharded.glob("refused/*/checkpoint.safetensors")] == ["callback"]
+    assert other["charged"] == [1, 2, 3]
 
 
 def check_kill(run, cli):
@@ -112,6 +125,7 @@ def test_two_sharded_ranks_do_what_one_process_does(tmp_path, cli):
         check_noiseless_runs(sharded, alone, commands)
         check_callers_modules(sharded, alone)
     check_noise(sharded)
+    check_refusals_and_charges(sharded)
     check_stops_and_resumes(sharded, alone, cli)
     check_kill(sharded / "killed", cli)
 
@@ -138,3 +152,26 @@ def test_a_loop_of_ones_own_and_a_search_are_refused(cli):
     assert_refused(
         cli("tune", "optimizer.lr=0.1,1", "privacy.scope=folder", "train.shard=true"), "train.shard"
     )
+
+
+def test_a_rank_that_fails_inside_a_transfer_makes_no_further_collective(monkeypatch):
+    made = []
+
+    def all_gather(answers, own, group):
+        made.append(own)
+        for answer in answers:
+            answer.copy_(own)
+
+    def out_of_memory(number, asked):
+        raise torch.OutOfMemoryError("no room")
+
+    fake = SimpleNamespace(get_rank=lambda: 0, get_world_size=lambda: 2, all_gather=all_gather)
+    monkeypatch.setattr(ranks, "distributed", fake)
+    monkeypatch.setattr(ranks, "_new_group", lambda *_: None)
+    monkeypatch.setattr(ranks.Distributed, "agree", lambda *_: True)
+    joined = ranks.Distributed(torch.device("cpu"))
+    with pytest.raises(torch.OutOfMemoryError):
+        joined.offer(out_of_memory)(0)
+    with pytest.raises(ranks.RankLostError, match="no room"):
+        joined.highest()
+    assert len(made) == 1
