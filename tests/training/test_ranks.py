@@ -125,7 +125,7 @@ def test_ranks_give_the_single_processs_update_noise_and_epsilon(tmp_path, ranks
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
 def test_a_killed_rank_ends_the_job_and_it_resumes_on_another_number(tmp_path):
-    process = torchrun(2, "-m", "dptrain", "device=cpu", "train.epochs=60", cwd=tmp_path)
+    process = torchrun(2, "-m", "dptrain", "device=cpu", "train.epochs=30", cwd=tmp_path)
     try:
         deadline = time.monotonic() + 150
         while not list(tmp_path.glob("outputs/*/*/metrics.jsonl")):

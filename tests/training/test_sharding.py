@@ -130,6 +130,16 @@ def test_two_sharded_ranks_do_what_one_process_does(tmp_path, cli):
     check_kill(sharded / "killed", cli)
 
 
+@pytest.mark.cuda
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_over_nccl_do_what_one_does(tmp_path):
+    settings = [*jobs.STOPPED, "device=cuda"]
+    sharded = torchrun(2, "-m", "dptrain", *settings, "train.shard=true", "hydra.run.dir=two", cwd=tmp_path)
+    assert "sharded over 2 ranks" in output_of(sharded)
+    dptrain.run([*settings, f"hydra.run.dir={tmp_path / 'one'}"])
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
