@@ -1,6 +1,7 @@
 """Mixed precision. Only the model runs in 16 bits: norms, sums and noise are float32 or better."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -81,9 +82,10 @@ def _full_products() -> Iterator[None]:
     for key in _FLOAT32_SETTINGS:  # once those above it are cleared, a setting shows its own value
         stored[key] = _get(*key, **_AS_STORED)
         _set(*key, "none")
-    older_matmul, older_cudnn = torch.get_float32_matmul_precision(), _older_cudnn_flag()
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cudnn.allow_tf32 = False
+    with warnings.catch_warnings(action="ignore"):  # torch 2.9 warns, once, of the older settings
+        older_matmul, older_cudnn = torch.get_float32_matmul_precision(), _older_cudnn_flag()
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:

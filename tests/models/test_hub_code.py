@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from importlib import metadata
+from importlib.metadata import version
 
 import pytest
 import tiny_lm
@@ -25,6 +27,8 @@ def fetched(monkeypatch):
         set_use_kernels(model, False)
 
     monkeypatch.setattr(hub_kernels, "is_kernels_available", lambda: True, raising=False)
+    monkeypatch.setattr(hub_kernels, "_kernels_available", True, raising=False)  # as transformers 5.0 asks
+    monkeypatch.setattr(metadata, "version", lambda name: "0.11" if name == "kernels" else version(name))
     monkeypatch.setattr(hub_kernels, "get_kernel_hub", fetch, raising=False)
     monkeypatch.setattr(transformers.PreTrainedModel, "set_use_kernels", use_kernels)
     return found
