@@ -29,7 +29,7 @@ gc.set_threshold(100_000)
 QUICK = (
     *("gradients/", "test_layering.py", "released/test_run_folders.py", "api/test_lengths.py"),
     *("data/test_table_", "data/test_split_and_people.py", "calibration/test_calibration_fits.py"),
-    "privacy/test_fused_noise.py",
+    *("privacy/test_fused_noise.py", "privacy/test_sharded_mechanism.py", "training/test_deferred.py"),
     *(f"privacy/test_{name}.py" for name in ("ledger", "noise", "parts", "sampling", "step", "tally")),
 )
 
