@@ -14,6 +14,7 @@ from support import summary_of, weights_of
 
 import dptrain
 from dptrain.privacy.ledger import Ledger
+from dptrain.runs.checkpoint import read_tensors
 
 SEEDED = ["model=mlp", "train.steps=4", "privacy.insecure_seed=5"]
 JOBS = {
@@ -138,7 +139,8 @@ def test_a_killed_rank_ends_the_job_and_it_resumes_on_another_number(tmp_path):
         process.terminate()
     (run,) = tmp_path.glob("outputs/*/*")
     assert process.returncode != 0 and output.count("Sampling:") == 1
-    assert Ledger(run / "ledger.jsonl").steps > 0 and not (run / "summary.json").exists()
+    saved = int(read_tensors(run / "checkpoint.safetensors")[1]["steps"])
+    assert Ledger(run / "ledger.jsonl").steps == saved > 0 and not (run / "summary.json").exists()
 
     output = output_of(torchrun(3, "-m", "dptrain", "resume", run, "train.shard=true", cwd=tmp_path))
     assert "sharded over 3 ranks" in output
