@@ -37,12 +37,15 @@ def run(
     """
     from dptrain.models.lending import lent
     from dptrain.runs.folder import RunFolder, is_restart_of, leads
+    from dptrain.runs.restarts import STARTS_AGAIN, restarts
     from dptrain.training.from_python import run_from_python
     from dptrain.training.job import UserParts
 
     parts = UserParts(model, dataset, loss, optimizer, callback)
     settings, place = _settings(overrides, parts)
     folder = RunFolder(Path(place).absolute())
+    if restarts() and leads() and not folder.in_use:
+        warnings.warn(STARTS_AGAIN, stacklevel=2)
     if not (is_restart_of(settings, folder) and folder.summary.exists()):
         return run_from_python(settings, place, parts)
     finished = load(folder.path, model=model)

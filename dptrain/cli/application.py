@@ -24,13 +24,9 @@ from dptrain.config.overrides import by_key
 from dptrain.config.sweeping import leave_out_idle, marked
 from dptrain.errors import DptrainError
 from dptrain.reports.formatting import metric_name
-from dptrain.runs.folder import RunFolder, leads, restarts
+from dptrain.runs.folder import RunFolder, leads
+from dptrain.runs.restarts import restarts
 from dptrain.usercode import note_user_code, search_also
-
-_STARTS_AGAIN = (
-    "SLURM has started this job again, in a new folder. If it had begun to train, this is a second run, "
-    "whose epsilon adds to the first one's. A job with a fixed hydra.run.dir resumes instead."
-)
 
 
 class _Refused(BaseException):
@@ -81,8 +77,6 @@ def job(config: DictConfig) -> float | None:
         for key in by_key(runtime.overrides.hydra):
             if key.replace("/", ".").startswith(("hydra.sweep", "hydra.launcher")) and leads():
                 ConsoleObserver().note(f"{key} does nothing without -m.")
-        if restarts() and leads() and not is_fixed(runtime.run):
-            ConsoleObserver().note(_STARTS_AGAIN)
         try:
             with requeued_on_warning(is_fixed(runtime.run)):
                 return _metric(launch.start(settings_of(config, typed_in), folder, by_key(overrides)))

@@ -12,6 +12,7 @@ from dptrain.config.loading import Settings
 from dptrain.observer import Observer
 from dptrain.runs.folder import RunFolder, is_restart_of, leads, new_run, read_record
 from dptrain.runs.moved import moves_explained, remember_places
+from dptrain.runs.restarts import STARTS_AGAIN, restarts
 
 _USERS_OWN_DATA = ("table", "text", "image_folder", "arrays", "custom")
 
@@ -36,9 +37,9 @@ def start(settings: Settings, folder: RunFolder, typed: Collection[str] = ()) ->
     """
     if leads() and is_restart_of(settings, folder):
         return resume(settings, folder)
-    with new_run(settings, folder) as locked:
+    with new_run(settings, folder, resumable=True) as locked:
         console = ConsoleObserver()
-        for note in idle_notes(settings, typed) if locked else []:
+        for note in [*idle_notes(settings, typed), *[STARTS_AGAIN] * (restarts() > 0)] if locked else []:
             console.note(note)
         return _train(settings, locked, console)
 

@@ -11,7 +11,8 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from dptrain.config.overrides import by_key
 from dptrain.errors import brief
-from dptrain.runs.folder import leads, restarts
+from dptrain.runs.folder import leads
+from dptrain.runs.restarts import restarts
 from dptrain.training.signals import WARNINGS, Interrupted, stop_at_once
 
 MOST_REQUEUES = 20  # so that a job whose start-up alone outlasts its limit does not return for ever

@@ -15,7 +15,7 @@ from dptrain.cli.gpus import offer_gpus
 from dptrain.cli.slurm import allow_requeues
 from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
-from dptrain.runs.folder import restarts
+from dptrain.runs import restarts
 
 
 class SweepStart(Callback):
@@ -38,6 +38,7 @@ class SweepStart(Callback):
             ConsoleObserver().note(
                 "hydra.run.dir does nothing in a sweep: hydra.sweep.dir chooses its folder."
             )
+        restarts.claim(folder)
         allow_requeues(config.hydra)
         offer_gpus(config.hydra.launcher)
         SweepStart.folder = folder
@@ -46,7 +47,7 @@ class SweepStart(Callback):
 def _is_restart(config: DictConfig, folder: Path) -> bool:
     """Whether SLURM has started the sweep of that folder again. Only a grid repeats the same jobs."""
     saved = folder / "multirun.yaml"
-    if not (restarts() and saved.is_file()):
+    if not (restarts.is_own(folder) and saved.is_file()):
         return False
     from dptrain.runs.sweep import GRID_SWEEPER
 

@@ -14,6 +14,8 @@ from dptrain.privacy.contribution import Dense, UnitGradients, row_norms, summab
 
 # Writing out one coordinate of a unit's gradient and reading it back costs about this many multiply-adds.
 _COST_OF_MEMORY = 40
+# The share by which the allowance for rounding may raise a squared norm, where another form would avoid it.
+_MOST_ALLOWANCE = 0.01
 
 
 @dataclass
@@ -395,9 +397,10 @@ def _cheapest_form(outer: Outer, sharded: bool) -> UnitGradients:
     if gram_is_cheaper(positions, width_in, width_out):
         return outer
     if positions * (width_in + width_out) < width_in * width_out:  # the factors are the smaller
-        if not outer.inputs.is_cpu:  # a GPU is short of memory, and not of multiplications
+        on_gpu = not outer.inputs.is_cpu  # which is short of memory, and not of multiplications
+        if on_gpu and outer.rounding * positions < _MOST_ALLOWANCE:
             return outer
-        if sharded:
+        if on_gpu or sharded:
             return Rewritten(outer)
     return Dense(outer.dense())
 

@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
+
+from dptrain.gradients.stacked import inside_vmap, unwrapped
 
 # Moves a tensor's values into the range from one whole number to another, and notes whether any was outside.
 Bound = Callable[[Tensor, int, int], Tensor]
@@ -69,8 +74,10 @@ def _within_range(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
         return values if values.is_cpu else kept
 
     result = _ASSERTING[func](func, bound, *args, **kwargs)
-    for each in inside if result.is_floating_point() else ():
-        result = result * torch.where(each, 1.0, math.nan).to(result.dtype)
+    # torch's checkpointing runs a layer again without this mode, and must find the same tensors saved.
+    with nullcontext() if inside_vmap() else saved_tensors_hooks(lambda kept: kept, lambda kept: kept):
+        for each in inside if result.is_floating_point() else ():
+            result = result * torch.where(each, 1.0, math.nan).to(result.dtype)
     return result
 
 
@@ -89,20 +96,23 @@ def _subscript(func: Any, bound: Bound, tensor: Tensor, index: Any) -> Tensor:
     widths = [_axes_taken(part) for part in parts]
     axis = 0
     for at, part in enumerate(parts):
-        if isinstance(part, Tensor) and part.dtype in (torch.int32, torch.int64) and axis < tensor.ndim:
+        # torch checks a lone number on the host, and gives a view for it, which must stay one.
+        are_ids = isinstance(part, Tensor) and part.dtype in (torch.int32, torch.int64)
+        if are_ids and unwrapped(part).ndim and axis < tensor.ndim:
             parts[at] = bound(part, -tensor.shape[axis], tensor.shape[axis] - 1)
         axis += tensor.ndim - sum(widths) if part is ... else widths[at]
     return func(tensor, tuple(parts) if isinstance(index, tuple) else parts[0])
 
 
 def _axes_taken(part: Any) -> int:
-    if isinstance(part, Tensor) and part.dtype in (torch.bool, torch.uint8):
+    if isinstance(part, Tensor | np.ndarray) and part.dtype in (torch.bool, torch.uint8, np.bool_):
         return part.ndim
     return 0 if part is None or part is ... or isinstance(part, bool) else 1
 
 
 def _class_loss(func: Any, bound: Bound, input: Tensor, target: Tensor, **named: Any) -> Tensor:
     if not target.is_floating_point():
+        target = target.long()
         ignored = target == named.get("ignore_index", -100)
         classes = input.shape[min(1, input.ndim - 1)]
         target = torch.where(ignored, target, bound(target.masked_fill(ignored, 0), 0, classes - 1))

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from dptrain.config.loading import Settings, flattened, parse
 from dptrain.errors import DptrainError, brief
 from dptrain.files import remove_partial_writes, write_whole, writing
+from dptrain.runs import restarts
 
 FORMAT_VERSION = 1
 EXPORTED = "exported"  # the field of summary.json that marks an export
@@ -123,6 +124,7 @@ class RunFolder:
         with suppress(OSError):
             if not self.in_use:
                 self._lock.unlink(missing_ok=True)
+                (self.path / restarts.JOB_FILE).unlink(missing_ok=True)
                 self.path.rmdir()
 
     def write_settings(self, settings: Settings) -> None:
@@ -170,15 +172,9 @@ def leads() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
 
 
-def restarts() -> int:
-    """How often SLURM has started this job again, after a time limit, a pre-emption or a lost machine."""
-    count = os.environ.get("SLURM_RESTART_COUNT", "")
-    return int(count) if count.isdecimal() else 0
-
-
 def is_restart_of(settings: Settings, folder: RunFolder) -> bool:
     """Whether SLURM has started this job again, and the folder holds the run that it began."""
-    return restarts() > 0 and folder.holds(settings)
+    return restarts.is_own(folder.path) and folder.holds(settings)
 
 
 @contextmanager
@@ -194,6 +190,8 @@ def new_run(settings: Settings, folder: RunFolder, resumable: bool = False) -> I
         parse(settings)
         resumes = resumable and is_restart_of(settings, folder) and not folder.summary.exists()
         with folder.locked() if resumes else folder.created(settings):
+            if resumable and not resumes:
+                restarts.claim(folder.path)
             yield folder
     finally:
         folder.remove_if_empty()

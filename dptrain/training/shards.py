@@ -166,6 +166,7 @@ def _parameters_swappable(module: nn.Module) -> Iterator[None]:
     """A recurrent layer keeps weak references to its weights, which would stop a swap."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
     for layer in layers:
+        layer._init_flat_weights()  # which drops any weight that weight_norm has since replaced
         layer._flat_weight_refs = []
     try:
         yield

@@ -170,6 +170,19 @@ def test_a_python_caller_resumes_and_then_gets_the_finished_model(slurm, tmp_pat
     assert torch.equal(loaded[1].weight, trained[1].weight)
 
 
+def test_a_restart_leaves_another_jobs_folder_alone_and_says_when_it_begins_anew(cli, slurm, monkeypatch):
+    assert cli(*RUN).status == cli(*SWEEP).status == 0
+    monkeypatch.setenv("SLURM_JOB_ID", "42")
+    slurm.restart()
+    assert_refused(cli(*RUN), "already holds a run")
+    assert_refused(cli(*SWEEP), "already holds runs")
+    with pytest.raises(dptrain.DptrainError, match="already holds a run"):
+        dptrain.run(RUN)
+    assert "this is a second run" in cli("-m", *SHORT).out
+    with pytest.warns(UserWarning, match="this is a second run"):
+        dptrain.run(SHORT)
+
+
 def test_a_callers_own_handlers_stay(slurm):
     calls = []
     before = {n: signal.signal(n, lambda n, _: calls.append(n)) for n in (signal.SIGTERM, signal.SIGUSR1)}

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -58,6 +59,8 @@ class Reader(nn.Module):
         super().__init__()
         self.table, self.lstm = nn.Embedding(7, 5), nn.LSTM(5, 5, batch_first=True)
         self.gain = nn.Parameter(torch.tensor(2.0))
+        with warnings.catch_warnings(action="ignore"):  # the older kind, which keeps a graph
+            nn.utils.weight_norm(self.lstm, "weight_hh_l0")
 
     def forward(self, tokens):
         return self.gain * self.lstm(self.table(tokens))[0][:, -1] @ self.table.weight[:2].T
