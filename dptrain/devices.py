@@ -1,9 +1,8 @@
-"""Choosing the device, and copying to it."""
+"""Choosing the device."""
 
 import os
 
 import torch
-from torch import Tensor
 
 from dptrain.errors import SettingError
 
@@ -40,10 +39,3 @@ def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
     if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise SettingError("device.precision=bf16: this GPU lacks it; use device.precision=fp16")
     return device
-
-
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """The tensor on `device`, by a copy that does not make the host wait for a GPU."""
-    if not tensor.is_cpu or device.type in ("cpu", "mps"):  # MPS could read the memory after it is freed
-        return tensor.to(device)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.devices import send
 from dptrain.privacy.tally import Noised, Tally, one_hot
+from dptrain.privacy.transfer import send
 
 BASELINE = "baseline"  # the key of a Baseline's fields in an encoding's details, and in its calibration
 

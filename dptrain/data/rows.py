@@ -9,7 +9,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
-from dptrain.devices import send
+from dptrain.privacy.transfer import send
 
 Batch = dict[str, Tensor]
 # Names in a batch: a model's only input, the target, and a padded row's length before it was padded.

@@ -12,9 +12,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from dptrain.devices import send
 from dptrain.gradients.engine import Batch, Engine, any_tensor, indexed
 from dptrain.privacy.contribution import Dense, UnitGradients
+from dptrain.privacy.transfer import send
 
 _SUMMED_BYTES = 128 << 20  # of the written-out gradients of units that are put together from parts
 

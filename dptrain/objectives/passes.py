@@ -11,13 +11,13 @@ from torch.overrides import TorchFunctionMode
 from dptrain.data.rows import Batch, Column, Rows
 from dptrain.data.source import Encoding
 from dptrain.data.structure import Spec
-from dptrain.devices import send
 from dptrain.errors import DptrainError, brief
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups, CastsToIds, OutsideTableError, table_sizes
 from dptrain.gradients.trials import trial
 from dptrain.models.network import Network
 from dptrain.observer import Progress, no_progress
+from dptrain.privacy.transfer import send
 
 LENGTH_FOR_PREDICTION = 128  # what `rows_at_once` takes a varying length to be
 _FEW_IDS, _MOST_ID_COLUMNS = 16, 1024  # numbers in a row that may each go to a table of their own

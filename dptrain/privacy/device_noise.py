@@ -9,15 +9,9 @@ import torch
 from torch import Tensor
 
 from dptrain.errors import brief
-from dptrain.privacy.randomness import (
-    InverseCdf,
-    Keystream,
-    chacha_words,
-    gaussian,
-    laplace,
-    send,
-    signed_uniform,
-)
+from dptrain.privacy.fused import is_plain
+from dptrain.privacy.randomness import InverseCdf, Keystream, chacha_words, gaussian, laplace, signed_uniform
+from dptrain.privacy.transfer import send
 
 DEVICE_TYPE = "cuda"
 _KINDS: dict[InverseCdf, str] = {gaussian: "gaussian", laplace: "laplace"}
@@ -52,8 +46,8 @@ def suits(total: Tensor, scale: Tensor, shape: InverseCdf) -> bool:
     """Whether `add` can take these arguments on this machine."""
     return (
         shape in _KINDS
-        and _is_plain(total)
-        and _is_plain(scale)
+        and is_plain(total)
+        and is_plain(scale)
         and scale.numel() == 1
         and scale.device == total.device
         and in_use(total.device)
@@ -97,15 +91,6 @@ def _launch(out: Tensor, scale: Tensor, kind: str, key: bytes, first_block: int)
 @cache
 def _kernel() -> ModuleType:
     return import_module("dptrain.privacy.noise_kernel")
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return (
-        type(tensor) is Tensor
-        and tensor.dtype == torch.float32
-        and tensor.is_contiguous()
-        and not tensor.requires_grad
-    )
 
 
 def _difference_from_the_reference(device: torch.device) -> str | None:

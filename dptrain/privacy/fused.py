@@ -31,8 +31,7 @@ def suits(total: Tensor, scale: Tensor, shape: InverseCdf) -> bool:
     """Whether `add` can take these arguments on this machine."""
     return (
         shape in (gaussian, laplace)
-        and _is_plain(total)
-        and _is_plain(scale)
+        and all(tensor.is_cpu and is_plain(tensor) for tensor in (total, scale))
         and scale.numel() == 1
         and why_unavailable() is None
     )
@@ -52,10 +51,10 @@ def _extension() -> ModuleType:
     return import_module("dptrain.privacy._fused")
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
+    """Whether compiled code can take the tensor as a bare array of float32."""
     return (
         type(tensor) is Tensor
-        and tensor.is_cpu
         and tensor.dtype == torch.float32
         and tensor.is_contiguous()
         and not tensor.requires_grad

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from dptrain.privacy import device_noise, fused
-from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, send, signed_uniform
+from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, signed_uniform
+from dptrain.privacy.transfer import send
 
 _SENT_AT_ONCE = 1 << 24  # coordinates; it bounds the memory that the host's noise takes on a device
 

@@ -66,13 +66,6 @@ def chacha_words(key: bytes, first_block: int, count: int) -> Tensor:
     return words
 
 
-def send(values: Tensor, device: torch.device) -> Tensor:
-    """The host's `values` on `device`. It repeats `devices.send`, which the privacy code may not import."""
-    if device.type in ("cpu", "mps"):  # MPS could read the memory after it is freed
-        return values.to(device)
-    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
-
-
 class Keystream:
     """A stream of random numbers derived from a key. Streams with different purposes are independent."""
 

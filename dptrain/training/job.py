@@ -80,11 +80,8 @@ class _LeadersChoice:
 
     commitment: Commitment
     segment: Segment  # steps that were charged stay charged, even if no checkpoint holds them
-    saved_steps: int  # those in the checkpoint
-    saved: dict[str, Tensor] | None  # its tensors; on all ranks but the leader, only their shapes and types
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"saved": None if self.saved is None else _without_values(self.saved)}
+    checkpoint_steps: int
+    checkpoint_names: list[str]  # of its tensors; empty if there is none
 
 
 def run_job(
@@ -133,8 +130,9 @@ def _assembled(
     account = opened_account(config, objective, folder) if folder else Account()
     found = read_source(config, objective, observer.progress, start, saved, parts.dataset)
     ledger = Ledger(folder.ledger) if folder else None
+    checkpoint = load_checkpoint(folder, ledger.steps, lazily=ranks.count > 1) if folder and ledger else None
     choice = ranks.from_leader(
-        lambda: _choose(settings, config, found, start, folder, ledger, account, ranks)
+        lambda: _choose(settings, config, found, start, folder, ledger, account, checkpoint)
     )
     commitment, segment = choice.commitment, choice.segment
     plan, encoding = commitment.plan, commitment.encoding
@@ -144,7 +142,7 @@ def _assembled(
     if not ranks.agree(train.fingerprint):
         raise DptrainError("the ranks have different training rows, or the same rows in another order")
 
-    held = list(choice.saved or ())
+    held = choice.checkpoint_names
     prepared = prepare_model(config.model, encoding, config.seed, parts.model, start.weights, held)
     shards = None
     if config.train.shard and isinstance(ranks, Distributed):
@@ -160,8 +158,8 @@ def _assembled(
     # Real rows are read here, for checks and stored features, and a Dataset may draw them at random.
     with SecretGenerators(Keystream(segment.key, "set-up"), device).in_use():
         trainer = make_trainer(config, objective, plan, setup, segment, ranks, parts, shards)
-    if choice.saved is not None:
-        _restore(trainer, choice.saved, ranks)
+    if choice.checkpoint_names:
+        _restore(trainer, checkpoint[0] if checkpoint else {}, ranks)
     elif ranks.count > 1 and not shards:  # a user's model may start from other weights on each rank
         _restore(trainer, trainer.state() | trainer.frozen_weights(), ranks)
 
@@ -286,16 +284,16 @@ def _choose(
     folder: RunFolder | None,
     ledger: Ledger | None,
     account: Account,
-    ranks: Ranks,
+    checkpoint: tuple[dict[str, Tensor], int] | None,
 ) -> _LeadersChoice:
     assert folder is not None and ledger is not None
-    saved, saved_steps = load_checkpoint(folder, ledger.steps, lazily=ranks.count > 1) or (None, 0)
+    state, saved_steps = checkpoint or ({}, 0)
     commitment = commit(settings, config, source, start, folder, ledger, account)
     plan = commitment.plan
     charges = ledger.charges + ([] if commitment.saved else plan.opening_charges())
     key = new_key(config.privacy.insecure_seed, f"sampling from {ledger.steps}")
     stop = ledger.steps if has_ended(ledger) else plan.stop_within_budget(charges, ledger.steps)
-    return _LeadersChoice(commitment, Segment(ledger.steps, stop, key), saved_steps, saved)
+    return _LeadersChoice(commitment, Segment(ledger.steps, stop, key), saved_steps, list(state))
 
 
 def _coming(commitment: Commitment, segment: Segment, ledger: Ledger) -> list[Charge]:
@@ -309,7 +307,7 @@ def _coming(commitment: Commitment, segment: Segment, ledger: Ledger) -> list[Ch
 def _restore(trainer: Trainer, state: dict[str, Tensor], ranks: Ranks) -> None:
     """Load the leader's `state` on every rank. It is sent one tensor at a time, and then dropped."""
     sent = state
-    if ranks.count > 1:
+    if isinstance(ranks, Distributed):
         sent = {
             name: deferred(like, partial(ranks.tensor_from_leader, like, partial(state.__getitem__, name)))
             for name, like in ranks.from_leader(lambda: _without_values(state)).items()
@@ -353,7 +351,7 @@ def _size_notes(config: Config, counted: int, unit: str, resumed: bool) -> list[
 
 def _resume_notes(choice: _LeadersChoice) -> list[str]:
     start, stop, steps = choice.segment.start, choice.segment.stop, choice.commitment.plan.steps
-    lost = start - choice.saved_steps
+    lost = start - choice.checkpoint_steps
     notes = {
         f"Resuming after step {start} with a fresh key.": start > 0,
         f"{lost} steps were charged but are in no checkpoint; they stay charged.": lost > 0,

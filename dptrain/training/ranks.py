@@ -47,10 +47,6 @@ class Ranks:
         """The leader alone calls `make`; every rank gets its result."""
         return make()
 
-    def tensor_from_leader(self, like: Tensor, make: Callable[[], Tensor]) -> Tensor:
-        """The same for a tensor with the shape and type of `like`, which arrives on the CPU."""
-        return make().cpu()
-
     def agree(self, make: Callable[[], object]) -> bool:
         """Whether `make` gives every rank the same value."""
         return True

@@ -131,7 +131,7 @@ class Trainer:
         with exact_gradients():
             update = self.private_step.take(self._charge_later)
         if not self._charge_later:
-            self._ranks.from_leader(lambda: None)  # the other ranks wait until the leader has charged it
+            self._ranks.highest()  # the other ranks wait until the leader has charged it
         # From here on all is post-processing.
         gradients = self._update_layout.views(update)
         for parameter, gradient in zip(self._updated_parameters, gradients, strict=True):

@@ -4,13 +4,15 @@ import csv
 import json
 import random
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tiny_lm
 import torch
-from safetensors.torch import load_file, save_file
-from sessions import Session
+from runner import Runner
+from safetensors.torch import load_file
+from tiny_pretrained import write_bert, write_timm
 
 OWN = Path(__file__).with_name("own_code.py")
 STEPS = 3
@@ -132,7 +134,7 @@ JOBS = {
 
 @dataclass
 class Outcome:
-    session: Session
+    runner: Runner
     summary: dict
     weights: dict[str, np.ndarray]
     evaluation: dict
@@ -140,25 +142,25 @@ class Outcome:
     tables: dict[str, list[list[str]]]  # the CSV files that the commands wrote
 
 
-def run(job, session):
+def run(job, runner):
     """Train in the current folder, whose parent has the data, and use the run."""
     _write_models(job)
-    session(*job.overrides, stop_after=1 if job.resumed else None)
+    runner(*job.overrides, stop_after=1 if job.resumed else None)
     if job.resumed:
-        session("resume", "run")
+        runner("resume", "run")
     support = job.flags.split() if "--support" in job.flags else []
     evaluate = ["evaluate", "run", *([job.rows, *support] if support else [])]
-    evaluation = session(*evaluate)
+    evaluation = runner(*evaluate)
     if job.rows:
-        session("predict", "run", job.rows.replace("OWN", str(OWN)), "-o", "scores.csv", *job.flags.split())
+        runner("predict", "run", job.rows.replace("OWN", str(OWN)), "-o", "scores.csv", *job.flags.split())
     for command in job.more:
-        session(*command.split())
+        runner(*command.split())
     return Outcome(
-        session,
+        runner,
         json.loads(Path("run/summary.json").read_text()),
         {name: tensor.numpy() for name, tensor in load_file("run/model.safetensors").items()},
         json.loads(evaluation.splitlines()[-1]),
-        json.loads(session(*evaluate, "device=cpu").splitlines()[-1]) if session.device == "cuda" else None,
+        json.loads(runner(*evaluate, "device=cpu").splitlines()[-1]) if runner.device == "cuda" else None,
         {path.name: list(csv.reader(path.read_text().splitlines())) for path in Path().glob("*.csv")},
     )
 
@@ -186,32 +188,12 @@ def write_data(folder):
 
 def _write_models(job):
     """The published model that the job names, if any, with random weights."""
-    for name, write in {"timm": _timm, "bert": _bert, "gpt2": _language, "mixtral": _language}.items():
+    bert = partial(write_bert, words=WORDS)
+    for name, write in {"timm": write_timm, "bert": bert, "gpt2": _language, "mixtral": _language}.items():
         if f"model.name=../{name}" in job.settings and not (folder := Path("..", name)).exists():
             folder.mkdir()
             torch.manual_seed(0)
             write(folder)
-
-
-def _timm(folder):
-    import timm
-
-    module = timm.create_model("test_resnet")
-    with torch.no_grad():  # BatchNorm is kept only if it has seen data
-        module.train()(torch.randn(8, 3, 32, 32))
-    save_file(module.state_dict(), folder / "model.safetensors")
-    settings = {"input_size": [3, 32, 32], "mean": [0.4, 0.5, 0.6], "std": [0.2] * 3, "classifier": "fc"}
-    config = {"architecture": "test_resnet", "num_classes": 1000, "pretrained_cfg": settings}
-    (folder / "config.json").write_text(json.dumps(config))
-
-
-def _bert(folder):
-    import transformers
-
-    sizes = {"dim": 16, "hidden_dim": 16, "n_layers": 1, "n_heads": 2, "initializer_range": 0.5}
-    config = transformers.DistilBertConfig(vocab_size=len(WORDS), **sizes)
-    transformers.DistilBertModel(config).save_pretrained(folder)
-    transformers.DistilBertTokenizer(vocab={w: at for at, w in enumerate(WORDS)}).save_pretrained(folder)
 
 
 def _language(folder):

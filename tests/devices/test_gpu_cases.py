@@ -7,7 +7,7 @@ import own_code
 import pytest
 import torch
 import torch.nn.functional as F
-from sessions import Session
+from runner import Runner
 from torch import nn
 
 import dptrain
@@ -59,7 +59,7 @@ def shops(highest=0.5):
 
 
 def train_and_predict_on_ids(device, kind):
-    with Session(device).in_use():
+    with Runner(device).in_use():
         # A bad row is refused, and the device can still be used.
         with pytest.raises(DptrainError, match=r"40.* (outside|out of range)"):
             dptrain.run([*SETTINGS[:3], "dataset.test_share=0"], ColumnAsId(kind), shops(highest=7))
@@ -88,7 +88,7 @@ class BytesAsIds(nn.Module):
 
 def train_on_bytes(device):
     rows = [(torch.ones(3, dtype=torch.uint8), row % 2) for row in range(40)]
-    with Session(device).in_use():
+    with Runner(device).in_use():
         dptrain.run(SETTINGS, BytesAsIds(), rows)
         assert len(dptrain.load("run", model=BytesAsIds()).predict(rows)) == 40
 
@@ -100,7 +100,7 @@ def test_a_model_may_fail_while_it_is_asked_whether_bytes_are_ids(there):
 def meta_on_ids(device):
     meta = ["objective=meta", "objective.ways=2", "objective.shots=1", "objective.test_tasks=2"]
     rows = [(inputs, row % 6) for row, (inputs, _) in enumerate(2 * shops())]
-    with Session(device).in_use():
+    with Runner(device).in_use():
         dptrain.run([*SETTINGS, *meta, "objective.first_order=true"], ColumnAsId("index_select"), rows)
     assert Path("run/model.safetensors").exists()
 

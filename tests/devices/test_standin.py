@@ -3,7 +3,7 @@
 import pytest
 import standin
 import torch
-from sessions import Session
+from runner import Runner
 from torch import nn
 
 only_the_standin = pytest.mark.parametrize("device", [standin.NAME])
@@ -44,10 +44,10 @@ def those_that_wait(device):
     found = []
     for kind, cases in (("waits", WAITS), ("goes on", GOES_ON)):
         for name, case in cases.items():
-            session, arguments = Session(device), tensors(device)
-            with session.watching():
+            runner, arguments = Runner(device), tensors(device)
+            with runner.watching():
                 case(*arguments)
-            found += [(kind, name)] * bool(session.syncs)
+            found += [(kind, name)] * bool(runner.syncs)
     return found
 
 

@@ -9,7 +9,7 @@ import jobs
 import numpy as np
 import pytest
 import torch
-from sessions import Session
+from runner import Runner
 
 import dptrain
 from dptrain.privacy.mechanism import Mechanism
@@ -27,10 +27,10 @@ def test_every_option_is_in_some_job(group):
 
 
 def on_both(device, job):
-    found = jobs.run(job, Session(device))
+    found = jobs.run(job, Runner(device))
     Path().absolute().with_suffix(".cpu").mkdir()
     with contextlib.chdir(Path().absolute().with_suffix(".cpu")):
-        return found, jobs.run(job, Session("cpu"))
+        return found, jobs.run(job, Runner("cpu"))
 
 
 def assert_alike(found, expected, tolerance):
@@ -54,8 +54,8 @@ def test_a_job(there, device, name):
         pytest.skip(f"needs {' and '.join(job.needs)}")
     found, expected = there(on_both, job)
 
-    assert (found.session.devices, found.session.steps) == ({device}, jobs.STEPS)
-    assert found.session.syncs == []
+    assert (found.runner.devices, found.runner.steps) == ({device}, jobs.STEPS)
+    assert found.runner.syncs == []
     assert all(np.isfinite(weights).all() for weights in found.weights.values())
     for key in ("engine", "epsilon"):
         assert found.summary[key] == expected.summary[key]
@@ -68,21 +68,21 @@ def test_a_job(there, device, name):
 
 
 def other_commands(device):
-    session, given = Session(device), [*jobs.IMAGES.split(), "model=linear", "train.steps=2"]
-    audited = session("audit", *given, "noise.multiplier=1", "hydra.run.dir=audit")
+    runner, given = Runner(device), [*jobs.IMAGES.split(), "model=linear", "train.steps=2"]
+    audited = runner("audit", *given, "noise.multiplier=1", "hydra.run.dir=audit")
     model = torch.nn.Linear(3, 2)
     rows, before = [(torch.randn(3), row % 2) for row in range(20)], model.weight.clone()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    with session.in_use():
+    with runner.in_use():
         for _ in dptrain.steps(["train.steps=2", "noise.multiplier=1"], model=model, dataset=rows):
             optimizer.step()
     assert model.weight.is_cpu and not torch.equal(model.weight, before)
-    return audited, session
+    return audited, runner
 
 
 def test_an_audit_and_a_users_own_loop(there, device):
-    audited, session = there(other_commands)
-    assert "epsilon" in audited and session.devices == {device}
+    audited, runner = there(other_commands)
+    assert "epsilon" in audited and runner.devices == {device}
 
 
 PLANTED = {
@@ -92,10 +92,10 @@ PLANTED = {
 
 
 def with_planted_fault(device, fault):
-    release, session = Mechanism.release, Session(device)
+    release, runner = Mechanism.release, Runner(device)
     with patch.object(Mechanism, "release", lambda *arguments: PLANTED[fault](release(*arguments))):
-        session(*jobs.Job(f"{jobs.IMAGES} model=linear").overrides)
-    return session.syncs
+        runner(*jobs.Job(f"{jobs.IMAGES} model=linear").overrides)
+    return runner.syncs
 
 
 def test_a_planted_cpu_tensor_is_caught(there):

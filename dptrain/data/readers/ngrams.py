@@ -12,8 +12,8 @@ from scipy import sparse
 from sklearn.feature_extraction import FeatureHasher
 from torch import Tensor
 
-from dptrain.devices import send
 from dptrain.observer import Progress
+from dptrain.privacy.transfer import send
 
 DEFAULT_FEATURES = 4096
 # The L2 norm of each row. It is well above the bias's constant input of 1, so that the weights' gradient gets

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dptrain.data.rows import Stored
-from dptrain.devices import send
+from dptrain.privacy.transfer import send
 
 
 def channels_first(images: np.ndarray) -> np.ndarray:

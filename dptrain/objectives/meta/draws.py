@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from dptrain.data.rows import Column, Rows
-from dptrain.devices import send
 from dptrain.errors import DptrainError
 from dptrain.objectives.meta.settings import MetaSettings, TaskShape
+from dptrain.privacy.transfer import send
 
 TEST_PERCENT = 30
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
-from dptrain.devices import send
+from dptrain.privacy.transfer import send
 
 DEFAULT_WAYS = 5
 # Inputs [tasks, rows, ...] and their targets [tasks, rows].

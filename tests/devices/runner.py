@@ -17,7 +17,7 @@ from dptrain.training.trainer import Trainer
 
 
 @dataclass
-class Session:
+class Runner:
     """Runs commands in this process on `device`, which is cpu, cuda or the stand-in."""
 
     device: str
@@ -41,7 +41,7 @@ class Session:
 
     @contextlib.contextmanager
     def in_use(self, stop_after=None):
-        """Meanwhile device=auto means this session's device, and steps are watched."""
+        """Meanwhile device=auto means this runner's device, and steps are watched."""
         set_gradients, apply_gradients = Trainer.set_gradients, Trainer.apply_gradients
 
         def first_half(trainer):
