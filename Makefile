@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS ?= dev
+# The tests need all of these, and training needs none.
+EXTRAS ?= dev,timm,text,stats,export,joblib,slurm,tensorboard
 
 .DEFAULT_GOAL := help
 .PHONY: help run test quick lowest lint sweep mechanisms bench gpu-check reproduce
@@ -9,17 +10,27 @@ EXTRAS ?= dev
 help: ## list these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{printf "make %-11s %s\n", $$1, $$2}'
 
-$(VENV)/installed-%: pyproject.toml $(wildcard dptrain/privacy/*.[ch] dptrain/gradients/rules/*.c)
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+SOURCES := pyproject.toml $(wildcard dptrain/privacy/*.[ch] dptrain/gradients/rules/*.c)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-%: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
 INSTALLED := $(VENV)/installed-$(EXTRAS)
 
-run: $(INSTALLED) ## train; pass overrides as ARGS="dataset=fashion_mnist"
+run: $(VENV)/installed ## train; pass overrides as ARGS="dataset=fashion_mnist"
 	$(BIN)/dptrain $(ARGS)
 
+# The tests start many processes, and where Python writes no bytecode each would compile the package again.
 test: $(INSTALLED) ## run the tests
+	$(BIN)/python -m compileall -q dptrain
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(ARGS)
 
 quick: $(INSTALLED) ## run the quick subset of the tests
