@@ -10,9 +10,10 @@ class Meaning(IntEnum):
 
     OTHER = 0  # a time, a place, a kind or a quantity
     UNKNOWN = 1
-    LABEL = 2  # the id or name of something, such as `trip_id` or `name`
-    SUBJECT = 3  # a word such as `patient`, which may also head a count or a yes or no
-    PERSON_ID = 4  # such as `patient_id`, `mrn` or `id`
+    SOME_ID = 2  # the id of something that may not be a person, such as `trip_id`
+    SUBJECT = 3  # such as `subject`, `child` or `tree`, which may also head a topic, a count or a kind
+    PERSON = 4  # such as `patient` or `id`, which may also head a yes or no
+    PERSON_ID = 5  # such as `patient_id` or `mrn`
 
 
 def _any_of(words: str) -> str:
@@ -20,48 +21,56 @@ def _any_of(words: str) -> str:
     return "(?:" + "|".join(words.split()) + ")"
 
 
-_WHO = _any_of("""
-    patient pat pt person pers people individual indiv ind subject subj sub participant respondent resp user
-    usr customer cust client member employee emp worker staff student pupil learner child kid infant baby
-    mother mom woman man donor volunteer beneficiary bene enrollee claimant policyholder insured borrower
-    applicant candidate resident citizen voter guest visitor passenger subscriber buyer player athlete driver
-    author speaker writer reviewer rater judge listener account acct case
-    animal rat mouse dog cow pig chick bird tree plant firm company
-    patientin patienten proband probanden teilnehmer kunde kunden nutzer benutzer mitarbeiter mitglied
-    personen schuler versicherten personne individu sujet utilisateur eleve etudiant salarie employe
-    paciente persona individuo sujeto participante usuario cliente empleado alumno estudiante pessoa utente
-    aluno funcionario paziente soggetto persoon klant gebruiker deelnemer pasient kund pacjenta? klienta?
-    hasta musteri pasien пациента? клиента? пользовател[ья] 患者 病人 用户 客户 顧客 会员 会員 환자 고객
+_PERSON = _any_of("""
+    patient person individual indiv subj participant respondent user usr customer cust client member student
+    pupil learner donor beneficiary enrollee claimant policyholder borrower applicant subscriber panell?ist
+    patientin patienten probande?n? teilnehmer kunden? nutzer benutzer mitglied personen versicherten?
+    personne individu utilisateur eleve etudiant paciente persona individuo participante usuario cliente
+    alumno estudiante pessoa utente aluno paziente persoon klant gebruiker deelnemer pasient kund pacjenta?
+    klienta? hasta musteri pasien пациента? клиента? пользовател[ья] 患者 病人 用户 客户 顧客 会员 会員 ユーザー
+    환자 고객 사용자
+""")
+_SUBJECT = _any_of("""
+    subject sub pat pt pp pers resp bene employee emp worker staff child kid infant baby mother mom woman
+    man volunteer insured candidate resident citizen voter guest visitor passenger buyer shopper consumer
+    owner tenant inmate offender recipient caller player athlete runner rider driver author speaker writer
+    reviewer rater judge listener observer taster account acct case mitarbeiter schuler sujet salarie employe
+    sujeto empleado funcionario soggetto
+    animal rat mouse rabbit dog cow calf horse sheep pig monkey chick bird fish tree plant
 """)
 _ID = _any_of("""
-    id ids identifier identifiant identificador ident no nr nbr num number nummer numero code codigo codice
-    cod key sk uuid guid hash ref name nom nombre nome naam ид номер 编号 番号 号 姓名 번호
+    id identifier identifiant identificador ident code codigo codice cod key uuid guid hash ref name nom
+    nombre nome naam e?mail ид номер 编号 番号 号 姓名 번호
 """)
+_NUMBER = _any_of("no nr nbr num number nummer numero")
 _OF = _any_of("of de del du do da di")
-_OWN_ID = _any_of("""
-    id idno idnum idnumber idcode pid uid u?subjid sid ptid eid seqn mrn ssn npi nhs(no|number)
-    medicalrecord(no|number) socialsecurity(no|number) nationalid studyid recordid uniqueid e?mail(address)?
-    correo courriel login fullname cpf dni bsn pesel 姓名 氏名 фио
+_PERSON_ID = _any_of("""
+    usubjid mrn ssn nhs(no|number) medicalrecord(no|number) socialsecurity(no|number) nationalid fullname
+    e?mailaddress cpf dni bsn pesel 姓名 氏名 фио
 """)
+_PLAIN_ID = _any_of("id idno idnr idnum idnumber idcode identifier uid uniqueid studyid recordid seqn e?mail")
+_SHORT_ID = _any_of("pid sid eid cid nr login name nom nombre nome naam")
 _TIME = _any_of("""
     time timepoint timestamp date datetime year yr quarter month week wk day hour minute period wave visit
     occasion session trial round season age t jahr monat tag datum zeit annee mois jour fecha ano anno mes dia
-    data
 """)
 _OTHER = _any_of("""
-    country nation state province region county district city town village commune municipality area zone
-    place location site zip zipcode postcode postal fips tract street address station airport origin dest
-    hospital hosp clinic ward center centre facility provider department dept school class store shop branch
-    household hh family fam team doctor physician teacher job occupation title role industry diagnosis dx icd
-    procedure drug product item sku article brand model species category type status group grade level
-    treatment trt dose block batch plot stratum cluster question label target score count total amount price
-    cost income weight height size rate text sentence comment prompt index idx
-    land stadt ort plz gemeinde klinik beruf diagnose produkt artikel pays ville hopital metier produit pais
-    ciudad municipio provincia estado cidade comune producto produto diagnostico
+    country nation state province region county district city town village commune municipality community area
+    zone place location site zip zipcode postcode postal fips tract street address station airport origin dest
+    hospital hosp clinic ward icu center centre facility provider department dept division school class course store
+    shop branch household hh family fam litter pair team doctor physician surgeon nurse teacher manager
+    employer job occupation title role industry sector diagnosis diag dx icd cpt drg atc ndc loinc snomed
+    procedure drug product item sku ean upc isbn article brand model species variety category type status group
+    grade level treatment trt dose block batch plot row col column stratum strata cluster psu question label
+    target score rank count total amount price cost income weight height size rate text sentence comment
+    prompt index idx first last given surname firstname lastname forename vorname nachname prenom apellido
+    land stadt ort plz gemeinde klinik krankenhaus beruf diagnose produkt artikel pays ville hopital metier
+    produit pais ciudad municipio provincia estado cidade comune producto produto diagnostico
 """)
-_TRAIT = _any_of("""
-    sex gender male female age dob birth birthdate birthyear born race ethnicity geschlecht alter geburtsdatum
-    sexe naissance sexo genero edad idade sesso eta geslacht leeftijd
+_SEX = _any_of("sex gender male female geschlecht sexe sexo genero sesso geslacht 性别 性別 пол")
+_TRAIT = _any_of(f"""
+    {_SEX} age dob birth birthdate birthyear born race ethnicity alter geburtsdatum naissance edad idade eta
+    leeftijd
 """)
 _FIRST_NAME = _any_of("""
     aaron adam ahmed alan alex ali alice amanda amy ana andrea andrew ann anna anne anthony antonio barbara
@@ -85,18 +94,17 @@ def words(text: str) -> list[str]:
 def meaning(name: str) -> Meaning:
     """What a column of this name holds, as far as the name tells."""
     spaced = " ".join(words(name))
-    joined = spaced.replace(" ", "")
-    if re.fullmatch(rf"{_OWN_ID}|{_ID}{_OF}?{_WHO}", joined):
-        return Meaning.PERSON_ID
-    if re.search(rf"(^| ){_WHO}( ?({_ID}|e ?mail)){{1,2}}$", spaced):
-        return Meaning.PERSON_ID
-    if re.fullmatch(_WHO, joined):
-        return Meaning.SUBJECT
-    if re.search(rf"(^| )({_OTHER}|{_TIME}|{_TRAIT})s?{_ID}?( |$)", spaced):
-        return Meaning.OTHER
-    if re.search(rf"(^| )({_ID}|{_OWN_ID})( |$)|id$", spaced):
-        return Meaning.LABEL
-    return Meaning.UNKNOWN
+    anyone = f"(?:{_PERSON}|{_SUBJECT})"
+    # The first pattern that is found decides. Those for whole names leave out the spaces.
+    rules = (
+        (rf"^({_PERSON_ID}|{_ID}{_OF}?{anyone})$", spaced.replace(" ", ""), Meaning.PERSON_ID),
+        (rf"(^| ){anyone} ?{_ID}( ?{_NUMBER})?$|(^| ){_PERSON} ?{_NUMBER}$", spaced, Meaning.PERSON_ID),
+        (rf"^({_PERSON}|{_PLAIN_ID})$", spaced.replace(" ", ""), Meaning.PERSON),
+        (rf"^({_SHORT_ID}|({_NUMBER}{_OF}?)?{anyone}{_NUMBER}?)$", spaced.replace(" ", ""), Meaning.SUBJECT),
+        (rf"(^| )({_OTHER}|{_TIME}|{_TRAIT})s?({_ID}|{_NUMBER})?( |$)", spaced, Meaning.OTHER),
+        (r"^id |id$", spaced, Meaning.SOME_ID),
+    )
+    return next((found for pattern, text, found in rules if re.search(pattern, text)), Meaning.UNKNOWN)
 
 
 def is_time(name: str) -> bool:
@@ -109,6 +117,14 @@ def is_trait(name: str) -> bool:
     return any(re.fullmatch(_TRAIT, word) for word in words(name))
 
 
+def is_sex(name: str) -> bool:
+    """Whether the name is that of a person's sex or gender."""
+    return re.fullmatch(_SEX, "".join(words(name))) is not None
+
+
 def has_first_name(text: str) -> bool:
-    """Whether one of the text's words is a common first name."""
-    return any(re.fullmatch(_FIRST_NAME, word) for word in words(text))
+    """Whether one of the text's words is a common first name, and not a saint's as in St Mary."""
+    found = words(text)
+    if {"st", "saint", "san", "santa", "sao", "hospital"}.intersection(found):
+        return False
+    return any(re.fullmatch(_FIRST_NAME, word) for word in found)
