@@ -1,0 +1,1 @@
+"""The parts of pin_release.py."""
