@@ -12,11 +12,11 @@ _NAMED = {"folder": r"^([^/]+)/", "prefix": r"(?:^|/)([^/_]+)_[^/]*$"}
 _MARKS = (
     "patient|subject|person|participant|user|subj|sub|pat|pt|pid",
     "case|donor|client|customer|student|child|id",
-    "p|s",
+    "p",
 )
-_FIRST_NUMBER = r"(?:^|/)[^/\d]*(\d+)[-_][^/]*$"  # as in scan-017-2.png
-_BEFORE_DASH = r"(?:^|/)([^/-]+)-[^/]*$"  # as in alice-2.png
-_DATE = re.compile(r"\D*(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d.*)?)?")
+# The first, second, third or fourth part of a path, as in OAS1_0042_MR1.png. The last part numbers the image.
+_PARTS = [rf"^(?:[^/_-]+[/_-]){{{before}}}([^/_-]+)[/_-]" for before in range(4)]
+_DATE = re.compile(r"(?<![\da-z])(19|20)\d\d([-_.]?[01]\d|$)", re.IGNORECASE)
 _NO_PERSON = re.compile(
     r"(?:^|/)(img|image|pic|photo|dsc|frame|tile|patch|page|aug|batch|part|chunk|shard|fold|split|set|run|day"
     r"|week|site|hospital|scanner|cam|camera|class|subclass|character|category|type|grade|n(?=\d{8}))"
@@ -44,12 +44,9 @@ def person_setting(names: Sequence[str]) -> str | None:
             return _plainest(setting, ids, paths)
         if len(people) >= fewest and marks == _MARKS[0]:
             return None  # The paths name people, and each has one image.
-    for setting in ("folder", "prefix", _FIRST_NUMBER, _BEFORE_DASH):
-        pattern = re.compile(_NAMED.get(setting, setting))
+    for setting in (*_NAMED, *_PARTS):
         ids = _ids(setting, paths)
-        # Only the path up to the id counts, since a person's file may well be called img1.png.
-        starts = [match.string[: match.end(1)] for match in map(pattern.search, paths[::7]) if match]
-        if ids and not _mostly(_NO_PERSON.search, starts) and _are_people(ids, classes):
+        if ids and _are_people(ids, classes) and not _explained_otherwise(setting, paths):
             return setting
     return None
 
@@ -70,7 +67,7 @@ def _ids(setting: str, paths: list[str]) -> list[str | None]:
 
 
 def _plainest(setting: str, ids: list[str | None], paths: list[str]) -> str:
-    """`folder` or `prefix` if it forms the same groups as `setting`, which found `ids`, and else `setting`."""
+    """The setting, or `folder` or `prefix` instead where that forms the same groups as its `ids`."""
     for named in _NAMED:
         others = _ids(named, paths)
         if others and len(set(zip(ids, others, strict=True))) == len(set(ids)) == len(set(others)):
@@ -84,14 +81,13 @@ def _mostly(test: Callable[[str], object], texts: Sequence[str]) -> bool:
 
 
 def _are_people(ids: list[str | None], classes: list[str]) -> bool:
-    """Whether ids that no word marks as people's still look like them, and not like dates or sub-classes."""
+    """Whether ids that no word marks as people's still look like them, and not like sub-classes."""
     sizes = Counter((folder, each) for folder, each in zip(classes, ids, strict=True) if each)
     people = sorted({each for _, each in sizes})
     class_count = len(set(classes))
     # Numbers that start again in each class do not make a repeat.
-    if max(sizes.values()) < 2 or len(people) < _FEWEST_PEOPLE or len(sizes) <= class_count:
-        return False
-    if _mostly(_DATE.fullmatch, people):
+    repeats = sum(sizes.values()) - len(sizes)
+    if repeats < 0.02 * len(ids) or len(people) < _FEWEST_PEOPLE or len(sizes) <= class_count:
         return False
     if sum(map(has_first_name, people)) > 0.3 * len(people):
         return True
@@ -99,3 +95,11 @@ def _are_people(ids: list[str | None], classes: list[str]) -> bool:
         return len(sizes) >= 2 * class_count
     small = len(ids) <= _MOST_IMAGES_A_WORD * len(sizes)
     return small and len(people) >= 2 * _FEWEST_PEOPLE and len(sizes) > _MOST_SUBCLASSES * class_count
+
+
+def _explained_otherwise(setting: str, paths: list[str]) -> bool:
+    """Whether the paths up to the ids show them to be dates or batches, or to count within something else."""
+    matches = [match for match in map(re.compile(_NAMED.get(setting, setting)).search, paths) if match]
+    starts = list({match.string[: match.end(1)] for match in matches})
+    counted_within = setting in _PARTS and len(starts) > 2 * len({match[1] for match in matches})
+    return counted_within or _mostly(_DATE.search, starts) or _mostly(_NO_PERSON.search, starts)

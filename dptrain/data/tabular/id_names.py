@@ -11,7 +11,7 @@ class Meaning(IntEnum):
     OTHER = 0  # a time, a place, a kind or a quantity
     UNKNOWN = 1
     SOME_ID = 2  # the id of something that may not be a person, such as `trip_id`
-    SUBJECT = 3  # such as `subject`, `child` or `tree`, which may also head a topic, a count or a kind
+    SUBJECT = 3  # such as `subject`, `child` or `tree`, which may also head a topic, count or kind
     PERSON = 4  # such as `patient` or `id`, which may also head a yes or no
     PERSON_ID = 5  # such as `patient_id` or `mrn`
 
@@ -22,13 +22,13 @@ def _any_of(words: str) -> str:
 
 
 _PERSON = _any_of("""
-    patient person individual indiv subj participant respondent user usr customer cust client member student
-    pupil learner donor beneficiary enrollee claimant policyholder borrower applicant subscriber panell?ist
-    patientin patienten probande?n? teilnehmer kunden? nutzer benutzer mitglied personen versicherten?
-    personne individu utilisateur eleve etudiant paciente persona individuo participante usuario cliente
-    alumno estudiante pessoa utente aluno paziente persoon klant gebruiker deelnemer pasient kund pacjenta?
-    klienta? hasta musteri pasien пациента? клиента? пользовател[ья] 患者 病人 用户 客户 顧客 会员 会員 ユーザー
-    환자 고객 사용자
+    patient person individual indiv subj participant respondent user usr customer cust client member
+    student pupil learner donor beneficiary enrollee claimant policyholder borrower applicant
+    subscriber panell?ist patientin patienten probande?n? teilnehmer kunden? nutzer benutzer
+    mitglied personen versicherten? personne individu utilisateur eleve etudiant paciente persona
+    individuo participante usuario cliente alumno estudiante pessoa utente aluno paziente persoon
+    klant gebruiker deelnemer pasient kund pacjenta? klienta? hasta musteri pasien пациента?
+    клиента? пользовател[ья] 患者 病人 用户 客户 顧客 会员 会員 ユーザー 환자 고객 사용자
 """)
 _SUBJECT = _any_of("""
     subject sub pat pt pp pers resp bene employee emp worker staff child kid infant baby mother mom woman
@@ -54,18 +54,19 @@ _TIME = _any_of("""
     time timepoint timestamp date datetime year yr quarter month week wk day hour minute period wave visit
     occasion session trial round season age t jahr monat tag datum zeit annee mois jour fecha ano anno mes dia
 """)
-_OTHER = _any_of("""
-    country nation state province region county district city town village commune municipality community area
-    zone place location site zip zipcode postcode postal fips tract street address station airport origin dest
-    hospital hosp clinic ward icu center centre facility provider department dept division school class course store
-    shop branch household hh family fam litter pair team doctor physician surgeon nurse teacher manager
-    employer job occupation title role industry sector diagnosis diag dx icd cpt drg atc ndc loinc snomed
-    procedure drug product item sku ean upc isbn article brand model species variety category type status group
-    grade level treatment trt dose block batch plot row col column stratum strata cluster psu question label
-    target score rank count total amount price cost income weight height size rate text sentence comment
-    prompt index idx first last given surname firstname lastname forename vorname nachname prenom apellido
-    land stadt ort plz gemeinde klinik krankenhaus beruf diagnose produkt artikel pays ville hopital metier
-    produit pais ciudad municipio provincia estado cidade comune producto produto diagnostico
+_OTHER = _any_of(r"""
+    (countr|count[yi]|state|provinc|region|district|hospital)\w* \w+(year|month|day) iso population dist sch
+    vill nation city town village commune municipality community area zone place location site zip zipcode
+    postcode postal fips tract street address station airport origin dest hosp clinic ward icu center centre
+    facility provider department dept division school class course store shop branch household hh family fam
+    litter pair team doctor physician surgeon nurse teacher manager employer job occupation title role
+    industry sector diagnosis diag dx icd cpt drg atc ndc loinc snomed procedure drug product item sku ean upc
+    isbn article brand model species variety category type status group grade level treatment trt dose block
+    batch plot row col column stratum strata cluster psu question label target score rank count total amount
+    price cost income weight height size rate text sentence comment prompt index idx first last given surname
+    firstname lastname forename vorname nachname prenom apellido land stadt ort plz gemeinde klinik
+    krankenhaus beruf diagnose produkt artikel pays ville hopital metier produit pais ciudad municipio
+    provincia estado cidade comune producto produto diagnostico
 """)
 _SEX = _any_of("sex gender male female geschlecht sexe sexo genero sesso geslacht 性别 性別 пол")
 _TRAIT = _any_of(f"""

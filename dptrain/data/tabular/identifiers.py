@@ -1,7 +1,7 @@
 """Finding the columns that say whose row it is, where some people have several rows.
 
-The less that a column's name says (see id_names.py), the more its values must show. scripts/people_question.py
-measures these rules on public tables.
+The less that a column's name says (see id_names.py), the more its values must show.
+scripts/people_question.py measures these rules on public tables.
 """
 
 import re
@@ -92,26 +92,38 @@ def _are_people(groups: "Groups", named: Meaning) -> bool:
         return True
     if groups.count < _FEW_PEOPLE:
         return named >= Meaning.SUBJECT and groups.count > 2 and groups.followed()
-    if named == Meaning.PERSON or groups.form == Form.PERSONAL:
+    if groups.form == Form.PERSONAL:
+        return True
+    if groups.differ(is_sex) and groups.once_each and not groups.followed():
+        return False  # Different people share a number, as where pupils are numbered within each school.
+    if named == Meaning.PERSON:
         return True
     if named == Meaning.SUBJECT:
         return _are_subjects(groups)
     if groups.like_quantity() and not groups.in_runs():
         return False
-    if groups.mixed_sexes():
+    if groups.differ(is_sex):
         return False
-    return groups.followed() or (groups.count >= _MANY_PEOPLE and _signs(groups, named) >= 3)
+    if groups.followed():
+        return True
+    return groups.count >= _MANY_PEOPLE and not groups.differ(is_trait) and _signs(groups, named) >= 3
 
 
 def _are_subjects(groups: "Groups") -> bool:
     """Whether a column with a name such as `subject` or `child` holds ids, and not topics or counts."""
     if groups.followed() or groups.form == Form.CODES:
         return True
+    regular = bool(groups.once_each) or groups.even()
     if groups.form == Form.WORDS:
-        return bool(groups.sexes or groups.once_each) and not groups.mixed_sexes()
+        # In a table of people, the same word twice may be a shared first name, but more is a person.
+        of_people = any(is_sex(groups.grid.name(other)) for other in groups.witnesses)
+        telling = groups.sizes.mean() >= 1.5 or " " in groups.cells.values[0].as_py()
+        return (regular or (of_people and telling)) and not groups.differ(is_sex)
+    if regular:
+        return True
     if groups.like_quantity():
         return False
-    return groups.count >= 2 * _FEW_PEOPLE or groups.sizes.mean() <= 50 or groups.even() or groups.in_runs()
+    return groups.count >= 2 * _FEW_PEOPLE or groups.sizes.mean() <= 50 or groups.in_runs()
 
 
 def _signs(groups: "Groups", named: Meaning) -> int:
@@ -143,7 +155,6 @@ class Groups:
         self.present = present
         self.form = form
         self.witnesses = {other: chance for other, chance in witnesses.items() if other != column}
-        self.sexes = [other for other in self.witnesses if is_sex(grid.name(other))]
         self.sizes = self.cells.counts[present]
         self.count = len(self.sizes)
 
@@ -153,9 +164,13 @@ class Groups:
             return True
         return self.count >= 2 * _FEW_PEOPLE and any(map(is_trait, self.constant))
 
-    def mixed_sexes(self) -> bool:
-        """Whether rows of one group often differ in sex, as in a family or a school."""
-        return any(self._changes(other).mean() > 0.3 * (1 - self.witnesses[other]) for other in self.sexes)
+    def differ(self, is_wanted: Callable[[str], bool]) -> bool:
+        """Whether rows of one group often differ in a column with a wanted name, as a family does in sex."""
+        return any(
+            self._changes(other).mean() > 0.3 * (1 - chance)
+            for other, chance in self.witnesses.items()
+            if is_wanted(self.grid.name(other))
+        )
 
     def in_runs(self) -> bool:
         """Whether the rows of each group follow one another in the file."""
