@@ -12,7 +12,8 @@ repeated measures. Time series, frequency tables, panels of places and unclear c
 left out. A hash of the name picks the half.
 
 The rules were changed once after a run on the held-out half, so that half flatters them. The fair figure is
-from people_question_fresh.csv, whose tables were drawn and labelled after that change.
+from people_question_fresh.csv, whose tables were drawn and labelled after that change. One of its labels
+was corrected after the run: the id of Stat2Data/Handwriting has a blank, which had been taken for a repeat.
 """
 
 import argparse
