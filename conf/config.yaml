@@ -17,8 +17,8 @@ defaults:
 
 privacy:
   epsilon: null  # the budget; 3 unless noise.multiplier is given. With both, training stops within the budget
-  delta: ${default_delta:${.scope}}  # 1e-5; under scope=folder null, which also keeps it under 0.1 / (number of units)
-  scope: training  # folder: epsilon covers every file and every person, test rows and the count too. training: less
+  delta: ${default_delta:${.scope}}  # null takes 1e-5, or 0.1 / (number of units) if that is less; 1e-5 under scope=training
+  scope: ${suggested:scope,folder}  # folder covers every file and row. training declares the count, classes, types and test rows public
   account: null  # a file in which all the runs on one dataset share a budget; dptrain budget FILE shows it
   total: null  # the epsilon that the account's runs never pass together; it is fixed when the account is opened
   insecure_seed: null  # a public seed for noise and sampling: repeatable, and NOT private

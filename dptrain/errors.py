@@ -12,6 +12,10 @@ class SettingError(DptrainError):
     """
 
 
+class RunError(DptrainError):
+    """A failure in a step that is no fault of one unit's rows. Unlike those, it always stops the run."""
+
+
 def brief(error: BaseException) -> str:
     """Another library's error as one short line, for use inside a DptrainError."""
     lines = str(error).strip().splitlines()

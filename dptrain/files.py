@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -74,6 +74,13 @@ def write_folder(path: Path, files: Mapping[str, bytes | str]) -> None:
                 shutil.copymode(place, folder)
                 place.rmdir()  # which fails if it has been filled meanwhile
             folder.rename(place)
+
+
+def level_dates(paths: Iterable[Path], moment: float) -> None:
+    """Give the files and folders one date. One that is another user's keeps its own."""
+    for path in paths:
+        with suppress(OSError):
+            os.utime(path, (moment, moment))
 
 
 def remove_partial_writes(folder: Path) -> None:

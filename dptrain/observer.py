@@ -23,7 +23,7 @@ class Observer:
         """Hear something that the user should know, such as a change made to the model."""
 
     def unsaved_note(self, text: str) -> None:
-        """Hear something about the rows that privacy.scope=folder keeps out of the summary."""
+        """Hear something about the rows that is kept out of the summary."""
         self.note(text)
 
     def planned(self, facts: dict[str, str]) -> None:

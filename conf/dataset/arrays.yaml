@@ -6,8 +6,8 @@ defaults:
 kind: arrays
 path: null  # the .npz file
 test_path: null  # another .npz with the test rows, as x_test and y_test, or x and y
-user: null  # the array with one id a training row; people are then the units
-classes: null  # the public class list; null takes the training labels, as privacy.scope says
+user: null  # the array with one id a training row, which protects people; or row, if each row is a different person
+classes: null  # the public class list; null selects them from the labels, with noise
 test_share: null  # test on this share of the training units; null is 0.2 where the file has no test rows
-size: null  # a public number of units, used for the sample rate in place of the counted one
+size: null  # a public number of units, used for the sample rate in place of a noised count
 suggests: {epochs: 20, batch_size: null, sgd_lr: 0.2, adam_lr: 0.01}  # defaults for train and optimizer

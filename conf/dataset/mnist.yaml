@@ -6,4 +6,4 @@ kind: mnist
 path: null  # a folder with the published files; null tries the cache, then a download
 size: null  # a public number of units, used for the sample rate in place of the counted one
 test_share: null  # for tuning: test on this share of the training rows, and leave the test set unseen
-suggests: {epochs: 15, batch_size: 1024, sgd_lr: 0.2, adam_lr: 0.005}  # defaults for train and optimizer
+suggests: {epochs: 15, batch_size: 1024, sgd_lr: 0.2, adam_lr: 0.005, scope: training}  # defaults for other groups; the data is public

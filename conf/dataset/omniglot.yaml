@@ -7,4 +7,4 @@ defaults:
 kind: omniglot
 path: null  # a folder with the authors' zips, full or minimal, unpacked or not; null tries the cache, then a download
 size: null  # a public number of units, used for the sample rate in place of the counted one
-suggests: {epochs: 30, batch_size: null, sgd_lr: 10.0, adam_lr: 0.15}  # defaults for train and optimizer
+suggests: {epochs: 30, batch_size: null, sgd_lr: 10.0, adam_lr: 0.15, scope: training}  # defaults for other groups; the data is public

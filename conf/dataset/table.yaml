@@ -8,19 +8,19 @@ kind: table
 path: null  # the file, or a folder of Parquet parts; docs/table-files.md has the formats
 label: null  # the column to predict; several, as [a,b], for objective=multilabel or regression
 time: null  # objective=survival: the column of times until the event, or until follow-up ended without it
-user: null  # the column that says whose row it is; all the rows of a person are then protected together
+user: null  # the column that says whose row it is, which protects people; or row, if each row is a different person
 drop: null  # columns to leave out, such as [name,record_id]
-test_path: null  # a file of test rows; only privacy.scope=folder protects them
+test_path: null  # a file of test rows
 test_share: null  # without test_path, the share of units held out as a test set; null is 0.2, and 0 is none
-classes: null  # the classes, in the order of the outputs; null takes them from the file, as privacy.scope says
-size: null  # a public number of units, used for the sample rate in place of the counted one
+classes: null  # the classes, in the order of the outputs; null selects them from the labels, with noise
+size: null  # a public number of units, used for the sample rate in place of a noised count
 statistics_share: 0.35  # what undeclared scales and categories alone would cost, as a share of epsilon
 bounds: null  # public ranges, which cost no budget: {age:[0,100],visit:[2020-01-01,2024-12-31]}
 categories: null  # public lists of values, which cost no budget: {sex:[f,m]}
 categorical: null  # columns whose numbers are codes, not quantities, such as [postcode]
 bins: null  # each number also enters as one of this many ranges; null takes 0 to 12 by the number of units
 missing: null  # words or codes for a missing value besides an empty cell, NA, ? and the like: [-999,refused]
-skip_unlabelled: false  # leave out rows whose label is missing, where the default is to stop
+skip_unlabelled: false  # leave out rows whose label is missing, however many there are
 header: null  # whether the file has a row of column names; null finds out, or asks
 separator: auto  # auto, comma, semicolon, tab, pipe, space, or a character such as ";"
 multiline: false  # true lets a quoted cell hold lines that look like rows; false suspects a stray quote

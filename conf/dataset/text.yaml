@@ -11,17 +11,17 @@ label: null  # the column to predict; several, as [a,b], for objective=multilabe
 text: null  # the column of text, or several: joined, but two are a pair for model=hf_text; null if one is left
 prompt: null  # for objective=causal_lm, the column that dataset.text completes; it has no loss itself
 messages: null  # for objective=causal_lm, the column of conversations; a JSON key of this name is found unasked
-user: null  # the column that says whose row it is; all the rows of a person are then protected together
+user: null  # the column that says whose row it is, which protects people; or row, if each row is a different person
 drop: null  # columns to leave out, such as [id,date], so that the one left is the text
-test_path: null  # a file of test rows; only privacy.scope=folder protects them
+test_path: null  # a file of test rows
 test_share: null  # without test_path, the share of units held out as a test set; null is 0.2, and 0 is none
-classes: null  # the classes, in the order of the outputs; null takes them from the file, as privacy.scope says
-size: null  # a public number of units, used for the sample rate in place of the counted one
+classes: null  # the classes, in the order of the outputs; null selects them from the labels, with noise
+size: null  # a public number of units, used for the sample rate in place of a noised count
 features: null  # inputs that words and word pairs are hashed into; null is 4096. Not for model=hf_text
 bounds: null  # for regression, the public range of a label, which then costs no budget: {stars:[1,5]}
 statistics_share: 0.2  # what the scale of a regression label alone would cost, as a share of epsilon
 missing: null  # words or codes for a missing label besides an empty cell, NA, ? and the like: [-1]
-skip_unlabelled: false  # leave out rows whose label or completion is missing, where the default is to stop
+skip_unlabelled: false  # leave out rows whose label or completion is missing, however many there are
 header: null  # whether the file has a row of column names; null finds out, or asks
 separator: auto  # auto, comma, semicolon, tab, pipe, space, or a character such as ";"
 multiline: false  # true lets a quoted cell hold lines that look like rows; false suspects a stray quote

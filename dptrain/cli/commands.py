@@ -111,6 +111,7 @@ def tune(arguments: list[str]) -> int:
         raise DptrainError(
             f"--mean-runs must be above 1 and at most {_MOST_MEAN_RUNS}, not {options.mean_runs:g}"
         )
+    # A search needs noised scores, also on a benchmark.
     scope = [] if "privacy.scope" in by_key(options.overrides) else ["privacy.scope=folder"]
     candidates, place = composed_candidates([*options.overrides, *scope])
     folder, console = RunFolder(place), ConsoleObserver()

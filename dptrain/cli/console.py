@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dptrain.observer import Observer
-from dptrain.reports.formatting import label, measured, metric_name, results, shown
+from dptrain.reports.formatting import label, metric_name, results, shown, with_interval
 
 
 def printable(text: str) -> str:
@@ -87,7 +87,7 @@ class ConsoleObserver(Observer):
     def reported(self, metrics: dict[str, Any]) -> None:
         """Print one line for an epoch."""
         names = dict.fromkeys(("test_loss", metric_name(metrics), "kernels_kept"))
-        parts = [f"{label(name)} {measured(name, metrics)}" for name in names if name in metrics]
+        parts = [f"{label(name)} {with_interval(name, metrics)}" for name in names if name in metrics]
         where = [f"epoch {metrics['epoch']:5.1f}", f"step {metrics['step']}"]
         self.line("  ".join([*where, *parts, f"epsilon {shown(metrics['epsilon'])}{self._caveat}"]))
 

@@ -57,10 +57,9 @@ def generate(arguments: list[str]) -> int:
 
 
 def _guarantee(summary: dict[str, Any], prompted: bool) -> str:
-    from dptrain.reports.facts import guaranteed_epsilon
     from dptrain.reports.hand_over import earlier_training
 
-    budget = f"epsilon {shown(guaranteed_epsilon(summary))} at delta {summary['delta']:g}"
+    budget = f"epsilon {shown(summary['epsilon'])} at delta {summary['delta']:g}"
     return " ".join(
         [
             f"They carry the run's guarantee, as in its privacy.md: {budget} for one {summary['unit']}.",

@@ -8,13 +8,11 @@ from dptrain.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.idle import idle_notes
-from dptrain.config.loading import Settings
+from dptrain.config.loading import Settings, is_benchmark
 from dptrain.observer import Observer
 from dptrain.runs.folder import RunFolder, is_restart_of, leads, new_run, read_record
 from dptrain.runs.moved import moves_explained, remember_places
 from dptrain.runs.restarts import STARTS_AGAIN, restarts
-
-_USERS_OWN_DATA = ("table", "text", "image_folder", "arrays", "custom")
 
 
 class _Resuming(ConsoleObserver):
@@ -70,6 +68,6 @@ def _train(settings: Settings, folder: RunFolder | None, console: ConsoleObserve
         return run_job(settings, None, Observer())
     summary = run_job(settings, folder, console)
     console.finished(summary, str(folder.path), time.monotonic() - began)
-    if summary["private"] and summary["scope"] != "folder" and settings["dataset"]["kind"] in _USERS_OWN_DATA:
+    if summary["private"] and summary["scope"] != "folder" and not is_benchmark(settings["dataset"]["kind"]):
         console.line(f"Not protected: {unprotected_line(summary)}.", "yellow")
     return summary

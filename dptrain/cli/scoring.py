@@ -10,7 +10,7 @@ from dptrain.config.composition import saved_settings
 from dptrain.config.loading import Settings
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole, writing
-from dptrain.runs.folder import RunFolder
+from dptrain.runs.folder import RunFolder, refuse_inside_a_run
 from dptrain.runs.options import Options
 
 MOVED = "settings that may change, such as device=cpu or dataset.path=NEW"
@@ -90,13 +90,8 @@ def explain(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     rows, settings = input_and_settings(options)
     page = options.output or options.run.path / "explain.html"
-    # A link counts both where it lies and where it leads.
-    inside = any(place.resolve().is_relative_to(options.run.path.resolve()) for place in (page, page.parent))
-    if inside and (rows or options.support):
-        raise DptrainError(
-            f"a page made with {rows or options.support} is not covered by epsilon, so it stays out of the "
-            "run folder: name another place with -o FILE.html"
-        )
+    if rows or options.support:
+        refuse_inside_a_run(page, f"a page made with {rows or options.support} is")
     _refuse_overwriting(options.run, page, [rows, options.support], settings)
     if page.suffix.lower() not in (".html", ".htm"):
         raise DptrainError(f"-o {page}: the explanation is a web page, so name it FILE.html")
@@ -145,6 +140,8 @@ def input_and_settings(options: Namespace) -> tuple[Path | None, Settings]:
 def check_csv_output(run: RunFolder, output: Path, inputs: list[Path | None], settings: Settings) -> None:
     """Refuse a name that is another format's, or that of one of the `inputs`, the data or the run's files."""
     _refuse_overwriting(run, output, inputs, settings)
+    if any(inputs):
+        refuse_inside_a_run(output, f"the rows for {inputs[0]} are")
     if output.suffix.lower() in _OTHER_FORMATS:
         raise DptrainError(f"-o {output}: predictions are written as CSV, so name it FILE.csv")
 

@@ -38,12 +38,14 @@ _MOST_CANDIDATES = 256
 _LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 
 
-def _suggested(key: str, *, _root_: DictConfig) -> Any:
-    """${suggested:KEY}: the model's suggestion, else the dataset's."""
+def _suggested(key: str, otherwise: Any = None, *, _root_: DictConfig) -> Any:
+    """${suggested:KEY,OTHERWISE}: the model's suggestion, else the dataset's, else any second argument."""
     for group in ("model", "dataset"):
         if key in _root_[group].get("suggests", {}):
             return _root_[group].suggests[key]
-    raise SettingError(f"neither the model nor the dataset suggests {key}")
+    if otherwise is None:
+        raise SettingError(f"neither the model nor the dataset suggests {key}")
+    return otherwise
 
 
 OmegaConf.register_new_resolver("suggested", _suggested, replace=True)

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from dptrain.config.loading import GROUPS, Settings, flattened, option_defaults
+from dptrain.config.schema import EACH_ROW
 
 Flat = Mapping[str, Any]
 _SUGGESTED = object()  # the default of a setting that the model or the dataset suggests
@@ -83,7 +84,7 @@ _REFUSED = (
     _Rule(
         _keys("objective", "ways queries train_classes test_classes rotate episodes"),
         "dataset.user",
-        bool,
+        lambda user: user not in (None, EACH_ROW),
         "with dataset.user a task is a person's rows",
     ),
 )

@@ -59,6 +59,11 @@ def option_defaults(group: str, option: str) -> dict[str, Any]:
     return yaml.safe_load(_OPTION_FILES[group][option].read_bytes())
 
 
+def is_benchmark(dataset_kind: str) -> bool:
+    """Whether it is one of the built-in datasets, which are public."""
+    return option_defaults("dataset", dataset_kind)["suggests"].get("scope") == "training"
+
+
 def option_keys(group: str, option: str) -> frozenset[str]:
     """The keys in conf/GROUP/OPTION.yaml."""
     return frozenset(option_defaults(group, option))
@@ -180,8 +185,6 @@ def refuse_changes(before: Settings, now: Settings, also_movable: tuple[str, ...
         movable = key in MOVABLE + also_movable and (
             key != "privacy.account" or all((old.get(key), new.get(key)))
         )
-        if key == "train.shard":  # which a run of an earlier release does not have
-            continue
         if key not in new or key not in old or (old[key] != new[key] and not movable):
             raise SettingError(
                 f"{key.removesuffix('.kind')} cannot change in an existing run, "

@@ -7,7 +7,8 @@ from dptrain.config import fields
 
 # Squares of bounds in this range neither overflow nor vanish in float32.
 SMALLEST_BOUND, LARGEST_BOUND = 1e-9, 1e9
-MAX_STEPS = 10**8
+MAX_STEPS, MAX_UNITS = 10**8, 10**12
+EACH_ROW = "row"  # the value of dataset.user which declares that each row is a different person
 
 
 @dataclass
@@ -18,7 +19,7 @@ class DatasetConfig:
     path: str | None = fields.path()
     test_path: str | None = fields.path()
     user: str | None = None
-    size: int | None = fields.number(None, at_least=1, at_most=1e12)
+    size: int | None = fields.number(None, at_least=1, at_most=MAX_UNITS)
     classes: list[str] | None = None
     test_share: float | None = fields.number(None, at_least=0, below=1)
     statistics_share: float = fields.number(0.0, at_least=0, below=1)
@@ -49,6 +50,11 @@ class DatasetConfig:
     memory_gb: float = fields.number(2.0, at_least=0)
     pad: Any = None
     lengths: list[int] | None = fields.number(None, at_least=1, at_most=2**31)
+
+    @property
+    def ids(self) -> str | None:
+        """Where the people's ids are: dataset.user, or None if that is not set or is `row`."""
+        return None if self.user == EACH_ROW else self.user
 
 
 @dataclass
@@ -162,7 +168,7 @@ class PrivacyConfig:
 
     epsilon: float | None = fields.number(None, above=0, at_most=1e6)
     delta: float | None = fields.number(1e-5, above=0, below=1)
-    scope: str = fields.choice("training", "folder")
+    scope: str = fields.choice("folder", "training")
     account: str | None = fields.path()
     total: float | None = fields.number(None, above=0, at_most=1e6)
     insecure_seed: int | None = fields.number(None, at_least=0)
@@ -213,5 +219,8 @@ class Config:
 
     @property
     def covers_folder(self) -> bool:
-        """Whether privacy.scope=folder acts, which it does not without noise."""
+        """False where the count, the classes, the types and the test rows are public, and so get no noise.
+
+        privacy.scope=training declares that they are, and a run without noise hides nothing.
+        """
         return self.privacy.scope == "folder" and self.adds_noise

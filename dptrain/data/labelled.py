@@ -1,16 +1,17 @@
-"""From the labels of arrays, images or a Dataset to outputs and targets, under either privacy.scope."""
+"""From the labels of arrays, images or a Dataset to outputs and targets."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from dptrain.data import survey
 from dptrain.data.labels import Labels, Outputs, as_tensor
+from dptrain.data.outputs import class_question, fitting_rows, require_rows, surveyed_outputs
 from dptrain.data.people import as_users, person_numbers
 from dptrain.data.source import EncodedSource, Encoding, Request
-from dptrain.data.survey import Answers, Question, Unsurveyed
+from dptrain.data.survey import Answers, Question, Unsurveyed, test_side
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Labelled:
         return self if kept is None else replace(self, rows=self.rows[kept[self.rows]])
 
 
-# Makes the Source from the outputs, the two sides with their targets, and any survey's answers.
+# Makes the Source from the outputs, the two sides with their targets, and the survey's answers.
 Encoder = Callable[[Outputs, Labelled, Labelled, Answers], EncodedSource]
 
 
@@ -44,42 +45,39 @@ def labelled_source(
     notes: list[str],
     encoder: Encoder,
     questions: Mapping[str, Question] | None = None,
-) -> EncodedSource | Unsurveyed:
-    """What `encoder` makes of the two sides: at once, or under privacy.scope=folder once surveyed.
+) -> Unsurveyed:
+    """The two sides, of which `encoder` makes a Source once the survey has answered.
 
     Held-out rows have the same `labels` as the training rows. `questions` are asked beside the classes.
     """
-    sides = [train] if test.labels is train.labels else [train, test]
-    if not request.covers_folder:
-        outputs = request.outputs(replace(train.labels, users=person_numbers(train.people)), notes)
-        found = [as_tensor(request.objective.targets(side.labels, outputs.names)) for side in sides]
-        return encoder(
-            outputs, replace(train, targets=found[0]), replace(test, targets=found[-1], people=None), {}
-        )
+    separate = test.labels is not train.labels
+
+    def with_targets(side: Labelled, outputs: Outputs, answers: Answers) -> tuple[np.ndarray | None, Any]:
+        labels = replace(side.labels, users=person_numbers(side.people))
+        fits, targets = fitting_rows(request.objective, labels, outputs.names, answers, notes)
+        return fits, as_tensor(targets)
 
     def settled(answers: Answers) -> EncodedSource:
-        outputs = survey.surveyed_outputs(request, train.labels, answers)
-        found = [survey.fitting_rows(request, side.labels, outputs.names, answers, notes) for side in sides]
-        ours, theirs = (
-            replace(side, targets=as_tensor(targets)).only(fits)
-            for side, (fits, targets) in ((train, found[0]), (test, found[-1]))
-        )
-        survey.require_rows(ours.rows, ours.labels)
+        outputs = surveyed_outputs(request, train.labels, answers)
+        fits, targets = with_targets(train, outputs, answers)
+        ours = replace(train, targets=targets).only(fits)
+        if separate:
+            fits, targets = with_targets(test, outputs, answers)
+        theirs = replace(test, targets=targets).only(fits)
+        require_rows(ours.rows, ours.labels, notes)
         return encoder(outputs, ours, theirs, answers)
 
     users = person_numbers(train.people, train.rows)
-    asked = survey.class_question(request, train.labels.take(train.rows, users)) | dict(questions or {})
-    return Unsurveyed(
-        len(train.rows), users, held_out, bool(held_out) or len(sides) > 1, asked, settled, notes
-    )
+    asked = class_question(request, train.labels.take(train.rows, users), notes) | dict(questions or {})
+    side = test_side(held_out, separate, has_ids=train.people is not None)
+    return Unsurveyed(len(train.rows), users, side, asked, settled, notes)
 
 
 def new_labelled(
     request: Request, encoding: Encoding, labels: Labels, rows: int, notes: list[str]
 ) -> Labelled:
-    """The rows that are given to `evaluate`. A surveyed run leaves out those that it has no class for."""
-    whole = Labelled(labels, np.arange(rows))
-    if encoding.survey is None:
-        return replace(whole, targets=as_tensor(request.objective.targets(labels, encoding.outputs)))
-    fits, targets = survey.fitting_rows(request, labels, encoding.outputs, encoding.survey, notes)
-    return replace(whole, rows=survey.require_rows(whole.only(fits).rows, labels), targets=as_tensor(targets))
+    """The rows that are given to `evaluate`, less those that the run has no class for."""
+    fits, targets = fitting_rows(request.objective, labels, encoding.outputs, encoding.survey, notes)
+    side = Labelled(labels, np.arange(rows), targets=as_tensor(targets)).only(fits)
+    require_rows(side.rows, labels, notes)
+    return side

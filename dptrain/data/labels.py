@@ -64,11 +64,8 @@ class Labels:
             users=users,
         )
 
-    def vectors(self, lenient: bool = False) -> np.ndarray:
-        """The labels as float64 [rows, numbers in each]. Labels that are no such thing are refused.
-
-        With `lenient`, a label that is missing becomes NaN instead.
-        """
+    def vectors(self) -> np.ndarray:
+        """The labels as float64 [rows, numbers in each], with NaN for one that is missing."""
         if self.numbers is None:
             raise DptrainError(
                 f"{self.source} has one class a row, which suits objective=classification; this objective "
@@ -81,8 +78,8 @@ class Labels:
         for row, label in enumerate(self.numbers):
             if np.isfinite(label).all() and label.size == width:
                 vectors[row] = label.ravel()
-            elif np.isfinite(label).all() or not lenient:
-                raise DptrainError(f"{self.where(row)}: the label is missing, or unlike the others")
+            elif np.isfinite(label).all():
+                raise DptrainError(f"{self.where(row)}: the label is unlike the others in its size")
         return vectors
 
     def parsed(self, number_of: Callable[[str], float]) -> np.ndarray:
@@ -98,33 +95,25 @@ class Labels:
                     "dataset.classes has no effect with this objective: the columns name the outputs"
                 )
             return self.columns
-        width = self.vectors(lenient=True).shape[1]
+        width = self.vectors().shape[1]
         if self.declared is not None and len(self.declared) != width:
             raise DptrainError(f"{self.source} has {width} target(s) a row; dataset.classes must name each")
         return [str(name) for name in self.declared or range(width)]
 
-    def vectors_for(self, outputs: list[str], lenient: bool = False) -> np.ndarray:
-        """The labels as float64 [rows, outputs]. `lenient` is as for `vectors`."""
-        vectors = self.vectors(lenient)
+    def vectors_for(self, outputs: list[str]) -> np.ndarray:
+        """The labels as float64 [rows, outputs]."""
+        vectors = self.vectors()
         if vectors.shape[1] != len(outputs):
             raise DptrainError(f"{self.source} has {vectors.shape[1]} label(s) a row, not {len(outputs)}")
         return vectors
 
 
 class Outputs(NamedTuple):
-    """The names of a model's outputs, what of the data they give away, and any notes about that."""
+    """The names of a model's outputs, what they take from the labels' values without noise, and any notes."""
 
     names: list[str]
     public: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-
-
-class RowTargets(NamedTuple):
-    """What an objective makes of labels when each row is judged alone, and none is refused."""
-
-    fits: np.ndarray | None  # bool [rows]: whose label fits the outputs; None if all do
-    # Of all the rows, with anything at those that do not fit; None if labels are kept.
-    targets: np.ndarray | None
 
 
 class Targets(Protocol):
@@ -154,33 +143,26 @@ class Targets(Protocol):
     def tests_on_new_classes(self) -> bool:
         """Whether the test rows may have classes that training never sees."""
 
-    def name_outputs(self, labels: Labels) -> Outputs:
-        """The model's outputs, from the training labels."""
-
-    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
-        """Each row's target [rows, ...], or None if the labels are kept as they are."""
-
     def selects_classes(self, labels: Labels) -> bool:
         """Whether the outputs depend on the labels' values, and so need a survey."""
 
     def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any] | None:
         """The survey's answer on the classes."""
 
-    def public_outputs(self, labels: Labels) -> list[str]:
-        """The outputs, where no survey has selected them."""
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The model's outputs, where no survey has selected them."""
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """Which rows' labels fit, and the targets, with each row judged alone."""
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """Each row's target [rows, ...], with -1 or NaN where it does not fit; None if labels are kept."""
+
+    def kept_labels_fit(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """For labels that are kept: bool [rows], whether each fits the outputs; None if all do."""
+
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """What a label must be to fit, and the setting that changes that."""
 
     def prediction_notes(self, details: dict[str, Any]) -> list[str]:
         """What the user should hear about the predictions of a run whose encoding has these details."""
-
-
-def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> Tensor:
-    """The targets, int64 or float32, of labels that are text or plain numbers and so cannot be kept."""
-    targets = as_tensor(objective.targets(labels, outputs))
-    assert targets is not None
-    return targets
 
 
 def as_tensor(targets: np.ndarray | None) -> Tensor | None:
@@ -231,54 +213,12 @@ def sorted_classes(folded: list[str]) -> list[str]:
     return sorted(folded, key=float) if all(map(_NUMBER.fullmatch, folded)) else sorted(folded)
 
 
-def found_classes(labels: Labels) -> list[str]:
-    """The sorted classes of the rows' one column of text, each in its commonest spelling.
-
-    The list goes into the run folder as it is, so labels that would single out a unit are refused.
-    """
-    ((spellings, codes),) = labels.texts or []
-    source, where, users, most = labels.source, labels.where, labels.users, labels.most_classes
-    counts = np.bincount(codes, minlength=len(spellings))
-    names: dict[str, str] = {}
-    for code in sorted(np.flatnonzero(counts).tolist(), key=lambda code: (-counts[code], spellings[code])):
-        names.setdefault(fold(spellings[code]), spellings[code])
-        if len(names) > most:
-            break
-    numeric = all(_NUMBER.fullmatch(key) for key in names)
-    hint = " To predict a quantity, set objective=regression." if numeric else ""
-    if len(names) > most:
-        raise DptrainError(f"{source} has more than {most:,} classes, which is the limit.{hint}")
-    if len(names) > max(20, len(codes) // 2):
-        raise DptrainError(f"{source} has {len(names)} values in {len(codes)} rows: ids, not classes.{hint}")
-    if len(names) < 2:
-        raise DptrainError(f"{source} has one class only, {quoted(spellings[codes[0]])}; training needs two")
-    classes = [names[key] for key in sorted_classes(list(names))]
-    targets = class_numbers(spellings, codes, classes, where)
-    units = np.arange(len(codes)) if users is None else users
-    holders = np.bincount(np.unique(units * len(classes) + targets) % len(classes))
-    if holders.min() == 1:
-        lone = int(holders.argmin())
-        raise DptrainError(
-            f"{where(int(np.argmax(targets == lone)))}: only one {'row' if users is None else 'person'} has "
-            f"the class {quoted(classes[lone])}, and the class list is published with the model.\n"
-            f"Correct it, or list the classes in dataset.classes.{hint}"
-        )
-    return classes
-
-
-def class_numbers(
-    spellings: Sequence[str], codes: np.ndarray, classes: list[str], where: Where
-) -> np.ndarray:
-    """The position in `classes` of each row's label."""
-    # A saved run may have two classes that differ only in their quotes or dashes.
-    strict, loose = ({fold(name, form): at for at, name in enumerate(classes)} for form in (False, True))
-    found = [strict.get(fold(text, typography=False), loose.get(fold(text), -1)) for text in spellings]
-    targets = np.array(found, dtype=np.int64)[codes]
-    if (targets < 0).any():
-        row = int(np.argmax(targets < 0))
-        listed = ", ".join(classes[:10]) + (", ..." if len(classes) > 10 else "")
-        raise DptrainError(
-            f"{where(row)}: the label {quoted(spellings[codes[row]])} is not one of the classes ({listed}); "
-            "a new run takes them from dataset.classes or its training labels, and a saved run keeps its own"
-        )
-    return targets
+def shown_label(labels: Labels, row: int) -> str:
+    """A row's label for a message, such as "the label 'died'"."""
+    if labels.texts and not (labels.timed and labels.numbers is not None):
+        return "the label " + ", ".join(quoted(texts[codes[row]]) for texts, codes in labels.texts[:5])
+    if labels.words and (word := labels.words[row]) is not None:
+        return f"the label {quoted(word)}"
+    if labels.numbers is not None and np.size(labels.numbers[row]) == 1:
+        return f"the label {float(np.ravel(labels.numbers[row])[0]):.15g}"
+    return "the label"

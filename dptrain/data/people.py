@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.data import earlier_splits
 from dptrain.data.caveats import Caveat
 from dptrain.data.labels import fold, quoted
 from dptrain.data.rows import Where
-from dptrain.data.source import FIRST_SPLIT, Request
+from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 
 _KEPT_AS_TEXT = re.compile(r"""="(.+)"|'(.+?)'?|b'(.+)'""")  # how spreadsheets and NumPy mark a text
@@ -50,7 +51,7 @@ def canonical_id(text: str) -> str:
 def person_ids(spellings: Sequence[str], request: Request, notes: list[str]) -> list[str]:
     """The id of each row, with the spellings of an id made equal."""
     ids = {text: canonical_id(text) for text in dict.fromkeys(spellings)}
-    if request.split == FIRST_SPLIT:  # the run's people and split stay those that it started with
+    if earlier_splits.is_first(request):  # the run's people and split stay those that it started with
         people, ids = len(set(ids.values())), {text: fold(text, typography=False) for text in ids}
         if people < len(set(ids.values())):
             notes.append(Caveat("this run counts ids like 003 and 3 as two people, who are less protected"))

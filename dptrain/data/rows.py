@@ -9,6 +9,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from dptrain.gradients.failures import Failures, attempted
 from dptrain.privacy.transfer import send
 
 Batch = dict[str, Tensor]
@@ -121,6 +122,10 @@ class Rows:
         columns = {name: column.to(device) for name, column in self.columns.items()}
         return replace(self, columns=columns, device=device)
 
+    def tolerating(self, failures: Failures) -> Self:
+        """The same rows, whose `batches` leave out any that cannot be fetched."""
+        return self
+
     def take(self, rows: Tensor) -> Batch:
         """One batch of the rows with these numbers, which must all have the same shape."""
         return {name: send(column.take(rows), self.device) for name, column in self.columns.items()}
@@ -178,6 +183,7 @@ class FetchedRows(Rows):
 
     fetch: Callable[[int], Batch] = field(kw_only=True)  # one row's tensors, without a row axis
     count: int = field(kw_only=True)
+    failures: Failures | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return self.count
@@ -187,6 +193,10 @@ class FetchedRows(Rows):
         """The only input, of rows that have just one."""
         return _FetchedInputs(self)
 
+    def tolerating(self, failures: Failures) -> Self:
+        """The same rows, whose `batches` leave out any that cannot be fetched."""
+        return replace(self, failures=failures)
+
     def take(self, rows: Tensor) -> Batch:
         """One batch of the rows with these numbers, which must all have the same shape."""
         ((_, batch),) = self.batches(rows)
@@ -194,11 +204,19 @@ class FetchedRows(Rows):
 
     def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
         """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
-        items, by_shape = [self.fetch(row) for row in rows.tolist()], defaultdict(list)
-        for place, item in enumerate(items):
-            by_shape[tuple(tensor.shape for tensor in item.values())].append(place)
+        items, by_shape = {}, defaultdict(list)
+        for place, row in enumerate(rows.tolist()):
+            with attempted() as attempt:
+                items[place] = self.fetch(row)
+            if attempt.error is None:
+                by_shape[tuple(tensor.shape for tensor in items[place].values())].append(place)
+            elif self.failures is None:
+                raise attempt.error
+            else:
+                self.failures.add(attempt.error)
         for places in by_shape.values():
-            fetched = {name: torch.stack([items[place][name] for place in places]) for name in items[0]}
+            names = items[places[0]]
+            fetched = {name: torch.stack([items[place][name] for place in places]) for name in names}
             batch = {name: send(tensor, self.device) for name, tensor in fetched.items()}
             yield torch.tensor(places), batch | super().take(rows[places])
 

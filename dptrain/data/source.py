@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from dptrain.config.schema import DatasetConfig, ModelConfig
-from dptrain.data.labels import Labels, Outputs, Targets
+from dptrain.data.labels import Targets
 from dptrain.data.rows import Rows
 from dptrain.data.structure import Structure
 from dptrain.data.tabular.grid import Grid
@@ -13,8 +13,9 @@ from dptrain.errors import DptrainError
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
 
-# Versions of the rules that decide a run's rows, who is one person, and who is held out. A run keeps its own.
-FIRST_SPLIT, SPLIT = 1, 2
+# The version of the rules that decide a run's rows, who is one person, and who is held out. A run keeps its
+# own; earlier_splits.py has the others.
+SPLIT = 4
 
 
 @dataclass(frozen=True)
@@ -28,22 +29,11 @@ class Request:
     # That of the run which is resumed or evaluated. What it says is read back, and never derived again.
     saved: "Encoding | None" = None
     earlier: "Encoding | None" = None  # that of the run whose weights a new one starts from
-    covers_folder: bool = False  # privacy.scope=folder, under which `read` returns a survey.Unsurveyed
 
     @property
     def split(self) -> int:
         """The version of the split that the run uses."""
         return SPLIT if self.saved is None else self.saved.split
-
-    def outputs(self, labels: Labels, notes: list[str]) -> Outputs:
-        """The model's outputs: those that the run saved, or else what the objective makes of the labels."""
-        # Where tasks are cut from classes, the saved outputs are a task's ways and not the data's classes.
-        in_tasks = self.objective.tests_on_new_classes and self.dataset.user is None
-        if self.saved is not None and not in_tasks:
-            return Outputs(self.saved.outputs)
-        outputs = self.objective.name_outputs(labels)
-        notes.extend(outputs.notes)
-        return outputs
 
 
 @dataclass(frozen=True)
@@ -68,7 +58,7 @@ class Encoding:
     public: list[str] = field(default_factory=list)  # for the statement: what was taken from the data as is
     details: dict[str, Any] = field(default_factory=dict)  # the reader's own, as JSON values
     split: int = SPLIT
-    survey: dict[str, Any] | None = None  # under privacy.scope=folder, the noised answers; see survey.py
+    survey: dict[str, Any] = field(default_factory=dict)  # the answers to a reader's questions; see survey.py
     calibration: dict[str, Any] | None = None  # added once training has ended; see objectives/calibration/
 
     @cached_property
@@ -80,7 +70,7 @@ class Encoding:
 
 
 class Source(Protocol):
-    """A dataset that has been read and split, and from which nothing has been estimated yet."""
+    """A dataset that has been split and surveyed, and whose scales have not been estimated yet."""
 
     @property
     def units(self) -> int:
@@ -96,7 +86,7 @@ class Source(Protocol):
 
     @property
     def notes(self) -> list[str]:
-        """What the user should hear about the files, such as ignored ones. Only a Caveat is saved."""
+        """What the user should hear about the files, such as ignored ones. See caveats.py."""
 
     def fit(self, statistics: Statistics | None) -> Encoding:
         """Choose the encoding. Runs once, on one rank; `statistics` is None if none were asked for."""

@@ -38,6 +38,7 @@ class Structure:
     label: str | None  # the path of the label, if the items have one
     specs: list[Spec]  # all the tensors, but for a label that the objective turns into a target
     person: str | None = None  # the key of a dict that dataset.user names
+    unpadded: bool = False  # whether the items' padding is taken off by their attention mask
 
     @staticmethod
     def pair(
@@ -50,13 +51,16 @@ class Structure:
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Structure":
         """The inverse of `as_json`."""
+        specs = [Spec(**spec) for spec in saved["specs"]]
         return Structure(
-            saved["template"], saved["label"], [Spec(**spec) for spec in saved["specs"]], saved["person"]
+            saved["template"], saved["label"], specs, saved["person"], saved.get("unpadded", False)
         )
 
     def as_json(self) -> dict[str, Any]:
         """The structure as JSON values."""
         saved = asdict(self)
+        if not self.unpadded:
+            del saved["unpadded"]
         for spec in saved["specs"]:
             if spec["byte_scale"] is None:
                 del spec["byte_scale"]

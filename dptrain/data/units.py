@@ -3,19 +3,20 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
 
 import numpy as np
 import scipy
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.data import earlier_splits
 from dptrain.data.caveats import Caveat
-from dptrain.data.source import FIRST_SPLIT, Request
+from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 
 DEFAULT_TEST_SHARE = 0.2
-COPIES_TOGETHER = 40  # so many copies of a row fall on one side of the split
-FEW_COPIES_TOGETHER = 8  # or so many, where equal rows can be a whole category
+# The first copies of a row fall on one side, so that a record that was saved twice does not test itself.
+# Further ones each draw their own side, so that data of few distinct rows is still divided as was asked.
+_COPIES_TOGETHER = 4
 # What a row's side is drawn from, and what its copies have in common: often the same bytes.
 RowKey = tuple[bytes, bytes]
 
@@ -56,47 +57,30 @@ def split_rows(
     rows: Iterable[RowKey],
     people: Sequence[str] | None,
     notes: list[str],
-    together: int = COPIES_TOGETHER,
+    few_distinct: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the test row numbers. `rows` is read only if there are no `people`."""
-    copies: Counter[bytes] = Counter()
-    together = 1 if request.split == FIRST_SPLIT else together
+    """The training and the test row numbers. `rows` is read only if there are no `people`.
 
-    def coins() -> Iterator[bytes]:
-        # Were the copies of a row divided, the number among the test rows could show that one more is in
-        # the training rows. Were they never divided, a table of few distinct rows would lose whole
-        # categories. Either way, one more copy adds one key and changes no other.
-        for coin, content in rows:
-            copies[content] += 1
-            number = 1 if copies[content] <= together else copies[content]
-            yield coin + number.to_bytes(8, "little")
-
-    keys = (
-        list(coins()) if people is None else (person.encode(errors="backslashreplace") for person in people)
-    )
+    `few_distinct` is for earlier_splits.py alone.
+    """
+    together = earlier_splits.copies_together(request, few_distinct) or _COPIES_TOGETHER
+    if people is None:
+        keys = _numbered_copies(rows, together)
+    else:
+        keys = (person.encode(errors="backslashreplace") for person in people)
     test = held_out(keys, share)
     if share and not test.any():
         notes.append(f"dataset.test_share={share:g} held out no row, so there are no test metrics")
-    elif share and max(copies.values(), default=0) > together and not request.covers_folder:
-        notes.append(
-            Caveat(
-                f"rows that occur more than {together} time(s) are divided between training and test, so "
-                "the test metrics may show whether one more copy is there. Such a row is as likely as any "
-                f"other, {100 * share:g}%, to be unprotected; dataset.test_share=0 protects every row"
-            )
-        )
-    if people is None and together > 1 and test.any():
-        ((_, most),) = Counter(compress(keys, test)).most_common(1)
-        if most >= 10 and 4 * most >= test.sum():
-            notes.append(
-                Caveat(
-                    "equal rows are held out together, and there are few distinct rows. So the share of test "
-                    f"rows may be far from {100 * share:g}%, the test metrics say little, and the model may "
-                    "miss a category: set dataset.test_path or dataset.test_share=0",
-                    f"{most} of the {test.sum():,} test rows are alike",
-                )
-            )
     return np.flatnonzero(~test), np.flatnonzero(test)
+
+
+def _numbered_copies(rows: Iterable[RowKey], together: int) -> Iterator[bytes]:
+    """One more copy of a row adds one key, and changes no other. Copies are alike, so order is no matter."""
+    copies: Counter[bytes] = Counter()
+    for coin, content in rows:
+        copies[content] += 1
+        number = 1 if copies[content] <= together else copies[content]
+        yield coin + number.to_bytes(8, "little")
 
 
 def note_shared_rows(train: Iterable[bytes], test: Iterable[bytes], notes: list[str]) -> None:
@@ -114,8 +98,8 @@ def note_shared_rows(train: Iterable[bytes], test: Iterable[bytes], notes: list[
     elif excess:
         notes.append(
             Caveat(
-                "more test rows equal a training row than chance explains. A record that is on both sides is "
-                "not protected",
+                "more test rows equal a training row than chance explains, so the test metrics are too good. "
+                "Exact ones also give away a record that is on both sides",
                 f"{sum(count for row, count in theirs.items() if row in ours):,} matches",
             )
         )

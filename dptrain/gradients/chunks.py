@@ -6,13 +6,14 @@ rows are divided for that depends on the unit alone, never on the units that sha
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from dptrain.gradients.engine import Batch, Engine, any_tensor, indexed
+from dptrain.gradients.failures import Failures, attempted
 from dptrain.privacy.contribution import Dense, UnitGradients
 from dptrain.privacy.transfer import send
 
@@ -42,16 +43,39 @@ class Chunks:
     slack: float = 0.0  # the share by which a chunk may pass `size`
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
     view: Callable[[Batch, Tensor], Batch] | None = None  # makes a random view of each row, from an int64
+    failures: Failures = field(default_factory=Failures)
 
     def __call__(self, units: Tensor, seeds: Tensor | None) -> Iterator[list[UnitGradients]]:
-        """Yields the gradient of each of `units` [units, rows in each] exactly once."""
+        """Yields the gradient of each of `units` [units, rows in each] once, unless it fails."""
         if len(units) == 0:
             return
         if self.rows.lengths is None and units.numel() <= self.size:  # one chunk, with nothing to decide
-            yield from self._gradients(units, seeds, None)
+            yield from self._surviving(units, seeds, None)
+            self.failures.tried(len(units))
             return
         for chosen, at_once in self._cut(units):
-            yield from self._gradients(units[chosen], None if seeds is None else seeds[chosen], at_once)
+            yield from self._surviving(units[chosen], None if seeds is None else seeds[chosen], at_once)
+            self.failures.tried(len(chosen))
+
+    def _surviving(
+        self, units: Tensor, seeds: Tensor | None, at_once: int | None
+    ) -> Iterator[list[UnitGradients]]:
+        """The gradients of one chunk. After an error, the units that have none yet are tried in halves."""
+        done: list[Tensor] = []
+        with attempted() as attempt:
+            yield from self._gradients(units, seeds, at_once, done)
+        if attempt.error is None:
+            return
+        if len(units) == 1:
+            self.failures.add(attempt.error)
+            return
+        del attempt  # its traceback holds the chunk's tensors
+        waiting = torch.ones(len(units), dtype=torch.bool)
+        for owners in done:
+            waiting[owners] = False
+        for half in waiting.nonzero()[:, 0].tensor_split(2):
+            if len(half):
+                yield from self._surviving(units[half], None if seeds is None else seeds[half], at_once)
 
     def _cut(self, units: Tensor) -> Iterator[tuple[Tensor, int | None]]:
         """The positions of each chunk's units. One too large for a chunk comes with its rows at once."""
@@ -80,9 +104,12 @@ class Chunks:
         yield from ((chunk, None) for chunk in chunks)
 
     def _gradients(
-        self, units: Tensor, seeds: Tensor | None, at_once: int | None
+        self, units: Tensor, seeds: Tensor | None, at_once: int | None, done: list[Tensor]
     ) -> Iterator[list[UnitGradients]]:
-        """A unit whose rows do not come in one batch gets the mean of its parts, before any clipping."""
+        """A unit whose rows do not come in one batch gets the mean of its parts, before any clipping.
+
+        The positions of the units that have been yielded are added to `done`.
+        """
         each = units.shape[1]
         totals: list[Tensor] = []
         divided = torch.zeros(len(units), dtype=torch.bool)
@@ -90,6 +117,7 @@ class Chunks:
             rows, device = any_tensor(part).shape[1], any_tensor(part).device
             if rows == each:
                 yield self.engine(part)
+                done.append(owners)
                 continue
             totals = totals or [p.new_zeros(len(units), *p.shape) for p in self.parameters]
             divided[owners] = True

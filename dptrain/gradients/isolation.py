@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dptrain.errors import DptrainError
+from dptrain.errors import RunError
 
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 _IMMUTABLE = frozenset((int, float, bool, str, bytes, type(None), torch.dtype, torch.device))
@@ -39,7 +39,7 @@ def isolated(module: nn.Module, parameters: dict[str, Tensor], loss: object = No
         copies.put_back()
 
 
-class WeightsWrittenError(DptrainError):
+class WeightsWrittenError(RunError):
     """A model wrote to its own weights while it saw data. They must not be saved."""
 
 

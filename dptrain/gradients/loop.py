@@ -6,6 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from dptrain.gradients.engine import Batch, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.failures import Failures, attempted
 from dptrain.privacy.contribution import Dense, UnitGradients
 from dptrain.privacy.randomness import forked_generators
 
@@ -16,6 +17,7 @@ class LoopEngine:
     def __init__(self, loss: UnitLoss) -> None:
         self._loss = loss
         self._parameters = loss.trainable()
+        self.failures: Failures | None = None  # once it is set, a unit that fails gets a gradient of zero
 
     def __call__(self, units: Batch) -> list[UnitGradients]:
         """Each unit's gradient, written out."""
@@ -25,7 +27,17 @@ class LoopEngine:
         def store(unit: int, parameter: int, gradient: Tensor) -> None:
             stacks[parameter][unit] = gradient
 
-        self.visit(units, store)
+        for unit in range(count):
+            # No unit is run twice, so one that fails at random has no say in how often another does.
+            with attempted() as attempt:
+                self._differentiate(indexed(units, unit), partial(store, unit))
+            if attempt.error is None:
+                continue
+            if self.failures is None:
+                raise attempt.error
+            self.failures.add(attempt.error)
+            for stack in stacks:
+                stack[unit] = 0
         return [Dense(stack) for stack in stacks]
 
     def visit(self, units: Batch, receive: Callable[[int, int, Tensor], None]) -> None:

@@ -83,6 +83,13 @@ class CausalLanguageModel(Supervised):
         before = noised.mean_loss(results[_UNTRAINED], tally.part(0.2), units, cap)
         return {"loss": now, "perplexity": _perplexity(now), "untrained_perplexity": _perplexity(before)}
 
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """The loss and its perplexity, from one release. No row counts as worse than a blind guess."""
+        cap = math.log(encoding.tokens or 2)
+        sums = noised.two_sided_sums(results["loss"] / cap, tally)
+        loss = noised.of_size(lambda each: cap * noised.share(each).clip(0, 1), sums, cap=cap)
+        return {"loss": loss, "perplexity": _perplexity(loss)}
+
     def columns(self, network: Network) -> list[str]:
         """How well the model predicts a row's own completion, and how many tokens that has."""
         return ["perplexity", "tokens"]

@@ -1,7 +1,7 @@
 """objective=classification: one class a row, or a probability for each class, by cross-entropy."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
-from dptrain.data.labels import Labels, Outputs, RowTargets, declared_classes
+from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
 from dptrain.data.survey import CLASSES
@@ -21,7 +21,7 @@ from dptrain.objectives import noised, noised_risks, risks, selection
 from dptrain.objectives.activations import logit_notes
 from dptrain.objectives.calibration import curves, probabilities
 from dptrain.objectives.calibration.recalibrated import Recalibrated
-from dptrain.objectives.classes import class_targets, in_output_order, name_classes
+from dptrain.objectives.classes import in_output_order
 from dptrain.objectives.noised import Estimate, Estimates
 from dptrain.objectives.objective import Metrics, Prediction
 from dptrain.objectives.supervised import RowResults, Supervised
@@ -84,51 +84,46 @@ class Weighted(Supervised):
 class Classification(Weighted, Recalibrated):
     """A label is a class's name or number. A soft label is a row of probabilities that sum to 1."""
 
-    def name_outputs(self, labels: Labels) -> Outputs:
-        """The declared classes, or else those of the labels."""
-        if (soft := _soft_labels(labels)) is None:
-            return name_classes(labels)
-        _refuse_odd(labels, soft)
-        return self._soft_outputs(labels, soft)
-
-    def _soft_outputs(self, labels: Labels, soft: np.ndarray) -> Outputs:
-        names = list(
-            labels.columns or labels.declared or labels.class_names or map(str, range(soft.shape[1]))
-        )
-        if labels.columns and labels.declared:
-            raise DptrainError(
-                "dataset.classes has no effect beside several label columns, which name the classes"
-            )
-        return Outputs(declared_classes(names))
-
-    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
-        """Class numbers [rows], or probabilities [rows, classes]."""
-        if (soft := _soft_labels(labels)) is None:
-            return class_targets(labels, outputs)
-        _refuse_odd(labels, soft)
-        return _soft_targets(labels, soft, outputs)
-
     def selects_classes(self, labels: Labels) -> bool:
         """True for undeclared classes, unless the labels are soft."""
-        return labels.declared is None and _soft_labels(labels, lenient=True) is None
+        if labels.declared is not None or _soft_labels(labels) is not None:
+            return False
+        selection.refuse_unless_classes(labels)
+        return True
 
     def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any]:
         """The classes that many units have."""
         return selection.select_classes(labels, tally)
 
-    def public_outputs(self, labels: Labels) -> list[str]:
+    def name_outputs(self, labels: Labels) -> Outputs:
         """The declared classes, or one for each of a soft label's probabilities."""
-        if (soft := _soft_labels(labels, lenient=True)) is None:
-            return name_classes(labels).names
-        return self._soft_outputs(replace(labels, class_names=None), soft).names
+        if (soft := _soft_labels(labels)) is None:
+            return Outputs(declared_classes(labels.declared or [], labels.most_classes))
+        if labels.columns and labels.declared:
+            raise DptrainError(
+                "dataset.classes has no effect beside several label columns, which name the classes"
+            )
+        numbered = [str(number) for number in range(soft.shape[1])]
+        return Outputs(declared_classes(labels.columns or labels.declared or numbered))
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """A row fits if its label is one of the classes, or is probabilities that sum to 1."""
-        if (soft := _soft_labels(labels, lenient=True)) is None:
-            return selection.class_targets_by_row(labels, outputs)
-        fits = _sum_to_one(soft)
-        return RowTargets(
-            fits, _soft_targets(replace(labels, class_names=None), np.where(fits[:, None], soft, 1), outputs)
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
+        """Class numbers [rows], or probabilities [rows, classes] that sum to 1."""
+        if (soft := _soft_labels(labels)) is None:
+            return selection.class_targets(labels, outputs)
+        if soft.shape[1] != len(outputs):
+            raise DptrainError(
+                f"{labels.source} has {soft.shape[1]} probabilities a row, for {len(outputs)} classes"
+            )
+        soft = np.where(_sum_to_one(soft)[:, None], soft, np.nan)
+        return in_output_order(labels, soft / soft.sum(1, keepdims=True), outputs)
+
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """A label is one of the classes, or is probabilities."""
+        if _soft_labels(labels) is None:
+            return selection.class_rule(labels, outputs)
+        return (
+            "is not probabilities that sum to 1. Other labels, several a row in dataset.label, need "
+            "objective=multilabel, regression or tokens"
         )
 
     def check(self, network: Network, batch: Batch) -> list[str]:
@@ -137,9 +132,7 @@ class Classification(Weighted, Recalibrated):
         try:
             super().check(network, batch)
         except DptrainError as error:
-            if (network.encoding.survey or {}).get(CLASSES) and outputs.shape[-1] > len(
-                network.encoding.outputs
-            ):
+            if network.encoding.survey.get(CLASSES) and outputs.shape[-1] > len(network.encoding.outputs):
                 advice = (
                     "A class that few units have is not selected: declare all of them in dataset.classes."
                 )
@@ -174,9 +167,9 @@ class Classification(Weighted, Recalibrated):
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, from noised counts of right and wrong, and a histogram of the scores."""
-        outputs, targets = np.nan_to_num(results["outputs"]), results["targets"]
-        truth = targets.argmax(1) if targets.ndim == 2 else targets.astype(np.int64)
-        chosen, classes = outputs.argmax(1), outputs.shape[1]
+        outputs = np.nan_to_num(results["outputs"])
+        truth, chosen = _true_and_chosen(results)
+        classes = outputs.shape[1]
         accuracy, units = noised.accuracy(chosen == truth, chosen != truth, tally.part(0.26))
         recalls, deviation = tally.part(0.1).sums(one_hot(2 * truth + (chosen != truth), 2 * classes))
         found = {
@@ -190,6 +183,11 @@ class Classification(Weighted, Recalibrated):
                 truth, chosen, classes, tally.part(0.04), units
             )
         return found
+
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """The accuracy."""
+        truth, chosen = _true_and_chosen(results)
+        return {"accuracy": noised.accuracy(chosen == truth, chosen != truth, tally)[0]}
 
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:
         """Curves to the classes' true shares, tilted by any class weights."""
@@ -216,35 +214,24 @@ class Classification(Weighted, Recalibrated):
         return [["" if broken else encoding.outputs[best], *row] for best, broken, row in chosen]
 
 
-def _soft_labels(labels: Labels, lenient: bool = False) -> np.ndarray | None:
-    """The numbers [rows, classes] if each row has several; else None. `lenient` is as for `vectors`."""
+def _true_and_chosen(results: RowResults) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class, and the one that the model chose. A soft label counts as its likeliest class."""
+    targets = results["targets"]
+    truth = targets.argmax(1) if targets.ndim == 2 else targets.astype(np.int64)
+    return truth, np.nan_to_num(results["outputs"]).argmax(1)
+
+
+def _soft_labels(labels: Labels) -> np.ndarray | None:
+    """The numbers [rows, classes] if each row has several; else None."""
     if labels.texts is not None and len(labels.texts) == 1:
         return None
-    soft = labels.vectors(lenient) if labels.texts is None else labels.parsed(probability)
+    soft = labels.vectors() if labels.texts is None else labels.parsed(probability)
     return None if soft.shape[1] == 1 else soft
 
 
 def _sum_to_one(soft: np.ndarray) -> np.ndarray:
     """bool [rows]. Probabilities are often rounded to two places when they are saved."""
     return (soft >= 0).all(1) & (np.abs(soft.sum(1) - 1) <= min(0.005 * soft.shape[1], 0.05) + 1e-9)
-
-
-def _refuse_odd(labels: Labels, soft: np.ndarray) -> None:
-    if not (fits := _sum_to_one(soft)).all():
-        raise DptrainError(
-            f"{labels.where(int(fits.argmin()))}: its {soft.shape[1]} labels are not probabilities that "
-            "sum to 1.\n"
-            f"Other labels, several a row{' in dataset.label' * bool(labels.columns)}, need "
-            "objective=multilabel, regression or tokens."
-        )
-
-
-def _soft_targets(labels: Labels, soft: np.ndarray, outputs: list[str]) -> np.ndarray:
-    if soft.shape[1] != len(outputs):
-        raise DptrainError(
-            f"{labels.source} has {soft.shape[1]} probabilities a row, for {len(outputs)} classes"
-        )
-    return in_output_order(labels, soft / soft.sum(1, keepdims=True), outputs)
 
 
 def probability(text: str) -> float:

@@ -10,17 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dptrain.data.labels import Labels, Outputs, RowTargets, declared_classes
+from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import TARGET, Batch
 from dptrain.data.source import Encoding
 from dptrain.data.structure import dtype_of
+from dptrain.data.survey import CLASSES
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.gradients.engine import any_tensor, copied, indexed
 from dptrain.gradients.isolation import isolated
 from dptrain.models.network import Network, with_row_axis
 from dptrain.objectives import build_objective, selection
-from dptrain.objectives.classes import CLASS_LIST, counted_classes, rare_label, refuse_other_names
+from dptrain.objectives.classes import refuse_other_names
 from dptrain.objectives.classification import Classification
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimates
@@ -75,35 +76,6 @@ class Custom(Supervised):
         """As for `like`; without it, the loss gets each label as it is."""
         return self._stated is None or self._stated.keeps_labels
 
-    def name_outputs(self, labels: Labels) -> Outputs:
-        """As for `like`. Without it, names are classes, and tensors only size a model that is to be built."""
-        if reader := self._label_reader(labels):
-            return reader.name_outputs(labels)
-        if labels.declared is not None:
-            is_count = (
-                len(labels.declared) == 1 and labels.declared[0].isdecimal() and int(labels.declared[0]) > 1
-            )
-            return Outputs(declared_classes(labels.declared) if is_count else list(labels.declared))
-        if labels.kept is None or not labels.sizes_model:
-            return Outputs([])
-        shape = labels.kept.shape
-        names = [str(number) for number in range((shape[0] or 1) if len(shape) == 1 else 1)]
-        if labels.numbers is None:
-            return Outputs(names)
-        values = np.unique(np.concatenate([np.ravel(row) for row in labels.numbers])).astype(np.int64)
-        highest = np.array([np.max(row) for row in labels.numbers], np.int64)
-        if _count_up(values):
-            return counted_classes(labels, highest)
-        notes = rare_label(labels, highest, values[-1]) if _count_up(values[:-1]) else ()
-        return Outputs(names, ("that the labels are not class numbers",), notes)
-
-    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
-        """As for `like`. Without it, a name becomes its class's number, and any other label is kept."""
-        if reader := self._label_reader(labels):
-            return reader.targets(labels, outputs)
-        refuse_other_names(labels, outputs)
-        return None
-
     def selects_classes(self, labels: Labels) -> bool:
         """As for `like`. Without it, also for tensors of whole numbers that size a model to be built."""
         if reader := self._label_reader(labels):
@@ -118,17 +90,38 @@ class Custom(Supervised):
         selected = selection.select_numbered_classes(labels, tally)
         return selected if len(selected["names"]) <= 2 * selected["found"] + 8 else None
 
-    def public_outputs(self, labels: Labels) -> list[str]:
+    def name_outputs(self, labels: Labels) -> Outputs:
         """As for `like`. Without it, the declared outputs, or one for each number of a label."""
         if reader := self._label_reader(labels):
-            return reader.public_outputs(labels)
-        return self.name_outputs(replace(labels, numbers=None)).names
+            return reader.name_outputs(labels)
+        if labels.declared is not None:
+            is_count = (
+                len(labels.declared) == 1 and labels.declared[0].isdecimal() and int(labels.declared[0]) > 1
+            )
+            return Outputs(declared_classes(labels.declared) if is_count else list(labels.declared))
+        if labels.kept is None or not labels.sizes_model:
+            return Outputs([])
+        shape = labels.kept.shape
+        return Outputs([str(number) for number in range((shape[0] or 1) if len(shape) == 1 else 1)])
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """As for `like`. Without it, every label is kept, unless it is past the selected classes."""
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """As for `like`. Without it, a name becomes its class's number, and any other label is kept."""
         if reader := self._label_reader(labels):
-            return reader.targets_by_row(labels, outputs)
-        return RowTargets(selection.below(labels, len(outputs)) if labels.selected else None, None)
+            return reader.targets(labels, outputs)
+        refuse_other_names(labels, outputs)
+        return None
+
+    def kept_labels_fit(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """As for `like`. Without it, every label fits, unless it is past the selected classes."""
+        if reader := self._label_reader(labels):
+            return reader.kept_labels_fit(labels, outputs)
+        return selection.below(labels, len(outputs)) if labels.selected else None
+
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """As for `like`. Without it, only a class that was not selected is at fault."""
+        if reader := self._label_reader(labels):
+            return reader.label_rule(labels, outputs)
+        return selection.class_rule(labels, outputs)
 
     def _label_reader(self, labels: Labels) -> Supervised | None:
         """The objective that reads the labels: `like`, or Classification where they are names."""
@@ -148,7 +141,7 @@ class Custom(Supervised):
                 self.scorer = None
         if self.scorer is not None:
             self.scorer.prepare(network, probe)
-        elif kept and CLASS_LIST[0] in network.encoding.public:
+        elif kept and network.encoding.survey.get(CLASSES):
             # Labels that count up need not be classes. They are if the model has an output for each.
             classes = len(network.encoding.outputs)
             with suppress(DptrainError), isolated(network.module, {}):
@@ -237,6 +230,12 @@ class Custom(Supervised):
             return own
         return self.scorer.noised_metrics(results, encoding, tally.part(1 - share)) | own
 
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """That of the objective that scores the outputs, or else the mean of the user's loss."""
+        if self.scorer is not None:
+            return self.scorer.noised_look(results, encoding, tally)
+        return super().noised_look({"loss": results["own loss"]}, encoding, tally)
+
     def decision(self, encoding: Encoding) -> Decision | None:
         """That of the objective that scores the outputs, if any."""
         return decision_of(self.scorer, encoding)
@@ -271,11 +270,6 @@ class Custom(Supervised):
             if len(self._widths) == 1 and max(self._widths) <= _MOST_OUTPUT_COLUMNS
             else None
         )
-
-
-def _count_up(values: np.ndarray) -> bool:
-    """Whether the distinct whole numbers go up from about 0, with few gaps."""
-    return len(values) > 0 and 0 <= int(values.max()) + 1 <= 2 * len(values) + 8
 
 
 def _first_output(network: Network, batch: Batch) -> Tensor:

@@ -29,12 +29,16 @@ def check_idle_run(problem: Problem, precision: Precision, zero_cause: str | Non
     """
     parameters: list[Tensor] = [p for p in problem.module.parameters() if p.requires_grad]
     sizes = problem.chunk_rows, problem.chunk_length
-    chunks = Chunks(problem.rows, problem.engine, parameters, *sizes, divisible=problem.divisible)
+    failures = problem.failures
+    rows = problem.rows.tolerating(failures)
+    chunks = Chunks(rows, problem.engine, parameters, *sizes, divisible=problem.divisible, failures=failures)
     if (finite := _if_idle(chunks, problem.rows)) is None:
         return []
     with _nudged(parameters):  # the noise would take the weights off a flat or a singular point
         if _if_idle(chunks, problem.rows) is None:
             return []
+    for note in failures.notes():
+        raise DptrainError(f"the run would spend its budget and learn nothing: {note}")
     if finite and zero_cause is None:
         return [
             "the run will spend its budget and learn nothing, as the gradient of every unit tried is zero: "

@@ -59,7 +59,7 @@ def _groups(found: np.ndarray, truth: np.ndarray) -> Table:
 
 
 class NoisedMeans:
-    """The same under privacy.scope=folder. Its methods read rows through a Tally alone.
+    """The same with noise. Its methods read rows through a Tally alone.
 
     A true mean is the mean prediction plus the mean error, so the gap between them has the errors' noise
     only. `outputs` and `targets` [rows, targets] are scaled as for training, and so are the `caps`, to which

@@ -1,22 +1,21 @@
 """objective=multilabel: any number of labels a row, by binary cross-entropy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.data.labels import Labels, Outputs, RowTargets, fold, quoted
+from dptrain.data.labels import Labels, Outputs, fold
 from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
-from dptrain.errors import DptrainError
 from dptrain.models.network import Network
 from dptrain.objectives import noised, noised_risks, risks
 from dptrain.objectives.activations import logit_notes
 from dptrain.objectives.calibration import curves, probabilities
 from dptrain.objectives.calibration.recalibrated import Recalibrated
-from dptrain.objectives.classes import CLASS_LIST, in_output_order
+from dptrain.objectives.classes import in_output_order
 from dptrain.objectives.classification import Weighted, probability
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimates
@@ -33,39 +32,23 @@ class Multilabel(Weighted, Recalibrated):
     """Each label is 0 or 1, or a probability between them. A class weight acts on a label's positives."""
 
     def name_outputs(self, labels: Labels) -> Outputs:
-        """One output for each label, by the data's own names if it has one for each."""
-        names, own = labels.vector_names(), labels.class_names or []
-        if labels.declared is None and len(own) == len(names) == len(set(map(fold, own))) > 1:
-            return Outputs(own, CLASS_LIST)
-        return Outputs(names)
+        """One output for each label. A Dataset's own names may come from its rows, and are not used."""
+        return Outputs(labels.vector_names())
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
-        """The labels [rows, outputs], from 0 to 1. They may be -1 and 1, or in a table yes and no."""
+        """The labels [rows, outputs], from 0 to 1. A row's may all be -1 or 1, or in a table yes and no."""
         targets = _numbers(labels, outputs)
-        if np.isin(targets, (-1, 1)).all():  # beside a 0, a -1 would mean unknown
-            targets = targets.clip(min=0)
-        if len(odd := np.argwhere(~((targets >= 0) & (targets <= 1)))):
-            row, column = odd[0].tolist()
-            found, spellings = f"the label {targets[row, column]:g}", "0 or 1, or else -1 or 1 throughout"
-            if labels.columns and labels.texts:
-                cells, codes = labels.texts[column]
-                found = f"{quoted(cells[codes[row]])} in column {quoted(labels.columns[column])}"
-                spellings += ", yes or no, true or false"
-            raise DptrainError(
-                f"{labels.where(row)}: {found}: objective=multilabel needs {spellings}, or a probability"
-            )
+        signed = np.isin(targets, (-1, 1)).all(1, keepdims=True)  # beside a 0, a -1 would mean unknown
+        targets = np.where(signed, targets.clip(min=0), targets)
+        targets = np.where((targets >= 0) & (targets <= 1), targets, np.nan)
         return in_output_order(labels, targets, outputs)
 
-    def public_outputs(self, labels: Labels) -> list[str]:
-        """One output for each label. A Dataset's own names may come from its rows, and are not used."""
-        return labels.vector_names()
-
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """A row fits if its labels are all from 0 to 1, or are all -1 or 1."""
-        targets = _numbers(labels, outputs, lenient=True)
-        targets = np.where(np.isin(targets, (-1, 1)).all(1, keepdims=True), targets.clip(min=0), targets)
-        fits = np.all((targets >= 0) & (targets <= 1), axis=1)
-        return RowTargets(fits, in_output_order(replace(labels, class_names=None), targets, outputs))
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """The spellings of a label."""
+        return (
+            "does not suit objective=multilabel, which needs 0 or 1, or else -1 or 1 throughout, yes or no, "
+            "true or false, or a probability"
+        )
 
     def check(self, network: Network, batch: Batch) -> list[str]:
         """Refuse outputs that are not [rows, labels], and note a final activation."""
@@ -104,13 +87,18 @@ class Multilabel(Weighted, Recalibrated):
             **noised_risks.label_estimates(outputs, positive, tally.part(0.52), units),
         }
 
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """The accuracy, as the mean over the labels."""
+        wrong = ((np.nan_to_num(results["outputs"]) > 0) != (results["targets"] > 0.5)).mean(1)
+        return {"accuracy": noised.accuracy(1 - wrong, wrong, tally)[0]}
+
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:
         """Curves to the labels' true shares, tilted by any class weights."""
         return probabilities.fit_labels(results["outputs"], results["targets"], self.class_weights, tally)
 
     def columns(self, network: Network) -> list[str]:
         """The labels that are likelier than not, then each label's probability."""
-        return ["prediction", *(f"p_{name}" for name in _column_names(network.encoding))]
+        return ["prediction", *(f"p_{name}" for name in network.encoding.outputs)]
 
     def scores(self, outputs: Tensor, encoding: Encoding) -> Tensor:
         """Each label's probability."""
@@ -118,11 +106,11 @@ class Multilabel(Weighted, Recalibrated):
 
     def decision(self, encoding: Encoding) -> Decision:
         """A row has any number of the labels."""
-        return Decision(_column_names(encoding), exclusive=False)
+        return Decision(encoding.outputs, exclusive=False)
 
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
         """The chosen labels are joined by semicolons. A row whose outputs are not finite gets none."""
-        names = _column_names(encoding)
+        names = encoding.outputs
         outputs = outputs.where(outputs.isfinite().all(1, keepdim=True), torch.nan)
         return [
             [";".join(name for name, chance in zip(names, row, strict=True) if chance > 0.5), *row]
@@ -130,17 +118,11 @@ class Multilabel(Weighted, Recalibrated):
         ]
 
 
-def _numbers(labels: Labels, outputs: list[str], lenient: bool = False) -> np.ndarray:
+def _numbers(labels: Labels, outputs: list[str]) -> np.ndarray:
     """The labels [rows, outputs] as they are written, with NaN for a cell that is no number, yes or no."""
     if labels.columns is None:
-        return labels.vectors_for(outputs, lenient)
+        return labels.vectors_for(outputs)
     return labels.parsed(lambda text: _TRUTHS.get(fold(text), probability(fold(text))))
-
-
-def _column_names(encoding: Encoding) -> list[str]:
-    """A Dataset's own names serve to match later labels. Programs know its predictions by number."""
-    from_dataset = CLASS_LIST[0] in encoding.public
-    return [str(at) if from_dataset else name for at, name in enumerate(encoding.outputs)]
 
 
 OBJECTIVE = Multilabel

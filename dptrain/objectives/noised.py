@@ -1,4 +1,4 @@
-"""Test metrics under privacy.scope=folder: estimates from noised sums, each with an interval for its noise.
+"""Noised test metrics: estimates from noised sums, each with an interval for its noise.
 
 Test rows go to a Tally and nowhere else. All the rest here is post-processing of what that releases.
 """
@@ -86,11 +86,25 @@ def unit_count(tally: Tally) -> Noised:
     return Noised(np.asarray(count), deviation)
 
 
+def two_sided_sums(values: np.ndarray, tally: Tally) -> Noised:
+    """The sums [2] of the `values` [rows], cut to [0, 1], and of what they lack to 1. A NaN counts as 1.
+
+    Together they are the number of units, so their `share` is a mean from one release.
+    """
+    values = np.nan_to_num(values, nan=1.0).clip(0, 1)
+    return tally.sums(np.stack([values, 1 - values], axis=1))
+
+
+def share(sums: np.ndarray) -> np.ndarray:
+    """[draws]: the first of each draw's sums, as a part of all of them."""
+    return ratio(sums[:, 0], sums.sum(1))
+
+
 def accuracy(right: np.ndarray, wrong: np.ndarray, tally: Tally) -> tuple[Estimate, Noised]:
     """The share that is right, and the number of units, from each row's shares [rows] of both."""
     sums = tally.sums(np.stack([right, wrong], axis=1))
     units = Noised(np.asarray(sums.values.sum()), sums.deviation * math.sqrt(2))
-    return of_share(lambda each: ratio(each[:, 0], each.sum(1)), sums), units
+    return of_share(share, sums), units
 
 
 def mean_rate(counts: Noised) -> Estimate:

@@ -1,4 +1,4 @@
-"""The metrics and the evidence of risks.py under privacy.scope=folder.
+"""The metrics and the evidence of risks.py, from noised sums.
 
 Rows are read in three places, each through a Tally: `_totals`, `_bin_edges` and `Histogram.of`. All the rest
 is post-processing. One histogram of the scores serves the AUROC, the average precision, the calibration error

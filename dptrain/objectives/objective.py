@@ -11,11 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.labels import Labels, Outputs, RowTargets, Targets
+from dptrain.data.labels import Labels, Outputs, Targets
 from dptrain.data.rows import Batch, Rows
-from dptrain.data.source import Encoding, Source
+from dptrain.data.source import Encoding
+from dptrain.data.survey import Unsurveyed
 from dptrain.errors import SettingError
 from dptrain.gradients.engine import Engine
+from dptrain.gradients.failures import Failures
 from dptrain.gradients.precision import Precision
 from dptrain.models.model import Model
 from dptrain.models.network import Network
@@ -51,11 +53,10 @@ class Setup:
     device: torch.device
     engine: str = "auto"
     precision: Precision = field(default_factory=Precision)
-    by_person: bool = False  # whether dataset.user is set
+    by_person: bool = False  # whether the rows have people's ids
     writes_out: bool = False  # whether the clipping needs each unit's gradient in full
     random_views: bool = False  # whether train.augmentations is set
     training_metrics: bool = False  # whether to measure the training rows too, which is not private
-    covers_folder: bool = False  # privacy.scope=folder: only `noised_metrics` may read the test rows
     own_model: bool = False  # whether the user wrote the model
     lengths: list[int] | None = None  # dataset.lengths
     folder: Path | None = None  # the run's, on the rank that writes it
@@ -69,6 +70,7 @@ class Problem(ABC):
     rows: Rows  # the training rows, on the device; `users` groups them into units
     engine: Engine
     engine_name: str
+    failures: Failures  # of the units on which the model, the loss or the Dataset raised an error
     chunk_rows: int  # how many rows the engine takes at once, unless train.chunk_size says otherwise
     chunk_length: int | None = None  # the length of those rows, if lengths vary
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
@@ -85,16 +87,24 @@ class Problem(ABC):
 
     @abstractmethod
     def evaluate(self, final: bool) -> Metrics:
-        """Test metrics of the current weights, such as `test_accuracy`. Changes nothing.
+        """Exact test metrics, such as `test_accuracy`, for test rows that are public. Changes nothing.
 
         With `final` they go into summary.json, and may be more or more costly.
         """
 
+    def other_metrics(self) -> Metrics:
+        """The figures that do not come from the test rows. Changes nothing."""
+        return {}
+
     def noised_metrics(self, statistics: Statistics) -> Estimates:
-        """Under privacy.scope=folder: test metrics, from all the budget of `statistics`. Changes nothing.
+        """Test metrics, from all the budget of `statistics`. Changes nothing.
 
         Their names, and how the budget is divided, are the same whatever test rows there are, or if none.
         """
+        return {}
+
+    def noised_look(self, statistics: Statistics) -> Estimates:
+        """As `noised_metrics`, but only the metric that a run is judged by."""
         return {}
 
     def fit_calibration(self, statistics: Statistics, size: int) -> dict[str, Any]:
@@ -181,42 +191,36 @@ class Objective(ABC):
     has_own_loss: ClassVar[bool] = False  # whether the items go to a loss that the user wrote
     tests_on_new_classes: ClassVar[bool] = False  # whether test rows may have classes that training lacks
 
-    @abstractmethod
-    def name_outputs(self, labels: Labels) -> Outputs:
-        """The model's outputs, from the training labels. Their number is the size of its last layer."""
-
-    @abstractmethod
-    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
-        """Each row's target [rows, ...], or None if the labels are kept. Bad labels are refused."""
-
     def selects_classes(self, labels: Labels) -> bool:
-        """Under privacy.scope=folder: whether a survey must select the outputs. No label's value decides."""
+        """Whether a survey must select the outputs. No label's value decides, but it may refuse the run."""
         return False
 
     def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any] | None:
-        """The answer of that survey, as in selection.py; or None, to take `public_outputs` after all."""
+        """The answer of that survey, as in selection.py; or None, to take `name_outputs` after all."""
         return None
 
-    def public_outputs(self, labels: Labels) -> list[str]:
-        """Under privacy.scope=folder: the outputs that the settings, column names and shapes give."""
-        outputs = self.name_outputs(labels)
-        if outputs.public:
-            raise SettingError(
-                f"objective={self.kind} saves {outputs.public[0]} without noise, which privacy.scope=folder "
-                "does not allow"
-            )
-        return outputs.names
+    @abstractmethod
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The outputs that the settings, column names and shapes give. Their number sizes the last layer."""
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """Under privacy.scope=folder: as `targets`, but no row's label may change how another's is read."""
-        return RowTargets(None, self.targets(labels, outputs))
+    @abstractmethod
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """Each row's target [rows, ...], or None if the labels are kept. No row may change another's.
+
+        A row whose label does not fit is left out. Its target is -1 among class numbers, and else has a NaN.
+        """
+
+    def kept_labels_fit(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """For labels that are kept: bool [rows], whether each fits the outputs; None if all do."""
+        return None
+
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """What is wrong with a label that does not fit. It ends a sentence that begins with the label."""
+        return f"does not suit objective={self.kind}"
 
     def prediction_notes(self, details: dict[str, Any]) -> list[str]:
         """What the user should hear about the predictions of a run whose encoding has these details."""
         return []
-
-    def check_folder_scope(self, dataset: DatasetConfig) -> None:  # noqa: B027
-        """Refuse privacy.scope=folder, if this objective's units would not be the people in the files."""
 
     def use_loss(self, loss: UserLoss) -> None:
         """Take a loss that a Python caller hands over."""
@@ -235,9 +239,11 @@ class Objective(ABC):
 
     def unit_identity(self, dataset: DatasetConfig) -> object:
         """A value that is equal for two runs on one dataset exactly if they have the same units."""
-        return self.unit(dataset), dataset.user
+        if dataset.ids is None:  # a row is the same unit, whether or not it is declared to be a person
+            return "example", None
+        return "person", dataset.ids
 
-    def as_units(self, source: Source, dataset: DatasetConfig) -> Source:
+    def as_units(self, source: Unsurveyed, dataset: DatasetConfig) -> Unsurveyed:
         """The dataset with its rows grouped into this objective's units."""
         return source
 

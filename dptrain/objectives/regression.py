@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from dptrain.data.labels import Labels, Outputs, RowTargets
+from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import Batch
 from dptrain.data.source import Encoding
 from dptrain.models.network import Network
@@ -22,6 +22,7 @@ from dptrain.objectives.supervised import RowResults
 from dptrain.privacy.tally import Noised, Tally
 
 _WIDEST_FOR_R2 = 0.25  # the interval past which a noised R squared would mislead
+_LARGEST_ERROR_IN_A_LOOK = 2.0  # for scaled targets, in standard deviations
 
 
 @dataclass
@@ -43,10 +44,9 @@ class Regression(Recalibrated):
         """The numbers [rows, outputs]."""
         return _in_order(labels, labels.vectors_for(outputs), outputs)
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """A row fits if all its labels are numbers."""
-        vectors = _in_order(labels, labels.vectors_for(outputs, lenient=True), outputs)
-        return RowTargets(np.isfinite(vectors).all(1), vectors)
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """A row's labels are all numbers."""
+        return "is missing or not a number. Correct it, or add it to dataset.missing if it is a code"
 
     def check(self, network: Network, batch: Batch) -> list[str]:
         """Refuse outputs that are not [rows, targets], and note an activation that limits their range."""
@@ -102,6 +102,19 @@ class Regression(Recalibrated):
             "mae": noised.of_size(lambda sums, n: mean(sums * scales, n), absolute, units, cap=own_cap),
             "r2": Estimate(min(explained, 1.0), interval, not interval <= _WIDEST_FOR_R2, cap=own_cap),
             **means.estimates(np.sqrt(variances.clip(min=0)), encoding, tally.part(0.17)),
+        }
+
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """The RMSE, with each row's error cut down to a cap."""
+        scales = np.array(encoding.target_scale or 1.0)
+        errors = np.sqrt((((results["outputs"] - results["targets"]) * scales) ** 2).mean(1))
+        if encoding.target_scale is None:
+            cap, tally = noised.noised_cap(errors, tally.part(0.4)), tally.part(0.6)
+        else:
+            cap = _LARGEST_ERROR_IN_A_LOOK * float(np.sqrt((scales**2).mean()))
+        squares = noised.two_sided_sums((errors / cap) ** 2, tally)
+        return {
+            "rmse": noised.of_size(lambda sums: cap * noised.share(sums).clip(min=0) ** 0.5, squares, cap=cap)
         }
 
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:

@@ -1,6 +1,6 @@
 """Whether predicted probabilities can be trusted: exact metrics, and the data of the report's evidence.
 
-docs/evidence.md defines each. noised_risks.py estimates the same under privacy.scope=folder.
+docs/evidence.md defines each. noised_risks.py estimates the same with noise.
 """
 
 from typing import Any

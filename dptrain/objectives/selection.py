@@ -1,4 +1,4 @@
-"""Classes under privacy.scope=folder: selected with noise, and matched to each row's label alone."""
+"""Classes: selected by the survey, and matched to each row's label alone."""
 
 import math
 import re
@@ -6,14 +6,67 @@ from typing import Any
 
 import numpy as np
 
-from dptrain.data.labels import MOST_CLASSES, Labels, RowTargets, are_numbered, fold, sorted_classes
-from dptrain.objectives.classes import SIGNS
+from dptrain.data.labels import (
+    MOST_CLASSES,
+    Labels,
+    are_numbered,
+    fold,
+    quoted,
+    shown_label,
+    sorted_classes,
+)
+from dptrain.errors import DptrainError
+from dptrain.objectives import spellings
 from dptrain.privacy.tally import Tally
 
-_MOST_CLASSES_A_PERSON, _MOST_CLASSES_A_TENSOR = 8, 256  # that a unit votes for
-_LEFT_OUT_SHARE = 0.1  # of the question's budget, which counts the units that the selected classes miss
-_MOST_LEFT_OUT = 0.2  # as a share of the units that they cover
+SIGNS = ["-1", "1"]  # the classes of labels that are all -1 or +1
+_MOST_CLASSES_A_PERSON, _MOST_CLASSES_A_TENSOR = 1000, 256  # that a unit votes for
+# Of the question's budget: for the names, for the units that those miss, and for the names' spellings.
+_NAMES_SHARE, _LEFT_OUT_SHARE, _SPELLINGS_SHARE = 0.82, 0.1, 0.08
+_MOST_LEFT_OUT = 0.2  # as a share of the units that the selected classes cover
 _WHOLE = re.compile(r"0|[1-9]\d{0,5}", re.ASCII)
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_DASHES = {"-", "--"}  # among numbers these mark a missing label
+# That the one goes with the other is public knowledge, so selecting one brings the other.
+_PAIRS = [("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"), ("negative", "positive"), ("neg", "pos")]
+_NOT_A_CLASS = (
+    "is not a class, which is a name or a whole number; other labels need objective=regression or "
+    "objective=multilabel"
+)
+
+
+def refuse_unless_classes(labels: Labels) -> None:
+    """The owner's check of labels that are to be selected as classes: ids and quantities are none."""
+    names, codes = _row_names(labels)
+    one_each = codes
+    if labels.users is not None:  # one row of each person, so that nobody stops the run alone
+        one_each = codes[np.unique(labels.users, return_index=True)[1]]
+    found = {fold(names[code]) for code in np.unique(one_each[one_each >= 0])}
+    if 2 * np.count_nonzero(one_each < 0) > len(one_each):
+        row = int((codes < 0).argmax())
+        raise DptrainError(f"{labels.where(row)}: {shown_label(labels, row)} {_NOT_A_CLASS}")
+    hint = " To predict a quantity, set objective=regression." if all(map(_NUMBER.fullmatch, found)) else ""
+    if len(found) > labels.most_classes:
+        raise DptrainError(
+            f"{labels.source} has more than {labels.most_classes:,} classes, which is the limit.{hint}"
+        )
+    if len(found) > max(20, len(one_each) // 2):
+        raise DptrainError(
+            f"{labels.source} has {len(found):,} values in {len(one_each):,} training units: ids, not "
+            f"classes.{hint}"
+        )
+    present = {fold(names[code]) for code in np.unique(codes[codes >= 0])}
+    if len(present) == 1:
+        raise DptrainError(f"{labels.source} has one class only, {quoted(present.pop())}; training needs two")
+
+
+def class_rule(labels: Labels, outputs: list[str]) -> str:
+    """What is wrong with a label that is not one of `outputs`."""
+    listed = ", ".join(outputs[:10]) + (", ..." if len(outputs) > 10 else "")
+    return (
+        f"is not one of the classes ({listed}). A new run takes those in dataset.classes, and a saved run "
+        "keeps its own"
+    )
 
 
 def select_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
@@ -21,15 +74,23 @@ def select_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
 
     There are no names if those that pass would leave out a large part of the data.
     """
-    names, codes = _row_names(labels)
-    most, voting = 1 if labels.users is None else _MOST_CLASSES_A_PERSON, tally.part(1 - _LEFT_OUT_SHARE)
+    written, codes = _row_names(labels)
+    names = [fold(text) for text in written]
+    most = 1 if labels.users is None else _MOST_CLASSES_A_PERSON
+    voting = tally.part(_NAMES_SHARE)
     counts = voting.select_one_each(names, codes, most)
-    classes = _in_order(list(counts), labels)
-    missed = tally.part(_LEFT_OUT_SHARE).sums((_places(names, codes, classes) < 0)[:, None])
-    too_few = len(counts) < 2 or missed.values[0] > max(
-        4 * missed.deviation, _MOST_LEFT_OUT * sum(counts.values())
-    )
-    return {"names": [] if too_few else classes, "threshold": math.ceil(voting.threshold(most))}
+    classes = _in_order(_completed(list(counts)), labels)
+
+    # A row either counts as left out or votes for its style, so one release serves both.
+    left_out = _places(names, codes, classes) < 0
+    styles = np.vstack([spellings.styles_of(written), np.zeros(len(spellings.STYLES), bool)])[codes]
+    sums, deviation = tally.part(_LEFT_OUT_SHARE).sums(np.c_[left_out, styles & ~left_out[:, None]])
+    too_many_left_out = sums[0] > max(4 * deviation, _MOST_LEFT_OUT * sum(counts.values()))
+    style = int(sums[1:].argmax()) if sums[1:].max() > sums[1] + 2 * deviation else 0
+    classes = spellings.spelled(classes, written, codes, style, tally.part(_SPELLINGS_SHARE), most)
+    if len(classes) < 2 or too_many_left_out:
+        classes = []
+    return {"names": classes, "threshold": math.ceil(voting.threshold(most))}
 
 
 def select_numbered_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
@@ -42,28 +103,37 @@ def select_numbered_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
     rows = np.repeat(np.arange(len(distinct)), list(map(len, distinct)))
     values, codes = np.unique(np.concatenate(distinct), return_inverse=True)
     found = tally.select(list(map(str, values)), rows, codes, _MOST_CLASSES_A_TENSOR)
+    count = max(map(int, found), default=-1) + 1
+    names = list(map(str, range(count)))
+    if labels.class_order_is_public and len(labels.class_names or []) >= count:
+        names = (labels.class_names or [])[:count]
     return {
-        "names": list(map(str, range(max(map(int, found), default=-1) + 1))),
+        "names": names,
         "threshold": math.ceil(tally.threshold(_MOST_CLASSES_A_TENSOR)),
         "found": len(found),
     }
 
 
-def class_targets_by_row(labels: Labels, outputs: list[str]) -> RowTargets:
-    """Whether each row's label is one of `outputs`, and its position there, as int64 [rows]."""
-    places = _places(*_row_names(labels), outputs)
+def class_targets(labels: Labels, outputs: list[str]) -> np.ndarray:
+    """int64 [rows]: the position of each row's label in `outputs`, or -1 if it is not among them."""
+    written, codes = _row_names(labels)
+    places = _places([fold(text) for text in written], codes, outputs)
     if labels.numbers_are_positions and labels.texts is None and not _match_by_name(labels, outputs):
-        numbers = labels.vectors(lenient=True)[:, 0]
+        numbers = labels.vectors()[:, 0]
         signed = [name.removeprefix("+") for name in outputs] == SIGNS
         numbered = np.where(numbers == -1, 0, numbers) if signed else numbers
         by_position = np.where(np.isin(numbered, np.arange(len(outputs))), numbered, -1).astype(np.int64)
         places = np.where([word is None for word in labels.words or [None]], by_position, places)
-    return RowTargets(places >= 0, places.clip(min=0))
+    return places
 
 
 def _match_by_name(labels: Labels, outputs: list[str]) -> bool:
     """Whether a Dataset's class numbers are matched to the outputs by name, and not taken as positions."""
-    return labels.selected or (bool(labels.class_names) and not are_numbered(outputs))
+    own = set(map(fold, labels.class_names or []))
+    if not own:
+        return labels.selected and all(map(_NUMBER.fullmatch, outputs))
+    renamed = not labels.selected and len(own) == len(outputs) and not own & set(map(fold, outputs))
+    return (labels.selected or not are_numbered(outputs)) and not renamed
 
 
 def within_classes(labels: Labels, classes: int, ignored: int) -> np.ndarray:
@@ -83,25 +153,35 @@ def _tensors(labels: Labels) -> Any:
 
 
 def _row_names(labels: Labels) -> tuple[list[str], np.ndarray]:
-    """The folded spellings, and each row's position among them, which is -1 for a label that is no class."""
+    """The spellings, and each row's position among them, which is -1 for a label that is no class."""
     floats = isinstance(labels.numbers, np.ndarray) and labels.numbers.dtype.kind == "f"
     if labels.texts is not None and not floats:  # whether floats have texts depends on all of them
-        return [fold(text) for text in labels.texts[0][0]], labels.texts[0][1]
-    numbers = labels.vectors(lenient=True)[:, 0]
+        return list(labels.texts[0][0]), labels.texts[0][1]
+    numbers = labels.vectors()[:, 0]
     whole = np.isfinite(numbers) & (numbers == numbers.round())
     values, codes = np.unique(np.where(whole, numbers, 0), return_inverse=True)
     own = dict(enumerate(_own_names(labels)))
-    names, codes = [own.get(int(value), str(int(value))) for value in values], np.where(whole, codes, -1)
+    names = [own.get(int(value), str(int(value))) for value in values]
+    codes = np.where(whole, codes, -1)
+    words: dict[str, int] = {}
     for row, word in enumerate(labels.words or []):
         if word is not None:
-            codes[row] = len(names)
-            names.append(fold(word))
-    return names, codes
+            codes[row] = words.setdefault(word, len(names) + len(words))
+    return names + list(words), codes
 
 
 def _own_names(labels: Labels) -> list[str]:
     """A Dataset's own list of classes may come from its rows, so its names are voted for like any others."""
-    return [fold(name) for name in labels.class_names or []] if labels.numbers_are_positions else []
+    return list(labels.class_names or []) if labels.numbers_are_positions else []
+
+
+def _completed(selected: list[str]) -> list[str]:
+    """The selected names with the other half of a well-known pair, or less a dash among numbers."""
+    for pair in _PAIRS:
+        if len(selected) == 1 and selected[0] in pair:
+            return list(pair)
+    others = [name for name in selected if name not in _DASHES]
+    return others if len(others) > 1 and all(map(_NUMBER.fullmatch, others)) else selected
 
 
 def _places(names: list[str], codes: np.ndarray, classes: list[str]) -> np.ndarray:
@@ -113,7 +193,7 @@ def _places(names: list[str], codes: np.ndarray, classes: list[str]) -> np.ndarr
 
 def _in_order(selected: list[str], labels: Labels) -> list[str]:
     """The outputs for the selected names. Where the labels are class numbers, label k is output k."""
-    if own := {name: at for at, name in enumerate(_own_names(labels))}:
+    if own := {name: at for at, name in enumerate(map(fold, _own_names(labels)))}:
         in_order = sorted_classes(selected)  # the list's own order may be that of the rows
         return (
             sorted(in_order, key=lambda name: own.get(name, len(own)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ from dptrain.errors import DptrainError, brief
 from dptrain.gradients import inspection, tuning
 from dptrain.gradients.batchnorm import TrainingMode, set_training
 from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.failures import Failures
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
+from dptrain.gradients.loop import LoopEngine
 from dptrain.gradients.selection import ENGINES, choose_engine
 from dptrain.gradients.trials import trial
 from dptrain.models.network import Network
@@ -72,10 +75,14 @@ class Supervised(Objective):
         return {"loss": self.row_losses(network, batch)}
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
-        """The metrics under privacy.scope=folder, which may learn of `results` through `tally` alone."""
+        """The noised metrics, which may learn of `results` through `tally` alone."""
         return {
             "loss": noised.mean_loss(results["loss"], tally.part(0.8), noised.unit_count(tally.part(0.2)))
         }
+
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """As `noised_metrics`, but only the metric that a run is judged by."""
+        return Supervised.noised_metrics(self, results, encoding, tally)
 
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> Calibration:
         """For an objective that has a share for it; see calibration/recalibrated.py."""
@@ -227,6 +234,9 @@ class SupervisedProblem(Problem):
         self.chunk_rows = tuning.chunk_rows(
             self.loss, self.engine, indexed(units, slice(1)), setup.writes_out
         )
+        self.failures = Failures()
+        if isinstance(self.engine, LoopEngine):
+            self.engine.failures = self.failures
         self.rows = self.ready(setup.train, "training")
         self._test = self.ready(setup.test, "test") if setup.test else None
         self.console_notes = check_idle_run(self, setup.precision, objective.zero_cause())
@@ -250,24 +260,29 @@ class SupervisedProblem(Problem):
         self._mode.begin_step()
 
     def evaluate(self, final: bool) -> Metrics:
-        """The test metrics, and under privacy.insecure_logs those of the first training rows too."""
-        found = {}
-        if self._test is not None and not self._setup.covers_folder:
-            found = self._measure(self._test, None, "test", final)
-        if self._setup.training_metrics:
-            found |= self._measure(self.rows, _TRAINING_ROWS_LOGGED, "train", False)
-        return found
+        """The exact test metrics."""
+        return {} if self._test is None else self._measure(self._test, None, "test", final)
+
+    def other_metrics(self) -> Metrics:
+        """Under privacy.insecure_logs, the metrics of the first training rows."""
+        if not self._setup.training_metrics:
+            return {}
+        return self._measure(self.rows, _TRAINING_ROWS_LOGGED, "train", False)
 
     def noised_metrics(self, statistics: Statistics) -> Estimates:
         """The test metrics from noised sums. Without test rows, those are sums of nothing but noise."""
-        results, tally = self._tallied(self._test, "test", statistics)
-        estimates = self._objective.noised_metrics(results, self.network.encoding, tally)
-        return {f"test_{name}": estimate for name, estimate in estimates.items()}
+        results, tally = self._tallied(self._test, statistics)
+        return _of_the_test_side(self._objective.noised_metrics(results, self.network.encoding, tally))
+
+    def noised_look(self, statistics: Statistics) -> Estimates:
+        """The metric that a run is judged by, likewise."""
+        results, tally = self._tallied(self._test, statistics)
+        return _of_the_test_side(self._objective.noised_look(results, self.network.encoding, tally))
 
     def fit_calibration(self, statistics: Statistics, size: int) -> Calibration:
         """From noised sums over the training rows, or over a random part if their outputs are very many."""
         rate = _MOST_OUTPUTS_HELD / (size * len(self.network.encoding.outputs))
-        results, tally = self._tallied(self.rows, "training", statistics, rate)
+        results, tally = self._tallied(self.rows, statistics, rate)
         return self._objective.fit_calibration(results, self.network.encoding, tally)
 
     def use_calibration(self, calibration: Calibration | None) -> None:
@@ -295,28 +310,42 @@ class SupervisedProblem(Problem):
 
     @torch.no_grad()
     def _tallied(
-        self, rows: Rows | None, side: str, statistics: Statistics, rate: float = 1.0
+        self, rows: Rows | None, statistics: Statistics, rate: float = 1.0
     ) -> tuple[RowResults, Tally]:
-        """Each row's results, kept independently at that `rate`, and the Tally that alone may see them."""
+        """Each row's results, kept independently at that `rate`, and the Tally that alone may see them.
+
+        A row on which the model fails is left out.
+        """
         module = self.network.module
         # The checks before training saw a user's code in training mode only. So here it gets one row at a
         # time, and keeps nothing.
         alone = self._setup.own_model or self._objective.has_own_loss
         copies = {name: value.clone() for name, value in module.named_parameters()} if alone else {}
-        chunks: Iterable[tuple[Tensor, Batch]] = [(torch.arange(0), indexed(self._made_up, slice(1)))]
-        if rows is not None:  # or else the made-up row only gives the results their shapes
-            chunks = rows.in_chunks(1 if alone else max(self.chunk_rows, 16), self.chunk_length)
-        parts, order = [], []
+
+        def measured(numbers: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
+            with isolated(module, copies, self._objective.users_loss):
+                found = self._objective.row_results(self.network, copied(batch))
+            # The caller has made torch's generator secret, so nobody knows which rows are kept.
+            kept = slice(len(numbers)) if rate >= 1 else torch.rand(len(numbers)) < rate
+            return numbers[kept], {name: values.detach().cpu()[kept] for name, values in found.items()}
+
+        def of_chunk(chunk: Tensor) -> list[tuple[Tensor, Batch]]:
+            assert rows is not None
+            return [measured(chunk[places], batch) for places, batch in rows.batches(chunk)]
+
+        parts: list[tuple[Tensor, Batch]] = []
         with self._evaluating():
-            for numbers, batch in chunks:
-                with _failure_named(side), isolated(module, copies, self._objective.users_loss):
-                    found = self._objective.row_results(self.network, copied(batch))
-                # The caller has made torch's generator secret, so nobody knows which rows are kept.
-                kept = slice(len(numbers)) if rate >= 1 else torch.rand(len(numbers)) < rate
-                parts.append({name: values.detach().cpu()[kept] for name, values in found.items()})
-                order.append(numbers[kept])
-        results = {name: torch.cat([part[name] for part in parts]).double().numpy() for name in parts[0]}
-        numbers = torch.cat(order)
+            for chunk in (
+                rows.chunks(1 if alone else max(self.chunk_rows, 16), self.chunk_length) if rows else ()
+            ):
+                parts += chain.from_iterable(self.failures.surviving(of_chunk, chunk))
+            if not parts:  # a made-up row then gives the results their shapes
+                with _failure_named("test"):
+                    parts.append(measured(torch.arange(0), indexed(self._made_up, slice(1))))
+        numbers = torch.cat([numbers for numbers, _ in parts])
+        results = {
+            name: torch.cat([part[name] for _, part in parts]).double().numpy() for name in parts[0][1]
+        }
         users = None if rows is None or rows.users is None else rows.users[numbers].numpy()
         return results, Tally.of(statistics, len(numbers), users)
 
@@ -407,6 +436,10 @@ class SupervisedProblem(Problem):
         if self.chunk_length is not None:
             hints.append("The items differ in length along their first axis, so any length must do.")
         return " ".join(hints)
+
+
+def _of_the_test_side(estimates: Estimates) -> Estimates:
+    return {f"test_{name}": estimate for name, estimate in estimates.items()}
 
 
 @contextmanager

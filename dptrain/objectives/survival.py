@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
-from dptrain.data.labels import Labels, Outputs, RowTargets, fold, quoted
+from dptrain.data.labels import Labels, Outputs, fold, quoted
 from dptrain.data.lifetable import BASELINE, Baseline
 from dptrain.data.rows import TARGET, Batch
 from dptrain.data.source import Encoding
@@ -90,21 +90,13 @@ class Survival(Recalibrated):
         note = f"{labels.source}: {listed} all count as follow-up that ended without the event"
         return Outputs([_OUTPUT], notes=(note,) if self.event and len(others) > 1 else ())
 
-    def public_outputs(self, labels: Labels) -> list[str]:
-        """The one output. Whether any row has the event is a fact about them all, and so refuses nothing."""
-        if not labels.timed:
-            raise SettingError(_NEEDS_A_TABLE)
-        self._checked_events(labels)
-        return [_OUTPUT]
-
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
         """Each row's event and time [rows, 2]."""
-        return _with_times(self._checked_events(labels), labels)
+        return _with_times(self._events(labels), labels)
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """A row fits if both its event and its time can be read."""
-        targets = _with_times(self._events(labels), labels)
-        return RowTargets(np.isfinite(targets).all(1), targets)
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """Both the event and the time can be read."""
+        return "needs an event that is 0 or 1, or that objective.event names, and a time that is a number"
 
     def _events(self, labels: Labels) -> np.ndarray:
         """[rows]: 1 for an event, 0 for none, and NaN for a value that could mean either."""
@@ -191,6 +183,13 @@ class Survival(Recalibrated):
                 targets, edges, float(np.float32(time)), tally.part(0.15)
             ),
         }
+
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """Harrell's C."""
+        scores, edges = results["outputs"][:, 0], _baseline(encoding).edges
+        units = noised.unit_count(tally.part(0.05))
+        groups = survival_metrics.score_groups(scores, results["targets"], edges, tally.part(0.95), units)
+        return {"concordance": survival_metrics.noised_concordance(groups)}
 
     def columns(self, network: Network) -> list[str]:
         """The risk by each time."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
-from dptrain.data.labels import Labels, Outputs, RowTargets, declared_classes
+from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import LENGTH, TARGET, Batch
 from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
@@ -18,7 +18,7 @@ from dptrain.gradients.inspection import run_or_refuse
 from dptrain.models.network import Network
 from dptrain.objectives import noised, selection
 from dptrain.objectives.activations import logit_notes
-from dptrain.objectives.classes import counted_classes, refuse_other_names
+from dptrain.objectives.classes import refuse_other_names
 from dptrain.objectives.classification import Weighted
 from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimates
@@ -50,17 +50,6 @@ class Tokens(Weighted):
         message = f"train.augmentations does not work with objective=tokens: {reason}"
         return [Conflict("train.augmentations", lambda views: views is None, message)]
 
-    def name_outputs(self, labels: Labels) -> Outputs:
-        """The declared classes, or else as many as the largest label needs."""
-        if labels.declared is not None:
-            return Outputs(declared_classes(labels.declared))
-        return counted_classes(labels, _highest_labels(labels, labels.most_classes))
-
-    def targets(self, labels: Labels, outputs: list[str]) -> None:
-        """Check that every label is a class or -100."""
-        refuse_other_names(labels, outputs)
-        _highest_labels(labels, len(outputs))
-
     def selects_classes(self, labels: Labels) -> bool:
         """True unless the classes are declared."""
         _require_class_numbers(labels)
@@ -70,10 +59,25 @@ class Tokens(Weighted):
         """The classes up to the highest label that many units have."""
         return selection.select_numbered_classes(labels, tally)
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The declared classes."""
+        return Outputs(declared_classes(labels.declared or []))
+
+    def targets(self, labels: Labels, outputs: list[str]) -> None:
+        """None: the labels are kept."""
+        refuse_other_names(labels, outputs)
+
+    def kept_labels_fit(self, labels: Labels, outputs: list[str]) -> np.ndarray:
         """A row fits if every label in it is a class or -100."""
         _require_class_numbers(labels)
-        return RowTargets(selection.within_classes(labels, len(outputs), IGNORED), None)
+        return selection.within_classes(labels, len(outputs), IGNORED)
+
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """Every position has a class, or none."""
+        return (
+            f"must be a class from 0 to {len(outputs) - 1:,} at each position, or {IGNORED} where there is "
+            "none; dataset.classes sets the classes"
+        )
 
     def prepare(self, network: Network, probe: Probe) -> None:
         """Find the outputs' class axis once, since a row may happen to be as long as there are classes."""
@@ -165,6 +169,11 @@ class Tokens(Weighted):
             "mean_iou": noised.mean_rate(Noised(counts, deviation)),
         }
 
+    def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
+        """The accuracy, in which each unit's positions together count as one."""
+        found, missed = results["shares"][..., 0].sum(1), results["shares"][..., 1].sum(1)
+        return {"accuracy": noised.accuracy(found, missed, tally)[0]}
+
     def columns(self, network: Network) -> list[str]:
         """One column, with the class of every position."""
         return ["prediction"]
@@ -211,21 +220,6 @@ def _require_class_numbers(labels: Labels) -> None:
             "objective=tokens needs a tensor of whole class numbers as each row's label, which "
             f"{labels.source} does not have; dataset=custom and dataset=arrays can give one"
         )
-
-
-def _highest_labels(labels: Labels, classes: int) -> np.ndarray:
-    _require_class_numbers(labels)
-    assert labels.numbers is not None
-    highest = np.zeros(len(labels.numbers), np.int64)
-    for row, label in enumerate(labels.numbers):
-        values = label[label.astype(np.int64) != IGNORED].astype(np.int64)
-        if len(odd := values[(values < 0) | (values >= classes)]):
-            raise DptrainError(
-                f"{labels.where(row)} has the label {odd[0]}: a label must be a class from 0 to "
-                f"{classes - 1:,}, or {IGNORED} where there is none; dataset.classes sets the classes"
-            )
-        highest[row] = values.max(initial=0)
-    return highest
 
 
 OBJECTIVE = Tokens

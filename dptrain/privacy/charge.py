@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-# Each unit is on exactly one side of the split, and pays only for the releases that read its side.
+# A unit on one side of the split pays only for the releases that read its side. Every unit pays for BOTH.
 TRAINING, TEST, BOTH = "training", "test", "both"
 COUNT = "discrete_laplace"  # the noise on the number of units
 
@@ -61,6 +61,18 @@ def by_side(charges: Iterable[Charge]) -> list[list[Charge]]:
 def on_both_sides(charges: Iterable[Charge]) -> list[Charge]:
     """The same charges for a unit whose side is not known to stay the same, and which so pays for all."""
     return [replace(charge, side=BOTH) for charge in charges]
+
+
+def merged(charges: Iterable[Charge]) -> list[Charge]:
+    """The same cost, with equal releases counted together however they were divided."""
+    totals: dict[Charge, Charge] = {}
+    for charge in charges:
+        kind = replace(charge, count=0, failure=0.0)
+        before = totals.get(kind, kind)
+        totals[kind] = replace(
+            kind, count=before.count + charge.count, failure=before.failure + charge.failure
+        )
+    return list(totals.values())
 
 
 def failure_chance(charges: Iterable[Charge]) -> float:

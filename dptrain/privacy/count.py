@@ -58,6 +58,16 @@ def selection_failure(delta: float) -> float:
     return _FAILURE_SHARE * delta
 
 
+def shared_test_multiplier(size: int, epsilon: float, delta: float) -> float:
+    """The noise on the test metrics where the training units pay for them too.
+
+    It is 2.5 to 5 times the noise at which they would cost all of `epsilon`, and so takes 16% to 4% of the
+    budget in squares.
+    """
+    times = min(max(math.sqrt(size) / 30, 2.5), 5.0)
+    return _whole_budget(epsilon, delta) * times
+
+
 def survey_charge(size: int, epsilon: float, delta: float, portions: float) -> Charge:
     """The Gaussian release that finds the classes and the types, whose questions have `portions` in all.
 
@@ -65,5 +75,10 @@ def survey_charge(size: int, epsilon: float, delta: float, portions: float) -> C
     takes 8% to 0.25% of the budget in squares. Large datasets afford the larger noise.
     """
     times = min(max(math.sqrt(size) / 12, 3.5), 20.0)
-    whole = get_sigma_gaussian(min(max(epsilon, 1e-3), 500.0), delta)
-    return Charge("gaussian", whole * times / math.sqrt(portions), 1.0, 1, failure=selection_failure(delta))
+    multiplier = _whole_budget(epsilon, delta) * times / math.sqrt(portions)
+    return Charge("gaussian", multiplier, 1.0, 1, failure=selection_failure(delta))
+
+
+def _whole_budget(epsilon: float, delta: float) -> float:
+    """The multiplier at which one Gaussian release costs `epsilon`."""
+    return get_sigma_gaussian(min(max(epsilon, 1e-3), 500.0), delta)

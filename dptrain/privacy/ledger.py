@@ -6,6 +6,9 @@ anything that depends on its steps is shown or written.
 
 A release that is made once, such as the noised count, is a segment of its own, whose line holds its result
 too. So no result exists without its charge, and a resumed run never draws one again.
+
+The lines show when checkpoints were timed and where the run was stopped. So a finished run's ledger is
+replaced by `Ledger.merged_text`, which has the same cost and shows neither.
 """
 
 import json
@@ -14,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dptrain.errors import DptrainError, brief
-from dptrain.privacy.charge import Charge
+from dptrain.privacy.charge import Charge, merged
 
 FORMAT_VERSION = 1
 
@@ -59,11 +62,29 @@ class Ledger:
         self.releases[name] = release
         self.begin_segment()
 
+    def release_between_steps(self, name: str, release: Release) -> None:
+        """As `release`, where the steps then go on under the same key, and so in the same segment."""
+        of_the_steps = self.segment
+        self._segments.setdefault(of_the_steps, [])
+        self.release(name, release)
+        self.segment = of_the_steps
+
+    def merged_text(self) -> str:
+        """The contents of an equal ledger: a line for each release, and then one for all the rest."""
+        lines = [
+            _line(segment, self.steps, release.charges, {"release": name, "value": release.value})
+            for segment, (name, release) in enumerate(self.releases.items())
+        ]
+        rest = self.charges
+        for release in self.releases.values():
+            for charge in release.charges:
+                rest.remove(charge)
+        lines.append(_line(len(lines), self.steps, merged(rest), {}))
+        return "".join(f"{line}\n" for line in lines)
+
     def _record(self, steps: int, charges: list[Charge], more: dict[str, Any]) -> None:
-        entry = {"format_version": FORMAT_VERSION, "segment": self.segment, "steps": steps}
-        line = entry | {"charges": [charge.as_json() for charge in charges]} | more
         try:
-            self._append(self.path, json.dumps(line))
+            self._append(self.path, _line(self.segment, steps, charges, more))
         except OSError as error:
             raise DptrainError(f"cannot write {self.path}: {error.strerror or error}") from error
         self.steps, self._segments[self.segment] = steps, charges
@@ -97,3 +118,8 @@ class Ledger:
             except (ValueError, KeyError, TypeError) as error:
                 raise DptrainError(f"{path}, line {number}, is damaged ({brief(error)})") from error
             self._length += len(line) + 1
+
+
+def _line(segment: int, steps: int, charges: list[Charge], more: dict[str, Any]) -> str:
+    entry = {"format_version": FORMAT_VERSION, "segment": segment, "steps": steps}
+    return json.dumps(entry | {"charges": [charge.as_json() for charge in charges]} | more)

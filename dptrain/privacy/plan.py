@@ -17,6 +17,7 @@ from dptrain.privacy.accounting import rough_epsilon, spent
 from dptrain.privacy.calibration import LONG_RUN, calibrate_multiplier, last_step
 from dptrain.privacy.charge import BOTH, TEST, Charge
 from dptrain.privacy.count import selection_failure
+from dptrain.privacy.looks import LOOK_SHARE
 from dptrain.privacy.noise import Correlated, Noise, NoiseKind, NoNoise
 from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.schedule import Schedule, decaying
@@ -43,9 +44,11 @@ class Plan:
     statistics_multiplier: float | None = None  # of the noised preprocessing, if there is any
     calibration_multiplier: float | None = None  # of the recalibration after the last step, if there is one
     budget: float = math.inf  # the epsilon that the run never passes, however often it is resumed
-    covers_folder: bool = False  # privacy.scope=folder, under which the next two are set
+    covers_folder: bool = False  # false where the count, classes, types and test rows are public
     survey: tuple[Charge, ...] = ()  # what the count, the classes and the types cost
-    test_multiplier: float | None = None  # of the test metrics, if there is a test side
+    test_multiplier: float | None = None  # of the looks and the final metrics together, if they get noise
+    test_payers: str = TEST  # BOTH where a unit may be in the training and in the test data
+    looks: tuple[int, ...] = ()  # the steps after which the test side is looked at
 
     def __post_init__(self) -> None:
         correlated = isinstance(self.noise, Correlated)
@@ -64,8 +67,8 @@ class Plan:
             ),
             "noise=correlated is accounted for its own cyclic sampler, not for "
             f"sampler={self.sampler.name}": bands[0] != bands[1],
-            f"privacy.scope=folder hides whether a unit is there at all, and sampler={self.sampler.name} "
-            "only what it holds: use sampler=poisson": (
+            "sampler.path lists units by position, so one more unit would move all those after it to other "
+            "batches: leave it out, or set privacy.scope=training if the positions are public": (
                 self.covers_folder and self.sampler.adjacency != sampling.ADD_OR_REMOVE
             ),
         }
@@ -152,23 +155,35 @@ class Plan:
         """What the survey, the noised preprocessing and the recalibration cost."""
         return [*self.survey, *self.opening_charges()]
 
+    def look_charge(self) -> Charge:
+        """What one look at the test side costs."""
+        return self._test_charge(LOOK_SHARE)
+
+    def final_metrics_charge(self) -> Charge:
+        """What the test metrics after the last step cost: all that the planned looks leave."""
+        return self._test_charge(1 - LOOK_SHARE * len(self.looks))
+
+    def _test_charge(self, share: float) -> Charge:
+        """Gaussian releases whose shares sum to 1 compose to one at `test_multiplier`."""
+        assert self.test_multiplier is not None
+        return Charge("gaussian", self.test_multiplier / math.sqrt(share), 1.0, 1, self.test_payers)
+
     def test_charges(self) -> list[Charge]:
-        """What the test metrics cost, which the test units alone pay."""
-        return (
-            [] if self.test_multiplier is None else [Charge("gaussian", self.test_multiplier, 1.0, 1, TEST)]
-        )
+        """What all the looks and the final metrics cost."""
+        if self.test_multiplier is None:
+            return []
+        return [*(self.look_charge() for _ in self.looks), self.final_metrics_charge()]
 
-    def with_test_metrics(self, charges: list[Charge]) -> "Plan":
-        """The plan with the noise at which the test units pay no more than `charges` cost the others.
-
-        That is never less noise than the plan has already, which is what an account has reserved.
-        """
+    def with_test_side_apart(self) -> "Plan":
+        """The plan with the least noise at which a test unit pays no more than a training unit does."""
+        charges = self.all_charges()
         shared = [charge for charge in charges if charge.side == BOTH]
         target = max(self.epsilon(charges), self.epsilon(shared) + 1e-3)
         least = calibrate_multiplier(
             lambda z: self.epsilon(shared + replace(self, test_multiplier=z).test_charges()), target
         )
-        return replace(self, test_multiplier=max(least, self.test_multiplier or 0.0))
+        # The margin keeps rounding from taking the sum of the looks and the final metrics past the target.
+        return replace(self, test_multiplier=least * (1 + 1e-6))
 
     def all_charges(self) -> list[Charge]:
         """What the whole run costs if it is never stopped."""
@@ -221,7 +236,7 @@ def calibrated(
     target = epsilon or DEFAULT_EPSILON
     draft = with_calibration(with_statistics(draft, target, statistics_share), target, calibration_share)
     plan = replace(draft, multiplier=multiplier or _least_multiplier(draft, target), budget=target)
-    affordable = plan.stop_within_budget(plan.charges_before_training(), 0)
+    affordable = plan.stop_within_budget(plan.charges_before_training() + plan.test_charges(), 0)
     if affordable == 0:
         raise SettingError(
             f"one step at noise.multiplier={multiplier} already passes privacy.epsilon={target:g}"

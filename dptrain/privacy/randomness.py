@@ -4,7 +4,6 @@ torch's own generators will not do. The CPU one keeps 32 bits of its seed, which
 and its float32 normals stop at 5.77 deviations.
 """
 
-import copy
 import hashlib
 import math
 import os
@@ -194,26 +193,24 @@ class SecretGenerators:
     Which draws a unit gets depends on its position in the batch. If they could be guessed, one inserted unit
     would visibly change the gradients of all those after it. The states are in place only while gradients are
     computed, so code that runs between steps can neither save them nor replace them by calling `manual_seed`.
+    They are keyed afresh at each use, so another thread that seeds them meanwhile has no hold on later steps.
     """
 
     def __init__(self, stream: Keystream, device: torch.device) -> None:
+        self._stream = stream
         self._device = device
-        with generators_restored(device):
-            _seed_generators(stream, device)
-            self._states = _TorchAndPythonStates(device)
-            # NumPy's is exchanged whole, since copying its state would cost a small model's step a tenth.
-            self._numpy = copy.deepcopy(get_bit_generator())
+        # NumPy's is exchanged whole, since copying its state would cost a small model's step a tenth.
+        self._numpy = np.random.MT19937()
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """A context in which the global generators continue the secret streams, and are then restored."""
+        """A context in which the global generators have new secret states, and are then restored."""
         callers, callers_numpy = _TorchAndPythonStates(self._device), get_bit_generator()
         try:
-            self._states.restore()
             set_bit_generator(self._numpy)
+            _seed_generators(self._stream, self._device)
             yield
         finally:
-            self._states = _TorchAndPythonStates(self._device)
             callers.restore()
             set_bit_generator(callers_numpy)
 

@@ -142,6 +142,38 @@ class Fixed(Sampler):
         return int(torch.cat(self.stored).unique(return_counts=True)[1].max())
 
 
+@dataclass(frozen=True)
+class SecretPlaces(Sampler):
+    """Shuffled or fixed batches of places, of which each unit draws one, independently and secretly.
+
+    By position, one more unit would move all those after it to other batches. Here it moves none, so the
+    same charges hold for adding or removing a unit. Units may share a place, so the batches vary in size.
+    """
+
+    of_places: Shuffle | Fixed
+    places: int
+    adjacency = ADD_OR_REMOVE
+    description = "that of the places"  # the statement goes by `name`
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """That of the sampler which deals the places."""
+        return self.of_places.name
+
+    def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
+        """The units whose place is in each batch of places. Each call draws the places anew."""
+        places, by_place = stream.integers(units, self.places).sort()
+        for batch in self.of_places.batches(self.places, stream, start):
+            firsts = torch.searchsorted(places, batch)
+            counts = torch.searchsorted(places, batch, right=True) - firsts
+            shifts = firsts - (counts.cumsum(0) - counts)
+            yield by_place[torch.arange(int(counts.sum())) + shifts.repeat_interleave(counts)]
+
+    def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
+        """Those of one place."""
+        return self.of_places.exposures(schedule, start, stop)
+
+
 SAMPLERS: dict[str, type[Sampler]] = {sampler.name: sampler for sampler in (Poisson, Cyclic, Shuffle, Fixed)}
 
 

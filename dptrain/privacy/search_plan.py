@@ -28,7 +28,8 @@ def _training_charges(plan: Plan) -> list[Charge]:
 def calibrated_search(drafts: Sequence[Plan], mean_runs: float, epsilon: float) -> list[Plan]:
     """The drafts with the least noise, in training and on the scores, that keeps all within `epsilon`.
 
-    They must have the same size, delta, survey and preprocessing.
+    They must have the same size, delta, survey and preprocessing. Scores that the training units pay for
+    too have their noise in the drafts already.
     """
     first, before = drafts[0], [*drafts[0].survey, *drafts[0].statistics_charges()]
 
@@ -51,5 +52,5 @@ def calibrated_search(drafts: Sequence[Plan], mean_runs: float, epsilon: float) 
     pairs = [(draft, alone[kind]) for draft, kind in zip(drafts, kinds, strict=True)]
     # Which candidate costs the most differs between the orders, so together they may need a little more.
     more = calibrate_multiplier(lambda times: training_cost([(d, z * times) for d, z in pairs]), epsilon, 1.0)
-    test = calibrate_multiplier(test_cost, epsilon)
+    test = first.test_multiplier or calibrate_multiplier(test_cost, epsilon)
     return [replace(draft, multiplier=z * more, test_multiplier=test, budget=epsilon) for draft, z in pairs]

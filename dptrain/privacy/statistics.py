@@ -1,8 +1,9 @@
-"""Noised statistics for preprocessing, paid for from the run's budget."""
+"""Statistics of the rows: noised and paid for from the run's budget, or exact where they are public."""
 
 import math
 
 import numpy as np
+import scipy
 
 from dptrain.privacy.randomness import Keystream, gaussian
 
@@ -26,6 +27,14 @@ class Statistics:
         """The standard deviation of the noise that `release` adds for this sensitivity and budget share."""
         return self._multiplier * sensitivity / math.sqrt(share)
 
+    def threshold(self, share: float, most: int) -> float:
+        """The noised count that a name must pass, in a release of that share with `most` names a unit.
+
+        A name that one unit alone has starts from 1 or less. The chance that any of its names passes is thus
+        within that share of `failure`.
+        """
+        return 1 - self.deviation(1.0, share) * float(scipy.special.ndtri(self.failure * share / most))
+
     def release(self, values: np.ndarray, sensitivity: float, share: float) -> np.ndarray:
         """`values` plus noise. Adding or removing one unit must move them by at most `sensitivity` in L2."""
         if not 0 < share <= 1 + 1e-12 - self._spent:
@@ -33,3 +42,14 @@ class Statistics:
         self._spent += share
         noise = self._stream.noise(values.size, gaussian).numpy().reshape(values.shape)
         return values + self.deviation(sensitivity, share) * noise
+
+
+class PublicFacts(Statistics):
+    """Answers about facts that were declared public. They have no noise, and so give no privacy."""
+
+    def __init__(self) -> None:
+        super().__init__(0.0, Keystream(bytes(32), "no noise"))
+
+    def threshold(self, share: float, most: int) -> float:
+        """0: every name that some unit has passes."""
+        return 0.0

@@ -1,4 +1,4 @@
-"""Noised sums and names over rows, for privacy.scope=folder. The sensitivity is enforced here.
+"""Noised sums and names over rows. The sensitivity is enforced here.
 
 A caller promises only that what it hands over for a row depends on that row, on public settings and on
 earlier releases. Each unit then moves a release by at most 1 in L2, however many rows it has and whatever is
@@ -72,12 +72,8 @@ class Tally:
         return Noised(self.statistics.release(total, 1.0, self.share), self.deviation)
 
     def threshold(self, most: int) -> float:
-        """The noised count that a name must pass, if a unit votes for `most` names at most.
-
-        A name that one unit alone has starts from 1 or less. The chance that any of its names passes is thus
-        within this budget's share of `statistics.failure`.
-        """
-        return 1 - self.deviation * float(scipy.special.ndtri(self.statistics.failure * self.share / most))
+        """The noised count that a name must pass, if a unit votes for `most` names at most."""
+        return self.statistics.threshold(self.share, most)
 
     def select(
         self, names: Sequence[str], rows: np.ndarray, codes: np.ndarray, most: int

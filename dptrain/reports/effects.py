@@ -9,7 +9,6 @@ from markupsafe import Markup
 
 from dptrain.objectives.effects import Effects
 from dptrain.reports import effects_plot
-from dptrain.reports.facts import guaranteed_epsilon
 from dptrain.reports.formatting import shown
 
 _OWN_DATA = "What predict --reasons and --keep write is each scored person's own data, and is never covered."
@@ -34,12 +33,12 @@ def coverage(effects: Effects, summary: dict[str, Any]) -> Coverage:
             "and values without noise. Share it only with those who may see those rows.",
         )
     outside = "The names of the columns are outside it."
-    if summary.get("scope") != "folder":
+    if summary["scope"] != "folder":
         outside = "The names, types and units of the columns, and any list of classes, are outside it."
     earlier = " So is what the starting weights reveal." * bool(summary.get("earlier_runs"))
     return Coverage(
         True,
-        f"Covered by epsilon {shown(guaranteed_epsilon(summary))}: the effects, ranges and category names "
+        f"Covered by epsilon {shown(summary['epsilon'])}: the effects, ranges and category names "
         f"come from the weights and the noised or declared encoding alone. {outside}{earlier} {_OWN_DATA}",
     )
 

@@ -68,6 +68,8 @@ def coverage(facts: RunFacts) -> Coverage | None:
         return None
     if not facts.summary["private"]:
         return Coverage("Not covered by epsilon: this run is not private.", True)
+    if facts.on_public_data:
+        return Coverage("The benchmark's test rows are public, so these figures are exact.", False)
     if not facts.covers_folder:
         return Coverage("Not covered by epsilon: the test figures here are exact, with no noise.", True)
     return Coverage(

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from dptrain.config.loading import is_benchmark
 from dptrain.data.caveats import Caveat
 from dptrain.privacy.accounting import max_true_positive_rate, spent
-from dptrain.privacy.charge import Charge
+from dptrain.privacy.charge import BOTH, Charge
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.replacement import replacement_epsilon
 from dptrain.reports.formatting import shown
@@ -69,31 +70,44 @@ class RunFacts:
     outputs: list[str]
     metric_lines: list[dict[str, Any]]
     caveats: list[Caveat]
-    survey: dict[str, Any] | None = None  # the noised answers, under privacy.scope=folder
+    survey: dict[str, Any] | None = None  # the survey's answers
     effects: dict[str, Any] | None = None  # of a table's columns
 
     @property
     def covers_folder(self) -> bool:
         """Whether the run had privacy.scope=folder."""
-        return self.summary.get("scope") == "folder"
+        return self.summary["scope"] == "folder"
+
+    @property
+    def on_public_data(self) -> bool:
+        """Whether it is a run on a built-in benchmark, which brings privacy.scope=training."""
+        return is_benchmark(self.settings["dataset.kind"]) and not self.covers_folder
 
     @property
     def scope(self) -> Scope:
         """What the run's guarantee is about."""
-        earlier_runs, held_out_share = (
-            self.summary.get("earlier_runs", []),
-            self.summary.get("held_out_share"),
-        )
+        earlier_runs, held_out_share = self.summary["earlier_runs"], self.summary["held_out_share"]
         return Scope.of(self.settings, self.summary["unit"], earlier_runs, self.caveats, held_out_share)
 
 
-def guarantee(plan: Plan, charges: list[Charge], steps: int, scope: Scope) -> dict[str, Any]:
-    """The fields of summary.json that follow from the plan and from what was charged."""
-    total, replacing = spent(charges, plan.delta), replacement_epsilon(charges, plan.delta)
+def guarantee(
+    plan: Plan, charges: list[Charge], steps: int, scope: Scope, ended_early: bool = False
+) -> dict[str, Any]:
+    """The fields of summary.json that follow from the plan and from what was charged.
+
+    A caller may have ended the run because of its results, so then the figures are those of the whole plan.
+    """
+    total, of_steps_taken = spent(charges, plan.delta), {}
+    if ended_early and math.isfinite(total.epsilon):
+        of_steps_taken = {"epsilon_of_steps_taken": total.epsilon}
+        charges = max(charges, plan.all_charges(), key=plan.epsilon)
+        total = replace(total, epsilon=plan.budget)
+    replacing = replacement_epsilon(charges, plan.delta)
     return {
         "private": not scope.why_not_private(total.epsilon),
         "scope": "folder" if plan.covers_folder else "training",
         "epsilon": total.epsilon if math.isfinite(total.epsilon) else None,
+        **of_steps_taken,
         "replacement_epsilon": replacing if math.isfinite(replacing) else None,
         "delta": plan.delta,
         "noise_multiplier": plan.multiplier,
@@ -107,6 +121,7 @@ def guarantee(plan: Plan, charges: list[Charge], steps: int, scope: Scope) -> di
         "accountant": total.accountant,
         "statistics_multiplier": plan.statistics_multiplier,
         "calibration_multiplier": plan.calibration_multiplier,
+        "payers_of_test_metrics": plan.test_payers,
         "attack_tpr_at_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.01),
         "attack_tpr_at_0_1_percent_fpr": max_true_positive_rate(charges, plan.delta, 0.001),
         "warnings": [*delta_warnings(plan.delta, plan.size), *scope.warnings],
@@ -124,17 +139,29 @@ def plural(unit: str) -> str:
     return {"person": "people"}.get(unit, f"{unit}s")
 
 
-def test_rows_sentence(held_out_share: float | None, unit: str, covers_folder: bool = False) -> str:
-    """Who is in the test rows, and whether they are protected."""
+def benchmark_line(dataset: str) -> str:
+    """What the plan and the statement say of a built-in dataset's scope."""
+    return (
+        f"{dataset} is a public benchmark, so its size, classes and test rows are public and its test "
+        "metrics are exact (privacy.scope=training)"
+    )
+
+
+def _protected_test_rows(plan: Plan, scope: Scope) -> str:
+    """Who is in the test rows, and what is released of them."""
+    if not scope.held_out_share:
+        who = "they"
+    else:
+        who = f"about {100 * scope.held_out_share:g}% of the {plural(scope.unit)} are held out, and"
+    when = f"at {len(plan.looks)} looks and at the end" if plan.looks else "once, at the end"
+    payers = ", and are charged to the training rows too" if plan.test_payers == BOTH else ""
+    return f"{who} are protected too: their metrics are released with noise, {when}{payers}"
+
+
+def public_test_rows(held_out_share: float | None, unit: str) -> str:
+    """Who is in the test rows of a run that declares them public."""
     if held_out_share is None:
         return "there are no test rows, so nobody is left unprotected as one"
-    if covers_folder:
-        who = (
-            f"about {100 * held_out_share:g}% of the {plural(unit)} are held out, and"
-            if held_out_share
-            else "they"
-        )
-        return f"{who} are protected too: their metrics are released once, at the end, with noise"
     if not held_out_share:
         return "the test rows are NOT protected, even if trained on too, since their metrics have no noise"
     return (
@@ -146,15 +173,11 @@ def test_rows_sentence(held_out_share: float | None, unit: str, covers_folder: b
 
 def unprotected_line(summary: dict[str, Any]) -> str:
     """Whom a private run under privacy.scope=training leaves out, and the setting that covers them."""
-    share, units = summary.get("held_out_share", 0), "people" if summary["unit"] == "person" else "rows"
+    share, units = summary["held_out_share"], "people" if summary["unit"] == "person" else "rows"
     who = f"the {100 * share:g}% of the {units} that were held out for testing" if share else "any test rows"
     facts = "anyone whom a count, a class list or a column type without noise gives away"
-    return f"{facts if share is None else f'{who}, and {facts}'}. privacy.scope=folder protects everyone"
-
-
-def guaranteed_epsilon(summary: dict[str, Any]) -> float | None:
-    """The epsilon that holds however the run's end was chosen: the planned one, if it was ended early."""
-    return summary["planned_epsilon" if summary.get("ended_early") else "epsilon"]
+    unprotected = facts if share is None else f"{who}, and {facts}"
+    return f"{unprotected}. privacy.scope=folder covers these too"
 
 
 def attack_sentence(fields: dict[str, Any]) -> str:
@@ -172,8 +195,7 @@ def plan_facts(plan: Plan, charges: list[Charge], scope: Scope) -> dict[str, str
     if plan.decay != "none":
         noise += f", falling ({plan.decay}) to {plan.schedule.at(plan.steps - 1):.4g}"
     facts = {
-        "Data": f"{scope.dataset}, {plan.size:,} {plural(scope.unit)}"
-        + " (under privacy.scope=folder, a run's count is noised)" * (plan.covers_folder and scope.counted),
+        "Data": f"{scope.dataset}, {plan.size:,} {plural(scope.unit)}",
         "Sampling": f"{fields['sampler']}, rate {plan.sample_rate:.4g} (batch {plan.batch_size:,}), "
         f"{plan.steps:,} steps",
         "Clipping": plan.rule.name + (f", {plan.divisor} microbatches" if plan.microbatches else ""),
@@ -183,17 +205,27 @@ def plan_facts(plan: Plan, charges: list[Charge], scope: Scope) -> dict[str, str
             f"({fields['adjacency']} adjacency, {fields['accountant'].upper()} accounting"
             f"{', preprocessing included' if plan.statistics_multiplier else ''}"
             f"{', calibration included' if plan.calibration_multiplier else ''}"
-            f"{', the whole folder' if plan.covers_folder else ''})"
+            ")"
         ),
     }
     if reasons := scope.why_not_private(fields["epsilon"]):
         return facts | {"NOT PRIVATE": "; ".join(reasons)}
     for warning in delta_warnings(plan.delta, plan.size):
         facts["Warning"] = warning
-    counted = scope.counted and not plan.covers_folder
-    if counted:
+    facts["In practice"] = attack_sentence(fields)
+    if plan.covers_folder:
+        facts["Scope"] = "the whole folder" + ("; a run's count is noised" if scope.counted else "")
+        if scope.held_out_share is not None:
+            facts["Test rows"] = _protected_test_rows(plan, scope)
+        return facts
+    if is_benchmark(scope.dataset):
+        return facts | {"Scope": benchmark_line(scope.dataset)}
+    if scope.counted:
+        facts["In practice"] = f"the count aside, {facts['In practice']}"
         facts["Exact count"] = (
             f"it is published, and shows membership to whoever knows all the other {plural(scope.unit)}; "
             f"replacing one by another has epsilon {shown(fields['replacement_epsilon'])}"
         )
-    return facts | {"In practice": "the count aside, " * counted + attack_sentence(fields)}
+    if scope.held_out_share is not None:
+        facts["Test rows"] = public_test_rows(scope.held_out_share, scope.unit)
+    return facts

@@ -47,11 +47,16 @@ def _are_noised(fields: dict[str, Any]) -> bool:
 
 
 def measured(name: str, fields: dict[str, Any]) -> str:
-    """The metric `name` of a summary or a line of metrics. A summary's noised one has its interval."""
+    """The metric `name` of a summary. A noised one has its interval."""
     if fields[name] is None and f"{name}_interval" in fields:
         return "drowned by the noise"
+    return with_interval(name, fields) if _are_noised(fields) else formatted(name, fields[name])
+
+
+def with_interval(name: str, fields: dict[str, Any]) -> str:
+    """The metric `name`, with its interval if it has one."""
     interval = fields.get(f"{name}_interval")
-    if interval is None or not _are_noised(fields):
+    if interval is None:
         return formatted(name, fields[name])
     return f"{formatted(name, fields[name])} +/- {formatted(name, float(f'{interval:.2g}'))}"
 

@@ -3,15 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from dptrain.reports.facts import RunFacts, guaranteed_epsilon, unprotected_line
+from dptrain.reports.facts import RunFacts, unprotected_line
 from dptrain.reports.formatting import shown
-from dptrain.reports.statement import as_text, early_stop, sections
+from dptrain.reports.statement import as_text, public_data_lines, sections
 
 _METHOD, _PROTECTED, _PUBLIC = "How it was trained", "What is protected", "Treated as public"
-_ENDED_EARLY = (
-    "The run was ended early, at epsilon {}, and the figures for attacks and for a replacement are for that. "
-    "They hold only if the stop did not depend on results. The epsilon at the top holds either way."
-)
 _UNSTATED_SIZE = (
     "The exact number of training units. This export writes at most its first digit, but the sampling, "
     "the noise, the bins and the model's form followed from it, so they can give it away. Against an "
@@ -27,14 +23,14 @@ def verdict(facts: RunFacts) -> str:
         return f"This model is NOT private: {reasons}. Treat it as you would the training data."
     return (
         f"The weights and the preprocessing are differentially private with epsilon "
-        f"{shown(guaranteed_epsilon(summary))} at delta {summary['delta']:g} for one {summary['unit']}."
+        f"{shown(summary['epsilon'])} at delta {summary['delta']:g} for one {summary['unit']}."
     )
 
 
 def limits(facts: RunFacts) -> list[str]:
     """What a private export's verdict leaves out, in short."""
-    summary, lines = facts.summary, []
-    if not facts.covers_folder:
+    summary, lines = facts.summary, public_data_lines(facts)
+    if not facts.covers_folder and not facts.on_public_data:
         lines.append(f"Not protected: {unprotected_line(summary | {'held_out_share': None})}.")
     return [*lines, *earlier_training(summary)] if summary["private"] else []
 
@@ -57,10 +53,7 @@ def export_statement(facts: RunFacts, size_shared: bool, names_base: bool = Fals
     del found[_METHOD]
     if summary["private"]:
         found[_PROTECTED] = found[_PROTECTED][1:]  # the verdict says that of the files here
-        if summary.get("ended_early"):
-            others = [line for line in found[_PROTECTED] if line not in early_stop(summary)]
-            found[_PROTECTED] = [*others, _ENDED_EARLY.format(shown(summary["epsilon"]))]
-        if not size_shared:
+        if not size_shared and not facts.on_public_data:
             others = [line for line in found[_PUBLIC] if not line.startswith("The number of training")]
             found[_PUBLIC] = [_UNSTATED_SIZE, *others]
     noised = "drowned_metrics" in summary

@@ -7,12 +7,12 @@ from typing import Any
 import jinja2
 
 from dptrain.reports import effects, sweep
-from dptrain.reports.answers import answers
+from dptrain.reports.answers import YES, answers
 from dptrain.reports.evidence import coverage, evidence
 from dptrain.reports.facts import RunFacts
 from dptrain.reports.formatting import label, metric_name, results, shown
 from dptrain.reports.plots import Plot
-from dptrain.reports.statement import early_stop, sections
+from dptrain.reports.statement import early_stop, public_data_lines, sections
 
 _WHERE_THEY_VARY = ("clip_norm", "noise_multiplier", "kernels_kept")
 
@@ -22,7 +22,7 @@ def run_page(facts: RunFacts, smoothing: float = 0.0) -> str:
     summary, plots = facts.summary, []
     for name in dict.fromkeys((metric_name(summary), "epsilon", "test_loss", *_WHERE_THEY_VARY)):
         points = [(line["epoch"], line[name]) for line in facts.metric_lines if line.get(name) is not None]
-        once = facts.covers_folder and name.startswith("test_")  # so there is no curve
+        once = len(points) == 1 and f"{name}_interval" in summary  # a noised figure without looks is no curve
         if not once and len({value for _, value in points}) > (name in _WHERE_THEY_VARY):
             xs, ys = zip(*points, strict=True)
             plots.append(Plot("epoch", label(name), xs, ys, smoothing=smoothing * name.startswith("test_")))
@@ -31,7 +31,8 @@ def run_page(facts: RunFacts, smoothing: float = 0.0) -> str:
     return _rendered(
         title="dptrain run report",
         leads=[
-            *((f"{each.question} {each.word}. {each.reason}", not each.yes) for each in answers(facts)),
+            *((f"{each.question} {each.word}. {each.reason}", each.word != YES) for each in answers(facts)),
+            *((line, False) for line in public_data_lines(facts)),
             (private, False) if summary["private"] else ("This run is NOT private.", True),
         ],
         results={"heading": "Results", "header": [], "rows": results(summary).items()},

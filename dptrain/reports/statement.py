@@ -3,23 +3,24 @@
 import re
 from typing import Any
 
+from dptrain.config.schema import EACH_ROW
+from dptrain.privacy.charge import BOTH
 from dptrain.privacy.clipping import Adaptive
 from dptrain.privacy.noise import KINDS, Gaussian
-from dptrain.privacy.sampling import SAMPLERS
+from dptrain.privacy.sampling import ADD_OR_REMOVE, SAMPLERS, ZERO_OUT
 from dptrain.reports.answers import answers
 from dptrain.reports.facts import (
     RunFacts,
     attack_sentence,
+    benchmark_line,
     delta_warnings,
-    guaranteed_epsilon,
     plural,
-    test_rows_sentence,
+    public_test_rows,
 )
 from dptrain.reports.formatting import label, shown
 
 _UNITS = {
-    "example": "one training example (one row or image). A person with several examples has a weaker "
-    "guarantee",
+    "example": "one training example (one row or image). Whoever has several examples has a weaker guarantee",
     "person": "one person, with all the training rows that bear their id",
     "task": "one task of a fixed collection, with all its records",
 }
@@ -34,9 +35,17 @@ def statement(facts: RunFacts) -> str:
     """The statement as Markdown."""
     parts = ["# Privacy statement"]
     parts += [f"**{each.question} {each.word}.** {as_text(each.reason)}" for each in answers(facts)]
+    parts += map(as_text, public_data_lines(facts))
     for heading, lines in sections(facts).items():
         parts += [f"## {heading}", "\n".join(f"- {as_text(line)}" for line in lines)]
     return "\n\n".join(parts) + "\n"
+
+
+def public_data_lines(facts: RunFacts) -> list[str]:
+    """The line that takes the place of the two answers for a benchmark; none for any other run."""
+    if not (facts.on_public_data and facts.summary["private"]):
+        return []
+    return [f"The dataset {benchmark_line(facts.settings['dataset.kind'])}."]
 
 
 def sections(facts: RunFacts) -> dict[str, list[str]]:
@@ -74,20 +83,18 @@ def sections(facts: RunFacts) -> dict[str, list[str]]:
         **warnings,
         **({"What has noise beside the weights": _noised(facts)} if whole else {}),
         "How it was trained": _method(facts),
-        "Treated as public": [
-            *([] if whole and facts.scope.counted else [_size(facts)]),
-            "The settings." if whole else "The settings, and which warnings apply.",
-            *map(_sentence, facts.public),
-        ],
+        "Treated as public": [*_public_by_scope(facts), *map(_sentence, facts.public)],
         "What is not covered": [
             *_test_rows(facts),
+            "That the run passed its checks of the data, which read exact values and save nothing. Like the "
+            "cleaning that came before, they are the owner's own look at it.",
             f"Other runs on the same data{' outside its account' * bool(summary.get('account'))}, such "
             "as those that chose these settings. Their privacy losses add up.",
             "Whatever the starting weights, or a public mask or dataset, already reveal.",
             "Facts about the population, which the model is meant to learn.",
             "Anyone who can watch the training machines: their memory and their network.",
             "Notes and errors on the console or in a launcher's logs, which may quote or count rows.",
-            "Running time, which the files' dates and the steps of timed checkpoints also show.",
+            "Running time. The files of a finished run do not show it, but the disk that it ran on may.",
             "Code of your own that keeps data outside the model's and the loss's attributes, as in a global, "
             "a closure or a file, or that builds a row from other rows, as by numbering the labels found.",
             *(
@@ -102,17 +109,29 @@ def sections(facts: RunFacts) -> dict[str, list[str]]:
 
 def early_stop(summary: dict[str, Any]) -> list[str]:
     """What holds for a run that its caller ended early; no lines for any other."""
-    if not summary.get("ended_early"):
+    if not summary["ended_early"]:
         return []
     return [
-        f"The caller ended this run after {summary['steps']:,} steps, and the figures above are for those. "
-        "They hold if the stop was settled beforehand, as by a number of steps or an epsilon. If it depended "
-        "on results, such as test metrics or the weights, the guarantee is the planned epsilon, "
-        f"{shown(summary['planned_epsilon'])}."
+        "The caller ended this run early. Its epsilon is that of the whole plan, which holds even if results "
+        "decided when to stop."
+    ]
+
+
+def _public_by_scope(facts: RunFacts) -> list[str]:
+    if facts.covers_folder:
+        return ["The settings."] if facts.scope.counted else [_size(facts), "The settings."]
+    if facts.on_public_data:
+        return ["The settings."]
+    return [
+        _size(facts),
+        "The settings, and which warnings apply.",
+        "The classes, and the types, units and spellings of any columns, as privacy.scope=training declares.",
     ]
 
 
 def _unit(facts: RunFacts) -> str:
+    if facts.summary["unit"] == "person" and facts.settings.get("dataset.user") == EACH_ROW:
+        return "one row or image, which dataset.user=row declares to be one person"
     unit = _UNITS.get(facts.summary["unit"], f"one {facts.summary['unit']}")
     return unit.replace(" training ", " ") if facts.covers_folder else unit
 
@@ -130,18 +149,22 @@ def _account(summary: dict[str, Any]) -> list[str]:
 def _test_rows(facts: RunFacts) -> list[str]:
     """What the guarantee leaves out of the test side."""
     summary = facts.summary
-    if facts.covers_folder:
-        twice = (
-            "A record that is both in the training data and in the separate test set, which counts as two."
-        )
-        return [twice] * (summary["held_out_share"] == 0 and summary["unit"] == "example")
-    if "held_out_share" not in summary:
-        return ["Any test rows, and training rows equal to one of them. Test metrics have no noise."]
-    return [_sentence(test_rows_sentence(summary["held_out_share"], summary["unit"]))]
+    if facts.on_public_data:
+        return []
+    if not facts.covers_folder:
+        return [_sentence(public_test_rows(summary["held_out_share"], summary["unit"]))]
+    if summary["held_out_share"] != 0:
+        return []
+    lines = [
+        "How the separate test set was split off. The guarantee is for the two parts as they were given."
+    ]
+    if summary["unit"] == "example" and summary["payers_of_test_metrics"] != BOTH:
+        lines.append("A record that is both in the training data and in the test set, which counts as two.")
+    return lines
 
 
 def _noised(facts: RunFacts) -> list[str]:
-    """The releases of a run under privacy.scope=folder, all of which its epsilon includes."""
+    """The releases beside the steps, all of which its epsilon includes."""
     summary, survey, lines = facts.summary, facts.survey or {}, []
     units = plural(summary["unit"])
     if facts.scope.counted:
@@ -160,11 +183,13 @@ def _noised(facts: RunFacts) -> list[str]:
             "A cell that does not fit its column counts as missing."
         )
     if summary["held_out_share"] is not None:
+        payers = "The test side pays for them from its own budget."
+        if summary["payers_of_test_metrics"] == BOTH:
+            payers = "No ids tell the two sides apart, so the training rows are charged for them too."
         lines.append(
-            f"The test metrics are means over the test {units}, released once with Gaussian noise. Each "
-            "interval holds the exact figure with about 95% confidence; it allows for the noise, and not for "
-            "the choice of test rows. The test side "
-            "pays for them from its own budget, since nobody is on both sides."
+            f"The test metrics are means over the test {units}, released with Gaussian noise: at the end, "
+            "and at any looks during training. Each interval holds the exact figure with about 95% "
+            f"confidence; it allows for the noise, and not for the choice of test rows. {payers}"
         )
     if caps := summary.get("metric_caps"):
         listed = ", ".join(f"{cap:.3g} in the {label(name)}" for name, cap in caps.items())
@@ -208,12 +233,12 @@ def _budget(run: dict[str, Any]) -> str:
 
 def _earlier_runs(summary: dict[str, Any]) -> list[str]:
     """The guarantees of the runs that this one's starting weights came from, and their total with its own."""
-    earlier, lines = summary.get("earlier_runs", []), []
+    earlier, lines = summary["earlier_runs"], []
     for number, run in enumerate(earlier):
         subject = "That run started from" if number else "It started from"
         had = f"had {_budget(run)} for one {run['unit']}" if run["private"] else "was NOT private"
         lines.append(f"{subject} the weights of the run {run['folder']}, which {had}.")
-    runs: list[dict[str, Any]] = [summary | {"epsilon": guaranteed_epsilon(summary)}, *earlier]
+    runs: list[dict[str, Any]] = [summary, *earlier]
     if not earlier or not summary["private"]:
         return lines
     if not all(run["private"] for run in earlier):
@@ -225,7 +250,7 @@ def _earlier_runs(summary: dict[str, Any]) -> list[str]:
             "no total.",
         ]
     # Plain addition, since this run's settings may have been chosen after seeing the earlier results.
-    whole = all(run.get("scope") == "folder" for run in runs)
+    whole = all(run["scope"] == "folder" for run in runs)
     total = {key: sum(run[key] for run in runs) for key in ("epsilon", "delta")}
     return [
         *lines,
@@ -238,6 +263,8 @@ def _earlier_runs(summary: dict[str, Any]) -> list[str]:
 def _method(facts: RunFacts) -> list[str]:
     summary, settings, sensitivity = facts.summary, facts.settings, facts.summary["sensitivity"]
     sampling = SAMPLERS[summary["sampler"]].description.format(**summary)
+    if (SAMPLERS[summary["sampler"]].adjacency, summary["adjacency"]) == (ZERO_OUT, ADD_OR_REMOVE):
+        sampling += f". Each {summary['unit']} drew its place in them independently and secretly"
     lines = [f"Sampling was {sampling}. {summary['steps']:,} steps were charged."]
     clip, noise = settings["clip.kind"], KINDS.get(settings["noise.kind"], Gaussian)
     if sensitivity is not None:

@@ -9,28 +9,29 @@ from dptrain.files import writing
 
 
 def require_tensorboard() -> ModuleType:
-    """torch's TensorBoard module, or an error that names the extra."""
+    """TensorBoard's module of events, or an error that names the extra."""
     require("tensorboard", "tensorboard", "train.tensorboard=true")
-    return require("torch.utils.tensorboard", "tensorboard", "train.tensorboard=true")
+    return require("tensorboard.compat.proto.event_pb2", "tensorboard", "train.tensorboard=true")
 
 
 class TensorBoardLog:
-    """Event files in one folder, which is made at the first line."""
+    """One event file, which is made at the first line.
+
+    TensorBoard's own writer would put the time into its name and its events, and that depends on the data.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._writer: Any = None
+        self._file = folder / "events.out.tfevents.0.dptrain"
 
     def add(self, line: dict[str, Any]) -> None:
         """Write one line of metrics."""
-        with writing(self._folder):
-            self._writer = self._writer or require_tensorboard().SummaryWriter(self._folder)
-            for name, value in line.items():
-                if name != "step" and value is not None:
-                    # No wall time: how long steps take depends on the data.
-                    self._writer.add_scalar(name, value, line["step"], walltime=0.0)
-            self._writer.flush()
+        event = require_tensorboard().Event(step=line["step"])
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-    def close(self) -> None:
-        """End the log, once the last line has been added."""
-        self._writer.close()
+        for name, value in line.items():
+            if name != "step" and value is not None:
+                event.summary.value.add(tag=name, simple_value=value)
+        with writing(self._file):
+            self._file.parent.mkdir(exist_ok=True)
+            with self._file.open("ab") as file:
+                RecordWriter(file).write(event.SerializeToString())

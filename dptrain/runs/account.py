@@ -228,6 +228,8 @@ class FileAccount(Account):
             for paid in self._reservations(book):
                 book.entries.remove(paid)
                 self._write(book, replace(paid, finished=True))
+        self._starts = 0  # how often the run was stopped is no longer needed, and would show its timing
+        self._save_name()
 
     def summary(self) -> dict[str, float] | None:
         """The account's total and delta."""

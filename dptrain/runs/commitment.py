@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from dptrain.config.loading import KEYS, Settings, flattened, nested, refuse_changes
+from dptrain.config import Config
+from dptrain.config.loading import Settings, refuse_changes
 from dptrain.data.caveats import Caveat
 from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
-from dptrain.privacy.sampling import Fixed
+from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT, Fixed
 from dptrain.runs.folder import RunFolder, read_record, write_record
 from dptrain.runs.saved_model import read_encoding
 
@@ -39,9 +40,8 @@ class Commitment:
     def write(self, settings: Settings, folder: RunFolder) -> None:
         """Write the preprocessing, which must have been charged, and the plan."""
         plan, encoding = self.plan, asdict(self.encoding)
-        for name in ("survey", "calibration"):
-            if encoding[name] is None:
-                del encoding[name]
+        if encoding["calibration"] is None:
+            del encoding["calibration"]
         write_record(folder.preprocessing, encoding)
         if isinstance(plan.sampler, Fixed):
             write_whole(folder.batches, json.dumps([batch.tolist() for batch in plan.sampler.stored]))
@@ -49,19 +49,19 @@ class Commitment:
         numbers = {"size": plan.size, "steps": plan.steps, "budget": budget}
         noise = {"noise_multiplier": plan.multiplier, "statistics_multiplier": plan.statistics_multiplier}
         noise["calibration_multiplier"] = plan.calibration_multiplier
-        noise |= {"test_multiplier": plan.test_multiplier} if plan.covers_folder else {}
-        write_record(folder.plan, numbers | noise | self.origin | {"settings": settings})
+        test = {"test_multiplier": plan.test_multiplier, "test_payers": plan.test_payers, "looks": plan.looks}
+        write_record(folder.plan, numbers | noise | test | self.origin | {"settings": settings})
+
+
+def adjacency_of(config: Config) -> str:
+    """That of a run's guarantee. Batches that are dealt by public positions hide only what a unit holds."""
+    return ADD_OR_REMOVE if config.sampler.kind == "poisson" or config.covers_folder else ZERO_OUT
 
 
 def check_unchanged(folder: RunFolder, settings: Settings, size: int, origin: dict[str, Any]) -> None:
     """Refuse to resume with other settings, another number of units or other starting weights."""
     record = read_record(folder.plan)
-    saved, now = flattened(record["settings"]), flattened(json.loads(json.dumps(settings)))
-    # config.yaml may have been edited. A key that a later release added is harmless while it is off.
-    chosen = {
-        key: value for key, value in now.items() if key in saved or (value and value != KEYS[key].default)
-    }
-    refuse_changes(record["settings"], nested(chosen))
+    refuse_changes(record["settings"], json.loads(json.dumps(settings)))  # config.yaml may have been edited
     if size != record["size"]:
         raise DptrainError(
             f"the dataset now has {size} training units, and the run was planned for {record['size']}"
@@ -77,8 +77,10 @@ def read_commitment(folder: RunFolder, draft: Plan) -> Commitment:
         draft.cut_to(record["steps"]),
         multiplier=record["noise_multiplier"],
         statistics_multiplier=record["statistics_multiplier"],
-        calibration_multiplier=record.get("calibration_multiplier"),
-        test_multiplier=record.get("test_multiplier"),
+        calibration_multiplier=record["calibration_multiplier"],
+        test_multiplier=record["test_multiplier"],
+        test_payers=record["test_payers"],
+        looks=tuple(record["looks"]),
         budget=math.inf if record["budget"] is None else record["budget"],
     )
     origin = {key: record[key] for key in ("earlier_runs", SEARCH) if key in record}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from dptrain.config.loading import Settings, flattened, parse
 from dptrain.errors import DptrainError, brief
-from dptrain.files import remove_partial_writes, write_whole, writing
-from dptrain.runs import restarts
+from dptrain.files import level_dates, remove_partial_writes, write_whole, writing
+from dptrain.runs import migrate, restarts
 
 FORMAT_VERSION = 1
 EXPORTED = "exported"  # the field of summary.json that marks an export
@@ -85,7 +86,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the folder's only writer. The system frees the lock when its holder dies."""
+        """Be the folder's only writer. The system frees the lock when its holder dies.
+
+        If the run is finished by then, all its files get one date, since running time depends on the data.
+        """
         lock = FileLock(self._lock, timeout=0)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -93,11 +97,20 @@ class RunFolder:
                 lock.acquire()
             except Timeout:
                 raise DptrainError(f"another process is writing to {self.path}") from None
+        began = self.config.stat().st_mtime if self.config.exists() else time.time()
         try:
             remove_partial_writes(self.path)
             yield
         finally:
             lock.release()
+            if self.summary.exists() and self.plan.exists():
+                level_dates([self.path, *self.own_files()], began)
+
+    def own_files(self) -> list[Path]:
+        """Those of the run's files that exist. A user may have put others beside them."""
+        named = [path for path in vars(self).values() if path != self.path]
+        others = [self.path / restarts.JOB_FILE, self.path / "test_tasks.json", *self.tensorboard.glob("*")]
+        return [path for path in (*named, *others) if path.exists()]
 
     @contextmanager
     def created(self, settings: Settings) -> Iterator[None]:
@@ -167,6 +180,19 @@ class RunFolder:
         return [_parsed(self.metrics, line) for line in lines]
 
 
+def refuse_inside_a_run(output: Path, what: str) -> None:
+    """Refuse to write people's own data into a run, an export or a sweep, which may be handed over."""
+    # A link counts both where it lies and where it leads.
+    for place in (*output.resolve().parents, *(output.parent.resolve() / "file").parents):
+        folder = RunFolder(place)
+        holds_a_run = folder.config.is_file() and (folder.ledger.is_file() or folder.statement.is_file())
+        if holds_a_run or (place / "sweep.json").is_file():
+            raise DptrainError(
+                f"{what} not covered by epsilon, and so must stay out of the run folder {place}, which "
+                "may be handed over: name another place with -o"
+            )
+
+
 def leads() -> bool:
     """False in the processes of torchrun other than the first, which alone has a run folder."""
     return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
@@ -223,7 +249,7 @@ def read_record(path: Path) -> dict[str, Any]:
     for name in _REQUIRED.get(path.name, ()):
         if name not in record:
             raise damaged(path, f"it lacks {name}")
-    return record
+    return migrate.record(path, record, RunFolder(path.parent).settings)
 
 
 def damaged(path: Path, cause: str) -> DptrainError:
@@ -249,11 +275,13 @@ def _whole_settings(text: bytes, planned: Settings | None) -> Settings:
         raise ValueError(brief(error)) from error
     if not isinstance(settings, dict):
         raise ValueError("it holds no settings")
+    last = list(flattened(settings) or [""])[-1]
+    if all(isinstance(settings.get(group, {}), dict) for group in ("privacy", "noise", "train")):
+        settings = migrate.settings(settings)
     found, wanted = flattened(settings), flattened(planned or {"dataset": {"kind": None}})
     for key in wanted:
         if key not in found:
             raise ValueError(f"it lacks {key.removesuffix('.kind')}")
-    last = list(found)[-1]
     if planned and not text.endswith(b"\n") and found[last] != wanted.get(last, found[last]):
         raise ValueError(f"it ends within {last}")
     return settings

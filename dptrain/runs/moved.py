@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from dptrain.config.loading import KEYS, MOVABLE, Settings, flattened, nested
 from dptrain.errors import DptrainError
+from dptrain.files import level_dates
 from dptrain.runs.folder import RunFolder
 
 _PLACES = [key for key in MOVABLE if key in KEYS and KEYS[key].metadata.get("path")]
@@ -30,7 +31,9 @@ def remember_places(folder: RunFolder, settings: Settings) -> None:
     saved, now = flattened(folder.settings()), flattened(settings)
     moved = {key: now[key] for key in _PLACES if key in saved and now.get(key, saved[key]) != saved[key]}
     if moved or not folder.config.exists():
+        began = (folder.config if folder.config.exists() else folder.plan).stat().st_mtime
         folder.write_settings(nested(saved | moved))
+        level_dates([folder.config], began)  # the finished run's files all take this one's date
 
 
 def _gone(settings: Settings) -> dict[str, str]:

@@ -6,11 +6,10 @@ from typing import Any
 from dptrain.config.loading import flattened
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole
-from dptrain.privacy.ledger import Ledger
-from dptrain.privacy.replacement import replacement_epsilon
 from dptrain.reports.facts import RunFacts
 from dptrain.reports.page import run_page, sweep_page
 from dptrain.reports.statement import statement
+from dptrain.runs import migrate
 from dptrain.runs.commitment import saved_caveats
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.sweep import composed_totals, read_jobs
@@ -39,16 +38,13 @@ def rewrite_page(path: Path, smoothing: float = 0.0) -> Path:
 def _facts(folder: RunFolder, summary: dict[str, Any]) -> RunFacts:
     encoding = read_record(folder.preprocessing)
     settings, lines = flattened(folder.settings()), folder.metric_lines()
-    if "replacement_epsilon" not in summary and folder.ledger.exists():  # an earlier release's summary
-        epsilon = replacement_epsilon(Ledger(folder.ledger).charges, summary["delta"])
-        summary = summary | {"replacement_epsilon": epsilon}
     return RunFacts(
-        summary,
+        migrate.with_replacement_epsilon(summary, folder.ledger),
         settings,
         encoding["public"],
         encoding["outputs"],
         lines,
         saved_caveats(folder),
-        encoding.get("survey"),
+        encoding["survey"],
         read_record(folder.effects) if folder.effects.exists() else None,
     )

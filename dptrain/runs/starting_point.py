@@ -14,7 +14,6 @@ from dptrain.errors import DptrainError, brief
 from dptrain.models.checksums import checksum
 from dptrain.models.preparation import Weights
 from dptrain.objectives import build_objective
-from dptrain.reports.facts import guaranteed_epsilon
 from dptrain.reports.formatting import shown
 from dptrain.runs.checkpoint import read_tensors
 from dptrain.runs.folder import RunFolder, read_record
@@ -81,8 +80,8 @@ def _runs_behind(folder: RunFolder, settings: Settings) -> list[dict[str, Any]]:
     summary = read_record(folder.summary)
     theirs, ours = _data_and_units(folder.settings()), _data_and_units(settings)
     latest = {key: summary[key] for key in ("private", "delta", "unit", "adjacency")}
-    latest |= {"folder": str(folder.path), "epsilon": guaranteed_epsilon(summary), **theirs}
-    latest["scope"] = summary.get("scope", "training")
+    latest |= {"folder": str(folder.path), "epsilon": summary["epsilon"], **theirs}
+    latest["scope"] = summary["scope"]
     # An export does not name its earlier runs' data, and says only whether their units were its own.
     earlier = [
         {"data": None, "units": theirs["units"] if run["same_units"] else None} | run

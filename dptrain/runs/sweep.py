@@ -10,7 +10,7 @@ from typing import Any
 
 from dptrain.config.loading import flattened, parse
 from dptrain.errors import SettingError
-from dptrain.files import write_whole
+from dptrain.files import level_dates, write_whole
 from dptrain.objectives import build_objective
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import on_both_sides
@@ -21,7 +21,7 @@ from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT
 from dptrain.reports.facts import Scope
 from dptrain.reports.page import sweep_page
 from dptrain.reports.sweep import JobFacts
-from dptrain.runs.commitment import saved_caveats
+from dptrain.runs.commitment import adjacency_of, saved_caveats
 from dptrain.runs.folder import RunFolder, read_record, write_record
 
 JOB_FILE, SWEEP_FILE = "job.json", "sweep.json"
@@ -73,30 +73,25 @@ def composed_totals(sweep: Path) -> list[dict[str, Any]]:
 
 
 def write_sweep_files(sweep: Path, jobs: list[JobFacts], totals: list[dict[str, Any]]) -> None:
-    """Write sweep.json and report.html."""
+    """Write sweep.json and report.html. All the files get one date, as a finished run's do."""
     write_record(sweep / SWEEP_FILE, {"composed": totals, "jobs": [asdict(job) for job in jobs]})
     write_whole(RunFolder(sweep).report, sweep_page(jobs, totals))
-
-
-def _was_adaptive(folder: RunFolder) -> bool:
-    """Whether a job's sweeper could use results. The first release did not record that, but Hydra did."""
-    status = read_record(folder.path / JOB_FILE)
-    if "adaptive" in status:
-        return status["adaptive"]
-    saved = folder.path.parent / "multirun.yaml"
-    return not (saved.exists() and GRID_SWEEPER in saved.read_text(errors="replace"))
+    paths = [sweep / SWEEP_FILE, RunFolder(sweep).report, *sweep.glob("multirun.yaml"), sweep]
+    for status in sweep.rglob(JOB_FILE):
+        paths += [status, *RunFolder(status.parent).own_files(), status.parent]
+    level_dates(paths, min(path.stat().st_mtime for path in paths))
 
 
 def _total(dataset: str, folders: list[RunFolder]) -> dict[str, Any]:
     configs = [parse(folder.settings()) for folder in folders]
     runs = [Ledger(folder.ledger).charges for folder in folders]
     deltas = [config.privacy.delta or DEFAULT_DELTA for config in configs]
-    adaptive = any(map(_was_adaptive, folders))
+    adaptive = any(read_record(folder.path / JOB_FILE)["adaptive"] for folder in folders)
     if adaptive:  # only the first job's delta was chosen from no result
         delta, epsilon = deltas[0], adaptive_runs_epsilon(runs, deltas[0])
     else:
         charges = [charge for run in runs for charge in run]
-        same_split = len({repr((c.dataset, c.objective, c.model, c.privacy.scope)) for c in configs}) == 1
+        same_split = len({repr((c.dataset, c.objective, c.model)) for c in configs}) == 1
         delta = max(deltas)
         epsilon = spent(charges if same_split else on_both_sides(charges), delta).epsilon
     one_unit = (
@@ -112,7 +107,9 @@ def _total(dataset: str, folders: list[RunFolder]) -> dict[str, Any]:
         "runs": len(folders),
         "epsilon": epsilon if one_unit and math.isfinite(epsilon) else None,
         "delta": delta,
-        "adjacency": ADD_OR_REMOVE if all(c.sampler.kind == "poisson" for c in configs) else ZERO_OUT,
+        "adjacency": ADD_OR_REMOVE
+        if all(adjacency_of(config) == ADD_OR_REMOVE for config in configs)
+        else ZERO_OUT,
         "scope": "folder" if all(config.covers_folder for config in configs) else "training",
         "adaptive": adaptive,
         "private": one_unit and not reasons,

@@ -12,12 +12,12 @@ import torch
 from torch import nn
 
 from dptrain.config.loading import Settings, parse
+from dptrain.data.caveats import Fault, raise_objections, remarks
 from dptrain.data.labels import Targets
 from dptrain.data.readers import corpus, reader, tokens
 from dptrain.data.readers.sequences import Format
 from dptrain.data.rows import Batch, Rows
 from dptrain.data.source import GivenRows, NewRows, Request
-from dptrain.data.survey import resurveyed
 from dptrain.data.tabular import frames
 from dptrain.data.tabular.grid import NUMBER
 from dptrain.devices import choose_device
@@ -101,13 +101,8 @@ class Trained:
             result.insert(at, name, frame.iloc[:, place].array.copy())
         return result
 
-    def predictions(self, rows: Any) -> tuple[list[str], list[Prediction]]:
-        """The column names, and one prediction for each of `rows`, in their order."""
-        columns, numbered, _ = self._numbered(rows, Options())
-        return columns, _sorted(numbered)
-
     def stream(self, rows: Any, **options: Any) -> tuple[list[str], Iterator[Prediction]]:
-        """As `predictions`, but each is computed as it is asked for. `options` are those of `predict`."""
+        """The column names, and each row's prediction as it is asked for. `options` are as in `predict`."""
         columns, numbered, kept = self._numbered(rows, Options.of(**options))
         lines = ([*kept.cells(row), *line] for row, line in enumerate(in_order(numbered)))
         return [*kept.columns, *columns], lines
@@ -139,7 +134,7 @@ class Trained:
             return ["text"], ([text] for text in writer().samples(decoding.count))
         asked = corpus.read_prompts(request, format, self.encoding.details["layout"], prompts, column)
         kept = Kept(Options.of(keep).keep, asked.grid, None, ["text"])
-        for note in (*(asked.grid.notes if asked.grid else []), *kept.notes):
+        for note in (*remarks(asked.grid.notes if asked.grid else []), *kept.notes):
             self._observer.note(note)
         texts = writer().completions(asked.tokens, asked.where)
         return [*kept.columns, "text"], ([*kept.cells(row), text] for row, text in enumerate(texts))
@@ -176,9 +171,9 @@ class Trained:
             self._folder.refuse_export("test rows: name a labelled file, as in dptrain evaluate DIR INPUT")
             with moves_explained(self._settings):
                 found = reader(self.config.dataset.kind).read(self._request(objective))
-                source = resurveyed(found, self.encoding)
+                source = found.under(self.encoding.survey)
                 _, test = source.encode(self.encoding)
-            for note in dict.fromkeys(source.notes):
+            for note in remarks(source.notes):
                 self._observer.note(note)
         else:
             raise DptrainError(
@@ -259,14 +254,7 @@ class Trained:
 
     def _request(self, objective: Targets) -> Request:
         config, progress = self.config, self._observer.progress
-        return Request(
-            config.dataset,
-            config.model,
-            objective,
-            progress,
-            self.encoding,
-            covers_folder=config.covers_folder,
-        )
+        return Request(config.dataset, config.model, objective, progress, self.encoding)
 
     def _read(self, rows: Any, objective: Targets, outputs: list[str], labelled: bool) -> NewRows:
         kind = self.config.dataset.kind
@@ -282,7 +270,8 @@ class Trained:
         found = reader(kind).read_new(
             self._request(objective), replace(self.encoding, outputs=outputs), source, labelled
         )
-        for note in found.notes:
+        raise_objections(found.notes, [Fault.LOSS])
+        for note in remarks(found.notes):
             self._observer.note(note)
         return found
 

@@ -21,7 +21,7 @@ from dptrain.privacy.clipping import PerLayer, Value
 from dptrain.privacy.noise import Laplace
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, new_key
-from dptrain.privacy.sampling import ZERO_OUT, Fixed
+from dptrain.privacy.sampling import ZERO_OUT, Fixed, SecretPlaces
 from dptrain.reports.facts import guarantee
 from dptrain.training.canaries import Attacker, Canaries, Design
 from dptrain.training.planning import forecast
@@ -83,7 +83,10 @@ def _for_canaries(plan: Plan, config: Config, observer: Observer) -> tuple[Plan,
         config = replace(config, device=replace(config.device, precision="fp32"))
     rule = replace(plan.rule, bounds=None) if isinstance(plan.rule, PerLayer) else plan.rule
     plan = replace(plan, statistics_multiplier=None, calibration_multiplier=None, survey=())
-    return replace(plan, rule=rule, covers_folder=False), config
+    sampler = plan.sampler.of_places if isinstance(plan.sampler, SecretPlaces) else plan.sampler
+    return replace(
+        plan, rule=rule, sampler=sampler, covers_folder=False, test_multiplier=None, looks=()
+    ), config
 
 
 def _obstacle_to_curve(plan: Plan, config: Config) -> str | None:

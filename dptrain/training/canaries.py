@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
 from dptrain.gradients.engine import UnitLoss
+from dptrain.gradients.failures import Failures
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.selection import ENGINES
 from dptrain.objectives.objective import Problem
@@ -78,6 +79,7 @@ class Canaries(Problem):
         self.rows = Rows(dict(zip((INPUT, TARGET), columns, strict=True)), device=device)
         self.engine_name, self.engine = engine, ENGINES[engine](UnitLoss(self.module, self._loss, precision))
         self.chunk_rows, self.notes = 1024, []
+        self.failures = Failures()
         self._length = _OVERSHOOT
         self.sampled = torch.zeros_like(self._included)  # which canaries the latest step took
 

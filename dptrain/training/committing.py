@@ -8,8 +8,9 @@ from pathlib import Path
 
 from dptrain.config import Config
 from dptrain.config.loading import Settings
-from dptrain.data.source import Encoding, Source
-from dptrain.data.survey import Answers, Unsurveyed
+from dptrain.data.caveats import Fault, Objection, raise_objections
+from dptrain.data.source import Encoding
+from dptrain.data.survey import Answers, Unsurveyed, to_save
 from dptrain.errors import DptrainError, SettingError
 from dptrain.objectives.objective import Objective
 from dptrain.privacy.charge import Charge
@@ -17,22 +18,21 @@ from dptrain.privacy.count import DEFAULT_DELTA
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, new_key
-from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT
 from dptrain.privacy.search_plan import RUN_SHARE
 from dptrain.privacy.statistics import Statistics
 from dptrain.runs.account import Account, FileAccount, Intent, Terms
-from dptrain.runs.commitment import SEARCH, Commitment, check_unchanged, read_commitment
+from dptrain.runs.commitment import SEARCH, Commitment, adjacency_of, check_unchanged, read_commitment
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.starting_point import StartingPoint
 from dptrain.training import planning
 from dptrain.training.scoring import TEST_METRICS
-from dptrain.training.surveying import Surveyor, intent_of, survey_charges
+from dptrain.training.surveying import PublicSurveyor, Surveyor, intent_of, survey_charges
 
 
 def commit(
     settings: Settings,
     config: Config,
-    source: Source | Unsurveyed,
+    source: Unsurveyed,
     start: StartingPoint,
     folder: RunFolder,
     ledger: Ledger,
@@ -47,8 +47,11 @@ def commit(
     if folder.plan.exists():
         if ledger.segment == 0:  # its first line is written before the plan
             raise DptrainError(f"{ledger.path} is missing or empty, so what the run has spent is not known")
+        # A noised size cannot be held against the data.
         size = (
-            read_record(folder.plan)["size"] if config.covers_folder else config.dataset.size or source.units
+            read_record(folder.plan)["size"]
+            if config.covers_folder
+            else PublicSurveyor(config, source).size()
         )
         check_unchanged(folder, settings, size, start.origin)
         draft = planning.draft_plan(config, size, folder.batches)
@@ -56,15 +59,12 @@ def commit(
     if ledger.steps:
         raise DptrainError(f"{folder.plan} is missing, so the run's budget is no longer known")
 
-    answers = None
-    if isinstance(source, Unsurveyed):
-        planning.check_parts(config)
-        draft, answers = surveyed_draft(config, source, ledger, account)
-    else:
-        draft = planning.draft_plan(config, config.dataset.size or source.units)
-    plan = planning.calibrated_plan(config, draft, planning.statistics_share(config, source, start))
-    if isinstance(source, Unsurveyed) and source.has_test_side:
-        plan = plan.with_test_metrics(plan.all_charges())
+    refuse_data_inside(folder, config)
+    planning.check_parts(config)
+    draft, answers = surveyed_draft(config, source, ledger, account)
+    plan = planning.whole_plan(
+        config, draft, planning.statistics_share(config, source, start), source.test_side
+    )
     if ledger.charges and plan.epsilon(ledger.charges + plan.opening_charges()) > plan.budget:
         raise DptrainError(f"{folder.path} lost its preprocessing, and its budget cannot pay for that twice")
     return Commitment(plan, encoding_of(config, source, answers, start, plan, ledger, account), start.origin)
@@ -73,31 +73,46 @@ def commit(
 def surveyed_draft(
     config: Config, source: Unsurveyed, ledger: Ledger, account: Account, mean_runs: float | None = None
 ) -> tuple[Plan, Answers]:
-    """The draft plan for the noised count, and the survey's answers. Both are charged.
+    """The draft plan for the number of units, and the survey's answers. Any noise on them is charged.
 
     `mean_runs` is given for a search.
     """
-    surveyor = Surveyor(
-        config, source, ledger, account, intent_of(config, planning.budget(config), mean_runs)
-    )
+    surveyor: Surveyor | PublicSurveyor = PublicSurveyor(config, source)
+    if config.covers_folder:
+        surveyor = Surveyor(
+            config, source, ledger, account, intent_of(config, planning.budget(config), mean_runs)
+        )
     run_share = RUN_SHARE if mean_runs else 1.0
     draft = planning.draft_plan(config, surveyor.size())
-    answers = surveyor.answers(draft.size, run_share * planning.epsilon_aimed_at(config, draft), draft.delta)
+    answers = surveyor.answers(
+        draft.size, lambda: run_share * planning.epsilon_aimed_at(config, draft), draft.delta
+    )
     return replace(draft, survey=survey_charges(ledger)), answers
+
+
+def refuse_data_inside(folder: RunFolder, config: Config) -> None:
+    """Refuse a run folder that holds the data, and that would then say that it may be handed over."""
+    for key in ("path", "test_path"):
+        place = getattr(config.dataset, key)
+        if place is not None and Path(place).resolve().is_relative_to(folder.path.resolve()):
+            message = (
+                f"dataset.{key} is inside the run folder, every file of which is to be private: choose "
+                "another hydra.run.dir"
+            )
+            raise_objections([Objection(Fault.LEAK, message)], planning.stopping_faults(config))
 
 
 def encoding_of(
     config: Config,
-    source: Source | Unsurveyed,
-    answers: Answers | None,
+    unsurveyed: Unsurveyed,
+    answers: Answers,
     start: StartingPoint,
     plan: Plan,
     ledger: Ledger,
     account: Account,
 ) -> Encoding:
     """The run's encoding. Its noised statistics are not charged yet, unless they end in a refusal."""
-    if isinstance(source, Unsurveyed):
-        source = source.under(answers or {})
+    source = unsurveyed.under(answers)
     if start.encoding is not None:  # the weights mean nothing under other scales and categories
         encoding = source.reuse(start.encoding)
     elif plan.statistics_multiplier is None:
@@ -114,7 +129,8 @@ def encoding_of(
             ledger.charge(0, [charge])
             raise
     # Through JSON, so that this run encodes its rows exactly as a resumed one and `predict` will.
-    return Encoding(**json.loads(json.dumps(asdict(replace(encoding, survey=answers, calibration=None)))))
+    encoding = replace(encoding, survey=to_save(answers), calibration=None)
+    return Encoding(**json.loads(json.dumps(asdict(encoding))))
 
 
 @contextmanager
@@ -146,7 +162,7 @@ def opened_account(config: Config, objective: Objective, folder: RunFolder) -> A
         objective.unit(config.dataset),
         repr(objective.unit_identity(config.dataset)),
         privacy.scope,
-        ADD_OR_REMOVE if config.sampler.kind == "poisson" else ZERO_OUT,
+        adjacency_of(config),
     )
     return FileAccount(terms, folder)
 

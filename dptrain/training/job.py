@@ -16,10 +16,10 @@ from dptrain.config import Config
 from dptrain.config.loading import Settings, flattened, parse
 from dptrain.config.schema import OptimizerConfig
 from dptrain.data.augmentation import Augmentation
-from dptrain.data.caveats import Caveat
+from dptrain.data.caveats import Caveat, remarks
 from dptrain.data.rows import Rows
-from dptrain.data.source import Encoding, Request, Source
-from dptrain.data.survey import Unsurveyed, resurveyed
+from dptrain.data.source import Encoding, Request
+from dptrain.data.survey import Unsurveyed
 from dptrain.deferred import deferred
 from dptrain.devices import choose_device
 from dptrain.errors import DptrainError, brief
@@ -33,7 +33,7 @@ from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.noise import device_notes
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, SecretGenerators, generators_restored, new_key
-from dptrain.reports.facts import Scope, plan_facts, plural, test_rows_sentence
+from dptrain.reports.facts import Scope, plan_facts, plural
 from dptrain.reports.tensorboard import require_tensorboard
 from dptrain.runs.account import Account
 from dptrain.runs.checkpoint import load_checkpoint
@@ -47,7 +47,7 @@ from dptrain.training.optimizers import OptimizerFactory
 from dptrain.training.planning import checked_objective, read_source
 from dptrain.training.ranks import Distributed, Ranks, joined
 from dptrain.training.recorder import Callback, FolderRecorder, Recorder
-from dptrain.training.scoring import TEST_METRICS, has_ended
+from dptrain.training.scoring import TEST_METRICS, has_ended, unpaid_test_charges
 from dptrain.training.sharding import ShardedTrainer, require_torchrun, sharding_notes
 from dptrain.training.shards import Shards
 from dptrain.training.trainer import Segment, Trainer
@@ -136,7 +136,7 @@ def _assembled(
     )
     commitment, segment = choice.commitment, choice.segment
     plan, encoding = commitment.plan, commitment.encoding
-    source = resurveyed(found, encoding)
+    source = found.under(encoding.survey)
     train, test = source.encode(encoding)
     # Ranks divide a batch by row number. Numbered differently, one record could enter a step twice.
     if not ranks.agree(train.fingerprint):
@@ -184,15 +184,13 @@ def _assembled(
             *([] if has_ended(ledger) else _resume_notes(choice)),
         ]
         shown += _size_notes(config, source.units, unit, commitment.saved and SEARCH not in ledger.releases)
-        # Which warnings the rows give, and whether any fell on the test side, are exact facts about them.
+        # Which warnings the rows give is an exact fact about them.
         caveats = save_caveats(folder, start.notes(encoding) if plan.covers_folder else shown)
-        tested = plan.test_multiplier is not None if plan.covers_folder else test is not None
-        scope = Scope.of(
-            flattened(settings), unit, earlier_runs, caveats, source.held_out if tested else None
-        )
-        for note in dict.fromkeys(shown):
-            (observer.unsaved_note if plan.covers_folder and note in source.notes else observer.note)(note)
-        observer.planned(plan_facts(plan, charges, scope) | _setup_facts(config, scope, trainer, ranks))
+        held_out = None if found.test_side is None else found.test_side.share
+        scope = Scope.of(flattened(settings), unit, earlier_runs, caveats, held_out)
+        for note in remarks(shown):
+            (observer.unsaved_note if note in source.notes else observer.note)(note)
+        observer.planned(plan_facts(plan, charges, scope) | _setup_facts(config, trainer, ranks))
         fields = {
             "engine": trainer.problem.engine_name,
             "replaced_layers": prepared.replaced_layers,
@@ -228,11 +226,10 @@ def make_setup(
         device,
         engine=config.train.engine,
         precision=Precision.of(config.device.precision, config.device.loss_scale),
-        by_person=config.dataset.user is not None,
+        by_person=config.dataset.ids is not None,
         writes_out=plan.rule.writes_out or plan.noise.order == 1 or config.compress.kind == "sample_topk",
         random_views=config.train.augmentations is not None,
         training_metrics=config.privacy.insecure_logs,
-        covers_folder=config.covers_folder,
         own_model=config.model.kind == "custom",
         lengths=config.dataset.lengths,
         progress=progress,
@@ -279,7 +276,7 @@ def _optimizer(config: OptimizerConfig, parts: UserParts) -> OptimizerConfig | O
 def _choose(
     settings: Settings,
     config: Config,
-    source: Source | Unsurveyed,
+    source: Unsurveyed,
     start: StartingPoint,
     folder: RunFolder | None,
     ledger: Ledger | None,
@@ -291,6 +288,7 @@ def _choose(
     commitment = commit(settings, config, source, start, folder, ledger, account)
     plan = commitment.plan
     charges = ledger.charges + ([] if commitment.saved else plan.opening_charges())
+    charges += unpaid_test_charges(plan, ledger)
     key = new_key(config.privacy.insecure_seed, f"sampling from {ledger.steps}")
     stop = ledger.steps if has_ended(ledger) else plan.stop_within_budget(charges, ledger.steps)
     return _LeadersChoice(commitment, Segment(ledger.steps, stop, key), saved_steps, list(state))
@@ -300,8 +298,7 @@ def _coming(commitment: Commitment, segment: Segment, ledger: Ledger) -> list[Ch
     """All that the run is still to be charged for."""
     plan = commitment.plan
     opening = [] if commitment.saved else plan.opening_charges()
-    test = [] if TEST_METRICS in ledger.releases else plan.test_charges()
-    return opening + plan.charges(segment.start, segment.stop) + test
+    return opening + plan.charges(segment.start, segment.stop) + unpaid_test_charges(plan, ledger)
 
 
 def _restore(trainer: Trainer, state: dict[str, Tensor], ranks: Ranks) -> None:
@@ -325,11 +322,10 @@ def _without_values(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: torch.empty(each.shape, dtype=each.dtype, device="meta") for name, each in state.items()}
 
 
-def _setup_facts(config: Config, scope: Scope, trainer: Trainer, ranks: Ranks) -> dict[str, str]:
+def _setup_facts(config: Config, trainer: Trainer, ranks: Ranks) -> dict[str, str]:
     layout, engine = trainer.layout, trainer.problem.engine_name
     several = f", {'sharded over ' * config.train.shard}{ranks.count} ranks" if ranks.count > 1 else ""
     return {
-        "Test rows": test_rows_sentence(scope.held_out_share, scope.unit, config.covers_folder),
         "Model": f"{config.model.kind}, {layout.size:,} trainable weights, {engine} engine",
         "Device": f"{layout.device}, {config.device.precision}{several}",
     }
@@ -340,7 +336,7 @@ def _size_notes(config: Config, counted: int, unit: str, resumed: bool) -> list[
     declared = config.dataset.size
     if declared is None:
         advice = "The run saved no exact count, so check that this is the data that it started with"
-        return [advice] * (config.covers_folder and resumed)
+        return [advice] if config.covers_folder and resumed else []
     has = f"the data has {counted:,} training {plural(unit)}, and dataset.size is {declared:,}"
     if resumed:
         return [f"{has}. The run saved no count, so check that this is the data that it started with"]

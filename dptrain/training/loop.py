@@ -1,6 +1,5 @@
 """The training loop, which the command and a user's own loop share."""
 
-import math
 import signal
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -9,13 +8,11 @@ from dataclasses import dataclass
 
 from dptrain.gradients.isolation import WeightsWrittenError
 from dptrain.observer import Progress
-from dptrain.privacy.plan import Plan
+from dptrain.privacy.looks import report_steps
 from dptrain.training.ranks import RankLostError, Ranks
 from dptrain.training.recorder import Recorder
 from dptrain.training.signals import Interrupted, deferred_signals
 from dptrain.training.trainer import Trainer
-
-MOST_REPORTS = 100
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,8 @@ class Loop:
     def _steps(self, signals: Sequence[int]) -> Generator[int, None, None]:
         trainer, recorder = self.trainer, self.recorder
         start, stop = trainer.steps_done, trainer.private_step.stop
-        reports, saved_at = _report_steps(trainer.plan), time.monotonic()
+        plan, saved_at = trainer.plan, time.monotonic()
+        reports = {*report_steps(plan.steps, plan.size, plan.batch_size), *plan.looks}
         for done in self.progress(range(start + 1, stop + 1), "training", stop - start):
             with self._checkpoint_on_failure():
                 trainer.set_gradients()
@@ -89,10 +87,3 @@ class Loop:
             if self.trainer.can_save_alone:
                 self.recorder.checkpoint()
             raise
-
-
-def _report_steps(plan: Plan) -> set[int]:
-    """The last step of each epoch; in a run of very many epochs, of every few."""
-    epochs = math.ceil(plan.steps * plan.sample_rate)
-    stride = math.ceil(epochs / MOST_REPORTS)
-    return {-(-epoch * plan.size // plan.batch_size) for epoch in range(stride, epochs + 1, stride)}

@@ -105,7 +105,7 @@ def _public_rows(settings: CompressConfig, request: Request, encoding: Encoding)
         raise DptrainError(
             f"compress.dataset={kind} is not one of {', '.join(_BUILT_IN)}; for a file set compress.path"
         )
-    source = reader(kind).read(replace(request, dataset=DatasetConfig(kind), covers_folder=False))
+    source = reader(kind).read(replace(request, dataset=DatasetConfig(kind))).under({})
     if source.encoding.input_shape != encoding.input_shape:
         raise DptrainError(
             f"compress.dataset={kind} has rows shaped {source.encoding.input_shape}, "

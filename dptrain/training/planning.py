@@ -12,17 +12,20 @@ from torch import Tensor
 
 from dptrain.config import Config
 from dptrain.config.loading import Settings, flattened, option_defaults, parse
-from dptrain.config.schema import MAX_STEPS
-from dptrain.data.caveats import Caveat
+from dptrain.config.schema import MAX_STEPS, MAX_UNITS
+from dptrain.data.caveats import Caveat, Fault, raise_objections
 from dptrain.data.readers import reader
-from dptrain.data.source import Encoding, Request, Source
-from dptrain.data.survey import Unsurveyed
+from dptrain.data.source import SPLIT, Encoding, Request, Source
+from dptrain.data.survey import Answers, TestSide, Unsurveyed
+from dptrain.data.units import DEFAULT_TEST_SHARE
 from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.objectives import build_objective
 from dptrain.objectives.objective import Objective
 from dptrain.observer import Progress
 from dptrain.privacy import clipping, noise, sampling
-from dptrain.privacy.count import DEFAULT_DELTA, delta_for, expected_count_charge, survey_charge
+from dptrain.privacy.charge import BOTH
+from dptrain.privacy.count import delta_for, expected_count_charge, shared_test_multiplier, survey_charge
+from dptrain.privacy.looks import look_steps, report_steps
 from dptrain.privacy.plan import DEFAULT_EPSILON, Plan, calibrated
 from dptrain.reports.facts import Scope
 from dptrain.runs.starting_point import StartingPoint, starting_point
@@ -48,35 +51,42 @@ def read_source(
     start: StartingPoint,
     saved: Encoding | None = None,
     dataset: Any = None,
-) -> Source | Unsurveyed:
+) -> Unsurveyed:
     """The dataset in the objective's units: the one that a Python caller gave, or else the one named.
 
-    `saved` is the encoding of the run that is resumed. Under privacy.scope=folder the result is Unsurveyed.
+    `saved` is the encoding of the run that is resumed. The readers' objections are raised here: at once, or
+    else as soon as the survey's answers have brought them to light.
     """
-    if config.covers_folder:
-        objective.check_folder_scope(config.dataset)
-    request = Request(
-        config.dataset, config.model, objective, progress, saved, start.encoding, config.covers_folder
-    )
-    module = reader(config.dataset.kind)
-    source = module.read(request) if dataset is None else module.from_datasets(request, dataset)
+    request = Request(config.dataset, config.model, objective, progress, saved, start.encoding)
+    module, faults = reader(config.dataset.kind), stopping_faults(config, saved)
+    rows = module.read(request) if dataset is None else module.from_datasets(request, dataset)
+    raise_objections(rows.notes, faults)
     if config.covers_folder or config.privacy.account is not None:
-        _refuse_void_guarantee(source.notes)
-    if not config.covers_folder:
-        return objective.as_units(source, config.dataset)
-    if not isinstance(source, Unsurveyed):
-        raise SettingError(f"dataset={config.dataset.kind} does not work under privacy.scope=folder")
-    return replace(
-        source, settled=lambda answers: objective.as_units(source.settled(answers), config.dataset)
-    )
+        _refuse_testing_on_training_data(rows.notes)
+
+    def settled(answers: Answers) -> Source:
+        source = rows.settled(answers)
+        raise_objections(source.notes, faults)
+        return source
+
+    return objective.as_units(replace(rows, settled=settled), config.dataset)
 
 
-def _refuse_void_guarantee(notes: list[str]) -> None:
+def stopping_faults(config: Config, saved: Encoding | None = None) -> list[Fault]:
+    """The faults that stop this run. A resumed one has passed the check of the release that began it."""
+    if saved is not None:
+        return [Fault.LOSS] if saved.split == SPLIT else []
+    if config.covers_folder:
+        return list(Fault)
+    return [Fault.LOSS, Fault.PEOPLE] if config.adds_noise else [Fault.LOSS]
+
+
+def _refuse_testing_on_training_data(notes: list[str]) -> None:
     """Any other run is marked as not private. Here the mark would itself be an exact fact about the data."""
     if any(isinstance(note, Caveat) and note.voids for note in notes):
         raise DptrainError(
-            "the test set is the training data, or much of it is, and epsilon does not hold for a record "
-            "that is on both sides: give other test rows, or let dataset.test_share hold some out"
+            "the test set is the training data, or much of it is, so it would test nothing: give other test "
+            "rows, or let dataset.test_share hold some out"
         )
 
 
@@ -93,6 +103,30 @@ def calibrated_plan(config: Config, draft: Plan, share: float | None) -> Plan:
     return calibrated(draft, multiplier, epsilon, share, calibration_share(config, draft.size))
 
 
+def with_shared_test_side(draft: Plan, epsilon: float) -> Plan:
+    """The draft with test metrics that every unit pays for, at a small part of a run's `epsilon`."""
+    multiplier = shared_test_multiplier(draft.size, epsilon, draft.delta)
+    return replace(draft, test_multiplier=multiplier, test_payers=BOTH)
+
+
+def whole_plan(config: Config, draft: Plan, share: float | None, test: TestSide | None) -> Plan:
+    """As `calibrated_plan`, with the looks and the test metrics too if they get noise."""
+    if test is None or not draft.covers_folder:
+        return calibrated_plan(config, draft, share)
+    if not test.may_overlap:
+        return _with_looks(calibrated_plan(config, draft, share).with_test_side_apart(), test)
+    draft = _with_looks(with_shared_test_side(draft, epsilon_aimed_at(config, draft)), test)
+    return _with_looks(calibrated_plan(config, draft, share), test)  # the budget may have cut the steps
+
+
+def _with_looks(plan: Plan, test: TestSide) -> Plan:
+    assert plan.test_multiplier is not None
+    share = test.share or DEFAULT_TEST_SHARE  # the size of a separate test set is not known
+    reports = report_steps(plan.steps, plan.size, plan.batch_size)
+    units = plan.size * share / (1 - share)
+    return replace(plan, looks=look_steps(plan.steps, reports, plan.test_multiplier, units))
+
+
 def calibration_share(config: Config, size: int) -> float:
     """What recalibrating would cost alone, as a share of epsilon. Only clipping leaves a bias to undo."""
     objective, suggests = build_objective(config.objective), option_defaults("dataset", config.dataset.kind)
@@ -100,7 +134,7 @@ def calibration_share(config: Config, size: int) -> float:
     return objective.share_for_calibration(size, suggested and config.clip.kind != "none")
 
 
-def statistics_share(config: Config, source: Source | Unsurveyed, start: StartingPoint) -> float | None:
+def statistics_share(config: Config, source: Unsurveyed, start: StartingPoint) -> float | None:
     """dataset.statistics_share, if the run estimates anything for its preprocessing."""
     return config.dataset.statistics_share if source.needs_statistics and start.encoding is None else None
 
@@ -118,7 +152,8 @@ def epsilon_aimed_at(config: Config, draft: Plan) -> float:
 def check_parts(config: Config) -> None:
     """Refuse parts that do not go together, before the size is known, which may have to be paid for."""
     train = replace(config.train, steps=1, batch_size=1)
-    draft_plan(replace(config, train=train), config.noise.bands)
+    size = config.noise.bands if config.sampler.path is None else MAX_UNITS
+    draft_plan(replace(config, train=train), size)
     refuse_private_rows(config.compress, config.dataset)
 
 
@@ -128,24 +163,32 @@ def forecast(settings: Settings, progress: Progress) -> tuple[Plan, Scope]:
     With dataset.size, data is read only if the settings leave open what is paid for before training.
     """
     config, objective, start = parse(settings), checked_objective(settings), starting_point(settings)
-    size, statistics, caveats = config.dataset.size, _needs_statistics(config, objective), []
-    portions = 0.0
+    size, statistics = config.dataset.size, _needs_statistics(config, objective)
+    portions, test, notes = 0.0, _test_side_of_settings(config), []
     if size is None or statistics is None or (config.covers_folder and _names_data(config)):
         source = read_source(config, objective, progress, start)
         size, statistics = size or source.units, source.needs_statistics
-        caveats = [] if config.covers_folder else [note for note in source.notes if isinstance(note, Caveat)]
-        portions = source.portions if isinstance(source, Unsurveyed) else 0.0
+        portions, test, notes = source.portions, source.test_side, source.notes
     draft = draft_plan(config, size)
     if config.covers_folder:  # the exact count stands in for the noised one
-        count = [] if config.dataset.size else [expected_count_charge(size, budget(config) or 1.0)]
-        asked = (
-            [survey_charge(size, epsilon_aimed_at(config, draft), draft.delta, portions)] if portions else []
-        )
-        draft = replace(draft, survey=(*count, *asked))
+        survey, notes = [], []
+        if config.dataset.size is None:
+            survey.append(expected_count_charge(size, budget(config) or 1.0))
+        if portions:
+            survey.append(survey_charge(size, epsilon_aimed_at(config, draft), draft.delta, portions))
+        draft = replace(draft, survey=tuple(survey))
     earlier_runs = start.origin.get("earlier_runs", [])
+    caveats = [note for note in notes if isinstance(note, Caveat)]
     scope = Scope.of(flattened(settings), objective.unit(config.dataset), earlier_runs, caveats)
     share = config.dataset.statistics_share if statistics and start.encoding is None else None
-    return calibrated_plan(config, draft, share), scope
+    return whole_plan(config, draft, share, test), scope
+
+
+def _test_side_of_settings(config: Config) -> TestSide | None:
+    """For a forecast that reads no data."""
+    if config.dataset.test_path is None:
+        return None  # which then costs the training units nothing
+    return TestSide(0.0, may_overlap=config.dataset.ids is None)
 
 
 def _names_data(config: Config) -> bool:
@@ -185,7 +228,7 @@ def draft_plan(config: Config, size: int, saved_batches: Path | None = None) -> 
         rule=_built(clipping.RULES[config.clip.kind], config.clip),
         noise=_built(noise.KINDS.get(config.noise.kind, noise.Gaussian), config.noise),
         multiplier=1.0 if multiplier is None else multiplier,
-        delta=config.privacy.delta or (delta_for(size) if config.covers_folder else DEFAULT_DELTA),
+        delta=config.privacy.delta or delta_for(size),
         microbatches=train.microbatches,
         decay=config.noise.decay,
         decay_rate=config.noise.decay_rate,
@@ -199,6 +242,19 @@ def _built(part: type[Part], group: object) -> Part:
 
 
 def _sampler(config: Config, size: int, batch_size: int, saved_batches: Path | None) -> sampling.Sampler:
+    sampler = _sampler_by_position(config, size, batch_size, saved_batches)
+    if (
+        isinstance(sampler, sampling.Shuffle | sampling.Fixed)
+        and config.covers_folder
+        and not config.sampler.path
+    ):
+        return sampling.SecretPlaces(sampler, min(size, _MOST_DEALT_UNITS))
+    return sampler
+
+
+def _sampler_by_position(
+    config: Config, size: int, batch_size: int, saved_batches: Path | None
+) -> sampling.Sampler:
     kind, bands = config.sampler.kind, config.noise.bands
     if kind == "poisson" and config.noise.kind == "correlated":
         if bands * batch_size > size:

@@ -12,7 +12,7 @@ import torch.distributed as distributed
 from torch import Tensor
 
 from dptrain.allocator import return_freed_memory
-from dptrain.errors import DptrainError, brief
+from dptrain.errors import DptrainError, RunError, brief
 
 T = TypeVar("T")
 # This is long because the other ranks wait while the leader evaluates. A dead rank is still noticed at once,
@@ -22,7 +22,7 @@ _TRANSFER_TIMEOUT = timedelta(minutes=10)
 _WAITS, _LEAVES = -1, -2  # what a rank says at a roll call, unless it names an operation that it needs
 
 
-class RankLostError(DptrainError):
+class RankLostError(RunError):
     """Another rank has gone. This is raised before a step changes anything, so the state is still intact."""
 
 

@@ -1,6 +1,7 @@
 """All that leaves a running job: checkpoints, metrics, and a finished run's files. Each is charged first."""
 
 import json
+import math
 import shlex
 import time
 from collections.abc import Callable
@@ -22,12 +23,29 @@ from dptrain.runs.checkpoint import save_checkpoint, write_tensors
 from dptrain.runs.commitment import save_calibration
 from dptrain.runs.folder import FORMAT_VERSION, RunFolder, write_record
 from dptrain.runs.reporting import write_statement_and_page
-from dptrain.training.scoring import CALIBRATION, TEST_METRICS, as_release, noised_calibration, noised_metrics
+from dptrain.training.scoring import (
+    CALIBRATION,
+    TEST_METRICS,
+    as_release,
+    look_name,
+    noised_calibration,
+    noised_look,
+    noised_metrics,
+)
 from dptrain.training.trainer import Trainer
 
 # Gets each line of metrics.jsonl, and returns True to end the run.
 Callback = Callable[[dict[str, Any]], Any]
 DIVERGED = "Training diverged: some weights are not finite. Lower optimizer.lr."
+
+
+class _Line(dict[str, Any]):
+    """A line of metrics for a callback. Most have no test metric, and one that is absent reads as NaN."""
+
+    def __missing__(self, name: str) -> float:
+        if name.startswith("test_"):
+            return math.nan
+        raise KeyError(name)
 
 
 class Recorder:
@@ -50,7 +68,7 @@ class Recorder:
 class FolderRecorder(Recorder):
     """The leader's. `fields` are those of the summary that were settled before training, notes among them.
 
-    `last_key` keys the noise on the calibration and on the test metrics, if the plan has those.
+    `last_key` keys the noise on the looks, the calibration and the test metrics, if the plan has those.
     """
 
     def __init__(
@@ -100,7 +118,7 @@ class FolderRecorder(Recorder):
         write_tensors(self._folder.model, trainer.problem.export())
         summary = {
             "format_version": FORMAT_VERSION,
-            **guarantee(plan, ledger.charges, ledger.steps, self._scope),
+            **guarantee(plan, ledger.charges, ledger.steps, self._scope, self._ended_early()),
             "account": self._account.summary(),
             "ended_early": self._ended_early(),
             "planned_epsilon": finite(plan.budget),
@@ -115,7 +133,12 @@ class FolderRecorder(Recorder):
         if not all(parameter.isfinite().all() for parameter in trainer.parameters):
             summary["notes"] = [*summary["notes"], DIVERGED]
             self._observer.note(DIVERGED)
+        for note in trainer.problem.failures.notes():
+            self._observer.unsaved_note(note)
         write_statement_and_page(self._folder, summary)
+        # Both show when checkpoints were timed, and where the run was stopped.
+        write_whole(self._folder.ledger, ledger.merged_text())
+        self._folder.previous_checkpoint.unlink(missing_ok=True)
         self._account.finish()
         write_record(self._folder.summary, summary)
         return summary
@@ -126,19 +149,16 @@ class FolderRecorder(Recorder):
         trainer, plan, done = self._trainer, self._trainer.plan, self._trainer.steps_done
         if final and plan.calibration_multiplier is not None:
             trainer.problem.use_calibration(self._released_calibration())
+        evaluation = self._test_metrics(final)
         with trainer.average.applied(), exact_gradients():
-            evaluation = trainer.problem.evaluate(final)
-        if final and plan.test_multiplier is not None:
-            evaluation = self._released_metrics() | evaluation
+            evaluation = evaluation | trainer.problem.other_metrics()
         if done == self._reported_step:  # the run was ended at a line that is written already
-            if self._board:
-                self._board.close()
             return evaluation, False
         line = {
             "step": done,
             "epoch": round(done * plan.sample_rate, 3),
             "epsilon": finite(plan.epsilon(self._ledger.charges)),
-            **{name: value for name, value in evaluation.items() if not isinstance(value, list | dict)},
+            **{name: value for name, value in evaluation.items() if isinstance(value, int | float)},
             "noise_multiplier": plan.schedule.at(max(done - 1, 0)),
             "clip_norm": finite(float(trainer.mechanism.bound)),
             "lr": trainer.optimization.learning_rate,
@@ -150,11 +170,24 @@ class FolderRecorder(Recorder):
         write_whole(self._folder.metrics, "".join(f"{json.dumps(line)}\n" for line in self._lines))
         if self._board:
             self._board.add(line)
-            if final:
-                self._board.close()
         self._observer.reported(line)
         with copies_made_at_once():  # a callback may keep the best weights so far
-            return evaluation, self._callback is not None and _is_true(self._callback(dict(line)))
+            return evaluation, self._callback is not None and _is_true(self._callback(_Line(line)))
+
+    def _test_metrics(self, final: bool) -> dict[str, Any]:
+        """Exact ones if the test rows are public. Or else noised ones: a look's, the final ones, or none."""
+        trainer, plan, ledger = self._trainer, self._trainer.plan, self._ledger
+        if not plan.covers_folder:
+            with trainer.average.applied(), exact_gradients():
+                return trainer.problem.evaluate(final)
+        if final:
+            return {} if plan.test_multiplier is None else self._released_metrics()
+        if trainer.steps_done not in plan.looks:
+            return {}
+        name = look_name(trainer.steps_done)
+        if name not in ledger.releases:
+            ledger.release_between_steps(name, noised_look(trainer, self._last_key))
+        return ledger.releases[name].value
 
     def _released_calibration(self) -> dict[str, Any]:
         """The calibration. The run has paid for just one, so it reaches the ledger before anything else."""
@@ -169,10 +202,9 @@ class FolderRecorder(Recorder):
         """The noised test metrics. They are drawn once, and reach the ledger before anything else."""
         ledger = self._ledger
         if TEST_METRICS not in ledger.releases:
-            # A run that ended early has spent less, and the test side keeps to that too.
-            plan = self._trainer.plan.with_test_metrics(ledger.charges)
-            estimates = noised_metrics(self._trainer, plan.test_multiplier or 0.0, self._last_key)
-            ledger.release(TEST_METRICS, as_release(estimates, plan.test_charges(), self._ended_early()))
+            estimates = noised_metrics(self._trainer, self._last_key)
+            charges = [self._trainer.plan.final_metrics_charge()]
+            ledger.release(TEST_METRICS, as_release(estimates, charges, self._ended_early()))
         return ledger.releases[TEST_METRICS].value["metrics"]
 
     def _ended_early(self) -> bool:

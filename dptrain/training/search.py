@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from dptrain.config.composition import Candidate
 from dptrain.config.loading import Settings, flattened, parse
-from dptrain.data.survey import Unsurveyed, resurveyed
 from dptrain.devices import choose_device
 from dptrain.errors import SettingError
 from dptrain.gradients.precision import exact_gradients
@@ -29,7 +28,14 @@ from dptrain.runs.commitment import SEARCH, Commitment
 from dptrain.runs.folder import RunFolder
 from dptrain.runs.starting_point import starting_point
 from dptrain.training import planning
-from dptrain.training.committing import encoding_of, opened_account, reserve, spending_named, surveyed_draft
+from dptrain.training.committing import (
+    encoding_of,
+    opened_account,
+    refuse_data_inside,
+    reserve,
+    spending_named,
+    surveyed_draft,
+)
 from dptrain.training.job import make_setup, make_trainer, run_job
 from dptrain.training.ranks import Ranks
 from dptrain.training.scoring import (
@@ -63,15 +69,11 @@ def run_search(
 ) -> dict[str, Any]:
     """Search, leave the best run in the locked `folder`, and return its summary."""
     _check(candidates)
-    began = folder.config.stat().st_mtime
     with spending_named(folder), generators_restored(), exact_gradients():
         search = _Search(candidates, mean_runs, folder, observer)
         search.charge()
         best = search.save(search.best_run())
-    summary = run_job(best, folder, observer)  # which finds no step left to take, and finishes the folder
-    for path in (*folder.path.rglob("*"), folder.path):  # how long the search took would show its length
-        os.utime(path, (began, began))
-    return summary
+    return run_job(best, folder, observer)  # which finds no step left to take, and finishes the folder
 
 
 class _Search:
@@ -89,12 +91,12 @@ class _Search:
         self._seed = config.privacy.insecure_seed
         self._account = opened_account(config, objective, folder)
         source = planning.read_source(config, objective, observer.progress, self._start)
-        assert isinstance(source, Unsurveyed)
-        if not source.has_test_side:
+        if source.test_side is None:
             raise SettingError(
                 "dptrain tune scores each run on the test side, which dataset.test_share=0 leaves out"
             )
 
+        refuse_data_inside(folder, config)
         epsilon = planning.budget(config) or 0.0
         first, answers = surveyed_draft(config, source, self._ledger, self._account, mean_runs)
         first = with_statistics(
@@ -112,11 +114,13 @@ class _Search:
             replace(each, survey=first.survey, statistics_multiplier=first.statistics_multiplier)
             for each in drafts
         ]
+        if source.test_side.may_overlap:
+            drafts = [planning.with_shared_test_side(each, RUN_SHARE * epsilon) for each in drafts]
         self._plans = calibrated_search(drafts, mean_runs, epsilon)
         self._encoding = encoding_of(
             config, source, answers, self._start, self._plans[0], self._ledger, self._account
         )
-        self._rows = resurveyed(source, self._encoding).encode(self._encoding)
+        self._rows = source.under(self._encoding.survey).encode(self._encoding)
 
     def charge(self) -> None:
         """Refuse a candidate that cannot run, and then pay for the preprocessing and the whole search."""
@@ -161,9 +165,7 @@ class _Search:
         calibration = None if plan.calibration_multiplier is None else noised_calibration(trainer, key)
         if calibration is not None:
             trainer.problem.use_calibration(calibration)
-        return _Run(
-            candidate, trainer, calibration, noised_metrics(trainer, plan.test_multiplier or 0.0, key)
-        )
+        return _Run(candidate, trainer, calibration, noised_metrics(trainer, key))
 
     def _trainer(self, candidate: int, number: int) -> Trainer:
         """A new model under the candidate's plan, with keys of its own, and no ledger."""
@@ -194,10 +196,6 @@ def _check(candidates: Sequence[Candidate]) -> None:
             )
         if flat["train.shard"]:
             raise SettingError("dptrain tune runs in one process, so it cannot take train.shard=true")
-        if flat["train.tensorboard"]:
-            raise SettingError(
-                "dptrain tune refuses train.tensorboard, whose files hold the search's end time"
-            )
         if flat["privacy.scope"] != "folder":
             raise SettingError(
                 "dptrain tune needs privacy.scope=folder, since exact scores would give the search away"

@@ -1,7 +1,8 @@
-"""What a run under privacy.scope=folder releases before it has a plan: the noised count, and the survey.
+"""What a run learns of its data before it has a plan: the number of units, and the survey's answers.
 
-Each is entered in the account and then in the ledger before anything looks at it. A resumed run reads them
-from the ledger, and a later run on the same account takes them from there.
+Unless these facts are public, each gets noise, and is entered in the account and then in the ledger before
+anything looks at it. A resumed run reads them from the ledger, and a later run on the same account takes them
+from there.
 """
 
 import hashlib
@@ -14,6 +15,7 @@ from typing import Any
 from dp_accounting import get_sigma_gaussian
 
 from dptrain.config import Config
+from dptrain.data.source import SPLIT
 from dptrain.data.survey import CLASSES, SIZE, Answers, Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.privacy.accounting import spent
@@ -22,7 +24,7 @@ from dptrain.privacy.charge import Charge
 from dptrain.privacy.count import DEFAULT_DELTA, noised_count, survey_charge
 from dptrain.privacy.ledger import Ledger, Release
 from dptrain.privacy.randomness import Keystream, new_key
-from dptrain.privacy.statistics import Statistics
+from dptrain.privacy.statistics import PublicFacts, Statistics
 from dptrain.runs.account import Account, Intent
 
 COUNT, SURVEY = "count", "survey"  # the releases' names
@@ -34,8 +36,23 @@ _MOST_FOR_THE_COUNT, _MOST_FOR_THE_SURVEY, _MOST_NOISE = 0.25, 0.6, 4.0
 _MARGIN = 0.97  # sampled steps cost an account a little more than one Gaussian release of the same epsilon
 
 
+class PublicSurveyor:
+    """For facts that are public: it answers exactly, and charges nothing."""
+
+    def __init__(self, config: Config, source: Unsurveyed) -> None:
+        self._config, self._source = config, source
+
+    def size(self) -> int:
+        """dataset.size, or else the number of training units."""
+        return self._config.dataset.size or self._source.units
+
+    def answers(self, size: int, budget: Callable[[], float], delta: float) -> Answers:
+        """The answers to the source's questions."""
+        return {SIZE: size} | json.loads(json.dumps(self._source.answers(PublicFacts())))
+
+
 class Surveyor:
-    """Makes each release once for a run."""
+    """Makes each noised release once for a run."""
 
     def __init__(
         self, config: Config, source: Unsurveyed, ledger: Ledger, account: Account, intent: Intent
@@ -59,11 +76,12 @@ class Surveyor:
 
         return self._once(COUNT, [getattr(dataset, key) for key in _OF_THE_SPLIT], draw, suits)
 
-    def answers(self, size: int, epsilon: float, delta: float) -> Answers:
-        """The answers to the source's questions, at a small part of a run's `epsilon` and `delta`."""
+    def answers(self, size: int, budget: Callable[[], float], delta: float) -> Answers:
+        """The answers to the source's questions, at a small part of a run's `budget()` and `delta`."""
         source, config = self._source, self._config
         if not source.questions:
             return {SIZE: size}
+        epsilon = budget()
         charge = survey_charge(size, epsilon, delta, source.portions)
 
         def draw(stream: Keystream) -> Release:
@@ -91,7 +109,7 @@ class Surveyor:
     def _once(
         self, name: str, about: object, draw: Callable[[Keystream], Release], suits: Callable[[Release], bool]
     ) -> Any:
-        key = hashlib.sha256(repr(about).encode(errors="backslashreplace")).hexdigest()[:16]
+        key = hashlib.sha256(repr([SPLIT, about]).encode(errors="backslashreplace")).hexdigest()[:16]
         if name not in self._ledger.releases:
             drawn = draw(Keystream(new_key(self._config.privacy.insecure_seed, name), name))
             drawn = drawn._replace(value=json.loads(json.dumps(drawn.value)))  # as a resumed run will read it

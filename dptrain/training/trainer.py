@@ -79,7 +79,7 @@ class Trainer:
         self._updated_parameters, self._update_layout = list(named.values()), Layout(named.items())
         self.mechanism = mechanism = self._make_mechanism(compression, segment.noise_key, ranks)
         chunks = Chunks(
-            problem.rows,
+            problem.rows.tolerating(problem.failures),
             problem.engine,
             list(self.parameters),
             size=chunk_size or problem.chunk_rows,
@@ -87,6 +87,7 @@ class Trainer:
             slack=0 if chunk_size else _CHUNK_SLACK,
             divisible=problem.divisible,
             view=augmentation,
+            failures=problem.failures,
         )
         self.private_step = PrivateStep(
             mechanism,
@@ -158,7 +159,7 @@ class Trainer:
     def restore(self, state: dict[str, Tensor]) -> None:
         """The inverse of `state` and `frozen_weights`. Raises KeyError or RuntimeError for another model's.
 
-        A checkpoint of an earlier release has a tied weight under each of its names.
+        A tied weight may be there under each of its names.
         """
         live, state = self._live_state() | self.frozen_weights(), dict(state)
         for name, expected in self._published_checksum.items():

@@ -2,10 +2,10 @@
 
 A reader is a module with two functions:
 
-    read(request) -> Source
+    read(request) -> Unsurveyed
     read_new(request, encoding, path, labelled) -> NewRows
 
-Under `request.covers_folder`, `read` returns a survey.Unsurveyed; a reader that cannot is refused.
+`read` opens and splits the data, and takes nothing else from the rows: see data/survey.py.
 
 A reader whose preprocessing can spend budget also has `needs_statistics(request)`, which answers from the
 settings alone, or gives None if it takes the data to tell. A reader whose `read_new` also takes GivenRows

@@ -8,23 +8,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dptrain.data import units
-from dptrain.data.caveats import Caveat
+from dptrain.data import earlier_splits, units
+from dptrain.data.caveats import Caveat, Fault, Objection, people_question
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.people import person_ids, refuse_shared_people
 from dptrain.data.readers import npz
 from dptrain.data.readers.pixels import channels_first, stored_pixels
 from dptrain.data.rows import TARGET, Rows, Stored
-from dptrain.data.source import FIRST_SPLIT, EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
 from dptrain.data.structure import Spec, Structure
 from dptrain.data.survey import Answers, Unsurveyed
+from dptrain.data.tabular.identifiers import seems_to_name_people
 from dptrain.errors import DptrainError
 
 TAKES_GIVEN_ROWS = True
 
 
-def read(request: Request) -> EncodedSource | Unsurveyed:
+def read(request: Request) -> Unsurveyed:
     """The training and test rows of dataset.path."""
     dataset, path = request.dataset, request.dataset.path
     if path is None:
@@ -36,8 +37,16 @@ def read(request: Request) -> EncodedSource | Unsurveyed:
     )
     npz.same_length(path, inputs=x, labels=y)
     notes: list[str] = []
-    people = ids = None if dataset.user is None else _ids(arrays, dataset.user, x, path)
-    if ids is not None and request.split != FIRST_SPLIT:
+    user = dataset.user if dataset.user in arrays else dataset.ids  # an array may be named row
+    people = ids = None if user is None else _ids(arrays, user, x, path)
+    if dataset.user is None:
+        _ask_about_people(
+            {name: each for name, each in arrays.items() if each is not x and each is not y},
+            len(x),
+            path,
+            notes,
+        )
+    if ids is not None and not earlier_splits.is_first(request):
         people = person_ids(ids, request, notes)
     units.note_not_finite(path, notes, x, y)
     own_test = "x_test" in arrays or "test_images" in arrays
@@ -82,6 +91,19 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     return NewRows(_rows(x, y, found, encoding, path), notes=notes)
 
 
+def _ask_about_people(others: dict[str, np.ndarray], rows: int, path: str, notes: list[str]) -> None:
+    """`others` are the file's arrays beside the training inputs and labels."""
+    for name, array in others.items():
+        if (
+            array.size == rows
+            and array.shape[:1] == (rows,)
+            and seems_to_name_people(name, array.ravel().tolist())
+        ):
+            notes.append(
+                people_question(f"{path}: {name} looks like people's ids, some of which repeat", name)
+            )
+
+
 def _own_test(arrays: dict[str, np.ndarray], path: str) -> tuple[np.ndarray, np.ndarray]:
     x, y = npz.pick(arrays, path, "x_test", "test_images"), npz.pick(arrays, path, "y_test", "test_labels")
     npz.same_length(path, **{"test inputs": x, "test labels": y})
@@ -90,7 +112,7 @@ def _own_test(arrays: dict[str, np.ndarray], path: str) -> tuple[np.ndarray, np.
 
 def _label_keys(request: Request, y: np.ndarray) -> Iterator[bytes]:
     """Each label's bytes, without the padding that the array's longest text decides."""
-    if y.dtype.kind in "SU" and request.split != FIRST_SPLIT:
+    if y.dtype.kind in "SU" and not earlier_splits.is_first(request):
         return (b"".join(text.tobytes() for text in texts) for texts in y.reshape(len(y), -1))
     return (label.tobytes() for label in y)
 
@@ -112,12 +134,9 @@ def _check_test_people(
     if dataset.test_path:
         arrays, names = npz.read_npz(place), [*names, user]
     name = next((name for name in names if len(np.atleast_1d(arrays.get(name, []))) == len(test_x)), None)
-    if name is None and request.covers_folder:
-        raise DptrainError(
-            f"{place} has no ids for its test rows, whose people privacy.scope=folder must protect too: "
-            f"add the array {names[0]}"
-        )
     if name is None:
+        message = f"{place} has no ids for its test rows, to protect their people: add the array {names[0]}"
+        notes.append(Objection(Fault.LEAK, message))
         notes.append(
             Caveat("the test rows have no ids; a training person who has one of them is not protected")
         )
@@ -164,13 +183,6 @@ def _labels(request: Request, y: np.ndarray, path: object) -> Labels:
         floats = y.dtype.kind == "f"
         kept = Spec(TARGET, "1", list(y.shape[1:]), "float32" if floats else "int64")
         return replace(labels, kept=kept, texts=None, numbers=None if floats else y)
-    if labels.texts and not labels.declared and not request.covers_folder:
-        # Labels that count up from 0, with few gaps, are taken as they are: label k is output k.
-        spellings = labels.texts[0][0]
-        if all(map(str.isdecimal, spellings)) and "0" in spellings:
-            count = max(map(int, spellings)) + 1
-            if count <= 2 * len(spellings) + 8:
-                return replace(labels, class_names=[str(number) for number in range(max(count, 2))])
     return labels
 
 

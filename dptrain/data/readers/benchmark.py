@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dptrain.data.labels import Labels, required_targets
+from dptrain.data.labels import Labels
+from dptrain.data.outputs import required_targets
 from dptrain.data.readers import npz
 from dptrain.data.readers.pixels import channels_first, stored_pixels
 from dptrain.data.rows import Rows, Stored
@@ -31,7 +32,7 @@ class Benchmark:
     std: Sequence[float]
     white: int = 255
 
-    def source(self, request: Request, train: Labelled, test: Labelled) -> EncodedSource | Unsurveyed:
+    def source(self, request: Request, train: Labelled, test: Labelled) -> Unsurveyed:
         """The published training and test sets as rows.
 
         With dataset.test_share, rows held out from the training set take the place of the test set.
@@ -40,7 +41,7 @@ class Benchmark:
 
         def labels(numbers: np.ndarray) -> Labels:
             source = f"dataset={request.dataset.kind}"
-            return Labels(source, lambda row: f"{source}, row {row}", [(names, numbers)], class_names=names)
+            return Labels(source, lambda row: f"{source}, row {row}", [(names, numbers)], declared=names)
 
         outputs = request.objective.name_outputs(labels(train[1])).names
         if share := request.dataset.test_share or 0.0:
@@ -57,10 +58,7 @@ class Benchmark:
             for images, numbers in (train, test)
         )
         source = EncodedSource(train_rows, test_rows if len(test_rows) else None, encoding, [], share)
-        if not request.covers_folder:
-            return source
-        # A benchmark's shapes and classes are public, so the survey has no questions.
-        return Unsurveyed(len(train_rows), None, share, True, {}, lambda _: source, source.notes)
+        return Unsurveyed.without_questions(source)  # a benchmark's shapes and classes are public
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:

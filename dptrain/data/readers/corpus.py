@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from dptrain.data import earlier_splits
 from dptrain.data.people import as_users
 from dptrain.data.readers import tokens
 from dptrain.data.readers.chat import RowError, parse_messages
@@ -31,7 +32,6 @@ from dptrain.data.survey import Unsurveyed
 from dptrain.data.tabular import settings, surveyed
 from dptrain.data.tabular.grid import Cells, Grid
 from dptrain.data.tabular.records import Records, open_like, open_training
-from dptrain.data.tabular.sides import Side, divide
 from dptrain.data.tabular.values import digest
 from dptrain.errors import DptrainError
 
@@ -42,52 +42,25 @@ _DEFAULT_WINDOW = 1024
 _STRUCTURE = Structure.pair([None], "int64", Spec(TARGET, "1", [None], "int64"))
 
 
-def read(request: Request) -> EncodedSource | Unsurveyed:
-    """The rows of dataset.path as tokens, split into training and test rows."""
+def read(request: Request) -> Unsurveyed:
+    """The rows of dataset.path as tokens, split into training and test rows. A survey has nothing to ask."""
     context, tokenizer = tokens.context_length(request.model), tokens.load_tokenizer(request.model.name, 0)
     records, form = _with_columns(open_training(request), request)
     window = request.model.max_tokens or min(context or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
     format = Format(tokenizer, form, window)
     records, examples = _examples(records, format, request)
-    if request.covers_folder:
-        return _unsurveyed(request, records, examples, format)
-
-    def side(file: Records, found: list[Tokens]) -> Side[tuple[Records, list[Tokens]]]:
-        return Side((file, found), np.zeros((len(found), 0)), np.arange(len(found)))
-
-    sides = divide(
-        request,
-        records,
-        side(records, examples),
-        records.people(request),
-        lambda each: _contents(each.inputs[0]),
-        lambda file: side(*_examples(file, format, request)),
-    )
-    train = _rows(*sides.train.inputs, sides.train.rows, sides.users, format)
-    test = _rows(*sides.test.inputs, sides.test.rows, None, format) if sides.test else None
-    return EncodedSource(
-        train, test, encoding_of(format, records.layout()), records.grid.notes, sides.held_out
-    )
-
-
-def _unsurveyed(request: Request, records: Records, examples: list[Tokens], format: Format) -> Unsurveyed:
-    """Under privacy.scope=folder. There is no question for a survey."""
-    parsed = {True: examples}
+    contents = _contents(records) if earlier_splits.by_parsed_values(request) else None
+    test_examples = examples
 
     def usable(test_file: Records) -> Records:
-        test_file, parsed[False] = _examples(test_file, format, request)
+        nonlocal test_examples
+        test_file, test_examples = _examples(test_file, format, request)
         return test_file
 
-    split = surveyed.Split.of(request, records, usable)
-    train, test = (
-        _rows(part.records, parsed[part.records is records], part.rows, part.users(), format)
-        if len(part.rows)
-        else None
-        for part in (split.train, split.test)
-    )
-    assert train is not None
-    if split.test.records is not records:
-        records.grid.notes.extend(split.test.records.grid.notes)
+    split = surveyed.Split.of(request, records, contents, usable)
+    train, test = _rows(records, examples, split.train.rows, split.train.users(), format), None
+    if len(split.test.rows):
+        test = _rows(split.test.records, test_examples, split.test.rows, split.test.users(), format)
     encoding = encoding_of(format, split.details({})["layout"])
     source = EncodedSource(train, test, encoding, records.grid.notes, split.held_out)
     return split.unsurveyed({}, lambda _: source, needs_statistics=False)

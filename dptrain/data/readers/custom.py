@@ -1,7 +1,7 @@
 """dataset=custom: a user's torch Dataset, a Hugging Face Dataset, or any list of items."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,22 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import Dataset
 
-from dptrain.data import units
-from dptrain.data.caveats import Caveat
+from dptrain.data import earlier_splits, units
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
-from dptrain.data.labels import (
-    MOST_CLASSES,
-    Labels,
-    Outputs,
-    are_numbered,
-    declared_classes,
-    fold,
-    sorted_classes,
-)
-from dptrain.data.people import person_ids, refuse_shared_people
-from dptrain.data.readers import lengths
+from dptrain.data.labels import Labels, Outputs, are_numbered, declared_classes, fold, sorted_classes
+from dptrain.data.people import person_ids, person_numbers, refuse_shared_people
+from dptrain.data.readers import item_ids, lengths, subsets
 from dptrain.data.readers.items import ItemReader
 from dptrain.data.readers.scan import Scan, first_item, scan
 from dptrain.data.rows import TARGET
@@ -39,12 +30,12 @@ TAKES_GIVEN_ROWS = True
 _TRAINING, _TEST = "the training Dataset", "the test Dataset"
 
 
-def read(request: Request) -> EncodedSource | Unsurveyed:
+def read(request: Request) -> Unsurveyed:
     """The rows of what dataset.target returns."""
     return from_datasets(request, _load("dataset.target", request.dataset.target))
 
 
-def from_datasets(request: Request, data: Any) -> EncodedSource | Unsurveyed:
+def from_datasets(request: Request, data: Any) -> Unsurveyed:
     """The rows of a Dataset, or of a (train, test) pair of them."""
     dataset, notes = request.dataset, list[str]()
     train_data, test_data = _pair(data, notes)
@@ -59,49 +50,53 @@ def from_datasets(request: Request, data: Any) -> EncodedSource | Unsurveyed:
         ) from error
     train = test = scan(train_data, _TRAINING, reader, dataset.memory_gb, request.progress)
     notes.extend(train.notes)
-    ids = None if dataset.user is None else _spelled_ids(train, dataset.user)
+    subsets.object_to_a_split_by_position(train_data, test_data, notes)
+    ids = item_ids.spelled_ids(train, dataset)
     people = None if ids is None else person_ids(ids, request, notes)
+    if dataset.user is None:
+        item_ids.ask_about_people(train, notes)
     if train.random and share and people is None and not train.repeats():
         raise DptrainError(
             "the Dataset's items are random and cannot be split by their content: return a (train, test) "
             "pair, or set dataset.test_share=0"
         )
-    # A label's number may follow from which classes the other items have, so a survey's split leaves it out.
-    keys = (
-        zip(train.input_keys, train.keys, strict=True)
-        if request.covers_folder
-        else units.by_content(train.keys)
-    )
-    train_rows, test_rows = units.split_rows(request, share, keys, people, notes)
+    train_rows, test_rows = units.split_rows(request, share, _split_keys(train, request), people, notes)
     test_people = people
     if test_data is not None:
         test = scan(test_data, _TEST, reader, dataset.memory_gb, request.progress)
         test_rows = np.arange(len(test))
-        if ids is not None and dataset.user is not None:
-            test_ids = _spelled_ids(test, dataset.user)
+        if ids is not None:
+            test_ids = item_ids.spelled_ids(test, dataset)
+            if test_ids is None:
+                raise DptrainError(f"dataset.user={dataset.user}: {_TEST} needs the ids that {_TRAINING} has")
             refuse_shared_people(ids, test_ids, test.where, request, notes)
             test_people = person_ids(test_ids, request, [])
-        _note_shared_items(train, test, notes)
+        subsets.note_shared_items(train, test, notes)
     if train.kept is None:
         reason = "are random" if train.random else "are past dataset.memory_gb"
         notes.append(f"the Dataset's items {reason}, so they are fetched again for each batch")
 
     scans = [train] if test is train else [train, test]
     lengths.refuse_varying_input(scans, request)
+    new_classes = request.objective.tests_on_new_classes and people is None
 
     def encoded(outputs: Outputs, ours: Labelled, theirs: Labelled, answers: Answers) -> EncodedSource:
-        structure = lengths.with_varying_lengths(scans, request, answers)
-        if request.covers_folder and answers.get(CLASSES) is None:  # they may follow the label's length
-            outputs = Outputs(request.objective.public_outputs(_labels(train, structure, request)))
+        structure = lengths.with_varying_lengths(train, person_numbers(people), answers, request.saved)
+        if answers.get(CLASSES) is None:  # they may follow the label's length
+            outputs = request.objective.name_outputs(_labels(train, structure, request))
+        listed = ours.labels.class_names
         if (
-            request.covers_folder
-            and are_numbered(outputs.names)
-            and ours.labels.class_names not in (None, theirs.labels.class_names)
+            are_numbered(outputs.names)
+            and listed not in (None, theirs.labels.class_names)
+            and not new_classes
         ):
             raise DptrainError(
                 f"{_TEST} lists other classes than {_TRAINING}, or in another order: make them alike"
             )
-        fits = [lengths.of_saved_lengths(items, structure, notes) for items in scans]
+        fits = [
+            lengths.of_saved_lengths(items, structure, person_numbers(side.people), notes)
+            for items, side in zip(scans, (ours, theirs), strict=False)
+        ]
         ours, theirs = ours.only(fits[0]), theirs.only(fits[-1])
         return EncodedSource(
             train.rows(structure.specs, ours.rows, ours.targets, ours.users),
@@ -113,13 +108,12 @@ def from_datasets(request: Request, data: Any) -> EncodedSource | Unsurveyed:
             share,
         )
 
-    shapes = reader.structure if request.covers_folder else lengths.with_varying_lengths(scans, request, {})
-    labels = [_labels(items, shapes, request) for items in scans]
-    if request.covers_folder:
+    labels = [_labels(items, reader.structure, request) for items in scans]
+    if request.saved is None:
         _check_class_list(labels[0], request)
-        # Numbers mean the same on both sides, unless both have names to match them by.
+    if test is not train:  # numbers mean the same on both sides, unless both have names to match them by
         names = labels[0].class_names and (labels[-1].class_names or labels[0].class_names)
-        labels[-1] = labels[-1] if test is train else replace(labels[-1], class_names=names)
+        labels[-1] = replace(labels[-1], class_names=names)
     sides = Labelled(labels[0], train_rows, people), Labelled(labels[-1], test_rows, test_people)
     asked = lengths.length_question(train, train_rows, request)
     return labelled_source(request, *sides, share, notes, encoded, asked)
@@ -144,6 +138,25 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     notes = list[str]()
     found = new_labelled(request, encoding, _labels(items, structure, request), len(items), notes)
     return NewRows(items.rows(structure.specs, found.rows, found.targets), notes=notes)
+
+
+def _split_keys(items: Scan, request: Request) -> Iterable[units.RowKey]:
+    """What each item's side is drawn from, and what its copies have in common.
+
+    A label's number may follow from which classes the other items have, if the Dataset lists them. Then a
+    side is drawn from the class's name, or from the inputs alone.
+    """
+    names = _class_names(items)
+    if earlier_splits.by_parsed_values(request):
+        return units.by_content(items.keys)
+    if earlier_splits.leaves_classes_out(request):
+        return zip(items.input_keys, items.keys, strict=True)
+    if names is None:
+        return units.by_content(items.keys)
+    by_number = dict(enumerate(names))
+    classes = (by_number.get(label, "") if isinstance(label, int) else "" for label in items.labels)
+    coins = (key + name.encode(errors="replace") for key, name in zip(items.input_keys, classes, strict=True))
+    return zip(coins, items.keys, strict=True)
 
 
 def _load(key: str, target: str | None) -> Any:
@@ -179,41 +192,45 @@ def _encoding(request: Request, structure: Structure, outputs: Outputs) -> Encod
     encoding = Encoding(shape, outputs.names, tokens, public=["the shape of an input", *outputs.public])
     if structure == encoding.structure:
         return encoding
-    public = "the parts of an item, with their names, types and shapes"
-    public += "" if request.covers_folder else ", and whether their lengths vary"
+    public = "the parts of an item, with their names, types and shapes, and whether their lengths vary"
     return replace(encoding, public=[public, *outputs.public], details={"items": structure.as_json()})
 
 
 def _labels(items: Scan, structure: Structure, request: Request) -> Labels:
-    own_model = request.model.kind == "custom"
-    unlimited = own_model or request.covers_folder  # a survey selects no label that few items have
-    named = _origin(items.dataset)[0] if request.covers_folder else items.dataset
+    objective, whole = request.objective, subsets.origin(items.dataset)[0]
+    # A list that is part of the Dataset's code, as MNIST's is, cannot have been found from its rows.
+    in_code = _as_names(getattr(type(whole), "classes", None))
+    order_is_public = bool(_schema_names(whole, structure.label)) or in_code == _class_names(items)
     labels = Labels(
         items.title,
         items.where,
-        class_names=_schema_names(named, structure.label) or _listed_names(named),
-        class_order_is_public=bool(_schema_names(named, structure.label)),
+        class_names=_class_names(items),
+        class_order_is_public=order_is_public or (objective.tests_on_new_classes and not request.dataset.ids),
         declared=request.dataset.classes,
-        # A built-in model would be made as wide as the largest label, which may be a price or an id.
-        most_classes=MOST_CLASSES if unlimited else min(max(1000, 2 * len(items)), MOST_CLASSES),
         kept=next((spec for spec in structure.specs if spec.name == TARGET), None),
-        sizes_model=not own_model or request.model.target is not None,
+        sizes_model=request.model.kind != "custom" or request.model.target is not None,
         numbers_are_positions=True,
     )
     if labels.kept is not None:
-        return replace(labels, numbers=None if items.labels[0] is None else items.labels)
-    if request.covers_folder and not request.objective.keeps_labels:  # item 0 has no say in the others' type
+        labels = replace(labels, numbers=None if items.labels[0] is None else items.labels)
+    elif not objective.keeps_labels:  # item 0 has no say in the others' type
         words = [label if isinstance(label, str) else None for label in items.labels]
         numbers = list(map(_numbers, items.labels))
         if any(words) and any(label.size > 1 for label in numbers):
             raise DptrainError(f"{items.title} has both names and vectors as labels: give all in one form")
-        return replace(labels, words=words, numbers=numbers)
-    if isinstance(items.labels[0], str):
+        labels = replace(labels, words=words, numbers=numbers)
+    elif isinstance(items.labels[0], str):
         spellings, codes = np.unique([str(label) for label in items.labels], return_inverse=True)
         labels = replace(labels, texts=[(spellings.tolist(), codes)], class_names=None)
-    elif request.objective.keeps_labels:
-        return labels  # the items have no label, or one of several tensors
-    return replace(labels, numbers=[_numbers(label) for label in items.labels])
+    if in_code and in_code == labels.class_names and objective.selects_classes(labels):
+        return replace(labels, declared=in_code)
+    return labels
+
+
+def _class_names(items: Scan) -> list[str] | None:
+    """What the Dataset itself calls the classes 0, 1, ..."""
+    whole = subsets.origin(items.dataset)[0]
+    return _schema_names(whole, items.reader.structure.label) or _listed_names(whole)
 
 
 def _numbers(label: Any) -> np.ndarray:
@@ -240,7 +257,7 @@ def _as_names(names: Any) -> list[str] | None:
 
 
 def _check_class_list(labels: Labels, request: Request) -> None:
-    """Under privacy.scope=folder, refuse label numbers that one row may have shifted or reordered."""
+    """Refuse label numbers that one row may have shifted or reordered."""
     if not labels.class_names or labels.class_order_is_public:
         return
     names, declared = list(map(fold, labels.class_names)), labels.declared
@@ -257,59 +274,3 @@ def _check_class_list(labels: Labels, request: Request) -> None:
             f"selected classes are sorted, and those of {labels.source} are not: list them in "
             "dataset.classes, in the order of the model's outputs"
         )
-
-
-def _note_shared_items(train: Scan, test: Scan, notes: list[str]) -> None:
-    """Compare the items by their places if the two are parts of one Dataset, and else by their contents.
-
-    Contents do not show that an item is on both sides if it is random. Then only the labels give a hint.
-    """
-    (ours, our_places), (theirs, their_places) = _origin(train.dataset), _origin(test.dataset)
-    if ours is theirs:
-        units.note_shared_rows(
-            (b"%d" % place for place in our_places), (b"%d" % place for place in their_places), notes
-        )
-        return
-    units.note_shared_rows(train.keys, test.keys, notes)
-    if (train.random or test.random) and list(map(str, train.labels)) == list(map(str, test.labels)):
-        notes.append(
-            Caveat(
-                "the test Dataset has the same labels in the same order as the training Dataset. If it holds "
-                "the same records, none of them is protected"
-            )
-        )
-
-
-def _origin(dataset: Any) -> tuple[Any, list[int]]:
-    """The Dataset below any Subsets, and each item's place in it."""
-    if not isinstance(dataset, Subset):
-        return dataset, list(range(len(dataset)))
-    whole, places = _origin(dataset.dataset)
-    return whole, [places[int(index)] for index in dataset.indices]
-
-
-def _spelled_ids(items: Scan, key: str) -> list[str]:
-    """Each item's id: from the item's own part of that name, or else the Dataset's attribute."""
-    ids = items.people if any(each is not None for each in items.people) else _ids(items.dataset, key)
-    if not hasattr(ids, "__len__") or len(ids) != len(items):
-        raise DptrainError(
-            f"dataset.user={key}: {items.title} needs that attribute, with one id an item, or that key in "
-            "each item"
-        )
-    ids = ids.tolist() if hasattr(ids, "tolist") else list(ids)
-    ids = [each.item() if hasattr(each, "item") else each for each in ids]
-    for row, each in enumerate(ids):
-        if each is None or each != each:
-            raise DptrainError(f"{items.where(row)}: dataset.user is missing; every item needs its person")
-    return [str(each) for each in ids]
-
-
-def _ids(dataset: Any, attribute: str) -> Any:
-    if hasattr(dataset, attribute) or not isinstance(dataset, Subset):
-        return getattr(dataset, attribute, None)
-    whole: Any = dataset.dataset
-    ids = _ids(whole, attribute)
-    if not hasattr(ids, "__len__") or len(ids) != len(whole):
-        return None
-    by_position = list(ids)  # a pandas column would be indexed by its labels
-    return [by_position[index] for index in dataset.indices]

@@ -4,19 +4,22 @@ import hashlib
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dptrain.data import units
+from dptrain.data import earlier_splits, units
+from dptrain.data.caveats import people_question
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.people import person_ids, refuse_shared_people
 from dptrain.data.readers import image_files
+from dptrain.data.readers.image_people import person_setting
 from dptrain.data.rows import Rows
-from dptrain.data.source import FIRST_SPLIT, EncodedSource, Encoding, NewRows, Request
+from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.errors import DptrainError
 
@@ -75,7 +78,9 @@ class Listing:
         except re.error:
             pattern = None
         if pattern is None or pattern.groups != 1:
-            raise DptrainError("dataset.user must be folder, prefix, or a regular expression with one group")
+            raise DptrainError(
+                "dataset.user must be folder, prefix, row, or a regular expression with one group"
+            )
         people = []
         for row, name in enumerate(self.names):
             match = pattern.search(name.partition("/")[2])
@@ -85,26 +90,29 @@ class Listing:
         return people
 
 
-def read(request: Request) -> EncodedSource | Unsurveyed:
+def read(request: Request) -> Unsurveyed:
     """The images below dataset.path, labelled by their class folders, as training and test rows."""
     dataset, notes = request.dataset, list[str]()
     shape = _input_shape(request)
     train_root, test_root = _roots(request, notes)
     share = units.share_held_out(dataset, test_root is not None)
     # A run keeps the rows that it started with, and the first release did not read AVIF.
-    suffixes = image_files.SUFFIXES - ({".avif"} if request.split == FIRST_SPLIT else set())
+    suffixes = image_files.SUFFIXES - ({".avif"} if earlier_splits.is_first(request) else set())
     train = _list(train_root, True, notes, suffixes)
-    people = None if dataset.user is None else person_ids(train.ids(dataset.user), request, notes)
-    by_name = request.split == FIRST_SPLIT or not share  # which opens no file
+    people = None if dataset.ids is None else person_ids(train.ids(dataset.ids), request, notes)
+    if dataset.user is None and (setting := person_setting(train.names)) is not None:
+        evidence = f"{train_root}: the files' names look like those of people who have several images"
+        notes.append(people_question(evidence, setting if setting.isalpha() else shlex.quote(setting)))
+    by_name = earlier_splits.is_first(request) or not share  # which opens no file
     keys = units.by_content(map(os.fsencode, train.names)) if by_name else train.keys()
-    train_rows, test_rows = units.split_rows(request, share, keys, people, notes, units.FEW_COPIES_TOGETHER)
+    train_rows, test_rows = units.split_rows(request, share, keys, people, notes, few_distinct=True)
     ours = Labelled(train.labels(dataset.classes), train_rows, people)
     test, theirs = train, Labelled(ours.labels, test_rows, people)
     if test_root is not None:
         test = _list(test_root, True, notes, suffixes)
-        if dataset.user is not None:
-            refuse_shared_people(train.ids(dataset.user), test.ids(dataset.user), test.where, request, notes)
-            people = person_ids(test.ids(dataset.user), request, [])
+        if dataset.ids is not None:
+            refuse_shared_people(train.ids(dataset.ids), test.ids(dataset.ids), test.where, request, notes)
+            people = person_ids(test.ids(dataset.ids), request, [])
         theirs = Labelled(test.labels(), np.arange(len(test.names)), people)
         units.note_shared_rows(train.contents(), test.contents(), notes)
 

@@ -14,6 +14,7 @@ from scipy import sparse
 from torch import Tensor
 from torchvision.transforms.functional import to_tensor
 
+from dptrain.data.readers import unpadding
 from dptrain.data.rows import INPUT, LENGTH, TARGET, Batch
 from dptrain.data.source import Request
 from dptrain.data.structure import Spec, Structure, Template, children, dtype_of, is_dict
@@ -23,6 +24,7 @@ from dptrain.errors import DptrainError, SettingError
 # Saved runs are padded by these again in `predict`, so they must never change.
 DEFAULT_LENGTHS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 _LABEL_KEYS = ("labels", "label")
+_LONGEST_ID = 100  # characters
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Item:
     label: Any  # as plain Python values, unless it is among the tensors
     person: Any
     paths: Set[str]  # of all its parts, also those that are left out
+    scalars: dict[str, Any]  # by key, a dict's single numbers and names beside its label, which may be ids
 
 
 class ItemReader:
@@ -84,7 +87,9 @@ class ItemReader:
         names = {path: f"part {path}" for path in paths} | {label: TARGET}
         names |= {inputs[0]: INPUT} if len(inputs) == 1 else {}
         specs = [Spec(names[path], path, [], "") for path in paths]
-        structure = Structure(_without(template, {*texts, *unwanted}), label, specs, person)
+        unpadded = request.saved.structure.unpadded if request.saved else unpadding.has_mask(values)
+        unpadded &= request.model.kind == "custom"
+        structure = Structure(_without(template, {*texts, *unwanted}), label, specs, person, unpadded)
         tensors = ItemReader(structure, request).read(first).tensors
         specs = [
             replace(s, shape=list(tensors[s.name].shape), dtype=dtype_of(tensors[s.name])) for s in specs
@@ -101,6 +106,12 @@ class ItemReader:
         """The tensors that dataset.pad names."""
         return list(self._fills)
 
+    @property
+    def varying_names(self) -> list[str]:
+        """The tensors whose length is each row's own, whatever the other rows are."""
+        masked = [spec.name for spec in self.structure.specs if unpadding.always_varies(spec.path)]
+        return self.padded_names + (masked if self.structure.unpadded else [])
+
     def read(self, item: Any) -> Item:
         """The item's tensors, label and person. An item of another structure raises ValueError."""
         structure, keyed = self.structure, is_dict(self.structure.template)
@@ -116,8 +127,17 @@ class ItemReader:
                 tensors[spec.name] = self._tensor(values[spec.path], spec)
             elif spec.path != structure.person and (self._labelled or spec.path not in self._in_label):
                 raise ValueError(f"it has no part {spec.path}")
+        if structure.unpadded:
+            paths = {spec.name: spec.path for spec in structure.specs}
+            cut = unpadding.unpadded({paths[name]: tensor for name, tensor in tensors.items()}, values)
+            tensors = {name: cut[paths[name]] for name in tensors}
         label = None if TARGET in tensors or structure.label is None else _part(item, structure.label)
-        return Item(tensors, _plain(label), _plain(values.get(self._user or "")), values.keys())
+        scalars = {
+            path: value
+            for path, value in values.items()
+            if keyed and path != structure.label and _may_be_an_id(value)
+        }
+        return Item(tensors, _plain(label), _plain(values.get(self._user or "")), values.keys(), scalars)
 
     def padded(self, tensors: Batch) -> Batch:
         """The tensors with those in dataset.pad filled out, each to the next rung above its own length.
@@ -242,6 +262,12 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, list | tuple) and value:
         return _is_text(value[0])
     return isinstance(value, str | bytes | PurePath | date)
+
+
+def _may_be_an_id(value: Any) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_ID
+    return isinstance(value, int) or getattr(value, "ndim", None) == 0
 
 
 def _is_bytes(value: Any) -> bool:

@@ -1,38 +1,68 @@
 """Which tensors of a Dataset's items vary in length. The run saves that, or else their one length."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from dptrain.data.caveats import Fault, Objection, is_material, units_among
 from dptrain.data.readers.scan import Scan
 from dptrain.data.rows import INPUT
-from dptrain.data.source import Request
+from dptrain.data.source import Encoding, Request
 from dptrain.data.structure import Spec, Structure
 from dptrain.data.survey import Answers, Question
 from dptrain.errors import DptrainError
 from dptrain.privacy.tally import Tally
 
-_LENGTHS, _VARIES = "lengths", "varies"
+LENGTHS, VARIES = "lengths", "varies"  # the name of the survey's question, and one of its answers
+_FEWEST_OTHERS, _SHARE_OF_OTHERS = 2, 0.01  # of the units: so many may be left out for their length
 _CLEAR = 4.0  # in standard deviations of the noise
 
 
-def with_varying_lengths(scans: list[Scan], request: Request, answers: Answers) -> Structure:
-    """The items' structure, less the first item's length wherever lengths differ or are padded."""
-    reader, specs = scans[0].reader, []
+def with_varying_lengths(
+    train: Scan, owners: np.ndarray | None, answers: Answers, saved: Encoding | None
+) -> Structure:
+    """The items' structure, with the length that the survey found in place of the first item's.
+
+    `owners` has a number for each training item's person, if they have ids. A `saved` run keeps its own.
+    """
+    reader, votes = train.reader, answers.get(LENGTHS, {})
+    varying = set(reader.varying_names)
+    if saved is not None:
+        varying |= {spec.name for spec in saved.structure.specs if None in spec.shape}
+    specs = []
     for spec in reader.structure.specs:
-        voted = answers.get(_LENGTHS, {}).get(spec.name)
-        if voted is not None:
-            specs.append(replace(spec, shape=[None if voted == _VARIES else voted, *spec.shape[1:]]))
-            continue
-        unlike = _first_unlike(scans, spec)
-        if unlike and request.covers_folder and spec.name not in reader.padded_names:
-            raise DptrainError(
-                f"{unlike}, and there are too few units to show privately that lengths vary: make them "
-                f"alike, or name the part {spec.path} in dataset.pad"
-            )
-        varies = unlike or spec.name in reader.padded_names
-        specs.append(replace(spec, shape=[None, *spec.shape[1:]]) if varies else spec)
+        length: Any = VARIES if spec.name in varying else votes.get(spec.name)
+        if saved is None and length != VARIES and spec.name in votes:
+            length = _checked_length(train, spec, length, owners)
+        if spec.shape and length is not None:
+            spec = replace(spec, shape=[None if length == VARIES else length, *spec.shape[1:]])
+        specs.append(spec)
     return replace(reader.structure, specs=specs)
+
+
+def _checked_length(items: Scan, spec: Spec, voted: int | None, owners: np.ndarray | None) -> int | str:
+    """The owner's check of a vote that did not show lengths to vary.
+
+    Either next to no unit has another length, or plainly many have. In between the run is refused, so two
+    datasets that differ in one unit never both pass with different answers.
+    """
+    lengths = np.array(items.lengths[spec.name])
+    values, codes = np.unique(lengths, return_inverse=True)
+    weights = None if owners is None else 1 / np.bincount(owners)[owners]
+    usual = voted or int(values[np.bincount(codes, weights).argmax()])
+    others = units_among(lengths != usual, owners)
+    units = units_among(np.ones(len(lengths), bool), owners)
+    most_left_out = max(_FEWEST_OTHERS, _SHARE_OF_OTHERS * units) if voted else 0
+    if others <= most_left_out:
+        return usual
+    if others > most_left_out + 2:
+        return VARIES
+    row = int((lengths != usual).argmax())
+    raise DptrainError(
+        f"{items.where(row)} has length {lengths[row]}, not {usual}, and there are too few units to show "
+        f"privately that lengths vary: make them alike, or name the part {spec.path} in dataset.pad"
+    )
 
 
 def refuse_varying_input(scans: list[Scan], request: Request) -> None:
@@ -48,16 +78,16 @@ def refuse_varying_input(scans: list[Scan], request: Request) -> None:
 
 
 def length_question(items: Scan, rows: np.ndarray, request: Request) -> dict[str, Question]:
-    """For privacy.scope=folder: the question of each tensor's length among the training `rows`.
+    """The question of each tensor's length among the training `rows`.
 
     Its answer for a tensor is the one length that nearly all units have, or that lengths vary, or None if
-    there are too few units to tell. Then every item must have the same length.
+    there are too few units to tell.
     """
     names = [
         spec.name
         for spec in items.reader.structure.specs
         if spec.shape
-        and spec.name not in items.reader.padded_names
+        and spec.name not in items.reader.varying_names
         and (spec.name != INPUT or request.model.kind == "custom")
     ]
 
@@ -65,20 +95,23 @@ def length_question(items: Scan, rows: np.ndarray, request: Request) -> dict[str
         share = tally.part(1 / len(names))
         return {name: _voted_length(np.array(items.lengths[name])[rows], share) for name in names}
 
-    return {_LENGTHS: Question(0.6, ask)} if names else {}
+    return {LENGTHS: Question(0.6, ask)} if names else {}
 
 
-def of_saved_lengths(items: Scan, structure: Structure, notes: list[str]) -> np.ndarray:
+def of_saved_lengths(
+    items: Scan, structure: Structure, owners: np.ndarray | None, notes: list[str]
+) -> np.ndarray:
     """bool [items]: whether each has the lengths that `structure` fixes. The others get a note."""
     fits = np.ones(len(items), bool)
     for spec in structure.specs:
         if spec.shape and spec.shape[0] is not None and spec.name in items.lengths:
             fits &= np.array(items.lengths[spec.name]) == spec.shape[0]
     if not fits.all():
-        notes.append(
-            f"{items.where(int(fits.argmin()))} is left out, as too few items have another length than the "
-            f"usual one ({np.count_nonzero(~fits):,} in all); dataset.pad keeps them"
+        note = (
+            f"{items.where(int(fits.argmin()))} is left out, as too few training items have another length "
+            f"than the usual one ({np.count_nonzero(~fits):,} in all); dataset.pad keeps them"
         )
+        notes.append(Objection(Fault.LOSS, note) if is_material(~fits, owners) else note)
     return fits
 
 
@@ -90,7 +123,7 @@ def _voted_length(lengths: np.ndarray, tally: Tally) -> int | str | None:
     (others,), deviation = tally.part(0.4).sums((lengths != usual)[:, None])
     # If no length passed, that shows nothing unless one that all the units had would surely have passed.
     allowance = 0 if counts else voting.threshold(1) + _CLEAR * voting.deviation
-    return _VARIES if others > allowance + _CLEAR * deviation else usual
+    return VARIES if others > allowance + _CLEAR * deviation else usual
 
 
 def _first_unlike(scans: list[Scan], spec: Spec) -> str | None:

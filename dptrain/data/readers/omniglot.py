@@ -13,11 +13,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from dptrain.data.labels import required_targets
+from dptrain.data.outputs import required_targets
 from dptrain.data.readers import image_files, image_folder, npz
 from dptrain.data.readers.locate import Published, locate
 from dptrain.data.rows import Rows, Stored
 from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
+from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError, brief
 from dptrain.observer import Progress
 
@@ -31,7 +32,7 @@ SPLITS = (
 _DRAWING = re.compile(r"(?:^|/)([^/]+/character\d+)/[^/.][^/]*\.png$")
 
 
-def read(request: Request) -> EncodedSource:
+def read(request: Request) -> Unsurveyed:
     """The drawings at 28x28, split so that no test alphabet occurs in training. Each character is a class."""
     if not request.objective.tests_on_new_classes:
         raise DptrainError(
@@ -50,7 +51,8 @@ def read(request: Request) -> EncodedSource:
 
     encoding = Encoding([1, SIDE, SIDE], outputs, public=["the list of classes"])
     notes = [f"training on {training}, testing on the other alphabets of {testing}"]
-    return EncodedSource(split(train_labels, train_pixels), split(test_labels, test_pixels), encoding, notes)
+    train, test = split(train_labels, train_pixels), split(test_labels, test_pixels)
+    return Unsurveyed.without_questions(EncodedSource(train, test, encoding, notes))
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:

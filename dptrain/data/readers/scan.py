@@ -39,6 +39,9 @@ class Scan:
     random: bool = False  # whether reading an item draws random numbers
     labels: list[Any] = field(default_factory=list)  # of a label that is kept, its distinct whole numbers
     people: list[Any] = field(default_factory=list)
+    scalars: dict[str, list[Any]] = field(
+        default_factory=lambda: defaultdict(list)
+    )  # as in Item; never saved
     keys: list[bytes] = field(default_factory=list)  # of each item's content, for the held-out split
     lengths: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # after any padding
     # Each tensor's values, item after item; None if the items are random or too large to keep.
@@ -180,6 +183,8 @@ def _read_all(found: Scan, room: float, progress: Progress) -> None:
         tensors = reader.padded(item.tensors)
         found.labels.append(_distinct(tensors[TARGET]) if TARGET in tensors else item.label)
         found.people.append(item.person)
+        for name, value in item.scalars.items():
+            found.scalars[name].append(value)
         found.keys.append(_key(item))
         if not all(np.isfinite(tensor.numpy()).all() for tensor in item.tensors.values()):
             found.not_finite.append(row)

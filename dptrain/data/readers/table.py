@@ -1,7 +1,6 @@
 """dataset=table: numbers, dates and categories, with every estimate about them noised and charged."""
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,30 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from dptrain.data import survey
+from dptrain.data import earlier_splits, survey
 from dptrain.data.labels import Outputs
+from dptrain.data.outputs import class_question, surveyed_outputs
 from dptrain.data.rows import Rows
-from dptrain.data.source import FIRST_SPLIT, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import Encoding, GivenRows, NewRows, Request
 from dptrain.data.survey import Answers, Question, Unsurveyed
-from dptrain.data.tabular import codes, coins, features, questions, schema, surveyed, targets
-from dptrain.data.tabular.cellwise import CellwiseValues
+from dptrain.data.tabular import codes, column_types, features, questions, schema, surveyed, targets
+from dptrain.data.tabular.doubts import Doubts
 from dptrain.data.tabular.followup import FollowUp
 from dptrain.data.tabular.layout import blank_rows
 from dptrain.data.tabular.records import Records, open_like, open_training
-from dptrain.data.tabular.sides import Side, Sides, divide
-from dptrain.data.tabular.values import CATEGORY, CONVENTION, NUMBER, Reading, Values
+from dptrain.data.tabular.sides import Side, Sides
+from dptrain.data.tabular.values import CATEGORY, NUMBER, Reading, Values
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 
 MOST_CLASSES = 1000  # past this, a label column is far likelier to hold ids or quantities
-PUBLIC = [
-    "the names and types of the columns",
-    "how the file is laid out, and spells numbers, units and dates",
-]
-PUBLIC_AFTER_A_SURVEY = ["the file's format and separator, and any header or schema that it has"]
+PUBLIC = ["the file's format and separator, and any header or schema that it has"]
 TAKES_GIVEN_ROWS = True
-_KEYS, _KINDS = "keys", "types"
+KEYS, KINDS = "keys", "types"  # the names of two of the survey's questions
+_OTHER_COLUMNS = "dataset.path no longer has the columns that this run started with"
 
 
 @dataclass(frozen=True)
@@ -100,14 +97,14 @@ class Table:
         return Encoding(
             [features.input_width(described)],
             self.outputs.names,
-            public=[*(PUBLIC_AFTER_A_SURVEY if self.request.covers_folder else PUBLIC), *self.outputs.public],
+            public=[*PUBLIC, *self.outputs.public],
             details={**self.details, "columns": described, "size": size},
         )
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
         """The training and test rows under `encoding`, which must describe the same columns as the file."""
         if not schema.same_columns(self.columns, encoding.details["columns"]):
-            raise DptrainError("dataset.path no longer has the columns that this run started with")
+            raise DptrainError(_OTHER_COLUMNS)
         return self.sides.encode(
             encoding, lambda side: features.encode(encoding.details["columns"], side.inputs, side.rows)
         )
@@ -120,75 +117,37 @@ def needs_statistics(request: Request) -> bool | None:
     return None if readable and (dataset.bounds or dataset.categories) else True
 
 
-def read(request: Request) -> Table | Unsurveyed:
-    """The table in dataset.path, parsed and split. No privacy budget is spent yet."""
+def read(request: Request) -> Unsurveyed:
+    """The table in dataset.path, split, with its columns' types and its classes still to be asked."""
     records = schema.in_name_order(open_training(request))
-    if request.covers_folder:
-        return _unsurveyed(request, records)
-    saved = request.saved.details if request.saved else {}
-    values, notes = Values(records.grid, request.dataset, saved.get("spellings", {})), records.grid.notes
-    columns, target_scales = _declare(records, values, request)
-    people = records.people(request)
-    outputs = targets.name_outputs(records, request, people, MOST_CLASSES)
-    notes.extend(outputs.notes)
-    described = [column.description for column in columns]
-    whole = _parse(records, values, request, described, outputs.names)
-    schema.note_odd_columns(records, columns, whole.inputs)
-    units = _units(records, values, request, described)
-    _compare_units(records, units, saved.get("units", []))
-    details = {"layout": records.layout(), "spellings": dict(values.spellings), "units": units}
-
-    def read_test(other: Records) -> Side[list[np.ndarray]]:
-        theirs = Values(other.grid, request.dataset, values.inherited | values.spellings)
-        side = _parse(other, theirs, request, described, outputs.names)
-        _compare_units(other, _units(other, theirs, request, described, 1), units)
-        for ours, at, column in zip(records.inputs, other.inputs, columns, strict=True):
-            if column.kind == CATEGORY and not theirs.is_typed_text(at):
-                both = [records.grid.columns[ours], other.grid.columns[at]]
-                codes.note_twins(other.grid.title(at), both, other.grid.notes)
-        return side
-
-    with_labels = bool(records.numeric_labels(request))
-    keys = None if request.split == FIRST_SPLIT else coins.row_keys(records, values, with_labels)
-    sides = divide(request, records, whole, people, _contents, read_test, keys)
-    columns = schema.with_names(records, columns, sides.users)
-    return Table(request, columns, target_scales, outputs, details, sides, notes)
-
-
-def _declare(
-    records: Records, values: Values, request: Request
-) -> tuple[list[schema.InputColumn], targets.TargetScales]:
-    columns, target_scales = schema.declare(records, values, request)
-    return columns, FollowUp(target_scales.bounds) if request.objective.reads_times else target_scales
-
-
-def _unsurveyed(request: Request, records: Records) -> Unsurveyed:
-    """The table under privacy.scope=folder, whose columns' types and classes are still to be asked."""
-    grid, split = records.grid, surveyed.Split.of(request, records)
+    grid, split = records.grid, surveyed.Split.of(request, records, _earlier_contents(request, records))
     stated = schema.stated_kinds(records, request)
     unknown = [column for column in records.inputs if column not in stated]
-    values = CellwiseValues(grid, request.dataset, kinds=stated)
+    values = Values(grid, request.dataset, kinds=stated)
     declared, target_scales = _declare(records, values, request)  # mistakes are refused at no cost
+    schema.refuse_unused_settings(records, values, request)
     labels = split.labels(MOST_CLASSES)
 
     def undeclared(answers: Answers) -> list[int]:
-        keys = set(answers[_KEYS]) if _KEYS in answers else None
+        keys = set(answers[KEYS]) if KEYS in answers else None
         return [column for column in unknown if keys is None or grid.name(column) in keys]
 
     def kinds(answers: Answers) -> dict[int, str]:
-        voted = {column: answers[_KINDS].get(grid.name(column), CATEGORY) for column in undeclared(answers)}
+        voted = {
+            column: answers.get(KINDS, {}).get(grid.name(column), CATEGORY) for column in undeclared(answers)
+        }
         return stated | voted | targets.label_kinds(records, request)
 
     def ask_kinds(tally: Tally, answers: Answers) -> dict[str, str]:
-        return questions.column_kinds(values, undeclared(answers), split.train.rows, tally)
+        return column_types.vote(values, undeclared(answers), split.train.rows, tally)
 
-    asked = survey.class_question(request, labels)
+    asked = class_question(request, labels, grid.notes)
     if grid.keyed:
-        asked[_KEYS] = Question(
+        asked[KEYS] = Question(
             1.0, lambda tally, _: questions.common_keys(grid, unknown, split.train.rows, tally)
         )
     if unknown or grid.keyed:
-        asked[_KINDS] = Question(0.4, ask_kinds)
+        asked[KINDS] = Question(0.4, ask_kinds)
     asked |= split.quantity_questions(values, kinds)
 
     def settled(answers: Answers) -> Table:
@@ -203,27 +162,43 @@ def _unsurveyed(request: Request, records: Records) -> Unsurveyed:
                 f"{grid.path}: left out the key {rare[0]!r} ({len(rare):,} in all), which too few units "
                 "have; dataset.bounds or dataset.categorical keeps one"
             )
-        outputs = survey.surveyed_outputs(request, labels, answers)
+        outputs = surveyed_outputs(request, labels, answers)
+        categories = [column for column in undeclared(answers) if kinds(answers)[column] == CATEGORY]
+        column_types.object_to_lost_quantities(replace(values, doubts=Doubts(records.owners)), categories)
         return _surveyed(split.with_inputs(kept), kinds(answers), outputs, answers)
 
     estimates = grid.keyed or target_scales.unknown or any(column.portion for column in declared)
     return split.unsurveyed(asked, settled, bool(request.dataset.statistics_share and estimates))
 
 
+def _declare(
+    records: Records, values: Values, request: Request
+) -> tuple[list[schema.InputColumn], targets.TargetScales]:
+    columns, target_scales = schema.declare(records, values, request)
+    return columns, FollowUp(target_scales.bounds) if request.objective.reads_times else target_scales
+
+
 def _surveyed(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs, answers: Answers) -> Table:
     """The table as the survey's answers have it read."""
     records = split.train.records
-    request = replace(split.request, dataset=replace(split.request.dataset, size=answers[survey.SIZE]))
+    request = replace(split.request, dataset=replace(split.request.dataset, size=answers.get(survey.SIZE)))
     values = split.values(records, kinds, answers)
     columns, target_scales = _declare(records, values, request)
     described = [column.description for column in columns]
-    sides = split.sides(
-        lambda file: _parse(
-            file, split.values(file, kinds, answers), request, described, outputs.names, answers
-        )
-    )
+    units = [
+        values.units.get(column, "" if kinds.get(column) == NUMBER else None)
+        for column in records.inputs + records.labels
+    ]
+
+    def parse(file: Records) -> Side[list[np.ndarray]]:
+        theirs = split.values(file, kinds, answers)
+        if file.grid is not records.grid:
+            _compare_units(file, theirs, units)
+            _note_twins(records, file, theirs)
+        return _parse(file, theirs, request, described, outputs.names, answers)
+
+    sides = split.sides(parse)
     schema.note_odd_columns(records, columns, sides.train.inputs)
-    units = [values.units.get(column) for column in records.inputs + records.labels]
     columns = schema.with_names(records, columns, sides.users)
     details = split.details(answers) | {"units": units}
     return Table(request, columns, target_scales, outputs, details, sides, records.grid.notes)
@@ -233,13 +208,11 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     """The rows of another file with the training file's columns, encoded as the run's own rows were."""
     details, columns = encoding.details, encoding.details["columns"]
     records = open_like(path, request, details["layout"], labelled, user=False)
-    values, notes = Values(records.grid, request.dataset, details["spellings"]), records.grid.notes
-    if encoding.survey is not None:
-        kinds = {at: column["kind"] for at, column in zip(records.inputs, columns, strict=True)}
-        units = dict(zip(records.inputs + records.labels, details["units"], strict=False))
-        values = surveyed.new_values(records, request, encoding, kinds, units)
+    kinds = {at: column["kind"] for at, column in zip(records.inputs, columns, strict=True)}
+    units = dict(zip(records.inputs + records.labels, details["units"], strict=False))
+    values, notes = surveyed.new_values(records, request, encoding, kinds, units), records.grid.notes
+    _compare_units(records, values, details["units"])
     side = _parse(records, values, request, columns, encoding.outputs, encoding.survey, restore_codes=True)
-    _compare_units(records, _units(records, values, request, columns, 1), details.get("units", []))
     valueless = ~blank_rows(records.grid)  # blank rows have a note already
     for column, parsed in zip(columns, side.inputs, strict=True):
         missing = parsed == 0 if column["kind"] == CATEGORY else np.isnan(parsed)
@@ -268,7 +241,7 @@ def _parse(
     request: Request,
     columns: list[features.Description],
     outputs: list[str],
-    answers: Answers | None = None,
+    answers: Answers,
     restore_codes: bool = False,
 ) -> Side[list[np.ndarray]]:
     """`restore_codes` needs descriptions that say which categories the model knows."""
@@ -286,23 +259,11 @@ def _parse(
     return surveyed.parsed_side(request, records, inputs, quantities, outputs, answers)
 
 
-def _units(
-    records: Records,
-    values: Values,
-    request: Request,
-    columns: list[features.Description],
-    fewest: int = CONVENTION,
-) -> list[str | None]:
-    """The unit of each input and then of each label; None unless `fewest` cells of numbers show it."""
-    kinds = dict(zip(records.inputs, (column["kind"] for column in columns), strict=True))
-    if numeric := targets.label_kinds(records, request):
-        kinds |= {at: numeric.get(at, CATEGORY) for at in records.labels}
-    return [values.unit(at, fewest) if kind == NUMBER else None for at, kind in kinds.items()]
-
-
-def _compare_units(records: Records, units: list[str | None], trained_on: list[str | None]) -> None:
+def _compare_units(records: Records, values: Values, trained_on: list[str | None]) -> None:
+    """Hold the units of another file against training's, which has one for each input and then each label."""
     grid = records.grid
-    for at, now, then in zip((*records.inputs, *records.labels), units, trained_on, strict=False):
+    for at, then in zip((*records.inputs, *records.labels), trained_on, strict=False):
+        now = values.commonest_unit(at) if values.kind(at) == NUMBER else None
         if now is None or then is None or now == then:
             continue
         if now and then:
@@ -316,11 +277,22 @@ def _compare_units(records: Records, units: list[str | None], trained_on: list[s
             )
 
 
-def _contents(whole: Side[list[np.ndarray]]) -> Iterator[bytes]:
-    """A digest of each row's parsed inputs. Runs with the first version of the split hold rows out by it."""
-    for start in range(0, len(whole.rows), 4096):
-        block = [column[start : start + 4096] for column in whole.inputs]
-        # NaN has many bit patterns, so it is replaced by infinity before hashing.
-        words = [np.nan_to_num(c, nan=np.inf).view(np.uint64) if c.dtype.kind == "f" else c for c in block]
-        for row in np.stack(words, axis=1).astype("<u8"):
-            yield hashlib.blake2b(row.tobytes(), digest_size=16).digest()
+def _note_twins(training: Records, test: Records, values: Values) -> None:
+    """Note the codes that have leading zeros in one of the two files only."""
+    for ours, at in zip(training.inputs, test.inputs, strict=True):
+        if values.kind(at) == CATEGORY and not values.is_typed_text(at):
+            both = [training.grid.columns[ours], test.grid.columns[at]]
+            codes.note_twins(test.grid.title(at), both, test.grid.notes)
+
+
+def _earlier_contents(request: Request, records: Records) -> Iterable[bytes] | None:
+    """The rows' parsed values, if the run holds rows out by those."""
+    if request.saved is None or not earlier_splits.is_first(request):
+        return None
+    columns = request.saved.details["columns"]
+    if len(columns) != len(records.inputs):
+        raise DptrainError(_OTHER_COLUMNS)
+    kinds = {at: column["kind"] for at, column in zip(records.inputs, columns, strict=True)}
+    values = surveyed.new_values(records, request, request.saved, kinds, {})
+    parsed = _parse(replace(records, labels=[]), values, request, columns, [], {}).inputs
+    return surveyed.earlier_contents(request, records, earlier_splits.parsed_contents(parsed))

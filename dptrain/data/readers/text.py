@@ -1,30 +1,30 @@
 """dataset=text: a table with a column of text."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from dptrain.data import survey
+from dptrain.data import earlier_splits
 from dptrain.data.labels import MOST_CLASSES
+from dptrain.data.outputs import class_question, surveyed_outputs
 from dptrain.data.readers import corpus, ngrams, tokens
 from dptrain.data.rows import Column, Rows
-from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import Encoding, GivenRows, NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.data.tabular import settings, surveyed, targets
 from dptrain.data.tabular.grid import Grid
 from dptrain.data.tabular.records import Records, open_like, open_training
-from dptrain.data.tabular.sides import Side, Sides, divide
+from dptrain.data.tabular.sides import Side, Sides
 from dptrain.data.tabular.values import Values, digest
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
 TAKES_GIVEN_ROWS = True
-PUBLIC = ["the names of the columns used, and how the file is laid out and spells numbers"]
-PUBLIC_AFTER_A_SURVEY = ["the file's format and separator, and the names of the columns used"]
+PUBLIC = ["the file's format and separator, and the names of the columns used"]
 _TYPOGRAPHY = str.maketrans(
     dict(zip("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", [*"''\"\"--", "..."], strict=True))
 )
@@ -105,7 +105,7 @@ def needs_statistics(request: Request) -> bool:
     return request.objective.reads_quantities and len(bounds) < max(len(labels), 1)
 
 
-def read(request: Request) -> Texts | EncodedSource | Unsurveyed:
+def read(request: Request) -> Unsurveyed:
     """The texts and labels in dataset.path, split into training and test rows. No budget is spent yet."""
     if request.objective.predicts_text:
         return corpus.read(request)
@@ -121,42 +121,23 @@ def read(request: Request) -> Texts | EncodedSource | Unsurveyed:
     if request.dataset.decimal != "auto" and not kinds:
         raise DptrainError("dataset.decimal acts only on dataset.label, with objective=regression")
     target_scales = targets.declared_target_scales(Values(grid, request.dataset), kinds, bounds)
-    if request.covers_folder:
-        return _unsurveyed(request, records, target_scales)
-
-    people = records.people(request)
-    outputs, public, notes = targets.name_outputs(records, request, people)
-    grid.notes.extend(notes)
-    values = Values(
-        grid, request.dataset, request.saved.details.get("spellings", {}) if request.saved else {}
-    )
-    whole, spellings = _parse(records, request, outputs, values), values.inherited | values.spellings
-
-    def read_test(other: Records) -> Side[list[str]]:
-        return _parse(other, request, outputs, Values(other.grid, request.dataset, spellings))
-
-    sides = divide(request, records, whole, people, _contents, read_test)
-    encoding, tokenizer = _input_encoding(request, records)
-    details = {"layout": records.layout(), "spellings": spellings} | encoding.details
-    encoding = replace(encoding, outputs=outputs, public=[*PUBLIC, *public], details=details)
-    return Texts(request, encoding, target_scales, sides, tokenizer, grid.notes)
-
-
-def _unsurveyed(request: Request, records: Records, target_scales: targets.TargetScales) -> Unsurveyed:
-    """The texts under privacy.scope=folder, whose classes or spelling of numbers a survey is to find."""
-    split, kinds = surveyed.Split.of(request, records), targets.label_kinds(records, request)
+    contents = None
+    if earlier_splits.by_parsed_values(request):
+        digests = (digest(text).to_bytes(8, "little") for text in _texts(records))
+        contents = surveyed.earlier_contents(request, records, digests)
+    split = surveyed.Split.of(request, records, contents)
     labels, (inputs, tokenizer) = split.labels(MOST_CLASSES), _input_encoding(request, records)
-    asked = survey.class_question(request, labels)
+    asked = class_question(request, labels, grid.notes)
     if kinds:
         asked |= split.quantity_questions(split.values(records, kinds, {}), lambda _: kinds)
 
     def settled(answers: Answers) -> Texts:
-        outputs = survey.surveyed_outputs(request, labels, answers).names
+        outputs = surveyed_outputs(request, labels, answers).names
         sides = split.sides(
             lambda file: _parse(file, request, outputs, split.values(file, kinds, answers), answers)
         )
         details = split.details(answers) | inputs.details
-        encoding = replace(inputs, outputs=outputs, public=PUBLIC_AFTER_A_SURVEY, details=details)
+        encoding = replace(inputs, outputs=outputs, public=PUBLIC, details=details)
         return Texts(request, encoding, target_scales, sides, tokenizer, records.grid.notes)
 
     return split.unsurveyed(asked, settled, bool(request.dataset.statistics_share and target_scales.unknown))
@@ -192,9 +173,7 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
         inputs = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request, notes)
         return NewRows(Rows.of(inputs), notes=notes)
     records = open_like(path, request, encoding.details["layout"], labelled, user=False)
-    values = Values(records.grid, request.dataset, encoding.details.get("spellings", {}))
-    if encoding.survey is not None:
-        values = surveyed.new_values(records, request, encoding, {}, {})
+    values = surveyed.new_values(records, request, encoding, {}, {})
     side, notes = _parse(records, request, encoding.outputs, values, encoding.survey), records.grid.notes
     found = surveyed.new_targets(side, records, request, encoding)
     inputs = _inputs([side.inputs[row] for row in side.rows], encoding, tokenizer, request, notes)
@@ -236,24 +215,22 @@ def _with_text_columns(records: Records, setting: Any) -> Records:
 
 
 def _parse(
-    records: Records, request: Request, outputs: list[str], values: Values, answers: Answers | None = None
+    records: Records, request: Request, outputs: list[str], values: Values, answers: Answers
 ) -> Side[list[str]]:
-    grid, columns = records.grid, []
-    for column in records.inputs:
-        cells = grid.columns[column]
-        tidy = [_tidy(text) for text in cells.values.to_pylist()]
-        columns.append([tidy[code] for code in cells.codes])
-    texts: list[str] = (
-        columns[0] if len(columns) == 1 else [Joined(row) for row in zip(*columns, strict=True)]
-    )
+    grid, texts = records.grid, _texts(records)
     if "" in texts:
         grid.notes.append(f"{grid.where(texts.index(''))}: the text is empty ({texts.count(''):,} in all)")
     quantities = values.quantities(targets.label_kinds(records, request))
     return surveyed.parsed_side(request, records, texts, quantities, outputs, answers)
 
 
-def _contents(side: Side[list[str]]) -> Iterator[bytes]:
-    return (digest(text).to_bytes(8, "little") for text in side.inputs)
+def _texts(records: Records) -> list[str]:
+    columns = []
+    for column in records.inputs:
+        cells = records.grid.columns[column]
+        tidy = [_tidy(text) for text in cells.values.to_pylist()]
+        columns.append([tidy[code] for code in cells.codes])
+    return columns[0] if len(columns) == 1 else [Joined(row) for row in zip(*columns, strict=True)]
 
 
 def _tidy(text: str) -> str:

@@ -19,16 +19,9 @@ def bare(cells: Cells) -> np.ndarray:
     return flags(pc.match_substring_regex(cells.values, _CODE))
 
 
-def padded(cells: Cells) -> int:
-    """How many cells are bare digits with a leading zero."""
-    return int(cells.counts[flags(pc.match_substring_regex(cells.values, r"^0\d+(\.\d+)?$"))].sum())
-
-
-def spoiled_as_numbers(cells: Cells) -> int:
-    """How many cells a number would not keep: those with a leading zero, or with a twin as 1.1 is to 1.10."""
-    fractions = (text for text in cells.values.filter(bare(cells)).to_pylist() if "." in text)
-    twins = {text for pair in _twins(fractions) for text in pair}
-    return padded(cells) + int(cells.counts[cells.among(twins)].sum())
+def zero_padded(cells: Cells) -> np.ndarray:
+    """For each distinct value, whether it is bare digits with a leading zero, which a number would lose."""
+    return flags(pc.match_substring_regex(cells.values, r"^0\d+(\.\d+)?$"))
 
 
 def note_twins(title: str, columns: list[Cells], notes: list[str]) -> None:

@@ -32,8 +32,7 @@ _EPOCH = np.datetime64("1899-12-30")
 def row_keys(records: Records, values: Values, with_labels: bool) -> Iterator[RowKey]:
     """For each row, a digest of its reduced cells, and one that only its exact copies have.
 
-    Classes are left out, so that equal inputs fall on one side. A quantity to predict is needed
-    (`with_labels`): its rows are seldom copies, and all those with equal inputs would fall together.
+    Without `with_labels`, all the rows with equal inputs would fall together, however many they are.
     """
     grid = records.grid
     coins = np.zeros(len(grid), "<u8")

@@ -70,8 +70,7 @@ def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.
 
 def unfamiliar(column: Description, values: np.ndarray) -> bool:
     """Whether every value that is present is clipped, or is a category without an input of its own."""
-    # Without `clear`, in runs of the first release, only many buckets are more than the noise gives.
-    if not column.get("clear", "buckets" not in column or len(column["buckets"]) > 8):
+    if not column.get("clear", True):
         return False
     if column["kind"] == CATEGORY:
         outside = ~_has_own_input(column, values[values != 0])

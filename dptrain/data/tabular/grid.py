@@ -82,8 +82,8 @@ class Grid:
     notes: list[str] = field(default_factory=list)
     has_schema: bool = False  # whether the file gives each column a type, rather than each cell or none
     counted_in: str | None = None  # what `lines` counts, if not a text file's lines or another file's rows
-    # Under privacy.scope=folder, whether the names come from the rows themselves, as JSON keys do. Then only
-    # an exact name finds a column, or one row's spelling or order of its keys could decide which it is.
+    # Whether the names come from the rows themselves, as JSON keys do. Then only an exact name finds a
+    # column, or one row's spelling or order of its keys could decide which it is.
     keyed: bool = False
 
     def __len__(self) -> int:
@@ -121,7 +121,7 @@ class Grid:
         """
         if self.keyed and str(wanted) not in (self.names or []):
             cause = missing_column_message(self.path, self.names or [], str(wanted))
-            raise DptrainError(f"{key} takes a JSON key's exact name under privacy.scope=folder, and {cause}")
+            raise DptrainError(f"{key} takes a JSON key's exact name, and {cause}")
         found = find_name(self.names or [], str(wanted))
         if found is not None:
             return found

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from dptrain.data.caveats import Caveat
+from dptrain.data.caveats import Caveat, Fault, Objection
 from dptrain.data.labels import fold, quoted
 from dptrain.data.tabular.grid import Grid, Row, find_name, missing_column_message, name_key
 from dptrain.data.tabular.likeness import Likeness, column_of, likeness, numbers_are_names
@@ -31,7 +31,7 @@ class Expected:
     separator: str | None = None  # that of the training file
     missing: list[str] = field(default_factory=list)  # the words in dataset.missing
     merges: bool = True  # whether a merged cell's value holds for its range; not in runs of the first split
-    covers_folder: bool = False  # privacy.scope=folder, under which no row may decide what is saved
+    keyed: bool = False  # whether JSON keys are taken as they are, for the survey to select among
 
 
 class Start(NamedTuple):
@@ -71,18 +71,18 @@ def find_start(path: Path, sample: list[Row], expected: Expected) -> Start:
 
 
 def check_guess(grid: Grid, line: int, expected: Expected) -> None:
-    """Hold a guessed header against all the rows below it, and show it in a note."""
-    if expected.covers_folder:
-        raise DptrainError(
-            f"{grid.path}: {grid.row_word} {line} looks like column names, which are saved without noise. "
-            "Under privacy.scope=folder, confirm that with dataset.header=true"
-        )
+    """Hold a guessed header against all the rows below it, and ask for it to be confirmed."""
     names, given = grid.names or [], set(map(name_key, expected.names))
     for name, cells in zip(names, grid.columns, strict=True):
         recurs = name and not name.isdecimal() and cells.among({name.lower(), fold(name)})[cells.codes].any()
         if recurs and name_key(name) not in given and not _repeats_header(grid):
             raise unclear_header_error(grid.path, line)
     listed = ", ".join(map(quoted, names[:12])) + (", ..." if len(names) > 12 else "")
+    question = (
+        f"{grid.path}: {grid.row_word} {line} looks like column names, which are saved without noise. "
+        "Confirm that with dataset.header=true"
+    )
+    grid.notes.append(Objection(Fault.LEAK, question))
     grid.notes.append(
         Caveat(
             "the header was guessed, and its cells are saved as column names. If that row is a record, it is "

@@ -14,16 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.caveats import Caveat
 from dptrain.data.labels import quoted
-from dptrain.data.people import canonical_id
 from dptrain.data.tabular import decoding, typed
-from dptrain.data.tabular.grid import Cells, Grid, check_width, find_name, name_key
+from dptrain.data.tabular.grid import Cells, Grid, check_width, find_name
 from dptrain.data.tabular.header import Expected
-from dptrain.data.tabular.settings import as_list
 from dptrain.errors import DptrainError
 
-FEW_ROWS = 10
 _START = re.compile(
     r'\s*(\[?\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*[\n,])|\[\s*\]\s*$|\[+["\d][^\n]*,[^\n]*\]\s*\n)'
 )
@@ -99,12 +95,7 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     columns = {name: each for name, each in columns.items() if name not in parents or len(each.texts) > 1}
     if expected.key:
         _check_training_keys(path, columns, len(lines), expected)
-        if not expected.covers_folder:  # or else a survey selects the keys
-            people = _people(columns, len(lines), config.user)
-            columns = _without_private_keys(
-                path, columns, len(lines), people, _mentioned(config, expected), notes
-            )
-    elif expected.covers_folder:
+    elif expected.keyed:
         columns |= {name: _Column() for name in expected.names if name not in columns}
     else:
         columns |= _absent_keys(path, list(columns), expected.names, notes)
@@ -113,9 +104,7 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
         notes.append(f"{path}: {quoted(name)} holds lists, each of which is read as one value")
     cells = [column.cells(len(lines)) for column in columns.values()]
     names = [name.encode(errors="replace").decode() for name in columns]
-    return Grid(
-        path, names, cells, np.array(lines), notes=notes, counted_in=word, keyed=expected.covers_folder
-    )
+    return Grid(path, names, cells, np.array(lines), notes=notes, counted_in=word, keyed=expected.keyed)
 
 
 def _objects(path: Path, lines: Iterator[str]) -> tuple[str, Iterator[tuple[int, Any]]]:
@@ -166,51 +155,6 @@ def _check_training_keys(path: Path, columns: dict[str, _Column], length: int, e
         )
     if expected.label is not None and any(len(column.rows) < length for column in columns.values()):
         raise DptrainError(f"the rows of {path} differ in their keys, so give dataset.label by its name")
-
-
-def _mentioned(config: DatasetConfig, expected: Expected) -> set[str]:
-    """The names that the settings give, which are public for that reason."""
-    listed = [*expected.names, *as_list(config.drop), *as_list(config.categorical)]
-    for setting in (config.bounds, config.categories):
-        listed += list(setting) if hasattr(setting, "keys") else []
-    return {name_key(str(name)) for name in listed}
-
-
-def _people(columns: dict[str, _Column], length: int, user: Any) -> np.ndarray | None:
-    """A number for each row's person, or None if dataset.user names no key."""
-    at = None if user is None else find_name(list(columns), str(user))
-    if at is None:
-        return None
-    cells = list(columns.values())[at].cells(length)
-    ids = [canonical_id(text) for text in cells.values.to_pylist()]
-    return np.unique(ids, return_inverse=True)[1][cells.codes]
-
-
-def _without_private_keys(
-    path: Path,
-    columns: dict[str, _Column],
-    length: int,
-    people: np.ndarray | None,
-    mentioned: set[str],
-    notes: list[str],
-) -> dict[str, _Column]:
-    """The columns, less those whose key only one row or person has: the saved name would give them away."""
-    holders = {
-        name: len(column.rows if people is None else np.unique(people[np.asarray(column.rows)]))
-        for name, column in columns.items()
-        if length >= FEW_ROWS and len(column.rows) < length and name_key(name) not in mentioned
-    }
-    rare = [name for name in holders if holders[name] < FEW_ROWS]
-    single = dict.fromkeys(name for name in rare if holders[name] == 1)
-    if single:
-        notes.append(
-            f"{path}: left out the key {quoted(next(iter(single)))} ({len(single):,} in all), which only one "
-            f"{'row' if people is None else 'person'} has; column names are saved with the run"
-        )
-    if few := [name for name in rare if name not in single]:
-        saved = "a JSON key that few units have is saved as a column name, which shows that they are there"
-        notes.append(Caveat(f"{saved}; dataset.drop leaves it out", f"{path}, key {quoted(few[0])}"))
-    return {name: column for name, column in columns.items() if name not in single}
 
 
 def _absent_keys(path: Path, names: list[str], needed: list[str], notes: list[str]) -> dict[str, _Column]:

@@ -16,12 +16,11 @@ _PARTS = (
 )
 
 
-def read_numbers(cells: Cells, any_unit: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Two readings of `cells.values` as numbers: with a decimal point, and with a decimal comma.
 
-    Each is float64 [distinct values], with NaN where the value is not a number in that spelling. Only the
-    column's most common unit counts, so `5 g` is not a number among values in mg. With `any_unit` it is,
-    and each value is read alone.
+    Each is float64 [distinct values], with NaN where the value is not a number in that spelling. Each
+    value is read alone, whatever its unit.
     """
     texts = cells.plain
     if pc.all(pc.match_substring_regex(texts, r"^(-?\d+(\.\d+)?|\D*)$")).as_py():
@@ -32,9 +31,6 @@ def read_numbers(cells: Cells, any_unit: bool = False) -> tuple[np.ndarray, np.n
     minuses = sum(marks[name].astype(int) for name in ("open", "sign", "inner", "after"))
     valid = flags(parts.is_valid()) & (marks["open"] == marks["close"]) & (minuses <= 1)
     valid &= ~flags(pc.match_substring_regex(texts, r"\d\. \pL"))  # a numbered answer, as in "1. Yes"
-    for name in () if any_unit else ("money", "unit"):
-        units = pc.utf8_trim_whitespace(part[name]).fill_null("").dictionary_encode().indices.to_numpy()
-        valid &= units == np.bincount(units, cells.counts * valid).argmax()
     sign = np.where(valid, np.where(minuses, -1.0, 1.0), np.nan)
     digits = parts.field("digits")
     return sign * _magnitudes(digits, ".", ","), sign * _magnitudes(digits, ",", ".")

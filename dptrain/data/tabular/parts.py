@@ -11,9 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.data.caveats import Fault, Objection
 from dptrain.data.tabular import compression, parquet
-from dptrain.data.tabular.grid import Grid, check_width
+from dptrain.data.tabular.grid import Grid, check_width, name_key
 from dptrain.data.tabular.header import Expected
+from dptrain.data.tabular.settings import as_list
+from dptrain.data.tabular.typed import declared_by
 from dptrain.errors import DptrainError
 
 # What writers and file managers leave beside the parts. These hold no rows.
@@ -45,8 +48,33 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
             notes.append(
                 f"{lacking[0]} has no column {name!r}, so it is empty there ({len(lacking)} part(s))"
             )
+        if parquet.column_name(name):
+            notes.extend(_objections(path, name, pieces, lacking, config))
     lines = np.arange(1, sum(map(len, tables)) + 1)
     return Grid(path, list(map(parquet.column_name, names)), columns, lines, notes=notes, has_schema=True)
+
+
+def _objections(
+    folder: Path, name: str, pieces: list[pa.ChunkedArray], lacking: list[Path], config: DatasetConfig
+) -> list[Objection]:
+    """The parts must agree on a column, or else one person's part could decide its name or its type.
+
+    What the settings say of the column is public, and settles that.
+    """
+    types = {piece.type for piece in pieces if not pa.types.is_null(piece.type)}
+    readings = {str(each) if pa.types.is_duration(each) else declared_by(each) for each in types}
+    if not lacking and len(readings) < 2:
+        return []
+    named = [config.drop, config.categorical, config.label, config.time, config.user, config.text]
+    named += [list(config.bounds or {}), list(config.categories or {}), config.prompt, config.messages]
+    if name_key(name) in {name_key(str(each)) for setting in named for each in as_list(setting)}:
+        return []
+    cause = f"{lacking[0]} lacks" if lacking else f"the parts of {folder} give different types to"
+    message = (
+        f"{cause} the column {name!r}, so a few people could decide what is saved of it.\n"
+        "Make the parts alike, or name it in dataset.drop, dataset.categorical or dataset.bounds."
+    )
+    return [Objection(Fault.LEAK, message)]
 
 
 def _parts(folder: Path, notes: list[str]) -> list[Path]:

@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from dptrain.config.schema import EACH_ROW
+from dptrain.data import earlier_splits
+from dptrain.data.caveats import Fault, Objection, is_material, people_question
 from dptrain.data.people import person_ids
-from dptrain.data.source import FIRST_SPLIT, GivenRows, Request
-from dptrain.data.tabular.cellwise import CellwiseValues
+from dptrain.data.source import GivenRows, Request
 from dptrain.data.tabular.dates import read_dates
 from dptrain.data.tabular.files import read_grid, refuse_unused_settings
 from dptrain.data.tabular.grid import Grid, find_name, is_position, missing_column_message
 from dptrain.data.tabular.header import Expected
-from dptrain.data.tabular.identifiers import note_repeating_ids
+from dptrain.data.tabular.identifiers import people_columns
 from dptrain.data.tabular.numerals import read_numbers
 from dptrain.data.tabular.settings import as_list, find_all
 from dptrain.data.tabular.values import LETTERED_DOTS, Values
 from dptrain.errors import DptrainError
 
 _NAMED_COLUMNS = ("label", "time", "user", "text", "prompt", "messages")  # keys of `dataset`
+_FEWEST_IN_A_LAST_COLUMN = 10  # units, in a file without a header
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class Records:
         if request.objective.reads_times:
             return self.labels[-1:]
         return self.labels if request.objective.reads_quantities else []
+
+    @property
+    def owners(self) -> np.ndarray | None:
+        """For the owner's check: a number for each row's id, or None without ids."""
+        return None if self.user is None else self.grid.columns[self.user].codes
 
     def layout(self) -> dict[str, Any]:
         """What it takes to find the same columns in another file, as JSON values."""
@@ -55,19 +63,12 @@ class Records:
 
     def people(self, request: Request) -> list[str] | None:
         """The person for each row, or None without dataset.user."""
-        return None if self.user is None else person_ids(self.ids(request), request, self.grid.notes)
+        return None if self.user is None else person_ids(self.ids(), request, self.grid.notes)
 
-    def ids(self, request: Request) -> list[str]:
-        """Each row's cell in the column dataset.user. A missing id is refused."""
+    def ids(self) -> list[str]:
+        """Each row's cell in the column dataset.user."""
         assert self.user is not None
         cells = self.grid.columns[self.user]
-        missing = Values(self.grid, request.dataset).missing(self.user, quantity=True)
-        if request.split == FIRST_SPLIT:  # such a run took these for ids
-            missing = missing & ~cells.among(LETTERED_DOTS)
-        unknown = missing[cells.codes]
-        if unknown.any():
-            row = int(unknown.argmax())
-            raise DptrainError(f"{self.grid.where(row)}: dataset.user is missing; every row needs its person")
         ids = cells.values.to_pylist()
         return [ids[code] for code in cells.codes]
 
@@ -85,12 +86,15 @@ def open_training(request: Request) -> Records:
         raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
     if dataset.time is not None and not request.objective.reads_times:
         raise DptrainError("dataset.time has no effect without objective=survival")
-    settings = {key: as_list(getattr(dataset, key)) for key in _NAMED_COLUMNS}
+    settings = {key: as_list(getattr(dataset, key)) for key in _NAMED_COLUMNS} | {
+        "user": as_list(dataset.ids)
+    }
     named = {str(name): key for key, names in settings.items() for name in names if not is_position(name)}
-    header, names = dataset.header, list(named)
+    header, names, width = dataset.header, list(named), 1
     if request.saved is not None:  # the question of the header was settled when the run began
         layout = request.saved.details["layout"]
         header, names = layout["header"], [*layout["labels"], *layout["inputs"]] if layout["header"] else []
+        width = layout["width"]
     # With neither a header nor a setting that points to a column, each line is one text.
     is_list = header is False and not any(settings.values()) and dataset.drop is None
     expected = Expected(
@@ -99,20 +103,14 @@ def open_training(request: Request) -> Records:
         key=f"dataset.{next(iter(named.values()), 'path')}: ",
         label=int(wanted[0]) if wanted and is_position(wanted[0]) else None,
         alone=not wanted and (len(names) == 1 or is_list),
-        merges=request.split != FIRST_SPLIT,
-        covers_folder=request.covers_folder,
+        merges=not earlier_splits.is_first(request),
+        keyed=not earlier_splits.by_parsed_values(request),
     )
-    grid = read_grid(Path(dataset.path), dataset, expected)
-    if not request.covers_folder:  # one filled cell would decide whether a column is there
-        grid = _without_spare_columns(grid, 1)
-    elif grid.names is None and grid.separator is None:  # in a sheet, so would one cell beside the table
-        raise DptrainError(
-            f"{grid.path} has no header, which a sheet needs under privacy.scope=folder: add one"
-        )
+    grid = _without_spare_columns(read_grid(Path(dataset.path), dataset, expected), width)
     if wanted and len(grid.columns) == 1:
         raise DptrainError(f"{grid.path} has one column only; if it has more, set dataset.separator")
     labels = find_all(grid, "dataset.label", wanted)
-    user = None if dataset.user is None else grid.find("dataset.user", dataset.user)
+    user = _user_column(grid, dataset.user)
     dropped = find_all(grid, "dataset.drop", dataset.drop)
     for column in labels:
         if column == user or column in dropped:
@@ -126,11 +124,60 @@ def open_training(request: Request) -> Records:
             inputs.append(column)
         else:
             grid.notes.append(f"{grid.path}: column {column} has no name and is left out")
+    if earlier_splits.by_parsed_values(request) and grid.names and not grid.separator:
+        inputs = [column for column in inputs if find_name(names, grid.name(column)) is not None]
     if not inputs:
         raise DptrainError(f"{grid.path} has no column left to learn from")
-    if user is None:
-        note_repeating_ids(Values(grid, dataset), sorted(set(range(len(grid.columns))) - set(labels)))
-    return _labelled(Records(grid, inputs, labels, user), request)
+    records = Records(grid, inputs, labels, user)
+    if request.saved is None:
+        _object_to_stray_cells(records)
+        if dataset.user is None:
+            _ask_about_people(records, request)
+    return _labelled(records, request)
+
+
+def _user_column(grid: Grid, setting: str | None) -> int | None:
+    """The position of the ids. dataset.user=row names none, unless the file has a column of that name."""
+    if setting is None or (setting == EACH_ROW and EACH_ROW not in (grid.names or [])):
+        return None
+    if setting == EACH_ROW:
+        grid.notes.append(f"{grid.path} has a column named row, which dataset.user=row takes for the ids")
+    return grid.find("dataset.user", setting)
+
+
+def _ask_about_people(records: Records, request: Request) -> None:
+    """Columns in dataset.drop count too: leaving the ids out of the model does not protect their people."""
+    grid, dataset = records.grid, request.dataset
+    texts = [
+        find_all(grid, f"dataset.{key}", getattr(dataset, key)) for key in ("text", "prompt", "messages")
+    ]
+    if dataset.kind == "text" and len(records.inputs) == 1:
+        texts.append(records.inputs)
+    columns = sorted(set(range(len(grid.columns))).difference(records.labels, *texts))
+    values = Values(grid, dataset)
+    for column in people_columns(grid, columns, lambda at: values.missing(at, quantity=True))[:1]:
+        setting = grid.names[column] if grid.names and grid.names[column] else column
+        evidence = f"{grid.path}: {grid.title(column)} looks like people's ids, some of which repeat"
+        grid.notes.append(people_question(evidence, setting))
+
+
+def _object_to_stray_cells(records: Records) -> None:
+    """Without a header, the filled cells decide how many columns there are. One unit's must not."""
+    grid = records.grid
+    if grid.names is not None:
+        return
+    if grid.separator is None:
+        grid.notes.append(Objection(Fault.LEAK, f"{grid.path} has no header, which a sheet needs: add one"))
+    last = grid.columns[-1]
+    filled = ~last.among({""})[last.codes]
+    owners = np.arange(len(grid)) if records.owners is None else records.owners
+    units = len(np.unique(owners[filled]))
+    if units < _FEWEST_IN_A_LAST_COLUMN and 2 * units < len(np.unique(owners)):
+        message = (
+            f"{grid.cell(int(filled.argmax()), len(grid.columns) - 1)} is one of very few cells in the last "
+            "column, which would be saved for their sake: delete them, or add a header"
+        )
+        grid.notes.append(Objection(Fault.LEAK, message))
 
 
 def _time_column(grid: Grid, wanted: Any, labels: list[int], user: int | None, dropped: list[int]) -> int:
@@ -162,8 +209,8 @@ def open_like(
         needed if layout["header"] else [],
         alone=len(needed) == 1,
         separator=layout["separator"],
-        covers_folder=request.covers_folder and user,  # which is asked for of the run's own test file alone
-        merges=request.split != FIRST_SPLIT,
+        keyed=user and not earlier_splits.by_parsed_values(request),  # true of the run's own test file alone
+        merges=not earlier_splits.is_first(request),
     )
     grid = read_grid(path, request.dataset, expected, keep_blank=not labelled)
     if layout["header"]:
@@ -207,65 +254,56 @@ def _without_spare_columns(grid: Grid, least: int) -> Grid:
 
 
 def _labelled(records: Records, request: Request) -> Records:
-    """The records that have all their labels. Others are refused, unless dataset.skip_unlabelled is set."""
-    if request.objective.reads_times:
-        _refuse_impossible_times(records.grid, records.labels[-1], request)
-    if request.covers_folder:
-        return _usable(records, request)
+    """The records that have their labels and their person. The others are left out."""
     grid, dataset = records.grid, request.dataset
-    declared = _lower_case(request.saved.outputs if request.saved else dataset.classes)
-    unlabelled = np.zeros(len(grid), bool)
+    if request.objective.reads_times:
+        _refuse_impossible_times(grid, records.labels[-1], request)
+    values = Values(grid, dataset)
+    declared = _lower_case(dataset.classes)
+    if earlier_splits.by_parsed_values(request) and request.saved is not None:
+        declared = _lower_case(request.saved.outputs)
+    absent = np.zeros(len(grid), bool)
+    if records.user is not None:
+        cells, missing = grid.columns[records.user], values.missing(records.user, quantity=True)
+        if earlier_splits.is_first(request):  # such a run took these for ids
+            missing = missing & ~cells.among(LETTERED_DOTS)
+        absent |= missing[cells.codes]
+        _report_absent(grid, absent, "dataset.user", None, "Fill it in: every row needs its person.")
     for column in records.labels:
         cells = grid.columns[column]
-        missing = Values(grid, dataset).missing_labels(column, column in records.numeric_labels(request))
-        absent = (missing & ~cells.among(declared))[cells.codes]
-        if absent.any() and (not dataset.skip_unlabelled or (absent | unlabelled).all()):
-            part = "time" if request.objective.reads_times and column == records.labels[-1] else "label"
-            raise DptrainError(
-                f"{grid.cell(int(absent.argmax()), column)} is a missing {part} ({absent.sum():,} in all).\n"
-                "Fill it in, or train with dataset.skip_unlabelled=true to leave such rows out."
-            )
-        unlabelled |= absent
-    if not unlabelled.any():
-        return records
-    grid.notes.append(f"{grid.path}: skipped {unlabelled.sum():,} row(s) without a {_label_parts(request)}")
-    return replace(records, grid=grid.take(np.flatnonzero(~unlabelled)))
-
-
-def _usable(records: Records, request: Request) -> Records:
-    """Under privacy.scope=folder, where no cell stops a run: the records that have a label and a person."""
-    grid, values = records.grid, CellwiseValues(records.grid, request.dataset)
-    declared, absent = _lower_case(request.dataset.classes), np.zeros(len(grid), bool)
-    for column in records.labels:
         missing = values.missing_labels(column, column in records.numeric_labels(request))
-        absent |= (missing & ~grid.columns[column].among(declared))[grid.columns[column].codes]
-    if records.user is not None:
-        absent |= values.missing(records.user, quantity=True)[grid.columns[records.user].codes]
-    parts = [_label_parts(request)] * bool(records.labels) + ["dataset.user"] * (records.user is not None)
-    lacking = " or its ".join(parts)
+        rows = (missing & ~cells.among(declared))[cells.codes]
+        part = "time" if request.objective.reads_times and column == records.labels[-1] else "label"
+        advice = "Fill it in, or train with dataset.skip_unlabelled=true to leave such rows out."
+        _report_absent(grid, rows, part, records.owners, None if dataset.skip_unlabelled else advice)
+        absent |= rows
     if absent.all():
-        raise DptrainError(f"{grid.path}: every row lacks its {lacking}")
-    if not absent.any():
-        return records
-    place = grid.where(int(absent.argmax()))
-    grid.notes.append(f"{place} is left out, as it lacks its {lacking} ({absent.sum():,} such row(s) in all)")
-    return replace(records, grid=grid.take(np.flatnonzero(~absent)))
+        raise DptrainError(
+            f"{grid.path}: every row lacks its label{'' if records.user is None else ' or its id'}"
+        )
+    return replace(records, grid=grid.take(np.flatnonzero(~absent))) if absent.any() else records
 
 
-def _label_parts(request: Request) -> str:
-    return "label or time" if request.objective.reads_times else "label"
+def _report_absent(
+    grid: Grid, rows: np.ndarray, part: str, owners: np.ndarray | None, advice: str | None
+) -> None:
+    """A note on the rows that lack a part. If there is `advice` and they are many, an objection too."""
+    if not rows.any():
+        return
+    place, count = grid.where(int(rows.argmax())), f"{rows.sum():,} such row(s) in all"
+    grid.notes.append(f"{place} is left out, as it lacks its {part} ({count})")
+    if advice is not None and is_material(rows, owners):
+        grid.notes.append(Objection(Fault.LOSS, f"{place}: its {part} is missing ({count}).\n{advice}"))
 
 
 def _refuse_impossible_times(grid: Grid, column: int, request: Request) -> None:
     """Refuse a time that is negative or a date. Each cell is judged alone, before any budget is spent."""
     cells, present = grid.columns[column], ~Values(grid, request.dataset).missing(column, quantity=True)
-    numbers = np.fmin(*read_numbers(cells, any_unit=True))
+    numbers = np.fmin(*read_numbers(cells))
     faults = {"is a negative time.\nCorrect it, or add it to dataset.missing if it is a code.": numbers < 0}
     if (unread := np.isnan(numbers) & present).any():
         dated = "is a date.\ndataset.time needs the length of follow-up: subtract the date on which it began."
         faults[dated] = unread & ~np.isnan(np.fmin(*read_dates(cells)))
-        if not request.covers_folder:  # where such a row is left out, with a note
-            faults["is not a length of time.\nMake it a number, or add it to dataset.missing."] = unread
     for fault, values in faults.items():
         if (rows := (values & present)[cells.codes]).any():
             raise DptrainError(f"{grid.cell(int(rows.argmax()), column)} {fault}")

@@ -147,37 +147,45 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[In
     ):
         for column in set(named) - allowed:
             raise DptrainError(f"dataset.{key} has no effect on {grid.title(column)}, which is not an input")
-    known, columns = request.saved or request.earlier, []
-    saved = {name_key(each["name"]): each for each in (known.details["columns"] if known else [])}
+    saved, columns = _known_columns(request), []
     for column in records.inputs:
         name, coded = grid.name(column), column in forced or column in listed
         before = saved.get(name_key(name), {})
         if column in bounds and coded:
             raise DptrainError(f"dataset.bounds has no effect on {grid.title(column)}, which is categorical")
         if column in bounds:
-            kind = DATE if (before.get("kind") or values.apparent_kind(column)) == DATE else NUMBER
+            kind = DATE if values.kind(column) == DATE else NUMBER
             columns.append(InputColumn(name, kind, values.bounds(column, kind, bounds[column])))
             continue
-        kind = CATEGORY if coded else before.get("kind") or values.kind(column)
+        kind = values.kind(column)
         reading = Reading.of(before) if before else _reading(values, column, listed.get(column))
         columns.append(
             InputColumn(name, kind, None, listed.get(column), reading if kind == CATEGORY else None)
         )
-    if not request.covers_folder:  # or else the types are noised, and known only once they are paid for
-        _refuse_unused_settings(columns, bool(targets), request)
     return columns, declared_target_scales(values, targets, bounds)
 
 
 def stated_kinds(records: Records, request: Request) -> dict[int, str]:
-    """The types of the input columns that the settings or the file's schema give, without reading a cell."""
+    """The types of the input columns that the settings, a saved run or the schema give. No cell is read."""
     grid, dataset = records.grid, request.dataset
     kinds = {at: str(grid.columns[at].declared) for at in records.inputs if grid.has_schema}
     kinds = {at: kind for at, kind in kinds.items() if kind in (NUMBER, CATEGORY)}
+    saved = _known_columns(request)
+    for at in records.inputs:
+        before = saved.get(name_key(grid.name(at)))
+        if before and (before["name"] == grid.name(at) or not grid.keyed):
+            kinds[at] = before["kind"]
     for column, bounds in settings.declared_bounds(grid, dataset.bounds).items():
         cells = Cells.of(pa.chunked_array([list(map(str, bounds))], pa.large_string()))
         kinds[column] = DATE if np.isnan(read_numbers(cells)[0]).all() else NUMBER
     coded = settings.find_all(grid, "dataset.categorical", dataset.categorical)
     return kinds | dict.fromkeys([*coded, *settings.declared_categories(grid, dataset.categories)], CATEGORY)
+
+
+def _known_columns(request: Request) -> dict[str, Description]:
+    """By `name_key`, the columns of the run that is resumed, or whose weights this one starts from."""
+    known = request.saved or request.earlier
+    return {name_key(each["name"]): each for each in (known.details["columns"] if known else [])}
 
 
 def with_names(records: Records, columns: list[InputColumn], users: np.ndarray | None) -> list[InputColumn]:
@@ -201,13 +209,19 @@ def _reading(values: Values, column: int, listed: list[str] | None) -> Reading:
     )
 
 
-def _refuse_unused_settings(columns: list[InputColumn], regression: bool, request: Request) -> None:
-    kinds, dataset = {column.kind for column in columns}, request.dataset
-    if dataset.bins is not None and kinds == {CATEGORY}:
+def refuse_unused_settings(records: Records, values: Values, request: Request) -> None:
+    """Refuse a setting for numbers or dates where no cell is one. That is known before the survey is paid."""
+    dataset = request.dataset
+
+    def has(kind: str) -> bool:
+        columns = [at for at in records.inputs if values.kinds.get(at, kind) == kind]
+        return any(np.logical_or(*values.readable(at, kind)).any() for at in columns)
+
+    if dataset.bins is not None and not has(NUMBER) and not has(DATE):
         raise DptrainError("dataset.bins has no effect: no input column holds numbers or dates")
-    if dataset.day_first is not None and DATE not in kinds:
+    if dataset.day_first is not None and not has(DATE):
         raise DptrainError("dataset.day_first has no effect: no input column holds dates")
-    if dataset.decimal != "auto" and NUMBER not in kinds and not regression:
+    if dataset.decimal != "auto" and not has(NUMBER) and not records.numeric_labels(request):
         raise DptrainError("dataset.decimal has no effect: no input column holds numbers")
 
 
@@ -223,7 +237,10 @@ def note_odd_columns(records: Records, columns: list[InputColumn], parsed: list[
         if column.kind != CATEGORY:
             if np.isnan(values).all():
                 notes.append(f"{records.grid.title(at)} is empty")
-            elif codes.padded(records.grid.columns[at]) >= CONVENTION:
+            elif (
+                records.grid.columns[at].counts[codes.zero_padded(records.grid.columns[at])].sum()
+                >= CONVENTION
+            ):
                 notes.append(
                     f"{records.grid.title(at)} is read as numbers, though some have leading zeros; "
                     "if they are codes, name it in dataset.categorical"

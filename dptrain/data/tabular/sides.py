@@ -1,18 +1,14 @@
 """The training and the test split of a table or a text file."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from dptrain.data import units
-from dptrain.data.labels import fold
-from dptrain.data.people import as_users, person_numbers, refuse_shared_people
+from dptrain.data.people import as_users
 from dptrain.data.rows import Column, Rows
-from dptrain.data.source import Encoding, Request
-from dptrain.data.tabular.records import Records, open_like
+from dptrain.data.source import Encoding
 from dptrain.data.tabular.targets import as_targets
 
 Parsed = TypeVar("Parsed")
@@ -57,54 +53,3 @@ class Sides(Generic[Parsed]):
             return Rows.of(inputs(side), as_targets(side.labels[side.rows], encoding), as_users(users))
 
         return split(self.train, self.users), split(self.test, self.test_users) if self.test else None
-
-
-def divide(
-    request: Request,
-    records: Records,
-    whole: Side[Parsed],
-    people: list[str] | None,
-    contents: Callable[[Side[Parsed]], Iterable[bytes]],
-    parse: Callable[[Records], Side[Parsed]],
-    keys: Iterable[units.RowKey] | None = None,
-) -> Sides[Parsed]:
-    """The two splits, with the test rows read from dataset.test_path or held out from `whole`.
-
-    `contents` identifies the inputs of each row of a file, and `parse` reads the test file.
-    Rows are held out by their `keys`, or else by their contents and labels.
-    """
-    test_path, notes = request.dataset.test_path, records.grid.notes
-    share = units.share_held_out(request.dataset, test_path is not None)
-    if test_path is not None:
-        other = open_like(Path(test_path), request, records.layout(), labelled=True, user=True)
-        if people is not None:
-            refuse_shared_people(records.ids(request), other.ids(request), other.grid.where, request, notes)
-        test = parse(other)
-        units.note_shared_rows(
-            _with_labels(contents(whole), whole), _with_labels(contents(test), test), notes
-        )
-        notes.extend(other.grid.notes)
-        return Sides(whole, test, person_numbers(people))
-    together = units.COPIES_TOGETHER if keys is None else copies_together(records)
-    keys = keys or units.by_content(map(bytes.__add__, contents(whole), _label_keys(records, whole.labels)))
-    train_rows, test_rows = units.split_rows(request, share, keys, people, notes, together)
-    held = replace(whole, rows=test_rows) if len(test_rows) else None
-    return Sides(replace(whole, rows=train_rows), held, person_numbers(people, train_rows), share)
-
-
-def copies_together(records: Records) -> int:
-    """How many copies of a table's row fall on one side. Under few inputs, they can be a whole category."""
-    return units.FEW_COPIES_TOGETHER if len(records.inputs) <= 2 else units.COPIES_TOGETHER
-
-
-def _with_labels(contents: Iterable[bytes], side: Side[Parsed]) -> Iterable[bytes]:
-    return (content + label.tobytes() for content, label in zip(contents, side.labels, strict=True))
-
-
-def _label_keys(records: Records, labels: np.ndarray) -> Iterable[bytes]:
-    if labels.ndim == 2:
-        return (row.tobytes() for row in labels.astype("<f8"))
-    # A class is keyed by its name, because its number depends on the other rows.
-    cells = records.grid.columns[records.labels[0]]
-    names = [fold(text, typography=False).encode() for text in cells.values.to_pylist()]
-    return (names[code] for code in cells.codes)

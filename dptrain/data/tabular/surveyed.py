@@ -1,6 +1,6 @@
-"""A table or a text file under privacy.scope=folder: split by its raw cells, and parsed as surveyed."""
+"""A table or a text file: split by its raw cells, and parsed as surveyed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,19 +8,22 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from dptrain.data import survey, units
+from dptrain.data import earlier_splits, units
 from dptrain.data.labels import Labels
+from dptrain.data.outputs import fitting_rows, require_rows
 from dptrain.data.people import person_numbers, refuse_shared_people
 from dptrain.data.source import Encoding, Request, Source
-from dptrain.data.survey import Answers, Question, Unsurveyed
+from dptrain.data.survey import Answers, Question, Unsurveyed, test_side
 from dptrain.data.tabular import coins, questions, targets
-from dptrain.data.tabular.cellwise import CellwiseValues
+from dptrain.data.tabular.doubts import Doubts
 from dptrain.data.tabular.grid import NUMBER
 from dptrain.data.tabular.records import Records, open_like
-from dptrain.data.tabular.sides import Parsed, Side, Sides, copies_together
+from dptrain.data.tabular.sides import Parsed, Side, Sides
+from dptrain.data.tabular.values import Values
 from dptrain.privacy.tally import Tally
 
 SPELLINGS, UNITS = "spellings", "units"
+OWN_SPELLINGS = "own spellings"  # an answer that says to read each file in the spellings that it shows
 
 
 @dataclass(frozen=True)
@@ -46,27 +49,38 @@ class Split:
     held_out: float
 
     @staticmethod
-    def of(request: Request, records: Records, usable: Callable[[Records], Records] | None = None) -> "Split":
-        """Divide the training file's records, or open the test file beside them and keep what is `usable`."""
+    def of(
+        request: Request,
+        records: Records,
+        contents: Iterable[bytes] | None = None,
+        usable: Callable[[Records], Records] | None = None,
+    ) -> "Split":
+        """Divide the training file's records, or open the test file beside them and keep what is `usable`.
+
+        A run with an earlier split may hold rows out by their parsed `contents`, and not by their cells.
+        """
         dataset, notes, people = request.dataset, records.grid.notes, records.people(request)
         share = units.share_held_out(dataset, dataset.test_path is not None)
 
         def keys(of: Records, with_labels: bool) -> Any:
-            return coins.row_keys(of, CellwiseValues(of.grid, dataset), with_labels)
+            return coins.row_keys(of, Values(of.grid, dataset), with_labels)
 
         if dataset.test_path is None:
-            # How many inputs a JSON file has depends on its rows.
-            together = units.COPIES_TOGETHER if records.grid.keyed else copies_together(records)
-            found = keys(records, bool(records.numeric_labels(request)))
-            train, test = units.split_rows(request, share, found, people, notes, together)
+            few_distinct = contents is None and not records.grid.keyed and len(records.inputs) <= 2
+            with_labels = bool(records.numeric_labels(request)) or not earlier_splits.leaves_classes_out(
+                request
+            )
+            found = keys(records, with_labels) if contents is None else units.by_content(contents)
+            train, test = units.split_rows(request, share, found, people, notes, few_distinct)
             return Split(request, Part(records, train, people), Part(records, test, people), share)
         other = open_like(Path(dataset.test_path), request, records.layout(), labelled=True, user=True)
         other = usable(other) if usable else other
         if people is not None:
-            refuse_shared_people(records.ids(request), other.ids(request), other.grid.where, request, notes)
+            refuse_shared_people(records.ids(), other.ids(), other.grid.where, request, notes)
         ours, theirs = ((coin for coin, _ in keys(each, True)) for each in (records, other))
         units.note_shared_rows(ours, theirs, notes)
         test_part = Part(other, np.arange(len(other.grid)), other.people(request))
+        notes.extend(other.grid.notes)
         return Split(request, Part(records, np.arange(len(records.grid)), people), test_part, share)
 
     def labels(self, most_classes: int) -> Labels:
@@ -75,7 +89,7 @@ class Split:
         return labels.take(self.train.rows, self.train.users())
 
     def quantity_questions(
-        self, values: CellwiseValues, kinds_of: Callable[[Answers], dict[int, str]]
+        self, values: Values, kinds_of: Callable[[Answers], dict[int, str]]
     ) -> dict[str, Question]:
         """The questions of how the numbers and dates are spelled, and in which units."""
 
@@ -92,12 +106,11 @@ class Split:
         self, asked: dict[str, Question], settled: Callable[[Answers], Source], needs_statistics: bool
     ) -> Unsurveyed:
         """This split, waiting for the answers to the questions `asked`."""
-        records, has_test_side = self.train.records, bool(self.held_out or self.request.dataset.test_path)
+        records, separate = self.train.records, self.request.dataset.test_path is not None
         return Unsurveyed(
             len(self.train.rows),
             self.train.users(),
-            self.held_out,
-            has_test_side,
+            test_side(self.held_out, separate, has_ids=self.train.people is not None),
             asked,
             settled,
             records.grid.notes,
@@ -115,18 +128,22 @@ class Split:
 
         return replace(self, train=narrowed(self.train), test=narrowed(self.test))
 
-    def values(self, records: Records, kinds: dict[int, str], answers: Answers) -> CellwiseValues:
+    def values(self, records: Records, kinds: dict[int, str], answers: Answers) -> Values:
         """The parser of either file. `kinds` are by the training file's columns."""
         ours = self.train.records
         places = dict(zip(ours.inputs + ours.labels, records.inputs + records.labels, strict=True))
         found = {at: answers.get(UNITS, {}).get(ours.grid.name(column)) for column, at in places.items()}
-        return CellwiseValues(
+        values = Values(
             records.grid,
             self.request.dataset,
             answers.get(SPELLINGS, {}),
             kinds={places[column]: kind for column, kind in kinds.items()},
             units={at: unit for at, unit in found.items() if unit},
+            doubts=Doubts(records.owners),
         )
+        if answers.get(OWN_SPELLINGS):
+            values.follow_own_spellings()
+        return values
 
     def sides(self, parse: Callable[[Records], Side[Parsed]]) -> Sides[Parsed]:
         """The parsed sides. `parse` reads a whole file, and gives as `rows` those whose labels fit."""
@@ -135,7 +152,9 @@ class Split:
             other = parse(self.test.records)
             self.train.records.grid.notes.extend(self.test.records.grid.notes)
         train, test = np.intersect1d(self.train.rows, whole.rows), np.intersect1d(self.test.rows, other.rows)
-        survey.require_rows(train, targets.labels_of(self.train.records, self.request))
+        require_rows(
+            train, targets.labels_of(self.train.records, self.request), self.train.records.grid.notes
+        )
         return Sides(
             replace(whole, rows=train),
             replace(other, rows=test) if len(test) else None,
@@ -148,7 +167,7 @@ class Split:
         """What the encoding saves of the file: its layout, and the spellings that were voted for."""
         records = self.train.records
         layout = records.layout()
-        if records.grid.keyed:  # its width counts the keys that were not selected
+        if records.grid.names is not None:  # the width counts keys and parts' columns that are left out
             layout["width"] = len(records.inputs) + len(records.labels) + (records.user is not None)
         return {"layout": layout, "spellings": answers.get(SPELLINGS, {})}
 
@@ -159,16 +178,26 @@ def parsed_side(
     inputs: Parsed,
     quantities: dict[int, np.ndarray],
     outputs: list[str],
-    answers: Answers | None,
+    answers: Answers,
 ) -> Side[Parsed]:
-    """A whole file's inputs with their targets. With a survey's `answers`, only rows that fit are in it."""
-    if answers is None or not records.labels:
-        labels = targets.read_labels(records, request, outputs, quantities)
-        return Side(inputs, labels, np.arange(len(records.grid)))
-    found = targets.labels_of(records, request, quantities)
-    fits, values = survey.fitting_rows(request, found, outputs, answers, records.grid.notes)
-    assert values is not None
-    return Side(inputs, values, np.arange(len(values)) if fits is None else np.flatnonzero(fits))
+    """A whole file's inputs with their targets. Only the rows whose labels fit are in it."""
+    if not records.labels:
+        return Side(inputs, np.zeros(0, np.int64), np.arange(len(records.grid)))
+    labels = replace(targets.labels_of(records, request, quantities), users=records.owners)
+    fits, values = fitting_rows(request.objective, labels, outputs, answers, records.grid.notes)
+    assert values is not None and fits is not None
+    return Side(inputs, values, np.flatnonzero(fits))
+
+
+def earlier_contents(request: Request, records: Records, inputs: Iterable[bytes]) -> Iterable[bytes]:
+    """For `Split.of`: what a run with an earlier split knows each row by, given that of its `inputs`."""
+    assert request.saved is not None
+    values = new_values(records, request, request.saved, {}, {})
+    labels = targets.labels_of(records, request, values.quantities(values.kinds))
+    found = request.objective.targets(labels, request.saved.outputs)
+    assert found is not None
+    cells = records.grid.columns[records.labels[0]]
+    return earlier_splits.with_labels(inputs, found, map(cells.values.to_pylist().__getitem__, cells.codes))
 
 
 def new_values(
@@ -177,14 +206,15 @@ def new_values(
     encoding: Encoding,
     kinds: dict[int, str],
     found: dict[int, str | None],
-) -> CellwiseValues:
-    """The parser of new rows for a surveyed run, given the inputs' `kinds` and the units that it `found`."""
-    values = CellwiseValues(
+) -> Values:
+    """The parser of new rows, given the inputs' `kinds` and the units that the run `found`."""
+    values = Values(
         records.grid,
         request.dataset,
         encoding.details["spellings"],
         kinds=kinds | targets.label_kinds(records, request),
         units={at: unit for at, unit in found.items() if unit},
+        doubts=Doubts(strict=True),
     )
     values.follow_own_spellings()
     return values
@@ -194,5 +224,5 @@ def new_targets(side: Side[Parsed], records: Records, request: Request, encoding
     """The targets of the rows that are in a new file's `side`, or None if its labels were not asked for."""
     if not records.labels:
         return None
-    rows = survey.require_rows(side.rows, targets.labels_of(records, request))
+    rows = require_rows(side.rows, targets.labels_of(records, request), records.grid.notes)
     return targets.as_targets(side.labels[rows], encoding)

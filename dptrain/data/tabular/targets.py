@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.data.labels import MOST_CLASSES, Labels, Outputs
-from dptrain.data.people import person_numbers
+from dptrain.data.labels import Labels
 from dptrain.data.source import Encoding, Request
 from dptrain.data.tabular import scales
 from dptrain.data.tabular.records import Records
@@ -16,31 +15,9 @@ from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 
 
-def name_outputs(
-    records: Records, request: Request, people: list[str] | None, most_classes: int = MOST_CLASSES
-) -> Outputs:
-    """The run's saved outputs, or those that the objective makes of the training file's label columns."""
-    labels = replace(labels_of(records, request), users=person_numbers(people), most_classes=most_classes)
-    return request.outputs(labels, [])
-
-
 def label_kinds(records: Records, request: Request) -> dict[int, str]:
     """The label columns that must be parsed as numbers, by position."""
     return dict.fromkeys(records.numeric_labels(request), NUMBER)
-
-
-def read_labels(
-    records: Records, request: Request, outputs: list[str], quantities: dict[int, np.ndarray]
-) -> np.ndarray:
-    """The targets: int64 [rows] for classes, or unscaled float64 [rows, outputs]; empty without labels.
-
-    `quantities` holds the parsed values of the columns that `label_kinds` names.
-    """
-    if not records.labels:
-        return np.zeros(0, np.int64)
-    targets = request.objective.targets(labels_of(records, request, quantities), outputs)
-    assert targets is not None
-    return targets
 
 
 def labels_of(records: Records, request: Request, quantities: dict[int, np.ndarray] | None = None) -> Labels:
@@ -63,7 +40,7 @@ def labels_of(records: Records, request: Request, quantities: dict[int, np.ndarr
 
 
 def as_targets(labels: np.ndarray, encoding: Encoding) -> Tensor:
-    """What `read_labels` gave, as a tensor, with quantities shifted and scaled as the encoding says."""
+    """An objective's targets as a tensor, with quantities shifted and scaled as the encoding says."""
     if labels.ndim == 1:
         return torch.from_numpy(labels)
     if encoding.target_scale is not None:

@@ -1,4 +1,4 @@
-"""What the cells of a grid mean: each column's type, and its values in that type."""
+"""What the cells of a grid mean, each read alone under a type, a unit and a spelling that are given."""
 
 import hashlib
 import re
@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.labels import fold
-from dptrain.data.tabular import codes
 from dptrain.data.tabular.dates import date_notes, read_dates
+from dptrain.data.tabular.doubts import Doubts
 from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, flags
 from dptrain.data.tabular.numerals import read_numbers
 from dptrain.data.tabular.settings import as_list
@@ -34,12 +34,8 @@ MISSING_QUANTITY = {*_DASHES, *_DOTS, "none", "missing", "unknown"}
 # Numbers and dates each have two spellings: 0 is the decimal point or the month first, and 1 is the decimal
 # comma or the day first.
 _READERS = {NUMBER: read_numbers, DATE: read_dates}
-CONVENTION = 10  # A spelling is saved, and assumed in later files, once this many cells of a column show it.
+CONVENTION = 10  # so many cells show how a file spells its values, where others contradict them
 _NOT_OF_A_UNIT = re.compile(r"[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?|[-+() \u2212\u2013]")
-_QUESTIONS = {
-    NUMBER: "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma",
-    DATE: "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false",
-}
 
 
 def digest(text: str) -> int:
@@ -48,7 +44,7 @@ def digest(text: str) -> int:
 
 
 class Reading(NamedTuple):
-    """How a column's cells become categories. A run saves it; the defaults are the first release's."""
+    """How a column's cells become categories. A run saves it."""
 
     exact: bool = False  # as a schema's text: 250.0 and 250.00 are two codes, and NA is no null
     present: Sequence[str] = ()  # declared categories that would otherwise mark a missing value
@@ -88,14 +84,18 @@ def unit_of(number: str) -> str:
 
 @dataclass
 class Values:
-    """Parses the columns of one grid. A cell that does not fit its column is reported, never guessed at."""
+    """Parses the columns of one grid. No cell changes how another is read.
+
+    One that does not fit its column counts as missing, and `doubts` hears of it.
+    """
 
     grid: Grid
     config: DatasetConfig
-    inherited: dict[str, int] = field(default_factory=dict)  # by type, the training file's spelling
-    spellings: dict[str, int] = field(default_factory=dict)  # by type, the one that this file shows
+    spellings: dict[str, int] = field(default_factory=dict)  # by type
+    kinds: dict[int, str] = field(default_factory=dict)  # by column; any other holds categories
+    units: dict[int, str] = field(default_factory=dict)  # by column; any other may have any unit
+    doubts: Doubts = field(default_factory=Doubts)
     _readings: dict[tuple[int, str], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    _votes: dict[str, np.ndarray] = field(default_factory=dict)
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:
         """For each distinct value of the column, whether it marks a missing one."""
@@ -103,52 +103,22 @@ class Values:
         found = cells.among(MISSING | declared | (MISSING_QUANTITY if quantity else set()))
         numbers = [float(word) for word in declared if re.fullmatch(r"-?\d+(\.\d+)?", word)]
         if quantity and numbers:
-            point, comma = read_numbers(cells, any_unit=True)
+            point, comma = read_numbers(cells)
             found = found | np.isin(np.where(np.isnan(point), comma, point), numbers)
         return found
 
     def missing_labels(self, column: int, quantity: bool) -> np.ndarray:
-        """As `missing`. A dot is never a class, and a dash is none among numbers; "unknown" may be one."""
-        cells = self.grid.columns[column]
-        marks = _DOTS | (
-            _DASHES if cells.among(_DASHES).any() and self.apparent_kind(column) == NUMBER else set()
-        )
-        return self.missing(column, quantity) | cells.among(marks)
+        """As `missing`. A dot is never a class, and "unknown" may be one."""
+        return self.missing(column, quantity) | self.grid.columns[column].among(_DOTS)
 
     def kind(self, column: int) -> str:
-        """The column's type: what its file declares, as far as that says anything, or what its cells show."""
-        cells, has_schema = self.grid.columns[column], self.grid.has_schema
-        if has_schema and cells.declared in (NUMBER, CATEGORY):
-            return cells.declared
-        kind = self.apparent_kind(column)
-        if kind != NUMBER or cells.declared != TEXT:
-            return kind
-        # A schema could have made bare digits numbers, though not "71 kg". Sheets and JSON often hold numbers
-        # as text, so there it takes cells that a number would not keep.
-        present = int(cells.counts[~self.missing(column, quantity=True)].sum())
-        if has_schema:
-            coded = 2 * cells.counts[codes.bare(cells)].sum() >= present
-        else:
-            coded = codes.spoiled_as_numbers(cells) >= min(CONVENTION, present / 2)
-        if coded:
-            self.grid.notes.append(
-                f"{self.grid.title(column)} is stored as text, so its numbers are read as categories; "
-                "dataset.bounds makes them quantities"
-            )
-        return CATEGORY if coded else kind
+        """The type that was given."""
+        return self.kinds.get(column, CATEGORY)
 
-    def apparent_kind(self, column: int) -> str:
-        """NUMBER or DATE if at least half of the column's non-missing cells are one, else CATEGORY.
-
-        `quantities` then refuses the other cells, so no single cell can turn a column that was read as
-        numbers into categories.
-        """
-        counts = self.grid.columns[column].counts * ~self.missing(column, quantity=True)
-        for kind in (NUMBER, DATE):
-            first, second = self._read(column, kind)
-            if 2 * counts[~np.isnan(np.fmax(first, second))].sum() >= max(counts.sum(), 1):
-                return kind
-        return CATEGORY
+    def readable(self, column: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each distinct value, whether it is of that kind in the first spelling, and in the second."""
+        first, second = self._read(column, kind)
+        return ~np.isnan(first), ~np.isnan(second)
 
     def is_typed_text(self, column: int) -> bool:
         """Whether the file's schema says that the column holds text, beside a null of its own."""
@@ -168,19 +138,32 @@ class Values:
         digests[missing & ~np.isin(digests, category_digests(reading.present, reading))] = 0
         return digests[cells.codes]
 
-    def unit(self, column: int, fewest: int) -> str | None:
-        """The unit or currency that a column's numbers share, or ""; None with under `fewest` numbers."""
+    def cell_units(self, column: int) -> np.ndarray:
+        """For each distinct value, the unit or currency of its number; "" if it has none or is no number."""
         cells = self.grid.columns[column]
-        counts = cells.counts * ~self.missing(column, quantity=True)
-        if counts.sum() < fewest:
-            return None
-        return unit_of(cells.plain[int(counts.argmax())].as_py())
+        units = np.full(len(cells.values), "", object)
+        marked = flags(pc.match_substring_regex(cells.plain, r"[^\d.,' -]"))
+        places = np.flatnonzero(marked & np.logical_or(*self.readable(column, NUMBER)))
+        units[places] = list(map(unit_of, cells.plain.take(places).to_pylist()))
+        return units
+
+    def commonest_unit(self, column: int) -> str | None:
+        """The commonest unit of a column's numbers, or ""; None if it has no numbers. It is never saved."""
+        counts = self.grid.columns[column].counts * np.logical_or(*self.readable(column, NUMBER))
+        units, codes = np.unique(self.cell_units(column), return_inverse=True)
+        return units[np.bincount(codes, counts).argmax()] if counts.any() else None
+
+    def follow_own_spellings(self) -> None:
+        """For rows that no guarantee is about: take the spellings that this file clearly shows."""
+        for kind in (NUMBER, DATE):
+            cells = self._evidence(kind, self.kinds)
+            if cells.max() >= (1 if cells.min() == 0 else CONVENTION + cells.min()):
+                self.spellings = self.spellings | {kind: int(cells.argmax())}
 
     def quantities(self, kinds: dict[int, str]) -> dict[int, np.ndarray]:
         """float64 [rows] for each number or date column, with NaN where it is missing."""
-        for column, kind in kinds.items():
-            self._votes[kind] = self._votes.get(kind, 0) + self._column_votes(column, kind)
-        columns = {column: self._quantity(column, kind) for column, kind in kinds.items()}
+        evidence = {kind: self._evidence(kind, kinds) for kind in (NUMBER, DATE)}
+        columns = {column: self._quantity(column, kind, evidence[kind]) for column, kind in kinds.items()}
         self._readings.clear()
         return columns
 
@@ -202,64 +185,63 @@ class Values:
     def _read(self, column: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
         if (column, kind) not in self._readings:
             missing = self.missing(column, quantity=True)
-            first, second = self._parsed(column, kind)
+            first, second = _READERS[kind](self.grid.columns[column])
             self._readings[column, kind] = np.where(missing, np.nan, first), np.where(missing, np.nan, second)
         return self._readings[column, kind]
 
-    def _parsed(self, column: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
-        return _READERS[kind](self.grid.columns[column])
+    def _evidence(self, kind: str, kinds: dict[int, str]) -> np.ndarray:
+        """How many cells of that kind make sense in the first spelling only, and in the second only."""
+        total = np.zeros(2)
+        for column in (column for column in kinds if kinds[column] == kind):
+            first, second = self.readable(column, kind)
+            counts = self.grid.columns[column].counts
+            total += counts[first & ~second].sum(), counts[second & ~first].sum()
+        return total
 
-    def _column_votes(self, column: int, kind: str) -> np.ndarray:
-        """How many cells make sense in the first spelling only, and in the second only."""
-        first, second = (~np.isnan(reading) for reading in self._read(column, kind))
-        counts = self.grid.columns[column].counts
-        return np.array([counts[first & ~second].sum(), counts[second & ~first].sum()])
+    def _quantity(self, column: int, kind: str, evidence: np.ndarray) -> np.ndarray:
+        grid, cells = self.grid, self.grid.columns[column]
+        first, second = self._read(column, kind)
+        takes_second = np.full(len(first), bool(self._spelling(kind)))
+        if kind == NUMBER and not grid.separator:  # numeric cells of xlsx or Parquet always have a point
+            takes_second &= flags(pc.match_substring(cells.values, ","))
+        # A cell that makes sense in one spelling only is read in that one.
+        values = np.where(np.isnan(first) | (takes_second & ~np.isnan(second)), second, first)
+        if kind == NUMBER and column in self.units:
+            values[~np.isin(self.cell_units(column), ["", self.units[column]])] = np.nan
+        elif kind == NUMBER:
+            self.doubts.about_units(grid, column, self.cell_units(column))
 
-    def _quantity(self, column: int, kind: str) -> np.ndarray:
-        cells = self.grid.columns[column]
-        values = self._read(column, kind)[self._spelling(column, kind, cells)]
-        unreadable = (np.isnan(values) & ~self.missing(column, quantity=True))[cells.codes]
-        if unreadable.any():
-            more = f" (nor are {unreadable.sum() - 1:,} more)" if unreadable.sum() > 1 else ""
-            raise DptrainError(
-                f"{self.grid.cell(int(unreadable.argmax()), column)} is not a {kind} like the others{more}.\n"
-                "Correct it; or, to train, add it to dataset.missing or the column to dataset.categorical."
-            )
-        for note in date_notes(cells, self.grid.title(column)) if kind == DATE else []:
-            self.grid.notes.append(f"{self.grid.path}: {note}")
+        self.doubts.about_unreadable(grid, column, kind, np.isnan(values) & ~self.missing(column, True))
+        self._doubt_spelling(column, kind, evidence)
+        if kind == DATE:
+            grid.notes.extend(f"{grid.path}: {note}" for note in date_notes(cells, grid.title(column)))
         return values[cells.codes] + 0.0  # -0.0 becomes 0.0
 
-    def _spelling(self, column: int, kind: str, cells: Cells) -> int:
-        """The column's spelling, 0 or 1: as declared, else as this file shows, else as in the training file.
+    def _doubt_spelling(self, column: int, kind: str, evidence: np.ndarray) -> None:
+        """Report the cells that can be read in two ways, unless the spelling in use is beyond doubt."""
+        grid, cells = self.grid, self.grid.columns[column]
+        readings = self._read(column, kind)
+        ambiguous = (readings[0] != readings[1]) & ~np.isnan(readings[0] + readings[1])
+        used = self._spelling(kind)
+        contrary = np.isnan(readings[used]) & ~np.isnan(readings[1 - used])
+        if kind == NUMBER and grid.separator != ";":  # 1.234 on its own is a fraction
+            ambiguous &= flags(pc.match_substring(cells.values, ","))
+        if kind == NUMBER and not grid.separator:  # a numeric cell's point says nothing about cells of text
+            contrary &= flags(pc.match_substring(cells.values, ","))
+            evidence = self._evidence(kind, {column: kind})
+        supported = self._stated_spelling(kind) is not None or evidence[used] > evidence[1 - used]
+        if not supported or self.doubts.matter(contrary[cells.codes]):
+            self.doubts.about_spelling(grid, column, kind, ambiguous)
 
-        An ambiguous cell is refused if there is evidence for both spellings, so that one more row never
-        changes how the others are read.
-        """
+    def _spelling(self, kind: str) -> int:
+        """The spelling in use, 0 or 1."""
+        stated = self._stated_spelling(kind)
+        return int(kind == NUMBER and self.grid.separator == ";") if stated is None else stated
+
+    def _stated_spelling(self, kind: str) -> int | None:
+        """The spelling that the settings or the survey give, if they do."""
         if kind == NUMBER and self.config.decimal != "auto":
-            comma = self.config.decimal == "comma"
-            if self.grid.separator or not comma:  # numeric cells of xlsx or Parquet always have a point
-                return int(comma)
+            return int(self.config.decimal == "comma")
         if kind == DATE and self.config.day_first is not None:
             return int(self.config.day_first)
-        first, second = self._read(column, kind)
-        ambiguous = ((first != second) & ~np.isnan(np.maximum(first, second)))[cells.codes]
-        votes = self._column_votes(column, kind)
-        if votes.max() >= CONVENTION:
-            self.spellings[kind] = int(votes.argmax())
-        if not ambiguous.any():
-            return int(votes.argmax())
-        # Numeric cells of xlsx or Parquet always have a point, which says nothing about the file's text
-        # cells, so only this column's votes count there.
-        counted = self._votes[kind] if kind == DATE or self.grid.separator else votes
-        shown = {spelling for spelling in (0, 1) if counted[spelling]}
-        ambiguous_point = ambiguous & ~flags(pc.match_substring(cells.values, ","))[cells.codes]
-        if kind == NUMBER and self.config.decimal == "comma" and (ambiguous & ~ambiguous_point).any():
-            shown.add(1)
-        if not shown and kind in self.inherited:
-            shown = {self.inherited[kind]}
-        if kind == NUMBER and self.grid.separator != ";" and ambiguous_point.any():
-            # 1.234 on its own is read as a fraction, so no other cell may turn it into 1234.
-            shown.add(0)
-        if len(shown) != 1:
-            raise DptrainError(f"{self.grid.cell(int(ambiguous.argmax()), column)} {_QUESTIONS[kind]}")
-        return shown.pop()
+        return self.spellings.get(kind)

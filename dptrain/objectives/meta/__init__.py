@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from dptrain.config.schema import DatasetConfig
-from dptrain.data.labels import Labels, Outputs, RowTargets
+from dptrain.config.schema import EACH_ROW, DatasetConfig
+from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import INPUT, TARGET
-from dptrain.data.source import Source
+from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError, SettingError
 from dptrain.models.network import Network
 from dptrain.objectives import selection
-from dptrain.objectives.classes import class_targets, name_classes
 from dptrain.objectives.classification import Classification
 from dptrain.objectives.meta.adapt import SupportLabels, adapted
 from dptrain.objectives.meta.problem import MetaProblem
@@ -41,35 +40,27 @@ class Meta(MetaSettings, Objective):
         if self.prune_start >= self.prune_end:
             raise SettingError("objective.prune_start must be below objective.prune_end")
 
-    def name_outputs(self, labels: Labels) -> Outputs:
-        """The dataset's classes. `as_units` replaces them by the ways of a task, unless tasks are people."""
-        return name_classes(labels)
-
-    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
-        """Class numbers [rows]. Unless tasks are people, a test Dataset may number classes of its own."""
-        if labels.users is None and not set(labels.class_names or []) <= set(outputs):
-            labels = replace(labels, class_names=None)
-        return class_targets(labels, outputs)
-
-    def check_folder_scope(self, dataset: DatasetConfig) -> None:
-        """Tasks must be people."""
-        if dataset.user is None:
-            raise SettingError(
-                "privacy.scope=folder needs dataset.user under objective=meta: where tasks are cut from "
-                "classes, one more row cuts them all anew"
-            )
-
     def selects_classes(self, labels: Labels) -> bool:
         """True unless the classes are declared."""
         return labels.declared is None
 
     def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any]:
-        """The classes that many people have."""
+        """The dataset's classes. `as_units` replaces them by the ways of a task, unless tasks are people."""
         return selection.select_classes(labels, tally)
 
-    def targets_by_row(self, labels: Labels, outputs: list[str]) -> RowTargets:
-        """A row fits if its label is one of the classes."""
-        return selection.class_targets_by_row(labels, outputs)
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The declared classes."""
+        return Outputs(declared_classes(labels.declared or [], labels.most_classes))
+
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
+        """Class numbers [rows]. Unless tasks are people, a test Dataset may number classes of its own."""
+        if labels.users is None and not set(labels.class_names or []) & set(outputs):
+            labels = replace(labels, class_names=None, selected=False)
+        return selection.class_targets(labels, outputs)
+
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """A label is one of the classes."""
+        return selection.class_rule(labels, outputs)
 
     def conflicts(self) -> list[Conflict]:
         """What cannot work when a unit is a task."""
@@ -99,7 +90,7 @@ class Meta(MetaSettings, Objective):
         for key in (*_CUTTING, "episodes"):
             if getattr(self, key) not in (None, False):
                 message = f"objective.{key} has no effect with dataset.user: a task is a person's rows"
-                conflicts.append(Conflict("dataset.user", lambda user: user is None, message))
+                conflicts.append(Conflict("dataset.user", lambda user: user in (None, EACH_ROW), message))
         return conflicts
 
     def unit(self, dataset: DatasetConfig) -> str:
@@ -109,9 +100,9 @@ class Meta(MetaSettings, Objective):
     def unit_identity(self, dataset: DatasetConfig) -> object:
         """Tasks are the same units only if they are the same people, or were cut in the same way."""
         cutting = [dataset, self.shots, *(getattr(self, key) for key in _CUTTING)]
-        return "task", dataset.user or repr(cutting)
+        return "task", dataset.ids or repr(cutting)
 
-    def as_units(self, source: Source, dataset: DatasetConfig) -> Source:
+    def as_units(self, source: Unsurveyed, dataset: DatasetConfig) -> Unsurveyed:
         """The dataset as a fixed collection of tasks."""
         return as_tasks(source, self, dataset)
 
@@ -127,7 +118,7 @@ class Meta(MetaSettings, Objective):
             raise DptrainError(
                 "a run with objective=meta, and no other, needs --support: labelled rows to adapt to"
             )
-        classes, personal = network.encoding.outputs, dataset.user is not None
+        classes, personal = network.encoding.outputs, dataset.ids is not None
         scorer = Classification()
         if personal:  # every person has the same classes
             rows = support(scorer, classes)

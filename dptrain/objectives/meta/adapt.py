@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dptrain.data.labels import Labels, Texts, class_numbers, fold
+from dptrain.data.labels import Labels, Texts, fold
 from dptrain.errors import DptrainError
 from dptrain.models.network import logits
+from dptrain.objectives import selection
 from dptrain.objectives.classification import Classification
 from dptrain.objectives.meta.gates import Gated
 from dptrain.objectives.meta.implicit import inner_loop
@@ -35,7 +36,7 @@ class SupportLabels(Classification):
                 raise DptrainError(
                     f"--support: {labels.source} has {len(outputs)} class(es); this run takes {taken}"
                 )
-        return class_numbers(spellings, codes, outputs, labels.where)
+        return selection.class_targets(Labels(labels.source, labels.where, [(spellings, codes)]), outputs)
 
 
 def _as_text(labels: Labels) -> Texts:

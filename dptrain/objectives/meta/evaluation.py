@@ -61,6 +61,13 @@ def accuracies(engine: TaskEngine, start: Tensor, test: Rows, tasks: list[Task])
     return torch.cat(scores).double()
 
 
+def disjoint_tasks(test: Rows, shape: TaskShape) -> list[Task]:
+    """Test tasks of which no two share a row, so that each is one unit of the noised metrics."""
+    if shape.personal:
+        return personal_tasks(test)
+    return draws.partition(draws.rows_by_class(test.targets.cpu().numpy()), shape).tolist()
+
+
 def personal_tasks(test: Rows) -> list[Task]:
     """The rows of each person who has more than one."""
     assert test.users is not None

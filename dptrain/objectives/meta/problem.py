@@ -1,6 +1,7 @@
 """Meta-learning as a Problem for the loop."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from dptrain.data.rows import INPUT
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
 from dptrain.gradients import spectral
+from dptrain.gradients.failures import Failures
 from dptrain.gradients.lookups import table_sizes
 from dptrain.gradients.trials import trial
 from dptrain.models.network import Network
@@ -44,6 +46,7 @@ class MetaProblem(Problem):
         )
         shape = TaskShape.of(settings, setup.by_person, len(encoding.outputs))
         self.notes = []
+        self.failures = Failures()
         self._model = model
         whole = Network((model.forward or model.module).to(device).eval(), encoding)
         for side, rows in (("training", train), ("test", test)):
@@ -73,9 +76,7 @@ class MetaProblem(Problem):
         check_idle_run(self, setup.precision, "a task needs two rows at least, one of them to test on")
 
         self._test = None if test is None else test.to(device)
-        self._tasks = []
-        if test is not None and not setup.covers_folder:  # the saved list gives each person's number of rows
-            self._tasks = evaluation.stored_tasks(test, shape, settings.test_tasks, setup.folder)
+        self._shape, self._most_tasks, self._folder = shape, settings.test_tasks, setup.folder
         if shape.personal and test is not None and test.users is None:
             self.notes.append(
                 "the test rows have no ids, so each test task is a random draw of them, not a person"
@@ -93,7 +94,7 @@ class MetaProblem(Problem):
             gates.grad += self._gated.penalty_gradient()
 
     def evaluate(self, final: bool) -> dict[str, Any]:
-        """The accuracy on test tasks after adaptation, with its interval, and the share of kernels kept.
+        """The accuracy on test tasks after adaptation, with its interval.
 
         Only the first PROGRESS_TASKS tasks are scored, unless `final`. Then all are, and the weights from
         before training are scored too, as a baseline.
@@ -103,23 +104,48 @@ class MetaProblem(Problem):
         metrics = self._accuracy("test", self._engine.learner.start(1), kept, tasks)
         if final:
             metrics |= self._accuracy("baseline", self._untrained, torch.ones_like(kept), tasks)
-        return metrics | {"kernels_kept": self._gated.share_kept()}
+        return metrics
+
+    def other_metrics(self) -> dict[str, Any]:
+        """The share of the kernels that are kept."""
+        return {"kernels_kept": self._gated.share_kept()}
+
+    @cached_property
+    def _tasks(self) -> list[evaluation.Task]:
+        """The tasks of the exact metrics. Their saved list shows each test person's number of rows."""
+        if self._test is None:
+            return []
+        return evaluation.stored_tasks(self._test, self._shape, self._most_tasks, self._folder)
 
     def noised_metrics(self, statistics: Statistics) -> noised.Estimates:
-        """The accuracy on every test person's task after adaptation, and that of the untrained weights."""
-        kept, found = self._gated.kept, {}
-        tasks = [] if self._test is None else evaluation.personal_tasks(self._test)
-        for name, start, mask, share in (
-            ("test_accuracy", self._engine.learner.start(1), kept, 0.7),
-            ("baseline_accuracy", self._untrained, torch.ones_like(kept), 0.3),
-        ):
-            right = torch.zeros(0)
-            if self._test is not None:
-                with self._gated.masked_by(mask):
-                    right = evaluation.accuracies(self._engine, start, self._test, tasks)
-            tally = Tally.of(statistics, len(right), None).part(share)
-            found[name], _ = noised.accuracy(right.numpy(), 1 - right.numpy(), tally)
-        return found
+        """The accuracy on disjoint test tasks after adaptation, and that of the untrained weights."""
+        kept, start = self._gated.kept, self._engine.learner.start(1)
+        return {
+            "test_accuracy": self._noised_accuracy(start, kept, statistics, 0.7),
+            "baseline_accuracy": self._noised_accuracy(
+                self._untrained, torch.ones_like(kept), statistics, 0.3
+            ),
+        }
+
+    def noised_look(self, statistics: Statistics) -> noised.Estimates:
+        """The accuracy on disjoint test tasks after adaptation."""
+        start = self._engine.learner.start(1)
+        return {"test_accuracy": self._noised_accuracy(start, self._gated.kept, statistics, 1.0)}
+
+    def _noised_accuracy(
+        self, start: Tensor, kept: Tensor, statistics: Statistics, share: float
+    ) -> noised.Estimate:
+        right, test = torch.zeros(0), self._test
+        if test is not None:
+            tasks = evaluation.disjoint_tasks(test, self._shape)
+
+            def scored(numbers: Tensor) -> Tensor:
+                return evaluation.accuracies(self._engine, start, test, [tasks[at] for at in numbers])
+
+            with self._gated.masked_by(kept):
+                right = torch.cat([right, *self.failures.surviving(scored, torch.arange(len(tasks)))])
+        tally = Tally.of(statistics, len(right), None).part(share)
+        return noised.accuracy(right.numpy(), 1 - right.numpy(), tally)[0]
 
     @torch.no_grad()
     def export(self) -> dict[str, Tensor]:

@@ -8,35 +8,38 @@ import torch
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.rows import Rows
 from dptrain.data.source import EncodedSource, Encoding, Source
+from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.objectives.meta import draws
 from dptrain.objectives.meta.draws import SelectedRows, choose_classes, pool
 from dptrain.objectives.meta.settings import MetaSettings, TaskShape
-from dptrain.privacy.statistics import Statistics
+from dptrain.privacy.statistics import PublicFacts, Statistics
 
 PERSONAL = "that each task is one person's rows; the guarantee is for adding or removing one whole task"
 PARTITIONED = (
-    "how the training rows were cut into tasks, with each row in one task at most; the guarantee is for "
+    "how the rows were read and cut into tasks, with each row in one task at most; the guarantee is for "
     "adding or removing one task of that fixed collection, not one row of the file, which would cut all anew"
 )
 REDRAWN = "everything: episodes are redrawn from a shared pool, which protects no record"
 TEST_ROWS_FROM_TRAINING_FILE = (
-    "the training file's rows of the held-out classes, which make the test tasks and are not protected"
+    "that the test tasks are made of the training file's rows of the held-out classes"
 )
 
 
-def as_tasks(source: Source, settings: MetaSettings, dataset: DatasetConfig) -> Source:
-    """The Source with its training rows grouped into tasks, which `Rows.users` numbers.
+def as_tasks(source: Unsurveyed, settings: MetaSettings, dataset: DatasetConfig) -> Unsurveyed:
+    """The data with its training rows grouped into tasks, which `Rows.users` numbers.
 
     Its test rows are the pool that the test tasks are drawn from.
     """
-    if dataset.user is not None:
-        return PersonalTasks(source)
+    if dataset.ids is not None:
+        return replace(source, settled=lambda answers: PersonalTasks(source.settled(answers)))
     if source.needs_statistics:
         raise DptrainError(f"objective=meta on dataset={dataset.kind} needs dataset.user: one task a person")
-    encoding = source.fit(None)
-    tasks = _class_tasks(settings, encoding, *source.encode(encoding), list(source.notes))
-    return replace(tasks, held_out=source.held_out)
+    # The guarantee is for the collection of tasks as it is cut here, so the cutting sees the exact classes.
+    rows = source.under(source.answers(PublicFacts()))
+    encoding = rows.fit(None)
+    tasks = _class_tasks(settings, encoding, *rows.encode(encoding), list(rows.notes))
+    return Unsurveyed.without_questions(replace(tasks, held_out=rows.held_out))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dptrain.runs.folder import BASE_MODEL, EXPORTED
 
 # Beside the groups `model` and `objective`, the settings that say how new rows are read.
 _SETTINGS = {
-    *("privacy.scope", "noise.kind", "noise.multiplier"),  # which decide whether each cell is read alone
+    *("privacy.scope", "noise.kind", "noise.multiplier"),
     *(
         f"dataset.{key}"
         for key in ("kind", "label", "time", "user", "text", "prompt", "messages", "classes", "drop")
@@ -25,7 +25,7 @@ _CODE = ("model.target", "objective.target")
 _GUARANTEE = (
     *("private", "scope", "epsilon", "replacement_epsilon", "delta", "unit", "adjacency", "accountant"),
     *("attack_tpr_at_1_percent_fpr", "attack_tpr_at_0_1_percent_fpr", "ended_early", "planned_epsilon"),
-    *("account", "held_out_share", "warnings", "sampler", "sensitivity"),
+    *("account", "held_out_share", "payers_of_test_metrics", "warnings", "sampler", "sensitivity"),
     "statistics_multiplier",
 )
 _MODEL = ("trainable_weights", "replaced_layers")
@@ -71,11 +71,11 @@ def shared_settings(settings: Settings) -> Settings:
 
 def shared_summary(summary: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """The guarantee, and those of the size and the test metrics that are declared or have secret noise."""
-    noised = summary["private"] and summary.get("scope") == "folder"
+    noised = summary["private"] and summary["scope"] == "folder"
     names = [*_GUARANTEE, *_MODEL]
     if noised or settings["dataset"].get("size") is not None:
         names += OF_THE_SIZE
-    if noised and "drowned_metrics" in summary:
+    if summary["private"] and "drowned_metrics" in summary:
         names += [name for name in summary if name.startswith("test_")] + ["drowned_metrics", "metric_caps"]
     earlier = [
         {name: run[name] for name in _OF_AN_EARLIER_RUN if name in run}

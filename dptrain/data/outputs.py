@@ -1,0 +1,159 @@
+"""From labels to a model's outputs and each row's target, by way of the survey."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from dptrain.data.caveats import Fault, Objection, is_material, raise_objections, units_among
+from dptrain.data.labels import Labels, Outputs, Targets, as_tensor, fold, shown_label
+from dptrain.data.source import Request
+from dptrain.data.survey import CLASSES, Answers, Question
+from dptrain.errors import DptrainError
+
+_FEWEST_IN_A_CLASS = 10  # units; a label that fewer have is taken for a slip, and may be left out
+_MOST_CLASSES_LISTED = 12
+
+
+class RowTargets(NamedTuple):
+    """What an objective makes of labels, with each row judged alone."""
+
+    fits: np.ndarray | None  # bool [rows]: whose label fits the outputs; None if all do
+    targets: np.ndarray | None  # of all the rows, those that do not fit too; None if labels are kept
+
+
+def class_question(request: Request, training: Labels, notes: list[str]) -> dict[str, Question]:
+    """The question of which classes the training labels have, unless the settings answer it.
+
+    Mistakes in the settings are refused here, at no cost.
+    """
+    objective = request.objective
+    if objective.selects_classes(training):
+        return {CLASSES: Question(1.0, lambda tally, _: objective.select_classes(training, tally))}
+    outputs = objective.name_outputs(training)
+    notes.extend(outputs.notes)
+    if outputs.public:
+        message = (
+            f"this objective saves {outputs.public[0]} without noise: declare them in the settings, or set "
+            "privacy.scope=training if they are public"
+        )
+        notes.append(Objection(Fault.LEAK, message))
+    if training.declared is not None and not objective.reads_quantities:
+        found: list[str] = []
+        fitting_rows(objective, training, outputs.names, {}, found)
+        notes.extend(note for note in found if isinstance(note, Objection))
+    return {}
+
+
+def surveyed_outputs(request: Request, labels: Labels, answers: Answers) -> Outputs:
+    """The model's outputs: the selected classes, or else those that the settings and the shapes give."""
+    selected = answers.get(CLASSES)
+    if selected is None:
+        return request.objective.name_outputs(labels)
+    if len(selected["names"]) < 2:
+        raise DptrainError(
+            f"{labels.source} has too few units for its classes to be selected privately: at this epsilon a "
+            f"class needs about {selected['threshold']:,}. Declare them, as in {_declaration(labels)}; a "
+            "quantity needs objective=regression."
+        )
+    if len(selected["names"]) > labels.most_classes:
+        raise DptrainError(
+            f"{labels.source} has more than {labels.most_classes:,} classes, which is the limit. To predict "
+            "a quantity, set objective=regression."
+        )
+    return Outputs(selected["names"])
+
+
+def fitting_rows(
+    objective: Targets, labels: Labels, outputs: list[str], answers: Answers, notes: list[str]
+) -> RowTargets:
+    """Each row's target. Rows that have none are left out with a note, and an objection if they matter."""
+    labels = replace(labels, selected=answers.get(CLASSES) is not None)
+    targets = objective.targets(labels, outputs)
+    fits = objective.kept_labels_fit(labels, outputs) if targets is None else _are_targets(targets)
+    if fits is None or fits.all():
+        return RowTargets(fits, targets)
+
+    row = int(fits.argmin())
+    count = f"{np.count_nonzero(~fits):,} such row(s) in all"
+    cause = f"{shown_label(labels, row)} {objective.label_rule(labels, outputs)}"
+    notes.append(f"{labels.where(row)} is left out ({count}), as {cause}")
+    lost_class = _lost_class(labels, ~fits) if labels.selected else None
+    if lost_class is not None:
+        message = (
+            f"{labels.where(lost_class)}: too few units have {shown_label(labels, lost_class)} for it to be "
+            f"selected privately as a class, so it would be left out ({count}).\n"
+            f"Declare the classes, as in {_declaration(labels)}."
+        )
+        notes.append(Objection(Fault.LOSS, message))
+    elif is_material(~fits, labels.users):
+        notes.append(Objection(Fault.LOSS, f"{labels.where(row)} ({count}): {cause}"))
+    return RowTargets(fits, targets)
+
+
+def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> Tensor:
+    """The targets, int64 or float32, of plain labels that must all fit, such as a benchmark's."""
+    notes: list[str] = []
+    fits, found = fitting_rows(objective, labels, outputs, {}, notes)
+    raise_objections(notes, [Fault.LOSS])
+    if fits is not None and not fits.all():
+        row = int(fits.argmin())
+        raise DptrainError(
+            f"{labels.where(row)}: {shown_label(labels, row)} {objective.label_rule(labels, outputs)}"
+        )
+    targets = as_tensor(found)
+    assert targets is not None
+    return targets
+
+
+def require_rows(rows: np.ndarray, labels: Labels, notes: list[str]) -> np.ndarray:
+    """The row numbers, unless there are none. An objection among `notes` then says why."""
+    if not len(rows):
+        raise_objections(notes, [Fault.LOSS])
+        raise DptrainError(f"{labels.source}: no row has a label that fits the objective and dataset.classes")
+    return rows
+
+
+def _are_targets(targets: np.ndarray) -> np.ndarray:
+    """bool [rows]: false where a class number is negative, or where a row's numbers are not all finite."""
+    if targets.ndim == 1 and targets.dtype.kind == "i":
+        return targets >= 0
+    return np.isfinite(targets).reshape(len(targets), -1).all(1)
+
+
+def _class_names(labels: Labels) -> tuple[list[str], np.ndarray] | None:
+    """Each class in one of its spellings, and each row's position among them; None for other labels."""
+    if labels.texts:
+        spellings, codes = labels.texts[0]
+    elif labels.words is not None and labels.numbers is not None:
+        own = dict(enumerate(labels.class_names or []))
+        numbers = labels.vectors()[:, 0].tolist()
+        named = [
+            word or own.get(each, f"{each:.15g}") for word, each in zip(labels.words, numbers, strict=True)
+        ]
+        distinct, codes = np.unique(named, return_inverse=True)
+        spellings = distinct.tolist()
+    else:
+        return None
+    _, firsts, classes = np.unique([fold(each) for each in spellings], return_index=True, return_inverse=True)
+    return [spellings[first] for first in firsts], classes[codes]
+
+
+def _lost_class(labels: Labels, lost: np.ndarray) -> int | None:
+    """A row of the commonest label among the `lost` rows, if so many units have it that it is a class."""
+    if (found := _class_names(labels)) is None:
+        return None
+    names, codes = found
+    weights = np.ones(len(codes)) if labels.users is None else 1 / np.bincount(labels.users)[labels.users]
+    commonest = np.bincount(codes[lost], weights[lost], len(names)).argmax()
+    rows = lost & (codes == commonest)
+    return int(rows.argmax()) if units_among(rows, labels.users) >= _FEWEST_IN_A_CLASS else None
+
+
+def _declaration(labels: Labels) -> str:
+    """The setting that declares these labels' classes, for the console alone."""
+    found = _class_names(labels)
+    if found is None or not 2 <= len(found[0]) <= _MOST_CLASSES_LISTED:
+        return "'dataset.classes=[no,yes]' or dataset.classes=10"
+    return f"'dataset.classes=[{','.join(found[0])}]'"

@@ -1,0 +1,59 @@
+"""The owner's check of a table's cells: a note on those misread, and an objection if that matters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dptrain.data.caveats import Fault, Objection, is_material
+from dptrain.data.tabular.grid import DATE, NUMBER, Grid
+
+_QUESTIONS = {
+    NUMBER: "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma",
+    DATE: "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false",
+}
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """Each method takes something of every distinct value of a column, and adds to the grid's notes."""
+
+    owners: np.ndarray | None = None  # a number for each row's person, if rows have ids
+    strict: bool = False  # for rows to score, each of which must be read rightly
+
+    def matter(self, rows: np.ndarray) -> bool:
+        """Whether misreading these rows, given as bool [rows], is a reason to stop."""
+        return bool(rows.any()) if self.strict else is_material(rows, self.owners)
+
+    def about_unreadable(self, grid: Grid, column: int, kind: str, unreadable: np.ndarray) -> None:
+        """For cells that do not fit their column, and so count as missing."""
+        rows = unreadable[grid.columns[column].codes]
+        if not rows.any():
+            return
+        cause = f"{grid.cell(int(rows.argmax()), column)} is not a {kind} like the others"
+        grid.notes.append(f"{cause}, and counts as missing ({rows.sum():,} in all)")
+        if self.matter(rows):
+            advice = (
+                "Correct it, or add it to dataset.missing; or, to train, the column to dataset.categorical."
+            )
+            grid.notes.append(Objection(Fault.LOSS, f"{cause} ({rows.sum():,} in all).\n{advice}"))
+
+    def about_spelling(self, grid: Grid, column: int, kind: str, ambiguous: np.ndarray) -> None:
+        """For cells that can be read in two ways, where it is not clear which is meant."""
+        rows = ambiguous[grid.columns[column].codes]
+        if not rows.any():
+            return
+        question = f"{grid.cell(int(rows.argmax()), column)} {_QUESTIONS[kind]}"
+        grid.notes.append(Objection(Fault.LOSS, question) if self.matter(rows) else question)
+
+    def about_units(self, grid: Grid, column: int, units: np.ndarray) -> None:
+        """For a column of numbers that has no known unit, and whose cells have several."""
+        cells = grid.columns[column]
+        named = sorted(set(units) - {""}, key=lambda unit: (-cells.counts[units == unit].sum(), unit))
+        if len(named) < 2:
+            return
+        rows = ~np.isin(units, ["", named[0]])[cells.codes]
+        note = (
+            f"{grid.cell(int(rows.argmax()), column)} has another unit than most, which are in {named[0]}, "
+            "and units are not converted: convert it, or add it to dataset.missing"
+        )
+        grid.notes.append(Objection(Fault.LOSS, note) if self.matter(rows) else note)
