@@ -1,5 +1,6 @@
 """Shared by the tests of the readers of a user's own data."""
 
+import json
 import os
 from pathlib import Path
 
@@ -9,9 +10,13 @@ import torch
 from dptrain.config import Config
 from dptrain.data.readers import reader
 from dptrain.data.source import Request
+from dptrain.data.survey import SIZE
 from dptrain.objectives import build_objective
+from dptrain.observer import no_progress
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
+from dptrain.runs.starting_point import StartingPoint
+from dptrain.training.planning import read_source
 
 
 def settings(kind, path=None, objective="classification", **keys):
@@ -26,8 +31,16 @@ def request(config):
     return Request(config.dataset, config.model, build_objective(config.objective))
 
 
-def read(config):
-    return reader(config.dataset.kind).read(request(config))
+def unsurveyed(config, dataset=None):
+    """The rows as a run reads them, under the owner's check. `dataset` is one that is given from Python."""
+    return read_source(config, build_objective(config.objective), no_progress, StartingPoint(), None, dataset)
+
+
+def read(config, dataset=None, multiplier=0.01):
+    """The Source after a noised survey. By default the noise is so small that two units carry a vote."""
+    found = unsurveyed(config, dataset)
+    answers = found.answers(statistics(multiplier, int(os.environ.get("DPTRAIN_TEST_SEED", "0"))))
+    return found.under({SIZE: found.units} | json.loads(json.dumps(answers)))
 
 
 def read_new(config, encoding, path, labelled=False):
@@ -39,7 +52,7 @@ def statistics(multiplier=0.0, seed=0):
 
 
 def encoded(config):
-    """The encoding, and the training and test rows, without noise."""
+    """The encoding, and the training and test rows, with no noise on the scales."""
     source = read(config)
     encoding = source.fit(statistics())
     return encoding, *source.encode(encoding)
