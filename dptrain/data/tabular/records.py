@@ -8,21 +8,16 @@ import numpy as np
 
 from dptrain.config.schema import EACH_ROW
 from dptrain.data import earlier_splits
-from dptrain.data.caveats import Fault, Objection, is_material, people_question
 from dptrain.data.people import person_ids
 from dptrain.data.source import GivenRows, Request
-from dptrain.data.tabular.dates import read_dates
+from dptrain.data.tabular import screening
 from dptrain.data.tabular.files import read_grid, refuse_unused_settings
 from dptrain.data.tabular.grid import Grid, find_name, is_position, missing_column_message
 from dptrain.data.tabular.header import Expected
-from dptrain.data.tabular.identifiers import people_columns
-from dptrain.data.tabular.numerals import read_numbers
 from dptrain.data.tabular.settings import as_list, find_all
-from dptrain.data.tabular.values import LETTERED_DOTS, Values
 from dptrain.errors import DptrainError
 
 _NAMED_COLUMNS = ("label", "time", "user", "text", "prompt", "messages")  # keys of `dataset`
-_FEWEST_IN_A_LAST_COLUMN = 10  # units, in a file without a header
 
 
 @dataclass(frozen=True)
@@ -130,9 +125,9 @@ def open_training(request: Request) -> Records:
         raise DptrainError(f"{grid.path} has no column left to learn from")
     records = Records(grid, inputs, labels, user)
     if request.saved is None:
-        _object_to_stray_cells(records)
+        screening.object_to_stray_cells(grid, records.owners)
         if dataset.user is None:
-            _ask_about_people(records, request)
+            screening.ask_about_people(grid, [*labels, *_text_columns(records, request)], dataset)
     return _labelled(records, request)
 
 
@@ -145,39 +140,13 @@ def _user_column(grid: Grid, setting: str | None) -> int | None:
     return grid.find("dataset.user", setting)
 
 
-def _ask_about_people(records: Records, request: Request) -> None:
-    """Columns in dataset.drop count too: leaving the ids out of the model does not protect their people."""
-    grid, dataset = records.grid, request.dataset
-    texts = [
-        find_all(grid, f"dataset.{key}", getattr(dataset, key)) for key in ("text", "prompt", "messages")
-    ]
+def _text_columns(records: Records, request: Request) -> list[int]:
+    """The columns that are read as free text."""
+    dataset = request.dataset
     if dataset.kind == "text" and len(records.inputs) == 1:
-        texts.append(records.inputs)
-    columns = sorted(set(range(len(grid.columns))).difference(records.labels, *texts))
-    values = Values(grid, dataset)
-    for column in people_columns(grid, columns, lambda at: values.missing(at, quantity=True))[:1]:
-        setting = grid.names[column] if grid.names and grid.names[column] else column
-        evidence = f"{grid.path}: {grid.title(column)} looks like people's ids, some of which repeat"
-        grid.notes.append(people_question(evidence, setting))
-
-
-def _object_to_stray_cells(records: Records) -> None:
-    """Without a header, the filled cells decide how many columns there are. One unit's must not."""
-    grid = records.grid
-    if grid.names is not None:
-        return
-    if grid.separator is None:
-        grid.notes.append(Objection(Fault.LEAK, f"{grid.path} has no header, which a sheet needs: add one"))
-    last = grid.columns[-1]
-    filled = ~last.among({""})[last.codes]
-    owners = np.arange(len(grid)) if records.owners is None else records.owners
-    units = len(np.unique(owners[filled]))
-    if units < _FEWEST_IN_A_LAST_COLUMN and 2 * units < len(np.unique(owners)):
-        message = (
-            f"{grid.cell(int(filled.argmax()), len(grid.columns) - 1)} is one of very few cells in the last "
-            "column, which would be saved for their sake: delete them, or add a header"
-        )
-        grid.notes.append(Objection(Fault.LEAK, message))
+        return records.inputs
+    keys = ("text", "prompt", "messages")
+    return [at for key in keys for at in find_all(records.grid, f"dataset.{key}", getattr(dataset, key))]
 
 
 def _time_column(grid: Grid, wanted: Any, labels: list[int], user: int | None, dropped: list[int]) -> int:
@@ -254,60 +223,7 @@ def _without_spare_columns(grid: Grid, least: int) -> Grid:
 
 
 def _labelled(records: Records, request: Request) -> Records:
-    """The records that have their labels and their person. The others are left out."""
-    grid, dataset = records.grid, request.dataset
-    if request.objective.reads_times:
-        _refuse_impossible_times(grid, records.labels[-1], request)
-    values = Values(grid, dataset)
-    declared = _lower_case(dataset.classes)
-    if earlier_splits.by_parsed_values(request) and request.saved is not None:
-        declared = _lower_case(request.saved.outputs)
-    absent = np.zeros(len(grid), bool)
-    if records.user is not None:
-        cells, missing = grid.columns[records.user], values.missing(records.user, quantity=True)
-        if earlier_splits.is_first(request):  # such a run took these for ids
-            missing = missing & ~cells.among(LETTERED_DOTS)
-        absent |= missing[cells.codes]
-        _report_absent(grid, absent, "dataset.user", None, "Fill it in: every row needs its person.")
-    for column in records.labels:
-        cells = grid.columns[column]
-        missing = values.missing_labels(column, column in records.numeric_labels(request))
-        rows = (missing & ~cells.among(declared))[cells.codes]
-        part = "time" if request.objective.reads_times and column == records.labels[-1] else "label"
-        advice = "Fill it in, or train with dataset.skip_unlabelled=true to leave such rows out."
-        _report_absent(grid, rows, part, records.owners, None if dataset.skip_unlabelled else advice)
-        absent |= rows
-    if absent.all():
-        raise DptrainError(
-            f"{grid.path}: every row lacks its label{'' if records.user is None else ' or its id'}"
-        )
-    return replace(records, grid=grid.take(np.flatnonzero(~absent))) if absent.any() else records
-
-
-def _report_absent(
-    grid: Grid, rows: np.ndarray, part: str, owners: np.ndarray | None, advice: str | None
-) -> None:
-    """A note on the rows that lack a part. If there is `advice` and they are many, an objection too."""
-    if not rows.any():
-        return
-    place, count = grid.where(int(rows.argmax())), f"{rows.sum():,} such row(s) in all"
-    grid.notes.append(f"{place} is left out, as it lacks its {part} ({count})")
-    if advice is not None and is_material(rows, owners):
-        grid.notes.append(Objection(Fault.LOSS, f"{place}: its {part} is missing ({count}).\n{advice}"))
-
-
-def _refuse_impossible_times(grid: Grid, column: int, request: Request) -> None:
-    """Refuse a time that is negative or a date. Each cell is judged alone, before any budget is spent."""
-    cells, present = grid.columns[column], ~Values(grid, request.dataset).missing(column, quantity=True)
-    numbers = np.fmin(*read_numbers(cells))
-    faults = {"is a negative time.\nCorrect it, or add it to dataset.missing if it is a code.": numbers < 0}
-    if (unread := np.isnan(numbers) & present).any():
-        dated = "is a date.\ndataset.time needs the length of follow-up: subtract the date on which it began."
-        faults[dated] = unread & ~np.isnan(np.fmin(*read_dates(cells)))
-    for fault, values in faults.items():
-        if (rows := (values & present)[cells.codes]).any():
-            raise DptrainError(f"{grid.cell(int(rows.argmax()), column)} {fault}")
-
-
-def _lower_case(classes: list[str] | None) -> set[str]:
-    return {str(name).lower() for name in classes or []}
+    """The records that have their labels and their person."""
+    quantities = records.numeric_labels(request)
+    grid = screening.complete_rows(records.grid, records.labels, quantities, records.user, request)
+    return replace(records, grid=grid)
