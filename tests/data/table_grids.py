@@ -1,9 +1,15 @@
-"""Shared by the tests that stop at a file's grid of cells."""
+"""Shared by the tests of tables: a file's grid of cells, and the reading of later files."""
+
+import own_data
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.caveats import Caveat
+from dptrain.data.caveats import Caveat, Fault, raise_objections
 from dptrain.data.tabular.files import read_grid
 from dptrain.data.tabular.header import Expected
+from dptrain.objectives import build_objective
+from dptrain.observer import no_progress
+from dptrain.runs.starting_point import StartingPoint
+from dptrain.training.planning import read_source
 
 
 def grid_of(path, label="y", **keys):
@@ -34,3 +40,17 @@ def noted(grid):
 
 def caveats(grid):
     return [note for note in grid.notes if isinstance(note, Caveat)]
+
+
+def scored(config, encoding, path, labelled=False):
+    """New rows, refused as `predict` and `evaluate` refuse them."""
+    new = own_data.read_new(config, encoding, path, labelled)
+    raise_objections(new.notes, [Fault.LOSS])
+    return new
+
+
+def resumed(config, saved):
+    """The Source of a run that is resumed with the encoding `saved`."""
+    found = read_source(config, build_objective(config.objective), no_progress, StartingPoint(), saved)
+    classes = {"classes": {"names": saved.outputs, "threshold": 1}}
+    return found.under(classes | {"spellings": saved.details["spellings"]})

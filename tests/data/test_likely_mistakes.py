@@ -4,11 +4,10 @@ import numpy as np
 import openpyxl
 import pytest
 import torch
-from own_data import dense, encoded, read, read_new, request, settings, write
+from own_data import dense, encoded, read, read_new, settings, write
 from PIL import Image
-from torch.utils.data import TensorDataset, random_split
+from torch.utils.data import Subset, TensorDataset, random_split
 
-from dptrain.data.readers.custom import from_datasets
 from dptrain.errors import DptrainError
 
 ROWS = [["kind", "share", "y"], *(["ab"[row % 2], f"{row + 7}%", row % 2] for row in range(60))]
@@ -19,10 +18,10 @@ def table(path, **keys):
 
 
 def images(root, *folders):
-    for folder in folders:
+    for number, folder in enumerate(folders):
         (root / folder).mkdir(parents=True)
         for row in range(2):
-            Image.new("L", (4, 4), row).save(root / folder / f"{row}.png")
+            Image.new("L", (4, 4), 2 * number + row).save(root / folder / f"{row}.png")
     return root
 
 
@@ -45,22 +44,22 @@ def test_classes_may_be_named_like_splits(tmp_path):
 
 def test_unused_arrays_are_named(tmp_path):
     x, y = np.zeros((8, 2)), np.arange(8) % 2
-    np.savez(tmp_path / "a.npz", x=x, y=y, x_test=x, y_test=y, X_val=x)
+    np.savez(tmp_path / "a.npz", x=x, y=y, x_test=x + 1, y_test=y, X_val=x)
     assert read(settings("arrays", tmp_path / "a.npz")).notes[0].endswith("not used: X_val")
 
 
-def test_a_random_split_keeps_its_people():
+def test_a_subset_keeps_its_people_and_a_random_split_is_refused():
     whole = TensorDataset(torch.arange(40.0)[:, None], torch.arange(40) % 2)
     whole.person = torch.arange(40) // 4
     parts = random_split(whole, [30, 10], torch.Generator().manual_seed(0))
-    assert from_datasets(request(settings("custom")), parts).units == 30
-    people = settings("custom", user="person", test_share=0)
-    source = from_datasets(request(people), parts[0])
+    with pytest.raises(DptrainError, match="Give the whole Dataset"):
+        read(settings("custom", user="row"), parts)
+    source = read(settings("custom", user="person", test_share=0), Subset(whole, range(2, 32)))
     train, _ = source.encode(source.fit(None))
     pairs = set(zip((dense(train.inputs)[:, 0] // 4).tolist(), train.users.tolist(), strict=True))
     assert len(pairs) == len({first for first, _ in pairs}) == source.units
     with pytest.raises(DptrainError, match="also in the training data"):
-        from_datasets(request(settings("custom", user="person")), parts)
+        read(settings("custom", user="person"), parts)
 
 
 def test_a_percentage_in_a_sheet_reads_as_in_its_csv(tmp_path):

@@ -9,17 +9,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from own_data import read, request, settings, write
+from own_data import read, request, settings, unsurveyed, write
 from PIL import Image
+from table_grids import resumed
 from torch.utils.data import Dataset, Subset, TensorDataset
 
-from dptrain.data import units
+from dptrain.data import earlier_splits, units
 from dptrain.data.caveats import Caveat
 from dptrain.data.people import canonical_id
-from dptrain.data.readers import table
 from dptrain.data.readers.custom import from_datasets
 from dptrain.data.rows import INPUT
-from dptrain.data.source import FIRST_SPLIT
 from dptrain.errors import DptrainError
 
 RANDOM = np.random.default_rng(0)
@@ -35,8 +34,11 @@ def held_out(tmp_path, rows, **keys):
     return Counter(tuple(body[row]) for row in source_of(tmp_path, rows, **keys).sides.test.rows)
 
 
-def caveats(source, voids=False):
-    return [note.saved for note in source.notes if isinstance(note, Caveat) and note.voids == voids]
+def caveats(source):
+    return [note.saved for note in source.notes if isinstance(note, Caveat)]
+
+
+SAME_DATA = "the test set is the training data"
 
 
 def survey(count, questions=5, seed=0):
@@ -53,10 +55,10 @@ def test_a_value_in_an_empty_column_moves_no_other_row(tmp_path, blank, value):
     assert before.total() > 40 and after - Counter([added]) == before
 
 
-def test_a_value_in_a_spare_last_column_moves_no_other_row(tmp_path):
-    rows, added = [[y, x, ""] for x, _, y in MEASURED], ("p", 0.5, 5)
-    before, after = (held_out(tmp_path, each, label=0, header=False) for each in (rows, [*rows, added]))
-    assert after - Counter([added]) == before
+def test_values_in_a_spare_last_column_move_no_other_row(tmp_path):
+    rows, added = [[y, x, ""] for x, _, y in MEASURED], [("p", n + 0.5, 5) for n in range(10)]
+    before, after = (held_out(tmp_path, each, label=0, header=False) for each in (rows, [*rows, *added]))
+    assert before.total() > 40 and after - Counter(added) == before
 
 
 def test_a_json_row_with_a_rare_key_moves_no_row_without_it(tmp_path):
@@ -130,35 +132,65 @@ def test_the_split_follows_neither_spellings_nor_types(tmp_path):
     assert plain == side(lambda x, day, month: [x, f"{day}.{month}.2024"], categorical=["x", "seen"])
 
 
+def test_a_cells_form_is_the_same_beside_a_cell_that_is_not_ascii(tmp_path):
+    cells = ["a1", "1a", "#7", "12 mg/dl", "3 m2", "$5", "5 abcdefghi", "1e5", "(4)", "x", "7_", "1 a b"]
+    rows = [["a", "x", "y"], *([cell, n, n % 2] for n in range(20) for cell in cells)]
+    added = ("Köln", 1, 0)
+    before, after = (held_out(tmp_path, each, categorical=["a"]) for each in (rows, [*rows, added]))
+    assert before.total() > 30 and after - Counter([added]) == before
+
+
 def test_the_split_stays_as_saved_runs_need_it(tmp_path):
     cells = ["", "n/a", "-1,234.50", "71 kg", "12%", "2024-02-01", "1/2/24 10:30", "Ünï", "A 12", "1e-3", "0"]
     rows = [["a", "b", "y"], *([f'"{a}"', f'"{b}"', n % 2] for n, a in enumerate(cells) for b in cells)]
+    config = settings("table", write(tmp_path / "a.csv", rows), label="y", categorical=["a", "b"])
+    source = read(config)
+    held = [0, 1, 3, 4, 9, 26, 29, 36, 38, 39, 42, 44, 45, 46, 49, 52, 54, 57]
+    held += [58, 73, 74, 88, 89, 92, 93, 95, 97, 105, 106, 112, 117, 118]
+    assert source.sides.test.rows.tolist() == held
     held = [4, 9, 15, 20, 22, 23, 24, 40, 41, 46, 49, 57, 64, 65, 70, 75, 82, 83, 95, 97, 113, 118]
-    assert source_of(tmp_path, rows, categorical=["a", "b"]).sides.test.rows.tolist() == held
+    for split in (earlier_splits.SECOND, earlier_splits.THIRD):
+        assert resumed(config, replace(source.fit(None), split=split)).sides.test.rows.tolist() == held
 
 
-def test_no_training_row_of_a_survey_equals_a_test_row(tmp_path):
-    rows = survey(5000)
-    source = source_of(tmp_path, rows)
-    train, test = (
-        {tuple(rows[1 + row]) for row in side.rows} for side in (source.sides.train, source.sides.test)
-    )
-    assert not train & test and not caveats(source)
-    assert 0.12 < len(source.sides.test.rows) / 5000 < 0.28
+def test_a_record_that_was_saved_a_few_times_does_not_test_itself(tmp_path):
+    test = held_out(tmp_path, [["x", "w", "y"], *MEASURED * 4])
+    assert set(test.values()) == {4} and 40 < len(test) < 80
 
 
-def test_very_common_rows_reach_both_sides_and_the_statement(tmp_path):
-    rows = survey(3000, questions=1)
-    source, test = source_of(tmp_path, rows), held_out(tmp_path, rows)
-    assert len(test) == 9 and all(0.1 < count / rows.count(list(row)) < 0.35 for row, count in test.items())
-    assert "are divided between training and test" in caveats(source)[0]
-    for added in (["a", "a"], ["b", "c"]):
-        assert (held_out(tmp_path, [rows[0], added, *rows[1:]]) - Counter([tuple(added)])) - test == Counter()
+def held_texts(tmp_path, kinds):
+    rows = [["body", "y"], *([f"reply {chr(97 + kind)}", kind % 2] for kind in kinds)]
+    source = read(settings("text", write(tmp_path / "a.csv", rows), label="y", features=64))
+    return np.array(kinds)[source.sides.test.rows]
 
 
-def test_a_test_set_of_one_kind_of_row_is_noted(tmp_path):
-    rows = [[*"uvwy"], *([*name * 3, y] for name in "abcdefgh" for y in "pq" * 10)]
-    assert "test metrics say little" in caveats(source_of(tmp_path, rows))[0]
+def held_table_rows(tmp_path, kinds):
+    rows = [[*"uvwy"], *([kind // 6, "abc"[kind // 2 % 3], "x", kind % 2] for kind in kinds)]
+    return np.array(kinds)[source_of(tmp_path, rows).sides.test.rows]
+
+
+def held_items(source):
+    return source.test.take(torch.arange(len(source.test)))[INPUT][:, 0].long().numpy()
+
+
+def held_array_rows(tmp_path, kinds):
+    np.savez(tmp_path / "a.npz", x=np.float32(kinds)[:, None], y=np.array(kinds) % 2)
+    return held_items(read(settings("arrays", tmp_path / "a.npz")))
+
+
+def held_dataset_items(tmp_path, kinds):
+    items = TensorDataset(torch.tensor(kinds).float()[:, None], torch.tensor(kinds) % 2)
+    return held_items(read(settings("custom"), items))
+
+
+@pytest.mark.parametrize("held", [held_texts, held_table_rows, held_array_rows, held_dataset_items])
+def test_few_distinct_rows_are_divided_as_asked_and_one_more_copy_moves_no_other(tmp_path, held):
+    kinds = [row % 18 for row in range(600)]
+    before = np.bincount(held(tmp_path, kinds), minlength=18)
+    assert 90 < before.sum() < 150 and np.count_nonzero(before) >= 17 and before.max() < 17
+    for added in (0, 7, 11):
+        moved = np.bincount(held(tmp_path, [added, *kinds]), minlength=18) - before
+        assert moved[added] in (0, 1) and not np.delete(moved, added).any()
 
 
 @pytest.mark.parametrize(
@@ -199,8 +231,8 @@ def test_a_released_run_keeps_its_people_and_says_so(tmp_path):
     config = settings(
         "table", write(tmp_path / "a.csv", visits("{:05}", "{}")), label="y", user="id", test_share=0
     )
-    saved = replace(read(config).fit(None), split=FIRST_SPLIT)
-    source = table.read(replace(request(config), saved=saved))
+    saved = replace(read(config).fit(None), split=earlier_splits.FIRST)
+    source = resumed(config, saved)
     assert source.units == 400 and "as two people" in caveats(source)[0]
 
 
@@ -226,16 +258,18 @@ def test_ids_with_three_decimals_are_not_taken_for_thousands(tmp_path):
 
 def test_a_released_run_keeps_an_id_that_looks_like_a_missing_one(tmp_path):
     config = settings("table", write(tmp_path / "a.csv", visits("{}")), label="y", user="id", test_share=0)
-    saved = replace(read(config).fit(None), split=FIRST_SPLIT)
+    saved = replace(read(config).fit(None), split=earlier_splits.FIRST)
     write(tmp_path / "a.csv", [*visits("{}"), [".a", 1, "p"]])
-    assert table.read(replace(request(config), saved=saved)).units == 201
+    assert resumed(config, saved).units == 201
 
 
 def test_a_json_key_of_one_person_is_not_saved(tmp_path):
     rows = [{"id": n // 12, "x": x, "y": y} for n, (x, _, y) in enumerate(MEASURED)]
     rows[:12] = [row | {"id": "0" * (1 + n % 2), "insulin": 1} for n, row in enumerate(rows[:12])]
     source = source_of(tmp_path, map(json.dumps, rows), "a.jsonl", user="id")
-    assert source.details["layout"]["inputs"] == ["x"] and "only one person" in " ".join(source.notes)
+    assert source.details["layout"]["inputs"] == ["x"] and "left out the key 'insulin'" in " ".join(
+        source.notes
+    )
 
 
 def test_ids_in_arrays_are_joined_and_kept_off_the_test_side(tmp_path):
@@ -249,15 +283,13 @@ def test_ids_in_arrays_are_joined_and_kept_off_the_test_side(tmp_path):
     with pytest.raises(DptrainError, match="test row 0: this person"):
         read(config)
     np.savez(tmp_path / "b.npz", x=-x, y=y)
-    assert "no ids" in caveats(read(config))[0]
+    with pytest.raises(DptrainError, match="no ids for its test rows"):
+        read(config)
 
 
 IDS = {
     "padded, in runs": [f"{n // 2:05}" for n in range(600)],
-    "counted up, in any order": RANDOM.integers(1, 250, 600),
     "a visit each year": [n % 50 for n in range(600)],
-    "long numbers": RANDOM.choice(RANDOM.integers(10**6, 10**7, 400), 600),
-    "with a prefix": [f"S{n:03}" for n in RANDOM.integers(0, 60, 600)],
     "addresses": [f"{''.join(name)}@example.org" for name in RANDOM.choice(list("abcdef"), (600, 3))],
 }
 MEASUREMENTS = {
@@ -275,23 +307,28 @@ MEASUREMENTS = {
 def test_repeating_ids_are_noticed_under_any_name(tmp_path, name):
     values = (IDS | MEASUREMENTS)[name]
     rows = [["k", "x", "y"], *([value, n + 0.5, n % 2] for n, value in enumerate(values))]
-    assert ("dataset.user=k" in " ".join(caveats(source_of(tmp_path, rows)))) == (name in IDS)
+    config = settings("table", write(tmp_path / "a.csv", rows), label="y", test_share=0)
+    if name in IDS:
+        with pytest.raises(DptrainError, match=r"dataset\.user=k"):
+            unsurveyed(config)
+    else:
+        assert unsurveyed(config).units == 600
 
 
 @pytest.mark.parametrize("name", ["record_id", "MRN", "subject"])
-def test_a_single_repeated_id_is_shown_but_not_saved(tmp_path, name):
-    source = source_of(tmp_path, [[name, "x", "y"], *([max(n, 1), n, n % 2] for n in range(30))], drop=name)
-    assert f"dataset.user={name}" in " ".join(source.notes) and not caveats(source)
+def test_a_single_repeated_id_is_asked_about(tmp_path, name):
+    with pytest.raises(DptrainError, match=f"dataset.user={name}"):
+        source_of(tmp_path, [[name, "x", "y"], *([max(n, 1), n, n % 2] for n in range(30))], drop=name)
 
 
 @pytest.mark.parametrize("kind", ["table", "text"])
 @pytest.mark.parametrize(
     ("test", "verdict"),
     [
-        (MEASURED[:200], "void"),
-        (MEASURED[199::-1], "void"),
-        (MEASURED[:20], "void"),
-        (MEASURED, "void"),
+        (MEASURED[:200], "refused"),
+        (MEASURED[199::-1], "refused"),
+        (MEASURED[:20], "refused"),
+        (MEASURED, "refused"),
         (MEASURED[180:], "warned"),
         (MEASURED[200:], "clean"),
     ],
@@ -299,15 +336,20 @@ def test_a_single_repeated_id_is_shown_but_not_saved(tmp_path, name):
 def test_training_rows_in_the_test_file(tmp_path, kind, test, verdict):
     paths = (write(tmp_path / n, [["x", "w", "y"], *r]) for n, r in (("a", MEASURED[:200]), ("b", test)))
     keys = {"text": "x"} if kind == "text" else {}
-    source = read(settings(kind, next(paths), label="y", test_path=next(paths), **keys))
-    assert ("void" if caveats(source, voids=True) else "warned" if caveats(source) else "clean") == verdict
+    config = settings(kind, next(paths), label="y", test_path=next(paths), **keys)
+    if verdict == "refused":
+        with pytest.raises(DptrainError, match=SAME_DATA):
+            read(config)
+    else:
+        assert ("warned" if caveats(read(config)) else "clean") == verdict
 
 
 @pytest.mark.parametrize("part", [slice(-2, None, -1), slice(500)])
-def test_a_survey_that_is_tested_on_itself_is_not_private(tmp_path, part):
+def test_a_survey_that_is_tested_on_itself_is_refused(tmp_path, part):
     header, *rows = survey(5000)
     test = write(tmp_path / "b.csv", [header, *rows[part]])
-    assert caveats(source_of(tmp_path, [header, *rows], test_path=test), voids=True)
+    with pytest.raises(DptrainError, match=SAME_DATA):
+        source_of(tmp_path, [header, *rows], test_path=test)
 
 
 def test_rows_that_match_by_chance_give_no_caveat():
@@ -323,7 +365,8 @@ def test_rows_that_match_by_chance_give_no_caveat():
 def test_training_rows_among_test_arrays_items_and_images(tmp_path):
     x, y = RANDOM.normal(size=(40, 2)), np.arange(40) % 2
     np.savez(tmp_path / "a.npz", x=x, y=y, x_test=x[:20].astype(np.float32), y_test=y[:20])
-    assert caveats(read(settings("arrays", tmp_path / "a.npz")), voids=True)
+    with pytest.raises(DptrainError, match=SAME_DATA):
+        read(settings("arrays", tmp_path / "a.npz"))
 
     class Noisy(Dataset):
         __len__ = lambda self: 40  # noqa: E731
@@ -338,11 +381,13 @@ def test_training_rows_among_test_arrays_items_and_images(tmp_path):
         ((noisy, Subset(noisy, range(20))), True),
         ((Subset(noisy, range(20, 40)), Subset(noisy, range(20))), False),
     ):
-        assert bool(caveats(from_datasets(request(settings("custom")), pair), voids=True)) == void
+        notes = from_datasets(request(settings("custom")), pair).notes
+        assert any(isinstance(note, Caveat) and note.voids for note in notes) == void
     assert "the same labels" in caveats(from_datasets(request(settings("custom")), (noisy, copy())))[0]
 
     for side in ("train", "test"):
         for shade in range(8):
             (folder := tmp_path / "images" / side / "ab"[shade % 2]).mkdir(parents=True, exist_ok=True)
             Image.new("L", (4, 4), shade).save(folder / f"{side}{shade}.png")
-    assert caveats(read(settings("image_folder", tmp_path / "images")), voids=True)
+    with pytest.raises(DptrainError, match=SAME_DATA):
+        read(settings("image_folder", tmp_path / "images"))

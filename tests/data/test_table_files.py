@@ -2,13 +2,15 @@
 
 import datetime
 import gzip
+import re
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 import torch
-from own_data import dense, encoded, read, read_new, real_data, settings, write
+from own_data import dense, encoded, read, real_data, settings, statistics, unsurveyed, write
+from table_grids import scored
 
 from dptrain.data.rows import TARGET
 from dptrain.errors import DptrainError
@@ -82,9 +84,10 @@ def test_other_formats_give_the_clean_result(clean, tmp_path):
         assert same(result(tmp_path / name), clean), name
 
 
-def with_cell(row, column, value):
+def with_cell(row, column, value, times=1):
     rows = [list(each) for each in ROWS]
-    rows[row][column] = value
+    for each in rows[row : row + times]:
+        each[column] = value
     return [HEADER, *rows]
 
 
@@ -92,18 +95,12 @@ REFUSED = {
     r"line 7 has 6 cell": with_cell(5, 3, "Paris, 5e"),
     r"line 7 has 2 cell": [HEADER, *ROWS[:5], "1,2", *ROWS[5:]],
     r"line 7: a quote is not closed": with_cell(5, 3, '"Oslo'),
-    r"line 7: 'about 30' in column 'age' is not a number": with_cell(5, 0, "about 30"),
-    r"line 7: '5 kg' in column 'age' is not a number": with_cell(5, 0, "5 kg"),
-    r"line 7: '2024-02-30' in column 'visit' is not a date": with_cell(5, 2, "2024-02-30"),
-    r"line 7: '\?' in column 'outcome' is a missing label": with_cell(5, 4, "?"),
-    r"line 7: only one row has the class 'wel'": with_cell(5, 4, "wel"),
     r"line 7: .* limit": with_cell(5, 3, "x" * 100_001),
     r"line 7: .*100,000 characters": with_cell(5, 3, "x" * 200_000),
     r"dataset.day_first": changed(2, lambda c: f"{c.month}/3/2024"),
-    r"dataset.decimal": changed(0, lambda c: f'"1,{c}0"')[:1]
-    + [[f'"1,{i}00"', 5, *r[2:]] for i, r in enumerate(ROWS[:9])],
+    r"dataset.decimal": [HEADER, *([f'"1,{row[0]}0"', 5, *row[2:]] for row in ROWS)],
     r"ids, not classes": [HEADER, *([*row[:4], f"p{i}"] for i, row in enumerate(ROWS))],
-    r"more than 1,000 classes.*objective=regression": [["a", "outcome"], *([1, i // 3] for i in range(3300))],
+    r"more than 1,000 classes.*objective=regression": [["a", "outcome"], *([i, i // 3] for i in range(3300))],
     r"line 42 is a row of totals": [HEADER, *ROWS, "Total,99,,,"],
     r"line 7 repeats the header": [HEADER, *ROWS[:5], HEADER, *ROWS[5:]],
     r"2 columns named 'age'": [["age", "age", *HEADER[2:]], *ROWS],
@@ -118,6 +115,47 @@ REFUSED = {
 def test_a_fault_is_named(message, tmp_path):
     with pytest.raises(DptrainError, match=message):
         result(write(tmp_path / "a.csv", REFUSED[message]))
+
+
+MISFITS = {
+    "a word": (0, "about 30", "line 7: 'about 30' in column 'age' is not a number"),
+    "a unit among bare numbers": (0, "6 months", "line 7: '6 months' in column 'age' has another unit"),
+    "no such day": (2, "2024-02-30", "line 7: '2024-02-30' in column 'visit' is not a date"),
+    "no label": (4, "?", r"line 7.* its label.*column 'outcome' has '\?'"),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_one_misfit_is_noted_and_several_are_refused(name, tmp_path):
+    column, value, message = MISFITS[name]
+    config = settings("table", write(tmp_path / "a.csv", with_cell(5, column, value)), label="outcome")
+    source = read(config)
+    assert re.search(message, " ".join(source.notes))
+    if column != 4:  # each row to score must be read rightly
+        with pytest.raises(DptrainError, match=message):
+            scored(config, source.fit(None), tmp_path / "a.csv")
+    write(tmp_path / "a.csv", with_cell(5, column, value, times=3))
+    with pytest.raises(DptrainError, match=message):
+        read(config)
+
+
+def test_a_class_of_one_row_is_left_out(tmp_path):
+    path = write(tmp_path / "a.csv", with_cell(5, 4, "wel"))
+    source = read(settings("table", path, label="outcome", test_share=0))
+    assert (source.units, source.outputs.names) == (39, ["ill", "well"])
+    assert re.search("line 7 is left out.*'wel'", " ".join(source.notes))
+
+
+def test_a_number_in_another_unit_is_missing_and_several_are_refused(tmp_path):
+    def source(*others):
+        cells = ["0", *others, *(f"{60 + i} kg" for i in range(30))]
+        path = write(tmp_path / "a.csv", [["w", "y"], *([cell, i % 2] for i, cell in enumerate(cells))])
+        return read(settings("table", path, label="y", test_share=0))
+
+    assert not source("0", "0").notes
+    np.testing.assert_array_equal(source("150 lb").sides.train.inputs[0][:3], [0, np.nan, 60])
+    with pytest.raises(DptrainError, match="'150 lb' in column 'w' is not a number in kg"):
+        source("150 lb", "160 lb", "170 lb")
 
 
 def test_declared_spellings_settle_ambiguous_cells(tmp_path):
@@ -145,7 +183,8 @@ def test_signs_and_missing_codes(tmp_path):
 def test_what_is_left_out_is_noted(tmp_path):
     path = write(tmp_path / "a.csv", ["Ward 7", *with_cell(5, 4, "")[:9], ",,,,", *ROWS[8:]])
     notes = " ".join(read(settings("table", path, label="outcome", skip_unlabelled=True)).notes)
-    assert "of title" in notes and "line 11: skipped an empty row" in notes and "1 row(s) without" in notes
+    assert "of title" in notes and "line 11: skipped an empty row" in notes
+    assert "line 8 is left out, as it lacks its label" in notes
 
 
 def test_a_formula_without_a_result_is_named(tmp_path):
@@ -166,8 +205,11 @@ def test_a_first_row_of_data_never_becomes_names(label, tmp_path):
     assert [column["name"] for column in encoding.details["columns"]] == [f"column {i}" for i in range(4)]
 
 
-def test_a_header_is_found_when_the_label_is_a_position(clean, tmp_path):
-    assert same(result(write(tmp_path / "a.csv", [HEADER, *ROWS]), label=-1), clean)
+def test_a_header_must_be_confirmed_when_the_label_is_a_position(clean, tmp_path):
+    path = write(tmp_path / "a.csv", [HEADER, *ROWS])
+    with pytest.raises(DptrainError, match=r"line 1 looks like column names.*dataset\.header=true"):
+        result(path, label=-1)
+    assert same(result(path, label=-1, header=True), clean)
 
 
 @pytest.mark.parametrize(("first", "label"), [(ROWS[0], "ill"), ([*ROWS[0][:4], "typo"], -1)])
@@ -181,19 +223,19 @@ def test_new_rows_match_training_rows_in_any_column_order(tmp_path):
     encoding, train, _ = encoded(config)
     shuffled = [["CITY", "Visit", "note", "cost", "age"], *([r[3], r[2], "x", r[1], r[0]] for r in ROWS)]
     path = write(tmp_path / "b.csv", [*shuffled, ";;;;", "Lima;;;1e30;"], ";")
-    rows = read_new(config, encoding, path).rows
+    rows = scored(config, encoding, path).rows
     assert len(rows.inputs) == 42 and TARGET not in rows.columns
     assert torch.equal(dense(rows.inputs)[:40], dense(train.inputs)) and dense(rows.inputs).abs().max() <= 3
-    assert torch.equal(read_new(config, encoding, tmp_path / "a.csv", True).rows.targets, train.targets)
+    assert torch.equal(scored(config, encoding, tmp_path / "a.csv", True).rows.targets, train.targets)
     with pytest.raises(DptrainError, match="no column 'age'"):
-        read_new(config, encoding, write(tmp_path / "c.csv", [row[:4] for row in shuffled]))
+        scored(config, encoding, write(tmp_path / "c.csv", [row[:4] for row in shuffled]))
 
 
 def test_new_rows_without_a_header_may_lack_the_label(tmp_path):
     config = settings("table", write(tmp_path / "a.csv", [r[::-1] for r in ROWS]), label=0, test_share=0)
     encoding, train, _ = encoded(config)
     for path in (tmp_path / "a.csv", write(tmp_path / "b.csv", [r[3::-1] for r in ROWS])):
-        assert torch.equal(dense(read_new(config, encoding, path).rows.inputs), dense(train.inputs))
+        assert torch.equal(dense(scored(config, encoding, path).rows.inputs), dense(train.inputs))
 
 
 @pytest.mark.parametrize(
@@ -238,10 +280,38 @@ def test_a_title_is_skipped_when_the_header_is_declared(clean, tmp_path):
     ],
 )
 def test_one_added_row_never_changes_how_the_others_are_read(separator, usual, added, key, tmp_path):
-    rows = [["a", "b", "outcome"], *([*usual, i % 2] for i in range(20))]
-    read(settings("table", write(tmp_path / "a.csv", rows, separator), label="outcome"))
+    def inputs(times):
+        rows = [["a", "b", "outcome"], *([*usual, i % 2] for i in range(20)), *[[*added, 0]] * times]
+        path = write(tmp_path / "a.csv", rows, separator)
+        config = settings("table", path, label="outcome", classes=["0", "1"], test_share=0)
+        return np.array(read(config, multiplier=1.0).sides.train.inputs)
+
+    np.testing.assert_array_equal(inputs(1)[:, :20], inputs(0))
     with pytest.raises(DptrainError, match=f"dataset.{key}"):
-        result(write(tmp_path / "a.csv", [*rows, [*added, 0]], separator))
+        inputs(30)
+
+
+def test_other_columns_commas_never_make_thousands_of_a_columns_fractions(tmp_path):
+    rows = [["a", "b", "c", "y"], *([["1.025", "1.5"][i % 2], "70,5", "3,5", i % 2] for i in range(20))]
+    for separator in "\t;":
+        path = write(tmp_path / "a.csv", rows, separator)
+        with pytest.raises(DptrainError, match=r"'1\.025' in column 'a'.*dataset\.decimal"):
+            read(settings("table", path, label="y"))
+        source = read(settings("table", path, label="y", decimal="point"))
+        assert [column[0] for column in source.sides.train.inputs] == [1.025, 70.5, 3.5]
+
+
+def test_a_spelling_that_the_noise_alone_chose_is_asked_about(tmp_path):
+    path = write(tmp_path / "a.csv", changed(2, lambda c: f"{c.month}/3/2024"))
+    found = unsurveyed(settings("table", path, label="outcome"))
+    with pytest.raises(DptrainError, match=r"dataset\.day_first"):
+        found.under(found.answers(statistics()) | {"spellings": {"date": 1}})
+
+
+def test_a_setting_that_the_cells_contradict_is_not_asked_for_again(tmp_path):
+    path = write(tmp_path / "a.csv", changed(2, lambda c: f"{c:%m/%d/%Y}"))
+    with pytest.raises(DptrainError, match=r"'01/13/2024' in column 'visit' does not fit dataset\.day_first"):
+        result(path, day_first=True)
 
 
 def test_new_rows_are_not_read_against_the_training_files_spelling(tmp_path):
@@ -250,7 +320,7 @@ def test_new_rows_are_not_read_against_the_training_files_spelling(tmp_path):
     )
     config = settings("table", path, label="y")
     with pytest.raises(DptrainError, match=r"dataset\.decimal"):
-        read_new(config, encoded(config)[0], write(tmp_path / "b.tsv", ["a\tb", "80.000\t70"]))
+        scored(config, encoded(config)[0], write(tmp_path / "b.tsv", ["a\tb", "80.000\t70"]))
 
 
 def test_a_missing_code_is_known_in_any_spelling(tmp_path):
@@ -276,12 +346,12 @@ def test_ids_are_never_merged_silently(tmp_path):
     assert source("1", "1,000", "1.000").units == 2
     assert "count as one person" in " ".join(source("1aB", "1Ab", "2").notes)
     for placeholder in ("unknown", "-9"):
-        with pytest.raises(DptrainError, match=r"line 4: dataset\.user is missing"):
-            source("1", placeholder, "2")
+        with pytest.raises(DptrainError, match=r"line 4: its dataset\.user is missing"):
+            source("1", placeholder, placeholder, "2")
 
 
-def test_quotes_that_join_lines_and_a_test_file_that_is_the_training_file_are_noted(tmp_path):
+def test_quotes_that_join_lines_are_noted(tmp_path):
     path = write(tmp_path / "a.csv", ["a,y", '"open', "and", 'shut",p', *["c,p", "d,q"] * 2])
-    notes = read(settings("table", path, label="y", test_path=path)).notes
-    assert "quotes join lines 2 to 4" in " ".join(notes)
-    assert any(getattr(note, "voids", False) for note in notes)
+    assert "quotes join lines 2 to 4" in " ".join(
+        read(settings("table", path, label="y", test_share=0)).notes
+    )

@@ -17,8 +17,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from own_data import encoded, read_new, settings, write
-from table_grids import caveats, declared, grid_of, new_grid, noted, texts
+from own_data import encoded, read, read_new, settings, write
+from table_grids import declared, grid_of, new_grid, noted, texts
 
 from dptrain.data.tabular import epochs
 from dptrain.data.tabular.files import refuse_unused_settings
@@ -262,12 +262,24 @@ def test_a_fault_in_json_is_named(content, label, message, tmp_path):
         grid_of(saved(tmp_path, content), label)
 
 
-def test_a_key_of_one_row_is_not_saved_and_a_rare_one_is_a_caveat(tmp_path):
-    row = b'{"x": 1, "y": "a", "tests": {"HIV": 1}}\n'
-    grid = grid_of(saved(tmp_path, JSONL * 9 + row))
-    assert grid.names == ["x", "y"] and "'tests.HIV'" in noted(grid)
-    (note,) = caveats(grid_of(saved(tmp_path, JSONL * 9 + row * 2)))
-    assert "HIV" in note and "HIV" not in note.saved
+def test_a_key_of_one_row_is_not_saved_unless_a_setting_names_it(tmp_path):
+    path = saved(tmp_path, JSONL * 9 + b'{"x": 1, "y": "a", "tests": {"HIV": 1}}\n')
+    source = read(settings("table", path, label="y", test_share=0))
+    assert "HIV" not in repr(source.fit(None)) and "left out the key 'tests.HIV'" in " ".join(source.notes)
+    source = read(settings("table", path, label="y", test_share=0, categorical="tests.HIV"))
+    assert [column.name for column in source.columns] == ["tests.HIV", "x"]
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [({"x": [1.5], "hiv": [1]}, "lacks the column 'hiv'"), ({"x": ["b"]}, "different types")],
+)
+def test_one_part_cannot_decide_a_column(odd, cause, tmp_path):
+    part(tmp_path / "a.parquet", x=np.arange(20.0), z=np.arange(20.0), y=[0, 1] * 10)
+    part(tmp_path / "b.parquet", z=[1.0], y=[0], **odd)
+    with pytest.raises(DptrainError, match=cause):
+        read(settings("table", tmp_path, label="y"))
+    assert read(settings("table", tmp_path, label="y", test_share=0, drop=list(odd))).units == 21
 
 
 def test_new_json_rows_may_omit_a_key(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from own_data import dense, encoded, read, settings, statistics, write
+from own_data import dense, encoded, read, settings, statistics, unsurveyed, write
 
 from dptrain.data.tabular import categories, scales
 from dptrain.errors import DptrainError
@@ -57,14 +57,15 @@ NEIGHBOURS = {
 @pytest.mark.parametrize("name", NEIGHBOURS)
 def test_one_unit_moves_each_release_within_its_sensitivity_and_nothing_else(name, tmp_path):
     user, added = NEIGHBOURS[name]
-    keys = {"label": "y", "objective": "regression", "user": user, "test_share": 0, "size": 5000}
+    keys = {"label": "y", "objective": "regression", "user": user or "row", "test_share": 0, "size": 5000}
     first, encodings = Tape(), []
     second = Tape(first)
     keys |= {"categories": {"town": ["a", "b"]}, "drop": None if user else "person"}  # names are tested below
+    answers = None
     for tape, table in ((first, rows()), (second, added + rows())):
-        encodings.append(
-            read(settings("table", write(tmp_path / "a.csv", [HEADER, *table]), **keys)).fit(tape)
-        )
+        found = unsurveyed(settings("table", write(tmp_path / "a.csv", [HEADER, *table]), **keys))
+        answers = answers or found.answers(statistics(0.01)) | {"size": 5000}
+        encodings.append(found.under(answers).fit(tape))
     assert encodings[0] == encodings[1]
     moves = [np.linalg.norm(a[0] - b[0]) / a[1] for a, b in zip(first.calls, second.calls, strict=True)]
     assert 0.2 < max(moves) <= 1 + 1e-9
@@ -73,7 +74,9 @@ def test_one_unit_moves_each_release_within_its_sensitivity_and_nothing_else(nam
 
 def test_no_value_of_one_row_is_saved(tmp_path):
     table = [HEADER, ["Zebedee", 987654321, "1911-11-11", "Quixote", 1], *rows()]
-    source = read(settings("table", write(tmp_path / "a.csv", table), label="y", test_share=0, bins=32))
+    source = read(
+        settings("table", write(tmp_path / "a.csv", table), label="y", user="row", test_share=0, bins=32)
+    )
     encoding = source.fit(statistics(2.0))
     saved = json.dumps(dataclasses.asdict(encoding)).lower()
     assert "zebedee" not in saved and "quixote" not in saved
@@ -118,7 +121,11 @@ def test_scales_fit_awkward_columns(shape):
 
 
 def test_a_table_too_small_for_its_budget_still_gives_bounded_inputs(tmp_path):
-    source = read(settings("table", write(tmp_path / "a.csv", [HEADER, *rows(30)]), label="y"))
+    source = read(
+        settings(
+            "table", write(tmp_path / "a.csv", [HEADER, *rows(30)]), label="y", classes=["7"], user="row"
+        )
+    )
     train, _ = source.encode(source.fit(statistics(100.0)))
     assert dense(train.inputs).abs().max() <= 3
     assert any("no scale" in note for note in source.notes)
@@ -126,7 +133,7 @@ def test_a_table_too_small_for_its_budget_still_gives_bounded_inputs(tmp_path):
 
 def test_noise_alone_gives_a_regression_target_no_scale(tmp_path):
     path = write(tmp_path / "a.csv", [HEADER, *rows(400)])
-    source = read(settings("table", path, "regression", label="y", drop=["person", "seen", "town"]))
+    source = read(settings("table", path, "regression", label="y", user="person", drop=["seen", "town"]))
     for seed in range(100):
         with pytest.raises(DptrainError, match="the scale of the target"):
             source.fit(statistics(1e5, seed))
@@ -139,6 +146,7 @@ def test_declared_columns_cost_nothing(tmp_path):
         write(tmp_path / "a.csv", [HEADER, *rows()]),
         "regression",
         label="y",
+        user="row",
         drop="person",
         test_share=0,
         bounds={"income": [0, 1000], "seen": ["2024-03-01", "2024-03-05"], "y": [0, 8]},
@@ -154,17 +162,6 @@ def test_declared_columns_cost_nothing(tmp_path):
     assert len(dense(train.inputs)[:3, 2:].unique(dim=0)) == 3
 
 
-def test_an_added_row_moves_no_other_across_the_split(tmp_path):
-    table = [[i % 2, i % 2] for i in range(400)]  # two distinct rows, which must reach both sides
-    counts = []
-    for extra in ([], [[0, 0]], [[5, 1]]):
-        source = read(settings("table", write(tmp_path / "a.csv", [["x", "y"], *extra, *table]), label="y"))
-        train = source.sides.train
-        counts.append(np.bincount(train.inputs[0][train.rows].astype(int), minlength=6))
-    assert all(140 < count < 180 for count in counts[0][:2])
-    assert all(np.abs(other - counts[0]).sum() <= 1 for other in counts[1:])
-
-
 def test_a_person_is_on_one_side(tmp_path):
     path = write(tmp_path / "a.csv", [HEADER, *rows()])
     config = settings("table", path, label="y", user="person")
@@ -177,11 +174,11 @@ def test_a_person_is_on_one_side(tmp_path):
 
 
 def test_multilabel_columns(tmp_path):
-    path = write(tmp_path / "a.csv", ["x,a,b", "1,yes,0", "2,No,1.0"])
+    path = write(tmp_path / "a.csv", ["x,a,b", "3,yes,0", "2,No,1.0"])
     encoding, train, _ = encoded(settings("table", path, "multilabel", label=["b", "a"], test_share=0))
     assert encoding.outputs == ["b", "a"] and train.targets.tolist() == [[0, 1], [1, 0]]
-    with pytest.raises(DptrainError, match=r"line 3: '2' in column 'x'.*needs 0 or 1"):
-        read(settings("table", path, "multilabel", label=["x", "a"]))
+    with pytest.raises(DptrainError, match=r"line 2.*'3'.* 0 or 1"):
+        read(settings("table", path, "multilabel", label=["x", "a"], test_share=0))
 
 
 def test_no_other_column_settles_a_spelling_that_one_row_could_overturn(tmp_path):
@@ -189,8 +186,10 @@ def test_no_other_column_settles_a_spelling_that_one_row_could_overturn(tmp_path
         {"a": np.arange(40) + 0.5, "b": [f"1,{100 + i}" for i in range(40)], "y": [0, 1] * 20}
     )
     frame.to_parquet(tmp_path / "a.parquet")
-    with pytest.raises(DptrainError, match=r"dataset\.decimal"):
-        read(settings("table", tmp_path / "a.parquet", label="y"))
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    for name in ("a.parquet", "a.xlsx"):
+        with pytest.raises(DptrainError, match=r"dataset\.decimal"):
+            read(settings("table", tmp_path / name, label="y"))
     for decimal, first in (("comma", 1.1), ("point", 1100)):
         source = read(settings("table", tmp_path / "a.parquet", label="y", decimal=decimal))
         assert [column[0] for column in source.sides.train.inputs] == [0.5, first]
@@ -203,7 +202,10 @@ def test_a_stray_quote_cannot_swallow_other_rows(tmp_path, separator):
     path = write(tmp_path / "a.csv", [HEADER, *table], separator)
     with pytest.raises(DptrainError, match=r"lines 7 to 32 .*\n.*dataset\.multiline"):
         read(settings("table", path, label="y"))
-    assert read(settings("table", path, "regression", label="y", test_share=0, multiline=True)).units == 15
+    assert (
+        read(settings("table", path, "regression", label="y", user="row", test_share=0, multiline=True)).units
+        == 15
+    )
 
 
 @pytest.mark.parametrize("order", [1, -1])

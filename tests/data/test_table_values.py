@@ -7,10 +7,11 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from own_data import dense, encoded, read, read_new, request, settings, statistics, write
+from own_data import dense, encoded, read, settings, statistics, unsurveyed, write
+from table_grids import resumed, scored
 
-from dptrain.data.readers import table
-from dptrain.data.source import FIRST_SPLIT, SPLIT
+from dptrain.data import earlier_splits
+from dptrain.data.source import SPLIT
 from dptrain.errors import DptrainError
 
 
@@ -44,9 +45,12 @@ def saved_as(kind, tmp_path, values):
 @pytest.mark.parametrize("mark", [".", ".a", "._", "-"])
 def test_a_mark_of_a_missing_label_is_no_class(tmp_path, mark):
     path = write(tmp_path / "a.csv", [["x", "y"], *([n, [0, 1, mark][n % 3]] for n in range(30))])
-    with pytest.raises(DptrainError, match=r"line 4: .* is a missing label"):
-        read(config_of(path))
-    assert encoded(config_of(path, skip_unlabelled=True))[0].outputs == ["0", "1"]
+    with pytest.raises(DptrainError, match=r"(?s)line 4: .*missing.*dataset\.skip_unlabelled"):
+        unsurveyed(config_of(path))
+    # A dash alone could be the class that goes with a plus.
+    for keys in [{"missing": ["-"]}, {"classes": ["0", "1"]}] if mark == "-" else [{}]:
+        encoding, train, _ = encoded(config_of(path, skip_unlabelled=True, **keys))
+        assert (encoding.outputs, len(train)) == (["0", "1"], 20)
     assert len(encoded(config_of(path, classes=["0", "1", mark]))[1]) == 30
 
 
@@ -60,7 +64,13 @@ def test_a_sign_or_a_word_may_be_a_class(tmp_path, classes):
 @pytest.mark.parametrize("codes", [["042", "0042"], ["345.1", "345.10"]])
 def test_codes_stored_as_text_stay_apart(tmp_path, kind, codes):
     config = config_of(saved_as(kind, tmp_path, codes))
-    assert distinct_inputs(config) == 2 and "stored as text" in " ".join(read(config).notes)
+    if kind == "parquet" or "042" in codes:
+        assert "stored as text" in " ".join(read(config).notes)
+    else:  # no cell shows alone that it is a code
+        with pytest.raises(DptrainError, match=r"would be one number.*dataset\.categorical"):
+            unsurveyed(config)
+        config.dataset.categorical = "c"
+    assert distinct_inputs(config) == 2
 
 
 @pytest.mark.parametrize("codes", [["250", "250.0", "250.00"], ["NA", None, "EU"], ["345", "401", "V30"]])
@@ -85,18 +95,16 @@ def test_a_declared_category_is_not_missing(tmp_path, word):
     config = config_of(write(tmp_path / "a.csv", column([word, "", "EU"])), categories={"c": [word, "EU"]})
     encoding, train, _ = encoded(config)
     assert distinct_inputs(config) == 3
-    assert torch.equal(
-        dense(read_new(config, encoding, config.dataset.path).rows.inputs), dense(train.inputs)
-    )
+    assert torch.equal(dense(scored(config, encoding, config.dataset.path).rows.inputs), dense(train.inputs))
     del encoding.details["columns"][0]["present"]  # as the first release saved it
-    train, _ = table.read(replace(request(config), saved=encoding)).encode(encoding)
+    train, _ = resumed(config, encoding).encode(encoding)
     assert len(dense(train.inputs).unique(dim=0)) == 2
 
 
 @pytest.mark.parametrize(("trained", "given"), [("02139", "2139"), ("2139", "02139"), ("345.10", "345.1")])
 def test_a_code_that_lost_or_gained_zeros_is_known_again(tmp_path, trained, given):
     config = config_of(write(tmp_path / "a.csv", column([trained, "10001"])), categorical="c")
-    new = read_new(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", trained, given, "10001"]))
+    new = scored(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", trained, given, "10001"]))
     first, second, other = dense(new.rows.inputs)
     assert torch.equal(first, second) and not torch.equal(first, other)
     assert f"'{given}' in column 'c' is taken for '{trained}'" in new.notes[0]
@@ -113,7 +121,7 @@ def test_codes_that_differ_by_zeros_in_training_are_noted(tmp_path):
 def test_new_rows_are_held_to_the_saved_unit(tmp_path):
     def notes(trained, given):
         config = config_of(write(tmp_path / "a.csv", column([trained.format(n) for n in range(10, 20)])))
-        return read_new(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", given.format(15)])).notes
+        return scored(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", given.format(15)])).notes
 
     for trained, given in (("{} kg", "{} lb"), ("${}", "€{}")):
         with pytest.raises(DptrainError, match="convert it"):
@@ -126,7 +134,7 @@ def test_new_rows_are_held_to_the_saved_unit(tmp_path):
 def test_an_empty_column_of_new_rows_is_noted(tmp_path, row):
     rows = [["n", "c", "y"], *([n % 9, "ab"[n % 2], n % 2] for n in range(60))]
     config = config_of(write(tmp_path / "a.csv", rows))
-    (note,) = read_new(config, encoded(config)[0], write(tmp_path / "b.csv", [["n", "c"], row, row])).notes
+    (note,) = scored(config, encoded(config)[0], write(tmp_path / "b.csv", [["n", "c"], row, row])).notes
     assert f"'{'c' if row[0] else 'n'}' is empty" in note
 
 
@@ -134,7 +142,7 @@ def test_a_new_row_without_any_value_is_noted(tmp_path):
     rows = [["x", "kind", "y"], *([n, "ab"[n % 2], n % 2] for n in range(30))]
     config = config_of(write(tmp_path / "a.csv", rows))
     new = write(tmp_path / "b.csv", [["x", "kind"], [1, ""], ["-", ""], ["", "a"]])
-    (note,) = read_new(config, encoded(config)[0], new).notes
+    (note,) = scored(config, encoded(config)[0], new).notes
     assert "b.csv, line 3 has no input that is not missing (1 such" in note
 
 
@@ -143,7 +151,7 @@ def test_a_small_training_file_raises_no_alarm_about_itself(tmp_path):
     config = config_of(write(tmp_path / "a.csv", rows))
     source = read(config)
     for seed in range(40):
-        assert not read_new(config, source.fit(statistics(20.0, seed)), config.dataset.path).notes
+        assert not scored(config, source.fit(statistics(20.0, seed)), config.dataset.path).notes
 
 
 def test_a_saved_run_reads_its_data_by_the_saved_types_and_spellings(tmp_path):
@@ -153,7 +161,7 @@ def test_a_saved_run_reads_its_data_by_the_saved_types_and_spellings(tmp_path):
     config = config_of(write(tmp_path / "a.csv", rows(range(1, 29), "k")))
     encoding, before, _ = encoded(config)
     write(tmp_path / "a.csv", rows(range(1, 9), "7"))
-    after, _ = table.read(replace(request(config), saved=encoding)).encode(encoding)
+    after, _ = resumed(config, encoding).encode(encoding)
     assert torch.equal(dense(after.inputs)[:, 0], dense(before.inputs)[:8, 0])
 
 
@@ -167,7 +175,7 @@ def test_curly_quotes_and_dashes_are_plain_ones_except_in_a_released_run(tmp_pat
     assert distinct_inputs(config) == 1 and len(encoding.outputs) == 2
     del encoding.details["columns"][0]["typography"]
     released = replace(encoding, outputs=["can", "can't", "can\u2019t"])
-    new = read_new(config, released, config.dataset.path, labelled=True).rows
+    new = scored(config, released, config.dataset.path, labelled=True).rows
     assert len(dense(new.inputs).unique(dim=0)) == 2 and new.targets[:4].tolist() == [0, 0, 1, 2]
 
 
@@ -186,8 +194,8 @@ def test_a_saved_run_is_not_asked_about_its_header_and_keeps_its_merged_cells(tm
     with pytest.raises(DptrainError, match=r"dataset\.header"):
         read(config)
     encoding = encoded(config_of(tmp_path / "a.xlsx", label=-1, header=True))[0]
-    for split, filled in ((SPLIT, 20), (FIRST_SPLIT, 1)):
-        source = table.read(replace(request(config), saved=replace(encoding, split=split)))
+    for split, filled in ((SPLIT, 20), (earlier_splits.FIRST, 1)):
+        source = resumed(config, replace(encoding, split=split))
         assert np.count_nonzero(source.sides.train.inputs[0]) == filled
 
 

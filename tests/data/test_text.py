@@ -69,7 +69,7 @@ def test_published_files_are_read_whole(name, label, count, positive):
 
 def test_a_blank_line_in_a_list_of_texts_keeps_its_row(tmp_path):
     path = write(tmp_path / "a.csv", ["body,y", *["good,p", "bad,q"] * 3])
-    config = settings("text", path, label="y")
+    config = settings("text", path, label="y", test_share=0)
     rows = read_new(
         config, encoded(config)[0], write(tmp_path / "b.txt", ["body", "good", "", "bad", ""])
     ).rows
@@ -101,7 +101,7 @@ def test_a_run_that_cut_words_at_their_marks_keeps_to_that(tmp_path):
     path = write(tmp_path / "a.csv", ["body,y", *["தமிழ்,p", "மொழி,q"] * 2])
     config = settings("text", path, label="y", test_share=0)
     source, (new, train, _) = read(config), encoded(config)
-    old = replace(new, details={"layout": new.details["layout"]})
+    old = replace(new, details={key: value for key, value in new.details.items() if key != "marks"})
     assert (dense(train.inputs)[0] != 0).sum() == 2  # the word, and its start
     for rows in (
         source.encode(old)[0],

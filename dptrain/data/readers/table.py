@@ -123,20 +123,21 @@ def read(request: Request) -> Unsurveyed:
     grid, split = records.grid, surveyed.Split.of(request, records, _earlier_contents(request, records))
     stated = schema.stated_kinds(records, request)
     unknown = [column for column in records.inputs if column not in stated]
-    values = Values(grid, request.dataset, kinds=stated)
+    values = Values(grid, request.dataset, kinds=stated, doubts=Doubts(records.owners))
     declared, target_scales = _declare(records, values, request)  # mistakes are refused at no cost
     schema.refuse_unused_settings(records, values, request)
+    column_types.object_to_merged_codes(values, unknown)
     labels = split.labels(MOST_CLASSES)
 
     def undeclared(answers: Answers) -> list[int]:
         keys = set(answers[KEYS]) if KEYS in answers else None
         return [column for column in unknown if keys is None or grid.name(column) in keys]
 
+    def voted(answers: Answers) -> dict[int, str]:
+        return {at: answers.get(KINDS, {}).get(grid.name(at), CATEGORY) for at in undeclared(answers)}
+
     def kinds(answers: Answers) -> dict[int, str]:
-        voted = {
-            column: answers.get(KINDS, {}).get(grid.name(column), CATEGORY) for column in undeclared(answers)
-        }
-        return stated | voted | targets.label_kinds(records, request)
+        return stated | voted(answers) | targets.label_kinds(records, request)
 
     def ask_kinds(tally: Tally, answers: Answers) -> dict[str, str]:
         return column_types.vote(values, undeclared(answers), split.train.rows, tally)
@@ -151,7 +152,8 @@ def read(request: Request) -> Unsurveyed:
     asked |= split.quantity_questions(values, kinds)
 
     def settled(answers: Answers) -> Table:
-        kept = [column for column in records.inputs if column in kinds(answers)]
+        found = kinds(answers)
+        kept = [column for column in records.inputs if column in found]
         if not kept:
             raise DptrainError(
                 f"{grid.path} has too few units for its keys to be selected privately: name them in "
@@ -163,9 +165,8 @@ def read(request: Request) -> Unsurveyed:
                 "have; dataset.bounds or dataset.categorical keeps one"
             )
         outputs = surveyed_outputs(request, labels, answers)
-        categories = [column for column in undeclared(answers) if kinds(answers)[column] == CATEGORY]
-        column_types.object_to_lost_quantities(replace(values, doubts=Doubts(records.owners)), categories)
-        return _surveyed(split.with_inputs(kept), kinds(answers), outputs, answers)
+        column_types.check_vote(values, voted(answers))
+        return _surveyed(split.with_inputs(kept), found, outputs, answers)
 
     estimates = grid.keyed or target_scales.unknown or any(column.portion for column in declared)
     return split.unsurveyed(asked, settled, bool(request.dataset.statistics_share and estimates))

@@ -24,6 +24,11 @@ def zero_padded(cells: Cells) -> np.ndarray:
     return flags(pc.match_substring_regex(cells.values, r"^0\d+(\.\d+)?$"))
 
 
+def twin_fractions(cells: Cells) -> list[tuple[str, str]]:
+    """The pairs of values, such as 345.1 and 345.10, that would be one as numbers."""
+    return _twins(text for text in cells.values.filter(bare(cells)).to_pylist() if "." in text)
+
+
 def note_twins(title: str, columns: list[Cells], notes: list[str]) -> None:
     """Add a note if the categories in these columns include two that differ by leading zeros alone."""
     texts = [text for cells in columns for text in cells.values.filter(bare(cells)).to_pylist()]

@@ -24,6 +24,8 @@ _NUMBER = (
     r"^\PL*?(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?:e\+?(?P<exponent>-?\d{1,3}))?"
     r"\PL*(?:\pL[\pL/°]{0,7}[23]?)?$"
 )
+# The same for ASCII texts. Unicode's letters take far longer to compile than most columns take to match.
+_ASCII_NUMBER = _NUMBER.replace(r"\PL", "[^a-zA-Z]").replace(r"[\pL", "[a-zA-Z").replace(r"\pL", "[a-zA-Z]")
 _NEGATIVE = "^\\D*[-(\u2212\u2013]|\\d-"
 _DIGITS_KEPT = 7  # as many as float32 holds
 _EPOCH = np.datetime64("1899-12-30")
@@ -70,7 +72,7 @@ def _number_forms(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
     The power is taken modulo 3, so that 1,234 has one form whether its comma marks thousands or decimals.
     """
-    parts = pc.extract_regex(texts, _NUMBER)
+    parts = pc.extract_regex(texts, _ASCII_NUMBER if pc.all(pc.string_is_ascii(texts)).as_py() else _NUMBER)
     written, exponent = (parts.field(name).fill_null("") for name in ("digits", "exponent"))
     digits = pc.utf8_ltrim(pc.replace_substring_regex(written, r"\D", ""), "0")
     decimals = pc.replace_substring_regex(written, r"^[^.,]*$|^.*[.,]|\D", "")

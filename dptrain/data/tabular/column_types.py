@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from dptrain.data.caveats import Fault, Objection
+from dptrain.data.labels import quoted
 from dptrain.data.tabular import codes
-from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER, Grid
+from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid
 from dptrain.data.tabular.values import Values
 from dptrain.privacy.tally import Tally
 
@@ -20,6 +21,7 @@ _FIRST_SHARE = 0.6  # of the budget; the rest is for a second vote
 _NUMBERS_A_CODE = 50  # a column is one of codes if it has no more plain numbers than this for each
 _FEWEST_QUANTITIES = 20  # distinct numbers, below which little is lost if they are read as categories
 _CELLS_AT_ONCE = 1 << 20
+_PLURALS = {NUMBER: "numbers", DATE: "dates", CATEGORY: "categories"}
 
 
 def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> dict[str, str]:
@@ -47,19 +49,45 @@ def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> 
     return {grid.name(column): kind for column, kind in kinds.items()}
 
 
-def object_to_lost_quantities(values: Values, columns: list[int]) -> None:
-    """The owner's check of the columns that were voted to be categories: the noise may have decided."""
+def object_to_merged_codes(values: Values, columns: list[int]) -> None:
+    """The owner's check of a sheet's or JSON file's text cells, where 345.1 and 345.10 may be two codes.
+
+    No cell shows that alone, so the vote cannot.
+    """
     grid = values.grid
     for column in columns:
-        types, counts = _cell_types(values, column), grid.columns[column].counts
-        quantities = (types == _NUMBER) | (types == _DATE)
-        nearly_all = counts[quantities].sum() > 0.99 * counts[types != _MISSING].sum()
-        rows = quantities[grid.columns[column].codes]
-        if nearly_all and quantities.sum() >= _FEWEST_QUANTITIES and values.doubts.matter(rows):
+        cells = grid.columns[column]
+        if grid.has_schema or cells.declared != TEXT or not (twins := codes.twin_fractions(cells)):
+            continue
+        if _exact_winner(cells, _cell_types(values, column)) != NUMBER:
+            continue
+        first, second = map(quoted, twins[0])
+        note = (
+            f"{grid.path}: {grid.title(column)} is stored as text, and {first} and {second} there would be "
+            "one number. Name it in dataset.categorical if they are codes, or else in dataset.bounds"
+        )
+        rows = cells.among({text for pair in twins for text in pair})[cells.codes]
+        grid.notes.append(Objection(Fault.LOSS, note) if values.doubts.matter(rows) else note)
+
+
+def check_vote(values: Values, kinds: dict[int, str]) -> None:
+    """The owner's check of the types that were voted for, against those of a vote without noise."""
+    grid = values.grid
+    for column, kind in kinds.items():
+        types, cells = _cell_types(values, column), grid.columns[column]
+        right, present = _exact_winner(cells, types), types != _MISSING
+        if kind == CATEGORY and cells.declared == TEXT and _mostly(cells, codes.bare(cells), present):
+            grid.notes.append(
+                f"{grid.title(column)} is stored as text, so its numbers are read as categories; "
+                "dataset.bounds makes them quantities"
+            )
+        harmless = kind == CATEGORY and np.count_nonzero(present) < _FEWEST_QUANTITIES
+        if kind != right and not harmless and values.doubts.matter(present[cells.codes]):
+            advice = "Name it in dataset.categorical" if right == CATEGORY else "Give dataset.bounds for it"
             message = (
-                f"{grid.path}: too few units show privately that {grid.title(column)} holds numbers or "
-                "dates, so it would be read as categories.\n"
-                "Give its range in dataset.bounds, or raise privacy.epsilon."
+                f"{grid.path}: too few units show privately that {grid.title(column)} holds "
+                f"{_PLURALS[right]}, so it would be read as {_PLURALS[kind]}.\n"
+                f"{advice}, or raise privacy.epsilon."
             )
             grid.notes.append(Objection(Fault.LOSS, message))
 
@@ -85,6 +113,16 @@ def _winner(numbers: float, dates: float, coded: float, clear: float) -> str:
     if coded > max(numbers / _NUMBERS_A_CODE, clear):
         return CATEGORY
     return NUMBER if numbers > 0 else CATEGORY
+
+
+def _exact_winner(cells: Cells, types: np.ndarray) -> str:
+    """For the owner's check: the type that a vote without noise would give."""
+    numbers, dates, coded = cells.counts @ _VOTES[types]
+    return _winner(numbers, dates, coded, 0.0)
+
+
+def _mostly(cells: Cells, chosen: np.ndarray, present: np.ndarray) -> bool:
+    return bool(2 * cells.counts[chosen].sum() > cells.counts[present].sum())
 
 
 def _protests(kind: str) -> np.ndarray:

@@ -11,6 +11,7 @@ _QUESTIONS = {
     NUMBER: "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma",
     DATE: "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false",
 }
+_SETTINGS = {NUMBER: "dataset.decimal", DATE: "dataset.day_first"}
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,12 @@ class Doubts:
         """Whether misreading these rows, given as bool [rows], is a reason to stop."""
         return bool(rows.any()) if self.strict else is_material(rows, self.owners)
 
-    def about_unreadable(self, grid: Grid, column: int, kind: str, unreadable: np.ndarray) -> None:
-        """For cells that do not fit their column, and so count as missing."""
+    def about_unreadable(self, grid: Grid, column: int, wanted: str, unreadable: np.ndarray) -> None:
+        """For cells that are not what is `wanted`, such as a number in kg, and so count as missing."""
         rows = unreadable[grid.columns[column].codes]
         if not rows.any():
             return
-        cause = f"{grid.cell(int(rows.argmax()), column)} is not a {kind} like the others"
+        cause = f"{grid.cell(int(rows.argmax()), column)} is not a {wanted} like the others"
         grid.notes.append(f"{cause}, and counts as missing ({rows.sum():,} in all)")
         if self.matter(rows):
             advice = (
@@ -45,15 +46,27 @@ class Doubts:
         question = f"{grid.cell(int(rows.argmax()), column)} {_QUESTIONS[kind]}"
         grid.notes.append(Objection(Fault.LOSS, question) if self.matter(rows) else question)
 
-    def about_units(self, grid: Grid, column: int, units: np.ndarray) -> None:
-        """For a column of numbers that has no known unit, and whose cells have several."""
+    def about_contrary_cells(self, grid: Grid, column: int, kind: str, contrary: np.ndarray) -> None:
+        """For cells that contradict the settings' spelling, in a column where others depend on it."""
+        rows = contrary[grid.columns[column].codes]
+        if self.matter(rows):
+            message = (
+                f"{grid.cell(int(rows.argmax()), column)} does not fit {_SETTINGS[kind]} ({rows.sum():,} in "
+                "all), by which others there are read.\nCorrect the setting, or write the column in one way."
+            )
+            grid.notes.append(Objection(Fault.LOSS, message))
+
+    def about_units(self, grid: Grid, column: int, units: np.ndarray, counted: np.ndarray) -> None:
+        """For `counted` numbers in several units. Having none is one: `6 months` may be among years."""
         cells = grid.columns[column]
-        named = sorted(set(units) - {""}, key=lambda unit: (-cells.counts[units == unit].sum(), unit))
-        if len(named) < 2:
+        if len(set(units[counted])) < 2:
             return
-        rows = ~np.isin(units, ["", named[0]])[cells.codes]
+        names, places = np.unique(units, return_inverse=True)
+        usual = names[np.bincount(places, cells.counts * counted).argmax()]
+        rows = (counted & (units != usual))[cells.codes]
         note = (
-            f"{grid.cell(int(rows.argmax()), column)} has another unit than most, which are in {named[0]}, "
-            "and units are not converted: convert it, or add it to dataset.missing"
+            f"{grid.cell(int(rows.argmax()), column)} has another unit than most, which have "
+            f"{usual or 'none'} ({rows.sum():,} in all), and units are not converted: write the column in "
+            "one unit, or add the value to dataset.missing"
         )
         grid.notes.append(Objection(Fault.LOSS, note) if self.matter(rows) else note)

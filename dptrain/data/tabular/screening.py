@@ -5,12 +5,13 @@ import numpy as np
 from dptrain.config.schema import DatasetConfig
 from dptrain.data import earlier_splits
 from dptrain.data.caveats import Fault, Objection, is_material, people_question
+from dptrain.data.labels import quoted
 from dptrain.data.source import Request
 from dptrain.data.tabular.dates import read_dates
 from dptrain.data.tabular.grid import Grid
 from dptrain.data.tabular.identifiers import people_columns
 from dptrain.data.tabular.numerals import read_numbers
-from dptrain.data.tabular.values import LETTERED_DOTS, Values
+from dptrain.data.tabular.values import DASHES, LETTERED_DOTS, Values
 from dptrain.errors import DptrainError
 
 _FEWEST_IN_A_LAST_COLUMN = 10  # units, in a file without a header
@@ -63,29 +64,55 @@ def complete_rows(
         if earlier_splits.is_first(request):  # such a run took these for ids
             missing = missing & ~cells.among(LETTERED_DOTS)
         absent |= missing[cells.codes]
-        _report_absent(grid, absent, "dataset.user", None, "Fill it in: every row needs its person.")
+        _report_absent(grid, user, absent, "dataset.user", None, "Fill it in: every row needs its person.")
     for column in labels:
         cells = grid.columns[column]
-        rows = (values.missing_labels(column, column in quantities) & ~cells.among(declared))[cells.codes]
+        missing = values.missing_labels(column, column in quantities) & ~cells.among(declared)
+        if not declared:
+            _ask_about_dashes(grid, column, ~missing, owners)
+        elif not declared & DASHES:
+            missing |= cells.among(DASHES)
+        rows = missing[cells.codes]
         part = "time" if timed and column == labels[-1] else "label"
         advice = "Fill it in, or train with dataset.skip_unlabelled=true to leave such rows out."
-        _report_absent(grid, rows, part, owners, None if dataset.skip_unlabelled else advice)
+        _report_absent(grid, column, rows, part, owners, None if dataset.skip_unlabelled else advice)
         absent |= rows
     if absent.all():
         raise DptrainError(f"{grid.path}: every row lacks its label{'' if user is None else ' or its id'}")
     return grid.take(np.flatnonzero(~absent)) if absent.any() else grid
 
 
+def _ask_about_dashes(grid: Grid, column: int, present: np.ndarray, owners: np.ndarray | None) -> None:
+    """A dash is a class beside a plus, and no label among numbers. Other rows may not decide which."""
+    cells = grid.columns[column]
+    dashes = present & cells.among(DASHES)
+    rows = dashes[cells.codes]
+    if not is_material(rows, owners):
+        return
+    numbers = ~np.isnan(read_numbers(cells)[0])
+    if 2 * cells.counts[present & numbers].sum() > cells.counts[present & ~dashes].sum():
+        message = (
+            f"{grid.cell(int(rows.argmax()), column)} looks like a missing label ({rows.sum():,} in all).\n"
+            "To leave such rows out, add it to dataset.missing and set dataset.skip_unlabelled=true. If it "
+            "is a class, declare dataset.classes."
+        )
+        grid.notes.append(Objection(Fault.LOSS, message))
+
+
 def _report_absent(
-    grid: Grid, rows: np.ndarray, part: str, owners: np.ndarray | None, advice: str | None
+    grid: Grid, column: int, rows: np.ndarray, part: str, owners: np.ndarray | None, advice: str | None
 ) -> None:
     """A note on the rows that lack a part. If there is `advice` and they are many, an objection too."""
     if not rows.any():
         return
-    place, count = grid.where(int(rows.argmax())), f"{rows.sum():,} such row(s) in all"
-    grid.notes.append(f"{place} is left out, as it lacks its {part} ({count})")
+    row = int(rows.argmax())
+    place, count = grid.where(row), f"{rows.sum():,} such row(s) in all"
+    cell = f"{grid.title(column)} has {quoted(grid.columns[column].text(row))}"
+    grid.notes.append(f"{place} is left out, as it lacks its {part} ({count}): {cell}")
     if advice is not None and is_material(rows, owners):
-        grid.notes.append(Objection(Fault.LOSS, f"{place}: its {part} is missing ({count}).\n{advice}"))
+        grid.notes.append(
+            Objection(Fault.LOSS, f"{place}: its {part} is missing ({count}): {cell}.\n{advice}")
+        )
 
 
 def _refuse_impossible_times(values: Values, column: int) -> None:

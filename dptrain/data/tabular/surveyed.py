@@ -140,6 +140,7 @@ class Split:
             kinds={places[column]: kind for column, kind in kinds.items()},
             units={at: unit for at, unit in found.items() if unit},
             doubts=Doubts(records.owners),
+            inherits=records.grid is not ours.grid or self.request.saved is not None,
         )
         if answers.get(OWN_SPELLINGS):
             values.follow_own_spellings()
@@ -215,6 +216,7 @@ def new_values(
         kinds=kinds | targets.label_kinds(records, request),
         units={at: unit for at, unit in found.items() if unit},
         doubts=Doubts(strict=True),
+        inherits=True,
     )
     values.follow_own_spellings()
     return values

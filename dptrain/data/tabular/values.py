@@ -26,10 +26,10 @@ MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"} | 
 }
 # These mean "missing" only among numbers and dates. Elsewhere they can be categories or classes, such as the
 # sign of a blood group.
-_DASHES = {"-", "--", "\u2013", "\u2014"}
+DASHES = {"-", "--", "\u2013", "\u2014"}
 LETTERED_DOTS = {"._", *(f".{letter}" for letter in string.ascii_lowercase)}  # of SAS and Stata
 _DOTS = {".", *LETTERED_DOTS}
-MISSING_QUANTITY = {*_DASHES, *_DOTS, "none", "missing", "unknown"}
+MISSING_QUANTITY = {*DASHES, *_DOTS, "none", "missing", "unknown"}
 
 # Numbers and dates each have two spellings: 0 is the decimal point or the month first, and 1 is the decimal
 # comma or the day first.
@@ -95,6 +95,7 @@ class Values:
     kinds: dict[int, str] = field(default_factory=dict)  # by column; any other holds categories
     units: dict[int, str] = field(default_factory=dict)  # by column; any other may have any unit
     doubts: Doubts = field(default_factory=Doubts)
+    inherits: bool = False  # whether `spellings` have passed the owner's check, on the training file
     _readings: dict[tuple[int, str], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:
@@ -162,8 +163,8 @@ class Values:
 
     def quantities(self, kinds: dict[int, str]) -> dict[int, np.ndarray]:
         """float64 [rows] for each number or date column, with NaN where it is missing."""
-        evidence = {kind: self._evidence(kind, kinds) for kind in (NUMBER, DATE)}
-        columns = {column: self._quantity(column, kind, evidence[kind]) for column, kind in kinds.items()}
+        shown = {kind: self._shows_spelling(kind, kinds) for kind in set(kinds.values())}
+        columns = {column: self._quantity(column, kind, shown[kind]) for column, kind in kinds.items()}
         self._readings.clear()
         return columns
 
@@ -198,50 +199,79 @@ class Values:
             total += counts[first & ~second].sum(), counts[second & ~first].sum()
         return total
 
-    def _quantity(self, column: int, kind: str, evidence: np.ndarray) -> np.ndarray:
+    def _contrary(self, column: int, kind: str) -> np.ndarray:
+        """For each distinct value, whether it makes sense only in the spelling that is not in use."""
+        readable, used = self.readable(column, kind), self._spelling(kind)
+        contrary = readable[1 - used] & ~readable[used]
+        if kind == NUMBER and not self.grid.separator:  # a numeric cell's point says nothing about text
+            contrary &= self._has_comma(column)
+        return contrary
+
+    def _shows_spelling(self, kind: str, kinds: dict[int, str]) -> bool:
+        """Whether the columns of that kind bear out the spelling in use, which the noise may have chosen."""
+        contrary = np.zeros(len(self.grid), bool)
+        for column in (column for column in kinds if kinds[column] == kind):
+            contrary |= self._contrary(column, kind)[self.grid.columns[column].codes]
+        evidence, used = self._evidence(kind, kinds), self._spelling(kind)
+        supported = evidence[used] > evidence[1 - used] or (self.inherits and kind in self.spellings)
+        return supported and not self.doubts.matter(contrary)
+
+    def _has_comma(self, column: int) -> np.ndarray:
+        return flags(pc.match_substring(self.grid.columns[column].values, ","))
+
+    def _quantity(self, column: int, kind: str, shown: bool) -> np.ndarray:
         grid, cells = self.grid, self.grid.columns[column]
         first, second = self._read(column, kind)
         takes_second = np.full(len(first), bool(self._spelling(kind)))
         if kind == NUMBER and not grid.separator:  # numeric cells of xlsx or Parquet always have a point
-            takes_second &= flags(pc.match_substring(cells.values, ","))
+            takes_second &= self._has_comma(column)
         # A cell that makes sense in one spelling only is read in that one.
         values = np.where(np.isnan(first) | (takes_second & ~np.isnan(second)), second, first)
-        if kind == NUMBER and column in self.units:
-            values[~np.isin(self.cell_units(column), ["", self.units[column]])] = np.nan
-        elif kind == NUMBER:
-            self.doubts.about_units(grid, column, self.cell_units(column))
+        wanted = kind
+        if kind == NUMBER:
+            units = self.cell_units(column)
+            if column in self.units:
+                wanted = f"number in {self.units[column]}"
+                values[~np.isin(units, ["", self.units[column]])] = np.nan
+            self.doubts.about_units(grid, column, units, np.abs(values) > 0)
 
-        self.doubts.about_unreadable(grid, column, kind, np.isnan(values) & ~self.missing(column, True))
-        self._doubt_spelling(column, kind, evidence)
+        self.doubts.about_unreadable(grid, column, wanted, np.isnan(values) & ~self.missing(column, True))
+        self._doubt_spelling(column, kind, shown)
         if kind == DATE:
             grid.notes.extend(f"{grid.path}: {note}" for note in date_notes(cells, grid.title(column)))
         return values[cells.codes] + 0.0  # -0.0 becomes 0.0
 
-    def _doubt_spelling(self, column: int, kind: str, evidence: np.ndarray) -> None:
-        """Report the cells that can be read in two ways, unless the spelling in use is beyond doubt."""
-        grid, cells = self.grid, self.grid.columns[column]
-        readings = self._read(column, kind)
-        ambiguous = (readings[0] != readings[1]) & ~np.isnan(readings[0] + readings[1])
-        used = self._spelling(kind)
-        contrary = np.isnan(readings[used]) & ~np.isnan(readings[1 - used])
-        if kind == NUMBER and grid.separator != ";":  # 1.234 on its own is a fraction
-            ambiguous &= flags(pc.match_substring(cells.values, ","))
-        if kind == NUMBER and not grid.separator:  # a numeric cell's point says nothing about cells of text
-            contrary &= flags(pc.match_substring(cells.values, ","))
-            evidence = self._evidence(kind, {column: kind})
-        supported = self._stated_spelling(kind) is not None or evidence[used] > evidence[1 - used]
-        if not supported or self.doubts.matter(contrary[cells.codes]):
+    def _doubt_spelling(self, column: int, kind: str, shown: bool) -> None:
+        """Report the cells that can be read in two ways, unless the spelling in use is beyond doubt.
+
+        `shown` says whether the whole file bears that spelling out.
+        """
+        grid, (first, second) = self.grid, self._read(column, kind)
+        ambiguous = (first != second) & ~np.isnan(first + second)
+        if kind == NUMBER and grid.separator != ";":  # here 1.234 on its own is a fraction
+            if not grid.separator or not self._spelling(kind):
+                ambiguous &= self._has_comma(column)
+            elif self._set_spelling(kind) is None:  # and only a setting makes it 1234 beyond doubt
+                self.doubts.about_spelling(grid, column, kind, ambiguous & ~self._has_comma(column))
+        if not ambiguous.any():
+            return
+        if self._set_spelling(kind) is not None:
+            self.doubts.about_contrary_cells(grid, column, kind, self._contrary(column, kind))
+            return
+        if kind == NUMBER and not grid.separator:  # the points in other columns may be those of numeric cells
+            shown = self._shows_spelling(kind, {column: kind})
+        if not shown:
             self.doubts.about_spelling(grid, column, kind, ambiguous)
 
     def _spelling(self, kind: str) -> int:
-        """The spelling in use, 0 or 1."""
-        stated = self._stated_spelling(kind)
-        return int(kind == NUMBER and self.grid.separator == ";") if stated is None else stated
+        """The spelling in use, 0 or 1: the settings', or else the survey's, or else the usual one."""
+        usual, given = int(kind == NUMBER and self.grid.separator == ";"), self._set_spelling(kind)
+        return self.spellings.get(kind, usual) if given is None else given
 
-    def _stated_spelling(self, kind: str) -> int | None:
-        """The spelling that the settings or the survey give, if they do."""
+    def _set_spelling(self, kind: str) -> int | None:
+        """The spelling that the settings give, if they do."""
         if kind == NUMBER and self.config.decimal != "auto":
             return int(self.config.decimal == "comma")
         if kind == DATE and self.config.day_first is not None:
             return int(self.config.day_first)
-        return self.spellings.get(kind)
+        return None
