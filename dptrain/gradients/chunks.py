@@ -31,6 +31,14 @@ class RowSource(Protocol):
         """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
 
 
+@dataclass
+class _Outcome:
+    """How far one attempt at some units has got."""
+
+    yielded: list[Tensor] = field(default_factory=list)  # the positions of those that need no other attempt
+    succeeded: float = 0.0  # in units, of which one with several parts may have succeeded in part
+
+
 @dataclass(frozen=True)
 class Chunks:
     """The `Gradients` of a private step."""
@@ -50,20 +58,27 @@ class Chunks:
         if len(units) == 0:
             return
         if self.rows.lengths is None and units.numel() <= self.size:  # one chunk, with nothing to decide
-            yield from self._surviving(units, seeds, None)
-            self.failures.tried(len(units))
+            yield from self._weighed(units, seeds, None)
             return
         for chosen, at_once in self._cut(units):
-            yield from self._surviving(units[chosen], None if seeds is None else seeds[chosen], at_once)
-            self.failures.tried(len(chosen))
+            yield from self._weighed(units[chosen], None if seeds is None else seeds[chosen], at_once)
 
-    def _surviving(
+    def _weighed(
         self, units: Tensor, seeds: Tensor | None, at_once: int | None
     ) -> Iterator[list[UnitGradients]]:
-        """The gradients of one chunk. After an error, the units that have none yet are tried in halves."""
-        done: list[Tensor] = []
+        """The gradients of one chunk, whose failures may then stop the run."""
+        outcomes: list[_Outcome] = []
+        yield from self._surviving(units, seeds, at_once, outcomes)
+        succeeded = sum(outcome.succeeded for outcome in outcomes)
+        self.failures.weigh(len(units), len(units) - succeeded)
+
+    def _surviving(
+        self, units: Tensor, seeds: Tensor | None, at_once: int | None, outcomes: list[_Outcome]
+    ) -> Iterator[list[UnitGradients]]:
+        """After an error, the units that have no gradient yet are tried again in halves."""
+        outcomes.append(outcome := _Outcome())
         with attempted() as attempt:
-            yield from self._gradients(units, seeds, at_once, done)
+            yield from self._gradients(units, seeds, at_once, outcome)
         if attempt.error is None:
             return
         if len(units) == 1:
@@ -71,11 +86,13 @@ class Chunks:
             return
         del attempt  # its traceback holds the chunk's tensors
         waiting = torch.ones(len(units), dtype=torch.bool)
-        for owners in done:
+        for owners in outcome.yielded:
             waiting[owners] = False
         for half in waiting.nonzero()[:, 0].tensor_split(2):
             if len(half):
-                yield from self._surviving(units[half], None if seeds is None else seeds[half], at_once)
+                yield from self._surviving(
+                    units[half], None if seeds is None else seeds[half], at_once, outcomes
+                )
 
     def _cut(self, units: Tensor) -> Iterator[tuple[Tensor, int | None]]:
         """The positions of each chunk's units. One too large for a chunk comes with its rows at once."""
@@ -104,28 +121,30 @@ class Chunks:
         yield from ((chunk, None) for chunk in chunks)
 
     def _gradients(
-        self, units: Tensor, seeds: Tensor | None, at_once: int | None, done: list[Tensor]
+        self, units: Tensor, seeds: Tensor | None, at_once: int | None, outcome: _Outcome
     ) -> Iterator[list[UnitGradients]]:
-        """A unit whose rows do not come in one batch gets the mean of its parts, before any clipping.
-
-        The positions of the units that have been yielded are added to `done`.
-        """
+        """A unit whose rows do not come in one batch gets the mean of its parts, before any clipping."""
         each = units.shape[1]
         totals: list[Tensor] = []
         divided = torch.zeros(len(units), dtype=torch.bool)
+        succeeded = 0.0  # of the divided units
         for owners, part in self._parts(units, seeds, at_once):
             rows, device = any_tensor(part).shape[1], any_tensor(part).device
+            failures = self.failures.count  # an engine that runs units one by one adds its own
             if rows == each:
                 yield self.engine(part)
-                done.append(owners)
+                outcome.yielded.append(owners)
+                outcome.succeeded += len(owners) - (self.failures.count - failures)
                 continue
             totals = totals or [p.new_zeros(len(units), *p.shape) for p in self.parameters]
             divided[owners] = True
             for total, gradient in zip(totals, self.engine(part), strict=True):
                 total.index_add_(0, send(owners, device), gradient.dense(), alpha=rows / each)
+            succeeded += (len(owners) - (self.failures.count - failures)) * rows / each
         if totals:
             chosen = slice(None) if divided.all() else send(divided.nonzero()[:, 0], totals[0].device)
             yield [Dense(total[chosen]) for total in totals]
+            outcome.succeeded += succeeded
 
     def _parts(
         self, units: Tensor, seeds: Tensor | None, at_once: int | None

@@ -40,31 +40,29 @@ class Failures:
     """The failures of a run so far. They are for the console alone, and are never saved."""
 
     def __init__(self) -> None:
-        self._count = 0
-        self._excess = 0
+        self.count = 0
+        self._excess = 0.0
         self._first = ""
-        self._latest: Exception | None = None
+        self._latest = ""
 
     def add(self, error: Exception) -> None:
-        """Count a unit or a row that failed on its own."""
-        self._count += 1
-        self._excess += 2
-        self._first = self._first or _described(error)
-        self._latest = error
+        """Note that a unit or a row failed on its own."""
+        self.count += 1
+        self._latest = str(error).splitlines()[0] if isinstance(error, DptrainError) else brief(error)
+        self._first = self._first or self._latest
 
-    def tried(self, units: int) -> None:
-        """Count units that a step has tried, and stop the run if most of the latest ones failed."""
-        self._excess = max(0, self._excess - units)
-        error, self._latest = self._latest, None  # its traceback holds a chunk's tensors
-        if error is not None and self._excess >= _MOST_IN_EXCESS:
-            raise RunError(f"most units now fail, so the run stops: {_described(error)}") from error
+    def weigh(self, tried: int, failed: float) -> None:
+        """Stop the run if most of the latest units failed. One with many rows counts as one here."""
+        self._excess = max(0.0, self._excess + failed - (tried - failed))
+        if self._excess >= _MOST_IN_EXCESS:
+            raise RunError(f"most units now fail, so the run stops: {self._latest}")
 
     def notes(self) -> list[str]:
         """A note on the failures, if there were any."""
-        if not self._count:
+        if not self.count:
             return []
         return [
-            f"a unit failed {self._count:,} time(s), and added nothing there. The first error: {self._first}"
+            f"a unit failed {self.count:,} time(s), and added nothing there. The first error: {self._first}"
         ]
 
     def surviving(self, work: Callable[[Tensor], Result], items: Tensor) -> Iterator[Result]:
@@ -74,12 +72,7 @@ class Failures:
         if attempt.error is None:
             yield result
         elif len(items) == 1:
-            self._count += 1
-            self._first = self._first or _described(attempt.error)
+            self.add(attempt.error)
         else:
             for half in items.tensor_split(2):
                 yield from self.surviving(work, half)
-
-
-def _described(error: Exception) -> str:
-    return str(error).splitlines()[0] if isinstance(error, DptrainError) else brief(error)

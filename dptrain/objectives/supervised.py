@@ -5,10 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,10 +33,9 @@ from dptrain.objectives.metrics import finite
 from dptrain.objectives.noised import Estimates
 from dptrain.objectives.objective import Metrics, Objective, Prediction, Predictor, Problem, Setup, Support
 from dptrain.objectives.passes import batches_of, features_of, refuse_failing_rows
+from dptrain.objectives.row_results import Measure, RowResults
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
-
-RowResults = dict[str, np.ndarray]  # by name, something [rows, ...] of each test row
 
 _PROBE_ROWS = 4
 _TRAINING_ROWS_LOGGED = 10_000  # under privacy.insecure_logs
@@ -308,46 +305,22 @@ class SupervisedProblem(Problem):
             return column_effects(self._objective, self._whole)
         return None
 
-    @torch.no_grad()
     def _tallied(
         self, rows: Rows | None, statistics: Statistics, rate: float = 1.0
     ) -> tuple[RowResults, Tally]:
-        """Each row's results, kept independently at that `rate`, and the Tally that alone may see them.
-
-        A row on which the model fails is left out.
-        """
-        module = self.network.module
-        # The checks before training saw a user's code in training mode only. So here it gets one row at a
-        # time, and keeps nothing.
-        alone = self._setup.own_model or self._objective.has_own_loss
-        copies = {name: value.clone() for name, value in module.named_parameters()} if alone else {}
-
-        def measured(numbers: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
-            with isolated(module, copies, self._objective.users_loss):
-                found = self._objective.row_results(self.network, copied(batch))
-            # The caller has made torch's generator secret, so nobody knows which rows are kept.
-            kept = slice(len(numbers)) if rate >= 1 else torch.rand(len(numbers)) < rate
-            return numbers[kept], {name: values.detach().cpu()[kept] for name, values in found.items()}
-
-        def of_chunk(chunk: Tensor) -> list[tuple[Tensor, Batch]]:
-            assert rows is not None
-            return [measured(chunk[places], batch) for places, batch in rows.batches(chunk)]
-
-        parts: list[tuple[Tensor, Batch]] = []
-        with self._evaluating():
-            for chunk in (
-                rows.chunks(1 if alone else max(self.chunk_rows, 16), self.chunk_length) if rows else ()
-            ):
-                parts += chain.from_iterable(self.failures.surviving(of_chunk, chunk))
-            if not parts:  # a made-up row then gives the results their shapes
-                with _failure_named("test"):
-                    parts.append(measured(torch.arange(0), indexed(self._made_up, slice(1))))
-        numbers = torch.cat([numbers for numbers, _ in parts])
-        results = {
-            name: torch.cat([part[name] for _, part in parts]).double().numpy() for name in parts[0][1]
-        }
-        users = None if rows is None or rows.users is None else rows.users[numbers].numpy()
-        return results, Tally.of(statistics, len(numbers), users)
+        """Each row's results, kept independently at that `rate`, and the Tally that alone may see them."""
+        objective = self._objective
+        measure = Measure(
+            partial(objective.row_results, self.network),
+            self.network.module,
+            objective.users_loss,
+            self._setup.own_model or objective.has_own_loss,
+            self._made_up,
+            self.failures,
+        )
+        with self._evaluating(), _failure_named("test"):
+            results, users = measure.of(rows, max(self.chunk_rows, 16), self.chunk_length, rate)
+        return results, Tally.of(statistics, len(next(iter(results.values()))), users)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

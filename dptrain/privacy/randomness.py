@@ -21,6 +21,7 @@ from torch import Tensor
 
 BLOCK = 1 << 16  # values made at once: the words and their float64 copy stay in the CPU's cache
 _ZEROS = memoryview(bytes(8 * BLOCK))
+_TWISTER_WORDS = 624
 
 # Turns uniform float64 values in (-1, 1) into noise of unit scale, in place.
 InverseCdf = Callable[[Tensor], Tensor]
@@ -216,19 +217,21 @@ class SecretGenerators:
 
 
 def _seed_generators(stream: Keystream, device: torch.device) -> None:
-    random.seed(stream.words(4).numpy().tobytes())
-    np.random.seed(stream.integers(8, 2**32).numpy())
-    seed = int(stream.integers(1, 2**62))
+    """This runs at every step, so it takes all its words in one draw."""
+    words = stream.words(_TWISTER_WORDS + 9).numpy()
+    random.seed(int.from_bytes(words[:4].tobytes()))
+    np.random.seed(words[4:8].view(np.uint32))
+    seed = int(words[8]) % 2**62
     if device.type in ("cuda", "mps"):
         torch.get_device_module(device).manual_seed(seed)  # a GPU's generator uses the whole seed
     torch.default_generator.manual_seed(seed)
     # The CPU's generator uses only 32 bits of the seed, so its whole Mersenne Twister state is replaced: 624
     # words of 32 bits, after a 24-byte header.
     state = torch.get_rng_state()
-    words = state[24 : 24 + 624 * 8].view(torch.int64)
-    if int(words[0]) != seed % 2**32:
+    twister = state.numpy()[24 : 24 + 8 * _TWISTER_WORDS].view(np.int64)
+    if twister[0] != seed % 2**32:
         raise RuntimeError(
             "this version of torch lays its generator's state out in a way that dptrain does not know"
         )
-    words.copy_(stream.integers(624, 2**32))
+    twister[:] = words[9:] & (2**32 - 1)
     torch.set_rng_state(state)

@@ -1,4 +1,4 @@
-"""Invented data for the tests of privacy.scope=folder. Each writer takes extra rows, and gives overrides."""
+"""Invented data for the tests of the default scope. Each writer takes extra rows, and gives overrides."""
 
 import json
 import signal
@@ -10,7 +10,7 @@ from PIL import Image
 from dptrain.data.units import held_out
 from dptrain.training.trainer import Trainer
 
-FOLDER = ["privacy.scope=folder", "privacy.epsilon=8", "train.steps=2", "device=cpu"]
+FOLDER = ["privacy.epsilon=8", "train.steps=2", "device=cpu"]
 PEOPLE = 400
 HEADER = ["id", "age", "seen", "ward", "dose", "note", "cost", "outcome"]
 

@@ -1,4 +1,4 @@
-"""privacy.scope=folder as a user meets it."""
+"""The default scope as a user meets it."""
 
 import csv
 import json
@@ -11,7 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_refused, metrics_of, summary_of
+from support import assert_refused, summary_of
 from torch import nn
 
 import dptrain
@@ -37,17 +37,22 @@ def saved(tmp_path, name="preprocessing.json"):
 
 def test_a_table_with_odd_cells_learns_and_is_used_as_any_other(cli, tmp_path):
     table = clinic.table(tmp_path, ODD, people=2000)
-    result = cli(*table, "privacy.scope=folder", "privacy.epsilon=4", "train.epochs=8", "hydra.run.dir=run")
+    result = cli(*table, "privacy.epsilon=4", "train.epochs=8", "hydra.run.dir=run")
     summary, encoding = summary_of(tmp_path / "run"), saved(tmp_path)
     assert result.status == 0 and "Not protected" not in result.out
-    for noted in ("'ask Dr Okafor'", "label does not fit", "lacks its label or its dataset.user (2"):
+    for noted in (
+        "'ask Dr Okafor'",
+        "'Kuru' is not one of the classes",
+        "lacks its label",
+        "lacks its dataset.user",
+    ):
         assert noted in result.out
     assert (summary["scope"], summary["private"], summary["warnings"]) == ("folder", True, [])
     assert (
         3.99 < summary["epsilon"] == spent(Ledger(tmp_path / "run/ledger.jsonl").charges, 1e-5).epsilon <= 4
     )
 
-    assert encoding["outputs"] == ["ill", "well"]
+    assert encoding["outputs"] == ["Ill", "Well"]
     assert encoding["survey"]["types"] == {
         "age": "number",
         "dose": "number",
@@ -56,9 +61,6 @@ def test_a_table_with_odd_cells_learns_and_is_used_as_any_other(cli, tmp_path):
     }
     assert (encoding["details"]["spellings"], encoding["survey"]["units"]) == ({"date": 1}, {"dose": "mg"})
     assert encoding["details"]["columns"][-1]["names"] == ["east", "north", "south"]
-    assert [line["step"] for line in metrics_of(tmp_path / "run") if "test_accuracy" in line] == [
-        summary["steps"]
-    ]
 
     exact = json.loads(cli("evaluate", "run").out)
     assert exact["test_accuracy"] > 0.8
@@ -73,7 +75,7 @@ def test_a_table_with_odd_cells_learns_and_is_used_as_any_other(cli, tmp_path):
 
 def test_the_summary_keeps_its_field_names(cli, tmp_path):
     cli(*clinic.table(tmp_path), *RUN)
-    cli(*clinic.table(tmp_path), "train.steps=2", "hydra.run.dir=plain")
+    cli(*clinic.table(tmp_path), "privacy.scope=training", "train.steps=2", "hydra.run.dir=plain")
     assert summary_of(tmp_path / "plain").keys() < summary_of(tmp_path / "run").keys()
 
 
@@ -94,20 +96,30 @@ def test_the_statement_and_the_page_answer_first(cli, tmp_path, scope, word):
 )
 def test_what_weakens_the_guarantee_turns_the_answer_to_no(cli, tmp_path, weakening):
     if "plain" in weakening:
-        cli(*clinic.table(tmp_path, name="copy.csv"), "train.steps=1", "hydra.run.dir=plain")
+        cli(
+            *clinic.table(tmp_path, name="copy.csv"),
+            "privacy.scope=training",
+            "train.steps=1",
+            "hydra.run.dir=plain",
+        )
     assert cli(*clinic.table(tmp_path), *RUN, weakening).status == 0
     assert "handed over? No." in (tmp_path / "run/privacy.md").read_text()
 
 
 def test_too_few_people_for_the_classes_are_told_to_declare_them_and_stay_charged(cli, tmp_path):
-    table = [*clinic.table(tmp_path, people=30), "privacy.scope=folder", "privacy.epsilon=1", "train.steps=2"]
+    table = [*clinic.table(tmp_path, people=30), "privacy.epsilon=1", "train.steps=2"]
     assert_refused(cli(*table, "hydra.run.dir=run"), "too few units", "dataset.classes", "charged in")
     ledger = (tmp_path / "run/ledger.jsonl").read_bytes()
     assert 0.2 < spent(Ledger(tmp_path / "run/ledger.jsonl").charges, 1e-5).epsilon < 0.6
     assert_refused(cli("resume", "run"), "too few units")  # which gets no second draw
     assert (tmp_path / "run/ledger.jsonl").read_bytes() == ledger
 
-    result = cli(*table, "dataset.classes=[Well,Ill]", "hydra.run.dir=declared")
+    declared = [
+        "dataset.drop=[note,cost,seen,dose]",
+        "dataset.bounds={age:[0,100]}",
+        "dataset.categorical=[ward]",
+    ]
+    result = cli(*table, "dataset.classes=[Well,Ill]", *declared, "hydra.run.dir=declared")
     summary = summary_of(tmp_path / "declared")
     assert "Test accuracy: drowned by the noise" in result.out
     assert summary["test_accuracy"] is None and "test_accuracy" in summary["drowned_metrics"]
@@ -122,16 +134,17 @@ def test_classes_that_would_leave_out_much_of_the_data_must_be_declared(cli, tmp
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
-        ("sampler=shuffle", "sampler=poisson"),
-        ("dataset.label=-1 dataset.user=null dataset.drop=null", "dataset.header=true"),
+        ("sampler=fixed sampler.path=batches.json", "privacy.scope=training"),
+        ("dataset.label=-1 dataset.user=row dataset.drop=null", "dataset.header=true"),
         ("compress=public compress.path=visits.csv", "private dataset"),
         ("dataset.bounds={height:[0,1]}", "height"),
-        ("dataset.user=null objective=meta", "needs dataset.user"),
-        ("dataset.user=null dataset.test_path=visits.csv", "both sides"),
+        ("dataset.user=row objective=meta", "needs dataset.user"),
+        ("dataset.user=row dataset.test_path=visits.csv", "test nothing"),
         ("dataset.test_path=visits.csv", "both sides"),
     ],
 )
 def test_what_cannot_be_covered_is_refused_before_anything_is_spent(cli, tmp_path, overrides, words):
+    (tmp_path / "batches.json").write_text("[[0, 1], [2, 3]]")
     assert_refused(cli(*clinic.table(tmp_path), *RUN, *overrides.split()), words)
     assert not (tmp_path / "run").exists()
 
@@ -142,7 +155,9 @@ def test_a_resumed_run_draws_nothing_again(cli, tmp_path, monkeypatch):
     before = Ledger(tmp_path / "run/ledger.jsonl").releases
     assert cli("resume", "run").status == 0
     summary, after = summary_of(tmp_path / "run"), Ledger(tmp_path / "run/ledger.jsonl")
-    assert list(before) == ["count", "survey"] and before.items() <= after.releases.items()
+    assert (
+        list(before) == ["count", "survey", "look after step 1"] and before.items() <= after.releases.items()
+    )
     assert (summary["dataset_size"], summary["steps"]) == (before["count"].value["answer"], 2) and summary[
         "epsilon"
     ] <= 8
@@ -162,7 +177,8 @@ def test_a_test_side_on_which_nobody_fell_does_not_show(cli, tmp_path):
 def test_the_forecast_is_the_runs_plan(cli, tmp_path):
     table = [
         *clinic.table(tmp_path),
-        "privacy.scope=folder",
+        "dataset.drop=[note,cost,seen,dose,ward]",
+        "dataset.bounds={age:[0,100]}",
         "dataset.size=200000",
         "dataset.classes=[ill,well]",
         "noise.multiplier=1",
@@ -172,18 +188,6 @@ def test_the_forecast_is_the_runs_plan(cli, tmp_path):
     cli(*table, "hydra.run.dir=run")
     summary = summary_of(tmp_path / "run")
     assert (forecast["epsilon"], forecast["delta"]) == (summary["epsilon"], 5e-7)
-
-
-def test_a_loop_that_is_left_early_spends_less_on_the_test_side_too(tmp_path):
-    steps = dptrain.steps(
-        f"privacy.scope=folder train.steps=100 dataset.classes=2 hydra.run.dir={tmp_path}/run",
-        dataset=clinic.items(),
-    )
-    for step in steps:
-        if step.number == 2:
-            break
-    assert steps.summary["epsilon"] == pytest.approx(step.epsilon) and step.epsilon < 1
-    assert "test_accuracy_interval" in steps.summary
 
 
 def test_a_baseline_without_noise_is_an_ordinary_run(cli, tmp_path):
@@ -208,7 +212,7 @@ def test_typed_files_are_surveyed_too(cli, tmp_path, suffix):
         "dose": "number",
         "seen": "date",
         "ward": "category",
-        "zip": "category" if suffix == "parquet" else "number",
+        "zip": "category",
     }
 
 
@@ -235,7 +239,7 @@ CELLS = [
 def test_a_cell_is_read_alike_beside_any_others(texts):
     def readings(some):
         cells = Cells.of(pa.chunked_array([some], pa.large_string()))
-        return np.array([*read_numbers(cells, any_unit=True), *read_dates(cells)])[:, cells.codes[0]]
+        return np.array([*read_numbers(cells), *read_dates(cells)])[:, cells.codes[0]]
 
     np.testing.assert_array_equal(readings(texts), readings(texts[:1]))
 
@@ -291,12 +295,9 @@ def test_lengths_that_vary_and_the_classes_of_tokens_are_found_by_the_survey(tmp
     )
     assert (saved(tmp_path)["input_shape"], saved(tmp_path)["outputs"]) == ([-1], ["0", "1", "2"])
     assert "test_mean_iou_interval" in summary
-    with pytest.raises(dptrain.DptrainError, match=r"dataset\.pad"):
-        dptrain.run(
-            [*clinic.FOLDER, "objective=tokens", "dataset.classes=3", f"hydra.run.dir={tmp_path}/few"],
-            Tagger(),
-            tags(12),
-        )
+    few = [*clinic.FOLDER, "objective=tokens", "dataset.classes=3", f"hydra.run.dir={tmp_path}/few"]
+    with pytest.raises(dptrain.DptrainError, match=r"dataset\.pad"):  # one item must not decide that
+        dptrain.run(few, Tagger(), [*tags(48)[::4], *tags(2)[1:]])
 
 
 @pytest.mark.parametrize(

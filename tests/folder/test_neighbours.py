@@ -1,165 +1,26 @@
-"""Every number in a folder comes from a charged release or a public setting.
+"""Every number in a folder comes from a charged release or a public setting. tape.py has the method."""
 
-A run is recorded at the few places where noise is added. A run on neighbouring data is then given the same
-noised answers. If nothing else of the data reaches the folder, the two folders are equal. And the privacy of
-those answers is what the ledger says, if each exact query moved by no more than its noise was scaled to.
-"""
-
-import math
 import shutil
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import clinic
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from tape import assert_neighbours, side_of_the_new_row
 from torch import nn
 
-import dptrain
-from dptrain.data.tabular import cellwise, schema
+from dptrain.data.tabular import schema, values
 from dptrain.objectives import selection, supervised
-from dptrain.privacy import count, noise
 from dptrain.privacy.ledger import Ledger
-from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 from dptrain.training import surveying
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # on the odd rows
-EVERYONE_EACH_STEP = "train.batch_size=1000000"
-
-
-@dataclass
-class Query:
-    kind: str
-    exact: dict  # by coordinate or by name
-    answer: object
-    multiplier: float = 0.0  # of the mechanism that it is part of
-    deviation: float = 0.0
-
-
-@dataclass
-class Tape:
-    queries: list = field(default_factory=list)
-    replayed: list | None = None
-    count_epsilon: float = 0.0
-
-    def answer(self, query):
-        if self.replayed is not None:
-            earlier = self.replayed[len(self.queries)]
-            assert (query.kind, query.deviation) == (earlier.kind, earlier.deviation), (
-                "another query was asked"
-            )
-            query.answer = earlier.answer
-        self.queries.append(query)
-        return query.answer
-
-
-class Exact(Tally):
-    def threshold(self, most):
-        return 0
-
-
-class NoNoise(Statistics):
-    def release(self, values, sensitivity, share):
-        return values
-
-
-@pytest.fixture
-def taped(monkeypatch, tmp_path):
-    """Runs the command's work under a Tape, and returns that with the folder's files."""
-    tapes, selecting = [], []
-    release, select, add_to = Statistics.release, Tally.select, noise.Independent.add_to
-    noised_count, laplace = surveying.noised_count, count.discrete_laplace
-
-    def on_release(self, values, sensitivity, share):
-        answer = release(self, values, sensitivity, share)
-        if selecting:
-            return answer
-        exact = dict(enumerate(values / sensitivity))
-        return tapes[-1].answer(Query("sum", exact, answer, self._multiplier, self.deviation(1, share)))
-
-    def on_select(self, *votes):
-        exact = select(Exact(NoNoise(0, None), self.weights, self.owners), *votes)
-        selecting.append(True)
-        answer = select(self, *votes)
-        selecting.clear()
-        return tapes[-1].answer(Query("names", exact, answer, self.statistics._multiplier, self.deviation))
-
-    def on_gradients(self, total, scale):
-        exact = dict(enumerate(total.tolist()))  # the clip bound is 1
-        add_to(self, total, scale)
-        total.copy_(tapes[-1].answer(Query("gradient", exact, total.clone(), float(scale), float(scale))))
-
-    def on_count(units, epsilon, stream):
-        return tapes[-1].answer(Query("count", {0: units}, noised_count(units, epsilon, stream)))
-
-    def on_laplace(epsilon, stream):
-        tapes[-1].count_epsilon += epsilon
-        return laplace(epsilon, stream)
-
-    monkeypatch.setattr(Statistics, "release", on_release)
-    monkeypatch.setattr(Tally, "select", on_select)
-    monkeypatch.setattr(noise.Independent, "add_to", on_gradients)
-    monkeypatch.setattr(surveying, "noised_count", on_count)
-    monkeypatch.setattr(count, "discrete_laplace", on_laplace)
-
-    def run(overrides, replayed=None, **parts):
-        tapes.append(Tape(replayed=replayed and replayed.queries))
-        folder = tmp_path / "run"
-        dptrain.run([*overrides, *clinic.FOLDER, EVERYONE_EACH_STEP, f"hydra.run.dir={folder}"], **parts)
-        files = {path.name: contents(path) for path in folder.rglob("*")}
-        if replayed is None:
-            assert_all_is_charged(tapes[-1], Ledger(folder / "ledger.jsonl").charges)
-        shutil.rmtree(folder)
-        return tapes[-1], files
-
-    return run
-
-
-def contents(path):
-    if path.suffix == ".safetensors":
-        return {name: tensor.tolist() for name, tensor in load_file(path).items()}
-    return path.read_bytes()
-
-
-def assert_all_is_charged(tape, charges):
-    """The noise that was drawn is no less than the ledger says."""
-    steps = Counter(round(query.multiplier, 4) for query in tape.queries if query.kind == "gradient")
-    spent, charged = defaultdict(float), defaultdict(float)
-    for query in tape.queries:
-        if query.kind in ("sum", "names"):
-            spent[round(query.multiplier, 4)] += query.deviation**-2
-    for multiplier, number in steps.items():
-        spent[multiplier] += number / multiplier**2
-    for charge in charges:
-        if charge.noise == "gaussian":
-            charged[round(charge.multiplier, 4)] += charge.count / charge.multiplier**2
-    assert spent and all(spent[key] <= charged[key] * 1.001 for key in spent)
-    (counted,) = [charge for charge in charges if charge.noise == "discrete_laplace"]
-    assert counted.pure_epsilon == pytest.approx(tape.count_epsilon)
-    selected_under = {query.multiplier for query in tape.queries if query.kind == "names"}
-    assert selected_under <= {charge.multiplier for charge in charges if charge.failure}
-
-
-def assert_neighbours(first, second, side):
-    """Each exact query moved by at most 1, only on the new person's side, and the folders are equal."""
-    (tape, files), (other_tape, other_files) = first, second
-    assert files.keys() == other_files.keys() and "summary.json" in files
-    for name in files:
-        assert files[name] == other_files[name], f"{name} differs"
-    of_the_test_side = tape.queries[-1].multiplier
-    for at, (query, other) in enumerate(zip(tape.queries, other_tape.queries, strict=True)):
-        assert query.kind == "names" or len(query.exact) == len(other.exact)
-        keys = query.exact.keys() | other.exact.keys()
-        moved = math.hypot(*(query.exact.get(key, 0) - other.exact.get(key, 0) for key in keys))
-        reads_the_person = (side == "test") == (query.multiplier == of_the_test_side)
-        assert moved <= reads_the_person + 1e-3, f"query {at}, of {query.kind}, moved by {moved}"
-
 
 ODD_PEOPLE = {
     "a rare label": [{"outcome": "Kuru"}],
+    "a spelling of their own": [{"outcome": "iLL"}],
     "a stray text": [{"age": "ask Dr Okafor", "ward": "Zanzibar", "dose": "3 pints", "note": "Zanzibar"}],
     "a huge value": [{"age": "9e18", "cost": "7e15"}],
     "another date style": [{"seen": "12/31/2021", "age": "41,5".join('""')}],
@@ -223,9 +84,26 @@ class Pooled(nn.Module):
         return self.head(x.mean(1, keepdim=True))
 
 
-def test_one_more_person_in_a_dataset_of_any_length_under_a_model_that_remembers(taped):
+class Centred(Pooled):
+    """It runs under vmap. In eval mode it lets the rows of a batch mix."""
+
+    def forward(self, x):
+        return self.head((x if self.training else x - x.mean(0)).mean(1, keepdim=True))
+
+
+class Scribbling(Pooled):
+    """In eval mode it keeps the largest input in a parameter."""
+
+    def forward(self, x):
+        if not self.training:
+            self.head.bias[0].copy_(self.head.bias[0].maximum(x.max()))
+        return self.head(x.mean(1, keepdim=True))
+
+
+@pytest.mark.parametrize("model", [Pooled, Centred, Scribbling])
+def test_one_more_person_in_a_dataset_of_any_length_under_a_model_that_remembers(taped, model):
     def run(extra, replayed):
-        return taped(["dataset.user=id"], replayed, model=Pooled(), dataset=clinic.items(extra))
+        return taped(["dataset.user=id"], replayed, model=model(), dataset=clinic.items(extra))
 
     check(
         run, {"all of these": [{"x": np.float32([5, 5, 5, 5, 5, 5, 5])}, *ALL_ITEMS_AT_ONCE["all of these"]]}
@@ -270,10 +148,6 @@ def test_one_odd_label_of_a_dataset_changes_how_no_other_is_read(taped, dataset,
     assert_neighbours(first, second, side_of_the_new_row(first, second))
 
 
-def side_of_the_new_row(first, second):
-    return "test" if first[0].queries[0].exact == second[0].queries[0].exact else "training"
-
-
 def test_without_ids_one_more_row_moves_no_other_across_the_split(taped, tmp_path):
     def run(extra, replayed):
         overrides = [
@@ -281,7 +155,7 @@ def test_without_ids_one_more_row_moves_no_other_across_the_split(taped, tmp_pat
             for word in clinic.table(tmp_path, extra)
             if not word.startswith(("dataset.user", "dataset.drop"))
         ]
-        return taped([*overrides, "dataset.drop=[id,note,cost]"], replayed)
+        return taped([*overrides, "dataset.user=row", "dataset.drop=[id,note,cost]"], replayed)
 
     first = run([], None)
     second = run([{"age": "ask Dr Okafor", "seen": "12/31/2021", "dose": "3 pints"}], first[0])
@@ -297,11 +171,10 @@ def exact_count(monkeypatch):
 
 
 def exact_metric(monkeypatch):
-    evaluate = supervised.SupervisedProblem.evaluate
     monkeypatch.setattr(
         supervised.SupervisedProblem,
-        "evaluate",
-        lambda self, final: evaluate(self, final) | self._measure(self._test, None, "exact", False),
+        "other_metrics",
+        lambda self: self._measure(self._test, None, "exact", False),
     )
 
 
@@ -315,6 +188,16 @@ def exact_classes(monkeypatch):
     monkeypatch.setattr(selection, "select_classes", with_all)
 
 
+def exact_spelling(monkeypatch):
+    monkeypatch.setattr(
+        selection.spellings,
+        "spelled",
+        lambda classes, spellings, *rest: [
+            max(each for each in spellings if each.lower() == name) for name in classes
+        ],
+    )
+
+
 def exact_maximum(monkeypatch):
     describe = schema.InputColumn.describe
     monkeypatch.setattr(
@@ -325,12 +208,10 @@ def exact_maximum(monkeypatch):
 
 
 def one_cell_decides_the_spelling(monkeypatch):
-    def by_any_cell(self, kind):
-        return int(
-            not any(self._column_votes(at, kind)[0] for at in self.kinds if self.kinds[at] == kind)
-        ), True
-
-    monkeypatch.setattr(cellwise.CellwiseValues, "_given_spelling", by_any_cell)
+    monkeypatch.setattr(values.Values, "_doubt_spelling", lambda *arguments: None)
+    monkeypatch.setattr(
+        values.Values, "_spelling", lambda self, kind: int(not self._evidence(kind, self.kinds)[0])
+    )
 
 
 def rows_for_people(monkeypatch):
@@ -348,6 +229,7 @@ def rows_for_people(monkeypatch):
         (exact_count, "a huge value", "training"),
         (exact_metric, "a huge value", "test"),
         (exact_classes, "a rare label", "training"),
+        (exact_spelling, "a spelling of their own", "training"),
         (exact_maximum, "a huge value", "training"),
         (one_cell_decides_the_spelling, "another date style", "test"),
         (rows_for_people, "a thousand rows", "test"),
@@ -365,12 +247,11 @@ def test_a_planted_exact_value_is_found(taped, tmp_path, monkeypatch, plant, odd
 
 
 def test_an_uncharged_release_is_found(taped, tmp_path, monkeypatch):
+    release = Ledger.release
     monkeypatch.setattr(
         Ledger,
-        "_record",
-        lambda self, steps, charges, more, record=Ledger._record: record(
-            self, steps, [c for c in charges if c.side != "test"], more
-        ),
+        "release",
+        lambda self, name, made: release(self, name, made._replace(charges=[]) if "look" in name else made),
     )
     with pytest.raises(AssertionError, match="charged"):
         taped(clinic.table(tmp_path))

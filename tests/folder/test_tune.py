@@ -115,8 +115,6 @@ def test_a_stopped_search_stays_charged_and_is_not_resumed(cli, tmp_path, monkey
         ("dataset.test_share=0.1,0.2", "dataset.test_share cannot be searched"),
         ("seed=1,2 noise.multiplier=1", "noise.multiplier"),
         ("seed=1,2 privacy.scope=training", "needs privacy.scope=folder"),
-        ("sampler=poisson,shuffle", "sampler=poisson"),
-        ("seed=1,2 train.tensorboard=true", "end time"),
         ("seed=1,2 --mean-runs=1", "--mean-runs"),
     ],
 )

@@ -18,9 +18,11 @@ def table(tmp_path):
 
 
 def test_statistics_that_end_in_a_refusal_are_charged(cli, tmp_path, table):
-    result = cli(*TABLE, "objective=regression", "privacy.epsilon=0.01")
+    result = cli(*TABLE, "objective=regression", "dataset.bounds={x:[0,30]}", "privacy.epsilon=0.01")
     assert_refused(result, "dataset.bounds", "ledger.jsonl")
-    assert len(Ledger(tmp_path / "run" / "ledger.jsonl").charges) == 1
+    ledger = Ledger(tmp_path / "run" / "ledger.jsonl")
+    before_them = [charge for release in ledger.releases.values() for charge in release.charges]
+    assert [charge.noise for charge in ledger.charges if charge not in before_them] == ["gaussian"]
 
 
 def test_a_run_that_has_lost_its_ledger_does_not_resume(cli, tmp_path, table, monkeypatch):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dptrain.privacy.randomness import Keystream, new_key
-from dptrain.privacy.sampling import Cyclic, Fixed, Poisson, Shuffle
+from dptrain.privacy.sampling import Cyclic, Fixed, Poisson, SecretPlaces, Shuffle
 from dptrain.privacy.schedule import decaying
 from dptrain.privacy.units import Units
 
@@ -84,3 +84,18 @@ def test_a_sampled_person_brings_all_their_rows_into_one_clipped_unit(ids, wante
     ]
     assert sum(len(users[unit].unique()) for unit in units) == len(sampled)
     assert len(units) <= microbatches if microbatches else len(units) == len(sampled)
+
+
+@pytest.mark.parametrize(
+    "of_places", [Shuffle(60, 15), Fixed(torch.arange(60).tensor_split(4))], ids=["shuffle", "fixed"]
+)
+def test_with_secret_places_each_unit_is_in_one_batch_an_epoch_whatever_the_others_do(of_places):
+    sampler, schedule = SecretPlaces(of_places, 60), decaying(2.0, "none", None, 12)
+    assert (attendance(sampler, 75, 0, 12).view(3, 4, 75).sum(1) == 1).all()
+    assert sampler.exposures(schedule, 0, 12) == [(2.0, 1.0, 3)]
+
+    source = stream()
+    firsts = [next(sampler.batches(75, source, 0)) for _ in range(3000)]
+    taken = torch.stack([batch.bincount(minlength=75) for batch in firsts]).double()
+    assert taken.sum(1).var() == pytest.approx(75 * 0.25 * 0.75, rel=0.1)  # as of independent units
+    assert (taken.T.corrcoef() - torch.eye(75)).abs().max() < 0.09

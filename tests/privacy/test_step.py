@@ -124,7 +124,7 @@ def the_callers_generators_do_not_reveal_a_steps_draws(folder):
 def a_step_leaves_the_callers_generators_untouched(folder):
     def draw_and_fail():
         draw()
-        raise ZeroDivisionError
+        raise MemoryError  # which, unlike most errors, is no unit's own and ends the step
 
     working, failing = private_step(in_forward=draw), private_step(in_forward=draw_and_fail)
     seed_everything(7)
@@ -132,7 +132,7 @@ def a_step_leaves_the_callers_generators_untouched(folder):
     seed_everything(7)
     working.take()
     assert draw() == undisturbed[0]
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(MemoryError):
         failing.take()
     assert draw() == undisturbed[1]
 
