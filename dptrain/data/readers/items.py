@@ -80,7 +80,7 @@ class ItemReader:
         if len(inputs) > 1 and request.model.kind != "custom":
             raise DptrainError(
                 f"model={request.model.kind} takes one input, and the items have {', '.join(inputs)}: "
-                "use model=custom, or leave some out with dataset.drop"
+                "use model=custom, leave some out with dataset.drop, or name a person's id in dataset.user"
             )
         if label is not None and (not request.objective.keeps_labels or _is_text(values.get(label, 0))):
             paths = [path for path in paths if not _within(path, label)]
@@ -109,8 +109,10 @@ class ItemReader:
     @property
     def varying_names(self) -> list[str]:
         """The tensors whose length is each row's own, whatever the other rows are."""
-        masked = [spec.name for spec in self.structure.specs if unpadding.always_varies(spec.path)]
-        return self.padded_names + (masked if self.structure.unpadded else [])
+        if not self.structure.unpadded:
+            return self.padded_names
+        names = {spec.path: spec.name for spec in self.structure.specs if spec.shape}
+        return self.padded_names + [names[path] for path in names if unpadding.always_varies(path, names)]
 
     def read(self, item: Any) -> Item:
         """The item's tensors, label and person. An item of another structure raises ValueError."""
