@@ -1,6 +1,7 @@
 """From the model that was asked for to one that can be trained privately."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -98,6 +99,24 @@ def restore_model(
     _load(model, weights)
     (model.forward or model.module).eval()
     return model
+
+
+@torch.no_grad()
+def output_count(module: nn.Module, encoding: Encoding, lengths: Sequence[int] | None = None) -> int | None:
+    """The number of outputs that a caller's module gives a made-up row; None if it gives no such vector.
+
+    A copy is run, since the module has not been checked or prepared yet. `lengths` is dataset.lengths.
+    """
+    try:
+        model = Model(copy.deepcopy(module))
+        _materialise(model, encoding)
+        network = Network(model.module.eval(), encoding)
+        probe = Probe.of(encoding, table_sizes(model.module), torch.device("cpu"), lengths=lengths)
+        network.settle_bytes(probe)
+        outputs = network.outputs(probe.accepted_by(network.outputs, 2).batch(2))
+    except Exception:  # the user's own code, whose faults the checks before training name
+        return None
+    return outputs.shape[1] if outputs.ndim == 2 else None
 
 
 def _materialise(model: Model, encoding: Encoding) -> None:

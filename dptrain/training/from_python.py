@@ -4,16 +4,18 @@ import warnings
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from torch import nn
 
 from dptrain.config.loading import Settings
+from dptrain.data.readers.custom import ForModel
 from dptrain.errors import DptrainError
 from dptrain.models.lending import lent
+from dptrain.models.preparation import output_count
 from dptrain.observer import Observer
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import generators_restored
@@ -101,7 +103,7 @@ def run_from_python(settings: Settings, place: str, parts: UserParts) -> dict[st
         new_run(settings, RunFolder(run_dir), resumable=True) as folder,
         generators_restored(),
     ):
-        summary = run_job(settings, folder, _Warner(), parts)
+        summary = run_job(settings, folder, _Warner(), _joined(settings, parts))
     return summary | {"run_dir": str(run_dir)} if folder else {}
 
 
@@ -112,7 +114,7 @@ def _handed_over(
     with (
         _model_returned(parts.model),
         new_run(settings, folder) as locked,
-        opened_job(settings, locked, _Warner(), parts) as job,
+        opened_job(settings, locked, _Warner(), _joined(settings, parts)) as job,
     ):
         interrupt = None
         try:
@@ -126,6 +128,14 @@ def _handed_over(
             summary.update(finished, run_dir=str(folder.path))
         if interrupt is not None:
             raise interrupt
+
+
+def _joined(settings: Settings, parts: UserParts) -> UserParts:
+    """The parts, with the caller's Dataset able to learn how many outputs the caller's model has."""
+    if parts.model is None or parts.dataset is None:
+        return parts
+    count = partial(output_count, parts.model, lengths=settings["dataset"].get("lengths"))
+    return replace(parts, dataset=ForModel(parts.dataset, count))
 
 
 def _model_returned(model: nn.Module | None) -> AbstractContextManager[None]:

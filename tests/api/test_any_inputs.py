@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from per_example import assert_exact, assert_nothing_spent
+from per_example import assert_exact
 from PIL import Image
 from torch import nn
 
 import dptrain
+from dptrain.privacy.ledger import Ledger
 
 QUICK = ["noise.multiplier=1", "train.steps=2", "train.batch_size=4"]
 
@@ -38,6 +39,10 @@ def by_position(model, batch):
 
 def train(tmp_path, model, rows, *overrides, **parts):
     return dptrain.run([*QUICK, f"hydra.run.dir={tmp_path / 'run'}", *overrides], model, rows, **parts)
+
+
+def assert_no_step_charged(tmp_path):
+    assert Ledger(tmp_path / "run/ledger.jsonl").steps == 0
 
 
 @pytest.mark.parametrize("engine", ["fast", "vmap", "loop"])
@@ -76,7 +81,7 @@ def test_parts_that_no_model_can_take_are_left_out_and_named(tmp_path, cli):
         "def build(shape, outputs): return Net(2, outputs)\n"
         "def load(): return [{'x': [i / 9, 1.0], 'idx': i, 'note': 'a', 'label': i % 2} for i in range(40)]\n"
     )
-    own = ("dataset=custom", "dataset.target=own.py:load", *QUICK)
+    own = ("dataset=custom", "dataset.target=own.py:load", "dataset.classes=2", *QUICK)
     result = cli(*own, "model=custom", "model.target=own.py:build")
     assert "left out: note" in result.out and "does not take them: idx" in result.out
     assert "dataset.drop" in cli(*own).err
@@ -125,10 +130,11 @@ def test_a_key_of_the_items_names_the_person_and_reaches_the_model_only_if_asked
     rows = [
         {"x": values, "who": f"p{row % 6}", "label": label} for row, (_, values, label) in enumerate(parts())
     ]
-    summary = train(tmp_path / "a", nn.Linear(4, 3), rows, "dataset.user=who", "dataset.test_share=0")
+    counted = "dataset.test_share=0", "privacy.scope=training"
+    summary = train(tmp_path / "a", nn.Linear(4, 3), rows, "dataset.user=who", *counted)
     assert (summary["unit"], summary["dataset_size"]) == ("person", 6)
     rows = [{"ids": ids, "values": values, "label": label} for ids, values, label in parts()]
-    summary = train(tmp_path / "b", Two(), rows, "dataset.user=ids", "dataset.test_share=0")
+    summary = train(tmp_path / "b", Two(), rows, "dataset.user=ids", *counted)
     assert (summary["unit"], summary["dataset_size"]) == ("person", 7)
     assert "takes the id of dataset.user" in summary["notes"][0]
     with pytest.raises(dptrain.DptrainError, match="lack the part ids"):
@@ -145,7 +151,7 @@ def test_predict_needs_no_id_that_the_model_does_not_take(tmp_path):
 def test_the_label_is_the_last_part_that_is_not_dropped_and_classes_may_be_a_count(tmp_path):
     rows = [(values, label, row) for row, (_, values, label) in enumerate(parts())]
     summary = train(tmp_path, nn.Linear(4, 5), rows, "dataset.drop=2", "dataset.classes=5")
-    assert len(summary["test_confusion_matrix"]) == 5
+    assert json.loads(Path(summary["run_dir"], "preprocessing.json").read_text())["outputs"] == list("01234")
     assert "list of classes" not in Path(summary["run_dir"], "privacy.md").read_text()
 
 
@@ -160,8 +166,9 @@ def test_a_hugging_face_dataset_trains_a_transformer_and_predicts(tmp_path, form
     data = data if form == "plain" else data.with_format(form)
     settings = transformers.DistilBertConfig(vocab_size=9, dim=8, hidden_dim=8, n_layers=1, n_heads=2)
     model = transformers.DistilBertForSequenceClassification(settings)
-    summary = train(tmp_path, model, datasets.DatasetDict(train=data, test=data.select(range(6))))
-    assert 0 <= summary["test_accuracy"] <= 1
+    sides = datasets.DatasetDict(train=data, test=data.select(range(2)))
+    summary = train(tmp_path, model, sides, "dataset.classes=[no,yes]")
+    assert summary["payers_of_test_metrics"] == "both"
 
     trained = dptrain.load(summary["run_dir"], model=type(model)(settings))
     scores = trained.predict(data.remove_columns("label"))
@@ -179,16 +186,16 @@ def test_a_hugging_face_dataset_trains_a_transformer_and_predicts(tmp_path, form
         ((1, torch.ones(2, 4), 0), r"item 5 is float32 \[2, 4\]"),
         ((1, None, 0), "item 5 is not like"),
         ((1, torch.ones(0), 0), "item 5 .* is empty"),
-        ((1, torch.ones(5), 0), "differ in length"),
+        ((1, torch.ones(5), 0), r"item 5 has length 5, not 4.*dataset\.pad"),
         ((7, torch.ones(4), 0), "item 5 has a token outside the model's 7 embeddings"),
     ],
 )
-def test_an_item_unlike_the_others_is_named_before_anything_is_spent(tmp_path, odd, message):
+def test_an_item_unlike_the_others_is_named_before_any_step(tmp_path, odd, message):
     rows = parts()
     rows[5] = odd
     with pytest.raises(dptrain.DptrainError, match=message):
         train(tmp_path, Two(), rows, "dataset.test_share=0")
-    assert_nothing_spent(tmp_path / "run")
+    assert_no_step_charged(tmp_path)
 
 
 def test_each_id_is_held_to_its_own_table(tmp_path):
@@ -243,6 +250,46 @@ def test_load_says_what_it_lacks(tmp_path):
 def test_a_run_on_text_predicts_from_strings(cli, tmp_path):
     texts = [f"{'good' if row % 2 else 'bad'} day {row}" for row in range(40)]
     (tmp_path / "a.csv").write_text("text,y\n" + "".join(f"{text},{text[0]}\n" for text in texts))
-    cli("dataset=text", "dataset.path=a.csv", "dataset.label=y", "train.steps=3", "hydra.run.dir=run")
+    data = "dataset=text", "dataset.path=a.csv", "dataset.label=y", "dataset.classes=[b,g]"
+    assert cli(*data, *QUICK, "hydra.run.dir=run").status == 0
     trained = dptrain.load("run")
     assert trained.predict(texts).equals(trained.predict("a.csv"))
+
+
+def test_the_usual_call_needs_no_setting_however_few_the_rows_or_rare_a_class(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [(torch.randn(4), 2 if row < 2 else row % 2) for row in range(30)]
+    summary = dptrain.run([], model=nn.Linear(4, 3), dataset=rows)
+    assert summary["private"] and summary["scope"] == "folder"
+    trained = dptrain.load(summary["run_dir"], model=nn.Linear(4, 3))
+    assert list(trained.predict(rows).columns) == ["prediction", "p_0", "p_1", "p_2"]
+    assert sum(trained.evaluate(rows)["test_confusion_matrix"][2]) == 2
+
+
+def test_a_model_with_more_outputs_than_there_are_classes_is_refused(tmp_path):
+    with pytest.raises(dptrain.DptrainError, match=r"dataset\.classes"):
+        train(tmp_path, nn.Linear(4, 1000), [item[1:] for item in parts()])
+
+
+class Clothes(list):
+    classes = ("T-shirt/top", "Trouser", "Bag")
+
+
+def test_classes_in_a_datasets_code_name_the_outputs_in_their_own_order(tmp_path):
+    rows, model = Clothes(item[1:] for item in parts()), nn.Linear(4, 3)
+    trousers = Clothes((torch.randn(4), 1) for _ in range(5))
+    summary = train(tmp_path, model, (rows, trousers))
+    trained = dptrain.load(summary["run_dir"], model=nn.Linear(4, 3))
+    scores = trained.predict(rows)
+    assert list(scores.columns[1:]) == [f"p_{name}" for name in Clothes.classes]
+    expected = model(torch.stack([x for x, _ in rows])).softmax(1)[:, 0].tolist()
+    assert scores["p_T-shirt/top"].tolist() == pytest.approx(expected)
+    for new in (trousers, list(trousers)):
+        assert list(map(sum, trained.evaluate(new)["test_confusion_matrix"])) == [0, 5, 0]
+
+
+def test_an_unsorted_list_that_may_come_from_the_rows_must_be_declared(tmp_path):
+    rows = Clothes(item[1:] for item in parts())
+    rows.classes = ["b", "c", "a"]
+    with pytest.raises(dptrain.DptrainError, match=r"list them in dataset\.classes"):
+        train(tmp_path, nn.Linear(4, 3), rows)

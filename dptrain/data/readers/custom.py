@@ -1,8 +1,8 @@
 """dataset=custom: a user's torch Dataset, a Hugging Face Dataset, or any list of items."""
 
 import random
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from dptrain.data.readers import item_ids, lengths, subsets
 from dptrain.data.readers.items import ItemReader
 from dptrain.data.readers.scan import Scan, first_item, scan
 from dptrain.data.rows import TARGET
-from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request, Source
 from dptrain.data.structure import Structure
 from dptrain.data.survey import CLASSES, Answers, Unsurveyed
 from dptrain.errors import DptrainError, brief
@@ -30,15 +30,23 @@ TAKES_GIVEN_ROWS = True
 _TRAINING, _TEST = "the training Dataset", "the test Dataset"
 
 
+@dataclass(frozen=True)
+class ForModel:
+    """Datasets that a Python caller gave together with a model."""
+
+    data: Any
+    output_count: Callable[[Encoding], int | None]  # the model's, on made-up rows of that encoding
+
+
 def read(request: Request) -> Unsurveyed:
     """The rows of what dataset.target returns."""
     return from_datasets(request, _load("dataset.target", request.dataset.target))
 
 
 def from_datasets(request: Request, data: Any) -> Unsurveyed:
-    """The rows of a Dataset, or of a (train, test) pair of them."""
+    """The rows of a Dataset, or of a (train, test) pair of them. Either may be inside a ForModel."""
     dataset, notes = request.dataset, list[str]()
-    train_data, test_data = _pair(data, notes)
+    train_data, test_data = _pair(data.data if isinstance(data, ForModel) else data, notes)
     share = units.share_held_out(dataset, test_data is not None)
     try:
         reader = ItemReader.like(first_item(train_data, _TRAINING), request, notes)
@@ -57,8 +65,8 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
         item_ids.ask_about_people(train, notes)
     if train.random and share and people is None and not train.repeats():
         raise DptrainError(
-            "the Dataset's items are random and cannot be split by their content: return a (train, test) "
-            "pair, or set dataset.test_share=0"
+            "the Dataset's items are random and cannot be split by their content: give a (train, test) "
+            "pair of separate Datasets, name the items' people in dataset.user, or set dataset.test_share=0"
         )
     train_rows, test_rows = units.split_rows(request, share, _split_keys(train, request), people, notes)
     test_people = people
@@ -83,7 +91,7 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
     def encoded(outputs: Outputs, ours: Labelled, theirs: Labelled, answers: Answers) -> EncodedSource:
         structure = lengths.with_varying_lengths(train, person_numbers(people), answers, request.saved)
         if answers.get(CLASSES) is None:  # they may follow the label's length
-            outputs = request.objective.name_outputs(_labels(train, structure, request))
+            outputs = request.objective.name_outputs(_training_labels(train, structure, request))
         listed = ours.labels.class_names
         if (
             are_numbered(outputs.names)
@@ -108,15 +116,27 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
             share,
         )
 
-    labels = [_labels(items, reader.structure, request) for items in scans]
+    labels = [_training_labels(train, reader.structure, request)]
     if request.saved is None:
         _check_class_list(labels[0], request)
     if test is not train:  # numbers mean the same on both sides, unless both have names to match them by
-        names = labels[0].class_names and (labels[-1].class_names or labels[0].class_names)
-        labels[-1] = replace(labels[-1], class_names=names)
+        theirs = _labels(test, reader.structure, request)
+        names = labels[0].class_names and (theirs.class_names or labels[0].class_names)
+        labels.append(replace(theirs, class_names=names))
     sides = Labelled(labels[0], train_rows, people), Labelled(labels[-1], test_rows, test_people)
     asked = lengths.length_question(train, train_rows, request)
-    return labelled_source(request, *sides, share, notes, encoded, asked)
+    found = labelled_source(request, *sides, share, notes, encoded, asked)
+    if not isinstance(data, ForModel):
+        return found
+
+    def settled(answers: Answers) -> Source:
+        if _lacks_numbered_classes(answers, labels[0]):
+            structure = lengths.with_varying_lengths(train, person_numbers(people), answers, request.saved)
+            count = data.output_count(_encoding(request, structure, Outputs([])))
+            answers = _with_a_class_for_each_output(answers, labels[0], count)
+        return found.settled(answers)
+
+    return replace(found, settled=settled)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
@@ -198,9 +218,12 @@ def _encoding(request: Request, structure: Structure, outputs: Outputs) -> Encod
 
 def _labels(items: Scan, structure: Structure, request: Request) -> Labels:
     objective, whole = request.objective, subsets.origin(items.dataset)[0]
-    # A list that is part of the Dataset's code, as MNIST's is, cannot have been found from its rows.
-    in_code = _as_names(getattr(type(whole), "classes", None))
-    order_is_public = bool(_schema_names(whole, structure.label)) or in_code == _class_names(items)
+    if structure.label is None and not objective.keeps_labels:
+        raise DptrainError(
+            f"{items.where(0)}: the label is missing. It is a tuple's last part, or the key of a dict that "
+            "dataset.label names; items without one need a loss of your own"
+        )
+    order_is_public = bool(_schema_names(whole, structure.label) or _names_in_code(items))
     labels = Labels(
         items.title,
         items.where,
@@ -222,15 +245,47 @@ def _labels(items: Scan, structure: Structure, request: Request) -> Labels:
     elif isinstance(items.labels[0], str):
         spellings, codes = np.unique([str(label) for label in items.labels], return_inverse=True)
         labels = replace(labels, texts=[(spellings.tolist(), codes)], class_names=None)
-    if in_code and in_code == labels.class_names and objective.selects_classes(labels):
+    return labels
+
+
+def _training_labels(items: Scan, structure: Structure, request: Request) -> Labels:
+    """The labels, with the classes in the Dataset's code declared where a survey would be needed."""
+    labels, in_code = _labels(items, structure, request), _names_in_code(items)
+    if in_code and in_code == labels.class_names and request.objective.selects_classes(labels):
         return replace(labels, declared=in_code)
     return labels
+
+
+def _lacks_numbered_classes(answers: Answers, labels: Labels) -> bool:
+    """Whether the labels are plain class numbers, of which the survey did not select the highest."""
+    selected = answers.get(CLASSES)
+    if selected is None or labels.words is None or any(labels.words) or labels.class_names:
+        return False
+    return are_numbered(selected["names"]) and bool((labels.vectors() >= len(selected["names"])).any())
+
+
+def _with_a_class_for_each_output(answers: Answers, labels: Labels, count: int | None) -> Answers:
+    """The answers with the classes 0 to `count` - 1, which are as public as the model that has the outputs.
+
+    The labels only decide whether the run goes ahead: a model with more outputs than classes is refused.
+    """
+    if count is None or count <= len(answers[CLASSES]["names"]):
+        return answers
+    if not np.isin([0, count - 1], labels.vectors()).all():
+        return answers
+    return answers | {CLASSES: answers[CLASSES] | {"names": list(map(str, range(count)))}}
 
 
 def _class_names(items: Scan) -> list[str] | None:
     """What the Dataset itself calls the classes 0, 1, ..."""
     whole = subsets.origin(items.dataset)[0]
     return _schema_names(whole, items.reader.structure.label) or _listed_names(whole)
+
+
+def _names_in_code(items: Scan) -> list[str] | None:
+    """The names of the classes if they are a class attribute, as MNIST's are, and so not found from rows."""
+    in_code = _as_names(getattr(type(subsets.origin(items.dataset)[0]), "classes", None))
+    return in_code if in_code == _class_names(items) else None
 
 
 def _numbers(label: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pyarrow as pa
 from torch.utils.data import Subset
 
 from dptrain.data import units
@@ -24,13 +25,20 @@ def origin(dataset: Any) -> tuple[Any, list[int]]:
 
 def object_to_a_split_by_position(train: Any, test: Any, notes: list[str]) -> None:
     """As random_split and train_test_split make. `test` is None if there is no test Dataset."""
-    whole, places = origin(train)
     if test is not None and _are_parts_of_one(train, test):
         message = f"the training and the test Dataset are parts of one, split by position, {_GIVE_THE_WHOLE}"
         notes.append(Objection(Fault.LEAK, message))
-    elif len(places) < len(whole) and places != sorted(places):
-        message = f"the training Dataset is a Subset that was drawn by position, {_GIVE_THE_WHOLE}"
+    elif _is_a_shuffled_part(train):
+        message = f"the training Dataset is a part of another, drawn by position, {_GIVE_THE_WHOLE}"
         notes.append(Objection(Fault.LEAK, message))
+
+
+def _is_a_shuffled_part(dataset: Any) -> bool:
+    whole, places = origin(dataset)
+    size, shown = len(whole), getattr(dataset, "_indices", None)
+    if _arrow_table(dataset) is not None and shown is not None:  # Hugging Face's list of the rows in use
+        size, places = len(_arrow_table(dataset)), shown.column(0).to_pylist()
+    return len(places) < size and places != sorted(places)
 
 
 def _are_parts_of_one(train: Any, test: Any) -> bool:
@@ -41,9 +49,14 @@ def _are_parts_of_one(train: Any, test: Any) -> bool:
             type(ours) is type(theirs) and len(ours) == len(theirs) and not {*our_places} & {*their_places}
         )
         return ours is theirs or twins
-    # A Hugging Face Dataset that was split keeps the whole table, of which it shows fewer rows.
-    ours, theirs = (getattr(getattr(each, "data", None), "table", None) for each in (train, test))
+    ours, theirs = _arrow_table(train), _arrow_table(test)
     return ours is not None and theirs is not None and len(train) < len(ours) and ours.equals(theirs)
+
+
+def _arrow_table(dataset: Any) -> Any:
+    """A Hugging Face Dataset's table, or None. One that was split keeps it whole, and shows fewer rows."""
+    table = getattr(getattr(dataset, "data", None), "table", None)
+    return table if isinstance(table, pa.Table) else None
 
 
 def note_shared_items(train: Scan, test: Scan, notes: list[str]) -> None:
