@@ -88,8 +88,6 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     finetune.check_settings(config)
     if "window" not in encoding.details:
         raise DptrainError("model=hf_lm needs dataset=text and objective=causal_lm")
-    if config.tune == "head":
-        raise DptrainError("model=hf_lm takes model.tune=lora, bias or all")
     with quiet_transformers() as transformers, no_hub_kernels(config.name):
         forward = NextTokenLosses(_published(transformers, config.name))
         module, changes = forward.model, Changes(forward.model, str(config.name))

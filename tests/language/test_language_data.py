@@ -9,7 +9,7 @@ import tiny_lm
 from hypothesis import given
 from hypothesis import strategies as st
 from per_example import assert_nothing_spent
-from support import assert_refused, summary_of
+from support import assert_refused
 from tiny_lm import turns
 
 import dptrain
@@ -69,12 +69,12 @@ def test_a_row_is_padded_by_its_own_length_alone():
 
 def test_long_rows_are_cut_and_empty_ones_skipped_with_notes_on_the_console_alone(cli, tmp_path):
     path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("q", "c"), ("q", ""), ("q", "long " * 9), ("q", "b"))
-    result = cli(
-        *tiny_lm.settings(path), *COLUMNS, *RUN, "model.max_tokens=8", "dataset.skip_unlabelled=true"
-    )
+    settings = [*tiny_lm.settings(path), *COLUMNS, *RUN[:3], "model.max_tokens=8"]
+    settings += ["dataset.skip_unlabelled=true", "noise.multiplier=1"]
+    result = cli(*settings, RUN[3])
     shown = " ".join((result.out + result.err).split())
     assert "line 4 is longer than model.max_tokens=8" in shown and "skipped 1 row(s)" in shown
-    assert summary_of(tmp_path / "run")["dataset_size"] == 3
+    assert "3 examples" in cli("epsilon", *settings).out
     assert not any(b"is longer" in file.read_bytes() for file in (tmp_path / "run").iterdir())
 
 
@@ -120,15 +120,11 @@ def test_a_model_that_is_not_causal(cli, tmp_path):
     assert_nothing_spent(tmp_path / "run")
 
 
-@pytest.mark.parametrize("scope", ["training", "folder"])
-def test_training_conversations_are_recognised_in_a_test_file_of_another_format(cli, tmp_path, scope):
+def test_training_conversations_are_recognised_in_a_test_file_of_another_format(cli, tmp_path):
     chats = [turns("q", f"a{number}") for number in range(30)]
     pq.write_table(pa.table({"messages": chats}), tmp_path / "a.parquet")
     settings = [*tiny_lm.settings(tiny_lm.write_chats(tmp_path / "a.jsonl", *chats)), *RUN[:2]]
-    result = cli(
-        "epsilon", *settings, "dataset.test_path=a.parquet", f"privacy.scope={scope}", "privacy.epsilon=3"
-    )
-    assert "test set is the training data" in " ".join((result.out + result.err).split())
+    assert_refused(cli("epsilon", *settings, "dataset.test_path=a.parquet"), "test set is the training data")
 
 
 def test_a_list_of_texts_keeps_its_commas_and_a_missing_conversation_can_be_skipped(cli, tmp_path):

@@ -44,6 +44,8 @@ _STRUCTURE = Structure.pair([None], "int64", Spec(TARGET, "1", [None], "int64"))
 
 def read(request: Request) -> Unsurveyed:
     """The rows of dataset.path as tokens, split into training and test rows. A survey has nothing to ask."""
+    if request.model.tune == "head":  # the model is built only after the count has been charged
+        raise DptrainError("model=hf_lm takes model.tune=lora, bias or all")
     context, tokenizer = tokens.context_length(request.model), tokens.load_tokenizer(request.model.name, 0)
     records, form = _with_columns(open_training(request), request)
     window = request.model.max_tokens or min(context or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
