@@ -21,21 +21,18 @@ SETTINGS = [
 ]
 
 
-def digits(size: int | None) -> tuple[TensorDataset, TensorDataset]:
-    """Up to 1,437 training rows, and 360 test rows. Pixels are scaled by the format's range, 0 to 16."""
+def digits(size: int | None) -> TensorDataset:
+    """Up to 1,797 rows, of which dptrain holds a fifth out. The format's pixels go from 0 to 16."""
     pixels, numbers = load_digits(return_X_y=True)
-    images, labels = torch.tensor(pixels).float() / 8 - 1, torch.tensor(numbers)
-    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))
-    train, test = order[360:][:size], order[:360]
-    return TensorDataset(images[train], labels[train]), TensorDataset(images[test], labels[test])
+    return TensorDataset(torch.tensor(pixels[:size]).float() / 8 - 1, torch.tensor(numbers[:size]))
 
 
 def main(overrides: list[str], size: int | None = None) -> dict[str, Any]:
     torch.manual_seed(0)
-    train, test = digits(size)
+    rows = digits(size)
     model = nn.Sequential(nn.Linear(64, 32), nn.Tanh(), nn.Linear(32, 10))
 
-    steps = dptrain.steps([*SETTINGS, *overrides], model=model, dataset=(train, test))
+    steps = dptrain.steps([*SETTINGS, *overrides], model=model, dataset=rows)
     optimizer = torch.optim.RMSprop(model.parameters(), lr=0.01)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=len(steps))
     for step in steps:
@@ -48,7 +45,7 @@ def main(overrides: list[str], size: int | None = None) -> dict[str, Any]:
             print(f"step {step.number} of {len(steps)}: rate {rate:.4f}, epsilon so far {step.epsilon:.2f}")
 
     summary = steps.summary  # filled in once the loop has ended
-    constant = test.tensors[1].bincount().max() / len(test)
+    constant = rows.tensors[1].bincount().max() / len(rows)
     print(f"epsilon {summary['epsilon']}")
     print(f"held-out accuracy {summary['test_accuracy']:.3f}, best constant {constant:.3f}")
     return summary

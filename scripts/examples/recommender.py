@@ -50,7 +50,7 @@ class TwoTowers(nn.Module):
 
 def main(overrides: list[str], size: int = 3000, seed: int = 0) -> dict[str, Any]:
     torch.manual_seed(seed)
-    # Test rows are not protected, so they must come from other people.
+    # The test rows come from other people, since dptrain refuses a person who is on both sides.
     train, test = invent(range(size), seed), invent(range(size, size + size // 4), seed + 1)
     summary = dptrain.run([*SETTINGS, *overrides], model=TwoTowers(), dataset=(train, test))
 

@@ -16,11 +16,9 @@ import dptrain
 SETTINGS = ["privacy.epsilon=8", "train.epochs=100", "train.batch_size=256", "optimizer.lr=0.01"]
 
 
-def digits() -> tuple[Tensor, Tensor]:
-    """1,437 training and 360 test images [rows, 64]. The format's pixels go from 0 to 16, so 8 is halfway."""
-    images = torch.tensor(load_digits().data >= 8).float()
-    images = images[torch.randperm(len(images), generator=torch.Generator().manual_seed(0))]
-    return images[360:], images[:360]
+def digits() -> Tensor:
+    """1,797 images [rows, 64]. The format's pixels go from 0 to 16, so 8 is halfway."""
+    return torch.tensor(load_digits().data >= 8).float()
 
 
 class VAE(nn.Module):
@@ -44,12 +42,12 @@ def negative_elbo(model: nn.Module, images: Tensor) -> Tensor:
 
 def main(overrides: list[str], size: int | None = None) -> dict[str, Any]:
     torch.manual_seed(0)
-    train, test = digits()
-    dataset = list(train[:size]), list(test)
-    summary = dptrain.run([*SETTINGS, *overrides], model=VAE(), dataset=dataset, loss=negative_elbo)
+    images = digits()[:size]  # dptrain holds a fifth of them out
+    summary = dptrain.run([*SETTINGS, *overrides], model=VAE(), dataset=list(images), loss=negative_elbo)
 
-    # No decoder that ignores its code can do better than the mean of the test images.
-    constant = F.binary_cross_entropy(test.mean(0).expand_as(test), test, reduction="sum") / len(test)
+    # No decoder that ignores its code can do better than the mean of the images.
+    mean = images.mean(0).expand_as(images)
+    constant = F.binary_cross_entropy(mean, images, reduction="sum") / len(images)
     print(f"epsilon {summary['epsilon']}")
     print(f"held-out negative ELBO {summary['test_loss']:.2f} nats, best constant {constant:.2f}")
     return summary

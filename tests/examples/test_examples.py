@@ -1,7 +1,6 @@
 """The examples in scripts/examples: each runs, and its step is the one that plain PyTorch gives."""
 
 import copy
-import math
 import runpy
 from collections import defaultdict
 from pathlib import Path
@@ -16,7 +15,7 @@ from torch.utils.data import default_collate
 import dptrain
 
 EXAMPLES = Path(__file__).parents[2] / "scripts" / "examples"
-SIZE = 12  # training units
+SIZE = 12  # training units of a step that is compared
 
 
 def cross_entropy(model, batch):
@@ -70,6 +69,8 @@ def run_example(monkeypatch, tmp_path):
 
     def watched(function):
         def call(overrides, model, dataset, **others):
+            if "noise=none" in overrides and not isinstance(dataset, tuple):  # so that every row trains
+                dataset = dataset, [dataset[0]]
             seen.before, seen.after, seen.rows = copy.deepcopy(model), model, dataset[0]
             return function(overrides, model=model, dataset=dataset, **others)
 
@@ -78,9 +79,9 @@ def run_example(monkeypatch, tmp_path):
     monkeypatch.setattr(dptrain, "run", watched(dptrain.run))
     monkeypatch.setattr(dptrain, "steps", watched(dptrain.steps))
 
-    def run(name, *overrides):
+    def run(name, *overrides, size=SIZE):
         main = runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"]
-        seen.summary = main([f"train.batch_size={SIZE}", "device=cpu", *overrides], size=SIZE)
+        seen.summary = main([f"train.batch_size={SIZE}", "device=cpu", *overrides], size=size)
         return seen
 
     return run
@@ -106,14 +107,14 @@ def test_every_example_is_tested():
 @pytest.mark.parametrize("name", UNIT_LOSSES)
 def test_example_runs_privately_on_the_fast_engine(name, run_example, capsys):
     # A given multiplier spares the search for one, which would take longer than these steps.
-    summary = run_example(name, "train.epochs=2", "noise.multiplier=5").summary
-    assert (summary["engine"], summary["steps"], summary["dataset_size"]) == ("fast", 2, SIZE)
+    short = "train.steps=2", "train.batch_size=300", "noise.multiplier=1", "privacy.epsilon=null"
+    summary = run_example(name, *short, size=1000).summary
+    assert (summary["engine"], summary["steps"], summary["scope"]) == ("fast", 2, "folder")
     assert summary["unit"] == ("person" if name == "recommender" else "example")
     assert summary["private"]
-    assert math.isfinite(summary["test_loss"])
     epsilon, figure = capsys.readouterr().out.splitlines()[-2:]
     assert epsilon.startswith(f"epsilon {summary['epsilon']}")
-    assert figure.startswith("held-out")
+    assert figure.startswith("held-out") and "nan" not in figure
     assert "best constant" in figure or "untrained" in figure
 
 
