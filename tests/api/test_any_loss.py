@@ -236,9 +236,8 @@ def test_a_layer_that_mixes_rows_is_still_refused(tmp_path):
 
 def test_the_test_loss_is_the_users_and_predictions_are_the_models_outputs(tmp_path):
     model, rows = net(), pairs(30)
-    summary = dptrain.run(
-        ["train.steps=3", f"hydra.run.dir={tmp_path}/run"], model, (rows[:20], rows[20:]), squared
-    )
+    exact = ["train.steps=3", "noise.multiplier=1", "privacy.scope=training", f"hydra.run.dir={tmp_path}/run"]
+    summary = dptrain.run(exact, model, (rows[:20], rows[20:]), squared)
     x, y = map(torch.stack, zip(*rows[20:], strict=True))
     assert summary["test_loss"] == pytest.approx(squared(model, (x, y)).mean().item())
     assert json.loads((tmp_path / "run/preprocessing.json").read_text())["outputs"] == []

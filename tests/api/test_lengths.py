@@ -1,6 +1,7 @@
 """Rows of different lengths. What happens to a row depends on that row and on public settings alone."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,8 @@ class IgnoresPadding(nn.Module):
 
 def sequences(lengths):
     generator = torch.Generator().manual_seed(0)
-    return [(torch.randint(1, 9, (length,), generator=generator), 0) for length in lengths]
+    ids = [torch.randint(1, 9, (length,), generator=generator) for length in lengths]
+    return [(each, int(row % 10 == 1)) for row, each in enumerate(ids)]  # most gradients point one way
 
 
 def cross_entropy(model, batch):
@@ -135,14 +137,14 @@ def test_rows_whose_length_is_random_train(tmp_path):
 @pytest.mark.parametrize("padding", [(), PADDED])
 def test_predict_pads_as_the_run_did_and_no_length_is_saved(tmp_path, padding):
     model, rows = IgnoresPadding(), sequences([37, *[2, 3, 5, 11] * 6])
-    overrides = ["noise.multiplier=1", "train.steps=2", f"hydra.run.dir={tmp_path}/run", *padding]
-    summary = dptrain.run(overrides, model, rows)
+    overrides = ["noise.multiplier=1", "train.steps=2", "dataset.classes=2", *padding]
+    summary = dptrain.run([*overrides, f"hydra.run.dir={tmp_path}/run"], model, rows)
     new = [ids for ids, _ in sequences([7, 1, 50, 7, 4])]
     scores = dptrain.load(summary["run_dir"], model=IgnoresPadding()).predict(new)
     expected = [model((on_the_ladder(ids) if padding else ids)[None]).softmax(1)[0, 1].item() for ids in new]
     assert scores["p_1"].tolist() == pytest.approx(expected, abs=1e-6)
     saved = Path(summary["run_dir"], "preprocessing.json").read_text()
-    assert json.loads(saved)["input_shape"] == [-1] and "37" not in saved
+    assert json.loads(saved)["input_shape"] == [-1] and not re.search(r"\b37\b", saved)
     assert "whether their lengths vary" in Path(summary["run_dir"], "privacy.md").read_text()
 
 

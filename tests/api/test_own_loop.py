@@ -16,6 +16,7 @@ import dptrain
 from dptrain.privacy.accounting import Charge, spent
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.step import PrivateStep
+from dptrain.reports.formatting import shown
 from dptrain.training.trainer import Trainer
 
 X = torch.randn(200, 6, generator=torch.Generator().manual_seed(0))
@@ -25,6 +26,7 @@ PLAN = [
     "train.batch_size=40",
     "train.steps=12",
     "dataset.size=160",
+    "privacy.scope=training",  # so that the steps are all that is charged
     "hydra.run.dir=run",
 ]
 
@@ -78,6 +80,15 @@ def charged_when_seen(tmp_path):
 
 def test_each_step_is_on_the_disk_before_it_is_handed_over(tmp_path):
     assert charged_when_seen(tmp_path) == [(step, step, epsilon_of(step)) for step in range(1, 13)]
+
+
+def test_a_loop_under_the_default_scope_counts_the_survey_and_ends_with_noised_metrics(tmp_path):
+    loop = dptrain.steps(["train.steps=3", "hydra.run.dir=run"], model=net(), dataset=ROWS)
+    for step in loop:
+        charges = Ledger(tmp_path / "run/ledger.jsonl").charges
+        assert step.epsilon == pytest.approx(spent(charges, 1e-5).epsilon, rel=1e-3)
+    assert step.epsilon <= loop.summary["epsilon"] <= 3
+    assert loop.summary["scope"] == "folder" and "test_accuracy" in loop.summary
 
 
 def test_a_step_that_was_handed_over_uncharged_would_be_caught(tmp_path, monkeypatch):
@@ -139,10 +150,10 @@ def by_close(loop):
 def test_a_loop_that_is_left_has_a_whole_folder_that_says_so(tmp_path, leave):
     kept = leave(lambda: dptrain.steps(PLAN, model=net(), dataset=ROWS))
     summary, statement = summary_of(tmp_path / "run"), (tmp_path / "run/privacy.md").read_text()
-    assert (summary["steps"], summary["epsilon"], summary["private"]) == (5, epsilon_of(5), True)
-    assert summary["ended_early"] and summary["planned_epsilon"] == epsilon_of(12)
-    assert "after 5 steps" in statement and f"planned epsilon, {str(epsilon_of(12))[:3]}" in statement
-    assert "planned epsilon" in (tmp_path / "run/report.html").read_text()
+    assert (summary["steps"], summary["epsilon"], summary["private"]) == (5, epsilon_of(12), True)
+    assert summary["ended_early"] and summary["epsilon_of_steps_taken"] == epsilon_of(5)
+    assert "that of the whole plan" in statement and shown(epsilon_of(12)) in statement
+    assert "that of the whole plan" in (tmp_path / "run/report.html").read_text()
     assert dptrain.load("run", model=net()).predict(X).shape == (200, 3)
     if kept is not None:
         with pytest.raises(dptrain.DptrainError, match="have ended"):
@@ -259,7 +270,8 @@ def test_the_callback_gets_every_line_once_it_is_charged(tmp_path):
 def test_a_callback_that_returns_true_ends_the_run_whole(cli, tmp_path):
     seen, model = [], net()
     summary = dptrain.run(PLAN, model, ROWS, callback=lambda line: seen.append(line) or line["step"] == 8)
-    assert (summary["steps"], summary["epsilon"], summary["ended_early"]) == (8, epsilon_of(8), True)
+    assert (summary["steps"], summary["epsilon"], summary["ended_early"]) == (8, epsilon_of(12), True)
+    assert summary["epsilon_of_steps_taken"] == epsilon_of(8)
     assert [line["step"] for line in seen] == [4, 8] and seen == metrics_of(tmp_path / "run")
     assert torch.equal(flat(dptrain.load("run", model=net()).model.parameters()), flat(model.parameters()))
     assert "nothing to resume" in cli("resume", "run").out

@@ -46,8 +46,8 @@ def test_a_run_that_was_ended_early_counts_with_its_planned_epsilon(cli, tmp_pat
     cli(*STILL, "model.weights=first", "hydra.run.dir=second")
     assert (
         summary_of(tmp_path / "second")["earlier_runs"][0]["epsilon"]
-        == first["planned_epsilon"]
-        > first["epsilon"]
+        == first["epsilon"]
+        > first["epsilon_of_steps_taken"]
     )
 
 
@@ -57,7 +57,8 @@ def test_weights_that_were_not_private_spoil_a_run_on_the_same_data_only(cli, tm
     assert not summary_of(tmp_path / "same")["private"]
     assert "same data that was not private" in (tmp_path / "same/privacy.md").read_text()
     rows = [(torch.randn(64), row % 10) for row in range(60)]
-    other = dptrain.run([*STILL, "model=linear", "model.weights=first", "hydra.run.dir=other"], dataset=rows)
+    settings = [*STILL, "model=linear", "dataset.classes=10", "model.weights=first", "hydra.run.dir=other"]
+    other = dptrain.run(settings, dataset=rows)
     assert other["private"] and "which was NOT private" in (tmp_path / "other/privacy.md").read_text()
     cli(*STILL, "model.weights=other", "hydra.run.dir=back")
     assert not summary_of(tmp_path / "back")["private"]
@@ -73,6 +74,7 @@ def test_the_total_takes_the_planned_epsilon_of_an_early_end_and_needs_the_same_
             "noise.multiplier=2",
             "train.epochs=2",
             "model=linear",
+            "dataset.classes=2",
             f"hydra.run.dir={tmp_path / name}",
         ]
         return dptrain.run([*settings, *overrides], dataset=rows, **parts)
@@ -123,13 +125,15 @@ def test_a_table_keeps_the_scales_that_its_weights_were_trained_on_and_pays_for_
         "x,c,y\n" + "".join(f"{i % 97},{'ab'[i % 2]},{i % 89}\n" for i in range(900))
     )
     table = "dataset=table", "dataset.path=a.csv", "dataset.label=y", "objective=regression"
-    table += ("objective.calibration_share=0",)
+    table += ("objective.calibration_share=0", "dataset.user=row", "dataset.size=720")
     assert cli(*table, "privacy.epsilon=8", "train.steps=3", "hydra.run.dir=first").status == 0
     again = *table, *STILL, "model.weights=first"
     planned = json.loads(cli("epsilon", "--json", *again).out)
     assert cli(*again, "hydra.run.dir=second").status == 0
     assert dptrain.load("second").predict("a.csv").equals(dptrain.load("first").predict("a.csv"))
-    assert len(Ledger(tmp_path / "second/ledger.jsonl").charges) == 1
+    ledger = Ledger(tmp_path / "second/ledger.jsonl")
+    of_releases = sum(len(release.charges) for release in ledger.releases.values())
+    assert len(ledger.charges) == of_releases + 1  # the step
     assert summary_of(tmp_path / "second")["epsilon"] == planned["epsilon"]
     assert_refused(cli(*again, "dataset.drop=c"), "other columns")
 

@@ -197,10 +197,9 @@ def test_a_layer_that_is_rebuilt_for_the_longest_row_is_not_saved(tmp_path):
                 self.positions = self.table(x.shape[1])
             return self.head((x + self.positions.values[: x.shape[1]]).mean(1, keepdim=True))
 
-    rows = [(torch.randn(137 if row == 3 else 5), row % 2) for row in range(20)]
-    assert (
-        len(saved_after_training(tmp_path, Growing(), rows, "dataset.test_share=0")["positions.values"]) == 64
-    )
+    rows = [(torch.randn(137 if row == 3 else 5 + row), row % 2) for row in range(20)]
+    saved = saved_after_training(tmp_path, Growing(), rows, "dataset.test_share=0")
+    assert len(saved["positions.values"]) == 64
 
 
 def test_a_parameter_that_is_used_through_a_plain_list_trains(tmp_path):
@@ -264,7 +263,6 @@ def test_the_checks_on_real_rows_move_no_generator_whose_state_is_known(tmp_path
 
     draws, rows = [], [(torch.randn(3 + row), row % 2) for row in range(20)]
     for name in "ab":
-        dptrain.run(
-            ["train.steps=1", f"hydra.run.dir={tmp_path / name}"], Sampling(1, 2), rows, optimizer=optimizer
-        )
+        settings = ["train.steps=1", "noise.multiplier=1", f"hydra.run.dir={tmp_path / name}"]
+        dptrain.run(settings, Sampling(1, 2), rows, optimizer=optimizer)
     assert draws[0] != draws[1]

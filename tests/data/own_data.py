@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -36,11 +37,16 @@ def unsurveyed(config, dataset=None):
     return read_source(config, build_objective(config.objective), no_progress, StartingPoint(), None, dataset)
 
 
-def read(config, dataset=None, multiplier=0.01):
-    """The Source after a noised survey. By default the noise is so small that two units carry a vote."""
+def surveyed(config, dataset=None, multiplier=0.01):
+    """The Source and the answers of a noised survey. By default, two units are enough to carry a vote."""
     found = unsurveyed(config, dataset)
     answers = found.answers(statistics(multiplier, int(os.environ.get("DPTRAIN_TEST_SEED", "0"))))
-    return found.under({SIZE: found.units} | json.loads(json.dumps(answers)))
+    answers = json.loads(json.dumps(answers))
+    return found.under({SIZE: found.units} | answers), answers
+
+
+def read(config, dataset=None, multiplier=0.01):
+    return surveyed(config, dataset, multiplier)[0]
 
 
 def read_new(config, encoding, path, labelled=False):
@@ -53,8 +59,8 @@ def statistics(multiplier=0.0, seed=0):
 
 def encoded(config):
     """The encoding, and the training and test rows, with no noise on the scales."""
-    source = read(config)
-    encoding = source.fit(statistics())
+    source, answers = surveyed(config)
+    encoding = replace(source.fit(statistics()), survey=answers)
     return encoding, *source.encode(encoding)
 
 

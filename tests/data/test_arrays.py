@@ -18,7 +18,7 @@ def read(tmp_path, *overrides, **contents):
 
 @pytest.mark.parametrize(("x", "model"), [(X * 1e6, "mlp"), (np.arange(600).reshape(200, 3), "custom")])
 def test_floats_and_tokens_pass_unchanged(tmp_path, x, model):
-    source = read(tmp_path, f"model={model}", x_train=x, y_train=Y, x_test=x[:5], y_test=Y[:5])
+    source = read(tmp_path, f"model={model}", x_train=x, y_train=Y, x_test=x[:5] + 1, y_test=Y[:5])
     assert torch.equal(source.train.take(torch.arange(200))[INPUT], torch.from_numpy(x))
     assert len(source.test) == 5
 
@@ -27,17 +27,15 @@ def test_floats_and_tokens_pass_unchanged(tmp_path, x, model):
     ("stored", "shape"), [((28, 28), [1, 28, 28]), ((28, 28, 3), [3, 28, 28]), ((8, 8, 8), [1, 8, 8, 8])]
 )
 def test_medmnist_names_and_layouts(tmp_path, stored, shape):
-    images, labels = np.full((4, *stored), 51, np.uint8), np.array([[0], [1], [2], [0]], np.uint8)
-    parts = {
-        f"{part}_{name}": array
-        for part in ("train", "val", "test")
-        for name, array in (("images", images), ("labels", labels))
-    }
+    parts = {}
+    for part, shade in (("train", 51), ("val", 52), ("test", 53)):
+        parts[f"{part}_images"] = np.full((6, *stored), shade, np.uint8)
+        parts[f"{part}_labels"] = np.array([[0], [1], [2]] * 2, np.uint8)
     source = read(tmp_path, **parts)
     inputs, targets = own_data.dense(source.train.inputs), source.train.targets
     assert (list(inputs.shape[1:]), targets.tolist(), source.encoding.outputs) == (
         shape,
-        [0, 1, 2, 0],
+        [0, 1, 2, 0, 1, 2],
         ["0", "1", "2"],
     )
     assert inputs.unique().tolist() == pytest.approx([0.2])
@@ -61,13 +59,13 @@ def test_a_person_is_never_on_both_sides_and_an_inserted_row_moves_no_other(tmp_
         ({"x_train": X}, "no array named y_train"),
         ({"x_train": X, "y_train": Y[:9]}, "200 inputs but 9 labels"),
         ({"x_train": X[:0], "y_train": Y[:0]}, "no rows"),
-        ({"x_train": X, "y_train": X[:, 0]}, "row 0: the label .* is not a class"),
+        ({"x_train": X, "y_train": X[:, 0]}, r"row \d: the label .* is not a class"),
         ({"x_train": X, "y_train": X > 0}, "objective=multilabel"),
         ({"x_train": X, "y_train": np.array([["a", "b"]] * 200)}, "2 labels a row"),
         ({"x_train": X.astype(object), "y_train": Y}, "Python objects"),
         ({"x_train": X.astype(str), "y_train": Y}, "not floats"),
         ({"x_train": X, "y_train": Y, "x_test": X[:, :2], "y_test": Y}, r"shaped \[2\]"),
-        ({"x_train": X, "y_train": Y, "x_test": X, "y_test": Y + 5}, "not one of the classes"),
+        ({"x_train": X, "y_train": Y, "x_test": X + 1, "y_test": Y + 5}, "(?s)label '5'.*dataset.classes"),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, contents, message):
@@ -90,10 +88,30 @@ def test_views_are_every_shift_and_mirror_of_the_reflected_image():
     assert torch.equal(views, torch.stack([*crops, *(crop.flip(2) for crop in crops)]))
 
 
-def test_a_class_of_one_person_is_refused_and_numbers_that_are_not_finite_are_noted(tmp_path):
-    labels = np.array(["rare", "rare", *["a", "b"] * 99])
-    with pytest.raises(DptrainError, match="only one person"):
-        read(tmp_path, "dataset.user=ids", x_train=X, y_train=labels, ids=np.arange(200) // 2)
+def test_a_class_of_one_person_is_left_out_and_not_saved(tmp_path):
+    labels, ids = np.array(["rare"] * 30 + ["a", "b"] * 85), np.arange(200).clip(29)
+    source = read(tmp_path, "dataset.user=ids", "dataset.test_share=0", x_train=X, y_train=labels, ids=ids)
+    assert source.encoding.outputs == ["a", "b"] and "rare" not in str(source.encoding)
+    assert len(source.train) == 170 and "row 0 is left out" in " ".join(source.notes)
+
+
+def test_an_array_of_repeated_people_must_be_answered_for(tmp_path):
+    arrays = {"x_train": X, "y_train": Y, "patient_id": np.arange(200) // 4, "weights": X[:, 0]}
+    with pytest.raises(DptrainError, match=r"dataset\.user=patient_id .* dataset\.user=row"):
+        read(tmp_path, **arrays)
+    for user, units in (("patient_id", 50), ("row", 200)):
+        assert read(tmp_path, f"dataset.user={user}", "dataset.test_share=0", **arrays).units == units
+    assert read(tmp_path, "dataset.test_share=0", **arrays | {"patient_id": np.arange(200)}).units == 200
+
+
+def test_an_array_that_is_named_row_holds_the_ids_of_both_sides(tmp_path):
+    arrays = {"x_train": X, "y_train": Y, "row": np.arange(200) // 4}
+    assert read(tmp_path, "dataset.user=row", "dataset.test_share=0", **arrays).units == 50
+    with pytest.raises(DptrainError, match="add the array row_test"):
+        read(tmp_path, "dataset.user=row", x_test=X + 1, y_test=Y, **arrays)
+
+
+def test_numbers_that_are_not_finite_are_noted(tmp_path):
     source = read(tmp_path, x_train=np.where(X > 2, np.nan, X), y_train=Y)
     assert "NaN or infinite" in " ".join(source.notes)
 

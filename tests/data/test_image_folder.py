@@ -1,15 +1,24 @@
+import re
+import shlex
 import tracemalloc
 
 import numpy as np
+import own_data
 import pytest
 import torch
-from own_data import dense, encoded, read, read_new, settings
+from own_data import dense, encoded, read, read_new
 from PIL import Image
+from support import config_of
 
 from dptrain.data.readers import image_files
 from dptrain.errors import DptrainError
 
 PICTURE = np.repeat(np.repeat(np.array([[0, 85], [170, 255]], np.uint8), 8, 0), 8, 1)
+
+
+def settings(path, **keys):
+    """The names in `folder` show people, so the question about them needs an answer."""
+    return own_data.settings("image_folder", path, **{"user": "row"} | keys)
 
 
 def save(path, image=None, **options):
@@ -29,7 +38,7 @@ def folder(tmp_path):
 
 
 def test_modes_depths_and_rotation_give_the_same_pixels(folder, tmp_path):
-    config = settings("image_folder", folder, image_size=16)
+    config = settings(folder, image_size=16)
     grey, exif = Image.fromarray(PICTURE), Image.Exif()
     exif[0x0112] = 6
     ink = Image.fromarray(np.stack([0 * PICTURE, 255 - PICTURE], axis=2))
@@ -53,7 +62,7 @@ def test_stray_files_are_noted_and_no_file_name_is_saved(folder):
     for name in ("notes.txt", "ill/Thumbs.db", "ill/._p0_0.png", ".cache/x.png"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("x")
-    source = read(settings("image_folder", folder, test_share=0))
+    source = read(settings(folder, test_share=0))
     assert source.units == 40 and source.encoding.outputs == ["ill", "well"]
     assert "ignored 4 file(s)" in source.notes[0]
     assert "png" not in str(source.encoding).lower()
@@ -64,46 +73,74 @@ def test_an_unreadable_image_is_named_before_training(folder, memory_gb):
     path = folder / "well" / "p0_1.png"
     path.write_bytes(path.read_bytes()[:45])
     with pytest.raises(DptrainError, match=r"p0_1\.png is not a readable image"):
-        read(settings("image_folder", folder, memory_gb=memory_gb))
+        read(settings(folder, memory_gb=memory_gb))
 
 
 def test_an_image_past_the_limit_is_refused(folder):
     save(folder / "ill" / "huge.png", Image.new("1", (9000, 9000)))
     with pytest.raises(DptrainError, match=r"huge\.png is past the limit"):
-        read(settings("image_folder", folder))
+        read(settings(folder))
 
 
 def test_streaming_gives_the_same_batches(folder):
-    kept, streamed = (read(settings("image_folder", folder, memory_gb=gb, channels=1)).train for gb in (2, 0))
+    kept, streamed = (read(settings(folder, memory_gb=gb, channels=1)).train for gb in (2, 0))
     assert isinstance(streamed.inputs, image_files.Streamed)
     for rows in (torch.tensor([5, 0, 5]), torch.arange(0)):
         assert torch.equal(kept.inputs.take(rows), streamed.inputs.take(rows))
 
 
 def test_a_person_is_on_one_side_across_classes(folder):
-    source = read(settings("image_folder", folder, user="prefix", test_share=0.4))
+    source = read(settings(folder, user="prefix", test_share=0.4))
     train, test = (
         {round(float(x.mean() * 0.25 + 0.5) * 51) // 4 for x in dense(side.inputs)}
         for side in (source.train, source.test)
     )
     assert test and not train & test and source.units == len(train)
     with pytest.raises(DptrainError, match="finds no person"):
-        read(settings("image_folder", folder, user="folder"))
+        read(settings(folder, user="folder"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "PERSON{person}_{scan}.png",
+        "{person:03}/{scan}.png",
+        "scan-{scan} (Patient {person}).png",
+        "OAS1_{person:04}_MR{scan}.png",
+    ],
+)
+def test_the_answer_that_is_suggested_for_repeated_people_can_be_pasted_into_a_shell(tmp_path, name):
+    for person in range(10, 22):
+        for scan in range(3):
+            image = Image.new("L", (4, 4), 3 * person + scan)
+            save(tmp_path / ["ill", "well"][person % 2] / name.format(person=person, scan=scan), image)
+    given = "dataset=image_folder", f"dataset.path={tmp_path}", "dataset.test_share=0"
+    with pytest.raises(DptrainError, match=r"or dataset\.user=row") as refusal:
+        read(config_of(*given))
+    (answer,) = shlex.split(re.search("Set (.*) to protect", str(refusal.value))[1])
+    assert read(config_of(*given, answer)).units == 12
+    assert read(config_of(*given, "dataset.user=row")).units == 36
+
+
+def test_numbered_images_raise_no_question(tmp_path):
+    for number in range(30):
+        save(tmp_path / ["ill", "well"][number % 2] / f"IMG_{number:04}.png")
+    assert read(settings(tmp_path, user=None, test_share=0)).units == 30
 
 
 def test_train_and_test_folders_are_recognised(folder, tmp_path):
     (tmp_path / "all").mkdir()
     folder.rename(tmp_path / "all" / "train")
     save(tmp_path / "all" / "test" / "WELL" / "p3_x.png")
-    source = read(settings("image_folder", tmp_path / "all"))
+    source = read(settings(tmp_path / "all"))
     assert source.units == 40 and source.test.targets.tolist() == [1]
     with pytest.raises(DptrainError, match=r"p3_x\.png: this person"):
-        read(settings("image_folder", tmp_path / "all", user="prefix"))
+        read(settings(tmp_path / "all", user="prefix"))
 
 
 def test_a_file_of_nearly_the_same_name_moves_no_other_across_the_split(folder):
     def trained_on():
-        inputs = dense(read(settings("image_folder", folder, test_share=0.5)).train.inputs)
+        inputs = dense(read(settings(folder, test_share=0.5)).train.inputs)
         return {float(image.mean()) for image in inputs if image.std() < 1e-6}
 
     before = trained_on()
@@ -118,6 +155,8 @@ def test_a_part_of_the_private_folder_is_no_public_data(cli, folder):
     result = cli(
         "dataset=image_folder",
         "dataset.path=all",
+        "dataset.user=row",
+        "dataset.classes=[ill,well]",
         "compress=public",
         "compress.path=all/train",
         "train.steps=1",

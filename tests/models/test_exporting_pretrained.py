@@ -16,6 +16,7 @@ def test_the_export_takes_the_configuration_and_the_tokenizer_along(cli, bert_fo
     texts = [" ".join(WORDS[5 + (row + at) % (len(WORDS) - 5)] for at in range(4)) for row in range(40)]
     Path("rows.csv").write_text("text,y\n" + "".join(f"{text},{row % 2}\n" for row, text in enumerate(texts)))
     data = ["dataset=text", "dataset.path=rows.csv", "dataset.label=y", "dataset.text=text"]
+    data += ["dataset.classes=2", "noise.multiplier=1"]
     dptrain.run([*data, "model=hf_text", f"model.name={base}", "train.steps=2", "hydra.run.dir=run"])
     expected = dptrain.load("run").predict(texts)
 

@@ -10,6 +10,7 @@ from dptrain.data.source import Encoding, Request
 from dptrain.errors import DptrainError
 from dptrain.models import build_model
 from dptrain.objectives.classification import Classification
+from dptrain.privacy.statistics import PublicFacts
 
 MODES = ["head", "bias", "lora", "all"]
 IDS = torch.tensor([[2, 5, 6, 3, 0, 0], [2, 7, 8, 9, 6, 3], [2, 3, 0, 0, 0, 0], [2, 9, 6, 3, 0, 0]])
@@ -73,7 +74,8 @@ def test_texts_are_cut_or_padded_to_the_declared_length(bert_folder, tmp_path):
     (tmp_path / "a.csv").write_text("text,y\nA good,1\nthe not very good it was,0\n")
     dataset = DatasetConfig("text", str(tmp_path / "a.csv"), label="y", classes=["0", "1"], test_share=0)
     model = ModelConfig(kind="hf_text", name=bert_folder, max_tokens=6)
-    source = text.read(Request(dataset, model, Classification()))
+    found = text.read(Request(dataset, model, Classification()))
+    source = found.under(found.answers(PublicFacts()))
     train, _ = source.encode(source.fit(None))
     assert torch.equal(train.inputs.take(torch.arange(2)), IDS[:2])
     assert "1 text(s) reach" in source.notes[0]

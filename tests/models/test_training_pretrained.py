@@ -13,6 +13,7 @@ from support import summary_of
 
 # The noise is seeded, so that what a few steps learn is no matter of luck.
 COMMON = ["train.batch_size=32", "train.steps=8", "noise.multiplier=1", "privacy.insecure_seed=0"]
+COMMON += ["privacy.scope=training"]  # for exact test metrics, to which `evaluate` and `predict` are held
 IMAGES = ["dataset=arrays", "dataset.path=images.npz"]
 TEXTS = ["dataset=text", "dataset.path=texts.csv", "dataset.test_path=new.csv", "dataset.label=tone"]
 NEW_ROWS = 16

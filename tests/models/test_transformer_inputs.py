@@ -13,6 +13,7 @@ from dptrain.data.readers import text
 from dptrain.data.source import Encoding, GivenRows, Request
 from dptrain.models import build_model
 from dptrain.objectives.classification import Classification
+from dptrain.privacy.statistics import PublicFacts
 
 transformers = pytest.importorskip("transformers", reason="needs the text extra")
 
@@ -90,9 +91,11 @@ def test_two_columns_are_the_tokenizers_pair(tmp_path, pairs, types, tune):
 def test_a_run_that_joined_its_columns_keeps_to_that(bert_folder, pairs):
     dataset = DatasetConfig("text", str(pairs), label="y", text=["premise", "hypothesis"], test_share=0)
     request = Request(dataset, ModelConfig(kind="hf_text", name=bert_folder, max_tokens=8), Classification())
-    source = text.read(request)
+    found = text.read(request)
+    source = found.under(found.answers(PublicFacts()))
     new = source.fit(None)
-    old = replace(new, tokens=len(WORDS), details={"layout": new.details["layout"], "pad": 0})
+    details = {"layout": new.details["layout"], "spellings": {}, "pad": 0}
+    old = replace(new, tokens=len(WORDS), details=details)
     assert source.reuse(new) == new and source.reuse(old).tokens == old.tokens
     for rows in (
         source.encode(old)[0],
