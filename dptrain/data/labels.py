@@ -16,6 +16,7 @@ from dptrain.errors import DptrainError
 from dptrain.privacy.tally import Tally
 
 MOST_CLASSES = 1_000_000
+_DASHES = {"-", "--"}
 _WHOLE = re.compile(r"(-?\d+)[.,](?!000$)0+")  # 1,000 may be a thousand
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u201e\u2010\u2013\u2014\u2212", "'''" + '"""----')
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -81,6 +82,28 @@ class Labels:
             elif np.isfinite(label).all():
                 raise DptrainError(f"{self.where(row)}: the label is unlike the others in its size")
         return vectors
+
+    @property
+    def own_classes(self) -> list[str]:
+        """A Dataset's own list of classes. It may come from the rows, so its names are voted for too."""
+        return list(self.class_names or []) if self.numbers_are_positions else []
+
+    def as_classes(self) -> Texts:
+        """The labels as names of classes. A row's position is -1 if its label is no name or whole number."""
+        floats = isinstance(self.numbers, np.ndarray) and self.numbers.dtype.kind == "f"
+        if self.texts is not None and not floats:  # whether floats have texts depends on all of them
+            return self.texts[0]
+        numbers = self.vectors()[:, 0]
+        whole = np.isfinite(numbers) & (numbers == numbers.round())
+        values, codes = np.unique(np.where(whole, numbers, 0), return_inverse=True)
+        own = dict(enumerate(self.own_classes))
+        names = [own.get(int(value), str(int(value))) for value in values]
+        codes = np.where(whole, codes, -1)
+        words: dict[str, int] = {}
+        for row, word in enumerate(self.words or []):
+            if word is not None:
+                codes[row] = words.setdefault(word, len(names) + len(words))
+        return names + list(words), codes
 
     def parsed(self, number_of: Callable[[str], float]) -> np.ndarray:
         """float64 [rows, label columns], from a function that reads one spelling."""
@@ -211,6 +234,12 @@ def are_numbered(names: Sequence[str]) -> bool:
 def sorted_classes(folded: list[str]) -> list[str]:
     """The folded names in order: by value if all of them are numbers, and else alphabetically."""
     return sorted(folded, key=float) if all(map(_NUMBER.fullmatch, folded)) else sorted(folded)
+
+
+def without_dashes(folded: list[str]) -> list[str]:
+    """The folded names, less any dash among numbers, where it marks a missing label."""
+    others = [name for name in folded if name not in _DASHES]
+    return others if len(others) > 1 and all(map(_NUMBER.fullmatch, others)) else folded
 
 
 def shown_label(labels: Labels, row: int) -> str:

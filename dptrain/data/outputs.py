@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from dptrain.data.caveats import Fault, Objection, is_material, raise_objections, units_among
-from dptrain.data.labels import Labels, Outputs, Targets, as_tensor, fold, shown_label
+from dptrain.data.caveats import Fault, Objection, is_material, raise_objections
+from dptrain.data.found_classes import FoundClasses
+from dptrain.data.labels import Labels, Outputs, Targets, as_tensor, quoted, shown_label
 from dptrain.data.source import Request
 from dptrain.data.survey import CLASSES, Answers, Question
 from dptrain.errors import DptrainError
-
-_FEWEST_IN_A_CLASS = 10  # units; a label that fewer have is taken for a slip, and may be left out
-_MOST_CLASSES_LISTED = 12
 
 
 class RowTargets(NamedTuple):
@@ -52,9 +50,10 @@ def surveyed_outputs(request: Request, labels: Labels, answers: Answers) -> Outp
     if selected is None:
         return request.objective.name_outputs(labels)
     if len(selected["names"]) < 2:
+        declaration = FoundClasses(labels).declaration()
         raise DptrainError(
             f"{labels.source} has too few units for its classes to be selected privately: at this epsilon a "
-            f"class needs about {selected['threshold']:,}. Declare them, as in {_declaration(labels)}; a "
+            f"class needs about {selected['threshold']:,}. Declare them, as in {declaration}; a "
             "quantity needs objective=regression."
         )
     if len(selected["names"]) > labels.most_classes:
@@ -79,12 +78,12 @@ def fitting_rows(
     count = f"{np.count_nonzero(~fits):,} such row(s) in all"
     cause = f"{shown_label(labels, row)} {objective.label_rule(labels, outputs)}"
     notes.append(f"{labels.where(row)} is left out ({count}), as {cause}")
-    lost_class = _lost_class(labels, ~fits) if labels.selected else None
-    if lost_class is not None:
+    found = FoundClasses(labels) if labels.selected else None
+    if found and (lost := found.row_of_a_lost_class(~fits, outputs)) is not None:
         message = (
-            f"{labels.where(lost_class)}: too few units have {shown_label(labels, lost_class)} for it to be "
+            f"{labels.where(lost)}: too few units have the label {quoted(found.name_of(lost))} for it to be "
             f"selected privately as a class, so it would be left out ({count}).\n"
-            f"Declare the classes, as in {_declaration(labels)}."
+            f"Declare the classes, as in {found.declaration(outputs)}."
         )
         notes.append(Objection(Fault.LOSS, message))
     elif is_material(~fits, labels.users):
@@ -120,40 +119,3 @@ def _are_targets(targets: np.ndarray) -> np.ndarray:
     if targets.ndim == 1 and targets.dtype.kind == "i":
         return targets >= 0
     return np.isfinite(targets).reshape(len(targets), -1).all(1)
-
-
-def _class_names(labels: Labels) -> tuple[list[str], np.ndarray] | None:
-    """Each class in one of its spellings, and each row's position among them; None for other labels."""
-    if labels.texts:
-        spellings, codes = labels.texts[0]
-    elif labels.words is not None and labels.numbers is not None:
-        own = dict(enumerate(labels.class_names or []))
-        numbers = labels.vectors()[:, 0].tolist()
-        named = [
-            word or own.get(each, f"{each:.15g}") for word, each in zip(labels.words, numbers, strict=True)
-        ]
-        distinct, codes = np.unique(named, return_inverse=True)
-        spellings = distinct.tolist()
-    else:
-        return None
-    _, firsts, classes = np.unique([fold(each) for each in spellings], return_index=True, return_inverse=True)
-    return [spellings[first] for first in firsts], classes[codes]
-
-
-def _lost_class(labels: Labels, lost: np.ndarray) -> int | None:
-    """A row of the commonest label among the `lost` rows, if so many units have it that it is a class."""
-    if (found := _class_names(labels)) is None:
-        return None
-    names, codes = found
-    weights = np.ones(len(codes)) if labels.users is None else 1 / np.bincount(labels.users)[labels.users]
-    commonest = np.bincount(codes[lost], weights[lost], len(names)).argmax()
-    rows = lost & (codes == commonest)
-    return int(rows.argmax()) if units_among(rows, labels.users) >= _FEWEST_IN_A_CLASS else None
-
-
-def _declaration(labels: Labels) -> str:
-    """The setting that declares these labels' classes, for the console alone."""
-    found = _class_names(labels)
-    if found is None or not 2 <= len(found[0]) <= _MOST_CLASSES_LISTED:
-        return "'dataset.classes=[no,yes]' or dataset.classes=10"
-    return f"'dataset.classes=[{','.join(found[0])}]'"

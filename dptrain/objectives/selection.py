@@ -14,6 +14,7 @@ from dptrain.data.labels import (
     quoted,
     shown_label,
     sorted_classes,
+    without_dashes,
 )
 from dptrain.errors import DptrainError
 from dptrain.objectives import spellings
@@ -26,7 +27,6 @@ _NAMES_SHARE, _LEFT_OUT_SHARE, _SPELLINGS_SHARE = 0.82, 0.1, 0.08
 _MOST_LEFT_OUT = 0.2  # as a share of the units that the selected classes cover
 _WHOLE = re.compile(r"0|[1-9]\d{0,5}", re.ASCII)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_DASHES = {"-", "--"}  # among numbers these mark a missing label
 # That the one goes with the other is public knowledge, so selecting one brings the other.
 _PAIRS = [("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"), ("negative", "positive"), ("neg", "pos")]
 _NOT_A_CLASS = (
@@ -37,7 +37,7 @@ _NOT_A_CLASS = (
 
 def refuse_unless_classes(labels: Labels) -> None:
     """The owner's check of labels that are to be selected as classes: ids and quantities are none."""
-    names, codes = _row_names(labels)
+    names, codes = labels.as_classes()
     one_each = codes
     if labels.users is not None:  # one row of each person, so that nobody stops the run alone
         one_each = codes[np.unique(labels.users, return_index=True)[1]]
@@ -74,12 +74,12 @@ def select_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
 
     There are no names if those that pass would leave out a large part of the data.
     """
-    written, codes = _row_names(labels)
+    written, codes = labels.as_classes()
     names = [fold(text) for text in written]
     most = 1 if labels.users is None else _MOST_CLASSES_A_PERSON
     voting = tally.part(_NAMES_SHARE)
     counts = voting.select_one_each(names, codes, most)
-    classes = _in_order(_completed(list(counts)), labels)
+    classes = _in_order(_completed(without_dashes(list(counts))), labels)
 
     # A row either counts as left out or votes for its style, so one release serves both.
     left_out = _places(names, codes, classes) < 0
@@ -116,7 +116,7 @@ def select_numbered_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
 
 def class_targets(labels: Labels, outputs: list[str]) -> np.ndarray:
     """int64 [rows]: the position of each row's label in `outputs`, or -1 if it is not among them."""
-    written, codes = _row_names(labels)
+    written, codes = labels.as_classes()
     places = _places([fold(text) for text in written], codes, outputs)
     if labels.numbers_are_positions and labels.texts is None and not _match_by_name(labels, outputs):
         numbers = labels.vectors()[:, 0]
@@ -152,36 +152,12 @@ def _tensors(labels: Labels) -> Any:
     return labels.numbers
 
 
-def _row_names(labels: Labels) -> tuple[list[str], np.ndarray]:
-    """The spellings, and each row's position among them, which is -1 for a label that is no class."""
-    floats = isinstance(labels.numbers, np.ndarray) and labels.numbers.dtype.kind == "f"
-    if labels.texts is not None and not floats:  # whether floats have texts depends on all of them
-        return list(labels.texts[0][0]), labels.texts[0][1]
-    numbers = labels.vectors()[:, 0]
-    whole = np.isfinite(numbers) & (numbers == numbers.round())
-    values, codes = np.unique(np.where(whole, numbers, 0), return_inverse=True)
-    own = dict(enumerate(_own_names(labels)))
-    names = [own.get(int(value), str(int(value))) for value in values]
-    codes = np.where(whole, codes, -1)
-    words: dict[str, int] = {}
-    for row, word in enumerate(labels.words or []):
-        if word is not None:
-            codes[row] = words.setdefault(word, len(names) + len(words))
-    return names + list(words), codes
-
-
-def _own_names(labels: Labels) -> list[str]:
-    """A Dataset's own list of classes may come from its rows, so its names are voted for like any others."""
-    return list(labels.class_names or []) if labels.numbers_are_positions else []
-
-
 def _completed(selected: list[str]) -> list[str]:
-    """The selected names with the other half of a well-known pair, or less a dash among numbers."""
+    """The selected names with the other half of a well-known pair."""
     for pair in _PAIRS:
         if len(selected) == 1 and selected[0] in pair:
             return list(pair)
-    others = [name for name in selected if name not in _DASHES]
-    return others if len(others) > 1 and all(map(_NUMBER.fullmatch, others)) else selected
+    return selected
 
 
 def _places(names: list[str], codes: np.ndarray, classes: list[str]) -> np.ndarray:
@@ -193,7 +169,7 @@ def _places(names: list[str], codes: np.ndarray, classes: list[str]) -> np.ndarr
 
 def _in_order(selected: list[str], labels: Labels) -> list[str]:
     """The outputs for the selected names. Where the labels are class numbers, label k is output k."""
-    if own := {name: at for at, name in enumerate(map(fold, _own_names(labels)))}:
+    if own := {name: at for at, name in enumerate(map(fold, labels.own_classes))}:
         in_order = sorted_classes(selected)  # the list's own order may be that of the rows
         return (
             sorted(in_order, key=lambda name: own.get(name, len(own)))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
+from dptrain.data.caveats import is_material
 from dptrain.data.labels import Labels, Outputs, fold, quoted
 from dptrain.data.lifetable import BASELINE, Baseline
 from dptrain.data.rows import TARGET, Batch
@@ -83,7 +84,7 @@ class Survival(Recalibrated):
         events, ((texts, codes),) = self._checked_events(labels), labels.texts or []
         others = sorted({fold(texts[code]) for code in np.unique(codes[events == 0])})
         listed = ", ".join(map(quoted, others[:5])) + ", ..." * (len(others) > 5)
-        if not events.any():
+        if not (events == 1).any():
             raise DptrainError(
                 f"{labels.source} has no event, only {listed}: objective.event names the value that means one"
             )
@@ -107,7 +108,7 @@ class Survival(Recalibrated):
 
     def _checked_events(self, labels: Labels) -> np.ndarray:
         events, ((texts, codes),) = self._events(labels), labels.texts or []
-        if np.isnan(events).any():
+        if is_material(np.isnan(events), labels.users):
             row = int(np.isnan(events).argmax())
             raise DptrainError(
                 f"{labels.where(row)}: the event {quoted(texts[codes[row]])} is not 0 or 1, yes or no, true "

@@ -51,8 +51,11 @@ class Tokens(Weighted):
         return [Conflict("train.augmentations", lambda views: views is None, message)]
 
     def selects_classes(self, labels: Labels) -> bool:
-        """True unless the classes are declared."""
+        """True unless the classes are declared. Labels that leave nothing to learn are refused."""
         _require_class_numbers(labels)
+        assert labels.numbers is not None
+        if all((np.asarray(label, np.int64) == IGNORED).all() for label in labels.numbers):
+            raise DptrainError(f"{labels.source}: every label is {IGNORED}, so there is nothing to learn")
         return labels.declared is None
 
     def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any]:

@@ -1,0 +1,95 @@
+"""The classes that the labels really have, for the owner's check. They are exact, and are never saved."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from dptrain.config.overrides import quoted
+from dptrain.data.caveats import is_material
+from dptrain.data.labels import Labels, Texts, are_numbered, fold, sorted_classes, without_dashes
+
+_FEWEST_IN_A_CLASS = 10  # units; a label that fewer have is taken for a slip, and may be left out
+_LONGEST_LIST = 2000  # characters
+_MOST_NUMBERS_LISTED = 12
+_EXAMPLES = "'dataset.classes=[no,yes]' or dataset.classes=10"
+# What Hydra reads as it is written. It would make 2.5 of 2.50, and None of null.
+_PLAIN = re.compile(r"(?!(null|true|false|inf|nan)\Z)[a-z][\w-]*|0|-?[1-9]\d*", re.ASCII | re.IGNORECASE)
+
+
+class FoundClasses:
+    """Each class of some labels by its folded name, with its commonest spelling and its number of units."""
+
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+        spellings, codes = labels.as_classes() if labels.kept is None else _highest_labels(labels)
+        weights = np.ones(len(codes)) if labels.users is None else 1 / np.bincount(labels.users)[labels.users]
+        units = np.bincount(codes[codes >= 0], weights[codes >= 0], len(spellings))
+        self._folded, self._codes = [fold(text) for text in spellings], codes
+        self._spellings: dict[str, str] = {}
+        self._units: dict[str, float] = {}
+        for code in sorted(np.flatnonzero(units).tolist(), key=lambda code: -units[code]):
+            name = self._folded[code]
+            self._spellings.setdefault(name, spellings[code])
+            self._units[name] = self._units.get(name, 0.0) + units[code]
+
+    def name_of(self, row: int) -> str:
+        """The class of a row that has one."""
+        return self._spellings[self._folded[self._codes[row]]]
+
+    def row_of_a_lost_class(self, lost: np.ndarray, outputs: list[str]) -> int | None:
+        """A `lost` row whose label is no output, though so many units have it that it is a class."""
+        known = {fold(name) for name in outputs}
+        if self._labels.kept is not None:
+            known = {str(number) for number in range(len(outputs))}
+        rows = lost & self._rows_of(set(self._held_by(_FEWEST_IN_A_CLASS)) - known)
+        return int(rows.argmax()) if rows.any() else None
+
+    def declaration(self, selected: Sequence[str] = ()) -> str:
+        """The setting that declares these classes and the `selected` ones, as it is typed in a shell.
+
+        What is declared is saved, so the rarest labels are in it only if too much would be lost without them.
+        """
+        labels = self._labels
+        for fewest in (_FEWEST_IN_A_CLASS, 2, 0):
+            held = self._held_by(fewest)
+            if len(held) > 1 and not is_material(~self._rows_of(set(held)), labels.users):
+                break
+        spellings = {name: self._spellings[name] for name in held}
+        if labels.kept is None:
+            spellings = {fold(name): name for name in selected} | spellings
+        own = {fold(name): at for at, name in enumerate(labels.own_classes)}
+        ordered = sorted(sorted_classes(list(spellings)), key=lambda name: own.get(name, len(own)))
+        by_position = labels.kept is not None or (labels.numbers_are_positions and not own)
+        if by_position and ordered and all(map(str.isdecimal, ordered)):
+            return f"dataset.classes={max(2, len(selected), int(ordered[-1]) + 1)}"
+        if len(ordered) > _MOST_NUMBERS_LISTED and are_numbered(ordered):
+            return f"dataset.classes={len(ordered)}"
+        return _as_typed([" ".join(spellings[name].split()) for name in ordered])
+
+    def _held_by(self, fewest: int) -> list[str]:
+        names = without_dashes(list(self._units))
+        return [name for name in names if round(self._units[name], 6) >= fewest]
+
+    def _rows_of(self, names: set[str]) -> np.ndarray:
+        return np.array([*(name in names for name in self._folded), False])[self._codes]
+
+
+def _highest_labels(labels: Labels) -> Texts:
+    """For tensors of class numbers: each row's highest, which decides how many classes it needs."""
+    assert labels.numbers is not None
+    highest = [np.asarray(label, np.int64).max(initial=-1) for label in labels.numbers]
+    values, codes = np.unique(highest, return_inverse=True)
+    return [str(value) for value in values], np.where(values[codes] >= 0, codes, -1)
+
+
+def _as_typed(names: list[str]) -> str:
+    items = [name if _PLAIN.fullmatch(name) else quoted(name) for name in names]
+    setting = f"dataset.classes=[{','.join(items)}]"
+    can_be_typed = setting.isprintable() and "${" not in setting  # Hydra takes that for another setting
+    if len(names) < 2 or len(setting) > _LONGEST_LIST or not can_be_typed:
+        return _EXAMPLES
+    if "'" in setting and not re.search(r'["$`\\!]', setting):
+        return f'"{setting}"'
+    return shlex.quote(setting)
