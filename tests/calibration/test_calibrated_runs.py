@@ -19,6 +19,7 @@ from dptrain.privacy.statistics import Statistics
 from dptrain.training import recorder
 
 OFF = "objective.calibration_share=0"
+EXACT = "privacy.scope=training"  # the test metrics and the count
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ def test_a_rare_outcome_gets_its_rate_and_class_weights_act(patients, tmp_path):
     rate = patients[1]["rare"].mean()
     raw, plain, weighted = (
         predicted(patients, tmp_path / str(at), "rare", *overrides)
-        for at, overrides in enumerate([[OFF], [], ["objective.class_weights=[1,15]"]])
+        for at, overrides in enumerate([[OFF, EXACT], [], ["objective.class_weights=[1,15]", EXACT]])
     )
     assert raw["p_1"].mean() < 0.7 * rate
     assert plain["p_1"].mean() == pytest.approx(rate, rel=0.2)
@@ -59,14 +60,14 @@ def test_a_rare_outcome_gets_its_rate_and_class_weights_act(patients, tmp_path):
 
 
 def test_a_cost_gets_its_mean_and_the_summary_is_of_the_calibrated_model(patients, tmp_path):
-    found = predicted(patients, tmp_path, "cost", "objective=regression")
+    found = predicted(patients, tmp_path, "cost", "objective=regression", EXACT)
     assert found["prediction"].mean() == pytest.approx(patients[1]["cost"].mean(), rel=0.08)
     assert dptrain.load(tmp_path).evaluate()["test_rmse"] == pytest.approx(summary_of(tmp_path)["test_rmse"])
 
 
 def test_the_table_model_learns_an_interaction_only_from_a_public_size_up(patients, tmp_path):
-    large = train(patients, tmp_path / "large", "both", "train.steps=160")
-    small = train(patients, tmp_path / "small", "both", "dataset.size=2999")
+    large = train(patients, tmp_path / "large", "both", "train.steps=160", EXACT)
+    small = train(patients, tmp_path / "small", "both", "dataset.size=2999", EXACT)
     assert large["test_auroc"] > 0.85 and small["test_auroc"] < 0.6
     assert set(dptrain.load(tmp_path / "small").model.state_dict()) == {"1.weight", "1.bias"}
 
@@ -75,11 +76,12 @@ def test_the_calibration_has_the_noise_that_the_ledger_charges(patients, tmp_pat
     precisions, release = {}, Statistics.release
 
     def watched(self, values, sensitivity, share):
-        precisions[self] = precisions.get(self, 0) + self.deviation(1, share) ** -2
+        if deviation := self.deviation(1, share):
+            precisions[self] = precisions.get(self, 0) + deviation**-2
         return release(self, values, sensitivity, share)
 
     monkeypatch.setattr(Statistics, "release", watched)
-    summary = train(patients, tmp_path, "rare", "train.steps=3")
+    summary = train(patients, tmp_path, "rare", "train.steps=3", EXACT)
     multipliers = [summary["statistics_multiplier"], summary["calibration_multiplier"]]
     assert [each**-0.5 for each in precisions.values()] == pytest.approx(multipliers)
     steps = Charge("gaussian", summary["noise_multiplier"], summary["sample_rate"], 3)
@@ -119,10 +121,11 @@ def test_a_callers_module_is_calibrated_itself_if_it_ends_in_a_linear_layer(tmp_
     model, blank = (nn.Sequential(nn.Linear(3, 2), last) for _ in range(2))
     rows = torch.utils.data.TensorDataset(inputs, (inputs[:, 0] > 1).long())
     settings = ["objective.class_weights=[1,8]", "train.steps=5", "device=cpu", f"hydra.run.dir={tmp_path}"]
+    settings.append(EXACT)  # noised test metrics would cost more than the steps taken
     for step in (steps := dptrain.steps(settings, model=model, dataset=rows)):
         if step.number == 2:
             break
-    assert steps.summary["epsilon"] == pytest.approx(step.epsilon)
+    assert steps.summary["epsilon_of_steps_taken"] == pytest.approx(step.epsilon)
     found = dptrain.load(tmp_path, model=blank).predict(rows)["p_1"].to_numpy()
     own = model(inputs).softmax(1)[:, 1].detach().numpy()
     saved_apart = "calibration" in json.loads((tmp_path / "preprocessing.json").read_text())
@@ -134,14 +137,14 @@ def test_a_model_that_only_its_loss_can_call_finishes_without_effects(patients, 
         return (model["head"](batch[0])[:, 0] - batch[1]).square()
 
     table = ["dataset=table", f"dataset.path={patients[0]}", "dataset.label=rare", "train.steps=1"]
-    table += ["dataset.bins=0", "dataset.drop=[cost,both]", f"hydra.run.dir={tmp_path}"]
+    table += ["dataset.bins=0", "dataset.drop=[cost,both]", EXACT, f"hydra.run.dir={tmp_path}"]
     dptrain.run(table, model=nn.ModuleDict({"head": nn.Linear(4, 1)}), loss=loss)
     assert (tmp_path / "model.safetensors").exists() and not (tmp_path / "effects.json").exists()
 
 
 def test_very_many_outputs_are_calibrated_on_a_part_of_the_rows(patients, tmp_path, monkeypatch):
     monkeypatch.setattr(supervised, "_MOST_OUTPUTS_HELD", 5000)
-    found = predicted(patients, tmp_path, "rare", "privacy.epsilon=8")
+    found = predicted(patients, tmp_path, "rare", "privacy.epsilon=8", EXACT)
     assert found["p_1"].mean() == pytest.approx(patients[1]["rare"].mean(), rel=0.25)
 
 

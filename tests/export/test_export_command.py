@@ -15,6 +15,8 @@ from support import assert_refused, summary_of
 
 import dptrain
 from dptrain.runs.export import onnx_file
+from dptrain.runs.export.shared import OF_THE_SIZE
+from dptrain.training import surveying
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format1"
 FILES = {
@@ -30,6 +32,8 @@ TABLE = [
     *("dataset.categories={sex:[f,m,NA]}", "dataset.bounds={scores:[1000000000,1000000001]}"),
     *("privacy.epsilon=8", "train.steps=4", "optimizer.lr=0.1"),
 ]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # notes on the rows
+EXACT = "privacy.scope=training"
 OWN_MODEL = """
 from torch import nn
 
@@ -93,21 +97,47 @@ def without_onnx(monkeypatch):
     monkeypatch.setattr(onnx_file, "onnx_file", refuse)
 
 
-def test_no_path_exact_metric_or_exact_size_is_in_any_byte(clinic, bundle):
-    files, run = contents(bundle), summary_of(clinic / "run")
+def assert_not_written(export, number):
+    for name, data in contents(export).items():
+        if name.endswith((".md", ".yaml", ".json")):
+            assert not re.search(rf"(?<![\w.]){number}(?!\w|\.\d)", data.decode()), name
+
+
+def test_an_export_has_no_path_and_only_the_noised_size_and_metrics(clinic, bundle):
+    files, run, summary = contents(bundle), summary_of(clinic / "run"), summary_of(bundle)
     assert files.keys() == FILES | {"model.onnx"}
     assert_no_path(bundle, "confidential", "account.json", clinic.parent)
-    exact = [run[name] for name in ("test_loss", "test_accuracy", "test_auroc", "sample_rate")]
+    exact = dptrain.load(clinic / "run").evaluate()
     for name, data in files.items():
-        assert not [value for value in exact if repr(value).encode() in data], name
-        if name.endswith((".md", ".yaml", "summary.json")):
-            assert not re.search(rf"(?<![\d.]){run['dataset_size']}(?![\d.]\d)", data.decode()), name
-    assert run["dataset_size"] % 10 and json.loads(files["preprocessing.json"])["details"]["size"] % 10 == 0
-    summary = summary_of(bundle)
-    assert not [name for name in summary if name.startswith(("test_", "train_", "notes", "steps"))]
-    assert summary["epsilon"] == run["epsilon"]
+        assert not [key for key in ("test_loss", "test_auroc") if repr(exact[key]).encode() in data], name
+    shared = ["epsilon", "dataset_size", "test_accuracy", "test_accuracy_interval"]
+    assert [summary[name] for name in shared] == [run[name] for name in shared]
+    assert not [name for name in summary if name.startswith(("train_", "notes"))]
     statement = files["privacy.md"].decode()
-    assert "exact number of training units" in statement and "the total is epsilon" in statement
+    assert "has discrete Laplace noise" in statement and "the total is epsilon" in statement
+
+
+@pytest.mark.parametrize("scope", ["folder", "training"])
+def test_no_export_holds_the_exact_count(cli, monkeypatch, without_onnx, scope):
+    def well_off(*arguments):
+        size, charge = real(*arguments)
+        return size + 200, charge
+
+    real = surveying.noised_count
+    monkeypatch.setattr(surveying, "noised_count", well_off)  # the noise may happen to be 0
+    settings = [*TABLE, f"dataset.path={write_table('rows.csv', 437)}", "dataset.label=sick"]
+    run = summary_of(train(Path("run"), *settings, "dataset.test_share=0", f"privacy.scope={scope}"))
+    succeeded(cli("export", "run", "-o", "out"))
+    assert_not_written("out", 437)
+    summary, statement = summary_of(Path("out")), Path("out/privacy.md").read_text("utf-8")
+    assert summary["epsilon"] == run["epsilon"]
+    if scope == "training":
+        assert run["dataset_size"] == 437 and not summary.keys() & {*OF_THE_SIZE, "epsilon_of_steps_taken"}
+        assert not [
+            name for name, data in contents("out").items() if repr(run["sample_rate"]).encode() in data
+        ]
+        assert json.loads(Path("out/preprocessing.json").read_text())["details"]["size"] == 400
+        assert "exact number of training units" in statement
 
 
 def test_the_cards_example_gives_predicts_scores_also_for_new_categories(cli, clinic, bundle):
@@ -122,11 +152,11 @@ def test_the_cards_example_gives_predicts_scores_also_for_new_categories(cli, cl
 
 def test_the_file_takes_any_number_of_rows_and_gives_nan_where_it_is_unsure(bundle):
     session = session_of(bundle)
-    texts = {"ward": ["a", "\u00ea\u0323", "a"], "sex": ["", "", ""]}
     feed = {
-        each.name: np.array(texts[each.name], object) if each.name in texts else np.zeros(3)
+        each.name: np.full(3, "", object) if each.type == "tensor(string)" else np.zeros(3)
         for each in session.get_inputs()
     }
+    feed["ward"] = np.array(["a", "\u00ea\u0323", "a"], object)
     feed["age"] = np.array([50, 50, np.inf])
     assert [each.name for each in session.get_outputs()] == ["scores_"]
     assert np.isnan(session.run(None, feed)[0]).all(1).tolist() == [False, True, True]
@@ -189,37 +219,34 @@ def test_a_full_disk_leaves_nothing_and_an_empty_folder_is_taken(cli, clinic, mo
     assert contents("out").keys() == FILES and Path("out").stat().st_mode & 0o777 == 0o700
 
 
+def save_a_calibration_curve(run):
+    record = json.loads((run / "preprocessing.json").read_text())
+    record["calibration"] = {"knots": [[-2, -1, -0.2, 0.3, 1, 2]], "values": [[-1, -0.8, 0, 0.9, 1.5, 4]]}
+    (run / "preprocessing.json").write_text(json.dumps(record))
+
+
 @pytest.mark.parametrize(
     "overrides",
     [
-        ["objective=regression", "dataset.label=cost", "privacy.scope=folder"],
+        ["objective=regression", "dataset.label=cost"],
         ["objective=multilabel", "dataset.label=[sick,frail]", "privacy.insecure_logs=true"],
-        ["objective=survival", "dataset.label=frail", "dataset.time=cost", "model.interactions=4"],
+        ["objective=survival", "dataset.label=frail", "dataset.time=cost", "model.interactions=4", EXACT],
     ],
     ids=["regression", "multilabel", "survival"],
 )
-def test_other_objectives_score_alike_and_only_noised_metrics_go(cli, clinic, overrides):
+def test_other_objectives_score_alike_with_their_curves_and_only_noised_metrics_go(cli, clinic, overrides):
     rows = clinic / "rows.csv"
     run = summary_of(train(Path("run"), *TABLE, f"dataset.path={rows}", *overrides))
+    if "objective=regression" in overrides:
+        save_a_calibration_curve(Path("run"))
     succeeded(cli("export", "run", "-o", "out"))
     np.testing.assert_allclose(
         scored_as_the_card_says("out", rows), predicted(cli, "run", rows, "out"), atol=1e-4
     )
     metrics = {name: value for name, value in run.items() if name.startswith(("test_", "train_"))}
     shared = {name: value for name, value in summary_of(Path("out")).items() if name in metrics}
-    assert metrics and shared == (metrics if run["scope"] == "folder" else {})
+    assert metrics and shared == (metrics if run["private"] and run["scope"] == "folder" else {})
     assert ("Test loss" in Path("out/model_card.md").read_text("utf-8")) == bool(shared)
-
-
-def test_a_saved_calibration_curve_is_in_the_file(cli, clinic):
-    rows = clinic / "rows.csv"
-    run = train(Path("run"), *TABLE, f"dataset.path={rows}", "objective=regression", "dataset.label=cost")
-    record = json.loads((run / "preprocessing.json").read_text())
-    record["calibration"] = {"knots": [[-2, -1, -0.2, 0.3, 1, 2]], "values": [[-1, -0.8, 0, 0.9, 1.5, 4]]}
-    (run / "preprocessing.json").write_text(json.dumps(record))
-    succeeded(cli("export", run, "-o", "out"))
-    expected = predicted(cli, run, rows, "out")
-    np.testing.assert_allclose(scored_as_the_card_says("out", rows), expected, atol=1e-4)
 
 
 def test_a_seeded_run_is_called_not_private_and_keeps_its_seed_and_metrics(cli, without_onnx):
@@ -242,7 +269,7 @@ def test_a_users_text_stays_text_in_the_card(cli):
         csv.writer(file).writerows(
             [[name, "y"], *([f"2021-01-{1 + n % 28:02}", f"*<i>{n % 2}"] for n in range(60))]
         )
-    train(Path("run"), "dataset=table", "dataset.path=rows.csv", "dataset.label=y", "train.steps=2")
+    train(Path("run"), "dataset=table", "dataset.path=rows.csv", "dataset.label=y", "train.steps=2", EXACT)
     succeeded(cli("export", "run", "-o", "out"))
     card = Path("out/model_card.md").read_text("utf-8")
     prose, example = card.split("```python\n")
@@ -259,7 +286,15 @@ def test_a_users_code_stays_behind_and_a_model_that_cannot_be_traced_gets_a_note
     np.savez("rows.npz", x=x, y=np.arange(40) % 2)
     np.save("rows.npy", x)
     target = f"model.target=own.py:{model}"
-    train(Path("run"), "dataset=arrays", "dataset.path=rows.npz", "model=custom", target, "train.steps=2")
+    train(
+        Path("run"),
+        "dataset=arrays",
+        "dataset.path=rows.npz",
+        "model=custom",
+        target,
+        "train.steps=2",
+        "dataset.classes=2",
+    )
     result = succeeded(cli("export", "run", "-o", "out"))
     assert_no_path("out", tmp_path, "own.py", "dptrain_user")
     assert_refused(cli("predict", "out", "rows.npz", "-o", "scores.csv"), "model.target")

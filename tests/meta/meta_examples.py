@@ -9,6 +9,7 @@ from dptrain.config import Config
 from dptrain.config.schema import ModelConfig
 from dptrain.data.rows import INPUT, Rows, Stored
 from dptrain.data.source import EncodedSource, Encoding
+from dptrain.data.survey import Unsurveyed
 from dptrain.models import build_model
 from dptrain.models.model import Model
 from dptrain.objectives.objective import Setup
@@ -28,7 +29,7 @@ def objective_of(config):
 
 
 def as_tasks(source, config):
-    return objective_of(config).as_units(source, config.dataset)
+    return objective_of(config).as_units(Unsurveyed.without_questions(source), config.dataset).under({})
 
 
 def images(counts=(12,) * 8, test=True):

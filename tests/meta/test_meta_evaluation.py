@@ -10,6 +10,10 @@ from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models import build_model
 from dptrain.objectives.meta.adapt import adapted
+from dptrain.objectives.meta.evaluation import disjoint_tasks
+from dptrain.objectives.meta.settings import TaskShape
+from dptrain.privacy.randomness import Keystream, new_key
+from dptrain.privacy.statistics import Statistics
 
 
 def saved_module(config, problem):
@@ -44,8 +48,22 @@ def test_the_baseline_is_the_dense_untrained_model():
     assert "baseline_accuracy" not in problem.evaluate(False)
 
 
+def test_a_look_and_the_noised_metrics_score_tasks_that_share_no_row(tmp_path):
+    problem = problem_for(configured(), source=images((40,) * 8), folder=tmp_path)
+    noise = [Statistics(1e-4, Keystream(new_key(None), "test")) for _ in range(2)]
+    look, final = problem.noised_look(noise[0]), problem.noised_metrics(noise[1])
+    assert list(look) == ["test_accuracy"] and list(final) == ["test_accuracy", "baseline_accuracy"]
+    assert not list(tmp_path.iterdir())
+    assert look["test_accuracy"].value == pytest.approx(final["test_accuracy"].value, abs=1e-3)
+    assert look["test_accuracy"].value == pytest.approx(problem.evaluate(True)["test_accuracy"], abs=0.15)
+
+    test = as_tasks(images((40,) * 8), configured()).test
+    tasks = disjoint_tasks(test, TaskShape(3, 2, 2, personal=False))
+    assert sorted(row for task in tasks for row in task) == list(range(120))
+
+
 def test_a_stored_list_is_replayed_and_a_damaged_one_refused(tmp_path):
-    problem_for(configured(), folder=tmp_path)
+    problem_for(configured(), folder=tmp_path).evaluate(False)
     path = tmp_path / "test_tasks.json"
     stored = json.loads(path.read_text())
     path.write_text(json.dumps(stored | {"tasks": stored["tasks"][:1] * 2}))
@@ -58,7 +76,7 @@ def test_a_stored_list_is_replayed_and_a_damaged_one_refused(tmp_path):
     ):
         path.write_text(text)
         with pytest.raises(DptrainError, match="delete it"):
-            problem_for(configured(), folder=tmp_path)
+            problem_for(configured(), folder=tmp_path).evaluate(False)
 
 
 def test_adapting_moves_the_kept_kernels_of_a_copy_and_no_others():

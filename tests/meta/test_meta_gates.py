@@ -64,7 +64,7 @@ def test_every_run_saves_a_model_within_the_budget(steps):
         problem.begin_step(step, steps[-1] + 1)
     kept = open_kernels(problem.export())
     assert kept.sum() == int(0.3 * 52)
-    assert problem.evaluate(False)["kernels_kept"] == kept.sum().item() / 52
+    assert problem.other_metrics()["kernels_kept"] == kept.sum().item() / 52
     assert open_kernels(problem.module.state_dict()).all()  # exporting changed nothing
 
 

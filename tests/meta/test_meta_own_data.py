@@ -35,14 +35,23 @@ def support():
 def table():
     rows = (f"p{row // 8},{row % 2 + row / 1000},word{row % 2} {row},{'ab'[row % 2]}" for row in range(320))
     Path("rows.csv").write_text("\n".join(["person,x,text,y", *rows]))
-    return ["dataset.path=rows.csv", "dataset.label=y", "dataset.user=person"]
+    return ["dataset.path=rows.csv", "dataset.label=y", "dataset.user=person", "dataset.classes=[a,b]"]
 
 
-def folder(name, classes):
+def folder(name, classes, stem="c"):
     for number in range(classes):
-        Path(f"{name}/c{number}").mkdir(parents=True)
+        Path(f"{name}/{stem}{number}").mkdir(parents=True)
         for row, pixels in enumerate(np.random.RandomState(number).randint(256, size=(8, 16, 16))):
-            Image.fromarray(pixels.astype(np.uint8)).save(f"{name}/c{number}/{row}.png")
+            Image.fromarray(pixels.astype(np.uint8)).save(f"{name}/{stem}{number}/{row}.png")
+
+
+def assert_covered(run, by_person):
+    """Under the default scope, no run saves its test tasks. One without ids saves no class name either."""
+    assert summary_of(run)["scope"] == "folder" and "test_accuracy_interval" in summary_of(run)
+    assert not (run / "test_tasks.json").exists()
+    assert not [file for file in run.rglob("*") if file.is_file() and b"species" in file.read_bytes()]
+    statement, word = (run / "privacy.md").read_text(), "Yes" if by_person else "No"
+    assert f"handed over? {word}." in statement and f"person protected? {word}." in statement
 
 
 @pytest.mark.parametrize("kind", ["table", "text", "image_folder", "custom"])
@@ -55,14 +64,16 @@ def test_a_run_trains_adapts_and_predicts(cli, kind):
     elif kind == "custom":
         Path("mine.py").write_text(DATASET)
         own, support, classes = ["dataset.target=mine.py:load", "dataset.user=person"], "mine.py:load", "01"
+        own.append("dataset.classes=2")
     else:
-        folder("images", 8)
+        folder("images", 8, "species")
         folder("new", 2)
         own = ["dataset.path=images", "dataset.image_size=16", "dataset.test_share=0", "objective.ways=2"]
         own, support, classes, rows = [*own, "model=conv4", "model.width=4"], "new", ["c0", "c1"], 16
     result = cli(f"dataset={kind}", *own, *COMMON)
     assert result.status == 0, result.err
     assert summary_of(Path("run"))["unit"] == "task" and summary_of(Path("run"))["private"]
+    assert_covered(Path("run"), by_person=kind != "image_folder")
 
     result = cli("predict", "run", support, "--support", support, "-o", "out.csv")
     assert result.status == 0, result.err

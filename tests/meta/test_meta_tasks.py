@@ -58,13 +58,13 @@ def test_overlapping_episodes_are_for_runs_without_noise():
     assert all(len(task.unique()) == 12 for task in row_numbers(tasks.train).view(40, 12))
 
 
-def test_without_a_test_set_the_held_out_classes_are_declared_unprotected():
+def test_without_a_test_set_the_test_tasks_are_said_to_come_from_the_training_file():
     tasks = as_tasks(
         images(test=False), configured(test_classes=["class[0-2]"], train_classes=["class[4-7]"])
     )
     assert images().train.targets[row_numbers(tasks.train)].unique().tolist() == [4, 5, 6, 7]
     assert tasks.test.targets.unique().tolist() == [0, 1, 2]
-    assert "not protected" in tasks.encoding.public[-1]
+    assert "the training file's rows of the held-out classes" in tasks.encoding.public[-1]
 
 
 @pytest.mark.parametrize(

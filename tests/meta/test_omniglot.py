@@ -18,7 +18,7 @@ from dptrain.objectives.meta.adapt import SupportLabels
 def read(path):
     config = configured()
     config.dataset.kind, config.dataset.path = "omniglot", path and str(path)
-    return omniglot.read(Request(config.dataset, config.model, objective_of(config)))
+    return omniglot.read(Request(config.dataset, config.model, objective_of(config))).under({})
 
 
 def read_support(encoding, path, ways):

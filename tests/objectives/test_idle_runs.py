@@ -1,5 +1,6 @@
-"""A run in which every unit would add zero is refused before anything is charged."""
+"""A run in which every unit would add zero is refused before any step is charged."""
 
+import json
 import math
 
 import pytest
@@ -48,15 +49,16 @@ def test_the_cause_is_named(module, inputs, overrides, message):
 @pytest.mark.parametrize(
     ("labels", "overrides", "loss", "message"),
     [
-        (torch.full((16, 1), -100), ["objective=tokens"], None, "every label may be -100"),
+        (torch.full((16, 1), -100), ["objective=tokens"], None, "every label is -100"),
         (Y, [], lambda model, batch: (-model(batch[0]).exp()).sqrt().flatten(1).sum(1), "a root"),
     ],
 )
-def test_nothing_is_charged(tmp_path, labels, overrides, loss, message):
+def test_no_step_is_charged(tmp_path, labels, overrides, loss, message):
     rows = torch.utils.data.TensorDataset(X[:, None], labels)
     with pytest.raises(dptrain.DptrainError, match=message):
         dptrain.run([*BASE, *overrides, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 2), rows, loss)
-    assert not list(tmp_path.rglob("ledger*"))
+    lines = [line for file in tmp_path.rglob("ledger*") for line in file.read_text().splitlines()]
+    assert {json.loads(line).get("release") for line in lines} <= {"count", "survey"}
 
 
 def test_a_constant_loss_is_noted_but_not_in_the_folder():
@@ -69,6 +71,7 @@ def test_people_with_one_row_each_make_no_task(tmp_path):
     overrides = [
         "objective=meta",
         "dataset.user=who",
+        "dataset.classes=2",
         "dataset.test_share=0",
         f"hydra.run.dir={tmp_path}/run",
     ]

@@ -38,9 +38,13 @@ def test_multilabel_takes_probabilities_and_smooths_them_towards_a_half(tmp_path
 
 
 def test_soft_labels_must_sum_to_one(tmp_path):
-    rows = list(zip(X, SOFT * (1 + (torch.arange(24) == 7)[:, None]), strict=True))
-    with pytest.raises(dptrain.DptrainError, match="item 7: its 3 labels are not probabilities"):
-        noiseless_sum(tmp_path, nn.Linear(4, 3), rows)
+    def doubled(*places):
+        return [(X[at], SOFT[at] * (2 if at in places else 1)) for at in range(24)]
+
+    with pytest.warns(UserWarning, match="item 7 is left out.* is not probabilities"):
+        noiseless_sum(tmp_path, nn.Linear(4, 3), doubled(7))
+    with pytest.raises(dptrain.DptrainError, match=r"item 7 \(3 such.* is not probabilities"):
+        noiseless_sum(tmp_path, nn.Linear(4, 3), doubled(7, 8, 20))
 
 
 def test_arrays_and_tables_give_soft_labels_too(cli, tmp_path):
@@ -71,7 +75,7 @@ def test_only_a_table_is_held_to_a_thousand_classes(cli, tmp_path):
     (tmp_path / "a.csv").write_text(
         "x,y\n" + "".join(f"word{row},c{label}\n" for row, label in enumerate(labels))
     )
-    quick = "model=linear", "noise.multiplier=1", "train.steps=1"
+    quick = "model=linear", "noise=none", "train.steps=1", "dataset.test_share=0"
     assert cli("dataset=arrays", "dataset.path=a.npz", *quick, "hydra.run.dir=arrays").status == 0
     assert (
         cli(

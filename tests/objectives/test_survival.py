@@ -178,21 +178,15 @@ def test_noised_intervals_hold_the_exact_metrics():
         assert np.median([each[name].interval for each in trials]) < 0.07
 
 
-@pytest.mark.parametrize("scope", ["training", "folder"])
-def test_a_private_run_ranks_people_and_predicts_without_their_times(scope, tmp_path):
+def test_a_private_run_ranks_people_and_predicts_without_their_times(tmp_path):
     table(3000).assign(id=np.arange(3000)).to_csv(tmp_path / "rows.csv", index=False)
     (test := table(2000, seed=1)).assign(id=3000 + np.arange(2000)).to_csv(tmp_path / "test.csv", index=False)
     files = [f"dataset.path={tmp_path}/rows.csv", f"dataset.test_path={tmp_path}/test.csv", "dataset.user=id"]
-    settings = [
-        f"privacy.scope={scope}",
-        "privacy.epsilon=3",
-        "train.epochs=10",
-        "objective.times=[365,1000]",
-    ]
+    settings = ["privacy.epsilon=3", "train.epochs=10", "objective.times=[365,1000]"]
     summary = dptrain.run([*SURVIVAL, *files, *settings, f"hydra.run.dir={tmp_path}/run"])
     best = concordance(*cohort(2000, seed=1))
     assert summary["test_concordance"] == pytest.approx(
-        best, abs=0.01 + summary.get("test_concordance_interval", 0)
+        best, abs=0.01 + 2 * summary["test_concordance_interval"]
     )
     trained = dptrain.load(tmp_path / "run")
     assert trained.evaluate()["test_concordance"] == pytest.approx(best, abs=0.01)
@@ -215,6 +209,7 @@ def test_every_coding_of_the_event_gives_the_same_run(cli, tmp_path):
         rows.assign(died=[codes[event] for event in rows.died]).to_csv("rows.csv", index=False)
         chosen = [
             "dataset.test_path=rows.csv",
+            "privacy.scope=training",  # for the exact loss
             "privacy.insecure_seed=1",
             *[f"objective.event={named}"] * bool(named),
         ]
@@ -223,20 +218,20 @@ def test_every_coding_of_the_event_gives_the_same_run(cli, tmp_path):
     assert len(set(found)) == 1
 
 
-@pytest.mark.parametrize("scope", ["training", "folder"])
 @pytest.mark.parametrize(
     ("column", "cell", "words"),
     [
         ("days", -3, ["line 9", "'-3'", "negative time"]),
         ("days", "2021-03-04", ["line 9", "is a date"]),
+        ("days", "NA", ["line 9", "time is missing"]),
         ("died", 2, ["line 9", "objective.event"]),
     ],
 )
-def test_a_bad_cell_is_refused_before_anything_is_spent(cli, tmp_path, scope, column, cell, words):
+def test_bad_cells_are_refused_before_anything_is_spent(cli, tmp_path, column, cell, words):
     rows = table()
-    rows.loc[7, column] = cell
+    rows.loc[7:12, column] = cell
     rows.to_csv("rows.csv", index=False)
-    assert_refused(cli(*SHORT, f"privacy.scope={scope}", "dataset.test_share=0"), *words)
+    assert_refused(cli(*SHORT, "dataset.test_share=0"), *words)
     assert not list(tmp_path.rglob("ledger.jsonl"))
 
 
@@ -265,14 +260,15 @@ def test_other_datasets_are_refused(cli):
     assert_refused(cli("objective=survival"), "dataset=table")
 
 
-def test_a_missing_time_is_a_missing_label_and_zero_is_a_time(cli, tmp_path):
+def test_one_missing_time_or_odd_event_is_left_out_and_zero_is_a_time(cli, tmp_path):
     rows = table()
-    rows.loc[7, "days"], rows.loc[8, ["died", "days"]] = "NA", [1, 0]
+    rows.loc[7, "days"], rows.loc[8, ["died", "days"]], rows.loc[9, "died"] = "NA", [1, 0], "maybe"
     rows.to_csv("rows.csv", index=False)
-    assert_refused(cli(*SHORT), "line 9", "missing time")
-    assert cli(*SHORT, DECLARED, "dataset.skip_unlabelled=true", "dataset.test_path=rows.csv").status == 0
-    summary = summary_of(tmp_path / "run")
-    assert summary["dataset_size"] == 299 and math.isfinite(summary["test_loss"])
+    result = cli(*SHORT, DECLARED, "dataset.test_share=0")
+    assert result.status == 0, result.err
+    assert "line 9" in result.out and "line 11 is left out" in result.out
+    rows.drop([7, 9]).to_csv("rest.csv", index=False)
+    assert math.isfinite(dptrain.load("run").evaluate("rest.csv")["test_loss"])
 
 
 def test_times_are_round_by_default_and_late_ones_get_a_note(cli, tmp_path):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from per_example import assert_exact, assert_nothing_spent, noiseless_sum
 from sklearn.metrics import accuracy_score, jaccard_score
-from support import assert_refused, summary_of
+from support import assert_refused
 from torch import nn
 
 import dptrain
@@ -86,7 +86,7 @@ def test_each_pixel_has_a_class_also_when_the_mask_is_bytes_and_both_are_cropped
 @pytest.mark.parametrize("overrides", [(), (PAD,)])
 def test_metrics_and_predictions_cover_each_rows_own_positions(tmp_path, overrides):
     model, rows = Tagger(), sentences()
-    quick = [TOKENS, "noise.multiplier=1", "train.steps=2", "dataset.classes=[O,B PER,I]", *overrides]
+    quick = [TOKENS, "noise=none", "train.steps=2", "dataset.classes=[O,B PER,I]", *overrides]
     summary = dptrain.run([*quick, f"hydra.run.dir={tmp_path}/run"], model, (rows, rows[1:]))
     chosen = [model(row["ids"]).argmax(1) for row in rows]
     truth, found = torch.cat([row["labels"] for row in rows[1:]]), torch.cat(chosen[1:])
@@ -113,10 +113,10 @@ def test_arrays_are_segmented_from_the_command(cli, tmp_path):
         ).status
         == 0
     )
-    assert summary_of(tmp_path / "run")["test_accuracy"] > 0.9
+    assert dptrain.load("run").evaluate()["test_accuracy"] > 0.9
     lines = dptrain.load("run").predict(np.where(x[:1] > 0, 5.0, -5.0))["prediction"][0].split(";")
     assert [list(map(int, line.split())) for line in lines] == (x[0, 0] > 0).tolist()
-    assert_refused(cli(*arrays), "needs outputs [2, 3, 4, 2] or [2, 2, 3, 4]")
+    assert_refused(cli(*arrays, "dataset.classes=2"), "needs outputs [2, 3, 4, 2] or [2, 2, 3, 4]")
     assert_refused(cli(TOKENS), "tensor of whole class numbers")
     assert_refused(cli(*arrays, "train.augmentations=2"), "not its labels")
 
@@ -131,9 +131,9 @@ def changed(row, **parts):
     ("rows", "model", "message"),
     [
         (
-            changed(2, labels=torch.tensor([0, -1, 1])),
+            [{"ids": row["ids"], "labels": row["ids"] % 4 - 1} for row in sentences()],
             Tagger(),
-            "item 2 has the label -1: a label must be a class",
+            r"item \d .*must be a class from 0 to 2",
         ),
         (changed(3, labels=torch.tensor([0, 1, 1, 0])), Tagger(), r"item 3.* labels are \[1, 4\]"),
         (sentences(), Tagger(2), "in 3 classes"),
@@ -147,8 +147,15 @@ def test_labels_that_do_not_fit_are_refused_before_anything_is_spent(tmp_path, r
     assert_nothing_spent(tmp_path / "run0")
 
 
+def test_one_row_with_a_label_that_is_no_class_is_left_out_with_a_note(tmp_path):
+    rows = changed(2, labels=torch.tensor([0, -1, 1]))
+    with pytest.warns(UserWarning, match="item 2 is left out.*the label must be a class"):
+        found, _ = noiseless_sum(tmp_path, Tagger(), rows, TOKENS)
+    torch.testing.assert_close(found, noiseless_sum(tmp_path, Tagger(), rows[:2] + rows[3:], TOKENS)[0])
+
+
 def test_labels_are_not_padded_with_a_value_that_is_no_label(tmp_path):
-    with pytest.raises(dptrain.DptrainError, match="a label must be a class"):
+    with pytest.raises(dptrain.DptrainError, match="the label must be a class"):
         noiseless_sum(tmp_path, Tagger(), sentences(), TOKENS, "dataset.pad={ids:0,labels:-1}")
 
 

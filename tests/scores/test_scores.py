@@ -40,6 +40,7 @@ from dptrain.runs.predictions import write_predictions
 
 FIRST_RELEASE = Path(__file__).parents[1] / "fixtures/format1"
 NEW = patients().head(40)
+EXACT = "privacy.scope=training"  # so that no noise decides the types or the classes
 INPUTS = ["age", "weight", "ward", "code", "smoker", "visit"]
 
 
@@ -56,7 +57,7 @@ def trained(run):
 @pytest.fixture(scope="module")
 def graded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classes")
-    return dptrain.load(train_on_patients(folder, "grade", "model=mlp", "model.hidden=[16]"))
+    return dptrain.load(train_on_patients(folder, "grade", "model=mlp", "model.hidden=[16]", EXACT))
 
 
 @pytest.fixture(scope="module")
@@ -392,7 +393,7 @@ def test_explain_ranks_the_columns_without_the_data(cli, run, tmp_path, monkeypa
 
 def test_the_effects_are_the_predictions_of_rows_in_their_own_units(tmp_path):
     frame = patients()[["age", "visit", "ward", "cost"]].assign(ward="north")
-    saved = dptrain.load(train(tmp_path, frame, "dataset.label=cost", "objective=regression"))
+    saved = dptrain.load(train(tmp_path, frame, "dataset.label=cost", "objective=regression", EXACT))
     found = saved.effects()
     assert found["scores"] == ["predicted cost ($)"] and json.loads(json.dumps(found)) == found
     centres = {each["name"]: each.get("centre") for each in saved.encoding.details["columns"]}
@@ -408,9 +409,7 @@ def test_the_effects_are_the_predictions_of_rows_in_their_own_units(tmp_path):
 def test_names_from_an_input_are_marked_and_stay_out_of_the_run_folder(cli, tmp_path):
     shutil.copytree(FIRST_RELEASE / "finished", "run")
     rows, before = FIRST_RELEASE / "rows.csv", sorted(Path("run").iterdir())
-    Path("link").symlink_to("run")
-    for output in ([], ["-o", "run/a/b.html"], ["-o", "link/b.html"]):
-        assert_refused(cli("explain", "run", rows, *output), "not covered by epsilon")
+    assert_refused(cli("explain", "run", rows), "not covered by epsilon")
     assert_refused(cli("explain", "run", "-o", "run/report.html"), "would overwrite")
     assert_refused(cli("explain", "run", "-o", "a.png"), "FILE.html")
     assert "NOT covered by epsilon" in cli("explain", "run", rows, "-o", "named.html").out
@@ -420,6 +419,49 @@ def test_names_from_an_input_are_marked_and_stay_out_of_the_run_folder(cli, tmp_
     for ward in pd.read_csv(rows).ward.dropna().unique():
         assert f"<td>{ward}</td>" in named and ward not in plain
     assert sorted(Path("run").iterdir()) == before
+
+
+@pytest.fixture
+def folders_to_hand_over(cli, run):
+    """A run, another run, an export and a sweep, with links into them and out of one."""
+    for name in ("own", "other", "export"):
+        shutil.copytree(run, name)
+    Path("export/ledger.jsonl").unlink()
+    Path("sweep").mkdir()
+    Path("sweep/sweep.json").write_text("{}")
+    Path("door").symlink_to("other")
+    for suffix in ("csv", "html"):
+        Path(f"leads_in.{suffix}").symlink_to(f"other/scores.{suffix}")
+        Path(f"other/leads_out.{suffix}").symlink_to(f"../outside.{suffix}")
+    NEW.to_csv("new.csv", index=False)
+    return [
+        "own/a",
+        "other/new/a",
+        "export/a",
+        "sweep/a",
+        "sweep/7/../a",
+        "door/a",
+        "leads_in",
+        "other/leads_out",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "suffix"), [("predict", "csv"), ("generate", "csv"), ("explain", "html")]
+)
+def test_peoples_rows_stay_out_of_any_folder_that_may_be_handed_over(
+    cli, folders_to_hand_over, command, suffix
+):
+    before = sorted(Path().rglob("*"))
+    for place in folders_to_hand_over:
+        result = cli(command, "own", "new.csv", "-o", f"{place}.{suffix}")
+        assert_refused(result, "not covered by epsilon", "another place with -o")
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_a_place_that_only_passes_through_a_run_folder_is_taken(cli, folders_to_hand_over):
+    assert cli("predict", "own", "new.csv", "-o", "own/../scores.csv").status == 0
+    assert len(written("scores.csv")) == 1 + len(NEW)
 
 
 def test_an_input_gives_the_usual_values(trained):
@@ -435,7 +477,6 @@ def test_coverage_follows_the_run():
     summary, own = {"private": True, "epsilon": 1.0, "scope": "training"}, {"from_rows": False}
     assert "list of classes" in report.coverage(own, summary).text
     assert "list of classes" not in report.coverage(own, summary | {"scope": "folder"}).text
-    assert "epsilon 3" in report.coverage(own, summary | {"ended_early": True, "planned_epsilon": 3.0}).text
     assert not report.coverage(own, summary | {"private": False}).covered
 
 
