@@ -126,6 +126,10 @@ class Rows:
         """The same rows, whose `batches` leave out any that cannot be fetched."""
         return self
 
+    def fetched_once(self) -> Self:
+        """The same rows, each of which is the same however often it is asked for."""
+        return self
+
     def take(self, rows: Tensor) -> Batch:
         """One batch of the rows with these numbers, which must all have the same shape."""
         return {name: send(column.take(rows), self.device) for name, column in self.columns.items()}
@@ -196,6 +200,22 @@ class FetchedRows(Rows):
     def tolerating(self, failures: Failures) -> Self:
         """The same rows, whose `batches` leave out any that cannot be fetched."""
         return replace(self, failures=failures)
+
+    def fetched_once(self) -> Self:
+        """The same rows, which keep every item that they fetch, or its error. It is for one chunk."""
+        kept: dict[int, Batch | Exception] = {}
+
+        def fetch(row: int) -> Batch:
+            if row not in kept:
+                with attempted() as attempt:
+                    kept[row] = self.fetch(row)
+                if attempt.error is not None:
+                    kept[row] = attempt.error
+            if isinstance(item := kept[row], Exception):
+                raise item
+            return item
+
+        return replace(self, fetch=fetch)
 
     def take(self, rows: Tensor) -> Batch:
         """One batch of the rows with these numbers, which must all have the same shape."""

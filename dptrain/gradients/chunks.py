@@ -6,7 +6,7 @@ rows are divided for that depends on the unit alone, never on the units that sha
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -30,10 +30,13 @@ class RowSource(Protocol):
     def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
         """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
 
+    def fetched_once(self) -> "RowSource":
+        """The same rows, each of which is the same however often it is asked for."""
+
 
 @dataclass
 class _Outcome:
-    """How far one attempt at some units has got."""
+    """How far the attempts at a chunk have got."""
 
     yielded: list[Tensor] = field(default_factory=list)  # the positions of those that need no other attempt
     succeeded: float = 0.0  # in units, of which one with several parts may have succeeded in part
@@ -58,41 +61,36 @@ class Chunks:
         if len(units) == 0:
             return
         if self.rows.lengths is None and units.numel() <= self.size:  # one chunk, with nothing to decide
-            yield from self._weighed(units, seeds, None)
+            yield from self._surviving(units, seeds, None)
             return
         for chosen, at_once in self._cut(units):
-            yield from self._weighed(units[chosen], None if seeds is None else seeds[chosen], at_once)
-
-    def _weighed(
-        self, units: Tensor, seeds: Tensor | None, at_once: int | None
-    ) -> Iterator[list[UnitGradients]]:
-        """The gradients of one chunk, whose failures may then stop the run."""
-        outcomes: list[_Outcome] = []
-        yield from self._surviving(units, seeds, at_once, outcomes)
-        succeeded = sum(outcome.succeeded for outcome in outcomes)
-        self.failures.weigh(len(units), len(units) - succeeded)
+            yield from self._surviving(units[chosen], None if seeds is None else seeds[chosen], at_once)
 
     def _surviving(
-        self, units: Tensor, seeds: Tensor | None, at_once: int | None, outcomes: list[_Outcome]
+        self, units: Tensor, seeds: Tensor | None, at_once: int | None
     ) -> Iterator[list[UnitGradients]]:
-        """After an error, the units that have no gradient yet are tried again in halves."""
-        outcomes.append(outcome := _Outcome())
+        """The gradients of one chunk. After an error, each unit that has none yet is run alone.
+
+        It gets the same rows as before, random ones too, so it fails or not whatever the others did.
+        """
+        chunk = replace(self, rows=self.rows.fetched_once()) if len(units) > 1 else self
+        outcome = _Outcome()
         with attempted() as attempt:
-            yield from self._gradients(units, seeds, at_once, outcome)
-        if attempt.error is None:
-            return
-        if len(units) == 1:
+            yield from chunk._gradients(units, seeds, at_once, outcome)
+        if attempt.error is not None and len(units) == 1:
             self.failures.add(attempt.error)
-            return
-        del attempt  # its traceback holds the chunk's tensors
-        waiting = torch.ones(len(units), dtype=torch.bool)
-        for owners in outcome.yielded:
-            waiting[owners] = False
-        for half in waiting.nonzero()[:, 0].tensor_split(2):
-            if len(half):
-                yield from self._surviving(
-                    units[half], None if seeds is None else seeds[half], at_once, outcomes
-                )
+        elif attempt.error is not None:
+            del attempt  # its traceback holds the chunk's tensors
+            done = {unit for owners in outcome.yielded for unit in owners.tolist()}
+            for unit in sorted(set(range(len(units))) - done):
+                alone = slice(unit, unit + 1)
+                with attempted() as attempt:
+                    yield from chunk._gradients(
+                        units[alone], None if seeds is None else seeds[alone], at_once, outcome
+                    )
+                if attempt.error is not None:
+                    self.failures.add(attempt.error)
+        self.failures.weigh(len(units), len(units) - outcome.succeeded)
 
     def _cut(self, units: Tensor) -> Iterator[tuple[Tensor, int | None]]:
         """The positions of each chunk's units. One too large for a chunk comes with its rows at once."""

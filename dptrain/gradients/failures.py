@@ -66,7 +66,7 @@ class Failures:
         ]
 
     def surviving(self, work: Callable[[Tensor], Result], items: Tensor) -> Iterator[Result]:
-        """`work` on all the `items` at once, or else on parts of them. One that fails alone is left out."""
+        """`work` on all the `items` at once, or else on each alone. One that fails then is left out."""
         with attempted() as attempt:
             result = work(items)
         if attempt.error is None:
@@ -74,5 +74,5 @@ class Failures:
         elif len(items) == 1:
             self.add(attempt.error)
         else:
-            for half in items.tensor_split(2):
-                yield from self.surviving(work, half)
+            for item in items.split(1):
+                yield from self.surviving(work, item)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -48,14 +49,14 @@ class Measure:
                 self._of_batch(self.made_up, copies)
             at_once = at_once if attempt.error is None else 1
 
-        def of_chunk(chunk: Tensor) -> list[tuple[Tensor, Batch]]:
-            assert rows is not None
-            batches = rows.tolerating(self.failures).batches(chunk)
-            return [(chunk[places], self._of_batch(batch, copies)) for places, batch in batches]
+        def of_chunk(source: Rows, chunk: Tensor) -> list[tuple[Tensor, Batch]]:
+            return [(chunk[places], self._of_batch(batch, copies)) for places, batch in source.batches(chunk)]
 
         parts = []
         for chunk in rows.chunks(at_once, at_length) if rows else ():
-            for numbers, found in chain.from_iterable(self.failures.surviving(of_chunk, chunk)):
+            assert rows is not None
+            work = partial(of_chunk, rows.tolerating(self.failures).fetched_once())
+            for numbers, found in chain.from_iterable(self.failures.surviving(work, chunk)):
                 # The caller has made torch's generator secret, so nobody knows which rows are kept.
                 kept = slice(None) if rate >= 1 else torch.rand(len(numbers)) < rate
                 parts.append((numbers[kept], indexed(found, kept)))

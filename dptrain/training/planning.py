@@ -179,7 +179,8 @@ def forecast(settings: Settings, progress: Progress) -> tuple[Plan, Scope]:
         draft = replace(draft, survey=tuple(survey))
     earlier_runs = start.origin.get("earlier_runs", [])
     caveats = [note for note in notes if isinstance(note, Caveat)]
-    scope = Scope.of(flattened(settings), objective.unit(config.dataset), earlier_runs, caveats)
+    held_out = None if test is None else test.share
+    scope = Scope.of(flattened(settings), objective.unit(config.dataset), earlier_runs, caveats, held_out)
     share = config.dataset.statistics_share if statistics and start.encoding is None else None
     return whole_plan(config, draft, share, test), scope
 
@@ -242,6 +243,8 @@ def _built(part: type[Part], group: object) -> Part:
 
 
 def _sampler(config: Config, size: int, batch_size: int, saved_batches: Path | None) -> sampling.Sampler:
+    if config.covers_folder:  # whose list of batches follows from the size, and is not saved
+        saved_batches = None
     sampler = _sampler_by_position(config, size, batch_size, saved_batches)
     if (
         isinstance(sampler, sampling.Shuffle | sampling.Fixed)

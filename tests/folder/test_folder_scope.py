@@ -168,6 +168,20 @@ def test_a_resumed_run_draws_nothing_again(cli, tmp_path, monkeypatch):
     assert Ledger(tmp_path / "run/ledger.jsonl").charges == after.charges
 
 
+@pytest.mark.parametrize("sampler", ["shuffle", "fixed"])
+def test_dealt_batches_hide_whether_a_unit_is_there_and_resume(cli, tmp_path, monkeypatch, sampler):
+    clinic.stop_after_a_step(monkeypatch)
+    assert cli(*clinic.arrays(tmp_path), *RUN, f"sampler={sampler}", "train.steps=24").status == 143
+    assert cli("resume", "run").status == 0
+    summary = summary_of(tmp_path / "run")
+    assert (summary["sampler"], summary["adjacency"], summary["scope"]) == (
+        sampler,
+        "add-or-remove",
+        "folder",
+    )
+    assert summary["steps"] > 8 and summary["epsilon"] <= 8
+
+
 def test_a_test_side_on_which_nobody_fell_does_not_show(cli, tmp_path):
     cli(*clinic.table(tmp_path), *RUN, "dataset.test_share=1e-9")
     summary = summary_of(tmp_path / "run")

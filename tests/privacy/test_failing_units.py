@@ -57,3 +57,20 @@ def test_one_unit_with_many_rows_that_cannot_be_fetched_does_not_stop_the_run():
         ]
     with pytest.raises(RunError, match="most units now fail"):
         list(chunks(torch.arange(40)[:, None], None))
+
+
+def test_a_random_row_is_not_drawn_again_when_another_unit_fails():
+    fetched = []
+
+    def fetch(row):
+        fetched.append(row)
+        return {"input": torch.tensor([float(row)])}
+
+    def engine(part):
+        if (part["input"] == 3).any():
+            raise ValueError("a bad row")
+        return [Dense(part["input"].mean(1))]
+
+    chunks = Chunks(FetchedRows({}, fetch=fetch, count=8), engine, [torch.zeros(1)], 100)
+    assert len(list(chunks(torch.arange(8)[:, None], None))) == 7
+    assert fetched == list(range(8))
