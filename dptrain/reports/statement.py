@@ -121,7 +121,8 @@ def _public_by_scope(facts: RunFacts) -> list[str]:
     if facts.covers_folder:
         return ["The settings."] if facts.scope.counted else [_size(facts), "The settings."]
     if facts.on_public_data:
-        return ["The settings."]
+        size = f"The number of training units, {facts.summary['dataset_size']:,}, and any test rows."
+        return [size, "The settings."]
     return [
         _size(facts),
         "The settings, and which warnings apply.",
