@@ -66,4 +66,4 @@ def assert_refused(result, *words):
     assert "Traceback" not in result.err and "Error executing job" not in result.err
     assert 1 <= len(result.err.strip().splitlines()) <= 2, result.err
     for word in words:
-        assert word in result.err
+        assert word in result.err, result.err

@@ -37,7 +37,7 @@ class Parsed(HTMLParser):
 def test_a_users_names_labels_and_paths_stay_text(cli, tmp_path):
     with (tmp_path / "<i>.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["x", COLUMN], *([row, LABELS[row % 2]] for row in range(200))])
-    table = "dataset=table", f"dataset.label={COLUMN}", "train.steps=2"
+    table = "dataset=table", f"dataset.label={COLUMN}", "train.steps=2", "privacy.epsilon=20"
     assert cli(*table, "dataset.path=<i>.csv", "hydra.run.dir=run").status == 0
     page = Parsed(tmp_path / "run/report.html")
     assert not page.tags & {"script", "b", "i", "link", "a"}
@@ -61,7 +61,7 @@ EVIDENCE_PLOTS = {"observed rate against predicted risk", "precision (PPV) again
 
 
 def test_exact_evidence_is_in_the_summary_and_the_page_and_is_marked_as_not_covered(cli, tmp_path):
-    result = cli(*patients(tmp_path), "hydra.run.dir=run")
+    result = cli(*patients(tmp_path), "privacy.scope=training", "hydra.run.dir=run")
     summary, page = summary_of(tmp_path / "run"), Parsed(tmp_path / "run/report.html")
     assert f'Test observed rate: {summary["test_observed_rate"]:.2%} (of the class "dead")' in result.out
     assert page.plots.keys() >= EVIDENCE_PLOTS
@@ -77,8 +77,8 @@ def test_exact_evidence_is_in_the_summary_and_the_page_and_is_marked_as_not_cove
 
 @pytest.mark.parametrize(("rows", "epsilon", "drawn"), [(3000, 8, True), (300, 1, False)])
 def test_noised_evidence_has_intervals_or_is_said_to_be_drowned(cli, tmp_path, rows, epsilon, drawn):
-    folder = "privacy.scope=folder", f"privacy.epsilon={epsilon}", "dataset.classes=[dead,alive]"
-    assert cli(*patients(tmp_path, rows), *folder, "hydra.run.dir=run").status == 0
+    settings = f"privacy.epsilon={epsilon}", "dataset.classes=[dead,alive]"
+    assert cli(*patients(tmp_path, rows), *settings, "hydra.run.dir=run").status == 0
     page = Parsed(tmp_path / "run/report.html")
     assert "Covered by epsilon: these" in page.text and "Not covered by epsilon: the test" not in page.text
     assert page.text.index('Finding "dead"') < page.text.index('Finding "alive"') or not drawn  # the rarer

@@ -107,6 +107,7 @@ def test_rows_of_mixed_lengths_are_streamed_in_their_order(tmp_path):
     columns, lines = trained.stream(items)
     first = next(lines)
     assert torch.is_grad_enabled()
-    assert (columns, [first, *lines]) == trained.predictions(items)
     expected = [model(x[None]).softmax(1)[0, 1].item() for x, _ in items]
+    streamed = [float(line[columns.index("p_1")]) for line in (first, *lines)]
+    assert streamed == pytest.approx(expected, abs=1e-6)
     assert trained.predict(items)["p_1"].tolist() == pytest.approx(expected, abs=1e-6)

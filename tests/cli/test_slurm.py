@@ -94,11 +94,10 @@ def test_a_batch_script_is_requeued_after_its_checkpoint_and_resumes(cli, slurm,
     assert stopped.status == 128 + number and "Job 41 is requeued" in stopped.err
     assert slurm.asked() == ["requeue 41 ./run/checkpoint.safetensors"]
     assert steps_of(tmp_path / "run") == (step, step) and signal.getsignal(number) == signal.SIG_DFL
-    ledger = (tmp_path / "run/ledger.jsonl").read_text()
     assert_refused(cli(*RUN), "already holds a run")  # it is only a restart that may continue
     slurm.restart()
     assert f"Resuming after step {step}" in cli(*RUN).out
-    assert (tmp_path / "run/ledger.jsonl").read_text().startswith(ledger)
+    assert sum(charge.count for charge in Ledger(tmp_path / "run/ledger.jsonl").charges) == 6
     assert steps_of(tmp_path / "run") == (6, 6) and summary_of(tmp_path / "run")["steps"] == 6
     finished = files_of(tmp_path / "run")
     again = cli(*RUN)

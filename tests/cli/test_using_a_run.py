@@ -25,6 +25,7 @@ def train(cli, tmp_path, y, *overrides):
         "train.epochs=8",
         "optimizer.lr=0.05",
         "privacy.epsilon=8",
+        "privacy.scope=training",  # whose exact metrics can be compared with the predictions
         *overrides,
         "hydra.run.dir=run",
     )

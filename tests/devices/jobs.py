@@ -12,6 +12,7 @@ import tiny_lm
 import torch
 from runner import Runner
 from safetensors.torch import load_file
+from support import metrics_of, summary_of
 from tiny_pretrained import write_bert, write_timm
 
 OWN = Path(__file__).with_name("own_code.py")
@@ -28,15 +29,19 @@ class Job:
     more: tuple[str, ...] = ()  # further commands
     needs: tuple[str, ...] = ()  # optional packages
     flags: str = ""  # of predict and evaluate
+    covered: bool = False  # whether it has the default scope, and so a survey and noised test metrics
+    looks: int = 0  # at the test side, which only a covered job with enough test units has
 
     @property
     def overrides(self):
         noise = [] if "noise=none" in self.settings else ["noise.multiplier=1"]
-        return [*COMMON.split(), *noise, *self.settings.replace("OWN", str(OWN)).split()]
+        scope = [] if self.covered else ["privacy.scope=training"]
+        return [*COMMON.split(), *noise, *scope, *self.settings.replace("OWN", str(OWN)).split()]
 
 
 IMAGES = "dataset=arrays dataset.path=../images.npz"
 TABLE = "dataset=table dataset.path=../table.csv"
+ROWS = f"{TABLE} dataset.user=row dataset.drop=[person]"
 TEXTS = "dataset=text dataset.path=../texts.csv"
 LANGUAGE = f"{TEXTS} dataset.text=text objective=causal_lm model=hf_lm optimizer=sgd"
 GENERATE = "generate run ../texts.csv --prompt text -o texts.csv --max-new-tokens 2 --temperature 0"
@@ -57,34 +62,37 @@ JOBS = {
     "written out": Job(
         f"{IMAGES} model=cnn clip=value noise=laplace sampler=shuffle train.engine=vmap optimizer=adamw "
         "compress=none objective.class_weights=[1,2] objective.label_smoothing=0.1 "
-        "objective.calibration_share=0"
+        "objective.calibration_share=0 dataset.classes=2",
+        covered=True,
     ),
     "public rows": Job(
         f"{IMAGES} model=lenet5 compress=public compress.path=../new.npz compress.percentile=0.5 "
         "compress.refresh=2 clip=global sampler=poisson optimizer=sgd average=none"
     ),
     "table of people": Job(
-        f"{TABLE} objective=classification dataset.label=sick dataset.user=person privacy.scope=folder "
+        f"{TABLE} objective=classification dataset.label=sick dataset.user=person "
         "dataset.classes=[no,yes] objective.calibration_share=0.3 clip=automatic compress=random "
         "compress.percentile=0.5",
         "../table.csv",
         more=("explain run",),
         flags="--reasons 1",
+        covered=True,
     ),
     "regression": Job(
-        f"{TABLE} objective=regression dataset.label=days dataset.drop=[person] model=mlp noise=correlated "
-        "noise.bands=2 objective.calibration_share=0.3",
+        f"{ROWS} objective=regression dataset.label=days model=mlp noise=correlated noise.bands=2 "
+        "objective.calibration_share=0.3 dataset.test_share=0.6",
         "../table.csv",
         resumed=True,
+        covered=True,
+        looks=2,
     ),
     "multilabel": Job(
-        f"{TABLE} objective=multilabel dataset.label=[sick,smokes] dataset.drop=[person] train.engine=loop "
+        f"{ROWS} objective=multilabel dataset.label=[sick,smokes] train.engine=loop "
         "compress=sample_topk compress.percentile=0.5 objective.class_weights=[1,2]",
         "../table.csv",
     ),
     "survival": Job(
-        f"{TABLE} objective=survival dataset.label=sick dataset.time=days dataset.drop=[person] "
-        "objective.calibration_share=0.3",
+        f"{ROWS} objective=survival dataset.label=sick dataset.time=days objective.calibration_share=0.3",
         "../table.csv",
     ),
     "n-grams": Job(f"{TEXTS} dataset.label=tone clip=none noise=none sampler=fixed", "../texts.csv"),
@@ -98,6 +106,7 @@ JOBS = {
         "objective=custom objective.target=OWN:huber optimizer=custom optimizer.target=OWN:rmsprop",
         "OWN:visits",
         resumed=True,
+        covered=True,
     ),
     "meta": Job(
         f"dataset=arrays dataset.path=../classes.npz {META} objective.ways=2 objective.rotate=true "
@@ -108,9 +117,10 @@ JOBS = {
     ),
     "meta on people": Job(
         f"{TABLE} dataset.label=sick dataset.user=person {META} model=custom model.target=OWN:gru "
-        "optimizer=sgd",
+        "optimizer=sgd dataset.classes=[no,yes]",
         "../table.csv",
         flags="--support ../table.csv",
+        covered=True,
     ),
     "timm": Job(
         f"{IMAGES} model=timm model.name=../timm model.tune=bias optimizer=sgd", "../new.npz", needs=("timm",)
@@ -136,10 +146,16 @@ JOBS = {
 class Outcome:
     runner: Runner
     summary: dict
+    lines: list[dict]  # of metrics.jsonl
     weights: dict[str, np.ndarray]
     evaluation: dict
     evaluation_on_cpu: dict | None  # of a run on CUDA, whose weights the CPU cannot repeat
     tables: dict[str, list[list[str]]]  # the CSV files that the commands wrote
+
+    @property
+    def test_metrics(self):
+        """Those of each line, which have noise in a covered job."""
+        return [{name: line[name] for name in line if name.startswith("test_")} for line in self.lines]
 
 
 def run(job, runner):
@@ -157,7 +173,8 @@ def run(job, runner):
         runner(*command.split())
     return Outcome(
         runner,
-        json.loads(Path("run/summary.json").read_text()),
+        summary_of(Path("run")),
+        metrics_of(Path("run")),
         {name: tensor.numpy() for name, tensor in load_file("run/model.safetensors").items()},
         json.loads(evaluation.splitlines()[-1]),
         json.loads(runner(*evaluate, "device=cpu").splitlines()[-1]) if runner.device == "cuda" else None,

@@ -16,7 +16,8 @@ from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.rules.experts import Experts
 from dptrain.gradients.selection import ENGINES
 
-SETTINGS = ["train.steps=2", "train.batch_size=8", "noise.multiplier=1", "hydra.run.dir=run"]
+UNPLACED = ["train.steps=2", "train.batch_size=8", "noise.multiplier=1", "privacy.scope=training"]
+SETTINGS = [*UNPLACED, "hydra.run.dir=run"]
 
 
 def gradients(engine, module, loss, units, device):
@@ -62,7 +63,7 @@ def train_and_predict_on_ids(device, kind):
     with Runner(device).in_use():
         # A bad row is refused, and the device can still be used.
         with pytest.raises(DptrainError, match=r"40.* (outside|out of range)"):
-            dptrain.run([*SETTINGS[:3], "dataset.test_share=0"], ColumnAsId(kind), shops(highest=7))
+            dptrain.run([*UNPLACED, "dataset.test_share=0"], ColumnAsId(kind), shops(highest=7))
         assert dptrain.run(SETTINGS, ColumnAsId(kind), shops())["engine"] == "fast"
         trained = dptrain.load("run", model=ColumnAsId(kind))
         with pytest.raises(DptrainError, match="out of range"):

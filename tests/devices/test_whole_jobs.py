@@ -59,11 +59,14 @@ def test_a_job(there, device, name):
     assert all(np.isfinite(weights).all() for weights in found.weights.values())
     for key in ("engine", "epsilon"):
         assert found.summary[key] == expected.summary[key]
+    assert ("drowned_metrics" in found.summary) == job.covered
+    if job.covered:
+        assert sum(map(bool, found.test_metrics[:-1])) == job.looks
     if device == "cuda":
         assert_alike(found.evaluation["test_loss"], found.evaluation_on_cpu["test_loss"], 1e-3)
     # CUDA makes its noise and its masks with another cipher than the CPU does.
     if device != "cuda" or "noise=none" in job.overrides:
-        for part in ("weights", "evaluation", "tables"):
+        for part in ("weights", "test_metrics", "evaluation", "tables"):
             assert_alike(getattr(found, part), getattr(expected, part), 1e-3 if device == "cuda" else 1e-5)
 
 
@@ -74,7 +77,9 @@ def other_commands(device):
     rows, before = [(torch.randn(3), row % 2) for row in range(20)], model.weight.clone()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with runner.in_use():
-        for _ in dptrain.steps(["train.steps=2", "noise.multiplier=1"], model=model, dataset=rows):
+        for _ in dptrain.steps(
+            "train.steps=2 noise.multiplier=1 dataset.classes=2", model=model, dataset=rows
+        ):
             optimizer.step()
     assert model.weight.is_cpu and not torch.equal(model.weight, before)
     return audited, runner

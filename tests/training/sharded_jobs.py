@@ -109,6 +109,52 @@ def train_module(name, *overrides):
     return module, kept[0] if kept else {}
 
 
+class Failing(Reader):
+    """It raises an error on one row, after it has gathered its weights, and counts how often."""
+
+    raised = 0
+
+    def forward(self, tokens):
+        outputs = super().forward(tokens)
+        if tokens.shape[1] == len(ODD_ROW[0]):
+            Failing.raised += 1
+            raise ValueError("cannot read this row")
+        return outputs
+
+
+class Ignoring(Reader):
+    """That row's gradient is zero."""
+
+    def forward(self, tokens):
+        outputs = super().forward(tokens)
+        return 0 * outputs if tokens.shape[1] == len(ODD_ROW[0]) else outputs
+
+
+# Neither its length nor its tokens are extreme, so no check before training tries it.
+ODD_ROW = torch.full((5,), 3), 1
+WITH_ODD_ROW = [*RAGGED[:15], ODD_ROW, *RAGGED[15:], (torch.arange(6), 0)]
+
+
+def train_with_odd_row(module, name, *overrides):
+    """Every step takes all the rows, so that one falls to the second of two ranks."""
+    settings = [*NOISELESS, "train.batch_size=32", "train.steps=2", "dataset.test_share=0", *overrides]
+    torch.manual_seed(0)
+    dptrain.run([*settings, f"hydra.run.dir={name}"], module(), WITH_ODD_ROW)
+
+
+def train_covered(files, *overrides):
+    """A run with the default scope, whose looks and test metrics measure the average of the weights."""
+    table = ["dataset=table", f"dataset.path={files}/table.csv", "dataset.label=y", "dataset.test_share=0.5"]
+    training = [
+        "model=linear",
+        "average=ema",
+        "train.steps=3",
+        "privacy.epsilon=8",
+        "privacy.insecure_seed=5",
+    ]
+    dptrain.run(["device=cpu", *table, *training, *overrides, "hydra.run.dir=covered"])
+
+
 def train_commands(commands, files, *overrides):
     for name, own in commands.items():
         own = [each.format(files=files) for each in own]
@@ -192,6 +238,9 @@ def main(files, commands):
         assert {type(parameter) for parameter in module.parameters()} == {nn.Parameter}
         save_file(module.state_dict(), f"{name}.{RANK}.safetensors")
         save_file(kept, f"{name}.kept.{RANK}.safetensors")
+    train_with_odd_row(Failing, "failing", shard)
+    said["raised"] = Failing.raised
+    train_covered(files, shard)
     for name, own in NOISY.items():
         dptrain.run([*NOISE, "clip.norm=2", *own, shard, f"hydra.run.dir={name}"])
 

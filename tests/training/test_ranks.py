@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from launching import output_of, torchrun
-from support import summary_of, weights_of
+from support import metrics_of, summary_of, weights_of
 
 import dptrain
 from dptrain.privacy.ledger import Ledger
@@ -40,7 +40,7 @@ JOBS = {
     ],
 }
 # Rows of different lengths under a user's loss: in a loop that is left, and in a run that a callback ends.
-# Then a run whose count and classes the leader draws for all.
+# Then a run whose count and classes the leader draws for all, and whose looks it alone makes.
 FROM_PYTHON = """
 import torch, dptrain
 def net():
@@ -57,7 +57,7 @@ for step in dptrain.steps(seeded + "own_loop", model, ragged, loss):
         break
 dptrain.run(seeded + "callback", net(), ragged, loss, callback=lambda line: True)
 labelled = [(torch.tensor([row % 7.0]), row % 2) for row in range(300)] + [(torch.ones(1), 9)]
-surveyed = "privacy.scope=folder privacy.epsilon=8 train.steps=3 device=cpu privacy.insecure_seed=5 "
+surveyed = "privacy.epsilon=8 train.steps=3 device=cpu privacy.insecure_seed=5 "
 dptrain.run(surveyed + "hydra.run.dir=folder", dataset=labelled)
 """
 WORKER = """
@@ -86,7 +86,8 @@ exec(sys.argv[2])
 rank = torch.distributed.get_rank()
 rows = torch.utils.data.TensorDataset(torch.arange(40.0).roll(2 * rank)[:, None], torch.arange(40) % 2)
 try:
-    dptrain.run("device=cpu train.steps=1 dataset.test_share=0 hydra.run.dir=rolled", dataset=rows)
+    settings = "device=cpu train.steps=1 dataset.test_share=0 dataset.classes=2 hydra.run.dir=rolled"
+    dptrain.run(settings, dataset=rows)
 except dptrain.DptrainError as error:
     print(f"rank {rank} refused: {error}", flush=True)
     # A thread that has carried tensors and outlives the run can abort the process as Python exits.
@@ -114,11 +115,15 @@ def test_ranks_give_the_single_processs_update_noise_and_epsilon(tmp_path, ranks
                 weights_of(tmp_path / name), weights_of(tmp_path / "alone" / name), rtol=1e-4, atol=1e-5
             )
     monkeypatch.chdir(tmp_path / "alone")
-    exec(FROM_PYTHON, {})
+    with pytest.warns(UserWarning, match="item 300 is left out"):
+        exec(FROM_PYTHON, {})
     assert (
         summary_of(tmp_path / "folder")["dataset_size"]
         == summary_of(tmp_path / "alone/folder")["dataset_size"]
     )
+    lines = metrics_of(tmp_path / "folder")
+    assert [line["step"] for line in lines if "test_accuracy_interval" in line] == [1, 2, 3]
+    assert lines == [pytest.approx(line, rel=1e-3) for line in metrics_of(tmp_path / "alone/folder")]
     for name in ("own_loop", "callback", "folder"):
         assert summary_of(tmp_path / name)["ended_early"] == (name != "folder")
         torch.testing.assert_close(weights_of(tmp_path / name), weights_of(tmp_path / "alone" / name))

@@ -149,6 +149,26 @@ def test_a_resumed_run_ends_within_the_original_budget(cli, stopped, tmp_path, e
     assert (summary["steps"] == 12) == all_steps
 
 
+@pytest.mark.parametrize("sampler", ["poisson", "shuffle"])
+def test_a_resumed_run_on_ones_own_data_draws_no_count_class_or_look_again(cli, stopped, tmp_path, sampler):
+    x = np.random.default_rng(0).normal(size=(600, 2))
+    np.savez(tmp_path / "rows.npz", x=x, y=x[:, 0] > 0)
+    arrays = "dataset=arrays", "dataset.path=rows.npz", "model=linear", f"sampler={sampler}"
+    stopped(*arrays, "train.steps=12", "train.batch_size=160", "privacy.epsilon=4", "hydra.run.dir=run")
+    run = RunFolder(tmp_path / "run")
+    released, lines = Ledger(run.ledger).releases, metrics_of(run.path)
+    assert [line["step"] for line in lines if "test_accuracy" in line] == [2, 4, 6]
+
+    assert cli("resume", "run").status == 0
+    summary, at_the_end = summary_of(run.path), Ledger(run.ledger).releases
+    assert {"count", "survey"} < released.keys()
+    assert all(at_the_end[name].value == release.value for name, release in released.items())
+    assert metrics_of(run.path)[: len(lines)] == lines
+    assert [line["step"] for line in metrics_of(run.path) if "test_accuracy" in line][:4] == [2, 4, 6, 8]
+    assert summary["scope"] == "folder" and summary["epsilon"] <= 4 and summary["test_accuracy_interval"] > 0
+    assert not run.previous_checkpoint.exists()
+
+
 def test_a_full_disk_leaves_the_last_checkpoint_and_its_lost_steps_stay_charged(
     cli, after_step, tmp_path, monkeypatch
 ):

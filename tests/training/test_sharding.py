@@ -68,6 +68,26 @@ def check_callers_modules(sharded, alone):
         torch.testing.assert_close(load_file(sharded / f"{name}.kept.0.safetensors"), kept)
 
 
+def check_going_on_past_a_failing_row(sharded, alone):
+    """The row adds zero. Its rank tries the rest of the chunk again, while the other one waits."""
+    jobs.train_with_odd_row(jobs.Ignoring, "ignoring")
+    leader, other = (json.loads((sharded / f"said.{rank}.json").read_text()) for rank in range(2))
+    assert leader["raised"] == 0 < other["raised"]
+    assert_same_run(sharded / "failing", alone / "ignoring")
+
+
+def check_default_scope(sharded, alone):
+    """Shards draw other noise for the weights, and the same for everything else."""
+    jobs.train_covered(alone)
+    found, expected = summary_of(sharded / "covered"), summary_of(alone / "covered")
+    for name in ("scope", "epsilon", "dataset_size", "noise_multiplier"):
+        assert found[name] == expected[name]
+    lines = metrics_of(sharded / "covered")
+    assert [line["step"] for line in lines if "test_accuracy_interval" in line] == [1, 2, 3]
+    exact = dptrain.load(sharded / "covered").evaluate()["test_accuracy"]
+    assert 0 < abs(found["test_accuracy"] - exact) < 2 * found["test_accuracy_interval"] < 0.25
+
+
 def check_noise(sharded):
     """Each rank's shards have the accounted noise, and the two ranks' noise is independent."""
     for name in jobs.NOISY:
@@ -124,6 +144,8 @@ def test_two_sharded_ranks_do_what_one_process_does(tmp_path, cli):
     with contextlib.chdir(alone):
         check_noiseless_runs(sharded, alone, commands)
         check_callers_modules(sharded, alone)
+        check_going_on_past_a_failing_row(sharded, alone)
+        check_default_scope(sharded, alone)
     check_noise(sharded)
     check_refusals_and_charges(sharded)
     check_stops_and_resumes(sharded, alone, cli)
@@ -159,9 +181,7 @@ def test_what_cannot_be_sharded_is_refused(cli, overrides, cause):
 def test_a_loop_of_ones_own_and_a_search_are_refused(cli):
     with pytest.raises(dptrain.DptrainError, match="your own optimizer or loop"):
         dptrain.steps("train.shard=true")
-    assert_refused(
-        cli("tune", "optimizer.lr=0.1,1", "privacy.scope=folder", "train.shard=true"), "train.shard"
-    )
+    assert_refused(cli("tune", "optimizer.lr=0.1,1", "train.shard=true"), "train.shard")
 
 
 def test_a_rank_that_fails_inside_a_transfer_makes_no_further_collective(monkeypatch):
