@@ -134,7 +134,7 @@ def test_the_split_follows_neither_spellings_nor_types(tmp_path):
 
 def test_a_cells_form_is_the_same_beside_a_cell_that_is_not_ascii(tmp_path):
     cells = ["a1", "1a", "#7", "12 mg/dl", "3 m2", "$5", "5 abcdefghi", "1e5", "(4)", "x", "7_", "1 a b"]
-    rows = [["a", "x", "y"], *([cell, n, n % 2] for n in range(20) for cell in cells)]
+    rows = [["a", "x", "y"], *([cell, n + 0.5, n % 2] for n in range(20) for cell in cells)]
     added = ("Köln", 1, 0)
     before, after = (held_out(tmp_path, each, categorical=["a"]) for each in (rows, [*rows, added]))
     assert before.total() > 30 and after - Counter([added]) == before

@@ -301,6 +301,17 @@ def test_other_columns_commas_never_make_thousands_of_a_columns_fractions(tmp_pa
         assert [column[0] for column in source.sides.train.inputs] == [1.025, 70.5, 3.5]
 
 
+@pytest.mark.parametrize("form", ["csv", "xlsx", "parquet"])
+@pytest.mark.parametrize("spellings", [{}, {"number": 1}])
+def test_thousands_points_beside_decimal_commas_are_not_taken_for_fractions(form, spellings, tmp_path):
+    frame = pd.DataFrame({"a": [f"12.{100 + i} €" for i in range(20)], "b": "1.036,2", "y": [0, 1] * 10})
+    path = tmp_path / f"a.{form}"
+    {"csv": frame.to_csv, "xlsx": frame.to_excel, "parquet": frame.to_parquet}[form](path, index=False)
+    found = unsurveyed(settings("table", path, label="y"))
+    with pytest.raises(DptrainError, match=r"'12\.100 €' in column 'a' could have a decimal or a thousands"):
+        found.under(found.answers(statistics()) | {"spellings": spellings})
+
+
 def test_a_spelling_that_the_noise_alone_chose_is_asked_about(tmp_path):
     path = write(tmp_path / "a.csv", changed(2, lambda c: f"{c.month}/3/2024"))
     found = unsurveyed(settings("table", path, label="outcome"))

@@ -46,6 +46,17 @@ class Doubts:
         question = f"{grid.cell(int(rows.argmax()), column)} {_QUESTIONS[kind]}"
         grid.notes.append(Objection(Fault.LOSS, question) if self.matter(rows) else question)
 
+    def about_points_in_text(self, grid: Grid, column: int, points: np.ndarray) -> None:
+        """For text such as 1.234 beside decimal commas, in a file that could have stored it as a number."""
+        rows = points[grid.columns[column].codes]
+        if not rows.any():
+            return
+        note = (
+            f"{grid.cell(int(rows.argmax()), column)} could have a decimal or a thousands mark, beside text "
+            "with decimal commas: store the column as numbers, or set dataset.decimal=point for a fraction"
+        )
+        grid.notes.append(Objection(Fault.LOSS, note) if self.matter(rows) else note)
+
     def about_contrary_cells(self, grid: Grid, column: int, kind: str, contrary: np.ndarray) -> None:
         """For cells that contradict the settings' spelling, in a column where others depend on it."""
         rows = contrary[grid.columns[column].codes]

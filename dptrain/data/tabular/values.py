@@ -5,6 +5,7 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import mmh3
@@ -248,11 +249,10 @@ class Values:
         """
         grid, (first, second) = self.grid, self._read(column, kind)
         ambiguous = (first != second) & ~np.isnan(first + second)
-        if kind == NUMBER and grid.separator != ";":  # here 1.234 on its own is a fraction
+        if kind == NUMBER and grid.separator != ";" and ambiguous.any():
+            self._doubt_points(column, ambiguous & ~self._has_comma(column))
             if not grid.separator or not self._spelling(kind):
                 ambiguous &= self._has_comma(column)
-            elif self._set_spelling(kind) is None:  # and only a setting makes it 1234 beyond doubt
-                self.doubts.about_spelling(grid, column, kind, ambiguous & ~self._has_comma(column))
         if not ambiguous.any():
             return
         if self._set_spelling(kind) is not None:
@@ -262,6 +262,29 @@ class Values:
             shown = self._shows_spelling(kind, {column: kind})
         if not shown:
             self.doubts.about_spelling(grid, column, kind, ambiguous)
+
+    def _doubt_points(self, column: int, points: np.ndarray) -> None:
+        """For `points`, such as 1.234: a fraction on its own, and in doubt beside decimal commas."""
+        grid, given = self.grid, self._set_spelling(NUMBER)
+        if grid.separator:
+            if given is None and (self._spelling(NUMBER) or self._has_decimal_commas):
+                self.doubts.about_spelling(grid, column, NUMBER, points)
+        elif given != 0:  # the point is then read as a numeric cell's, whatever dataset.decimal says
+            as_text = grid.columns[column].declared == TEXT and (given or self._has_decimal_commas)
+            if as_text or self.doubts.matter(self._decimal_commas(column)):
+                self.doubts.about_points_in_text(grid, column, points)
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        rows = np.zeros(len(self.grid), bool)
+        for column in (column for column, kind in self.kinds.items() if kind == NUMBER):
+            rows |= self._decimal_commas(column)
+        return self.doubts.matter(rows)
+
+    def _decimal_commas(self, column: int) -> np.ndarray:
+        """bool [rows]: the cells that make sense with a decimal comma alone."""
+        first, second = self.readable(column, NUMBER)
+        return (second & ~first)[self.grid.columns[column].codes]
 
     def _spelling(self, kind: str) -> int:
         """The spelling in use, 0 or 1: the settings', or else the survey's, or else the usual one."""
