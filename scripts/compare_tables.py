@@ -1,10 +1,11 @@
 """dptrain against DP-EBM and against scikit-learn without privacy, on public tables.
 
     pip install ".[compare]"
-    python scripts/compare_tables.py --data FOLDER [privacy.scope=folder ...]
+    python scripts/compare_tables.py --data FOLDER [privacy.scope=training ...]
 
-dptrain is told only the label. DP-EBM is given each column's type and range for free. Each run has a split
-of its own, which all the methods share. UCI Adult is left out unless FOLDER has adult/adult.data.
+dptrain is told only the label, and that the unit is a row, as it is for DP-EBM. DP-EBM is given each column's
+type and range for free. Each run has a split of its own, which all the methods share. UCI Adult is left out
+unless FOLDER has adult/adult.data.
 """
 
 import argparse
@@ -34,6 +35,7 @@ def with_dptrain(table, train, test, options):
             f"dataset.path={folder}/train.csv",
             f"dataset.label={table.label}",
             "dataset.test_share=0",
+            "dataset.user=row",
         ]
         settings += [
             f"privacy.epsilon={options.epsilon}",
@@ -45,7 +47,7 @@ def with_dptrain(table, train, test, options):
     if table.regression:
         return found["prediction"].to_numpy()
     names = [f"p_{name}".lower() for name in np.unique(train[table.label])]
-    # Under privacy.scope=folder, a class that few rows have may get no output.
+    # A class that few rows have may get no output.
     return found.rename(columns=str.lower).reindex(columns=names, fill_value=0.0).to_numpy()
 
 

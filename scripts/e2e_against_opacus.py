@@ -1,6 +1,7 @@
 """Time and perplexity of dptrain and Opacus: distilgpt2 with LoRA, 2,000 E2E rows, 2 epochs, epsilon 8.
 
-dptrain has its defaults. Each is timed as a whole process, one after the other, so run this alone.
+dptrain has its defaults, but for privacy.scope=training: like Opacus, it then takes the number of rows and
+the test rows as public. Each is timed as a whole process, one after the other, so run this alone.
 """
 
 import argparse
@@ -95,6 +96,7 @@ def main() -> None:
             *("dataset=text", f"dataset.path={work}/train.csv", f"dataset.test_path={work}/dev.csv"),
             *("dataset.prompt=mr", "dataset.text=ref", "objective=causal_lm", "model=hf_lm", "device=cpu"),
             *(f"train.epochs={EPOCHS}", f"privacy.epsilon={EPSILON}", f"hydra.run.dir={work}/dptrain"),
+            "privacy.scope=training",
         ]
         commands = {
             "dptrain": ["-m", "dptrain", *settings],

@@ -1,4 +1,4 @@
-"""How far the noised test metrics of privacy.scope=folder are from the exact ones, on simulated scores.
+"""How far a run's noised test metrics are from the exact ones, on simulated scores.
 
     python scripts/evidence_noise.py
 

@@ -1,4 +1,4 @@
-"""What privacy.scope=folder costs on UCI Adult at epsilon 1, against the default scope at the same delta.
+"""What the default scope costs on UCI Adult at epsilon 1, against privacy.scope=training at the same delta.
 
     python scripts/folder_cost.py FOLDER_WITH_ADULT
 
@@ -22,8 +22,9 @@ def measure(data: Path, rows: int | None, work: Path, seed: int) -> dict[str, fl
     (work / "rows.csv").write_text("\n".join(random.Random(seed).sample(lines, rows or len(lines))))
     table += [] if rows else [f"dataset.test_path={data}/adult.test"]
 
-    folder = dptrain.run([*table, "privacy.scope=folder", f"hydra.run.dir={work}/folder"])
-    dptrain.run([*table, f"privacy.delta={folder['delta']}", f"hydra.run.dir={work}/training"])
+    folder = dptrain.run([*table, f"hydra.run.dir={work}/folder"])
+    public = ["privacy.scope=training", f"privacy.delta={folder['delta']}"]
+    dptrain.run([*table, *public, f"hydra.run.dir={work}/training"])
     found = {
         scope: dptrain.load(work / scope).evaluate(data / "adult.test")["test_auroc"]
         for scope in ("training", "folder")

@@ -17,7 +17,9 @@ def data_settings(recipe: str, data: Path | None) -> list[str]:
     folder = data / recipe.partition("_")[0] if data else None
     if folder is None or not folder.is_dir():
         return []
-    return ["dataset=image_folder"] * (folder / "train").is_dir() + [f"dataset.path={folder}"]
+    if (folder / "train").is_dir():  # class folders are a benchmark too, with exact test metrics
+        return ["dataset=image_folder", "privacy.scope=training", f"dataset.path={folder}"]
+    return [f"dataset.path={folder}"]
 
 
 def run(recipe: str, seed: int, data: Path | None) -> tuple[float, float, float]:

@@ -43,7 +43,8 @@ def measure(rows: int, overrides: list[str]) -> str:
         seconds = time.perf_counter() - start
         if status:
             sys.exit(f"training on {rows:,} rows failed")
-        auroc = json.loads((run / "summary.json").read_text())["test_auroc"]
+        scored = subprocess.check_output([command[0], "evaluate", run])  # the run's own figure has noise
+        auroc = json.loads(scored)["test_auroc"]
     processor = usage.ru_utime + usage.ru_stime
     gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
     return f"{rows:,} rows: {seconds:.1f} s, {processor:.1f} s of CPU, {gigabytes:.2f} GB, AUROC {auroc:.3f}"

@@ -21,7 +21,8 @@ from dptrain.training.trainer import Trainer
 
 ROWS, TOKENS, WIDTH = 64, 32, 2048
 SETTINGS = (
-    "device=cpu optimizer=adam noise.multiplier=1 train.steps=3 train.batch_size=8 dataset.test_share=0.1"
+    "device=cpu optimizer=adam noise.multiplier=1 train.steps=3 train.batch_size=8 dataset.test_share=0.1 "
+    "privacy.scope=training"  # so few rows could not pay for a noised count and classes
 )
 
 

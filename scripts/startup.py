@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
+# The scope is named because the other dptrain may have another default.
 TABLE_RUN = "dataset=table dataset.path=rows.csv dataset.label=outcome privacy.scope=folder privacy.epsilon=1"
 COMMANDS = {
     "digits": "",

@@ -67,7 +67,7 @@ def main() -> None:
         np.savez(work / "rows.npz", x=x[~unseen] / 16, y=y[~unseen])
         np.savez(work / "unseen.npz", x=x[unseen] / 16, y=y[unseen])
         # The classes and the size are declared, or the grid would pay for them in every run.
-        shared = ["dataset=arrays", f"dataset.path={work}/rows.npz", "model=linear", "privacy.scope=folder"]
+        shared = ["dataset=arrays", f"dataset.path={work}/rows.npz", "model=linear"]
         shared += ["dataset.classes=10", "dataset.size=1150"]
         for number, grid in enumerate(GRIDS):
             print(grid)

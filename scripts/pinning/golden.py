@@ -22,8 +22,8 @@ from pinning.runs import META, TRAINING
 
 MOST_WEIGHTS = 160  # that are recorded of one run
 
-ARRAYS = "dataset=arrays dataset.path=vectors.npz model.hidden=[6] train.batch_size=24"
-LINEAR = "dataset=arrays dataset.path=vectors.npz model=linear train.batch_size=24"
+ARRAYS = "dataset=arrays dataset.path=vectors.npz dataset.user=row model.hidden=[6] train.batch_size=24"
+LINEAR = "dataset=arrays dataset.path=vectors.npz dataset.user=row model=linear train.batch_size=24"
 IMAGES = "dataset=arrays dataset.path=pictures.npz model=norm_cnn model.width=8 model.grid=2"
 GOLDEN = {
     "defaults": "privacy.epsilon=1",
@@ -48,7 +48,7 @@ GOLDEN = {
     "table": "dataset=table dataset.path=outcomes.csv dataset.label=outcome dataset.user=person "
     "dataset.bins=4 privacy.epsilon=8",
     "regression": "dataset=table dataset.path=days.csv dataset.label=days objective=regression "
-    "dataset.drop=[person,visit] dataset.bounds={age:[18,90],dose:[0,12],days:[0,30]} "
+    "dataset.user=row dataset.drop=[person,visit] dataset.bounds={age:[18,90],dose:[0,12],days:[0,30]} "
     "dataset.categories={site:[north,south,east]} noise.multiplier=2",
     "text": "dataset=text dataset.path=texts.csv dataset.label=kind dataset.features=64 noise.multiplier=2",
     "multilabel": "dataset=custom dataset.target=own.py:tagged model=linear objective=multilabel "

@@ -15,7 +15,7 @@ import random
 
 import torch
 from torch import nn
-from torch.utils.data import TensorDataset, random_split
+from torch.utils.data import TensorDataset
 
 
 def _inputs(count, seed):
@@ -47,8 +47,7 @@ def repeated():
 
 
 def pair():
-    train, test = random_split(numbered(300), [240, 60])
-    return train, test
+    return numbered(240), numbered(60, seed=6)
 
 
 def padded(count=300, seed=4):

@@ -34,7 +34,7 @@ META = (
     "objective.test_tasks=8 objective.kernel_budget=0.5 train.batch_size=4 optimizer.lr=0.05"
 )
 DECLARED = (
-    "dataset.drop=[person,visit] dataset.bounds={age:[18,90],dose:[0,12]} "
+    "dataset.user=row dataset.drop=[person,visit] dataset.bounds={age:[18,90],dose:[0,12]} "
     "dataset.categories={site:[north,south,east]}"
 )
 
@@ -114,7 +114,8 @@ def people(scope: str) -> None:
 
 
 def json_lines(scope: str) -> None:
-    finished(write_rows_with_ids("jsonl"), f"{TABLE} dataset.drop=[patient_id] {BUDGET} {scope}", "new.jsonl")
+    overrides = f"{TABLE} dataset.user=row dataset.drop=[patient_id] {BUDGET} {scope}"
+    finished(write_rows_with_ids("jsonl"), overrides, "new.jsonl")
 
 
 def text(scope: str) -> None:
@@ -208,11 +209,6 @@ def killed_shuffle() -> None:
     interrupted(write_arrays(), overrides, "new.npz", signal.SIGKILL)
 
 
-def killed_unnamed_people() -> None:
-    """Its patients have several rows, and dataset.user does not say so."""
-    interrupted(write_rows_with_ids(), f"{TABLE} {LONGER} {FOLDER}", "new.csv", signal.SIGKILL)
-
-
 def account() -> None:
     """`first` and `second` are finished, and `run` was killed. There is room for one more like them."""
     moved = [*write_rows_with_ids(), "privacy.account=account.json"]
@@ -302,7 +298,6 @@ UNDER_ONE_SCOPE = (
     search,
     no_noise,
     killed_shuffle,
-    killed_unnamed_people,
     account,
     meta,
     regression,
