@@ -31,10 +31,14 @@ def former_defaults(words):
 
 
 def pin_first_split(cli, monkeypatch, settings):
-    """Have the next run hold out the rows that the first release did. That rule reads a saved encoding."""
+    """Have the next run hold out the rows that the first release did. That rule reads a saved encoding.
+
+    Returns the setting that declares that encoding's classes, if it has any.
+    """
     succeeded(cli(*settings, "dataset.user=row", "train.steps=1", "hydra.run.dir=encoded"))
     encoding = replace(saved_encoding(RunFolder("encoded")), split=earlier_splits.FIRST)
     monkeypatch.setattr("dptrain.training.job.saved_encoding", lambda folder: encoding)
+    return [f"dataset.classes=[{','.join(encoding.outputs)}]"] if "classes" in encoding.survey else []
 
 
 @pytest.mark.parametrize(("folder", "case"), CASES)
@@ -47,7 +51,7 @@ def test_a_seeded_run_ends_where_it_did(cli, tmp_path, monkeypatch, folder, case
             settings.append("dataset.user=row")
             summary = summary | {"unit": "person"}
         elif {"dataset=table", "dataset=text", "dataset=custom"} & set(words):
-            pin_first_split(cli, monkeypatch, settings)
+            settings += pin_first_split(cli, monkeypatch, settings)
     succeeded(cli(*settings, "hydra.run.dir=run"))
     run = Path("run")
 
