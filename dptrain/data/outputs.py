@@ -27,6 +27,9 @@ def class_question(request: Request, training: Labels, notes: list[str]) -> dict
     Mistakes in the settings are refused here, at no cost.
     """
     objective = request.objective
+    # A saved run has its classes, and its rows may now have fewer. Those of tasks are not saved.
+    if request.saved is not None and not objective.tests_on_new_classes:
+        return {}
     if objective.selects_classes(training):
         return {CLASSES: Question(1.0, lambda tally, _: objective.select_classes(training, tally))}
     outputs = objective.name_outputs(training)
@@ -68,7 +71,9 @@ def fitting_rows(
     objective: Targets, labels: Labels, outputs: list[str], answers: Answers, notes: list[str]
 ) -> RowTargets:
     """Each row's target. Rows that have none are left out with a note, and an objection if they matter."""
-    labels = replace(labels, selected=answers.get(CLASSES) is not None)
+    classes = answers.get(CLASSES)
+    # Selected classes may lack some, or be in another order, so they are not matched by position.
+    labels = replace(labels, selected=classes is not None and not classes.get("whole list"))
     targets = objective.targets(labels, outputs)
     fits = objective.kept_labels_fit(labels, outputs) if targets is None else _are_targets(targets)
     if fits is None or fits.all():
@@ -81,9 +86,10 @@ def fitting_rows(
     found = FoundClasses(labels) if labels.selected else None
     if found and (lost := found.row_of_a_lost_class(~fits, outputs)) is not None:
         message = (
-            f"{labels.where(lost)}: too few units have the label {quoted(found.name_of(lost))} for it to be "
-            f"selected privately as a class, so it would be left out ({count}).\n"
-            f"Declare the classes, as in {found.declaration(outputs)}."
+            f"{labels.where(lost)}: too few training units have the label {quoted(found.name_of(lost))} "
+            f"for it to be selected privately as a class, so it would be left out ({count}).\n"
+            f"The run's classes are {', '.join(outputs[:10])}. Declare the classes of a new run, as in "
+            f"{found.declaration(outputs)}."
         )
         notes.append(Objection(Fault.LOSS, message))
     elif is_material(~fits, labels.users):

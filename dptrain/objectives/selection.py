@@ -117,7 +117,11 @@ def select_numbered_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
 def class_targets(labels: Labels, outputs: list[str]) -> np.ndarray:
     """int64 [rows]: the position of each row's label in `outputs`, or -1 if it is not among them."""
     written, codes = labels.as_classes()
-    places = _places([fold(text) for text in written], codes, outputs)
+    # Two outputs may differ only in their quotes or dashes.
+    exact = {fold(name, typography=False): name for name in outputs}
+    places = _places(
+        [exact.get(fold(text, typography=False), fold(text)) for text in written], codes, outputs
+    )
     if labels.numbers_are_positions and labels.texts is None and not _match_by_name(labels, outputs):
         numbers = labels.vectors()[:, 0]
         signed = [name.removeprefix("+") for name in outputs] == SIGNS
@@ -131,7 +135,7 @@ def _match_by_name(labels: Labels, outputs: list[str]) -> bool:
     """Whether a Dataset's class numbers are matched to the outputs by name, and not taken as positions."""
     own = set(map(fold, labels.class_names or []))
     if not own:
-        return labels.selected and all(map(_NUMBER.fullmatch, outputs))
+        return labels.selected
     renamed = not labels.selected and len(own) == len(outputs) and not own & set(map(fold, outputs))
     return (labels.selected or not are_numbered(outputs)) and not renamed
 

@@ -407,7 +407,10 @@ class SupervisedProblem(Problem):
             shapes: Any = {name: list(tensor.shape) for name, tensor in batch.items()}
             hints.append(f"The call is loss(model, batch), with batch shaped {self.network.item(shapes)}.")
         if self.chunk_length is not None:
-            hints.append("The items differ in length along their first axis, so any length must do.")
+            hints.append(
+                "The items differ in length along their first axis, so any length must do; or pad them to "
+                "one with dataset.pad and dataset.lengths."
+            )
         return " ".join(hints)
 
 

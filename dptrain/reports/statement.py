@@ -94,7 +94,8 @@ def sections(facts: RunFacts) -> dict[str, list[str]]:
             "Facts about the population, which the model is meant to learn.",
             "Anyone who can watch the training machines: their memory and their network.",
             "Notes and errors on the console or in a launcher's logs, which may quote or count rows.",
-            "Running time. The files of a finished run do not show it, but the disk that it ran on may.",
+            "Running time. A finished run's files do not show it, but the disk that it ran on may. So may "
+            "the number of steps, if a run without Poisson sampling was stopped and resumed.",
             "Code of your own that keeps data outside the model's and the loss's attributes, as in a global, "
             "a closure or a file, or that builds a row from other rows, as by numbering the labels found.",
             *(
@@ -131,6 +132,8 @@ def _public_by_scope(facts: RunFacts) -> list[str]:
 
 
 def _unit(facts: RunFacts) -> str:
+    if facts.summary["unit"] == "task" and facts.settings.get("dataset.user") not in (None, EACH_ROW):
+        return "one task, which is one person with all the rows that bear their id"
     if facts.summary["unit"] == "person" and facts.settings.get("dataset.user") == EACH_ROW:
         return "one row or image, which dataset.user=row declares to be one person"
     unit = _UNITS.get(facts.summary["unit"], f"one {facts.summary['unit']}")
@@ -173,7 +176,7 @@ def _noised(facts: RunFacts) -> list[str]:
             f"The number of training {units}, {summary['dataset_size']:,}, has discrete Laplace noise. The "
             "sample rate and the steps follow from it, and so does delta unless it was set."
         )
-    if survey.get("classes"):
+    if survey.get("classes") and survey["classes"]["names"] == facts.outputs:  # or else the model gave them
         lines.append(
             f"The classes were selected with noise, and each needed about {survey['classes']['threshold']:,} "
             f"{units}. Rows with any other label were left out."

@@ -122,7 +122,7 @@ def _preprocessing(saved: Record, settings_of_run: Callable[[], Settings]) -> Re
         # Its predictions were named by number, whatever the Dataset called its labels.
         encoding["outputs"] = [str(number) for number in range(len(encoding["outputs"]))]
     elif listed or (objective in ("classification", "meta") and run["dataset"].get("classes") is None):
-        survey["classes"] = {"names": encoding["outputs"], "threshold": 1}
+        survey["classes"] = {"names": encoding["outputs"], "whole list": True}
     return encoding | {"survey": survey}
 
 

@@ -8,13 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from dptrain.config import Config
 from dptrain.config.loading import flattened, parse
 from dptrain.errors import SettingError
 from dptrain.files import level_dates, write_whole
 from dptrain.objectives import build_objective
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import on_both_sides
-from dptrain.privacy.count import DEFAULT_DELTA
+from dptrain.privacy.count import DEFAULT_DELTA, delta_for
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.renyi import adaptive_runs_epsilon
 from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT
@@ -82,10 +83,17 @@ def write_sweep_files(sweep: Path, jobs: list[JobFacts], totals: list[dict[str, 
     level_dates(paths, min(path.stat().st_mtime for path in paths))
 
 
+def _delta(config: Config, folder: RunFolder) -> float:
+    """A job's delta: as set, or else from its noised size if it got as far as a plan."""
+    if config.privacy.delta is not None:
+        return config.privacy.delta
+    return delta_for(read_record(folder.plan)["size"]) if folder.plan.exists() else DEFAULT_DELTA
+
+
 def _total(dataset: str, folders: list[RunFolder]) -> dict[str, Any]:
     configs = [parse(folder.settings()) for folder in folders]
     runs = [Ledger(folder.ledger).charges for folder in folders]
-    deltas = [config.privacy.delta or DEFAULT_DELTA for config in configs]
+    deltas = list(map(_delta, configs, folders))
     adaptive = any(read_record(folder.path / JOB_FILE)["adaptive"] for folder in folders)
     if adaptive:  # only the first job's delta was chosen from no result
         delta, epsilon = deltas[0], adaptive_runs_epsilon(runs, deltas[0])

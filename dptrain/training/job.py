@@ -163,7 +163,7 @@ def _assembled(
     elif ranks.count > 1 and not shards:  # a user's model may start from other weights on each rank
         _restore(trainer, trainer.state() | trainer.frozen_weights(), ranks)
 
-    recorder = Recorder()
+    recorder = Recorder(trainer)
     if folder is not None and ledger is not None:
         coming = _coming(commitment, segment, ledger)
         if coming:

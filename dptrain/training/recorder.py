@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,9 @@ class Recorder:
 
     how_to_resume = ""
 
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
     def checkpoint(self) -> None:
         """Charge the steps so far, then save the state."""
 
@@ -62,6 +66,8 @@ class Recorder:
 
     def finish(self) -> dict[str, Any]:
         """Write the files of a finished run, and return its summary."""
+        for note in self._trainer.problem.failures.notes():  # the leader knows only of its own
+            warnings.warn(note, stacklevel=1)
         return {}
 
 

@@ -272,10 +272,11 @@ def test_a_model_with_more_outputs_than_there_are_classes_is_refused(tmp_path):
 
 
 class Clothes(list):
+    __module__ = "torchvision.datasets.mnist"
     classes = ("T-shirt/top", "Trouser", "Bag")
 
 
-def test_classes_in_a_datasets_code_name_the_outputs_in_their_own_order(tmp_path):
+def test_classes_in_torchvisions_code_name_the_outputs_in_their_own_order(tmp_path):
     rows, model = Clothes(item[1:] for item in parts()), nn.Linear(4, 3)
     trousers = Clothes((torch.randn(4), 1) for _ in range(5))
     summary = train(tmp_path, model, (rows, trousers))

@@ -131,9 +131,10 @@ def test_numbered_images_raise_no_question(tmp_path):
 def test_train_and_test_folders_are_recognised(folder, tmp_path):
     (tmp_path / "all").mkdir()
     folder.rename(tmp_path / "all" / "train")
-    save(tmp_path / "all" / "test" / "WELL" / "p3_x.png")
+    for person in (3, 4, 5):
+        save(tmp_path / "all" / "test" / "WELL" / f"p{person}_x.png")
     source = read(settings(tmp_path / "all"))
-    assert source.units == 40 and source.test.targets.tolist() == [1]
+    assert source.units == 40 and source.test.targets.tolist() == [1] * 3
     with pytest.raises(DptrainError, match=r"p3_x\.png: this person"):
         read(settings(tmp_path / "all", user="prefix"))
 

@@ -50,6 +50,7 @@ class Tape:
             assert (query.kind, query.deviation) == (earlier.kind, earlier.deviation), (
                 "another query was asked"
             )
+            assert query.kind == "names" or len(query.exact) == len(earlier.exact), "another query was asked"
             query.answer = earlier.answer
         self.queries.append(query)
         return query.answer

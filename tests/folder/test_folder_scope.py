@@ -66,9 +66,11 @@ def test_a_table_with_odd_cells_learns_and_is_used_as_any_other(cli, tmp_path):
     assert exact["test_accuracy"] > 0.8
     assert summary["test_accuracy"] == pytest.approx(exact["test_accuracy"], abs=0.04)
     assert f"{summary['test_accuracy']:.2%} +/- " in result.out
-    assert cli("predict", "run", tmp_path / "visits.csv", "-o", "scores.csv").status == 0
-    assert len(list(csv.DictReader((tmp_path / "scores.csv").open()))) == 3004
-    assert json.loads(cli("evaluate", "run", tmp_path / "visits.csv").out)["rows"] == 3002
+    assert_refused(cli("predict", "run", "visits.csv", "-o", "scores.csv"), "line 5", "dataset.missing")
+    clinic.table(tmp_path, ODD[1:], people=2000)
+    assert cli("predict", "run", "visits.csv", "-o", "scores.csv").status == 0
+    assert len(list(csv.DictReader((tmp_path / "scores.csv").open()))) == 3003
+    assert json.loads(cli("evaluate", "run", tmp_path / "visits.csv").out)["rows"] == 3001
     clinic.write_table(tmp_path / "grams.csv", [row | {"dose": "2 g"} for row in clinic.visits(5)])
     assert_refused(cli("predict", "run", "grams.csv", "-o", "scores.csv"), "is in g, and training had mg")
 
@@ -272,9 +274,7 @@ def test_a_datasets_own_class_names_are_selected_like_any_others(tmp_path):
     with pytest.warns(UserWarning, match="item 600 is left out"):
         dptrain.run(words, dataset=rows)
     assert saved(tmp_path)["outputs"] == ["ill", "well"]
-    with pytest.raises(
-        dptrain.DptrainError, match="no row has a label that fits"
-    ):  # bare numbers have no names
+    with pytest.raises(dptrain.DptrainError, match="classes are ill, well"):  # bare numbers have no names
         dptrain.load(tmp_path / "run").evaluate(list(rows))
 
 
@@ -286,10 +286,14 @@ def test_names_on_the_test_side_alone_change_nothing(tmp_path):
     assert np.sum(summary["test_confusion_matrix"]) == pytest.approx(200, abs=25)
 
 
-def test_a_model_with_more_outputs_than_classes_were_selected_is_told_to_declare_them(tmp_path):
+def test_a_rare_class_number_is_kept_where_the_callers_model_has_an_output_for_it(tmp_path):
     rows = [(row["x"], row["label"]) for row in clinic.items([{"label": 2}])]
-    with pytest.raises(dptrain.DptrainError, match=r"dataset\.classes"):
-        dptrain.run([*clinic.FOLDER, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 3), rows)
+    dptrain.run([*clinic.FOLDER, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 3), rows)
+    assert saved(tmp_path)["outputs"] == ["0", "1", "2"]
+    with pytest.raises(
+        dptrain.DptrainError, match=r"dataset\.classes"
+    ):  # so that row decides no more than that
+        dptrain.run([*clinic.FOLDER, f"hydra.run.dir={tmp_path}/other"], nn.Linear(4, 3), rows[1:])
 
 
 class Tagger(nn.Sequential):

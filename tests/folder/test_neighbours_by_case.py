@@ -16,7 +16,7 @@ from torch.utils.data import TensorDataset, random_split
 
 import dptrain
 from dptrain.data import survey, units
-from dptrain.data.readers import subsets, unpadding
+from dptrain.data.readers import prepadded, subsets, unpadding
 from dptrain.data.tabular import parts, surveyed
 from dptrain.gradients.chunks import Chunks
 from dptrain.privacy.ledger import Ledger
@@ -246,23 +246,36 @@ def test_a_person_with_very_many_rows_leaves_no_trace_of_the_time_they_took(
         compare()
 
 
-@pytest.mark.parametrize("own", [{"hiv_status": "positive"}, {"age": "old"}], ids=["a column", "a type"])
-def test_one_persons_parquet_part_decides_nothing(taped, tmp_path, monkeypatch, own):
+def with_a_part(tmp_path, own=None, index=None):
+    """A folder of two Parquet parts, of which the second has one new person, or none without `own`."""
+    shutil.rmtree(tmp_path / "parts", ignore_errors=True)
     (tmp_path / "parts").mkdir()
-    rows, (name,) = clinic.visits(), own
+    rows = [row | {"load": None} for row in clinic.visits()]
     pandas.DataFrame(rows).to_parquet(tmp_path / "parts/0.parquet")
-    words = [*clinic.table(tmp_path), f"dataset.path={tmp_path}/parts"]
-    first = taped(words)
-    pandas.DataFrame([rows[0] | own | {"id": clinic.id_on("training")}]).to_parquet(
-        tmp_path / "parts/1.parquet"
-    )
-    with pytest.raises(dptrain.DptrainError, match=rf"(?s)'{name}'.*dataset\.drop"):
-        taped(words)
+    if own is not None:
+        row = rows[0] | own | {"id": clinic.id_on("training")}
+        pandas.DataFrame([row], index).to_parquet(tmp_path / "parts/1.parquet")
+    return [*clinic.table(tmp_path), f"dataset.path={tmp_path}/parts", "dataset.categorical=[ward]"]
+
+
+@pytest.mark.parametrize(
+    "own", [{"hiv_status": "positive"}, {"NOTE": "a"}, {"age": "old"}, {"load": 3.5}, {"ward": 7}], ids=str
+)
+def test_one_persons_parquet_part_with_other_columns_or_types_is_refused(taped, tmp_path, own):
+    with pytest.raises(dptrain.DptrainError, match=rf"(?si)'{min(own)}'.*dataset\.drop"):
+        taped(with_a_part(tmp_path, own))
     assert not (tmp_path / "run").exists()
 
+
+def test_a_parquet_part_that_is_let_through_decides_nothing(taped, tmp_path, monkeypatch):
+    first = taped(with_a_part(tmp_path))
+    assert_neighbours(
+        first, taped(with_a_part(tmp_path, {"load": "high"}, ["an index"]), first[0]), "training"
+    )
+
     monkeypatch.setattr(parts, "_objections", lambda *arguments: [])
-    with pytest.raises((AssertionError, ValueError, RuntimeError)):
-        assert_neighbours(first, taped(words, first[0]), "training")
+    with pytest.raises(AssertionError, match=FOUND):
+        assert_neighbours(first, taped(with_a_part(tmp_path, {"age": "old"}), first[0]), "training")
 
 
 class Careless(nn.Module):
@@ -296,8 +309,80 @@ def test_the_longest_row_of_a_padded_dataset_changes_no_other(taped, monkeypatch
         compare()
         return
     monkeypatch.setattr(unpadding, "has_mask", lambda paths: False)
+    monkeypatch.setattr(prepadded, "objections", lambda *arguments: [])
     with pytest.raises(AssertionError, match=FOUND):
         compare()
+
+
+def padded_to_the_longest(lengths, left=False):
+    ids = [np.arange(1, length + 1) for length in lengths]
+    gaps = [max(lengths) - length for length in lengths]
+    return np.stack(
+        [np.pad(each, (gap, 0) if left else (0, gap)) for each, gap in zip(ids, gaps, strict=True)]
+    )
+
+
+@pytest.mark.parametrize("form", ["items", "left", "arrays", "targets"])
+def test_padding_without_a_mask_is_refused_where_one_row_set_its_length(taped, tmp_path, form):
+    def run(lengths):
+        x, y = padded_to_the_longest(lengths, form == "left"), np.arange(len(lengths)) % 2
+        np.savez(tmp_path / "a.npz", x=x, y=y)
+        words = ["dataset.classes=2", "model=linear"]
+        if form == "arrays":
+            return taped([*words, "dataset=arrays", f"dataset.path={tmp_path}/a.npz"])
+        if form == "targets":
+            items = [
+                {"input_ids": np.ones(4, int), "attention_mask": np.ones(4, int), "labels": row} for row in x
+            ]
+            loss = lambda model, batch: model(batch["input_ids"], None).sum(1)  # noqa: E731
+            return taped([], model=Careless(), dataset=items, loss=loss)
+        return taped(words, dataset=list(zip(x, y, strict=True)))
+
+    usual = [3 + row % 5 for row in range(60)]
+    run(usual)
+    with pytest.raises(dptrain.DptrainError, match="one longest row"):
+        run([*usual, 19])
+
+
+def test_a_part_that_is_as_long_as_the_mask_by_chance_is_refused(taped):
+    texts = padded_to_the_longest([3 + row % 4 for row in range(60)])
+    labels = np.eye(6, dtype=int)[np.arange(60) % 6]
+    items = [
+        {"input_ids": ids, "attention_mask": (ids > 0) * 1, "labels": each}
+        for ids, each in zip(texts, labels, strict=True)
+    ]
+    with pytest.raises(dptrain.DptrainError, match="as long as the attention mask"):
+        taped(
+            [],
+            model=Careless(),
+            dataset=items,
+            loss=lambda model, batch: model(batch["input_ids"], None).sum(1),
+        )
+
+
+def test_the_first_item_does_not_decide_which_parts_are_inputs(taped):
+    items = [{"x": row["x"], "age": 40.0, "label": row["label"]} for row in clinic.items()]
+    with pytest.raises(dptrain.DptrainError, match=r"item 1 .* age is not text.*dataset\.drop"):
+        taped([], dataset=[items[0] | {"age": "unknown"}, *items])
+
+
+def test_one_persons_test_folder_does_not_decide_the_split(taped, tmp_path):
+    words = clinic.images(tmp_path)
+    (tmp_path / "both/test/dark").mkdir(parents=True)
+    shutil.move(tmp_path / "scans", tmp_path / "both/train")
+    shutil.move(tmp_path / "both/train/dark/p0_0.png", tmp_path / "both/test/dark")
+    with pytest.raises(dptrain.DptrainError, match=r"dataset\.test_path"):
+        taped([*words, f"dataset.path={tmp_path}/both"])
+
+
+def test_one_label_does_not_decide_whether_a_spare_output_of_a_meta_model_is_a_class(taped):
+    def run(extra, replayed):
+        torch.manual_seed(0)
+        words = ["objective=meta", "objective.shots=1", "dataset.user=id"]
+        return taped(words, replayed, model=nn.Linear(4, 3), dataset=clinic.items(extra))
+
+    first = run([], None)
+    assert_neighbours(first, run([{"id": clinic.id_on("test"), "label": 2}], first[0]), "test")
 
 
 def test_epsilon_holds_however_the_run_ended(taped, tmp_path, cli, monkeypatch):

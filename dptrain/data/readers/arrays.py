@@ -12,8 +12,8 @@ from dptrain.data import earlier_splits, units
 from dptrain.data.caveats import Caveat, Fault, Objection, people_question
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
 from dptrain.data.labels import Labels, Outputs
-from dptrain.data.people import person_ids, refuse_shared_people
-from dptrain.data.readers import npz
+from dptrain.data.people import person_ids, person_numbers, refuse_shared_people
+from dptrain.data.readers import npz, prepadded
 from dptrain.data.readers.pixels import channels_first, stored_pixels
 from dptrain.data.rows import TARGET, Rows, Stored
 from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
@@ -49,6 +49,9 @@ def read(request: Request) -> Unsurveyed:
     if ids is not None and not earlier_splits.is_first(request):
         people = person_ids(ids, request, notes)
     units.note_not_finite(path, notes, x, y)
+    for array in (x, y):
+        if array.ndim == 2 and array.dtype.kind in "iuf":
+            notes.extend(prepadded.objections(array, person_numbers(people), f"an array in {path}"))
     own_test = "x_test" in arrays or "test_images" in arrays
     separate = bool(dataset.test_path or (own_test and dataset.test_share is None))
     place, test_x, test_y, test_people = dataset.test_path or path, x, y, people

@@ -63,6 +63,7 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
     people = None if ids is None else person_ids(ids, request, notes)
     if dataset.user is None:
         item_ids.ask_about_people(train, notes)
+    lengths.object_to_padding(train, person_numbers(people), notes)
     if train.random and share and people is None and not train.repeats():
         raise DptrainError(
             "the Dataset's items are random and cannot be split by their content: give a (train, test) "
@@ -126,7 +127,8 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
     sides = Labelled(labels[0], train_rows, people), Labelled(labels[-1], test_rows, test_people)
     asked = lengths.length_question(train, train_rows, request)
     found = labelled_source(request, *sides, share, notes, encoded, asked)
-    if not isinstance(data, ForModel):
+    # Under meta-learning a model may have spare outputs, so there the labels would decide what is saved.
+    if not isinstance(data, ForModel) or request.objective.tests_on_new_classes:
         return found
 
     def settled(answers: Answers) -> Source:
@@ -223,7 +225,7 @@ def _labels(items: Scan, structure: Structure, request: Request) -> Labels:
             f"{items.where(0)}: the label is missing. It is a tuple's last part, or the key of a dict that "
             "dataset.label names; items without one need a loss of your own"
         )
-    order_is_public = bool(_schema_names(whole, structure.label) or _names_in_code(items))
+    order_is_public = bool(_schema_names(whole, structure.label) or _published_names(items))
     labels = Labels(
         items.title,
         items.where,
@@ -249,10 +251,10 @@ def _labels(items: Scan, structure: Structure, request: Request) -> Labels:
 
 
 def _training_labels(items: Scan, structure: Structure, request: Request) -> Labels:
-    """The labels, with the classes in the Dataset's code declared where a survey would be needed."""
-    labels, in_code = _labels(items, structure, request), _names_in_code(items)
-    if in_code and in_code == labels.class_names and request.objective.selects_classes(labels):
-        return replace(labels, declared=in_code)
+    """The labels, with the classes of a published dataset declared where a survey would be needed."""
+    labels, published = _labels(items, structure, request), _published_names(items)
+    if published and published == labels.class_names and request.objective.selects_classes(labels):
+        return replace(labels, declared=published)
     return labels
 
 
@@ -282,10 +284,13 @@ def _class_names(items: Scan) -> list[str] | None:
     return _schema_names(whole, items.reader.structure.label) or _listed_names(whole)
 
 
-def _names_in_code(items: Scan) -> list[str] | None:
-    """The names of the classes if they are a class attribute, as MNIST's are, and so not found from rows."""
-    in_code = _as_names(getattr(type(subsets.origin(items.dataset)[0]), "classes", None))
-    return in_code if in_code == _class_names(items) else None
+def _published_names(items: Scan) -> list[str] | None:
+    """The classes that torchvision's own code lists, as for MNIST. Any other list may come from the rows."""
+    for kind in type(subsets.origin(items.dataset)[0]).__mro__:
+        if kind.__module__.startswith("torchvision.") and "classes" in vars(kind):
+            names = _as_names(vars(kind)["classes"])
+            return names if names == _class_names(items) else None
+    return None
 
 
 def _numbers(label: Any) -> np.ndarray:

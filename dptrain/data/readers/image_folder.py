@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from dptrain.data import earlier_splits, units
-from dptrain.data.caveats import people_question
+from dptrain.data.caveats import Fault, Objection, people_question
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.people import person_ids, refuse_shared_people
@@ -24,6 +24,7 @@ from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.errors import DptrainError
 
 DEFAULT_SIZE, PRETRAINED_SIZE = 32, 224
+_FEWEST_IN_A_TEST_FOLDER = 3  # units, where no setting names that folder
 # Folders that name a split, such as train, Testing, test_set or seg_train. The first test name found is used.
 _SPLITS = [
     re.compile(rf"(?:[a-z0-9]+[ _-])?(?:{words})(?:[ _-]?(?:set|data|images))?", re.IGNORECASE)
@@ -114,6 +115,12 @@ def read(request: Request) -> Unsurveyed:
             refuse_shared_people(train.ids(dataset.ids), test.ids(dataset.ids), test.where, request, notes)
             people = person_ids(test.ids(dataset.ids), request, [])
         theirs = Labelled(test.labels(), np.arange(len(test.names)), people)
+        if dataset.test_path is None and len(set(people or test.names)) < _FEWEST_IN_A_TEST_FOLDER:
+            message = (
+                f"{test_root} holds so few units that one of them would decide the split: name "
+                "it in dataset.test_path, or set dataset.test_share"
+            )
+            notes.append(Objection(Fault.LEAK, message))
         units.note_shared_rows(train.contents(), test.contents(), notes)
 
     def encoded(outputs: Outputs, ours: Labelled, theirs: Labelled, _: Answers) -> EncodedSource:

@@ -1,5 +1,6 @@
 """One item of a user's Dataset as named tensors: taken apart, converted, and padded if asked."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
@@ -55,6 +56,7 @@ class ItemReader:
             len(children(structure.template)) > 2 and self._user != structure.label
         )
         self._user = self._user if named else None
+        self._left_out: list[str] = []  # the parts that were text in the first item
         self._in_label = {spec.path for spec in structure.specs if _within(spec.path, structure.label)}
 
     @staticmethod
@@ -99,7 +101,9 @@ class ItemReader:
                 replace(s, byte_scale=255) if s.dtype == "float32" and _is_bytes(values[s.path]) else s
                 for s in specs
             ]
-        return ItemReader(replace(structure, specs=specs), request)
+        reader = ItemReader(replace(structure, specs=specs), request)
+        reader._left_out = named if request.saved is None else []
+        return reader
 
     @property
     def padded_names(self) -> list[str]:
@@ -123,6 +127,11 @@ class ItemReader:
         expected = len(children(structure.template))
         if isinstance(item, tuple | list) and (keyed or len(item) > max(expected, 2)):
             raise ValueError(f"it is a tuple of {len(item)} parts")
+        for path in self._left_out:  # or else the first item alone would decide that it is no input
+            if _is_numeric(values.get(path)):
+                raise ValueError(
+                    f"its part {path} is not text: make the items alike, or name it in dataset.drop"
+                )
         tensors = {}
         for spec in structure.specs:
             if spec.path in values:
@@ -264,6 +273,15 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, list | tuple) and value:
         return _is_text(value[0])
     return isinstance(value, str | bytes | PurePath | date)
+
+
+def _is_numeric(value: Any) -> bool:
+    """Whether it is a number, or several. None and NaN are how a missing text is written."""
+    if isinstance(value, list | tuple):
+        return bool(value) and _is_numeric(value[0])
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return isinstance(value, int | Tensor | np.ndarray | np.number) and not _is_text(value)
 
 
 def _may_be_an_id(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dptrain.data.caveats import Fault, Objection, is_material, units_among
+from dptrain.data.readers import prepadded
 from dptrain.data.readers.scan import Scan
 from dptrain.data.rows import INPUT
 from dptrain.data.source import Encoding, Request
@@ -75,6 +76,17 @@ def refuse_varying_input(scans: list[Scan], request: Request) -> None:
                 f"{cause}, and model={request.model.kind} takes inputs of one shape: "
                 "pad or resize them alike, or use model=custom"
             )
+
+
+def object_to_padding(items: Scan, owners: np.ndarray | None, notes: list[str]) -> None:
+    """The owner's check of the ids and the vectors that are held in memory, and all have one length."""
+    if items.kept is None:
+        return
+    for spec in items.reader.structure.specs:
+        alike = spec.name not in items.reader.varying_names and items.first_unlike(spec) is None
+        if alike and (spec.dtype == "int64" or (spec.dtype, len(spec.shape)) == ("float32", 1)):
+            values = np.frombuffer(items.kept[spec.name], spec.dtype).reshape(-1, *filter(None, spec.shape))
+            notes.extend(prepadded.objections(values, owners, f"the part {spec.path} of {items.title}"))
 
 
 def length_question(items: Scan, rows: np.ndarray, request: Request) -> dict[str, Question]:

@@ -72,13 +72,19 @@ def _text_of(path: str, prefixes: Collection[str]) -> str | None:
 
 
 def _goes_with(name: str, tensor: Tensor, mask: Tensor) -> bool:
-    """Whether the tensor was padded with that mask: by its name, or by one filler where the mask is false."""
+    """Whether the tensor was padded with that mask: it is as long, and has one filler where that is false.
+
+    One that is as long by chance raises ValueError, since the longest row would decide whether it is cut.
+    """
     if tensor.shape[:1] != mask.shape:
         return False
     filler = tensor[~mask]
-    if name in _OF_A_TEXT or not len(filler):
+    if name in _OF_A_TEXT or bool((filler == filler[:1]).all()):
         return True
-    return not filler.any() if tensor.is_floating_point() else bool((filler == filler[0]).all())
+    raise ValueError(
+        f"its part {name} is as long as the attention mask, and is not padded like it. Give the texts "
+        "unpadded, or pad them to another length"
+    )
 
 
 def _span(mask: Tensor) -> slice:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.caveats import Fault, Objection
 from dptrain.data.tabular import compression, parquet
-from dptrain.data.tabular.grid import Grid, check_width, name_key
+from dptrain.data.tabular.grid import TEXT, Grid, check_width, name_key
 from dptrain.data.tabular.header import Expected
 from dptrain.data.tabular.settings import as_list
 from dptrain.data.tabular.typed import declared_by
@@ -41,6 +42,8 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
             for part, table in zip(parts, tables, strict=True)
         ]
         cells = parquet.column_cells(path, name, pieces, notes)
+        if all(pa.types.is_null(piece.type) for piece in pieces):
+            cells = replace(cells, declared=TEXT)  # as it would be if one part had a text in it
         stored = any(name in table.column_names for table in tables)  # a folder's name has no type
         columns.append(cells if stored else replace(cells, declared=None))
         lacking = [file for file, part in zip(files, parts, strict=True) if name not in part]
@@ -49,32 +52,49 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
                 f"{lacking[0]} has no column {name!r}, so it is empty there ({len(lacking)} part(s))"
             )
         if parquet.column_name(name):
-            notes.extend(_objections(path, name, pieces, lacking, config))
+            notes.extend(_objections(path, name, dict(zip(files, parts, strict=True)), config))
     lines = np.arange(1, sum(map(len, tables)) + 1)
     return Grid(path, list(map(parquet.column_name, names)), columns, lines, notes=notes, has_schema=True)
 
 
 def _objections(
-    folder: Path, name: str, pieces: list[pa.ChunkedArray], lacking: list[Path], config: DatasetConfig
+    folder: Path, name: str, parts: dict[Path, dict[str, pa.ChunkedArray]], config: DatasetConfig
 ) -> list[Objection]:
     """The parts must agree on a column, or else one person's part could decide its name or its type.
 
-    What the settings say of the column is public, and settles that.
+    A name that the settings give is public. A type says how every cell is read, so it must not vary.
     """
-    types = {piece.type for piece in pieces if not pa.types.is_null(piece.type)}
-    readings = {str(each) if pa.types.is_duration(each) else declared_by(each) for each in types}
-    if not lacking and len(readings) < 2:
+    lacking = [file for file, part in parts.items() if name not in part]
+    types = {_reading(part[name].type) for part in parts.values() if name in part}
+    # With two spellings of a name, one part could decide which of them a setting means.
+    twins = {other for part in parts.values() for other in part if name_key(other) == name_key(name)}
+    named = [config.categorical, config.label, config.time, config.user, config.text, config.prompt]
+    named += [list(config.bounds or {}), list(config.categories or {}), config.messages]
+
+    def is_in(settings: list[Any]) -> bool:
+        keys = {name_key(str(each)) for setting in settings for each in as_list(setting)}
+        return len(twins) == 1 and name_key(name) in keys
+
+    if is_in([config.drop]):
         return []
-    named = [config.drop, config.categorical, config.label, config.time, config.user, config.text]
-    named += [list(config.bounds or {}), list(config.categories or {}), config.prompt, config.messages]
-    if name_key(name) in {name_key(str(each)) for setting in named for each in as_list(setting)}:
+    if len(types) > 1:
+        cause, advice = f"the parts of {folder} give different types to", "dataset.drop"
+    elif lacking and not is_in(named):
+        cause, advice = f"{lacking[0]} lacks", "dataset.drop, dataset.categorical or dataset.bounds"
+    else:
         return []
-    cause = f"{lacking[0]} lacks" if lacking else f"the parts of {folder} give different types to"
     message = (
         f"{cause} the column {name!r}, so a few people could decide what is saved of it.\n"
-        "Make the parts alike, or name it in dataset.drop, dataset.categorical or dataset.bounds."
+        f"Write the parts with one schema, or name it in {advice}."
     )
     return [Objection(Fault.LEAK, message)]
+
+
+def _reading(stored: pa.DataType) -> str | None:
+    """Types with the same result here are read alike. pandas gives a column of no texts the null type."""
+    if pa.types.is_null(stored):
+        return TEXT
+    return str(stored) if pa.types.is_duration(stored) else declared_by(stored)
 
 
 def _parts(folder: Path, notes: list[str]) -> list[Path]:

@@ -115,7 +115,7 @@ class Split:
             settled,
             records.grid.notes,
             needs_statistics,
-            None if records.grid.keyed else records.layout(),
+            None if records.grid.keyed else self.details({})["layout"],
         )
 
     def with_inputs(self, kept: list[int]) -> "Split":
