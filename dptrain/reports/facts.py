@@ -153,7 +153,12 @@ def _protected_test_rows(plan: Plan, scope: Scope) -> str:
         who = "they"
     else:
         who = f"about {100 * scope.held_out_share:g}% of the {plural(scope.unit)} are held out, and"
-    when = f"at {len(plan.looks)} looks and at the end" if plan.looks else "once, at the end"
+    if not plan.looks:
+        when = "once, at the end"
+    elif len(plan.looks) == 1:
+        when = "at one look and at the end"
+    else:
+        when = f"at {len(plan.looks)} looks and at the end"
     payers = ", and are charged to the training rows too" if plan.test_payers == BOTH else ""
     return f"{who} are protected too: their metrics are released with noise, {when}{payers}"
 
