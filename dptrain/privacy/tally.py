@@ -15,6 +15,8 @@ import scipy
 
 from dptrain.privacy.statistics import Statistics
 
+_FALSE_ALARMS = 1e-3  # the chance that noise alone decides anything in one release
+
 
 class Noised(NamedTuple):
     """Released numbers, and the standard deviation of the independent Gaussian noise on each."""
@@ -100,6 +102,11 @@ class Tally:
         """As `select`, where row i has the name names[codes[i]], or none if that code is negative."""
         rows = np.flatnonzero(codes >= 0)
         return self.select(names, rows, codes[rows], most)
+
+
+def beyond_noise(deviation: float, counts: int) -> float:
+    """A level that noise of that deviation hardly ever lifts any of that many empty `counts` above."""
+    return -deviation * float(scipy.special.ndtri(_FALSE_ALARMS / counts))
 
 
 def one_hot(places: np.ndarray, width: int, values: np.ndarray | float = 1.0) -> "scipy.sparse.csr_matrix":

@@ -10,6 +10,9 @@ from support import assert_refused, summary_of
 import dptrain
 from dptrain.data.tabular import column_types
 from dptrain.errors import DptrainError
+from dptrain.privacy.randomness import Keystream
+from dptrain.privacy.statistics import Statistics
+from dptrain.privacy.tally import Tally
 
 QUICK = ["dataset=table", "dataset.path=a.csv", "model=linear", "train.steps=2", "device=cpu"]
 VISITS = [["patient_id", "age", "y"], *([f"P{n // 2}", 20 + n % 61, n % 3 % 2] for n in range(600))]
@@ -100,9 +103,17 @@ def test_a_second_vote_corrects_the_types_of_a_wide_table(cli, tmp_path, monkeyp
     saved = json.loads((tmp_path / folder / "preprocessing.json").read_text())
     assert saved["survey"]["types"] == kinds
 
-    monkeypatch.setattr(column_types, "_SURE", np.inf)  # so the second vote changes nothing
+    monkeypatch.setattr(column_types, "_protests", lambda kind: np.zeros((5, 3)))
     with pytest.raises(DptrainError, match="too few units show privately"):
         dptrain.run([*overrides, "hydra.run.dir=first"])
+
+
+def test_noise_alone_hardly_ever_changes_a_type_however_many_columns_there_are(tmp_path):
+    kinds = wide_table(tmp_path / "a.csv", 200, 150)
+    found = unsurveyed(settings("table", tmp_path / "a.csv", label="y"))
+    for seed in range(40):
+        noise = Statistics(1.0, Keystream(bytes([seed]) * 32, "survey"), 1e-8)
+        assert found.questions["types"].ask(Tally.of(noise, found.rows, None), {}) == kinds
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,13 @@ from dptrain.data.labels import quoted
 from dptrain.data.tabular import codes
 from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid
 from dptrain.data.tabular.values import Values
-from dptrain.privacy.tally import Tally
+from dptrain.privacy.tally import Tally, beyond_noise
 
 # What one cell is. A code is a number with a leading zero, in a file that could only have kept that as text.
 _NUMBER, _DATE, _WORD, _CODE, _MISSING = range(5)
 _KINDS = (NUMBER, DATE, CATEGORY, CATEGORY)
 # The vote of each of those: for numbers or against them, for dates, and for codes.
 _VOTES = np.array([[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, 0, 1], [0, 0, 0]], np.int8)
-_CLEAR, _SURE = 3.0, 3.5  # in standard deviations of the noise
 _FIRST_SHARE = 0.6  # of the budget; the rest is for a second vote
 _NUMBERS_A_CODE = 50  # a column is one of codes if it has no more plain numbers than this for each
 _FEWEST_QUANTITIES = 20  # distinct numbers, below which little is lost if they are read as categories
@@ -35,16 +34,17 @@ def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> 
     grid, cells = values.grid, {column: _cell_types(values, column) for column in columns}
     votes = {column: _VOTES[cells[column]] for column in columns}
     sums, deviation = tally.part(_FIRST_SHARE).streamed_sums(_blocks(grid, votes, rows))
+    clear = beyond_noise(deviation, sums.size)
     kinds, unclear = {}, []
     for column, (numbers, dates, coded) in zip(columns, sums.reshape(-1, 3), strict=True):
-        kinds[column] = _winner(numbers, dates, coded, _CLEAR * deviation)
-        if max(abs(numbers), dates, coded) < _CLEAR * deviation:
+        kinds[column] = _winner(numbers, dates, coded, clear)
+        if max(abs(numbers), dates, coded) < clear:
             unclear.append(column)
     if unclear:
         protests = {column: _protests(kinds[column])[cells[column]] for column in unclear}
         sums, deviation = tally.part(1 - _FIRST_SHARE).streamed_sums(_blocks(grid, protests, rows))
         for column, counts in zip(unclear, sums.reshape(-1, 3), strict=True):
-            if counts.max() > _SURE * deviation:
+            if counts.max() > beyond_noise(deviation, 2 * len(unclear)):
                 kinds[column] = _KINDS[counts.argmax()]
     return {grid.name(column): kind for column, kind in kinds.items()}
 
@@ -128,6 +128,7 @@ def _mostly(cells: Cells, chosen: np.ndarray, present: np.ndarray) -> bool:
 def _protests(kind: str) -> np.ndarray:
     """[types of cell, 3]: the second vote in a column of that kind, for numbers, dates or categories."""
     votes = np.eye(5, 3, dtype=np.int8)
+    votes[_CODE] = votes[_WORD]
     votes[:, _KINDS.index(kind)] = 0
     return votes
 

@@ -10,9 +10,7 @@ import numpy as np
 
 from dptrain.data.tabular.grid import CATEGORY, DATE, MAX_COLUMNS, NUMBER, Grid
 from dptrain.data.tabular.values import Values
-from dptrain.privacy.tally import Tally
-
-_CLEAR = 3.0  # in standard deviations of the noise
+from dptrain.privacy.tally import Tally, beyond_noise
 
 
 def common_keys(grid: Grid, columns: list[int], rows: np.ndarray, tally: Tally) -> list[str]:
@@ -46,7 +44,7 @@ def spellings(values: Values, kinds: dict[int, str], rows: np.ndarray, tally: Ta
             votes[:, int(kind == DATE)] += (second.astype(int) - first)[cells.codes[rows]]
     sums, deviation = tally.sums(np.sign(votes))
     clear = zip((NUMBER, DATE), sums, strict=True)
-    return {kind: int(total > 0) for kind, total in clear if abs(total) > _CLEAR * deviation}
+    return {kind: int(total > 0) for kind, total in clear if abs(total) > beyond_noise(deviation, 4)}
 
 
 def common_units(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> dict[str, str]:
