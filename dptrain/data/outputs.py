@@ -84,7 +84,14 @@ def fitting_rows(
     cause = f"{shown_label(labels, row)} {objective.label_rule(labels, outputs)}"
     notes.append(f"{labels.where(row)} is left out ({count}), as {cause}")
     found = FoundClasses(labels) if labels.selected else None
-    if found and (lost := found.row_of_a_lost_class(~fits, outputs)) is not None:
+    named = not any(name.lstrip("+-").isdecimal() for name in outputs)
+    if found and named and _are_unnamed_numbers(labels):
+        message = (
+            f"{labels.source} has numbers as labels, and the run's classes are {', '.join(outputs[:10])}.\n"
+            "Give the labels by name, or give the Dataset a list of `classes` that names its numbers."
+        )
+        notes.append(Objection(Fault.LOSS, message))
+    elif found and (lost := found.row_of_a_lost_class(~fits, outputs)) is not None:
         message = (
             f"{labels.where(lost)}: too few training units have the label {quoted(found.name_of(lost))} "
             f"for it to be selected privately as a class, so it would be left out ({count}).\n"
@@ -95,6 +102,12 @@ def fitting_rows(
     elif is_material(~fits, labels.users):
         notes.append(Objection(Fault.LOSS, f"{labels.where(row)} ({count}): {cause}"))
     return RowTargets(fits, targets)
+
+
+def _are_unnamed_numbers(labels: Labels) -> bool:
+    """Whether the labels are a Dataset's or an array's class numbers, with nothing to say what they mean."""
+    has_names = labels.texts is not None or labels.class_names or any(labels.words or [])
+    return labels.numbers_are_positions and not has_names
 
 
 def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> Tensor:

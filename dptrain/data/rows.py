@@ -126,9 +126,9 @@ class Rows:
         """The same rows, whose `batches` leave out any that cannot be fetched."""
         return self
 
-    def fetched_once(self) -> Self:
-        """The same rows, each of which is the same however often it is asked for."""
-        return self
+    def drawn_once(self, rows: Tensor) -> tuple[Self, Tensor]:
+        """Rows that give the same each time that they are asked, and the numbers that `rows` have there."""
+        return self, rows
 
     def take(self, rows: Tensor) -> Batch:
         """One batch of the rows with these numbers, which must all have the same shape."""
@@ -201,21 +201,27 @@ class FetchedRows(Rows):
         """The same rows, whose `batches` leave out any that cannot be fetched."""
         return replace(self, failures=failures)
 
-    def fetched_once(self) -> Self:
-        """The same rows, which keep every item that they fetch, or its error. It is for one chunk."""
+    def drawn_once(self, rows: Tensor) -> tuple[Self, Tensor]:
+        """Rows that keep what was fetched for each of `rows`, or its error, and their numbers there.
+
+        A row that is in `rows` several times is fetched for each, so a random one has as many draws.
+        """
+        wanted = rows.flatten()
         kept: dict[int, Batch | Exception] = {}
 
-        def fetch(row: int) -> Batch:
-            if row not in kept:
+        def fetch(place: int) -> Batch:
+            if place not in kept:
                 with attempted() as attempt:
-                    kept[row] = self.fetch(row)
+                    kept[place] = self.fetch(int(wanted[place]))
                 if attempt.error is not None:
-                    kept[row] = attempt.error
-            if isinstance(item := kept[row], Exception):
+                    kept[place] = attempt.error
+            if isinstance(item := kept[place], Exception):
                 raise item
             return item
 
-        return replace(self, fetch=fetch)
+        columns: dict[str, Column] = {name: Stored(each.take(wanted)) for name, each in self.columns.items()}
+        drawn = replace(self, columns=columns, fetch=fetch, count=len(wanted), users=None, lengths=None)
+        return drawn, torch.arange(len(wanted)).view(rows.shape)
 
     def take(self, rows: Tensor) -> Batch:
         """One batch of the rows with these numbers, which must all have the same shape."""

@@ -30,8 +30,8 @@ class RowSource(Protocol):
     def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
         """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
 
-    def fetched_once(self) -> "RowSource":
-        """The same rows, each of which is the same however often it is asked for."""
+    def drawn_once(self, rows: Tensor) -> tuple["RowSource", Tensor]:
+        """Rows that give the same each time that they are asked, and the numbers that `rows` have there."""
 
 
 @dataclass
@@ -73,7 +73,10 @@ class Chunks:
 
         It gets the same rows as before, random ones too, so it fails or not whatever the others did.
         """
-        chunk = replace(self, rows=self.rows.fetched_once()) if len(units) > 1 else self
+        chunk = self
+        if len(units) > 1:  # a unit that is alone has no second attempt, and may have too many rows to keep
+            rows, units = self.rows.drawn_once(units)
+            chunk = replace(self, rows=rows)
         outcome = _Outcome()
         with attempted() as attempt:
             yield from chunk._gradients(units, seeds, at_once, outcome)

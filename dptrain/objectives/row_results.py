@@ -49,17 +49,18 @@ class Measure:
                 self._of_batch(self.made_up, copies)
             at_once = at_once if attempt.error is None else 1
 
-        def of_chunk(source: Rows, chunk: Tensor) -> list[tuple[Tensor, Batch]]:
-            return [(chunk[places], self._of_batch(batch, copies)) for places, batch in source.batches(chunk)]
+        def of_places(source: Rows, numbers: Tensor, places: Tensor) -> list[tuple[Tensor, Batch]]:
+            batches = source.batches(numbers[places])
+            return [(places[among], self._of_batch(batch, copies)) for among, batch in batches]
 
         parts = []
         for chunk in rows.chunks(at_once, at_length) if rows else ():
             assert rows is not None
-            work = partial(of_chunk, rows.tolerating(self.failures).fetched_once())
-            for numbers, found in chain.from_iterable(self.failures.surviving(work, chunk)):
+            work = partial(of_places, *rows.tolerating(self.failures).drawn_once(chunk))
+            for places, found in chain.from_iterable(self.failures.surviving(work, torch.arange(len(chunk)))):
                 # The caller has made torch's generator secret, so nobody knows which rows are kept.
-                kept = slice(None) if rate >= 1 else torch.rand(len(numbers)) < rate
-                parts.append((numbers[kept], indexed(found, kept)))
+                kept = slice(None) if rate >= 1 else torch.rand(len(places)) < rate
+                parts.append((chunk[places[kept]], indexed(found, kept)))
         if not parts:  # a made-up row then gives the results their shapes
             found = self._of_batch(indexed(self.made_up, slice(1)), copies)
             parts.append((torch.arange(0), indexed(found, slice(0))))

@@ -98,6 +98,34 @@ def test_a_target_text_that_was_padded_apart_is_cut_to_its_own_length(tmp_path):
     assert_step(tmp_path, IgnoresMask(), padded(rows), rows, loss, loss=loss)
 
 
+@pytest.mark.parametrize("memory", [4, 0])
+def test_parts_that_are_as_long_as_the_padded_text_by_chance_keep_all_their_values(tmp_path, memory):
+    def loss(model, batch):
+        scale = batch["labels"].float().sum(1) + batch["features"].sum(1)
+        return model(batch["input_ids"])[:, 0] * scale
+
+    lengths = [(7, 8), (3, 6), (8, 2), (2, 5), (5, 5), (4, 7)]
+    rows = [
+        text(source) | {"labels": list(range(1, target + 1)), "features": [at / 8 for at in range(8)]}
+        for source, target in lengths
+    ]
+    assert_step(tmp_path, IgnoresMask(), padded(rows), rows, loss, f"dataset.memory_gb={memory}", loss=loss)
+
+
+def test_such_a_part_stays_whole_in_a_single_row_that_is_scored(tmp_path):
+    class WithFeatures(IgnoresMask):
+        def forward(self, input_ids, attention_mask, features):
+            return super().forward(input_ids) + features @ torch.arange(74.0).view(37, 2) / 1000
+
+    rows = [row | {"features": [at / 37 for at in range(37)]} for row in [*texts(), text(36) | {"label": 0}]]
+    model = WithFeatures()
+    summary = dptrain.run([*QUICK, f"hydra.run.dir={tmp_path}/run"], model, padded(rows))
+    trained = dptrain.load(summary["run_dir"], model=WithFeatures())
+    expected = model(torch.tensor([rows[-1]["input_ids"]]), None, torch.tensor([rows[-1]["features"]]))
+    scored = trained.predict(padded(rows)[-1:])["p_1"].item()
+    assert scored == pytest.approx(expected.softmax(1)[0, 1].item(), abs=1e-6)
+
+
 def test_dataset_pad_then_pads_each_row_to_its_own_rung(tmp_path):
     def loss(model, batch):
         ids = batch["input_ids"]
@@ -121,7 +149,7 @@ SEVERAL_PARTS = {
 def test_each_part_is_cut_by_its_own_mask(row):
     rows = list(map(row, LENGTHS))
     for plain, given in zip(rows, padded(rows), strict=True):
-        cut = unpadded({name: torch.tensor(value) for name, value in given.items()}, given)
+        cut, _ = unpadded({name: torch.tensor(value) for name, value in given.items()}, given)
         assert {name: tensor.tolist() for name, tensor in cut.items()} == plain
 
 

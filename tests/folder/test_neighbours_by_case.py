@@ -193,6 +193,28 @@ def test_a_row_that_fails_adds_zero_and_leaves_no_trace(taped, model, dataset, s
             assert query.exact == pytest.approx(other.exact, abs=1e-4)
 
 
+@pytest.mark.parametrize("people", [1, 2])
+def test_each_view_of_a_random_row_is_its_own_draw_whoever_shares_the_chunk(taped, monkeypatch, people):
+    class Noisy(list):
+        def __getitem__(self, at):
+            item = super().__getitem__(at)
+            return item | {"x": item["x"] + torch.rand(1, 4, 4)}
+
+    draws, parts_of = set(), Chunks._parts
+
+    def counted(self, *arguments):
+        for owners, part in parts_of(self, *arguments):
+            draws.update(len(unit.flatten(1).amax(1).unique()) for unit in part["input"] if len(unit) == 12)
+            yield owners, part
+
+    monkeypatch.setattr(Chunks, "_parts", counted)
+    ids = [*range(2, 60), *list(range(people)) * 3]
+    items = Noisy({"id": each, "x": torch.zeros(1, 4, 4), "label": each % 2} for each in ids)
+    words = ["dataset.user=id", "dataset.classes=2", "dataset.test_share=0", "model=linear"]
+    taped([*words, "train.augmentations=4", "train.crop=0"], dataset=items)
+    assert draws == {12}
+
+
 def test_a_run_stops_when_most_units_fail(tmp_path):
     model = Brittle()
 
@@ -312,58 +334,6 @@ def test_the_longest_row_of_a_padded_dataset_changes_no_other(taped, monkeypatch
     monkeypatch.setattr(prepadded, "objections", lambda *arguments: [])
     with pytest.raises(AssertionError, match=FOUND):
         compare()
-
-
-def padded_to_the_longest(lengths, left=False):
-    ids = [np.arange(1, length + 1) for length in lengths]
-    gaps = [max(lengths) - length for length in lengths]
-    return np.stack(
-        [np.pad(each, (gap, 0) if left else (0, gap)) for each, gap in zip(ids, gaps, strict=True)]
-    )
-
-
-@pytest.mark.parametrize("form", ["items", "left", "arrays", "targets"])
-def test_padding_without_a_mask_is_refused_where_one_row_set_its_length(taped, tmp_path, form):
-    def run(lengths):
-        x, y = padded_to_the_longest(lengths, form == "left"), np.arange(len(lengths)) % 2
-        np.savez(tmp_path / "a.npz", x=x, y=y)
-        words = ["dataset.classes=2", "model=linear"]
-        if form == "arrays":
-            return taped([*words, "dataset=arrays", f"dataset.path={tmp_path}/a.npz"])
-        if form == "targets":
-            items = [
-                {"input_ids": np.ones(4, int), "attention_mask": np.ones(4, int), "labels": row} for row in x
-            ]
-            loss = lambda model, batch: model(batch["input_ids"], None).sum(1)  # noqa: E731
-            return taped([], model=Careless(), dataset=items, loss=loss)
-        return taped(words, dataset=list(zip(x, y, strict=True)))
-
-    usual = [3 + row % 5 for row in range(60)]
-    run(usual)
-    with pytest.raises(dptrain.DptrainError, match="one longest row"):
-        run([*usual, 19])
-
-
-def test_a_part_that_is_as_long_as_the_mask_by_chance_is_refused(taped):
-    texts = padded_to_the_longest([3 + row % 4 for row in range(60)])
-    labels = np.eye(6, dtype=int)[np.arange(60) % 6]
-    items = [
-        {"input_ids": ids, "attention_mask": (ids > 0) * 1, "labels": each}
-        for ids, each in zip(texts, labels, strict=True)
-    ]
-    with pytest.raises(dptrain.DptrainError, match="as long as the attention mask"):
-        taped(
-            [],
-            model=Careless(),
-            dataset=items,
-            loss=lambda model, batch: model(batch["input_ids"], None).sum(1),
-        )
-
-
-def test_the_first_item_does_not_decide_which_parts_are_inputs(taped):
-    items = [{"x": row["x"], "age": 40.0, "label": row["label"]} for row in clinic.items()]
-    with pytest.raises(dptrain.DptrainError, match=r"item 1 .* age is not text.*dataset\.drop"):
-        taped([], dataset=[items[0] | {"age": "unknown"}, *items])
 
 
 def test_one_persons_test_folder_does_not_decide_the_split(taped, tmp_path):

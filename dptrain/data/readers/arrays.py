@@ -49,9 +49,6 @@ def read(request: Request) -> Unsurveyed:
     if ids is not None and not earlier_splits.is_first(request):
         people = person_ids(ids, request, notes)
     units.note_not_finite(path, notes, x, y)
-    for array in (x, y):
-        if array.ndim == 2 and array.dtype.kind in "iuf":
-            notes.extend(prepadded.objections(array, person_numbers(people), f"an array in {path}"))
     own_test = "x_test" in arrays or "test_images" in arrays
     separate = bool(dataset.test_path or (own_test and dataset.test_share is None))
     place, test_x, test_y, test_people = dataset.test_path or path, x, y, people
@@ -67,6 +64,12 @@ def read(request: Request) -> Unsurveyed:
         notes.append(f"{path}: these arrays are not used: {', '.join(unused)}")
     if separate:
         units.note_shared_rows(_values(x), _values(test_x), notes)
+    for array, test_array in ((x, test_x), (y, test_y)):
+        sides = [(array, person_numbers(people))]
+        if separate:
+            sides.append((test_array, person_numbers(test_people)))
+        if array.ndim <= 3:  # with more axes, they are images
+            notes.extend(prepadded.objections(sides, f"an array in {path}"))
 
     share = units.share_held_out(dataset, separate)
     keys = units.by_content(map(bytes.__add__, (row.tobytes() for row in x), _label_keys(request, y)))

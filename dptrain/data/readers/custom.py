@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from dptrain.data import earlier_splits, units
+from dptrain.data.caveats import Fault, Objection
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
 from dptrain.data.labels import Labels, Outputs, are_numbered, declared_classes, fold, sorted_classes
 from dptrain.data.people import person_ids, person_numbers, refuse_shared_people
@@ -48,22 +50,22 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
     dataset, notes = request.dataset, list[str]()
     train_data, test_data = _pair(data.data if isinstance(data, ForModel) else data, notes)
     share = units.share_held_out(dataset, test_data is not None)
-    try:
-        reader = ItemReader.like(first_item(train_data, _TRAINING), request, notes)
-    except DptrainError:
-        raise
-    except Exception as error:  # a part may be lazy, as an image is, and fail only now
-        raise DptrainError(
-            f"{_TRAINING}, item 0 is not a tensor, or a tuple or dict of tensors and numbers: {brief(error)}"
-        ) from error
-    train = test = scan(train_data, _TRAINING, reader, dataset.memory_gb, request.progress)
+    train = test = _scanned(
+        train_data, _TRAINING, partial(_first_reader, train_data, request, notes), request
+    )
+    reader = train.reader
     notes.extend(train.notes)
     subsets.object_to_a_split_by_position(train_data, test_data, notes)
     ids = item_ids.spelled_ids(train, dataset)
     people = None if ids is None else person_ids(ids, request, notes)
     if dataset.user is None:
         item_ids.ask_about_people(train, notes)
-    lengths.object_to_padding(train, person_numbers(people), notes)
+    if train.reordered is not None:
+        message = (
+            f"{train.where(train.reordered)} has its keys in another order than item 0, whose order would be "
+            "saved: give them in one order"
+        )
+        notes.append(Objection(Fault.LEAK, message))
     if train.random and share and people is None and not train.repeats():
         raise DptrainError(
             "the Dataset's items are random and cannot be split by their content: give a (train, test) "
@@ -86,6 +88,7 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
         notes.append(f"the Dataset's items {reason}, so they are fetched again for each batch")
 
     scans = [train] if test is train else [train, test]
+    lengths.object_to_padding(scans, [person_numbers(people), person_numbers(test_people)], notes)
     lengths.refuse_varying_input(scans, request)
     new_classes = request.objective.tests_on_new_classes and people is None
 
@@ -145,10 +148,12 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     """`path` is FILE.py:NAME, or the items themselves. Of a (train, test) pair, the test Dataset is read."""
     train, test = _pair(path.rows if isinstance(path, GivenRows) else _load("INPUT", str(path)), [])
     structure = encoding.structure
-    reader = ItemReader(structure, request, labelled)
-    items = scan(
-        train if test is None else test, str(path), reader, request.dataset.memory_gb, request.progress
-    )
+    of_one_length = {spec.path for spec in structure.specs if None not in spec.shape}
+
+    def reader(whole: set[str]) -> ItemReader:
+        return ItemReader(structure, request, labelled, whole | of_one_length)
+
+    items = _scanned(train if test is None else test, str(path), reader, request)
     for spec in structure.specs:
         if None not in spec.shape and (row := items.first_unlike(spec)) is not None:
             raise DptrainError(
@@ -160,6 +165,30 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     notes = list[str]()
     found = new_labelled(request, encoding, _labels(items, structure, request), len(items), notes)
     return NewRows(items.rows(structure.specs, found.rows, found.targets), notes=notes)
+
+
+def _first_reader(data: Any, request: Request, notes: list[str], whole: set[str]) -> ItemReader:
+    """A reader of items like the first training item."""
+    try:
+        return ItemReader.like(first_item(data, _TRAINING), request, notes, whole)
+    except DptrainError:
+        raise
+    except Exception as error:  # a part may be lazy, as an image is, and fail only now
+        raise DptrainError(
+            f"{_TRAINING}, item 0 is not a tensor, or a tuple or dict of tensors and numbers: {brief(error)}"
+        ) from error
+
+
+def _scanned(data: Any, title: str, reader: Callable[[set[str]], ItemReader], request: Request) -> Scan:
+    """Read every item. `reader` is given the parts that it must not cut with an attention mask.
+
+    A part can be as long as the padded text by chance. One item need not show that, so if any does, all are
+    read again.
+    """
+    found = scan(data, title, reader(set()), request.dataset.memory_gb, request.progress)
+    if whole := set(found.unlike_the_mask):
+        return scan(data, title, reader(whole), request.dataset.memory_gb, request.progress)
+    return found
 
 
 def _split_keys(items: Scan, request: Request) -> Iterable[units.RowKey]:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import PurePath
@@ -37,13 +37,19 @@ class Item:
     person: Any
     paths: Set[str]  # of all its parts, also those that are left out
     scalars: dict[str, Any]  # by key, a dict's single numbers and names beside its label, which may be ids
+    unlike_the_mask: list[str]  # the parts that are as long as an attention mask, and not padded like it
 
 
 class ItemReader:
-    """Reads items that have a given structure. What it makes of one depends on no other item."""
+    """Reads items that have a given structure. What it makes of one depends on no other item.
 
-    def __init__(self, structure: Structure, request: Request, labelled: bool = True) -> None:
-        self.structure, self._labelled = structure, labelled
+    The parts that `whole` names are never cut with an attention mask.
+    """
+
+    def __init__(
+        self, structure: Structure, request: Request, labelled: bool = True, whole: Collection[str] = ()
+    ) -> None:
+        self.structure, self._labelled, self._whole = structure, labelled, whole
         self._user, own_loss = request.dataset.user, request.objective.has_own_loss
         self._own_model = request.model.kind == "custom"
         plain_pair = structure.template in ("0", {"tuple": ["0"]}, {"tuple": ["0", "1"]})
@@ -56,11 +62,11 @@ class ItemReader:
             len(children(structure.template)) > 2 and self._user != structure.label
         )
         self._user = self._user if named else None
-        self._left_out: list[str] = []  # the parts that were text in the first item
+        self._texts: list[str] = []  # the parts that must be text, as they were in the first item
         self._in_label = {spec.path for spec in structure.specs if _within(spec.path, structure.label)}
 
     @staticmethod
-    def like(first: Any, request: Request, notes: list[str]) -> "ItemReader":
+    def like(first: Any, request: Request, notes: list[str], whole: Collection[str] = ()) -> "ItemReader":
         """A reader of items like `first`. Its structure has the shapes of that one item."""
         dataset = request.dataset
         template, values = _taken_apart(first)
@@ -84,7 +90,11 @@ class ItemReader:
                 f"model={request.model.kind} takes one input, and the items have {', '.join(inputs)}: "
                 "use model=custom, leave some out with dataset.drop, or name a person's id in dataset.user"
             )
-        if label is not None and (not request.objective.keeps_labels or _is_text(values.get(label, 0))):
+        if label is not None and request.objective.keeps_labels and _is_text(values.get(label, 0)):
+            text_labels = [label]
+        else:
+            text_labels = []
+        if text_labels or not request.objective.keeps_labels:
             paths = [path for path in paths if not _within(path, label)]
         names = {path: f"part {path}" for path in paths} | {label: TARGET}
         names |= {inputs[0]: INPUT} if len(inputs) == 1 else {}
@@ -92,7 +102,7 @@ class ItemReader:
         unpadded = request.saved.structure.unpadded if request.saved else unpadding.has_mask(values)
         unpadded &= request.model.kind == "custom"
         structure = Structure(_without(template, {*texts, *unwanted}), label, specs, person, unpadded)
-        tensors = ItemReader(structure, request).read(first).tensors
+        tensors = ItemReader(structure, request, whole=whole).read(first).tensors
         specs = [
             replace(s, shape=list(tensors[s.name].shape), dtype=dtype_of(tensors[s.name])) for s in specs
         ]
@@ -101,8 +111,9 @@ class ItemReader:
                 replace(s, byte_scale=255) if s.dtype == "float32" and _is_bytes(values[s.path]) else s
                 for s in specs
             ]
-        reader = ItemReader(replace(structure, specs=specs), request)
-        reader._left_out = named if request.saved is None else []
+        reader = ItemReader(replace(structure, specs=specs), request, whole=whole)
+        if request.saved is None:
+            reader._texts = texts + text_labels
         return reader
 
     @property
@@ -127,10 +138,10 @@ class ItemReader:
         expected = len(children(structure.template))
         if isinstance(item, tuple | list) and (keyed or len(item) > max(expected, 2)):
             raise ValueError(f"it is a tuple of {len(item)} parts")
-        for path in self._left_out:  # or else the first item alone would decide that it is no input
-            if _is_numeric(values.get(path)):
+        for path in self._texts:  # or else the first item alone would decide how that part is read
+            if not _is_text(values.get(path)) and not _is_blank(values.get(path)):
                 raise ValueError(
-                    f"its part {path} is not text: make the items alike, or name it in dataset.drop"
+                    f"its part {path} is not text: make the items alike, or name an input in dataset.drop"
                 )
         tensors = {}
         for spec in structure.specs:
@@ -138,9 +149,11 @@ class ItemReader:
                 tensors[spec.name] = self._tensor(values[spec.path], spec)
             elif spec.path != structure.person and (self._labelled or spec.path not in self._in_label):
                 raise ValueError(f"it has no part {spec.path}")
+        unlike: list[str] = []
         if structure.unpadded:
             paths = {spec.name: spec.path for spec in structure.specs}
-            cut = unpadding.unpadded({paths[name]: tensor for name, tensor in tensors.items()}, values)
+            by_path = {paths[name]: tensor for name, tensor in tensors.items()}
+            cut, unlike = unpadding.unpadded(by_path, values, self._whole)
             tensors = {name: cut[paths[name]] for name in tensors}
         label = None if TARGET in tensors or structure.label is None else _part(item, structure.label)
         scalars = {
@@ -148,7 +161,8 @@ class ItemReader:
             for path, value in values.items()
             if keyed and path != structure.label and _may_be_an_id(value)
         }
-        return Item(tensors, _plain(label), _plain(values.get(self._user or "")), values.keys(), scalars)
+        person = _plain(values.get(self._user or ""))
+        return Item(tensors, _plain(label), person, values.keys(), scalars, unlike)
 
     def padded(self, tensors: Batch) -> Batch:
         """The tensors with those in dataset.pad filled out, each to the next rung above its own length.
@@ -275,13 +289,11 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str | bytes | PurePath | date)
 
 
-def _is_numeric(value: Any) -> bool:
-    """Whether it is a number, or several. None and NaN are how a missing text is written."""
+def _is_blank(value: Any) -> bool:
+    """Whether it is written as a missing text is: None, NaN or an empty list."""
     if isinstance(value, list | tuple):
-        return bool(value) and _is_numeric(value[0])
-    if isinstance(value, float):
-        return not math.isnan(value)
-    return isinstance(value, int | Tensor | np.ndarray | np.number) and not _is_text(value)
+        return not value or _is_blank(value[0])
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _may_be_an_id(value: Any) -> bool:

@@ -78,15 +78,32 @@ def refuse_varying_input(scans: list[Scan], request: Request) -> None:
             )
 
 
-def object_to_padding(items: Scan, owners: np.ndarray | None, notes: list[str]) -> None:
-    """The owner's check of the ids and the vectors that are held in memory, and all have one length."""
-    if items.kept is None:
-        return
-    for spec in items.reader.structure.specs:
-        alike = spec.name not in items.reader.varying_names and items.first_unlike(spec) is None
-        if alike and (spec.dtype == "int64" or (spec.dtype, len(spec.shape)) == ("float32", 1)):
-            values = np.frombuffer(items.kept[spec.name], spec.dtype).reshape(-1, *filter(None, spec.shape))
-            notes.extend(prepadded.objections(values, owners, f"the part {spec.path} of {items.title}"))
+def object_to_padding(scans: list[Scan], owners: list[np.ndarray | None], notes: list[str]) -> None:
+    """The owner's check for padding that one unit decides. The lists have the training side first."""
+    train = scans[0]
+    for path, rows in train.unlike_the_mask.items():
+        units = np.array(rows) if owners[0] is None else owners[0][rows]
+        if len(np.unique(units)) == 1:
+            message = (
+                f"{train.where(rows[0])}: its part {path} is as long as the attention mask, and only here is "
+                "it not padded like it, so one unit would decide whether it is cut.\n"
+                "Give the texts unpadded, or pad them to another length."
+            )
+            notes.append(Objection(Fault.LEAK, message))
+    for spec in train.reader.structure.specs:
+        is_sequence = spec.dtype == "int64" or (spec.dtype == "float32" and len(spec.shape) <= 2)
+        if is_sequence and spec.name not in train.reader.varying_names and _is_one_array(train, spec):
+            sides = [
+                (np.frombuffer(items.kept[spec.name], spec.dtype).reshape(-1, *filter(None, spec.shape)), own)
+                for items, own in zip(scans, owners, strict=False)
+                if items.kept is not None and _is_one_array(items, spec)
+            ]
+            notes.extend(prepadded.objections(sides, f"the part {spec.path} of {train.title}"))
+
+
+def _is_one_array(items: Scan, spec: Spec) -> bool:
+    """Whether that tensor is held in memory, and has one length in all the items."""
+    return items.kept is not None and spec.name in items.kept and items.first_unlike(spec) is None
 
 
 def length_question(items: Scan, rows: np.ndarray, request: Request) -> dict[str, Question]:

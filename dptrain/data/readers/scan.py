@@ -47,6 +47,9 @@ class Scan:
     # Each tensor's values, item after item; None if the items are random or too large to keep.
     kept: dict[str, bytearray] | None = field(default_factory=lambda: defaultdict(bytearray))
     not_finite: list[int] = field(default_factory=list)  # the items that hold NaN or an infinity
+    # By path, the items in which a part is as long as the attention mask and is not padded like it.
+    unlike_the_mask: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    reordered: int | None = None  # the first item whose keys are in another order than those of item 0
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -178,6 +181,10 @@ def _read_all(found: Scan, room: float, progress: Progress) -> None:
         item = found.item(row)
         if differing := item.paths ^ paths:
             raise DptrainError(f"{found.where(row)} is unlike item 0: only one has the part {min(differing)}")
+        if found.reordered is None and list(item.paths) != list(paths):
+            found.reordered = row
+        for path in item.unlike_the_mask:
+            found.unlike_the_mask[path].append(row)
         for spec in reader.structure.specs:
             _check_form(item.tensors.get(spec.name), spec, found, row)
         tensors = reader.padded(item.tensors)

@@ -27,19 +27,28 @@ def always_varies(path: str, paths: Collection[str]) -> bool:
     return _is_mask(path, paths) if path.endswith(_MASK) else path.endswith(_OF_A_TEXT)
 
 
-def unpadded(tensors: dict[str, Tensor], values: dict[str, Any]) -> dict[str, Tensor]:
-    """The item's tensors by path, cut to the positions that its masks keep.
+def unpadded(
+    tensors: dict[str, Tensor], values: dict[str, Any], whole: Collection[str] = ()
+) -> tuple[dict[str, Tensor], list[str]]:
+    """The item's tensors by path, cut to the positions that its masks keep, apart from those in `whole`.
 
-    `values` are all its parts as it gave them, since a mask may be in dataset.drop.
+    With them come the paths of those that are as long as a mask and were not padded like it, which are not
+    cut with it either. `values` are all the parts that the item gave, since a mask may be in dataset.drop.
     """
-    masks, cut = _masks(values), dict(tensors)
+    masks, cut, unlike = _masks(values), dict(tensors), []
     for path, tensor in tensors.items():
         prefix = _text_of(path, masks)
-        if prefix is not None and _goes_with(path.removeprefix(prefix), tensor, masks[prefix]):
-            cut[path] = tensor[_span(masks[prefix])]
-        elif _name(path) == _LABELS and tensor.ndim == 1:  # a target text, padded apart
+        if prefix is not None and tensor.shape[:1] == masks[prefix].shape:
+            filler = tensor[~masks[prefix]]
+            is_of_the_text = path.removeprefix(prefix) in _OF_A_TEXT
+            if not is_of_the_text and not (filler == filler[:1]).all():
+                unlike.append(path)
+            elif is_of_the_text or path not in whole:
+                cut[path] = tensor[_span(masks[prefix])]
+                continue
+        if _name(path) == _LABELS and tensor.ndim == 1:  # a target text, padded apart
             cut[path] = tensor[: _span(tensor != _IGNORED).stop]
-    return cut
+    return cut, unlike
 
 
 def _is_mask(path: str, paths: Collection[str]) -> bool:
@@ -69,22 +78,6 @@ def _text_of(path: str, prefixes: Collection[str]) -> str | None:
     if len(prefixes) == 1:
         return next(iter(prefixes))
     return max((prefix for prefix in prefixes if path.startswith(prefix)), key=len, default=None)
-
-
-def _goes_with(name: str, tensor: Tensor, mask: Tensor) -> bool:
-    """Whether the tensor was padded with that mask: it is as long, and has one filler where that is false.
-
-    One that is as long by chance raises ValueError, since the longest row would decide whether it is cut.
-    """
-    if tensor.shape[:1] != mask.shape:
-        return False
-    filler = tensor[~mask]
-    if name in _OF_A_TEXT or bool((filler == filler[:1]).all()):
-        return True
-    raise ValueError(
-        f"its part {name} is as long as the attention mask, and is not padded like it. Give the texts "
-        "unpadded, or pad them to another length"
-    )
 
 
 def _span(mask: Tensor) -> slice:

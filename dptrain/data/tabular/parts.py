@@ -26,6 +26,8 @@ _MARKERS = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|.*\
 _VERSIONED = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
+Part = dict[str, pa.ChunkedArray]  # one file's columns by name
+
 
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The rows of all the parts, in the order of their names, with the columns matched by name."""
@@ -52,20 +54,30 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
                 f"{lacking[0]} has no column {name!r}, so it is empty there ({len(lacking)} part(s))"
             )
         if parquet.column_name(name):
-            notes.extend(_objections(path, name, dict(zip(files, parts, strict=True)), config))
+            by_file = dict(zip(files, parts, strict=True))
+            from_a_folder = any(
+                name in part and name not in table.column_names
+                for part, table in zip(parts, tables, strict=True)
+            )
+            notes.extend(_objections(path, name, by_file, stored and from_a_folder, config))
     lines = np.arange(1, sum(map(len, tables)) + 1)
     return Grid(path, list(map(parquet.column_name, names)), columns, lines, notes=notes, has_schema=True)
 
 
 def _objections(
-    folder: Path, name: str, parts: dict[Path, dict[str, pa.ChunkedArray]], config: DatasetConfig
+    folder: Path, name: str, parts: dict[Path, Part], partly_stored: bool, config: DatasetConfig
 ) -> list[Objection]:
     """The parts must agree on a column, or else one person's part could decide its name or its type.
 
     A name that the settings give is public. A type says how every cell is read, so it must not vary.
+    A column is `partly_stored` if some parts hold it, and others take it from a folder's name.
     """
     lacking = [file for file, part in parts.items() if name not in part]
-    types = {_reading(part[name].type) for part in parts.values() if name in part}
+    # pandas gives the null type to a column that is empty in a part. If all do, it is read as text.
+    typed = [part for part in parts.values() if name in part and not pa.types.is_null(part[name].type)]
+    types = {_reading(part[name].type) for part in typed}
+    if len(typed) < len(parts) and _may_be_one_unit(typed, config):
+        types.add(TEXT)
     # With two spellings of a name, one part could decide which of them a setting means.
     twins = {other for part in parts.values() for other in part if name_key(other) == name_key(name)}
     named = [config.categorical, config.label, config.time, config.user, config.text, config.prompt]
@@ -77,12 +89,14 @@ def _objections(
 
     if is_in([config.drop]):
         return []
-    if len(types) > 1:
-        cause, advice = f"the parts of {folder} give different types to", "dataset.drop"
-    elif lacking and not is_in(named):
-        cause, advice = f"{lacking[0]} lacks", "dataset.drop, dataset.categorical or dataset.bounds"
+    types_differ = len(types) > 1 or partly_stored
+    if lacking and not is_in(named):
+        cause = f"{lacking[0]} lacks"
+    elif types_differ:
+        cause = f"the parts of {folder} give different types to"
     else:
         return []
+    advice = "dataset.drop" if types_differ else "dataset.drop, dataset.categorical or dataset.bounds"
     message = (
         f"{cause} the column {name!r}, so a few people could decide what is saved of it.\n"
         f"Write the parts with one schema, or name it in {advice}."
@@ -91,10 +105,16 @@ def _objections(
 
 
 def _reading(stored: pa.DataType) -> str | None:
-    """Types with the same result here are read alike. pandas gives a column of no texts the null type."""
-    if pa.types.is_null(stored):
-        return TEXT
+    """Types with the same result here are read alike."""
     return str(stored) if pa.types.is_duration(stored) else declared_by(stored)
+
+
+def _may_be_one_unit(parts: list[Part], config: DatasetConfig) -> bool:
+    """Whether these parts have fewer than two rows between them, or under dataset.user fewer than two ids."""
+    if config.ids is None:
+        return sum(len(next(iter(part.values()))) for part in parts) < 2
+    columns = [part[name] for part in parts for name in part if name_key(name) == name_key(str(config.ids))]
+    return len({each for column in columns for each in column.drop_null().unique()[:2].to_pylist()}) < 2
 
 
 def _parts(folder: Path, notes: list[str]) -> list[Path]:
@@ -151,7 +171,7 @@ def _is_part(entry: Path) -> bool:
         raise DptrainError(f"cannot read {entry}: {error.strerror}") from error
 
 
-def _columns(folder: Path, file: Path, table: pa.Table) -> dict[str, pa.ChunkedArray]:
+def _columns(folder: Path, file: Path, table: pa.Table) -> Part:
     """A part's columns by name, and one more for each folder above it that is named like year=2024."""
     for name, count in Counter(table.column_names).items():
         if count > 1:
