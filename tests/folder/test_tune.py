@@ -96,7 +96,15 @@ def test_a_sweeper_gets_the_worst_score_for_a_drowned_metric():
     assert application._metric({"test_rmse": None, "drowned_metrics": ["test_rmse"]}) == float("inf")
 
 
-def test_a_stopped_search_stays_charged_and_is_not_resumed(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def ctrl_c_interrupts():
+    """A shell starts a background job with SIGINT ignored, and the tests may be such a job."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_stopped_search_stays_charged_and_is_not_resumed(cli, tmp_path, monkeypatch, ctrl_c_interrupts):
     clinic.stop_after_a_step(monkeypatch, signal.SIGINT)
     assert cli(*TUNE).status == 130
     assert spent(Ledger(tmp_path / "run/ledger.jsonl").charges, 1e-5).epsilon > 2.99
