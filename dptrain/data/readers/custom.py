@@ -183,10 +183,11 @@ def _scanned(data: Any, title: str, reader: Callable[[set[str]], ItemReader], re
     """Read every item. `reader` is given the parts that it must not cut with an attention mask.
 
     A part can be as long as the padded text by chance. One item need not show that, so if any does, all are
-    read again.
+    read again, unless the reader kept that part whole already.
     """
     found = scan(data, title, reader(set()), request.dataset.memory_gb, request.progress)
-    if whole := set(found.unlike_the_mask):
+    whole = set(found.unlike_the_mask)
+    if not whole.issubset(found.reader.whole):
         return scan(data, title, reader(whole), request.dataset.memory_gb, request.progress)
     return found
 

@@ -49,7 +49,7 @@ class ItemReader:
     def __init__(
         self, structure: Structure, request: Request, labelled: bool = True, whole: Collection[str] = ()
     ) -> None:
-        self.structure, self._labelled, self._whole = structure, labelled, whole
+        self.structure, self._labelled, self.whole = structure, labelled, whole
         self._user, own_loss = request.dataset.user, request.objective.has_own_loss
         self._own_model = request.model.kind == "custom"
         plain_pair = structure.template in ("0", {"tuple": ["0"]}, {"tuple": ["0", "1"]})
@@ -153,7 +153,7 @@ class ItemReader:
         if structure.unpadded:
             paths = {spec.name: spec.path for spec in structure.specs}
             by_path = {paths[name]: tensor for name, tensor in tensors.items()}
-            cut, unlike = unpadding.unpadded(by_path, values, self._whole)
+            cut, unlike = unpadding.unpadded(by_path, values, self.whole)
             tensors = {name: cut[paths[name]] for name in tensors}
         label = None if TARGET in tensors or structure.label is None else _part(item, structure.label)
         scalars = {

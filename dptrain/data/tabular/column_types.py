@@ -43,8 +43,9 @@ def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> 
     if unclear:
         protests = {column: _protests(kinds[column])[cells[column]] for column in unclear}
         sums, deviation = tally.part(1 - _FIRST_SHARE).streamed_sums(_blocks(grid, protests, rows))
+        sure = beyond_noise(deviation, 2 * len(unclear))  # two other kinds can overturn each column's own
         for column, counts in zip(unclear, sums.reshape(-1, 3), strict=True):
-            if counts.max() > beyond_noise(deviation, 2 * len(unclear)):
+            if counts.max() > sure:
                 kinds[column] = _KINDS[counts.argmax()]
     return {grid.name(column): kind for column, kind in kinds.items()}
 

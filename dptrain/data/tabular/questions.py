@@ -43,8 +43,9 @@ def spellings(values: Values, kinds: dict[int, str], rows: np.ndarray, tally: Ta
             first, second = values.readable(column, kind)
             votes[:, int(kind == DATE)] += (second.astype(int) - first)[cells.codes[rows]]
     sums, deviation = tally.sums(np.sign(votes))
-    clear = zip((NUMBER, DATE), sums, strict=True)
-    return {kind: int(total > 0) for kind, total in clear if abs(total) > beyond_noise(deviation, 4)}
+    clear = beyond_noise(deviation, 2 * len(sums))  # noise can push each sum either way
+    totals = zip((NUMBER, DATE), sums, strict=True)
+    return {kind: int(total > 0) for kind, total in totals if abs(total) > clear}
 
 
 def common_units(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> dict[str, str]:
