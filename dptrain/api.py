@@ -1,6 +1,5 @@
 """dptrain from Python: `run`, `steps` and `load`. Each imports torch only when it is called."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from dptrain.config.loading import Settings
-    from dptrain.runs.trained import Trained
+    from dptrain.inference.trained import Trained
     from dptrain.training.from_python import Steps
     from dptrain.training.job import UserParts
 
@@ -36,6 +35,7 @@ def run(
     other than the first get an empty dict. A job that SLURM has requeued continues its own run.
     """
     from dptrain.models.lending import lent
+    from dptrain.reports.python_warnings import WarningObserver
     from dptrain.runs.folder import RunFolder, is_restart_of, leads
     from dptrain.runs.restarts import STARTS_AGAIN, restarts
     from dptrain.training.from_python import run_from_python
@@ -45,7 +45,7 @@ def run(
     settings, place = _settings(overrides, parts)
     folder = RunFolder(Path(place).absolute())
     if restarts() and leads() and not folder.in_use:
-        warnings.warn(STARTS_AGAIN, stacklevel=2)
+        WarningObserver().note(STARTS_AGAIN)
     if not (is_restart_of(settings, folder) and folder.summary.exists()):
         return run_from_python(settings, place, parts)
     finished = load(folder.path, model=model)
@@ -89,22 +89,23 @@ def load(
     """
     from dptrain.config.composition import saved_settings
     from dptrain.config.overrides import as_words
-    from dptrain.observer import Observer
+    from dptrain.inference.trained import Trained
+    from dptrain.reports.python_warnings import WarningObserver
     from dptrain.runs.folder import RunFolder
-    from dptrain.runs.trained import Trained
 
     _check_model(model)
     folder = RunFolder(run)
     settings = saved_settings(folder.settings(), as_words(overrides), reading=True)
-    return Trained(folder, settings, Observer(), support, model)
+    return Trained(folder, settings, WarningObserver(), support, model)
 
 
 def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[Settings, str]":
     """The settings and the run folder. Each part that is given selects the `custom` option of its group."""
     from dptrain.config.composition import composed
-    from dptrain.config.idle import idle_notes
+    from dptrain.config.idle_settings import idle_notes
     from dptrain.config.loading import parse
     from dptrain.config.overrides import as_words, by_key
+    from dptrain.reports.python_warnings import WarningObserver
 
     _check_model(parts.model)
     for name in ("loss", "optimizer", "callback"):
@@ -134,7 +135,7 @@ def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[Settings, str]
         settings["optimizer"] = {"kind": "custom", "target": None}
     parse(settings)
     for note in idle_notes(settings, by_key(words)):
-        warnings.warn(note, stacklevel=3)
+        WarningObserver().note(note)
     return settings, place
 
 

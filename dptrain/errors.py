@@ -1,4 +1,4 @@
-"""The errors that users are meant to see."""
+"""The errors and the warning that users are meant to see."""
 
 
 class DptrainError(Exception):
@@ -14,6 +14,10 @@ class SettingError(DptrainError):
 
 class RunError(DptrainError):
     """A failure in a step that is no fault of one unit's rows. Unlike those, it always stops the run."""
+
+
+class DptrainWarning(UserWarning):
+    """What the command prints as a note, such as rows that were left out."""
 
 
 def brief(error: BaseException) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from dptrain.findings import Finding
+
 # Wraps a slow iteration, given a title and the number of items, to show a progress bar.
 Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
 
@@ -19,12 +21,8 @@ class Observer:
         """The items of a slow iteration, passed through."""
         return items
 
-    def note(self, text: str) -> None:
+    def note(self, finding: Finding) -> None:
         """Hear something that the user should know, such as a change made to the model."""
-
-    def unsaved_note(self, text: str) -> None:
-        """Hear something about the rows that is kept out of the summary."""
-        self.note(text)
 
     def planned(self, facts: dict[str, str]) -> None:
         """Hear the plan, before training."""

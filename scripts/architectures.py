@@ -11,7 +11,7 @@ import contenders
 import torch
 from torch import Tensor, nn
 
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 
 BATCH, CLASSES, IMAGE, TOKENS, VOCABULARY, PAD = 64, 10, [3, 32, 32], [32], 5000, 1
 TRANSFORMER = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 512}

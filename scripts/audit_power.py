@@ -11,10 +11,10 @@ import time
 from unittest import mock
 
 from dptrain.allocator import keep_freed_memory
+from dptrain.audit import attack
 from dptrain.config.composition import composed
 from dptrain.observer import Observer
 from dptrain.privacy.noise import Independent
-from dptrain.training import audit
 
 RULES = [f"clip={rule}" for rule in ("global", "per_layer", "automatic", "adaptive", "value")]
 
@@ -26,7 +26,7 @@ def main() -> None:
         "--noise", type=float, default=1.0, help="the share of the claimed noise that is added"
     )
     parser.add_argument("--repeats", type=int, default=1, help="audits of each setting")
-    parser.add_argument("--canaries", type=int, default=audit.MOST_CANARIES, help="at most; 256 or more")
+    parser.add_argument("--canaries", type=int, default=attack.MOST_CANARIES, help="at most; 256 or more")
     options = parser.parse_args()
     keep_freed_memory()  # as the command does
     sound = Independent.add_to
@@ -38,7 +38,7 @@ def main() -> None:
     print("|---" * 8 + "|")
     with (
         mock.patch.object(Independent, "add_to", scaled),
-        mock.patch.object(audit, "MOST_CANARIES", options.canaries),
+        mock.patch.object(attack, "MOST_CANARIES", options.canaries),
     ):
         for overrides in options.settings:
             print(row(overrides, options.repeats), flush=True)
@@ -48,7 +48,7 @@ def row(overrides: str, repeats: int) -> str:
     """One line of the table. The audits run on the CPU, whose source of noise is the one that is scaled."""
     settings, _ = composed(["device=cpu", *overrides.split()])
     start = time.perf_counter()
-    summaries = [audit.run_audit(settings, Observer()) for _ in range(repeats)]
+    summaries = [attack.run_audit(settings, Observer()) for _ in range(repeats)]
     seconds = (time.perf_counter() - start) / repeats
     bounds, first = [summary["epsilon_lower_bound"] for summary in summaries], summaries[0]
     cells = [

@@ -10,7 +10,7 @@ import statistics
 import contenders
 import torch
 
-from dptrain.training.ranks import joined
+from dptrain.distributed.ranks import joined
 
 ROUNDS = 15
 

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from dptrain.allocator import keep_freed_memory
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
+from dptrain.data.encoding import Encoding, Pixels
 from dptrain.data.rows import INPUT, TARGET, Rows, Stored
-from dptrain.data.source import Encoding
+from dptrain.distributed.ranks import Ranks
 from dptrain.gradients.precision import Precision
 from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
@@ -22,7 +23,6 @@ from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import new_key
 from dptrain.training.job import make_setup, make_trainer
 from dptrain.training.planning import make_plan
-from dptrain.training.ranks import Ranks
 from dptrain.training.trainer import Segment, Trainer
 
 Step = Callable[[], object]
@@ -41,8 +41,8 @@ class Case:
 
     @property
     def encoding(self) -> Encoding:
-        pixels = {"mean": [0.5], "std": [0.25], "white": 255}  # for reading public rows
-        return Encoding(self.shape, list("0123456789"), details=pixels)
+        pixels = Pixels(mean=[0.5], std=[0.25])  # for reading public rows
+        return Encoding(self.shape, list("0123456789"), pixels=pixels)
 
     def given(self) -> nn.Module | None:
         """A new module, if the overrides do not name one."""

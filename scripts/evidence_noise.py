@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.objectives.classification import Classification
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics

@@ -11,7 +11,7 @@ import torch
 from worker import Failure
 
 from dptrain.config.overrides import quoted
-from dptrain.data.readers.tokens import quiet_transformers
+from dptrain.data.texts.tokenizing import quiet_transformers
 from dptrain.errors import brief
 from dptrain.privacy.noise import device_notes
 

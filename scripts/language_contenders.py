@@ -12,11 +12,11 @@ from contenders import Step
 from torch import Tensor, nn
 
 from dptrain.allocator import keep_freed_memory
+from dptrain.data.encoding import Encoding
 from dptrain.data.readers.corpus import encoding_of
-from dptrain.data.readers.sequences import NO_TARGET, PROMPTED, Format, Tokens, as_rows
-from dptrain.data.readers.tokens import LANGUAGE_MODEL, load_tokenizer, quiet_transformers
 from dptrain.data.rows import Rows
-from dptrain.data.source import Encoding
+from dptrain.data.texts.sequences import NO_TARGET, PROMPTED, Format, Tokens, as_rows
+from dptrain.data.texts.tokenizing import LANGUAGE_MODEL, load_tokenizer, quiet_transformers
 
 CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost"]
 CHUNK = 16  # rows at once, for the tuned loop and for Opacus

@@ -8,14 +8,14 @@ from safetensors.torch import load_file
 
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Rows, Stored
-from dptrain.data.source import Encoding
+from dptrain.distributed.ranks import Ranks
 from dptrain.models.preparation import prepare_model
 from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import new_key
 from dptrain.training.job import make_setup, make_trainer
 from dptrain.training.planning import make_plan
-from dptrain.training.ranks import Ranks
 from dptrain.training.trainer import Segment
 
 
@@ -32,9 +32,7 @@ def trainer_of(
     config, module, inputs, targets, *, users=None, outputs=3, noise=True, ranks=None, device="cpu", seed=0
 ):
     tokens = None if inputs.is_floating_point() else 0
-    encoding = Encoding(
-        list(inputs.shape[1:]), [str(n) for n in range(outputs)], tokens, details={"form": "floats"}
-    )
+    encoding = Encoding(list(inputs.shape[1:]), [str(n) for n in range(outputs)], tokens, array_form="floats")
     rows = Rows.of(Stored(inputs), targets, users)
     plan = make_plan(config, config.dataset.size or rows.units)
     model = prepare_model(config.model, encoding, config.seed, module).model

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dptrain.data.readers.tokens import quiet_transformers
+from dptrain.data.texts.tokenizing import quiet_transformers
 
 SIZES = {
     "hidden_size": 16,

@@ -85,7 +85,7 @@ def job(config: DictConfig) -> float | None:
                 folder.remove_if_empty()
             raise _Refused(error) from error
     with loading_libraries():  # here, since --help does not need torch
-        from dptrain.runs.sweep import GRID_SWEEPER, job_status
+        from dptrain.runs.sweep_folder import GRID_SWEEPER, job_status
 
     number, console = int(runtime.job.num), ConsoleObserver()
     console.line(f"\nJob {number}: {' '.join(word.removeprefix('++') for word in overrides)}", "bold")

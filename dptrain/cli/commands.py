@@ -12,7 +12,7 @@ from dptrain.cli.scoring import MOVED, evaluate, explain, predict, user_path
 from dptrain.cli.slurm import requeued_on_warning
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed, composed_candidates, saved_settings
-from dptrain.config.idle import idle_notes
+from dptrain.config.idle_settings import idle_notes
 from dptrain.config.loading import Settings, parse
 from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
@@ -87,7 +87,7 @@ def audit(arguments: list[str]) -> int:
     folder, console = RunFolder(place), ConsoleObserver()
     with new_run(settings, folder):
         with loading_libraries():
-            from dptrain.training.audit import run_audit
+            from dptrain.audit.attack import run_audit
 
         _note_idle(settings, options.overrides, console)
         summary = run_audit(settings, console)
@@ -118,7 +118,7 @@ def tune(arguments: list[str]) -> int:
     with new_run(candidates[0].settings, folder):
         keep_freed_memory()
         with loading_libraries():
-            from dptrain.training.search import run_search
+            from dptrain.training.tuning import run_search
 
         _note_idle(candidates[0].settings, options.overrides, console)
         summary = run_search(candidates, options.mean_runs, folder, console)
@@ -138,8 +138,8 @@ def budget(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print the same as JSON")
     options = parser.parse_args(arguments)
     with loading_libraries():
-        from dptrain.reports.account import balance_facts, runs_table
-        from dptrain.runs.account import read_account
+        from dptrain.releases.account import read_account
+        from dptrain.reports.account_table import balance_facts, runs_table
 
     balance, console = read_account(options.account).balance(), ConsoleObserver()
     if options.json:

@@ -13,8 +13,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from dptrain.findings import Finding
 from dptrain.observer import Observer
 from dptrain.reports.formatting import label, metric_name, results, shown, with_interval
+from dptrain.reports.wording import words
 
 
 def printable(text: str) -> str:
@@ -75,9 +77,9 @@ class ConsoleObserver(Observer):
         with Progress(*columns, console=self._console, transient=True, refresh_per_second=4) as bar:
             yield from bar.track(items, total, description=printable(title))
 
-    def note(self, text: str) -> None:
-        """Print the text in yellow, after "Note:"."""
-        self.line(f"Note: {text}", "yellow")
+    def note(self, finding: Finding) -> None:
+        """Print the finding in yellow, after "Note:"."""
+        self.line(f"Note: {words(finding)}", "yellow")
 
     def planned(self, facts: dict[str, str]) -> None:
         """Print the plan. If it is not private, each later epoch's line will say so too."""

@@ -30,8 +30,8 @@ def export(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     settings = saved_settings(options.run.settings(), [*options.overrides, "device=cpu"], reading=True)
     with loading_libraries():
+        from dptrain.inference.export.bundle import write_export
         from dptrain.reports.hand_over import limits, verdict
-        from dptrain.runs.export.bundle import write_export
 
     console = ConsoleObserver()
     facts, files = write_export(options.run, settings, options.output.expanduser(), console, options.adapter)

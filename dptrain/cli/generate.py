@@ -8,8 +8,8 @@ from typing import Any
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.scoring import MOVED, check_csv_output, input_and_settings, user_path
 from dptrain.cli.startup import loading_libraries
+from dptrain.inference.decoding import Decoding, flag
 from dptrain.reports.formatting import shown
-from dptrain.runs.decoding import Decoding, flag
 from dptrain.runs.folder import RunFolder
 
 
@@ -39,8 +39,8 @@ def generate(arguments: list[str]) -> int:
     prompts, settings = input_and_settings(options)
     check_csv_output(options.run, options.output, [prompts], settings)
     with loading_libraries():
-        from dptrain.runs.predictions import write_predictions
-        from dptrain.runs.trained import Trained
+        from dptrain.inference.predictions import write_predictions
+        from dptrain.inference.trained import Trained
 
     console = ConsoleObserver(stderr=True)
     trained = Trained(options.run, settings, console)

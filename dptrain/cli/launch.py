@@ -7,7 +7,7 @@ from typing import Any
 from dptrain.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.startup import loading_libraries
-from dptrain.config.idle import idle_notes
+from dptrain.config.idle_settings import idle_notes
 from dptrain.config.loading import Settings, is_benchmark
 from dptrain.observer import Observer
 from dptrain.runs.folder import RunFolder, is_restart_of, leads, new_run, read_record

@@ -10,8 +10,8 @@ from dptrain.config.composition import saved_settings
 from dptrain.config.loading import Settings
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole, writing
+from dptrain.inference.predict_options import Options
 from dptrain.runs.folder import RunFolder, refuse_inside_a_run
-from dptrain.runs.options import Options
 
 MOVED = "settings that may change, such as device=cpu or dataset.path=NEW"
 _OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".gz", ".zip")
@@ -31,7 +31,7 @@ def evaluate(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     rows, settings = input_and_settings(options)
     with loading_libraries():
-        from dptrain.runs.trained import Trained
+        from dptrain.inference.trained import Trained
 
     trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
     print(json.dumps(trained.evaluate(rows)))
@@ -65,8 +65,8 @@ def predict(arguments: list[str]) -> int:
     settings = saved_settings(options.run.settings(), options.overrides, reading=True)
     check_csv_output(options.run, options.output, [options.input, options.support], settings)
     with loading_libraries():
-        from dptrain.runs.predictions import write_predictions
-        from dptrain.runs.trained import Trained
+        from dptrain.inference.predictions import write_predictions
+        from dptrain.inference.trained import Trained
 
     console = ConsoleObserver(stderr=True)
     trained = Trained(options.run, settings, console, options.support)
@@ -96,23 +96,23 @@ def explain(arguments: list[str]) -> int:
     if page.suffix.lower() not in (".html", ".htm"):
         raise DptrainError(f"-o {page}: the explanation is a web page, so name it FILE.html")
     with loading_libraries():
-        from dptrain.reports import effects
-        from dptrain.runs.trained import Trained
+        from dptrain.inference.trained import Trained
+        from dptrain.reports import effects_page
 
     trained = Trained(options.run, settings, ConsoleObserver(stderr=True), options.support)
     found, console = trained.effects(rows, options.score), ConsoleObserver()
-    header, ranked = effects.ranking(found)
-    console.line(effects.introduction(found))
+    header, ranked = effects_page.ranking(found)
+    console.line(effects_page.introduction(found))
     console.table("What each column contributes", header, ranked[:_MOST_PRINTED])
     if len(ranked) > _MOST_PRINTED:
         console.line(f"The page lists {len(ranked) - _MOST_PRINTED:,} more columns.")
-    for remark in effects.remarks(found):
+    for remark in effects_page.remarks(found):
         console.line(remark)
-    coverage = effects.coverage(found, trained.summary)
+    coverage = effects_page.coverage(found, trained.summary)
     console.line(coverage.text, "" if coverage.covered else "bold red")
     with writing(page):
         page.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(page, effects.page(found, trained.summary))
+    write_whole(page, effects_page.page(found, trained.summary))
     console.line(f"Wrote {page}")
     return 0
 

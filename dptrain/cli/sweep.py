@@ -49,7 +49,7 @@ def _is_restart(config: DictConfig, folder: Path) -> bool:
     saved = folder / "multirun.yaml"
     if not (restarts.is_own(folder) and saved.is_file()):
         return False
-    from dptrain.runs.sweep import GRID_SWEEPER
+    from dptrain.runs.sweep_folder import GRID_SWEEPER
 
     before = OmegaConf.load(saved).hydra
     same = before.overrides.task == config.hydra.overrides.task and before.sweeper == config.hydra.sweeper
@@ -81,8 +81,8 @@ def _close(folder: Path | None) -> bool:
     """Print and save what the jobs add up to. Returns whether any failed."""
     if folder is None:
         return False
-    from dptrain.reports.sweep import table, total_sentence
-    from dptrain.runs.sweep import composed_totals, read_jobs, write_sweep_files
+    from dptrain.reports.sweep_table import table, total_sentence
+    from dptrain.runs.sweep_folder import composed_totals, read_jobs, write_sweep_files
 
     jobs, console = read_jobs(folder), ConsoleObserver()
     if not jobs:

@@ -10,7 +10,7 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, open_dict
 
-from dptrain.config import idle
+from dptrain.config import idle_settings
 from dptrain.config.composition import unresolved
 from dptrain.config.loading import GROUPS, KEYS, option_keys
 from dptrain.config.overrides import by_key
@@ -43,7 +43,7 @@ def marked(overrides: list[str], loader: ConfigLoader, config_name: str) -> list
         key = override.key_or_group
         if override.is_delete() or _owner(key) not in KEYS:
             return False
-        acts = [idle.why_refused(key, flat) is None for flat in jobs]
+        acts = [idle_settings.why_refused(key, flat) is None for flat in jobs]
         return any(acts) and not (all(acts) and _owner(key) in in_whole)
 
     return [
@@ -56,14 +56,14 @@ def leave_out_idle(config: DictConfig, overrides: list[str]) -> dict[str, str]:
     """Take out of a job's config each marked setting that does nothing in it. Returns why, by key."""
     flat, reasons = unresolved(config), {}
     for key in by_key(word for word in overrides if word.startswith("++")):
-        if _owner(key) in KEYS and (reason := idle.why_refused(key, flat)):
+        if _owner(key) in KEYS and (reason := idle_settings.why_refused(key, flat)):
             reasons[key] = reason
             group, name = _owner(key).split(".")
             with open_dict(config):
                 if group in GROUPS and name not in option_keys(group, flat[f"{group}.kind"]):
                     config[group].pop(name, None)
                 else:
-                    config[group][name] = idle.default(key, flat)
+                    config[group][name] = idle_settings.default(key, flat)
     return reasons
 
 
@@ -84,7 +84,9 @@ def _jobs(overrides: list[Override], load: Callable[[Iterable[str]], DictConfig]
 
 def _decides(override: Override) -> bool:
     """Whether it bears on which other settings act."""
-    return _is_option(override) or (override.key_or_group in idle.CAUSES and not override.is_delete())
+    return _is_option(override) or (
+        override.key_or_group in idle_settings.CAUSES and not override.is_delete()
+    )
 
 
 def _is_option(override: Override) -> bool:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dptrain.config.schema import TrainConfig
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, Batch
-from dptrain.data.source import Encoding
 from dptrain.errors import SettingError
 
 

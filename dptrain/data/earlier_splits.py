@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dptrain.data.labels import fold
-from dptrain.data.source import SPLIT, Request
+from dptrain.data.encoding import SPLIT
+from dptrain.data.source import Request
+from dptrain.user_text import fold
 
 FIRST = 1  # the first release's, by each row's parsed inputs and its label
 SECOND = 2  # of privacy.scope=training: a table's rows by their raw cells, and others as before

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dptrain.config.overrides import quoted
-from dptrain.data.caveats import is_material
-from dptrain.data.labels import Labels, Texts, are_numbered, fold, sorted_classes, without_dashes
+from dptrain.data.labels import Labels, Texts, are_numbered, sorted_classes, without_dashes
+from dptrain.tables.material_loss import is_material
+from dptrain.user_text import fold
 
 _FEWEST_IN_A_CLASS = 10  # units; a label that fewer have is taken for a slip, and may be left out
 _LONGEST_LIST = 2000  # characters

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels, Outputs, as_tensor
 from dptrain.data.outputs import class_question, fitting_rows, require_rows, surveyed_outputs
 from dptrain.data.people import as_users, person_numbers
-from dptrain.data.source import EncodedSource, Encoding, Request
+from dptrain.data.source import EncodedSource, Request
 from dptrain.data.survey import Answers, Question, Unsurveyed, test_side
 
 
@@ -42,7 +43,7 @@ def labelled_source(
     train: Labelled,
     test: Labelled,
     held_out: float,
-    notes: list[str],
+    findings: list[str],
     encoder: Encoder,
     questions: Mapping[str, Question] | None = None,
 ) -> Unsurveyed:
@@ -54,7 +55,7 @@ def labelled_source(
 
     def with_targets(side: Labelled, outputs: Outputs, answers: Answers) -> tuple[np.ndarray | None, Any]:
         labels = replace(side.labels, users=person_numbers(side.people))
-        fits, targets = fitting_rows(request.objective, labels, outputs.names, answers, notes)
+        fits, targets = fitting_rows(request.objective, labels, outputs.names, answers, findings)
         return fits, as_tensor(targets)
 
     def settled(answers: Answers) -> EncodedSource:
@@ -64,20 +65,20 @@ def labelled_source(
         if separate:
             fits, targets = with_targets(test, outputs, answers)
         theirs = replace(test, targets=targets).only(fits)
-        require_rows(ours.rows, ours.labels, notes)
+        require_rows(ours.rows, ours.labels, findings)
         return encoder(outputs, ours, theirs, answers)
 
     users = person_numbers(train.people, train.rows)
-    asked = class_question(request, train.labels.take(train.rows, users), notes) | dict(questions or {})
+    asked = class_question(request, train.labels.take(train.rows, users), findings) | dict(questions or {})
     side = test_side(held_out, separate, has_ids=train.people is not None)
-    return Unsurveyed(len(train.rows), users, side, asked, settled, notes)
+    return Unsurveyed(len(train.rows), users, side, asked, settled, findings)
 
 
 def new_labelled(
-    request: Request, encoding: Encoding, labels: Labels, rows: int, notes: list[str]
+    request: Request, encoding: Encoding, labels: Labels, rows: int, findings: list[str]
 ) -> Labelled:
     """The rows that are given to `evaluate`, less those that the run has no class for."""
-    fits, targets = fitting_rows(request.objective, labels, encoding.outputs, encoding.survey, notes)
+    fits, targets = fitting_rows(request.objective, labels, encoding.outputs, encoding.survey, findings)
     side = Labelled(labels, np.arange(rows), targets=as_tensor(targets)).only(fits)
-    require_rows(side.rows, labels, notes)
+    require_rows(side.rows, labels, findings)
     return side

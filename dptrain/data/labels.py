@@ -1,7 +1,6 @@
 """Labels as a reader finds them, what an objective must do with them, and the list of classes."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -10,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Where
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError
 from dptrain.privacy.tally import Tally
+from dptrain.user_text import fold, quoted
 
 MOST_CLASSES = 1_000_000
 _DASHES = {"-", "--"}
-_WHOLE = re.compile(r"(-?\d+)[.,](?!000$)0+")  # 1,000 may be a thousand
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u201e\u2010\u2013\u2014\u2212", "'''" + '"""----')
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 # A column of text: its distinct spellings, and for each row the position of its own among them.
@@ -136,7 +135,7 @@ class Outputs(NamedTuple):
 
     names: list[str]
     public: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    findings: tuple[str, ...] = ()
 
 
 class Targets(Protocol):
@@ -184,8 +183,8 @@ class Targets(Protocol):
     def label_rule(self, labels: Labels, outputs: list[str]) -> str:
         """What a label must be to fit, and the setting that changes that."""
 
-    def prediction_notes(self, details: dict[str, Any]) -> list[str]:
-        """What the user should hear about the predictions of a run whose encoding has these details."""
+    def prediction_findings(self, encoding: Encoding) -> list[str]:
+        """What the user should hear about the predictions of a run with this encoding."""
 
 
 def as_tensor(targets: np.ndarray | None) -> Tensor | None:
@@ -194,24 +193,6 @@ def as_tensor(targets: np.ndarray | None) -> Tensor | None:
         return None
     with np.errstate(over="ignore"):
         return torch.from_numpy(targets.astype(np.float32) if targets.dtype.kind == "f" else targets)
-
-
-def fold(text: str, typography: bool = True) -> str:
-    """One form for the spellings of a value: any case, spacing or Unicode form, a final stop, 1 or 1.0.
-
-    With `typography`, curly quotes and dashes are plain ones. Hashes that saved runs depend on lack that.
-    """
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)
-        text = text.translate(_TYPOGRAPHY) if typography else text
-    text = " ".join(text.casefold().split())
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text.rstrip(".") or text
-
-
-def quoted(text: str) -> str:
-    """A value from a file, short and printable, for a message."""
-    return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
 def declared_classes(classes: Sequence[str], most: int = MOST_CLASSES) -> list[str]:

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from dptrain.data.caveats import Fault, Objection, is_material, raise_objections
+from dptrain.data.caveats import Objection
 from dptrain.data.found_classes import FoundClasses
-from dptrain.data.labels import Labels, Outputs, Targets, as_tensor, quoted, shown_label
+from dptrain.data.labels import Labels, Outputs, Targets, as_tensor, shown_label
 from dptrain.data.source import Request
 from dptrain.data.survey import CLASSES, Answers, Question
 from dptrain.errors import DptrainError
+from dptrain.findings import Fault, raise_objections
+from dptrain.tables.material_loss import is_material
+from dptrain.user_text import quoted
 
 
 class RowTargets(NamedTuple):
@@ -21,7 +24,7 @@ class RowTargets(NamedTuple):
     targets: np.ndarray | None  # of all the rows, those that do not fit too; None if labels are kept
 
 
-def class_question(request: Request, training: Labels, notes: list[str]) -> dict[str, Question]:
+def class_question(request: Request, training: Labels, findings: list[str]) -> dict[str, Question]:
     """The question of which classes the training labels have, unless the settings answer it.
 
     Mistakes in the settings are refused here, at no cost.
@@ -33,17 +36,17 @@ def class_question(request: Request, training: Labels, notes: list[str]) -> dict
     if objective.selects_classes(training):
         return {CLASSES: Question(1.0, lambda tally, _: objective.select_classes(training, tally))}
     outputs = objective.name_outputs(training)
-    notes.extend(outputs.notes)
+    findings.extend(outputs.findings)
     if outputs.public:
         message = (
             f"this objective saves {outputs.public[0]} without noise: declare them in the settings, or set "
             "privacy.scope=training if they are public"
         )
-        notes.append(Objection(Fault.LEAK, message))
+        findings.append(Objection(Fault.LEAK, message))
     if training.declared is not None and not objective.reads_quantities:
         found: list[str] = []
         fitting_rows(objective, training, outputs.names, {}, found)
-        notes.extend(note for note in found if isinstance(note, Objection))
+        findings.extend(note for note in found if isinstance(note, Objection))
     return {}
 
 
@@ -68,7 +71,7 @@ def surveyed_outputs(request: Request, labels: Labels, answers: Answers) -> Outp
 
 
 def fitting_rows(
-    objective: Targets, labels: Labels, outputs: list[str], answers: Answers, notes: list[str]
+    objective: Targets, labels: Labels, outputs: list[str], answers: Answers, findings: list[str]
 ) -> RowTargets:
     """Each row's target. Rows that have none are left out with a note, and an objection if they matter."""
     classes = answers.get(CLASSES)
@@ -82,7 +85,7 @@ def fitting_rows(
     row = int(fits.argmin())
     count = f"{np.count_nonzero(~fits):,} such row(s) in all"
     cause = f"{shown_label(labels, row)} {objective.label_rule(labels, outputs)}"
-    notes.append(f"{labels.where(row)} is left out ({count}), as {cause}")
+    findings.append(f"{labels.where(row)} is left out ({count}), as {cause}")
     found = FoundClasses(labels) if labels.selected else None
     named = not any(name.lstrip("+-").isdecimal() for name in outputs)
     if found and named and _are_unnamed_numbers(labels):
@@ -90,7 +93,7 @@ def fitting_rows(
             f"{labels.source} has numbers as labels, and the run's classes are {', '.join(outputs[:10])}.\n"
             "Give the labels by name, or give the Dataset a list of `classes` that names its numbers."
         )
-        notes.append(Objection(Fault.LOSS, message))
+        findings.append(Objection(Fault.LOSS, message))
     elif found and (lost := found.row_of_a_lost_class(~fits, outputs)) is not None:
         message = (
             f"{labels.where(lost)}: too few training units have the label {quoted(found.name_of(lost))} "
@@ -98,9 +101,9 @@ def fitting_rows(
             f"The run's classes are {', '.join(outputs[:10])}. Declare the classes of a new run, as in "
             f"{found.declaration(outputs)}."
         )
-        notes.append(Objection(Fault.LOSS, message))
+        findings.append(Objection(Fault.LOSS, message))
     elif is_material(~fits, labels.users):
-        notes.append(Objection(Fault.LOSS, f"{labels.where(row)} ({count}): {cause}"))
+        findings.append(Objection(Fault.LOSS, f"{labels.where(row)} ({count}): {cause}"))
     return RowTargets(fits, targets)
 
 
@@ -112,9 +115,9 @@ def _are_unnamed_numbers(labels: Labels) -> bool:
 
 def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> Tensor:
     """The targets, int64 or float32, of plain labels that must all fit, such as a benchmark's."""
-    notes: list[str] = []
-    fits, found = fitting_rows(objective, labels, outputs, {}, notes)
-    raise_objections(notes, [Fault.LOSS])
+    findings: list[str] = []
+    fits, found = fitting_rows(objective, labels, outputs, {}, findings)
+    raise_objections(findings, [Fault.LOSS])
     if fits is not None and not fits.all():
         row = int(fits.argmin())
         raise DptrainError(
@@ -125,10 +128,10 @@ def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> 
     return targets
 
 
-def require_rows(rows: np.ndarray, labels: Labels, notes: list[str]) -> np.ndarray:
+def require_rows(rows: np.ndarray, labels: Labels, findings: list[str]) -> np.ndarray:
     """The row numbers, unless there are none. An objection among `notes` then says why."""
     if not len(rows):
-        raise_objections(notes, [Fault.LOSS])
+        raise_objections(findings, [Fault.LOSS])
         raise DptrainError(f"{labels.source}: no row has a label that fits the objective and dataset.classes")
     return rows
 

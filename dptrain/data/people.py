@@ -14,10 +14,10 @@ from torch import Tensor
 
 from dptrain.data import earlier_splits
 from dptrain.data.caveats import Caveat
-from dptrain.data.labels import fold, quoted
 from dptrain.data.rows import Where
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
+from dptrain.user_text import fold, quoted
 
 _KEPT_AS_TEXT = re.compile(r"""="(.+)"|'(.+?)'?|b'(.+)'""")  # how spreadsheets and NumPy mark a text
 _IN_GROUPS = re.compile(
@@ -48,20 +48,22 @@ def canonical_id(text: str) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-def person_ids(spellings: Sequence[str], request: Request, notes: list[str]) -> list[str]:
+def person_ids(spellings: Sequence[str], request: Request, findings: list[str]) -> list[str]:
     """The id of each row, with the spellings of an id made equal."""
     ids = {text: canonical_id(text) for text in dict.fromkeys(spellings)}
     if earlier_splits.is_first(request):  # the run's people and split stay those that it started with
         people, ids = len(set(ids.values())), {text: fold(text, typography=False) for text in ids}
         if people < len(set(ids.values())):
-            notes.append(Caveat("this run counts ids like 003 and 3 as two people, who are less protected"))
+            findings.append(
+                Caveat("this run counts ids like 003 and 3 as two people, who are less protected")
+            )
     else:
-        _check_lost_digits(ids, notes)
-        _check_three_decimals(ids, notes)
+        _check_lost_digits(ids, findings)
+        _check_three_decimals(ids, findings)
     first: dict[str, str] = {}
     for text, person in ids.items():
         if first.setdefault(person, text) != text:
-            notes.append(
+            findings.append(
                 f"ids in dataset.user such as {quoted(first[person])} and {quoted(text)} count as one "
                 "person; if they are different people, make their ids differ by more"
             )
@@ -70,13 +72,13 @@ def person_ids(spellings: Sequence[str], request: Request, notes: list[str]) -> 
 
 
 def refuse_shared_people(
-    train: Sequence[str], test: Sequence[str], where: Where, request: Request, notes: list[str]
+    train: Sequence[str], test: Sequence[str], where: Where, request: Request, findings: list[str]
 ) -> None:
     """Refuse a test set that has a person of the training set. The ids are as the two files spell them."""
     known = list(dict.fromkeys(train))
     found: list[str] = []
     ids = person_ids([*known, *test], request, found)
-    notes.extend(note for note in found if note not in notes)
+    findings.extend(note for note in found if note not in findings)
     trained = dict(zip(ids, known, strict=False))
     for row, person in enumerate(ids[len(known) :]):
         if person in trained:
@@ -87,7 +89,7 @@ def refuse_shared_people(
             )
 
 
-def _check_lost_digits(ids: dict[str, str], notes: list[str]) -> None:
+def _check_lost_digits(ids: dict[str, str], findings: list[str]) -> None:
     """An id that a spreadsheet rounded cannot be joined to its person, since several may round to it."""
     shown = {text: len(match[1]) + 1 for text in ids if (match := _SCIENTIFIC.fullmatch(text.strip()))}
     whole = {
@@ -106,12 +108,14 @@ def _check_lost_digits(ids: dict[str, str], notes: list[str]) -> None:
                     "would count as two.\nExport the ids again, as text."
                 )
     if shown:
-        notes.append(f"ids such as {quoted(min(shown))} may have lost digits, and then join several people")
+        findings.append(
+            f"ids such as {quoted(min(shown))} may have lost digits, and then join several people"
+        )
     long = {person for person in whole if len(person) > _DIGITS_KEPT}
     cut = {person for person in long if not person[_DIGITS_KEPT:].strip("0")}
     # One id in ten ends in a zero by chance.
     if 4 * len(cut) > len(long) and cut & {each[:_DIGITS_KEPT].ljust(len(each), "0") for each in long - cut}:
-        notes.append(
+        findings.append(
             Caveat(
                 "some ids in dataset.user look like others whose digits after the 15th a spreadsheet set to "
                 "zero. A person with two ids is less protected: export the ids again, as text"
@@ -119,7 +123,7 @@ def _check_lost_digits(ids: dict[str, str], notes: list[str]) -> None:
         )
 
 
-def _check_three_decimals(ids: dict[str, str], notes: list[str]) -> None:
+def _check_three_decimals(ids: dict[str, str], findings: list[str]) -> None:
     """`12.000` is taken as 12,000. That is in doubt if 12 is an id too, and no id is like `12.345`."""
     marked = {text: match for text in ids if (match := _ONE_MARK.fullmatch(text.strip()))}
     if any(match[2] != "000" for match in marked.values()):
@@ -133,7 +137,7 @@ def _check_three_decimals(ids: dict[str, str], notes: list[str]) -> None:
     ]
     if len(doubts) > 2:  # too many for chance
         raise DptrainError(f"{doubts[0]}.\nWrite the ids without decimals or thousands marks.")
-    notes.extend(doubts[:1])
+    findings.extend(doubts[:1])
 
 
 def person_numbers(people: Sequence[str] | None, rows: np.ndarray | None = None) -> np.ndarray | None:

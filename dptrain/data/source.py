@@ -1,21 +1,16 @@
 """What a reader is asked for, and what it hands back."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 from dptrain.config.schema import DatasetConfig, ModelConfig
+from dptrain.data.encoding import SPLIT, Encoding
 from dptrain.data.labels import Targets
 from dptrain.data.rows import Rows
-from dptrain.data.structure import Structure
-from dptrain.data.tabular.grid import Grid
 from dptrain.errors import DptrainError
+from dptrain.formats.grid import Grid
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
-
-# The version of the rules that decide a run's rows, who is one person, and who is held out. A run keeps its
-# own; earlier_splits.py has the others.
-SPLIT = 4
 
 
 @dataclass(frozen=True)
@@ -27,46 +22,13 @@ class Request:
     objective: Targets
     progress: Progress = no_progress
     # That of the run which is resumed or evaluated. What it says is read back, and never derived again.
-    saved: "Encoding | None" = None
-    earlier: "Encoding | None" = None  # that of the run whose weights a new one starts from
+    saved: Encoding | None = None
+    earlier: Encoding | None = None  # that of the run whose weights a new one starts from
 
     @property
     def split(self) -> int:
         """The version of the split that the run uses."""
         return SPLIT if self.saved is None else self.saved.split
-
-
-@dataclass(frozen=True)
-class GivenRows:
-    """Rows that a Python caller passes to `predict`, in place of a file."""
-
-    rows: Any
-
-    def __str__(self) -> str:
-        return "the data given"
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How raw rows become tensors. It is saved as preprocessing.json, so all of it is public or noised."""
-
-    input_shape: list[int]  # of the first input; -1 for a length that varies
-    outputs: list[str]  # the name of each model output: the classes, the labels or the regression targets
-    tokens: int | None = None  # inputs are int64 below this number (0: not known); None for float32 inputs
-    target_shift: list[float] | None = None  # regression: the original value is output x scale + shift
-    target_scale: list[float] | None = None
-    public: list[str] = field(default_factory=list)  # for the statement: what was taken from the data as is
-    details: dict[str, Any] = field(default_factory=dict)  # the reader's own, as JSON values
-    split: int = SPLIT
-    survey: dict[str, Any] = field(default_factory=dict)  # the answers to a reader's questions; see survey.py
-    calibration: dict[str, Any] | None = None  # added once training has ended; see objectives/calibration/
-
-    @cached_property
-    def structure(self) -> Structure:
-        """That of an item. It is saved, under details["items"], only if it is not a plain (input, label)."""
-        if "items" in self.details:
-            return Structure.from_json(self.details["items"])
-        return Structure.pair(self.input_shape, "float32" if self.tokens is None else "int64")
 
 
 class Source(Protocol):
@@ -85,7 +47,7 @@ class Source(Protocol):
         """Whether `fit` spends budget. This depends on settings and public facts only."""
 
     @property
-    def notes(self) -> list[str]:
+    def findings(self) -> list[str]:
         """What the user should hear about the files, such as ignored ones. See caveats.py."""
 
     def fit(self, statistics: Statistics | None) -> Encoding:
@@ -105,7 +67,7 @@ class EncodedSource:
     train: Rows
     test: Rows | None
     encoding: Encoding
-    notes: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
     held_out: float = 0.0
     needs_statistics = False
 
@@ -136,5 +98,5 @@ class NewRows:
 
     rows: Rows
     names: list[str] | None = None  # where rows have no order of their own, such as image files
-    notes: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
     grid: Grid | None = None  # all the cells of a table or a text file, for `predict --keep`

@@ -44,7 +44,7 @@ class Unsurveyed:
     test_side: TestSide | None
     questions: dict[str, Question]
     settled: Callable[[Answers], Source]
-    notes: list[str]
+    findings: list[str]
     needs_statistics: bool = False
     layout: Any = None  # the columns or parts that the answers are about, as JSON values
     _sources: dict[str, Source] = field(default_factory=dict, init=False)
@@ -54,7 +54,7 @@ class Unsurveyed:
         """For data whose classes and shapes need no survey, and whose two sides have no unit in common."""
         users = None if source.train.users is None else source.train.users.numpy()
         return Unsurveyed(
-            len(source.train), users, TestSide(source.held_out), {}, lambda _: source, source.notes
+            len(source.train), users, TestSide(source.held_out), {}, lambda _: source, source.findings
         )
 
     @property

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, TARGET, Batch
-from dptrain.data.source import Encoding
 from dptrain.data.structure import Spec, dtype_of
 
 # Tried in turn for tensors whose length varies. A real row's length is private, so none is used.

@@ -57,7 +57,7 @@ class Failures:
         if self._excess >= _MOST_IN_EXCESS:
             raise RunError(f"most units now fail, so the run stops: {self._latest}")
 
-    def notes(self) -> list[str]:
+    def findings(self) -> list[str]:
         """A note on the failures, if there were any."""
         if not self.count:
             return []

@@ -10,7 +10,7 @@ With `training` false the caller is about to load a run's saved weights into `Mo
 import importlib
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import SettingError
 from dptrain.models.model import Model
 

@@ -3,7 +3,7 @@
 from torch import nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.model import Model
 from dptrain.usercode import call_target

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.models.model import Model
 from dptrain.models.shapes import refuse_tokens
 

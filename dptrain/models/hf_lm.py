@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.readers.tokens import LANGUAGE_MODEL, not_causal, quiet_transformers
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
+from dptrain.data.texts.tokenizing import LANGUAGE_MODEL, not_causal, quiet_transformers
 from dptrain.errors import DptrainError
 from dptrain.extras import pretrained
 from dptrain.gradients.recomputation import recomputed
@@ -86,7 +86,7 @@ class NextTokenLosses(nn.Module):
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     """The model of model.name with its published weights; for `training`, set up as model.tune says."""
     finetune.check_settings(config)
-    if "window" not in encoding.details:
+    if encoding.language is None:
         raise DptrainError("model=hf_lm needs dataset=text and objective=causal_lm")
     with quiet_transformers() as transformers, no_hub_kernels(config.name):
         forward = NextTokenLosses(_published(transformers, config.name))
@@ -96,14 +96,14 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
         )
         _refuse_unless_causal(forward, probe, config.name)
         forward.find_output_layer(probe)
-        notes = [_WHOLE_LOGITS] * (forward.scale is None)
+        findings = [_WHOLE_LOGITS] * (forward.scale is None)
         module.requires_grad_(training and config.tune == "all")
         if training:
-            notes += _tune(forward, config, probe)
+            findings += _tune(forward, config, probe)
         if training and config.checkpointing:
             _recompute_blocks(module, transformers.GradientCheckpointingLayer, config.name)
     return Model(
-        module, forward=forward, export=changes.saved, load=changes.load, published=True, notes=notes
+        module, forward=forward, export=changes.saved, load=changes.load, published=True, findings=findings
     )
 
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.readers.tokens import load_tokenizer, quiet_transformers, tokenised
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding, required
+from dptrain.data.texts.tokenizing import load_tokenizer, quiet_transformers, tokenised
 from dptrain.errors import DptrainError
 from dptrain.extras import pretrained
 from dptrain.gradients.isolation import isolated
@@ -34,14 +34,14 @@ _PROBES = """a good idea|not very good|the next day|it was a long and dull story
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     """The classifier of model.name, set up for fine-tuning; without `training`, only its architecture."""
     finetune.check_settings(config)
-    if "pad" not in encoding.details:
+    if encoding.token_inputs is None:
         raise DptrainError("model=hf_text needs dataset=text")
     with quiet_transformers() as transformers, no_hub_kernels(config.name):
         module, fresh = _create(transformers, config, encoding, training)
-        pair = encoding.details.get("pair")
-        forward = PaddingMasked(module, encoding.details["pad"])
+        pair = encoding.token_inputs.pair
+        forward = PaddingMasked(module, encoding.token_inputs.pad)
         if pair is not None:
-            forward.vocabulary, forward.typed = pair["vocabulary"], _takes_types(module, encoding)
+            forward.vocabulary, forward.typed = pair.vocabulary, _takes_types(module, encoding)
         return _set_up(config, encoding, forward, fresh) if training else Model(module, forward=forward)
 
 
@@ -70,12 +70,12 @@ def _set_up(config: ModelConfig, encoding: Encoding, forward: PaddingMasked, fre
 
 def _takes_types(module: Any, encoding: Encoding) -> bool:
     """Whether the model has embeddings for a pair's type ids. GPT-2 takes the argument, but has none."""
-    pair = encoding.details["pair"]
+    pair = required(required(encoding.token_inputs).pair)
     if "token_type_ids" not in inspect.signature(module.forward).parameters:
         return False
     if not hasattr(module.config, "type_vocab_size"):
-        return pair["typed"]
-    return module.config.type_vocab_size * pair["vocabulary"] >= encoding.tokens > pair["vocabulary"]
+        return pair.typed
+    return module.config.type_vocab_size * pair.vocabulary >= required(encoding.tokens) > pair.vocabulary
 
 
 def _create(
@@ -88,7 +88,7 @@ def _create(
         settings = transformers.AutoConfig.from_pretrained(
             config.name, num_labels=len(encoding.outputs), trust_remote_code=False
         )
-        settings.pad_token_id, settings.use_cache = encoding.details["pad"], False
+        settings.pad_token_id, settings.use_cache = required(encoding.token_inputs).pad, False
         if 0 < getattr(settings, "max_position_embeddings", 0) < encoding.input_shape[0]:
             raise DptrainError(
                 f"model.max_tokens is past the {settings.max_position_embeddings} of {config.name}"

@@ -27,7 +27,7 @@ class Model:
     # Whether `module` gets its weights by name each time, so that only what differs from them is saved.
     # `load` then checks the weights itself, and raises ValueError for those of another model.
     published: bool = False
-    notes: Sequence[str] = ()  # what the user should hear about it; public
+    findings: Sequence[str] = ()  # what the user should hear about it; public
 
     def saved_weights(self) -> dict[str, Tensor]:
         """The contents of model.safetensors."""

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Batch
-from dptrain.data.source import Encoding
 from dptrain.data.structure import Template, children, is_dict
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError

@@ -7,7 +7,7 @@ clipping bound, and noise that enlarges the kernels does not change the size of 
 from torch import nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.models.model import Model
 from dptrain.models.shapes import image_shape
 

@@ -9,11 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
-from dptrain.gradients.batchnorm import has_seen_data, repair_batchnorm, replace_batchnorm, set_training
-from dptrain.gradients.inspection import run_or_refuse
+from dptrain.gradients.checks.batchnorm import (
+    has_seen_data,
+    repair_batchnorm,
+    replace_batchnorm,
+    set_training,
+)
+from dptrain.gradients.checks.inspection import run_or_refuse
 from dptrain.gradients.lookups import table_sizes
 from dptrain.models import build_model
 from dptrain.models.lending import HALF_TYPES
@@ -38,7 +43,7 @@ class Prepared:
     replaced_layers: list[
         str
     ]  # BatchNorm layers that are now GroupNorm, and InstanceNorm without its statistics
-    notes: list[str]
+    findings: list[str]
 
 
 def prepare_model(
@@ -81,10 +86,12 @@ def prepare_model(
             name for name in frozen if not has_seen_data(module.get_submodule(name))
         ],
     }
-    notes = [change.format(_some(names)) for change, names in changes.items() if names]
+    findings = [change.format(_some(names)) for change, names in changes.items() if names]
     if widened:
-        notes.append("The model's 16-bit weights are now float32, since rounding would undo small updates.")
-    return Prepared(model, replaced, notes)
+        findings.append(
+            "The model's 16-bit weights are now float32, since rounding would undo small updates."
+        )
+    return Prepared(model, replaced, findings)
 
 
 def restore_model(

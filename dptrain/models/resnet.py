@@ -4,7 +4,7 @@ from torch import nn
 from torchvision.models import resnet18
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.models.model import Model
 from dptrain.models.shapes import image_shape
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.model import Model
 from dptrain.models.wavelet_transform import ANGLES, MAPS, STRIDE, Scattering

@@ -1,7 +1,7 @@
 """What the built-in families need of their inputs."""
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import SettingError
 
 

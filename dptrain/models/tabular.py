@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
-from dptrain.data.tabular.reference import ReferenceRow
+from dptrain.data.encoding import Encoding
+from dptrain.data.records.reference_row import ReferenceRow
 from dptrain.models.dense import dense_model
 from dptrain.models.model import Model
 from dptrain.models.shapes import refuse_tokens
@@ -63,7 +63,7 @@ class LinearAndNetwork(nn.Module):
 
     def __init__(self, linear: nn.Linear, encoding: Encoding, width: int) -> None:
         super().__init__()
-        columns = len(encoding.details.get("columns", [])) or linear.in_features
+        columns = len(encoding.table.columns) if encoding.table else linear.in_features
         self.conditioned = Conditioned(encoding, linear.in_features, columns)
         self.linear, self.hidden = linear, nn.Linear(linear.in_features, width)
         self.output = nn.Linear(width, linear.out_features, bias=False)
@@ -85,7 +85,8 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
         nn.init.zeros_(parameter)
     width = config.interactions
     if width is None:
-        width = _HIDDEN_WIDTH if (encoding.details.get("size") or 0) >= _FEWEST_FOR_INTERACTIONS else 0
+        size = encoding.table.size if encoding.table else None
+        width = _HIDDEN_WIDTH if (size or 0) >= _FEWEST_FOR_INTERACTIONS else 0
     # Without a network it is laid out as model=linear, whose weights it can start from.
     module = LinearAndNetwork(linear, encoding, width) if width else nn.Sequential(nn.Flatten(), linear)
     return dense_model(module, encoding, training)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding, Pixels
 from dptrain.errors import DptrainError, brief
 from dptrain.extras import pretrained, require
 from dptrain.models import finetune
@@ -30,8 +30,8 @@ class Resized(nn.Module):
         own_mean, own_std = (_channels(model.pretrained_cfg[key]) for key in ("mean", "std"))
         # Inputs that come with no normalisation are taken to lie in [0, 1].
         mean, std = (
-            _channels(encoding.details.get("mean", [0.0])),
-            _channels(encoding.details.get("std", [1.0])),
+            _channels(_pixels(encoding).mean),
+            _channels(_pixels(encoding).std),
         )
         self.register_buffer("gain", std / own_std, persistent=False)  # also spreads grey over three channels
         self.register_buffer("offset", (mean - own_mean) / own_std, persistent=False)
@@ -90,6 +90,10 @@ def _create(config: ModelConfig, outputs: int, training: bool) -> Any:
         return timm.create_model(name, pretrained=training, num_classes=outputs, **sized)
 
 
+def _pixels(encoding: Encoding) -> Pixels:
+    return encoding.pixels or Pixels(mean=[0.0], std=[1.0])
+
+
 def _channels(values: Any) -> Tensor:
     return torch.tensor(list(values), dtype=torch.float32).view(-1, 1, 1)
 
@@ -104,6 +108,4 @@ def _probes(encoding: Encoding, count: int = 32) -> Tensor:
         y, x, grey = torch.rand(3, count, 1, 1, 1, generator=generator)
         colour = 0.7 * grey + 0.3 * torch.rand(count, channels, 1, 1, generator=generator)
         images = torch.where((down - y) ** 2 + (across - x) ** 2 < 0.5 / disc**1.3, colour, images)
-    return (images - _channels(encoding.details.get("mean", [0.0]))) / _channels(
-        encoding.details.get("std", [1.0])
-    )
+    return (images - _channels(_pixels(encoding).mean)) / _channels(_pixels(encoding).std)

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import SettingError
 from dptrain.models.model import Model
 from dptrain.models.shapes import image_shape

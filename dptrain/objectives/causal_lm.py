@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.data.encoding import Encoding, required
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
-from dptrain.data.source import Encoding
+from dptrain.metrics import noised_estimates
+from dptrain.metrics.common import Metrics, finite
+from dptrain.metrics.noised_estimates import Estimate, Estimates
+from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
-from dptrain.objectives import noised
-from dptrain.objectives.metrics import finite
-from dptrain.objectives.noised import Estimate, Estimates
-from dptrain.objectives.objective import Conflict, Metrics, Prediction, Setup
-from dptrain.objectives.supervised import RowResults, Supervised, SupervisedProblem
+from dptrain.objectives.objective import Conflict, Prediction, Setup
+from dptrain.objectives.supervised import Supervised, SupervisedProblem
 from dptrain.privacy.tally import Tally
 
 _UNTRAINED = "untrained"  # in a batch of test rows: each one's loss before the first step
@@ -77,17 +78,19 @@ class CausalLanguageModel(Supervised):
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, in which each unit counts as one, however many tokens it has."""
-        units, losses = noised.unit_count(tally.part(0.2)), results["loss"]
-        cap = noised.noised_cap(np.fmax(losses, results[_UNTRAINED]), tally.part(0.2))
-        now = noised.mean_loss(losses, tally.part(0.4), units, cap)
-        before = noised.mean_loss(results[_UNTRAINED], tally.part(0.2), units, cap)
+        units, losses = noised_estimates.unit_count(tally.part(0.2)), results["loss"]
+        cap = noised_estimates.noised_cap(np.fmax(losses, results[_UNTRAINED]), tally.part(0.2))
+        now = noised_estimates.mean_loss(losses, tally.part(0.4), units, cap)
+        before = noised_estimates.mean_loss(results[_UNTRAINED], tally.part(0.2), units, cap)
         return {"loss": now, "perplexity": _perplexity(now), "untrained_perplexity": _perplexity(before)}
 
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The loss and its perplexity, from one release. No row counts as worse than a blind guess."""
         cap = math.log(encoding.tokens or 2)
-        sums = noised.two_sided_sums(results["loss"] / cap, tally)
-        loss = noised.of_size(lambda each: cap * noised.share(each).clip(0, 1), sums, cap=cap)
+        sums = noised_estimates.two_sided_sums(results["loss"] / cap, tally)
+        loss = noised_estimates.of_size(
+            lambda each: cap * noised_estimates.share(each).clip(0, 1), sums, cap=cap
+        )
         return {"loss": loss, "perplexity": _perplexity(loss)}
 
     def columns(self, network: Network) -> list[str]:
@@ -101,7 +104,9 @@ class CausalLanguageModel(Supervised):
 
     def problem(self, setup: Setup) -> "LanguageProblem":
         """Check the model on synthetic rows, choose its engine, and measure it before any step."""
-        return LanguageProblem(self, replace(setup, lengths=[min(16, setup.encoding.details["window"] - 1)]))
+        return LanguageProblem(
+            self, replace(setup, lengths=[min(16, required(setup.encoding.language).window - 1)])
+        )
 
 
 class LanguageProblem(SupervisedProblem):

@@ -9,23 +9,26 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
+from dptrain.data.encoding import Encoding
+from dptrain.data.estimates import classes as selection
 from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import Batch
-from dptrain.data.source import Encoding
 from dptrain.data.survey import CLASSES
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import any_tensor
+from dptrain.metrics import noised_estimates, noised_risks, risks
+from dptrain.metrics.calibration import curves, probabilities
+from dptrain.metrics.common import Metrics
+from dptrain.metrics.noised_estimates import Estimate, Estimates
+from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
-from dptrain.objectives import noised, noised_risks, risks, selection
-from dptrain.objectives.activations import logit_notes
-from dptrain.objectives.calibration import curves, probabilities
-from dptrain.objectives.calibration.recalibrated import Recalibrated
-from dptrain.objectives.classes import in_output_order
-from dptrain.objectives.noised import Estimate, Estimates
-from dptrain.objectives.objective import Metrics, Prediction
-from dptrain.objectives.supervised import RowResults, Supervised
-from dptrain.objectives.thresholds import Decision
+from dptrain.objectives.objective import Prediction
+from dptrain.objectives.shared.activations import logit_notes
+from dptrain.objectives.shared.class_names import in_output_order
+from dptrain.objectives.shared.recalibrated import Recalibrated
+from dptrain.objectives.shared.thresholds import Decision
+from dptrain.objectives.supervised import Supervised
 from dptrain.privacy.tally import Noised, Tally, one_hot
 
 MOST_CLASSES_IN_MATRIX = 100
@@ -66,7 +69,7 @@ class Weighted(Supervised):
     def noised_loss(self, losses: np.ndarray, classes: int, tally: Tally, units: Noised) -> Estimate:
         """The mean cross-entropy, with a cap on each row's that is the higher the less the noise matters."""
         cap = math.log(classes) + 1.5 * math.log(max(float(units.values) / tally.deviation, 10))
-        return noised.mean_loss(losses, tally, units, cap * max(self.class_weights or [1.0]))
+        return noised_estimates.mean_loss(losses, tally, units, cap * max(self.class_weights or [1.0]))
 
     def cross_entropy(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """F.cross_entropy's losses [...], for outputs [..., classes], and class numbers or probabilities."""
@@ -170,16 +173,16 @@ class Classification(Weighted, Recalibrated):
         outputs = np.nan_to_num(results["outputs"])
         truth, chosen = _true_and_chosen(results)
         classes = outputs.shape[1]
-        accuracy, units = noised.accuracy(chosen == truth, chosen != truth, tally.part(0.26))
+        accuracy, units = noised_estimates.accuracy(chosen == truth, chosen != truth, tally.part(0.26))
         recalls, deviation = tally.part(0.1).sums(one_hot(2 * truth + (chosen != truth), 2 * classes))
         found = {
             "loss": self.noised_loss(results["loss"], classes, tally.part(0.05), units),
             "accuracy": accuracy,
-            "balanced_accuracy": noised.mean_rate(Noised(recalls.reshape(classes, 2), deviation)),
+            "balanced_accuracy": noised_estimates.mean_rate(Noised(recalls.reshape(classes, 2), deviation)),
             **noised_risks.class_estimates(outputs, truth, encoding.outputs, tally.part(0.55), units),
         }
         if classes <= MOST_CLASSES_IN_MATRIX:
-            found["confusion_matrix"] = noised.confusion_matrix(
+            found["confusion_matrix"] = noised_estimates.confusion_matrix(
                 truth, chosen, classes, tally.part(0.04), units
             )
         return found
@@ -187,7 +190,7 @@ class Classification(Weighted, Recalibrated):
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The accuracy."""
         truth, chosen = _true_and_chosen(results)
-        return {"accuracy": noised.accuracy(chosen == truth, chosen != truth, tally)[0]}
+        return {"accuracy": noised_estimates.accuracy(chosen == truth, chosen != truth, tally)[0]}
 
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:
         """Curves to the classes' true shares, tilted by any class weights."""

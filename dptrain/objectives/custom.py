@@ -10,24 +10,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dptrain.data.encoding import Encoding
+from dptrain.data.estimates import classes as selection
 from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import TARGET, Batch
-from dptrain.data.source import Encoding
 from dptrain.data.structure import dtype_of
 from dptrain.data.survey import CLASSES
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, SettingError, brief
 from dptrain.gradients.engine import any_tensor, copied, indexed
 from dptrain.gradients.isolation import isolated
+from dptrain.metrics.common import Metrics, finite
+from dptrain.metrics.noised_estimates import Estimates
+from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network, with_row_axis
-from dptrain.objectives import build_objective, selection
-from dptrain.objectives.classes import refuse_other_names
+from dptrain.objectives import build_objective
 from dptrain.objectives.classification import Classification
-from dptrain.objectives.metrics import finite
-from dptrain.objectives.noised import Estimates
-from dptrain.objectives.objective import Metrics, Prediction, UserLoss
-from dptrain.objectives.supervised import RowResults, Supervised
-from dptrain.objectives.thresholds import Decision, decision_of
+from dptrain.objectives.objective import Prediction, UserLoss
+from dptrain.objectives.shared.class_names import refuse_other_names
+from dptrain.objectives.shared.thresholds import Decision, decision_of
+from dptrain.objectives.supervised import Supervised
 from dptrain.privacy.tally import Tally
 from dptrain.usercode import find_target
 

@@ -7,22 +7,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.data.labels import Labels, Outputs, fold
+from dptrain.data.encoding import Encoding
+from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import Batch
-from dptrain.data.source import Encoding
+from dptrain.metrics import noised_estimates, noised_risks, risks
+from dptrain.metrics.calibration import curves, probabilities
+from dptrain.metrics.common import Metrics, finite
+from dptrain.metrics.noised_estimates import Estimates
+from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
-from dptrain.objectives import noised, noised_risks, risks
-from dptrain.objectives.activations import logit_notes
-from dptrain.objectives.calibration import curves, probabilities
-from dptrain.objectives.calibration.recalibrated import Recalibrated
-from dptrain.objectives.classes import in_output_order
 from dptrain.objectives.classification import Weighted, probability
-from dptrain.objectives.metrics import finite
-from dptrain.objectives.noised import Estimates
-from dptrain.objectives.objective import Metrics, Prediction
-from dptrain.objectives.supervised import RowResults
-from dptrain.objectives.thresholds import Decision
+from dptrain.objectives.objective import Prediction
+from dptrain.objectives.shared.activations import logit_notes
+from dptrain.objectives.shared.class_names import in_output_order
+from dptrain.objectives.shared.recalibrated import Recalibrated
+from dptrain.objectives.shared.thresholds import Decision
 from dptrain.privacy.tally import Noised, Tally, one_hot
+from dptrain.user_text import fold
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "t"), 1.0) | dict.fromkeys(("false", "no", "n", "f"), 0.0)
 
@@ -77,20 +78,20 @@ class Multilabel(Weighted, Recalibrated):
         """The same metrics, from noised counts of right and wrong, and a histogram of each label's scores."""
         outputs, positive = np.nan_to_num(results["outputs"]), results["targets"] > 0.5
         wrong, width = (outputs > 0) != positive, outputs.shape[1]
-        accuracy, units = noised.accuracy(1 - wrong.mean(1), wrong.mean(1), tally.part(0.22))
+        accuracy, units = noised_estimates.accuracy(1 - wrong.mean(1), wrong.mean(1), tally.part(0.22))
         places = 4 * np.arange(width) + 2 * positive + wrong
         recalls, deviation = tally.part(0.2).sums(one_hot(places, 4 * width, width**-0.5))
         return {
             "loss": self.noised_loss(results["loss"], 2, tally.part(0.06), units),
             "accuracy": accuracy,
-            "balanced_accuracy": noised.mean_rate(Noised(recalls.reshape(-1, 2), deviation)),
+            "balanced_accuracy": noised_estimates.mean_rate(Noised(recalls.reshape(-1, 2), deviation)),
             **noised_risks.label_estimates(outputs, positive, tally.part(0.52), units),
         }
 
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The accuracy, as the mean over the labels."""
         wrong = ((np.nan_to_num(results["outputs"]) > 0) != (results["targets"] > 0.5)).mean(1)
-        return {"accuracy": noised.accuracy(1 - wrong, wrong, tally)[0]}
+        return {"accuracy": noised_estimates.accuracy(1 - wrong, wrong, tally)[0]}
 
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:
         """Curves to the labels' true shares, tilted by any class weights."""

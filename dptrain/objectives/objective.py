@@ -11,22 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels, Outputs, Targets
 from dptrain.data.rows import Batch, Rows
-from dptrain.data.source import Encoding
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import SettingError
 from dptrain.gradients.engine import Engine
 from dptrain.gradients.failures import Failures
 from dptrain.gradients.precision import Precision
+from dptrain.metrics.common import Metrics
+from dptrain.metrics.noised_estimates import Estimates
 from dptrain.models.model import Model
 from dptrain.models.network import Network
-from dptrain.objectives.noised import Estimates
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 
-Metrics = dict[str, Any]  # JSON values; None for one that is not defined on the rows
 Prediction = list[str | float]  # one row of the predictions file
 # A user's loss(model, batch), which returns one value a row.
 UserLoss = Callable[[nn.Module, Any], Tensor]
@@ -75,8 +75,8 @@ class Problem(ABC):
     chunk_length: int | None = None  # the length of those rows, if lengths vary
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
     published: bool = False  # whether its frozen weights are loaded by name, and so need not be saved
-    notes: list[str]  # changes made to the model, and fallbacks; public, shown and saved
-    console_notes: Sequence[str] = ()  # found from the rows without noise, and so never saved
+    findings: list[str]  # changes made to the model, and fallbacks; public, shown and saved
+    console_findings: Sequence[str] = ()  # found from the rows without noise, and so never saved
 
     @abstractmethod
     def begin_step(self, step: int, steps: int) -> None:
@@ -122,8 +122,8 @@ class Problem(ABC):
         """Put the calibration into the final weights if it can be. Returns it if it must be saved apart."""
         return None
 
-    def column_effects(self) -> dict[str, Any] | None:
-        """What each column of a table contributes, from the weights and the encoding alone."""
+    def explainable(self) -> "tuple[Scorer, Network] | None":
+        """The objective and the whole network, if a table's column effects can be computed from them."""
         return None
 
     @abstractmethod
@@ -218,8 +218,8 @@ class Objective(ABC):
         """What is wrong with a label that does not fit. It ends a sentence that begins with the label."""
         return f"does not suit objective={self.kind}"
 
-    def prediction_notes(self, details: dict[str, Any]) -> list[str]:
-        """What the user should hear about the predictions of a run whose encoding has these details."""
+    def prediction_findings(self, encoding: Encoding) -> list[str]:
+        """What the user should hear about the predictions of a run with this encoding."""
         return []
 
     def use_loss(self, loss: UserLoss) -> None:

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import Batch
-from dptrain.data.source import Encoding
+from dptrain.metrics import noised_estimates
+from dptrain.metrics.calibration import curves, quantities
+from dptrain.metrics.common import Metrics, finite
+from dptrain.metrics.means import NoisedMeans, mean_metrics
+from dptrain.metrics.noised_estimates import Estimate, Estimates, ratio
+from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
-from dptrain.objectives import noised
-from dptrain.objectives.activations import final_activation
-from dptrain.objectives.calibration import curves, quantities
-from dptrain.objectives.calibration.recalibrated import Recalibrated
-from dptrain.objectives.classes import in_output_order
-from dptrain.objectives.means import NoisedMeans, mean_metrics
-from dptrain.objectives.metrics import finite
-from dptrain.objectives.noised import Estimate, Estimates, ratio
-from dptrain.objectives.objective import Metrics, Prediction
-from dptrain.objectives.supervised import RowResults
+from dptrain.objectives.objective import Prediction
+from dptrain.objectives.shared.activations import final_activation
+from dptrain.objectives.shared.class_names import in_output_order
+from dptrain.objectives.shared.recalibrated import Recalibrated
 from dptrain.privacy.tally import Noised, Tally
 
 _WIDEST_FOR_R2 = 0.25  # the interval past which a noised R squared would mislead
@@ -50,10 +50,12 @@ class Regression(Recalibrated):
 
     def check(self, network: Network, batch: Batch) -> list[str]:
         """Refuse outputs that are not [rows, targets], and note an activation that limits their range."""
-        notes = super().check(network, batch)
+        findings = super().check(network, batch)
         if network.encoding.target_scale is not None and (name := final_activation(network, batch)):
-            notes.append(f"The targets are centred on 0 and scaled, so leave out the model's final {name}.")
-        return notes
+            findings.append(
+                f"The targets are centred on 0 and scaled, so leave out the model's final {name}."
+            )
+        return findings
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Each row's mean squared error."""
@@ -78,10 +80,10 @@ class Regression(Recalibrated):
         """The same metrics, from noised moments of the errors and of the targets, each cut down to a cap."""
         targets, scales = results["targets"], np.array(encoding.target_scale or 1.0)
         errors = np.nan_to_num(np.abs(results["outputs"] - targets), nan=np.inf)
-        units = noised.unit_count(tally.part(0.04))
-        cap = noised.noised_cap(errors.max(1), tally.part(0.14))
+        units = noised_estimates.unit_count(tally.part(0.04))
+        cap = noised_estimates.noised_cap(errors.max(1), tally.part(0.14))
         absolute, squares = _moments(errors, cap, tally.part(0.1), tally.part(0.33))
-        spread = noised.noised_cap(np.abs(targets).max(1), tally.part(0.1))
+        spread = noised_estimates.noised_cap(np.abs(targets).max(1), tally.part(0.1))
         first, second = _moments(targets, spread, tally.part(0.02), tally.part(0.1))
         variances = ratio(second.values, units.values) - ratio(first.values, units.values) ** 2
         means = NoisedMeans(results["outputs"], targets, (spread, cap), units)
@@ -92,14 +94,16 @@ class Regression(Recalibrated):
         def mean(sums: np.ndarray, count: np.ndarray) -> np.ndarray:
             return ratio(sums.mean(1), count)
 
-        explained, interval = noised.simulated(r2, squares, first, second, units)
+        explained, interval = noised_estimates.simulated(r2, squares, first, second, units)
         own_cap = cap * float(scales.max())
         return {
-            "loss": noised.of_size(mean, squares, units, cap=cap**2),
-            "rmse": noised.of_size(
+            "loss": noised_estimates.of_size(mean, squares, units, cap=cap**2),
+            "rmse": noised_estimates.of_size(
                 lambda sums, n: mean(sums * scales**2, n) ** 0.5, squares, units, cap=own_cap
             ),
-            "mae": noised.of_size(lambda sums, n: mean(sums * scales, n), absolute, units, cap=own_cap),
+            "mae": noised_estimates.of_size(
+                lambda sums, n: mean(sums * scales, n), absolute, units, cap=own_cap
+            ),
             "r2": Estimate(min(explained, 1.0), interval, not interval <= _WIDEST_FOR_R2, cap=own_cap),
             **means.estimates(np.sqrt(variances.clip(min=0)), encoding, tally.part(0.17)),
         }
@@ -109,12 +113,14 @@ class Regression(Recalibrated):
         scales = np.array(encoding.target_scale or 1.0)
         errors = np.sqrt((((results["outputs"] - results["targets"]) * scales) ** 2).mean(1))
         if encoding.target_scale is None:
-            cap, tally = noised.noised_cap(errors, tally.part(0.4)), tally.part(0.6)
+            cap, tally = noised_estimates.noised_cap(errors, tally.part(0.4)), tally.part(0.6)
         else:
             cap = _LARGEST_ERROR_IN_A_LOOK * float(np.sqrt((scales**2).mean()))
-        squares = noised.two_sided_sums((errors / cap) ** 2, tally)
+        squares = noised_estimates.two_sided_sums((errors / cap) ** 2, tally)
         return {
-            "rmse": noised.of_size(lambda sums: cap * noised.share(sums).clip(min=0) ** 0.5, squares, cap=cap)
+            "rmse": noised_estimates.of_size(
+                lambda sums: cap * noised_estimates.share(sums).clip(min=0) ** 0.5, squares, cap=cap
+            )
         }
 
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> curves.Calibration:

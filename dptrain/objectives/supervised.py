@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,29 +11,29 @@ import torch
 from torch import Tensor
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
-from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, brief
-from dptrain.gradients import inspection, tuning
-from dptrain.gradients.batchnorm import TrainingMode, set_training
+from dptrain.gradients.checks import chunk_size, inspection
+from dptrain.gradients.checks.batchnorm import TrainingMode, set_training
+from dptrain.gradients.checks.engine_choice import ENGINES, choose_engine
+from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.failures import Failures
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
-from dptrain.gradients.loop import LoopEngine
-from dptrain.gradients.selection import ENGINES, choose_engine
-from dptrain.gradients.trials import trial
+from dptrain.gradients.loop_engine import LoopEngine
+from dptrain.metrics import noised_estimates
+from dptrain.metrics.calibration.curves import Calibration
+from dptrain.metrics.calibration.folding import fold
+from dptrain.metrics.common import Metrics, finite
+from dptrain.metrics.noised_estimates import Estimates
+from dptrain.metrics.row_results import Measure, RowResults
 from dptrain.models.network import Network
-from dptrain.objectives import noised
-from dptrain.objectives.calibration.curves import Calibration
-from dptrain.objectives.calibration.folding import fold
-from dptrain.objectives.idle import check_idle_run
-from dptrain.objectives.metrics import finite
-from dptrain.objectives.noised import Estimates
-from dptrain.objectives.objective import Metrics, Objective, Prediction, Predictor, Problem, Setup, Support
-from dptrain.objectives.passes import batches_of, features_of, refuse_failing_rows
-from dptrain.objectives.row_results import Measure, RowResults
+from dptrain.objectives.objective import Objective, Prediction, Predictor, Problem, Scorer, Setup, Support
+from dptrain.objectives.shared.learning_check import check_idle_run
+from dptrain.objectives.shared.passes import batches_of, features_of, refuse_failing_rows
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 
@@ -74,7 +74,9 @@ class Supervised(Objective):
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The noised metrics, which may learn of `results` through `tally` alone."""
         return {
-            "loss": noised.mean_loss(results["loss"], tally.part(0.8), noised.unit_count(tally.part(0.2)))
+            "loss": noised_estimates.mean_loss(
+                results["loss"], tally.part(0.8), noised_estimates.unit_count(tally.part(0.2))
+            )
         }
 
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
@@ -210,7 +212,7 @@ class SupervisedProblem(Problem):
         # Random views and a user's loss work on the inputs, so features cannot be computed ahead of them.
         self._features = None if setup.random_views or objective.has_own_loss else model.features
         if self._features is not None and model.head is not None:
-            self.network = Network(model.head.to(device), replace(encoding, details={}))
+            self.network = Network(model.head.to(device), replace(encoding, items=None))
         self.loss = UnitLoss(
             self.network.module,
             partial(objective.row_losses, self.network),
@@ -221,14 +223,14 @@ class SupervisedProblem(Problem):
         if list(map(id, self.loss.trainable().values())) != trainable:
             raise DptrainError("the model's head does not hold every trainable parameter")
 
-        self.notes, self.published = list(model.notes), model.published
+        self.findings, self.published = list(model.findings), model.published
         with trial(device):
             self._made_up = self._checked_batch()
         units = indexed(self._made_up, (slice(3), None))  # three units of one row each
         self.engine_name, faults = choose_engine(setup.engine, self.loss, units)
-        self.notes += faults
+        self.findings += faults
         self.engine = ENGINES[self.engine_name](self.loss)
-        self.chunk_rows = tuning.chunk_rows(
+        self.chunk_rows = chunk_size.chunk_rows(
             self.loss, self.engine, indexed(units, slice(1)), setup.writes_out
         )
         self.failures = Failures()
@@ -236,7 +238,7 @@ class SupervisedProblem(Problem):
             self.engine.failures = self.failures
         self.rows = self.ready(setup.train, "training")
         self._test = self.ready(setup.test, "test") if setup.test else None
-        self.console_notes = check_idle_run(self, setup.precision, objective.zero_cause())
+        self.console_findings = check_idle_run(self, setup.precision, objective.zero_cause())
         self._mode = TrainingMode(self.network.module)
 
     def ready(self, rows: Rows, side: str) -> Rows:
@@ -295,15 +297,9 @@ class SupervisedProblem(Problem):
                 self.use_calibration(None)
         return self.network.encoding.calibration
 
-    def column_effects(self) -> dict[str, Any] | None:
-        """What each column of a table contributes; None for other data, or if the model cannot predict."""
-        from dptrain.objectives.effects import column_effects
-
-        # A user's model may work only through their loss, and that must not cost them a finished run.
-        tolerated = (Exception,) if self._setup.own_model else ()
-        with self._evaluating(), suppress(*tolerated):
-            return column_effects(self._objective, self._whole)
-        return None
+    def explainable(self) -> tuple[Scorer, Network]:
+        """The objective and the whole network, from which a table's column effects are computed."""
+        return self._objective, self._whole
 
     def _tallied(
         self, rows: Rows | None, statistics: Statistics, rate: float = 1.0
@@ -342,7 +338,7 @@ class SupervisedProblem(Problem):
     @property
     def test_chunk_rows(self) -> int:
         """How many rows an evaluation takes at once."""
-        return 1 if _ROWS_MIX in self.notes else max(self.chunk_rows, 16)
+        return 1 if _ROWS_MIX in self.findings else max(self.chunk_rows, 16)
 
     def test_batches(self, rows: Rows, most: int | None, final: bool) -> Iterable[Batch]:
         """The batches that an evaluation measures: all the rows, or about `most` of them."""
@@ -384,20 +380,22 @@ class SupervisedProblem(Problem):
             raise DptrainError(f"{culprit} lets one row's output depend on other rows")
         with torch.no_grad():
             objective.prepare(network, probe)
-            self.notes += inspection.run_or_refuse(network.module, partial(objective.check, network), batch)
+            self.findings += inspection.run_or_refuse(
+                network.module, partial(objective.check, network), batch
+            )
         if network.unused and not objective.has_own_loss:
-            self.notes.append(
+            self.findings.append(
                 f"Left out, as the model's forward does not take them: {', '.join(network.unused)}."
             )
         if network.takes_person:
-            self.notes.append(
+            self.findings.append(
                 "The model takes the id of dataset.user as an input. What it learns of one id comes from one "
                 "person, so the noise hides it, and held-out people have ids that it has never seen."
             )
         if mixes_rows:
-            self.notes.append(_ROWS_MIX)
+            self.findings.append(_ROWS_MIX)
             self.loss = replace(self.loss, loss=partial(_row_by_row, self.loss.loss))
-        tuning.prefer_channels_last(network.module, lambda: run(copied(batch)))
+        chunk_size.prefer_channels_last(network.module, lambda: run(copied(batch)))
         return batch
 
     def _what_was_passed(self, batch: Batch) -> str:

@@ -13,22 +13,23 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
-from dptrain.data.caveats import is_material
-from dptrain.data.labels import Labels, Outputs, fold, quoted
-from dptrain.data.lifetable import BASELINE, Baseline
+from dptrain.data.baseline import BASELINE, Baseline
+from dptrain.data.encoding import Encoding, required
+from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import TARGET, Batch
-from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError, SettingError
+from dptrain.metrics import noised_estimates, survival_metrics
+from dptrain.metrics.calibration.hazards import fitted_calibration
+from dptrain.metrics.common import Metrics, finite
+from dptrain.metrics.noised_estimates import Estimates, ratio
+from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
-from dptrain.objectives import noised, survival_metrics
-from dptrain.objectives.activations import final_activation
-from dptrain.objectives.calibration.recalibrated import Recalibrated
-from dptrain.objectives.metrics import finite
-from dptrain.objectives.noised import Estimates, ratio
-from dptrain.objectives.objective import Conflict, Metrics, Prediction
-from dptrain.objectives.supervised import RowResults
-from dptrain.objectives.survival_calibration import fitted_calibration
+from dptrain.objectives.objective import Conflict, Prediction
+from dptrain.objectives.shared.activations import final_activation
+from dptrain.objectives.shared.recalibrated import Recalibrated
 from dptrain.privacy.tally import Tally
+from dptrain.tables.material_loss import is_material
+from dptrain.user_text import fold, quoted
 
 _CODES = dict.fromkeys(("1", "true", "yes", "y", "t"), 1.0) | dict.fromkeys(
     ("0", "false", "no", "n", "f"), 0.0
@@ -89,7 +90,7 @@ class Survival(Recalibrated):
                 f"{labels.source} has no event, only {listed}: objective.event names the value that means one"
             )
         note = f"{labels.source}: {listed} all count as follow-up that ended without the event"
-        return Outputs([_OUTPUT], notes=(note,) if self.event and len(others) > 1 else ())
+        return Outputs([_OUTPUT], findings=(note,) if self.event and len(others) > 1 else ())
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
         """Each row's event and time [rows, 2]."""
@@ -119,14 +120,14 @@ class Survival(Recalibrated):
 
     def check(self, network: Network, batch: Batch) -> list[str]:
         """Refuse outputs that are not one a row. Note a final activation, and times past the follow-up."""
-        notes = super().check(network, batch)
+        findings = super().check(network, batch)
         if name := final_activation(network, batch):
-            notes.append(f"The output is a log hazard ratio, so leave out the model's final {name}.")
-        return notes + self.prediction_notes(network.encoding.details)
+            findings.append(f"The output is a log hazard ratio, so leave out the model's final {name}.")
+        return findings + self.prediction_findings(network.encoding)
 
-    def prediction_notes(self, details: dict[str, Any]) -> list[str]:
+    def prediction_findings(self, encoding: Encoding) -> list[str]:
         """A note on the objective.times that lie past the last interval."""
-        end = details[BASELINE]["edges"][-1]
+        end = required(encoding.baseline).edges[-1]
         late = ", ".join(_written(time) for time in self.times or [] if time > end)
         note = (
             f"The risk by {late} is an extrapolation: follow-up ends at about {_written(end)}, and the "
@@ -143,7 +144,7 @@ class Survival(Recalibrated):
 
     def row_losses(self, network: Network, batch: Batch) -> Tensor:
         """Run the model, and return one loss a row [rows], under the baseline from before training."""
-        baseline, targets = Baseline(**network.encoding.details[BASELINE]), batch[TARGET]
+        baseline, targets = required(network.encoding.baseline), batch[TARGET]
         return self.losses(network.outputs(batch).reshape(len(targets), 1), _against(baseline, targets))
 
     def row_results(self, network: Network, batch: Batch) -> Batch:
@@ -154,7 +155,10 @@ class Survival(Recalibrated):
 
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> dict[str, Any]:
         """A rising curve on the output and a new baseline, from noised life tables of the training rows."""
-        baseline, units = Baseline(**encoding.details[BASELINE]), noised.unit_count(tally.part(0.03))
+        baseline, units = (
+            required(encoding.baseline),
+            noised_estimates.unit_count(tally.part(0.03)),
+        )
         scores, targets = results["outputs"][:, 0], results["targets"]
         groups = survival_metrics.score_groups(scores, targets, baseline.edges, tally.part(0.97), units)
         return fitted_calibration(groups, baseline)
@@ -173,13 +177,15 @@ class Survival(Recalibrated):
         """The same metrics, from noised life tables and sums."""
         outputs, targets, edges = results["outputs"], results["targets"], _baseline(encoding).edges
         time, risks = self._latest(torch.from_numpy(outputs), encoding)
-        units = noised.unit_count(tally.part(0.05))
+        units = noised_estimates.unit_count(tally.part(0.05))
         groups = survival_metrics.score_groups(outputs[:, 0], targets, edges, tally.part(0.6), units)
         total = tally.part(0.05).sums(risks[:, None])
         return {
-            "loss": noised.mean_loss(results["loss"], tally.part(0.15), units),
+            "loss": noised_estimates.mean_loss(results["loss"], tally.part(0.15), units),
             "concordance": survival_metrics.noised_concordance(groups),
-            f"predicted_{_column(time)}": noised.of_share(lambda sums, n: ratio(sums[:, 0], n), total, units),
+            f"predicted_{_column(time)}": noised_estimates.of_share(
+                lambda sums, n: ratio(sums[:, 0], n), total, units
+            ),
             f"observed_{_column(time)}": survival_metrics.noised_observed_risk(
                 targets, edges, float(np.float32(time)), tally.part(0.15)
             ),
@@ -188,7 +194,7 @@ class Survival(Recalibrated):
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """Harrell's C."""
         scores, edges = results["outputs"][:, 0], _baseline(encoding).edges
-        units = noised.unit_count(tally.part(0.05))
+        units = noised_estimates.unit_count(tally.part(0.05))
         groups = survival_metrics.score_groups(scores, results["targets"], edges, tally.part(0.95), units)
         return {"concordance": survival_metrics.noised_concordance(groups)}
 
@@ -226,7 +232,9 @@ def _with_times(events: np.ndarray, labels: Labels) -> np.ndarray:
 
 def _baseline(encoding: Encoding) -> Baseline:
     """The baseline that goes with calibrated outputs."""
-    return Baseline(**(encoding.calibration or encoding.details)[BASELINE])
+    if encoding.calibration:
+        return Baseline(**encoding.calibration[BASELINE])
+    return required(encoding.baseline)
 
 
 def _against(baseline: Baseline, targets: Tensor) -> Tensor:

@@ -9,21 +9,22 @@ import torch
 from torch import Tensor
 
 from dptrain.config import fields
+from dptrain.data.encoding import Encoding
+from dptrain.data.estimates import classes as selection
 from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import LENGTH, TARGET, Batch
-from dptrain.data.source import Encoding
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
-from dptrain.gradients.inspection import run_or_refuse
+from dptrain.gradients.checks.inspection import run_or_refuse
+from dptrain.metrics import noised_estimates
+from dptrain.metrics.common import Metrics, finite
+from dptrain.metrics.noised_estimates import Estimates
+from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
-from dptrain.objectives import noised, selection
-from dptrain.objectives.activations import logit_notes
-from dptrain.objectives.classes import refuse_other_names
 from dptrain.objectives.classification import Weighted
-from dptrain.objectives.metrics import finite
-from dptrain.objectives.noised import Estimates
-from dptrain.objectives.objective import Conflict, Metrics, Prediction
-from dptrain.objectives.supervised import RowResults
+from dptrain.objectives.objective import Conflict, Prediction
+from dptrain.objectives.shared.activations import logit_notes
+from dptrain.objectives.shared.class_names import refuse_other_names
 from dptrain.privacy.tally import Noised, Tally
 
 IGNORED = -100  # the label of a position that has no loss, as in torch and transformers
@@ -162,20 +163,22 @@ class Tokens(Weighted):
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, in which each unit's positions together count as one."""
         shares, classes = results["shares"], len(encoding.outputs)
-        accuracy, units = noised.accuracy(shares[..., 0].sum(1), shares[..., 1].sum(1), tally.part(0.3))
+        accuracy, units = noised_estimates.accuracy(
+            shares[..., 0].sum(1), shares[..., 1].sum(1), tally.part(0.3)
+        )
         counts, deviation = tally.part(0.6).sums(shares.reshape(-1, 3 * classes) / 2**0.5)
         counts = counts.reshape(classes, 3)
         return {
             "loss": self.noised_loss(results["loss"], classes, tally.part(0.1), units),
             "accuracy": accuracy,
-            "balanced_accuracy": noised.mean_rate(Noised(counts[:, :2], deviation)),
-            "mean_iou": noised.mean_rate(Noised(counts, deviation)),
+            "balanced_accuracy": noised_estimates.mean_rate(Noised(counts[:, :2], deviation)),
+            "mean_iou": noised_estimates.mean_rate(Noised(counts, deviation)),
         }
 
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The accuracy, in which each unit's positions together count as one."""
         found, missed = results["shares"][..., 0].sum(1), results["shares"][..., 1].sum(1)
-        return {"accuracy": noised.accuracy(found, missed, tally)[0]}
+        return {"accuracy": noised_estimates.accuracy(found, missed, tally)[0]}
 
     def columns(self, network: Network) -> list[str]:
         """One column, with the class of every position."""

@@ -14,9 +14,9 @@ from torch import Tensor
 from dptrain.errors import SettingError
 from dptrain.privacy import clipping, sampling
 from dptrain.privacy.accounting import rough_epsilon, spent
-from dptrain.privacy.calibration import LONG_RUN, calibrate_multiplier, last_step
 from dptrain.privacy.charge import BOTH, TEST, Charge
 from dptrain.privacy.count import selection_failure
+from dptrain.privacy.least_noise import LONG_RUN, calibrate_multiplier, last_step
 from dptrain.privacy.looks import LOOK_SHARE
 from dptrain.privacy.noise import Correlated, Noise, NoiseKind, NoNoise
 from dptrain.privacy.randomness import Keystream

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dptrain.privacy.calibration import calibrate_multiplier
 from dptrain.privacy.charge import BOTH, Charge
+from dptrain.privacy.least_noise import calibrate_multiplier
 from dptrain.privacy.plan import Plan
 
 RUN_SHARE = 0.5  # about how much of a search's epsilon one of its runs has

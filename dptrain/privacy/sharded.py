@@ -22,7 +22,7 @@ BUCKET_SIZE = 1 << 22  # coordinates that are sent at once
 
 
 class Collectives(Protocol):
-    """What is needed of training/ranks.py's Distributed."""
+    """What is needed of distributed/ranks.py's Distributed."""
 
     rank: int
     count: int

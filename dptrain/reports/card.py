@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dptrain.data.readers.sequences import CHAT, PLAIN, PROMPTED
-from dptrain.data.tabular.grid import CATEGORY, DATE, NUMBER
-from dptrain.data.tabular.settings import as_list
+from dptrain.data.texts.sequences import CHAT, PLAIN, PROMPTED
+from dptrain.formats.column_settings import as_list
+from dptrain.formats.grid import CATEGORY, DATE, NUMBER
 from dptrain.reports.facts import RunFacts
 from dptrain.reports.formatting import results
 from dptrain.reports.hand_over import limits, verdict

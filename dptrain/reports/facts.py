@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dptrain.config.loading import is_benchmark
-from dptrain.data.caveats import Caveat
+from dptrain.findings import Caveat
 from dptrain.privacy.accounting import max_true_positive_rate, spent
 from dptrain.privacy.charge import BOTH, Charge
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.replacement import replacement_epsilon
 from dptrain.reports.formatting import shown
+from dptrain.reports.wording import saved_words
 
 # The guarantee of a run whose weights a later one started from: an entry of `earlier_runs` in summary.json.
 EarlierRun = dict[str, Any]
@@ -44,12 +45,12 @@ class Scope:
             "model.weights comes from a run on the same data that was not private": any(
                 run["same_data"] and not run["private"] for run in earlier_runs
             ),
-        } | {caveat.saved: caveat.voids for caveat in caveats}
+        } | {saved_words(caveat): caveat.voids for caveat in caveats}
         return Scope(
             settings["dataset.kind"],
             unit,
             [text for text, applies in reasons.items() if applies],
-            [caveat.saved for caveat in caveats if not caveat.voids],
+            [saved_words(caveat) for caveat in caveats if not caveat.voids],
             settings.get("dataset.size") is None,
             held_out_share,
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from dptrain.reports import effects, sweep
+from dptrain.reports import effects_page, sweep_table
 from dptrain.reports.answers import YES, answers
 from dptrain.reports.evidence import coverage, evidence
 from dptrain.reports.facts import RunFacts
@@ -38,7 +38,7 @@ def run_page(facts: RunFacts, smoothing: float = 0.0) -> str:
         results={"heading": "Results", "header": [], "rows": results(summary).items()},
         coverage=coverage(facts),
         evidence=evidence(facts),
-        effects=facts.effects and effects.section(facts.effects, summary),
+        effects=facts.effects and effects_page.section(facts.effects, summary),
         plots=plots,
         sections=sections(facts),
         matrix=summary.get("test_confusion_matrix"),
@@ -47,14 +47,14 @@ def run_page(facts: RunFacts, smoothing: float = 0.0) -> str:
     )
 
 
-def sweep_page(jobs: list[sweep.JobFacts], totals: list[dict[str, Any]]) -> str:
+def sweep_page(jobs: list[sweep_table.JobFacts], totals: list[dict[str, Any]]) -> str:
     """A sweep's composed guarantee, its table of runs, and plots of their metric."""
-    header, rows = sweep.table(jobs)
+    header, rows = sweep_table.table(jobs)
     return _rendered(
         title="dptrain sweep report",
-        leads=[(sweep.total_sentence(total), not total["private"]) for total in totals],
+        leads=[(sweep_table.total_sentence(total), not total["private"]) for total in totals],
         results={"heading": "Runs", "header": header, "rows": rows},
-        plots=sweep.plots(jobs),
+        plots=sweep_table.plots(jobs),
         sections={},
     )
 

@@ -3,18 +3,20 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dptrain.config import Config
 from dptrain.config.loading import Settings, refuse_changes
-from dptrain.data.caveats import Caveat
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole
+from dptrain.findings import Caveat
+from dptrain.findings.about_runs import SavedCaveat, SavedVoidingCaveat
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT, Fixed
+from dptrain.reports.wording import saved_words
 from dptrain.runs.folder import RunFolder, read_record, write_record
 from dptrain.runs.saved_model import read_encoding
 
@@ -39,10 +41,8 @@ class Commitment:
 
     def write(self, settings: Settings, folder: RunFolder) -> None:
         """Write the preprocessing, which must have been charged, and the plan."""
-        plan, encoding = self.plan, asdict(self.encoding)
-        if encoding["calibration"] is None:
-            del encoding["calibration"]
-        write_record(folder.preprocessing, encoding)
+        plan = self.plan
+        write_record(folder.preprocessing, self.encoding.as_json())
         if isinstance(plan.sampler, Fixed):
             write_whole(folder.batches, json.dumps([batch.tolist() for batch in plan.sampler.stored]))
         budget = plan.budget if math.isfinite(plan.budget) else None
@@ -90,17 +90,17 @@ def read_commitment(folder: RunFolder, draft: Plan) -> Commitment:
 def saved_caveats(folder: RunFolder) -> list[Caveat]:
     """The caveats that the data has given in any segment of the run."""
     saved = read_record(folder.plan).get("caveats", {}) if folder.plan.exists() else {}
-    return [Caveat(text, voids=voids) for text, voids in saved.items()]
+    return [SavedVoidingCaveat(text) if voids else SavedCaveat(text) for text, voids in saved.items()]
 
 
-def save_caveats(folder: RunFolder, notes: Sequence[str]) -> list[Caveat]:
+def save_caveats(folder: RunFolder, findings: Sequence[str]) -> list[Caveat]:
     """Add the caveats among `notes` to plan.json, and return all that it has.
 
     None is ever taken back, since a run that is resumed on corrected files keeps what it has written.
     """
     record = read_record(folder.plan)
     before = record.get("caveats", {})
-    after = before | {note.saved: note.voids for note in notes if isinstance(note, Caveat)}
+    after = before | {saved_words(note): note.voids for note in findings if isinstance(note, Caveat)}
     if after != before:
         write_record(folder.plan, record | {"caveats": after})
     return saved_caveats(folder)

@@ -12,7 +12,7 @@ from dptrain.reports.statement import statement
 from dptrain.runs import migrate
 from dptrain.runs.commitment import saved_caveats
 from dptrain.runs.folder import RunFolder, read_record
-from dptrain.runs.sweep import composed_totals, read_jobs
+from dptrain.runs.sweep_folder import composed_totals, read_jobs
 
 
 def write_statement_and_page(folder: RunFolder, summary: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """A run's preprocessing and weights. Scoring needs only these, so nothing here imports the accountant."""
 
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.models.preparation import Weights
 from dptrain.runs.checkpoint import read_tensors
 from dptrain.runs.folder import RunFolder, read_record
@@ -10,7 +10,7 @@ def read_encoding(folder: RunFolder) -> Encoding:
     """The contents of preprocessing.json."""
     record = read_record(folder.preprocessing)
     del record["format_version"]
-    return Encoding(**record)
+    return Encoding.from_json(record)
 
 
 def saved_weights(folder: RunFolder) -> Weights:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dptrain.config.loading import Settings, parse
 from dptrain.data.caveats import Caveat
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError, brief
 from dptrain.models.checksums import checksum
 from dptrain.models.preparation import Weights
@@ -28,20 +28,20 @@ class StartingPoint:
     encoding: Encoding | None = None  # of the run that the weights are from, if it read the same kind of data
     origin: dict[str, Any] = field(default_factory=dict)  # for plan.json
 
-    def notes(self, encoding: Encoding) -> list[str]:
+    def findings(self, encoding: Encoding) -> list[str]:
         """What the user should hear about these weights, for a run with that encoding."""
         key = "model.weights" if self.weights else "model.name"
-        notes: list[str] = [
+        findings: list[str] = [
             Caveat(f"{key} comes from a run with epsilon {shown(run['epsilon'])}, not counted here.")
             if run["private"]
             else Caveat(f"{key} comes from a run that was NOT private.")
             for run in self.origin.get("earlier_runs", [])[:1]
         ]
         if self.encoding is not None and self.encoding.outputs != encoding.outputs:
-            notes.append(
+            findings.append(
                 "model.weights was trained on other classes or targets, or on these in another order."
             )
-        return notes
+        return findings
 
 
 def starting_point(settings: Settings) -> StartingPoint:

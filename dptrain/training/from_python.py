@@ -1,6 +1,5 @@
 """A job in its caller's own process: run whole, or handed over one step at a time."""
 
-import warnings
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
@@ -16,18 +15,11 @@ from dptrain.data.readers.custom import ForModel
 from dptrain.errors import DptrainError
 from dptrain.models.lending import lent
 from dptrain.models.preparation import output_count
-from dptrain.observer import Observer
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import generators_restored
+from dptrain.reports.python_warnings import WarningObserver
 from dptrain.runs.folder import RunFolder, new_run
 from dptrain.training.job import Job, UserParts, opened_job, run_job
-
-
-class _Warner(Observer):
-    """Silent, but for the notes that a caller could learn of in no other way, such as rows left out."""
-
-    def unsaved_note(self, text: str) -> None:
-        warnings.warn_explicit(text, UserWarning, "dptrain", 0)  # it is about the data, not a line of code
 
 
 @dataclass(frozen=True)
@@ -103,7 +95,7 @@ def run_from_python(settings: Settings, place: str, parts: UserParts) -> dict[st
         new_run(settings, RunFolder(run_dir), resumable=True) as folder,
         generators_restored(),
     ):
-        summary = run_job(settings, folder, _Warner(), _joined(settings, parts))
+        summary = run_job(settings, folder, WarningObserver(), _joined(settings, parts))
     return summary | {"run_dir": str(run_dir)} if folder else {}
 
 
@@ -114,7 +106,7 @@ def _handed_over(
     with (
         _model_returned(parts.model),
         new_run(settings, folder) as locked,
-        opened_job(settings, locked, _Warner(), _joined(settings, parts)) as job,
+        opened_job(settings, locked, WarningObserver(), _joined(settings, parts)) as job,
     ):
         interrupt = None
         try:

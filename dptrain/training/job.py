@@ -16,13 +16,16 @@ from dptrain.config import Config
 from dptrain.config.loading import Settings, flattened, parse
 from dptrain.config.schema import OptimizerConfig
 from dptrain.data.augmentation import Augmentation
-from dptrain.data.caveats import Caveat, remarks
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Rows
-from dptrain.data.source import Encoding, Request
+from dptrain.data.source import Request
 from dptrain.data.survey import Unsurveyed
 from dptrain.deferred import deferred
 from dptrain.devices import choose_device
+from dptrain.distributed.ranks import Distributed, Ranks, joined
+from dptrain.distributed.shards import Shards
 from dptrain.errors import DptrainError, brief
+from dptrain.findings import Caveat, to_show
 from dptrain.gradients.precision import Precision, exact_gradients
 from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
@@ -33,23 +36,22 @@ from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.noise import device_notes
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, SecretGenerators, generators_restored, new_key
+from dptrain.releases.account import Account
+from dptrain.releases.committing import commit, opened_account, reserve, spending_named
+from dptrain.releases.final_releases import TEST_METRICS, has_ended, unpaid_test_charges
 from dptrain.reports.facts import Scope, plan_facts, plural
 from dptrain.reports.tensorboard import require_tensorboard
-from dptrain.runs.account import Account
+from dptrain.reports.wording import objections_worded, words
 from dptrain.runs.checkpoint import load_checkpoint
 from dptrain.runs.commitment import SEARCH, Commitment, save_caveats, saved_encoding
 from dptrain.runs.folder import RunFolder
 from dptrain.runs.starting_point import StartingPoint, starting_point
-from dptrain.training.committing import commit, opened_account, reserve, spending_named
 from dptrain.training.loop import Loop
 from dptrain.training.masks import public_scorer
 from dptrain.training.optimizers import OptimizerFactory
 from dptrain.training.planning import checked_objective, read_source
-from dptrain.training.ranks import Distributed, Ranks, joined
 from dptrain.training.recorder import Callback, FolderRecorder, Recorder
-from dptrain.training.scoring import TEST_METRICS, has_ended, unpaid_test_charges
-from dptrain.training.sharding import ShardedTrainer, require_torchrun, sharding_notes
-from dptrain.training.shards import Shards
+from dptrain.training.sharded_trainer import ShardedTrainer, require_torchrun, sharding_notes
 from dptrain.training.trainer import Segment, Trainer
 from dptrain.usercode import find_target
 
@@ -107,7 +109,7 @@ def opened_job(
     if config.train.shard and not (folder and folder.plan.exists()):  # one process may resume such a run
         require_torchrun()
     with joined(device) as ranks, ExitStack() as afterwards:
-        with spending_named(folder), generators_restored(device), exact_gradients():
+        with spending_named(folder), generators_restored(device), exact_gradients(), objections_worded():
             job = _assembled(settings, config, objective, device, folder, ranks, observer, parts, afterwards)
         yield job
         if config.train.shard:
@@ -172,31 +174,31 @@ def _assembled(
         if not commitment.saved:
             commitment.save(settings, folder, ledger)
         earlier_runs = commitment.origin.get("earlier_runs", [])
-        notes = [*prepared.notes, *trainer.problem.notes]
+        findings = [*prepared.findings, *trainer.problem.findings]
         unit = objective.unit(config.dataset)
         shown = [
-            *source.notes,
-            *notes,
-            *trainer.problem.console_notes,
-            *start.notes(encoding),
+            *source.findings,
+            *findings,
+            *trainer.problem.console_findings,
+            *start.findings(encoding),
             *device_notes(device),
             *(sharding_notes(trainer, setup.writes_out) if config.train.shard else []),
             *([] if has_ended(ledger) else _resume_notes(choice)),
         ]
         shown += _size_notes(config, source.units, unit, commitment.saved and SEARCH not in ledger.releases)
         # Which warnings the rows give is an exact fact about them.
-        caveats = save_caveats(folder, start.notes(encoding) if plan.covers_folder else shown)
+        caveats = save_caveats(folder, start.findings(encoding) if plan.covers_folder else shown)
         held_out = None if found.test_side is None else found.test_side.share
         scope = Scope.of(flattened(settings), unit, earlier_runs, caveats, held_out)
-        for note in remarks(shown):
-            (observer.unsaved_note if note in source.notes else observer.note)(note)
+        for note in to_show(shown):
+            observer.note(note)
         observer.planned(plan_facts(plan, charges, scope) | _setup_facts(config, trainer, ranks))
         fields = {
             "engine": trainer.problem.engine_name,
             "replaced_layers": prepared.replaced_layers,
             "earlier_runs": earlier_runs,
             SEARCH: commitment.origin.get(SEARCH),
-            "notes": [note for note in notes if not isinstance(note, Caveat)],
+            "notes": [words(note) for note in findings if not isinstance(note, Caveat)],
         }
         logs = config.privacy.insecure_logs, config.train.tensorboard
         last_key = new_key(config.privacy.insecure_seed, TEST_METRICS)
@@ -348,9 +350,9 @@ def _size_notes(config: Config, counted: int, unit: str, resumed: bool) -> list[
 def _resume_notes(choice: _LeadersChoice) -> list[str]:
     start, stop, steps = choice.segment.start, choice.segment.stop, choice.commitment.plan.steps
     lost = start - choice.checkpoint_steps
-    notes = {
+    findings = {
         f"Resuming after step {start} with a fresh key.": start > 0,
         f"{lost} steps were charged but are in no checkpoint; they stay charged.": lost > 0,
         f"The budget allows {stop} of the {steps} planned steps.": stop < steps,
     }
-    return [note for note, applies in notes.items() if applies]
+    return [note for note, applies in findings.items() if applies]

@@ -6,10 +6,10 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from dptrain.distributed.ranks import RankLostError, Ranks
 from dptrain.gradients.isolation import WeightsWrittenError
 from dptrain.observer import Progress
 from dptrain.privacy.looks import report_steps
-from dptrain.training.ranks import RankLostError, Ranks
 from dptrain.training.recorder import Recorder
 from dptrain.training.signals import Interrupted, deferred_signals
 from dptrain.training.trainer import Trainer

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from dptrain.config.schema import CompressConfig, DatasetConfig
+from dptrain.data.encoding import Encoding
 from dptrain.data.readers import reader
 from dptrain.data.readers.npz import read_npz
 from dptrain.data.rows import TARGET, Rows, Stored
-from dptrain.data.source import Encoding, Request
+from dptrain.data.source import Request
+from dptrain.distributed.ranks import Ranks
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import any_tensor
 from dptrain.objectives.objective import Problem
@@ -20,8 +22,8 @@ from dptrain.objectives.supervised import SupervisedProblem
 from dptrain.privacy import compression, device_noise
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.randomness import Keystream
+from dptrain.reports.wording import objections_worded
 from dptrain.runs.checkpoint import read_tensors
-from dptrain.training.ranks import Ranks
 
 _BUILT_IN = ("digits", "mnist", "fashion_mnist", "cifar10", "cifar100")
 
@@ -100,7 +102,8 @@ def _public_rows(settings: CompressConfig, request: Request, encoding: Encoding)
     refuse_private_rows(settings, request.dataset)
     kind, path = settings.dataset, settings.path
     if kind is None:
-        return reader(request.dataset.kind).read_new(request, encoding, Path(str(path)), True).rows
+        with objections_worded():
+            return reader(request.dataset.kind).read_new(request, encoding, Path(str(path)), True).rows
     if kind not in _BUILT_IN:
         raise DptrainError(
             f"compress.dataset={kind} is not one of {', '.join(_BUILT_IN)}; for a file set compress.path"

@@ -13,12 +13,13 @@ from torch import Tensor
 from dptrain.config import Config
 from dptrain.config.loading import Settings, flattened, option_defaults, parse
 from dptrain.config.schema import MAX_STEPS, MAX_UNITS
-from dptrain.data.caveats import Caveat, Fault, raise_objections
+from dptrain.data.encoding import SPLIT, Encoding
 from dptrain.data.readers import reader
-from dptrain.data.source import SPLIT, Encoding, Request, Source
+from dptrain.data.source import Request, Source
+from dptrain.data.split import DEFAULT_TEST_SHARE
 from dptrain.data.survey import Answers, TestSide, Unsurveyed
-from dptrain.data.units import DEFAULT_TEST_SHARE
 from dptrain.errors import DptrainError, SettingError, brief
+from dptrain.findings import Caveat, Fault, raise_objections
 from dptrain.objectives import build_objective
 from dptrain.objectives.objective import Objective
 from dptrain.observer import Progress
@@ -28,6 +29,7 @@ from dptrain.privacy.count import delta_for, expected_count_charge, shared_test_
 from dptrain.privacy.looks import look_steps, report_steps
 from dptrain.privacy.plan import DEFAULT_EPSILON, Plan, calibrated
 from dptrain.reports.facts import Scope
+from dptrain.reports.wording import objections_worded
 from dptrain.runs.starting_point import StartingPoint, starting_point
 from dptrain.training.masks import refuse_private_rows
 
@@ -59,14 +61,16 @@ def read_source(
     """
     request = Request(config.dataset, config.model, objective, progress, saved, start.encoding)
     module, faults = reader(config.dataset.kind), stopping_faults(config, saved)
-    rows = module.read(request) if dataset is None else module.from_datasets(request, dataset)
-    raise_objections(rows.notes, faults)
+    with objections_worded():
+        rows = module.read(request) if dataset is None else module.from_datasets(request, dataset)
+        raise_objections(rows.findings, faults)
     if config.covers_folder or config.privacy.account is not None:
-        _refuse_testing_on_training_data(rows.notes)
+        _refuse_testing_on_training_data(rows.findings)
 
     def settled(answers: Answers) -> Source:
-        source = rows.settled(answers)
-        raise_objections(source.notes, faults)
+        with objections_worded():
+            source = rows.settled(answers)
+            raise_objections(source.findings, faults)
         return source
 
     return objective.as_units(replace(rows, settled=settled), config.dataset)
@@ -81,9 +85,9 @@ def stopping_faults(config: Config, saved: Encoding | None = None) -> list[Fault
     return [Fault.LOSS, Fault.PEOPLE] if config.adds_noise else [Fault.LOSS]
 
 
-def _refuse_testing_on_training_data(notes: list[str]) -> None:
+def _refuse_testing_on_training_data(findings: list[str]) -> None:
     """Any other run is marked as not private. Here the mark would itself be an exact fact about the data."""
-    if any(isinstance(note, Caveat) and note.voids for note in notes):
+    if any(isinstance(note, Caveat) and note.voids for note in findings):
         raise DptrainError(
             "the test set is the training data, or much of it is, so it would test nothing: give other test "
             "rows, or let dataset.test_share hold some out"
@@ -164,21 +168,21 @@ def forecast(settings: Settings, progress: Progress) -> tuple[Plan, Scope]:
     """
     config, objective, start = parse(settings), checked_objective(settings), starting_point(settings)
     size, statistics = config.dataset.size, _needs_statistics(config, objective)
-    portions, test, notes = 0.0, _test_side_of_settings(config), []
+    portions, test, findings = 0.0, _test_side_of_settings(config), []
     if size is None or statistics is None or (config.covers_folder and _names_data(config)):
         source = read_source(config, objective, progress, start)
         size, statistics = size or source.units, source.needs_statistics
-        portions, test, notes = source.portions, source.test_side, source.notes
+        portions, test, findings = source.portions, source.test_side, source.findings
     draft = draft_plan(config, size)
     if config.covers_folder:  # the exact count stands in for the noised one
-        survey, notes = [], []
+        survey, findings = [], []
         if config.dataset.size is None:
             survey.append(expected_count_charge(size, budget(config) or 1.0))
         if portions:
             survey.append(survey_charge(size, epsilon_aimed_at(config, draft), draft.delta, portions))
         draft = replace(draft, survey=tuple(survey))
     earlier_runs = start.origin.get("earlier_runs", [])
-    caveats = [note for note in notes if isinstance(note, Caveat)]
+    caveats = [note for note in findings if isinstance(note, Caveat)]
     held_out = None if test is None else test.share
     scope = Scope.of(flattened(settings), objective.unit(config.dataset), earlier_runs, caveats, held_out)
     share = config.dataset.statistics_share if statistics and start.encoding is None else None

@@ -4,7 +4,6 @@ import json
 import math
 import shlex
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,17 +13,12 @@ from torch import Tensor
 from dptrain.deferred import copies_made_at_once
 from dptrain.files import write_whole
 from dptrain.gradients.precision import exact_gradients
-from dptrain.objectives.metrics import finite
+from dptrain.inference.explain.effects import column_effects
+from dptrain.metrics.common import finite
 from dptrain.observer import Observer
 from dptrain.privacy.ledger import Ledger, Release
-from dptrain.reports.facts import Scope, guarantee
-from dptrain.reports.tensorboard import TensorBoardLog
-from dptrain.runs.account import Account
-from dptrain.runs.checkpoint import save_checkpoint, write_tensors
-from dptrain.runs.commitment import save_calibration
-from dptrain.runs.folder import FORMAT_VERSION, RunFolder, write_record
-from dptrain.runs.reporting import write_statement_and_page
-from dptrain.training.scoring import (
+from dptrain.releases.account import Account
+from dptrain.releases.final_releases import (
     CALIBRATION,
     TEST_METRICS,
     as_release,
@@ -33,6 +27,13 @@ from dptrain.training.scoring import (
     noised_look,
     noised_metrics,
 )
+from dptrain.reports.facts import Scope, guarantee
+from dptrain.reports.python_warnings import WarningObserver
+from dptrain.reports.tensorboard import TensorBoardLog
+from dptrain.runs.checkpoint import save_checkpoint, write_tensors
+from dptrain.runs.commitment import save_calibration
+from dptrain.runs.folder import FORMAT_VERSION, RunFolder, write_record
+from dptrain.runs.reporting import write_statement_and_page
 from dptrain.training.trainer import Trainer
 
 # Gets each line of metrics.jsonl, and returns True to end the run.
@@ -66,8 +67,8 @@ class Recorder:
 
     def finish(self) -> dict[str, Any]:
         """Write the files of a finished run, and return its summary."""
-        for note in self._trainer.problem.failures.notes():  # the leader knows only of its own
-            warnings.warn(note, stacklevel=1)
+        for note in self._trainer.problem.failures.findings():  # the leader knows only of its own
+            WarningObserver().note(note)
         return {}
 
 
@@ -118,7 +119,7 @@ class FolderRecorder(Recorder):
         trainer.average.swap()
         with exact_gradients():
             save_calibration(self._folder, trainer.problem.fold_calibration())
-            effects = trainer.problem.column_effects()
+            effects = column_effects(*parts) if (parts := trainer.problem.explainable()) else None
         if effects is not None:
             write_record(self._folder.effects, effects)
         write_tensors(self._folder.model, trainer.problem.export())
@@ -139,8 +140,8 @@ class FolderRecorder(Recorder):
         if not all(parameter.isfinite().all() for parameter in trainer.parameters):
             summary["notes"] = [*summary["notes"], DIVERGED]
             self._observer.note(DIVERGED)
-        for note in trainer.problem.failures.notes():
-            self._observer.unsaved_note(note)
+        for note in trainer.problem.failures.findings():
+            self._observer.note(note)
         write_statement_and_page(self._folder, summary)
         # Both show when checkpoints were timed, and where the run was stopped.
         write_whole(self._folder.ledger, ledger.merged_text())

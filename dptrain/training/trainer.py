@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dptrain.config.schema import AverageConfig, CompressConfig, OptimizerConfig
 from dptrain.data.augmentation import Augmentation
 from dptrain.deferred import fetched
+from dptrain.distributed.ranks import Ranks
 from dptrain.errors import DptrainError
 from dptrain.gradients.chunks import Chunks
 from dptrain.gradients.precision import exact_gradients
@@ -31,7 +32,6 @@ from dptrain.training.optimizers import (
     OptimizerFactory,
     with_shrinkage,
 )
-from dptrain.training.ranks import Ranks
 
 _CHUNK_SLACK = 0.25  # of a chunk size that was chosen here, and not by the user
 

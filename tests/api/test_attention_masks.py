@@ -10,7 +10,7 @@ from per_example import noiseless_sum, reference_sum
 from torch import nn
 
 import dptrain
-from dptrain.data.readers.unpadding import unpadded
+from dptrain.data.items.unpadding import unpadded
 
 LENGTHS = [3, 1, 37, 5, 2, 8, 4, 4, 6, 7]
 FILLERS = {"labels": -100, "tags": 9}  # and 0 for any other part

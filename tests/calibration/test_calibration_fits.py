@@ -7,9 +7,9 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 
-from dptrain.objectives.calibration.curves import along_curves
-from dptrain.objectives.calibration.probabilities import fit_classes, fit_labels
-from dptrain.objectives.calibration.quantities import fit_quantities
+from dptrain.metrics.calibration.curves import along_curves
+from dptrain.metrics.calibration.probabilities import fit_classes, fit_labels
+from dptrain.metrics.calibration.quantities import fit_quantities
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally

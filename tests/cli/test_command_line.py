@@ -14,7 +14,7 @@ from support import assert_refused, config_of
 import dptrain
 from dptrain.cli.flags import CommandLine
 from dptrain.config.composition import composed
-from dptrain.config.idle import why_refused
+from dptrain.config.idle_settings import why_refused
 from dptrain.config.overrides import as_words
 
 

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.utils import murmurhash3_32
 
 from dptrain.data.readers import digits
-from dptrain.data.tabular.values import Reading, name_digests
+from dptrain.tables.values import Reading, name_digests
 
 # It reports from an exit handler, so it also shows that those run, and that their output is flushed.
 REPORTING = """

@@ -3,9 +3,10 @@
 import own_data
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.caveats import Caveat, Fault, raise_objections
-from dptrain.data.tabular.files import read_grid
-from dptrain.data.tabular.header import Expected
+from dptrain.data.caveats import Caveat
+from dptrain.findings import Fault, raise_objections
+from dptrain.formats.header import Expected
+from dptrain.formats.opening import read_grid
 from dptrain.objectives import build_objective
 from dptrain.observer import no_progress
 from dptrain.runs.starting_point import StartingPoint
@@ -35,17 +36,17 @@ def declared(grid):
 
 
 def noted(grid):
-    return "\n".join(grid.notes)
+    return "\n".join(grid.findings)
 
 
 def caveats(grid):
-    return [note for note in grid.notes if isinstance(note, Caveat)]
+    return [note for note in grid.findings if isinstance(note, Caveat)]
 
 
 def scored(config, encoding, path, labelled=False):
     """New rows, refused as `predict` and `evaluate` refuse them."""
     new = own_data.read_new(config, encoding, path, labelled)
-    raise_objections(new.notes, [Fault.LOSS])
+    raise_objections(new.findings, [Fault.LOSS])
     return new
 
 
@@ -53,4 +54,4 @@ def resumed(config, saved):
     """The Source of a run that is resumed with the encoding `saved`."""
     found = read_source(config, build_objective(config.objective), no_progress, StartingPoint(), saved)
     classes = {"classes": {"names": saved.outputs, "threshold": 1}}
-    return found.under(classes | {"spellings": saved.details["spellings"]})
+    return found.under(classes | {"spellings": saved.spellings})

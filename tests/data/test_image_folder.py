@@ -10,7 +10,7 @@ from own_data import dense, encoded, read, read_new
 from PIL import Image
 from support import config_of
 
-from dptrain.data.readers import image_files
+from dptrain.data.images import image_files
 from dptrain.errors import DptrainError
 
 PICTURE = np.repeat(np.repeat(np.array([[0, 85], [170, 255]], np.uint8), 8, 0), 8, 1)
@@ -64,7 +64,7 @@ def test_stray_files_are_noted_and_no_file_name_is_saved(folder):
         (folder / name).write_text("x")
     source = read(settings(folder, test_share=0))
     assert source.units == 40 and source.encoding.outputs == ["ill", "well"]
-    assert "ignored 4 file(s)" in source.notes[0]
+    assert "ignored 4 file(s)" in source.findings[0]
     assert "png" not in str(source.encoding).lower()
 
 

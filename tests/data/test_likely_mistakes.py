@@ -45,7 +45,7 @@ def test_classes_may_be_named_like_splits(tmp_path):
 def test_unused_arrays_are_named(tmp_path):
     x, y = np.zeros((8, 2)), np.arange(8) % 2
     np.savez(tmp_path / "a.npz", x=x, y=y, x_test=x + 1, y_test=y, X_val=x)
-    assert read(settings("arrays", tmp_path / "a.npz")).notes[0].endswith("not used: X_val")
+    assert read(settings("arrays", tmp_path / "a.npz")).findings[0].endswith("not used: X_val")
 
 
 def test_a_subset_keeps_its_people_and_a_random_split_is_refused():
@@ -78,13 +78,13 @@ def test_a_percentage_in_a_sheet_reads_as_in_its_csv(tmp_path):
 def test_new_rows_with_other_codes_or_units_are_noted(tmp_path):
     config = table(write(tmp_path / "a.csv", ROWS))
     encoding = encoded(config)[0]
-    assert not read_new(config, encoding, tmp_path / "a.csv").notes
+    assert not read_new(config, encoding, tmp_path / "a.csv").findings
     other = write(tmp_path / "b.csv", [["kind", "share"], ["first", 7000], ["second", 9000]])
-    notes = [note for note in read_new(config, encoding, other).notes if "rare or unseen" in note]
+    notes = [note for note in read_new(config, encoding, other).findings if "rare or unseen" in note]
     assert [note.split("'")[1] for note in notes] == ["kind", "share"]
 
 
 def test_subtotals_and_merged_categories_are_noted(tmp_path):
     path = write(tmp_path / "a.csv", [*ROWS[:9], ["Subtotal", "", 1], *ROWS[9:]])
-    notes = " ".join(read(table(path, categories={"kind": ["a", "A", "b"]})).notes)
+    notes = " ".join(read(table(path, categories={"kind": ["a", "A", "b"]})).findings)
     assert "line 10 looks like a subtotal" in notes and "count as one" in notes

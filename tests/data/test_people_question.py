@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 import torch
 
+from dptrain.data.images.image_people import person_setting
 from dptrain.data.readers.image_folder import Listing
-from dptrain.data.readers.image_people import person_setting
-from dptrain.data.tabular.grid import Cells, Grid
-from dptrain.data.tabular.identifiers import people_columns, seems_to_name_people
+from dptrain.formats.grid import Cells, Grid
+from dptrain.tables.identifiers import people_columns, seems_to_name_people
 
 ROWS = 1200
 FIRST_NAMES = ["Maria", "Kwame", "John", "Aiko", "Peter", "Noor", "Ines", "Bo", "Tariq", "Ulla"]

@@ -14,7 +14,8 @@ from PIL import Image
 from table_grids import resumed
 from torch.utils.data import Dataset, Subset, TensorDataset
 
-from dptrain.data import earlier_splits, units
+from dptrain.data import earlier_splits
+from dptrain.data import split as units
 from dptrain.data.caveats import Caveat
 from dptrain.data.people import canonical_id
 from dptrain.data.readers.custom import from_datasets
@@ -35,7 +36,7 @@ def held_out(tmp_path, rows, **keys):
 
 
 def caveats(source):
-    return [note.saved for note in source.notes if isinstance(note, Caveat)]
+    return [note.saved for note in source.findings if isinstance(note, Caveat)]
 
 
 SAME_DATA = "the test set is the training data"
@@ -221,7 +222,7 @@ def visits(*forms, people=range(200)):
 
 def test_a_person_whose_id_lost_its_zeros_is_one_unit(tmp_path):
     source = source_of(tmp_path, visits("{:05}", "{}"), user="id", test_share=0)
-    assert source.units == 200 and "'00000' and '0' count as one person" in " ".join(source.notes)
+    assert source.units == 200 and "'00000' and '0' count as one person" in " ".join(source.findings)
     test = write(tmp_path / "b.csv", visits("{}", people=[3]))
     with pytest.raises(DptrainError, match=r"b\.csv, line 2: this person .* as '00003'"):
         source_of(tmp_path, visits("{:05}"), user="id", test_path=test)
@@ -267,9 +268,7 @@ def test_a_json_key_of_one_person_is_not_saved(tmp_path):
     rows = [{"id": n // 12, "x": x, "y": y} for n, (x, _, y) in enumerate(MEASURED)]
     rows[:12] = [row | {"id": "0" * (1 + n % 2), "insulin": 1} for n, row in enumerate(rows[:12])]
     source = source_of(tmp_path, map(json.dumps, rows), "a.jsonl", user="id")
-    assert source.details["layout"]["inputs"] == ["x"] and "left out the key 'insulin'" in " ".join(
-        source.notes
-    )
+    assert source.layout["inputs"] == ["x"] and "left out the key 'insulin'" in " ".join(source.findings)
 
 
 def test_ids_in_arrays_are_joined_and_kept_off_the_test_side(tmp_path):
@@ -381,7 +380,7 @@ def test_training_rows_among_test_arrays_items_and_images(tmp_path):
         ((noisy, Subset(noisy, range(20))), True),
         ((Subset(noisy, range(20, 40)), Subset(noisy, range(20))), False),
     ):
-        notes = from_datasets(request(settings("custom")), pair).notes
+        notes = from_datasets(request(settings("custom")), pair).findings
         assert any(isinstance(note, Caveat) and note.voids for note in notes) == void
     assert "the same labels" in caveats(from_datasets(request(settings("custom")), (noisy, copy())))[0]
 

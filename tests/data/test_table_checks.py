@@ -8,7 +8,7 @@ from own_data import settings, statistics, unsurveyed, write
 from support import assert_refused, summary_of
 
 import dptrain
-from dptrain.data.tabular import column_types
+from dptrain.data.estimates import column_types
 from dptrain.errors import DptrainError
 from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.statistics import Statistics

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dptrain.data.tabular import dates
-from dptrain.data.tabular.grid import Cells
+from dptrain.formats.grid import Cells
+from dptrain.tables import dates
 
 
 def cells(*texts):

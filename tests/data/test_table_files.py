@@ -130,7 +130,7 @@ def test_one_misfit_is_noted_and_several_are_refused(name, tmp_path):
     column, value, message = MISFITS[name]
     config = settings("table", write(tmp_path / "a.csv", with_cell(5, column, value)), label="outcome")
     source = read(config)
-    assert re.search(message, " ".join(source.notes))
+    assert re.search(message, " ".join(source.findings))
     if column != 4:  # each row to score must be read rightly
         with pytest.raises(DptrainError, match=message):
             scored(config, source.fit(None), tmp_path / "a.csv")
@@ -143,7 +143,7 @@ def test_a_class_of_one_row_is_left_out(tmp_path):
     path = write(tmp_path / "a.csv", with_cell(5, 4, "wel"))
     source = read(settings("table", path, label="outcome", test_share=0))
     assert (source.units, source.outputs.names) == (39, ["ill", "well"])
-    assert re.search("line 7 is left out.*'wel'", " ".join(source.notes))
+    assert re.search("line 7 is left out.*'wel'", " ".join(source.findings))
 
 
 def test_a_number_in_another_unit_is_missing_and_several_are_refused(tmp_path):
@@ -152,7 +152,7 @@ def test_a_number_in_another_unit_is_missing_and_several_are_refused(tmp_path):
         path = write(tmp_path / "a.csv", [["w", "y"], *([cell, i % 2] for i, cell in enumerate(cells))])
         return read(settings("table", path, label="y", test_share=0))
 
-    assert not source("0", "0").notes
+    assert not source("0", "0").findings
     np.testing.assert_array_equal(source("150 lb").sides.train.inputs[0][:3], [0, np.nan, 60])
     with pytest.raises(DptrainError, match="'150 lb' in column 'w' is not a number in kg"):
         source("150 lb", "160 lb", "170 lb")
@@ -182,7 +182,7 @@ def test_signs_and_missing_codes(tmp_path):
 
 def test_what_is_left_out_is_noted(tmp_path):
     path = write(tmp_path / "a.csv", ["Ward 7", *with_cell(5, 4, "")[:9], ",,,,", *ROWS[8:]])
-    notes = " ".join(read(settings("table", path, label="outcome", skip_unlabelled=True)).notes)
+    notes = " ".join(read(settings("table", path, label="outcome", skip_unlabelled=True)).findings)
     assert "of title" in notes and "line 11: skipped an empty row" in notes
     assert "line 8 is left out, as it lacks its label" in notes
 
@@ -202,7 +202,7 @@ def test_a_first_row_of_data_never_becomes_names(label, tmp_path):
         settings("table", write(tmp_path / "a.csv", ROWS), label=label, test_share=0)
     )
     assert len(train) == 40
-    assert [column["name"] for column in encoding.details["columns"]] == [f"column {i}" for i in range(4)]
+    assert [column["name"] for column in encoding.table.columns] == [f"column {i}" for i in range(4)]
 
 
 def test_a_header_must_be_confirmed_when_the_label_is_a_position(clean, tmp_path):
@@ -355,7 +355,7 @@ def test_ids_are_never_merged_silently(tmp_path):
         )
 
     assert source("1", "1,000", "1.000").units == 2
-    assert "count as one person" in " ".join(source("1aB", "1Ab", "2").notes)
+    assert "count as one person" in " ".join(source("1aB", "1Ab", "2").findings)
     for placeholder in ("unknown", "-9"):
         with pytest.raises(DptrainError, match=r"line 4: its dataset\.user is missing"):
             source("1", placeholder, placeholder, "2")
@@ -364,5 +364,5 @@ def test_ids_are_never_merged_silently(tmp_path):
 def test_quotes_that_join_lines_are_noted(tmp_path):
     path = write(tmp_path / "a.csv", ["a,y", '"open', "and", 'shut",p', *["c,p", "d,q"] * 2])
     assert "quotes join lines 2 to 4" in " ".join(
-        read(settings("table", path, label="y", test_share=0)).notes
+        read(settings("table", path, label="y", test_share=0)).findings
     )

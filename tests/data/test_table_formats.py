@@ -20,9 +20,9 @@ import pytest
 from own_data import encoded, read, read_new, settings, write
 from table_grids import declared, grid_of, new_grid, noted, texts
 
-from dptrain.data.tabular import epochs
-from dptrain.data.tabular.files import refuse_unused_settings
 from dptrain.errors import DptrainError
+from dptrain.formats import statistical_dates
+from dptrain.formats.opening import refuse_unused_settings
 
 CSV, JSONL = b"x,y\n1.5,a\n2,b\n", b'{"x": 1.5, "y": "a"}\n{"x": 2, "y": "b"}\n'
 CELLS = {"x": ["1.5", "2"], "y": ["a", "b"]}
@@ -265,7 +265,7 @@ def test_a_fault_in_json_is_named(content, label, message, tmp_path):
 def test_a_key_of_one_row_is_not_saved_unless_a_setting_names_it(tmp_path):
     path = saved(tmp_path, JSONL * 9 + b'{"x": 1, "y": "a", "tests": {"HIV": 1}}\n')
     source = read(settings("table", path, label="y", test_share=0))
-    assert "HIV" not in repr(source.fit(None)) and "left out the key 'tests.HIV'" in " ".join(source.notes)
+    assert "HIV" not in repr(source.fit(None)) and "left out the key 'tests.HIV'" in " ".join(source.findings)
     source = read(settings("table", path, label="y", test_share=0, categorical="tests.HIV"))
     assert [column.name for column in source.columns] == ["tests.HIV", "x"]
 
@@ -375,13 +375,13 @@ def test_statas_single_precision_keeps_its_short_spelling(pyreadstat, tmp_path):
 @pytest.mark.parametrize(
     ("package", "display", "number", "date"),
     [
-        (epochs.stata, "%tdDD/NN/CCYY", 22676, "2022-01-31"),
-        (epochs.stata, "%tm", 745, "2022-02-01"),
-        (epochs.stata, "%tq", -1, "1959-10-01"),
-        (epochs.stata, "%tw", 53, "1961-01-08"),
-        (epochs.spss, "MOYR8", 86400 * 18, "1582-11-01"),
-        (epochs.sas, "MONYY7.", 31, "1960-02-01"),
-        (epochs.sas, "DTDATE9", 86400, "1960-01-02"),
+        (statistical_dates.stata, "%tdDD/NN/CCYY", 22676, "2022-01-31"),
+        (statistical_dates.stata, "%tm", 745, "2022-02-01"),
+        (statistical_dates.stata, "%tq", -1, "1959-10-01"),
+        (statistical_dates.stata, "%tw", 53, "1961-01-08"),
+        (statistical_dates.spss, "MOYR8", 86400 * 18, "1582-11-01"),
+        (statistical_dates.sas, "MONYY7.", 31, "1960-02-01"),
+        (statistical_dates.sas, "DTDATE9", 86400, "1960-01-02"),
     ],
 )
 def test_a_display_format_marks_a_date(package, display, number, date):

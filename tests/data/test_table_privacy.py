@@ -9,7 +9,7 @@ import pytest
 import torch
 from own_data import dense, encoded, read, settings, statistics, unsurveyed, write
 
-from dptrain.data.tabular import categories, scales
+from dptrain.data.estimates import categories, scales
 from dptrain.errors import DptrainError
 from dptrain.privacy.tally import Tally
 
@@ -80,7 +80,7 @@ def test_no_value_of_one_row_is_saved(tmp_path):
     encoding = source.fit(statistics(2.0))
     saved = json.dumps(dataclasses.asdict(encoding)).lower()
     assert "zebedee" not in saved and "quixote" not in saved
-    columns = {column["name"]: column for column in encoding.details["columns"]}
+    columns = {column["name"]: column for column in encoding.table.columns}
     assert max(columns["income"]["edges"]) < 1e7 and min(columns["seen"]["edges"]) > 40000
     assert encoding != source.fit(statistics(2.0, seed=1))
 
@@ -90,7 +90,7 @@ def test_common_categories_are_named_and_one_persons_or_the_test_rows_are_not(tm
     test = write(tmp_path / "b.csv", [HEADER, *([f"t{i}", 1, "2024-03-01", "Sancho", 1] for i in range(500))])
     path = write(tmp_path / "a.csv", [HEADER, *own, *rows(1200)])
     source = read(settings("table", path, label="y", user="person", test_path=test))
-    columns = {column["name"]: column for column in source.fit(statistics(2.0)).details["columns"]}
+    columns = {column["name"]: column for column in source.fit(statistics(2.0)).table.columns}
     assert columns["town"]["names"] == ["a", "b", "c"]
 
 
@@ -128,7 +128,7 @@ def test_a_table_too_small_for_its_budget_still_gives_bounded_inputs(tmp_path):
     )
     train, _ = source.encode(source.fit(statistics(100.0)))
     assert dense(train.inputs).abs().max() <= 3
-    assert any("no scale" in note for note in source.notes)
+    assert any("no scale" in note for note in source.findings)
 
 
 def test_noise_alone_gives_a_regression_target_no_scale(tmp_path):

@@ -11,7 +11,7 @@ from own_data import dense, encoded, read, settings, statistics, unsurveyed, wri
 from table_grids import resumed, scored
 
 from dptrain.data import earlier_splits
-from dptrain.data.source import SPLIT
+from dptrain.data.encoding import SPLIT
 from dptrain.errors import DptrainError
 
 
@@ -65,7 +65,7 @@ def test_a_sign_or_a_word_may_be_a_class(tmp_path, classes):
 def test_codes_stored_as_text_stay_apart(tmp_path, kind, codes):
     config = config_of(saved_as(kind, tmp_path, codes))
     if kind == "parquet" or "042" in codes:
-        assert "stored as text" in " ".join(read(config).notes)
+        assert "stored as text" in " ".join(read(config).findings)
     else:  # no cell shows alone that it is a code
         with pytest.raises(DptrainError, match=r"would be one number.*dataset\.categorical"):
             unsurveyed(config)
@@ -96,7 +96,7 @@ def test_a_declared_category_is_not_missing(tmp_path, word):
     encoding, train, _ = encoded(config)
     assert distinct_inputs(config) == 3
     assert torch.equal(dense(scored(config, encoding, config.dataset.path).rows.inputs), dense(train.inputs))
-    del encoding.details["columns"][0]["present"]  # as the first release saved it
+    del encoding.table.columns[0]["present"]  # as the first release saved it
     train, _ = resumed(config, encoding).encode(encoding)
     assert len(dense(train.inputs).unique(dim=0)) == 2
 
@@ -107,21 +107,21 @@ def test_a_code_that_lost_or_gained_zeros_is_known_again(tmp_path, trained, give
     new = scored(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", trained, given, "10001"]))
     first, second, other = dense(new.rows.inputs)
     assert torch.equal(first, second) and not torch.equal(first, other)
-    assert f"'{given}' in column 'c' is taken for '{trained}'" in new.notes[0]
+    assert f"'{given}' in column 'c' is taken for '{trained}'" in new.findings[0]
 
 
 def test_codes_that_differ_by_zeros_in_training_are_noted(tmp_path):
     path, test = write(tmp_path / "a.csv", column(["02139", "10001"])), tmp_path / "b.csv"
-    assert "dataset.categorical" in " ".join(read(config_of(path)).notes)
+    assert "dataset.categorical" in " ".join(read(config_of(path)).findings)
     write(test, column(["2139"]))
-    notes = read(config_of(path, categorical="c", test_path=test, test_share=None)).notes
+    notes = read(config_of(path, categorical="c", test_path=test, test_share=None)).findings
     assert "'02139' and '2139' are two categories" in " ".join(notes)
 
 
 def test_new_rows_are_held_to_the_saved_unit(tmp_path):
     def notes(trained, given):
         config = config_of(write(tmp_path / "a.csv", column([trained.format(n) for n in range(10, 20)])))
-        return scored(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", given.format(15)])).notes
+        return scored(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", given.format(15)])).findings
 
     for trained, given in (("{} kg", "{} lb"), ("${}", "€{}")):
         with pytest.raises(DptrainError, match="convert it"):
@@ -134,7 +134,7 @@ def test_new_rows_are_held_to_the_saved_unit(tmp_path):
 def test_an_empty_column_of_new_rows_is_noted(tmp_path, row):
     rows = [["n", "c", "y"], *([n % 9, "ab"[n % 2], n % 2] for n in range(60))]
     config = config_of(write(tmp_path / "a.csv", rows))
-    (note,) = scored(config, encoded(config)[0], write(tmp_path / "b.csv", [["n", "c"], row, row])).notes
+    (note,) = scored(config, encoded(config)[0], write(tmp_path / "b.csv", [["n", "c"], row, row])).findings
     assert f"'{'c' if row[0] else 'n'}' is empty" in note
 
 
@@ -142,7 +142,7 @@ def test_a_new_row_without_any_value_is_noted(tmp_path):
     rows = [["x", "kind", "y"], *([n, "ab"[n % 2], n % 2] for n in range(30))]
     config = config_of(write(tmp_path / "a.csv", rows))
     new = write(tmp_path / "b.csv", [["x", "kind"], [1, ""], ["-", ""], ["", "a"]])
-    (note,) = scored(config, encoded(config)[0], new).notes
+    (note,) = scored(config, encoded(config)[0], new).findings
     assert "b.csv, line 3 has no input that is not missing (1 such" in note
 
 
@@ -151,7 +151,7 @@ def test_a_small_training_file_raises_no_alarm_about_itself(tmp_path):
     config = config_of(write(tmp_path / "a.csv", rows))
     source = read(config)
     for seed in range(40):
-        assert not scored(config, source.fit(statistics(20.0, seed)), config.dataset.path).notes
+        assert not scored(config, source.fit(statistics(20.0, seed)), config.dataset.path).findings
 
 
 def test_a_saved_run_reads_its_data_by_the_saved_types_and_spellings(tmp_path):
@@ -173,7 +173,7 @@ def test_curly_quotes_and_dashes_are_plain_ones_except_in_a_released_run(tmp_pat
     config = config_of(write(tmp_path / "a.csv", rows))
     encoding = encoded(config)[0]
     assert distinct_inputs(config) == 1 and len(encoding.outputs) == 2
-    del encoding.details["columns"][0]["typography"]
+    del encoding.table.columns[0]["typography"]
     released = replace(encoding, outputs=["can", "can't", "can\u2019t"])
     new = scored(config, released, config.dataset.path, labelled=True).rows
     assert len(dense(new.inputs).unique(dim=0)) == 2 and new.targets[:4].tolist() == [0, 0, 1, 2]
@@ -181,7 +181,7 @@ def test_curly_quotes_and_dashes_are_plain_ones_except_in_a_released_run(tmp_pat
 
 def test_a_zone_name_with_several_meanings_is_noted(tmp_path):
     path = write(tmp_path / "a.csv", column(["2024-03-01 10:00:00 CST"]))
-    assert "names several time zones" in " ".join(read(config_of(path)).notes)
+    assert "names several time zones" in " ".join(read(config_of(path)).findings)
 
 
 def test_a_saved_run_is_not_asked_about_its_header_and_keeps_its_merged_cells(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from own_data import dense, encoded, read, read_new, real_data, settings, write
 
-from dptrain.data.readers.ngrams import grams
+from dptrain.data.texts.ngrams import grams
 from dptrain.errors import DptrainError
 
 TEXTS = ['"Hi, there', "win 500 now, call", 'so he said"', "win, win", '"Quoted" and more', "win a prize"]
@@ -101,7 +101,7 @@ def test_a_run_that_cut_words_at_their_marks_keeps_to_that(tmp_path):
     path = write(tmp_path / "a.csv", ["body,y", *["தமிழ்,p", "மொழி,q"] * 2])
     config = settings("text", path, label="y", test_share=0)
     source, (new, train, _) = read(config), encoded(config)
-    old = replace(new, details={key: value for key, value in new.details.items() if key != "marks"})
+    old = replace(new, marks_join_words=False)
     assert (dense(train.inputs)[0] != 0).sum() == 2  # the word, and its start
     for rows in (
         source.encode(old)[0],

@@ -12,9 +12,9 @@ from torch import nn
 
 import dptrain
 from dptrain.errors import DptrainError
+from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.rules.experts import Experts
-from dptrain.gradients.selection import ENGINES
 
 UNPLACED = ["train.steps=2", "train.batch_size=8", "noise.multiplier=1", "privacy.scope=training"]
 SETTINGS = [*UNPLACED, "hydra.run.dir=run"]

@@ -14,9 +14,9 @@ from exported import WARDS, predicted, scored_as_the_card_says, session_of, succ
 from support import assert_refused, summary_of
 
 import dptrain
-from dptrain.runs.export import onnx_file
-from dptrain.runs.export.shared import OF_THE_SIZE
-from dptrain.training import surveying
+from dptrain.inference.export import onnx_file
+from dptrain.inference.export.allowed import OF_THE_SIZE
+from dptrain.releases import survey_release
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format1"
 FILES = {
@@ -123,8 +123,8 @@ def test_no_export_holds_the_exact_count(cli, monkeypatch, without_onnx, scope):
         size, charge = real(*arguments)
         return size + 200, charge
 
-    real = surveying.noised_count
-    monkeypatch.setattr(surveying, "noised_count", well_off)  # the noise may happen to be 0
+    real = survey_release.noised_count
+    monkeypatch.setattr(survey_release, "noised_count", well_off)  # the noise may happen to be 0
     settings = [*TABLE, f"dataset.path={write_table('rows.csv', 437)}", "dataset.label=sick"]
     run = summary_of(train(Path("run"), *settings, "dataset.test_share=0", f"privacy.scope={scope}"))
     succeeded(cli("export", "run", "-o", "out"))
@@ -307,7 +307,7 @@ def test_a_users_code_stays_behind_and_a_model_that_cannot_be_traced_gets_a_note
 
 
 def test_a_file_that_gives_other_scores_is_not_handed_over(cli, clinic, monkeypatch):
-    monkeypatch.setattr("dptrain.runs.export.table_inputs._bins", lambda *_: 1)
+    monkeypatch.setattr("dptrain.inference.export.table_inputs._bins", lambda *_: 1)
     assert "gave other scores" in succeeded(cli("export", clinic / "run", "-o", "out")).out
     assert contents("out").keys() == FILES
 

@@ -14,13 +14,13 @@ from exported import WARDS
 from onnx import TypeProto, helper
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.labels import fold
-from dptrain.data.tabular import codes, features
-from dptrain.data.tabular.grid import TEXT, Cells, Grid
-from dptrain.data.tabular.values import Reading, Values
-from dptrain.runs.export.graph import VERSIONS, Graph, Value
-from dptrain.runs.export.spellings import Spellings
-from dptrain.runs.export.table_inputs import table_inputs
+from dptrain.formats.grid import TEXT, Cells, Grid
+from dptrain.inference.export.graph import VERSIONS, Graph, Value
+from dptrain.inference.export.table_inputs import table_inputs
+from dptrain.inference.export.text_nodes import Spellings
+from dptrain.tables import codes, features
+from dptrain.tables.values import Reading, Values
+from dptrain.user_text import fold
 
 ORDINARY = [
     *WARDS,

@@ -7,7 +7,7 @@ import numpy as np
 import tiny_lm
 from PIL import Image
 
-from dptrain.data.units import held_out
+from dptrain.data.split import held_out
 from dptrain.training.trainer import Trainer
 
 FOLDER = ["privacy.epsilon=8", "train.steps=2", "device=cpu"]

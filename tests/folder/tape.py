@@ -20,7 +20,8 @@ from dptrain.privacy import count, noise
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.statistics import PublicFacts, Statistics
 from dptrain.privacy.tally import Tally
-from dptrain.training import recorder, surveying
+from dptrain.releases import survey_release
+from dptrain.training import recorder
 
 EVERYONE_EACH_STEP = "train.batch_size=1000000"
 
@@ -116,7 +117,7 @@ def recording(monkeypatch, tmp_path):
     """A function that makes a run under a Tape, and returns that with the folder's files."""
     tapes, selecting = [], []
     release, select, add_to = Statistics.release, Tally.select, noise.Independent.add_to
-    noised_count, laplace = surveying.noised_count, count.discrete_laplace
+    noised_count, laplace = survey_release.noised_count, count.discrete_laplace
 
     def on_release(self, values, sensitivity, share):
         answer = release(self, values, sensitivity, share)
@@ -158,7 +159,7 @@ def recording(monkeypatch, tmp_path):
     monkeypatch.setattr(Statistics, "release", on_release)
     monkeypatch.setattr(Tally, "select", on_select)
     monkeypatch.setattr(noise.Independent, "add_to", on_gradients)
-    monkeypatch.setattr(surveying, "noised_count", on_count)
+    monkeypatch.setattr(survey_release, "noised_count", on_count)
     monkeypatch.setattr(count, "discrete_laplace", on_laplace)
 
     def run(overrides, replayed=None, afterwards=None, **parts):

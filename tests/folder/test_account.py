@@ -17,8 +17,8 @@ from dptrain.errors import SettingError
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger
-from dptrain.runs import account
-from dptrain.runs.account import FileAccount, Intent, Terms, read_account
+from dptrain.releases import account
+from dptrain.releases.account import FileAccount, Intent, Terms, read_account
 from dptrain.runs.folder import RunFolder
 
 ON_ACCOUNT = ["privacy.account=account.json", "train.steps=2", "privacy.epsilon=1"]

@@ -15,11 +15,11 @@ from support import assert_refused, summary_of
 from torch import nn
 
 import dptrain
-from dptrain.data.tabular.dates import read_dates
-from dptrain.data.tabular.grid import Cells
-from dptrain.data.tabular.numerals import read_numbers
+from dptrain.formats.grid import Cells
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.ledger import Ledger
+from dptrain.tables.dates import read_dates
+from dptrain.tables.numerals import read_numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is left out")
 RUN = [*clinic.FOLDER, "hydra.run.dir=run"]

@@ -10,11 +10,13 @@ import torch
 from tape import assert_neighbours, side_of_the_new_row
 from torch import nn
 
-from dptrain.data.tabular import schema, values
-from dptrain.objectives import selection, supervised
+from dptrain.data.estimates import classes as selection
+from dptrain.data.records import input_columns
+from dptrain.objectives import supervised
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.tally import Tally
-from dptrain.training import surveying
+from dptrain.releases import survey_release
+from dptrain.tables import values
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # on the odd rows
 
@@ -164,9 +166,9 @@ def test_without_ids_one_more_row_moves_no_other_across_the_split(taped, tmp_pat
 
 def exact_count(monkeypatch):
     monkeypatch.setattr(
-        surveying.Surveyor,
+        survey_release.Surveyor,
         "size",
-        lambda self, size=surveying.Surveyor.size: size(self) * 0 + self._source.units,
+        lambda self, size=survey_release.Surveyor.size: size(self) * 0 + self._source.units,
     )
 
 
@@ -199,9 +201,9 @@ def exact_spelling(monkeypatch):
 
 
 def exact_maximum(monkeypatch):
-    describe = schema.InputColumn.describe
+    describe = input_columns.InputColumn.describe
     monkeypatch.setattr(
-        schema.InputColumn,
+        input_columns.InputColumn,
         "describe",
         lambda self, values, *rest: describe(self, values, *rest) | {"largest": float(np.nanmax(values))},
     )

@@ -15,9 +15,11 @@ from torch import nn
 from torch.utils.data import TensorDataset, random_split
 
 import dptrain
-from dptrain.data import survey, units
-from dptrain.data.readers import prepadded, subsets, unpadding
-from dptrain.data.tabular import parts, surveyed
+from dptrain.data import split as units
+from dptrain.data import survey
+from dptrain.data.items import prepadded, subsets, unpadding
+from dptrain.data.records import surveyed
+from dptrain.formats import parquet_folder
 from dptrain.gradients.chunks import Chunks
 from dptrain.privacy.ledger import Ledger
 from dptrain.reports import facts
@@ -33,7 +35,9 @@ def pairs(extra=()):
 
 
 def test_an_export_shows_neither_the_count_nor_a_rare_class(taped, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("dptrain.runs.export.bundle._add_onnx_file", lambda *arguments: "it is slow to make")
+    monkeypatch.setattr(
+        "dptrain.inference.export.bundle._add_onnx_file", lambda *arguments: "it is slow to make"
+    )
 
     def export(run):
         assert cli("export", run, "-o", "shared").status == 0
@@ -295,7 +299,7 @@ def test_a_parquet_part_that_is_let_through_decides_nothing(taped, tmp_path, mon
         first, taped(with_a_part(tmp_path, {"load": "high"}, ["an index"]), first[0]), "training"
     )
 
-    monkeypatch.setattr(parts, "_objections", lambda *arguments: [])
+    monkeypatch.setattr(parquet_folder, "_objections", lambda *arguments: [])
     with pytest.raises(AssertionError, match=FOUND):
         assert_neighbours(first, taped(with_a_part(tmp_path, {"age": "old"}), first[0]), "training")
 
@@ -356,7 +360,9 @@ def test_one_label_does_not_decide_whether_a_spare_output_of_a_meta_model_is_a_c
 
 
 def test_epsilon_holds_however_the_run_ended(taped, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("dptrain.runs.export.bundle._add_onnx_file", lambda *arguments: "it is slow to make")
+    monkeypatch.setattr(
+        "dptrain.inference.export.bundle._add_onnx_file", lambda *arguments: "it is slow to make"
+    )
     words = [*clinic.arrays(tmp_path), "train.steps=12"]
 
     def stopped_on_accuracy():

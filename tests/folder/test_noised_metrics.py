@@ -7,8 +7,9 @@ import pytest
 import torch
 from scipy import integrate, stats
 
-from dptrain.data.source import Encoding
-from dptrain.objectives import build_objective, noised_risks
+from dptrain.data.encoding import Encoding
+from dptrain.metrics import noised_risks
+from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally

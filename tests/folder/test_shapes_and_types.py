@@ -9,7 +9,7 @@ import pytest
 from torch import nn
 
 import dptrain
-from dptrain.data.readers import prepadded
+from dptrain.data.items import prepadded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 USUAL = [3 + row % 5 for row in range(60)]

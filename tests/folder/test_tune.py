@@ -12,8 +12,8 @@ from support import assert_refused, summary_of
 from dptrain.cli import application
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.ledger import Ledger
-from dptrain.runs import sweep
-from dptrain.training import search
+from dptrain.runs import sweep_folder
+from dptrain.training import tuning
 
 TUNE = ["tune", "optimizer.lr=0,1", "train.steps=6", "privacy.epsilon=3", "hydra.run.dir=run"]
 
@@ -21,7 +21,7 @@ TUNE = ["tune", "optimizer.lr=0,1", "train.steps=6", "privacy.epsilon=3", "hydra
 @pytest.fixture
 def drawn(monkeypatch):
     """Sets which candidates the search draws."""
-    return lambda *numbers: monkeypatch.setattr(search, "secret_candidates", lambda *_: iter(numbers))
+    return lambda *numbers: monkeypatch.setattr(tuning, "secret_candidates", lambda *_: iter(numbers))
 
 
 def test_the_folder_is_that_of_the_best_run_and_its_epsilon_includes_the_search(cli, tmp_path, drawn):
@@ -139,7 +139,7 @@ def test_a_sweeper_that_may_look_at_results_gets_a_total_that_allows_for_that(cl
         return found
 
     grid = total("grid")
-    monkeypatch.setattr(sweep, "GRID_SWEEPER", "some.other.Sweeper")
+    monkeypatch.setattr(sweep_folder, "GRID_SWEEPER", "some.other.Sweeper")
     adaptive = total("adaptive")
     assert (grid["adaptive"], adaptive["adaptive"]) == (False, True)
     assert 1.1 * grid["epsilon"] < adaptive["epsilon"] < 2 * grid["epsilon"]

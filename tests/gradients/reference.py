@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.gradients.engine import UnitLoss
-from dptrain.gradients.selection import ENGINES
 
 
 class Model(nn.Module):

@@ -86,7 +86,7 @@ def test_a_branch_on_the_data_falls_back_and_names_the_layer():
     layer = Model(lambda m, x: x if x.abs().sum() > 0 else -x)
     problem = trainer(around(layer)).problem
     assert problem.engine_name == "loop"
-    assert all("layer 1 (Model)" in note for note in problem.notes) and len(problem.notes) == 2
+    assert all("layer 1 (Model)" in note for note in problem.findings) and len(problem.findings) == 2
     with pytest.raises(DptrainError, match="fast engine cannot run layer 1"):
         trainer(around(layer), "train.engine=fast")
 
@@ -100,7 +100,7 @@ def test_a_wrong_rule_is_noticed(monkeypatch):
     assert trainer(around(nn.Tanh())).problem.engine_name == "fast"
     monkeypatch.setitem(RULES, F.linear, LinearTooLarge)
     problem = trainer(around(nn.Tanh())).problem
-    assert (problem.engine_name, problem.notes) == (
+    assert (problem.engine_name, problem.findings) == (
         "vmap",
         ["The fast engine differs from the reference in layer 0 (Linear)"],
     )

@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from reference import Model, assert_isolated, assert_matches, unit_loss
 from torch import nn
 
-from dptrain.gradients.batchnorm import set_training
-from dptrain.gradients.fast import FastEngine
+from dptrain.gradients.checks.batchnorm import set_training
+from dptrain.gradients.checks.chunk_size import prefer_channels_last
+from dptrain.gradients.checks.engine_choice import ENGINES
+from dptrain.gradients.fast_engine import FastEngine
 from dptrain.gradients.forms import Lookup, Outer
-from dptrain.gradients.selection import ENGINES
 from dptrain.gradients.spectral import power_iteration
-from dptrain.gradients.tuning import prefer_channels_last
 
 
 def head(*layers):

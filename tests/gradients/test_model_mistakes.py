@@ -64,8 +64,8 @@ def test_torchscript_is_refused(maker):
 
 
 def test_a_final_softmax_is_noted():
-    assert "softmax" in problem(nn.Linear(6, 2), nn.Softmax(1)).notes[0]
-    assert not problem(nn.Linear(6, 2), nn.LogSoftmax(1)).notes
+    assert "softmax" in problem(nn.Linear(6, 2), nn.Softmax(1)).findings[0]
+    assert not problem(nn.Linear(6, 2), nn.LogSoftmax(1)).findings
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_final_softmax_is_noted():
     ],
 )
 def test_a_final_activation_is_noted_where_the_loss_takes_logits(objective, last, name):
-    notes = trainer(nn.Linear(6, 2), last, objective=objective).problem.notes
+    notes = trainer(nn.Linear(6, 2), last, objective=objective).problem.findings
     assert [note.rpartition("its final ")[2] for note in notes] == ([f"{name}."] if name else [])
 
 

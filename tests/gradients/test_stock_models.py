@@ -16,10 +16,10 @@ from torch.utils.checkpoint import checkpoint
 import dptrain
 from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
-from dptrain.gradients.fast import FastEngine
+from dptrain.gradients.checks.engine_choice import ENGINES
+from dptrain.gradients.fast_engine import FastEngine
 from dptrain.gradients.forms import Outer, Routed, Tied
 from dptrain.gradients.precision import exact_gradients
-from dptrain.gradients.selection import ENGINES
 from dptrain.privacy.contribution import Dense
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
@@ -69,7 +69,7 @@ def transformer(kind):
 def test_a_transformer_with_an_attention_mask(kind):
     ids, module = transformer(kind)
     problem = trainer(module, ids).problem
-    assert (problem.engine_name, problem.notes) == ("fast", [])
+    assert (problem.engine_name, problem.findings) == ("fast", [])
     assert not torch.compiler.is_compiling()
     assert_matches("fast", module.eval(), ids[:, None], tolerance=1e-3)
 
@@ -128,7 +128,7 @@ DRAWS = {
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
 def test_each_unit_of_a_model_that_samples_gets_its_own_draw(draw, engine):
     problem = trainer(around(lambda m, x: x + draw(x)), torch.randn(4, 6), f"train.engine={engine}").problem
-    assert (problem.engine_name, problem.notes) == (engine.replace("auto", "fast"), [])
+    assert (problem.engine_name, problem.findings) == (engine.replace("auto", "fast"), [])
     norms = problem.engine({INPUT: torch.ones(8, 1, 6), TARGET: torch.zeros(8, 1).long()})[2].squared_norms()
     assert len(norms.unique()) == 8
 
@@ -176,7 +176,7 @@ def test_a_compiled_model_runs_as_the_plain_one():
     with exact_gradients():  # as a whole run is
         built = trainer(compiled, torch.randn(4, 6))
     built.step()
-    assert (built.problem.engine_name, built.problem.notes, graphs) == ("fast", [], [])
+    assert (built.problem.engine_name, built.problem.findings, graphs) == ("fast", [], [])
 
 
 def test_no_unit_reaches_the_weights_through_their_data():
@@ -289,7 +289,7 @@ def test_an_engine_that_gives_nan_is_passed_over(monkeypatch):
         return lambda units: [Dense(each.dense() * torch.nan) for each in FastEngine(loss)(units)]
 
     monkeypatch.setitem(ENGINES, "fast", broken)
-    assert "differs from" in trainer(nn.Linear(6, 3), torch.randn(4, 6)).problem.notes[0]
+    assert "differs from" in trainer(nn.Linear(6, 3), torch.randn(4, 6)).problem.findings[0]
 
 
 class Reversed(torch.autograd.Function):
@@ -323,7 +323,7 @@ def packed(m, x):
 def test_the_note_of_a_fallback_says_what_to_change(function, advice):
     problem = trainer(around(function, rnn=nn.GRU(2, 4)), torch.randn(4, 6)).problem
     assert problem.engine_name == "loop"
-    assert advice in problem.notes[0] and "issue" not in " ".join(problem.notes)
+    assert advice in problem.findings[0] and "issue" not in " ".join(problem.findings)
 
 
 def test_auto_leaves_an_engine_that_is_slower_than_the_loop(monkeypatch):
@@ -337,4 +337,6 @@ def test_auto_leaves_an_engine_that_is_slower_than_the_loop(monkeypatch):
         around(lambda m, x: x.take(torch.arange(x.numel())).view(x.shape)), torch.randn(4, 6)
     ).problem
     assert problem.engine_name != "fast"
-    assert "slower than the loop engine" in problem.notes[0] and "one by one in take" in problem.notes[0]
+    assert (
+        "slower than the loop engine" in problem.findings[0] and "one by one in take" in problem.findings[0]
+    )

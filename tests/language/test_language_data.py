@@ -13,7 +13,7 @@ from support import assert_refused
 from tiny_lm import turns
 
 import dptrain
-from dptrain.data.readers.sequences import CHAT, NO_TARGET, PLAIN, PROMPTED, Format, as_rows, padded_length
+from dptrain.data.texts.sequences import CHAT, NO_TARGET, PLAIN, PROMPTED, Format, as_rows, padded_length
 
 RUN = ["train.steps=1", "train.batch_size=2", "dataset.test_share=0", "hydra.run.dir=run"]
 COLUMNS = ["dataset.prompt=q", "dataset.text=a"]

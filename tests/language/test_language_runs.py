@@ -13,7 +13,7 @@ from support import assert_refused, summary_of, weights_of
 from tiny_lm import read_csv, turns, write_csv
 
 import dptrain
-from dptrain.data.readers.tokens import quiet_transformers
+from dptrain.data.texts.tokenizing import quiet_transformers
 from dptrain.training.trainer import Trainer
 
 ANSWERS = {"cat": "purrs", "a dog": "barks, then", "sum": "=1+1", "bee": 'a "hum"\nhm'}

@@ -7,8 +7,9 @@ from torch import nn
 
 from dptrain.config import Config
 from dptrain.config.schema import ModelConfig
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, Rows, Stored
-from dptrain.data.source import EncodedSource, Encoding
+from dptrain.data.source import EncodedSource
 from dptrain.data.survey import Unsurveyed
 from dptrain.models import build_model
 from dptrain.models.model import Model

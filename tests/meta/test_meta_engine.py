@@ -3,8 +3,9 @@ import torch
 from meta_examples import CPU, PRUNING, configured, first_tasks, flat, problem_for, trainable
 from torch import nn
 
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, TARGET, Rows, Stored
-from dptrain.data.source import EncodedSource, Encoding
+from dptrain.data.source import EncodedSource
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import indexed
 from dptrain.models.model import Model
@@ -98,7 +99,7 @@ def test_a_model_that_branches_runs_in_a_loop_and_cannot_write_to_its_buffers():
     tasks = first_tasks(problem, 2)
     problem.engine(tasks | {INPUT: tasks[INPUT] * 1000})
     assert module.seen == 0
-    assert any("one at a time" in note for note in problem.notes)
+    assert any("one at a time" in note for note in problem.findings)
 
 
 def test_a_model_without_second_derivatives_is_refused_unless_first_order():

@@ -5,13 +5,13 @@ import torch
 from meta_examples import PRUNING, as_tasks, configured, images, objective_of, problem_for
 from scipy import stats
 
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT
-from dptrain.data.source import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models import build_model
 from dptrain.objectives.meta.adapt import adapted
 from dptrain.objectives.meta.evaluation import disjoint_tasks
-from dptrain.objectives.meta.settings import TaskShape
+from dptrain.objectives.meta.task_settings import TaskShape
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 

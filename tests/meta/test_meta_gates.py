@@ -7,7 +7,7 @@ from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
 from dptrain.objectives.meta.gates import Gated
 from dptrain.objectives.meta.implicit import inner_loop
-from dptrain.objectives.meta.settings import MetaSettings
+from dptrain.objectives.meta.task_settings import MetaSettings
 
 
 def gated(**settings):

@@ -4,7 +4,7 @@ from torch import nn
 
 from dptrain.objectives.meta.implicit import inner_loop, meta_gradient
 from dptrain.objectives.meta.learner import Learner
-from dptrain.objectives.meta.settings import MetaSettings
+from dptrain.objectives.meta.task_settings import MetaSettings
 
 
 @pytest.mark.parametrize(("damping", "first_order"), [(0.0, False), (0.7, False), (0.0, True)])

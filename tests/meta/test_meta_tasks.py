@@ -8,7 +8,7 @@ from meta_examples import as_tasks, configured, first_tasks, flat, images, probl
 from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError
 from dptrain.gradients.engine import indexed
-from dptrain.objectives.meta.settings import TaskShape
+from dptrain.objectives.meta.task_settings import TaskShape
 
 
 def personal(**settings):

@@ -5,8 +5,9 @@ import torch
 from vocabulary import WORDS
 
 from dptrain.config.schema import DatasetConfig, ModelConfig
+from dptrain.data.encoding import Encoding, Pixels, TokenInputs
 from dptrain.data.readers import text
-from dptrain.data.source import Encoding, Request
+from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 from dptrain.models import build_model
 from dptrain.objectives.classification import Classification
@@ -14,8 +15,8 @@ from dptrain.privacy.statistics import PublicFacts
 
 MODES = ["head", "bias", "lora", "all"]
 IDS = torch.tensor([[2, 5, 6, 3, 0, 0], [2, 7, 8, 9, 6, 3], [2, 3, 0, 0, 0, 0], [2, 9, 6, 3, 0, 0]])
-TOKENS = Encoding([6], ["a", "b", "c"], tokens=len(WORDS), details={"pad": 0})
-IMAGES = Encoding([1, 20, 20], ["a", "b", "c"], details={"mean": [0.1], "std": [0.3]})
+TOKENS = Encoding([6], ["a", "b", "c"], tokens=len(WORDS), token_inputs=TokenInputs(pad=0))
+IMAGES = Encoding([1, 20, 20], ["a", "b", "c"], pixels=Pixels([0.1], [0.3]))
 
 
 def trained(config, encoding):
@@ -78,7 +79,7 @@ def test_texts_are_cut_or_padded_to_the_declared_length(bert_folder, tmp_path):
     source = found.under(found.answers(PublicFacts()))
     train, _ = source.encode(source.fit(None))
     assert torch.equal(train.inputs.take(torch.arange(2)), IDS[:2])
-    assert "1 text(s) reach" in source.notes[0]
+    assert "1 text(s) reach" in source.findings[0]
 
 
 def test_bad_settings_are_named(timm_folder, bert_folder, tmp_path):

@@ -6,7 +6,7 @@ from safetensors.torch import load, save
 from sklearn.datasets import load_digits
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.scatter_classifiers import FEATURE_NORM, Whitening, build
 from dptrain.models.wavelet_transform import Scattering

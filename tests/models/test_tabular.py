@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.source import Encoding
-from dptrain.data.tabular import features
+from dptrain.data.encoding import Encoding, TableInputs
 from dptrain.models.tabular import build
+from dptrain.tables import features
 
 pytestmark = pytest.mark.quick
 
@@ -17,7 +17,7 @@ UNSCALED = {"name": "cost", "kind": "number", "edges": []}
 
 def module(columns, size=3000, interactions=None):
     encoding = Encoding(
-        [features.input_width(columns)], ["a", "b"], details={"columns": columns, "size": size}
+        [features.input_width(columns)], ["a", "b"], table=TableInputs(columns, [None] * len(columns), size)
     )
     return build(ModelConfig(kind="tabular", interactions=interactions), encoding, training=True).module
 

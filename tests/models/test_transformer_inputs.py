@@ -9,8 +9,10 @@ from vocabulary import WORDS
 
 import dptrain
 from dptrain.config.schema import DatasetConfig, ModelConfig
+from dptrain.data.encoding import Encoding, TokenInputs
 from dptrain.data.readers import text
-from dptrain.data.source import Encoding, GivenRows, Request
+from dptrain.data.source import Request
+from dptrain.formats.given_rows import GivenRows
 from dptrain.models import build_model
 from dptrain.objectives.classification import Classification
 from dptrain.privacy.statistics import PublicFacts
@@ -41,7 +43,7 @@ def saved(folder, kind, **settings):
 )
 def test_training_and_prediction_agree_at_every_length(tmp_path, kind, settings):
     config = ModelConfig(kind="hf_text", name=saved(tmp_path, kind, **settings))
-    encoding = Encoding([48], ["a", "b"], tokens=len(WORDS), details={"pad": 0})
+    encoding = Encoding([48], ["a", "b"], tokens=len(WORDS), token_inputs=TokenInputs(pad=0))
     model, later = (build_model(config, encoding, training) for training in (True, False))
     torch.nn.init.normal_(model.head.weight)
     later.module.load_state_dict(model.export())
@@ -94,8 +96,7 @@ def test_a_run_that_joined_its_columns_keeps_to_that(bert_folder, pairs):
     found = text.read(request)
     source = found.under(found.answers(PublicFacts()))
     new = source.fit(None)
-    details = {"layout": new.details["layout"], "spellings": {}, "pad": 0}
-    old = replace(new, tokens=len(WORDS), details=details)
+    old = replace(new, tokens=len(WORDS), token_inputs=TokenInputs(pad=0))
     assert source.reuse(new) == new and source.reuse(old).tokens == old.tokens
     for rows in (
         source.encode(old)[0],

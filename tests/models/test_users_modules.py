@@ -9,7 +9,7 @@ from support import config_of, trainer_of
 from torch import nn
 
 import dptrain
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.gradients.precision import exact_gradients
 from dptrain.models.preparation import Weights, prepare_model, restore_model
 
@@ -62,9 +62,9 @@ def test_an_outlier_under_instance_norm_stays_within_the_bound(engine):
 def test_statistics_that_were_trained_or_that_a_run_saved_are_kept():
     config, trained = config_of().model, normed()
     trained(X)
-    assert prepare_model(config, ENCODING, given=trained).notes == ["Froze the running statistics of 0."]
+    assert prepare_model(config, ENCODING, given=trained).findings == ["Froze the running statistics of 0."]
     resumed = prepare_model(config, ENCODING, given=normed(), checkpoint=["model/0.running_mean"])
-    assert not resumed.replaced_layers and "have seen no data" in resumed.notes[1]
+    assert not resumed.replaced_layers and "have seen no data" in resumed.findings[1]
     restored = restore_model(config, ENCODING, Weights(normed().state_dict(), [], "a run"), normed())
     assert restored.module[0].track_running_stats
 

@@ -10,10 +10,10 @@ from torch import nn
 
 import dptrain
 from dptrain.data.caveats import Objection
+from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels
 from dptrain.data.outputs import fitting_rows
 from dptrain.data.readers.npz import labels_of
-from dptrain.data.source import Encoding
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError
 from dptrain.objectives import build_objective
@@ -126,9 +126,9 @@ def test_labels_that_are_kept_must_have_the_runs_classes_in_its_order(kind):
 
 
 def test_auroc_of_many_labels_is_not_computed_one_label_at_a_time(monkeypatch):
-    from dptrain.objectives import metrics
+    from dptrain.metrics import common
 
-    calls, rankdata = [], metrics.scipy.stats.rankdata
+    calls, rankdata = [], common.scipy.stats.rankdata
     monkeypatch.setattr("scipy.stats.rankdata", lambda *a, **k: calls.append(1) or rankdata(*a, **k))
     positive = torch.rand(16, 16384) < 0.5
     found = objective("multilabel").metrics(positive.float() - 0.5, positive.float(), None, True)

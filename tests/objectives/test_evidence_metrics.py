@@ -8,7 +8,7 @@ import torch
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
 
-from dptrain.data.source import Encoding
+from dptrain.data.encoding import Encoding
 from dptrain.objectives import build_objective
 
 

@@ -9,8 +9,8 @@ from support import config_of, flat_weights, trainer_of
 from torch import nn
 
 import dptrain
-from dptrain.data.readers.items import ItemReader
-from dptrain.data.readers.scan import scan
+from dptrain.data.items.item_tensors import ItemReader
+from dptrain.data.items.scan import scan
 from dptrain.data.source import Request
 from dptrain.objectives.classification import Classification
 from dptrain.observer import no_progress
@@ -63,7 +63,9 @@ def test_no_step_is_charged(tmp_path, labels, overrides, loss, message):
 
 def test_a_constant_loss_is_noted_but_not_in_the_folder():
     problem = built(nn.Sequential(nn.Linear(4, 2), nn.Threshold(1e3, 0))).problem
-    assert "learn nothing" in problem.console_notes[0] and "learn nothing" not in " ".join(problem.notes)
+    assert "learn nothing" in problem.console_findings[0] and "learn nothing" not in " ".join(
+        problem.findings
+    )
 
 
 def test_people_with_one_row_each_make_no_task(tmp_path):
@@ -116,5 +118,5 @@ def test_a_dataset_with_some_such_items_has_a_note():
     rows = list(zip(torch.cat([X[:13], WITH_NAN[13:]]), Y, strict=True))
     config = config_of("dataset=custom")
     reader = ItemReader.like(rows[0], Request(config.dataset, config.model, Classification()), [])
-    (note,) = scan(rows, "the Dataset", reader, 1, no_progress).notes
+    (note,) = scan(rows, "the Dataset", reader, 1, no_progress).findings
     assert "item 13 has NaN or infinite numbers (3 items in all)" in note

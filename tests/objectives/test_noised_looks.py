@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from dptrain.data.lifetable import BASELINE
+from dptrain.data.baseline import Baseline
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, TARGET
-from dptrain.data.source import Encoding
 from dptrain.models.network import Network
 from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import Keystream, new_key
@@ -63,9 +63,7 @@ def assert_look(objective, encoding, results, exact, name):
         ),
         (
             "survival",
-            Encoding(
-                [3], ["x"], details={BASELINE: {"edges": [0, 1, 2, 4, 8, 13, 20], "hazards": [0.3] * 6}}
-            ),
+            Encoding([3], ["x"], baseline=Baseline([0, 1, 2, 4, 8, 13, 20], [0.3] * 6)),
             torch.stack([(TIMES < 20).float(), TIMES.clamp(max=20)], 1),
             "concordance",
         ),

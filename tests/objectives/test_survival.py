@@ -10,11 +10,12 @@ import torch
 from support import assert_refused, summary_of
 
 import dptrain
-from dptrain.data.lifetable import BASELINE, Baseline, LifeTable, noised_counts
-from dptrain.data.source import Encoding
-from dptrain.data.tabular.followup import FollowUp
+from dptrain.data.baseline import BASELINE, Baseline
+from dptrain.data.encoding import Encoding
+from dptrain.data.estimates.follow_up import FollowUp
+from dptrain.data.estimates.life_table import LifeTable, noised_counts
+from dptrain.metrics.survival_metrics import concordance, observed_risk
 from dptrain.objectives.survival import Survival
-from dptrain.objectives.survival_metrics import concordance, observed_risk
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
@@ -109,8 +110,8 @@ def test_a_life_table_counts_a_censored_row_for_the_part_that_it_was_followed():
 
 
 def test_the_loss_is_the_likelihood_of_the_predicted_risks():
-    baseline = {"edges": [0, 10, 30], "hazards": [0.1, 0.6]}
-    encoding, times = Encoding([1], ["x"], details={BASELINE: baseline}), [0.0, 5, 10, 20, 60]
+    baseline = Baseline(edges=[0, 10, 30], hazards=[0.1, 0.6])
+    encoding, times = Encoding([1], ["x"], baseline=baseline), [0.0, 5, 10, 20, 60]
     cumulative, log_rate = (
         each(torch.tensor(times)) for each in (Baseline(**baseline).cumulative, Baseline(**baseline).log_rate)
     )
@@ -279,4 +280,4 @@ def test_times_are_round_by_default_and_late_ones_get_a_note(cli, tmp_path):
     again = cli("predict", "later", "rows.csv", "-o", "risks.csv")
     assert all("risk by 9000 is an extrapolation" in each.out + each.err for each in (later, again))
     assert list(pandas.read_csv("risks.csv")) == ["risk_by_0.5", "risk_by_9000"]
-    assert dptrain.load("later").encoding.details[BASELINE] == dptrain.load("run").encoding.details[BASELINE]
+    assert dptrain.load("later").encoding.baseline == dptrain.load("run").encoding.baseline

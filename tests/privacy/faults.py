@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from dptrain.errors import DptrainError
-from dptrain.gradients import loop
+from dptrain.gradients import loop_engine
 from dptrain.gradients.chunks import Chunks
 from dptrain.gradients.engine import any_tensor
 from dptrain.gradients.forms import Outer
@@ -193,7 +193,7 @@ class OnlyTheLastChunk(Chunks):
 # Forms of gradients
 
 
-@replaces(loop, "Dense")
+@replaces(loop_engine, "Dense")
 class ZeroTimesNanWrittenOut(Dense):
     def add_to(self, total, weights):
         total += torch.tensordot(weights, self.dense(), 1)

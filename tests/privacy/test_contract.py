@@ -20,11 +20,11 @@ from support import config_of, flat_weights, trainer_of
 from torch import nn
 
 from dptrain.config.loading import GROUPS, option_keys
+from dptrain.distributed.ranks import Ranks
 from dptrain.errors import SettingError
-from dptrain.gradients.selection import ENGINES
+from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.privacy.units import Units
 from dptrain.training.planning import draft_plan
-from dptrain.training.ranks import Ranks
 
 BOUND, MULTIPLIER, UNITS, BATCH, STEPS, BANDS = 0.7, 1.3, 24, 8, 160, 3
 COMMON = [

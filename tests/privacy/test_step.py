@@ -10,11 +10,11 @@ from privacy import faults
 from support import config_of, trainer_of
 from torch import nn
 
+from dptrain.distributed.ranks import Ranks
 from dptrain.errors import DptrainError
 from dptrain.privacy.accounting import Charge
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.randomness import generators_restored, new_key
-from dptrain.training.ranks import Ranks
 from dptrain.training.trainer import Segment, Trainer
 
 STEPS, WIDTH = 6, 64

@@ -21,22 +21,22 @@ from torch import nn
 
 import dptrain
 from dptrain import DptrainError
-from dptrain.data.source import Encoding
-from dptrain.data.tabular import features
-from dptrain.data.tabular.reference import ReferenceRow
-from dptrain.data.tabular.values import Reading, category_digests
+from dptrain.data.encoding import Encoding, TableInputs
+from dptrain.data.records.reference_row import ReferenceRow
+from dptrain.inference.explain.effects import column_effects
+from dptrain.inference.explain.reasons import Reasons
+from dptrain.inference.explain.scores import Scores
+from dptrain.inference.predict_options import Options
+from dptrain.inference.predictions import write_predictions
 from dptrain.models.network import Network
 from dptrain.objectives.classification import Classification
-from dptrain.objectives.effects import column_effects
-from dptrain.objectives.reasons import Reasons
 from dptrain.objectives.regression import Regression
-from dptrain.objectives.scoring import Scores
-from dptrain.objectives.thresholds import Decision
-from dptrain.reports import effects as report
+from dptrain.objectives.shared.thresholds import Decision
+from dptrain.reports import effects_page as report
 from dptrain.reports.effects_plot import svg
 from dptrain.reports.formatting import shown
-from dptrain.runs.options import Options
-from dptrain.runs.predictions import write_predictions
+from dptrain.tables import features
+from dptrain.tables.values import Reading, category_digests
 
 FIRST_RELEASE = Path(__file__).parents[1] / "fixtures/format1"
 NEW = patients().head(40)
@@ -225,7 +225,7 @@ def test_a_reason_is_the_change_from_setting_its_column_to_the_reference(graded)
     assert list(found)[4:8] == ["explained", "reason_1", "reason_1_value", "reason_1_effect"]
     assert list(found)[-1] == "reason_6_effect"
     assert found.explained.tolist() == ("p_" + found.prediction).tolist()
-    (age,) = (each for each in graded.encoding.details["columns"] if each["name"] == "age")
+    (age,) = (each for each in graded.encoding.table.columns if each["name"] == "age")
     centred = graded.predict(NEW.assign(age=age["centre"]), reasons=6)
     for row, line in found.iterrows():
         reasons = {
@@ -252,7 +252,9 @@ def number(name, **changes):
 
 
 def made_up(columns, module, outputs):
-    encoding = Encoding([features.input_width(columns)], outputs, details={"columns": columns})
+    encoding = Encoding(
+        [features.input_width(columns)], outputs, table=TableInputs(columns, [None] * len(columns), None)
+    )
     return Network(module(encoding.input_shape[0], len(outputs)), encoding)
 
 
@@ -357,7 +359,7 @@ def test_a_float_is_not_taken_for_thousands_by_a_run_on_decimal_commas(tmp_path)
 def test_a_text_run_takes_frames_and_keeps_columns(tmp_path):
     saved, frame = dptrain.load(FIRST_RELEASE / "text/run"), pd.read_csv(FIRST_RELEASE / "text/new.csv")
     frame = frame.assign(ref=[f"0{row}" for row in frame.index]).set_axis(frame.index + 5)
-    texts = frame[saved.encoding.details["layout"]["inputs"][0]]
+    texts = frame[saved.encoding.layout["inputs"][0]]
     expected = from_csv(saved, frame, tmp_path)
     assert saved.predict(texts.tolist()).equals(expected)
     assert saved.predict(frame).equals(expected.set_axis(frame.index))
@@ -396,7 +398,7 @@ def test_the_effects_are_the_predictions_of_rows_in_their_own_units(tmp_path):
     saved = dptrain.load(train(tmp_path, frame, "dataset.label=cost", "objective=regression", EXACT))
     found = saved.effects()
     assert found["scores"] == ["predicted cost ($)"] and json.loads(json.dumps(found)) == found
-    centres = {each["name"]: each.get("centre") for each in saved.encoding.details["columns"]}
+    centres = {each["name"]: each.get("centre") for each in saved.encoding.table.columns}
     day = pd.Timestamp(date(1899, 12, 30)) + pd.Timedelta(days=centres["visit"])
     age = found["columns"][0]
     rows = pd.DataFrame({"age": [*age["curve"]["values"], None], "visit": day.round("s"), "ward": "north"})

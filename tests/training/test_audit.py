@@ -4,16 +4,16 @@ import torch
 from privacy import faults
 from support import summary_of
 
+from dptrain.audit import attack
+from dptrain.audit import lower_bound as bounds
+from dptrain.audit.canaries import Attacker
+from dptrain.audit.lower_bound import best_lower_bound, curve_lower_bound, lower_bound
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
 from dptrain.observer import Observer, no_progress
-from dptrain.privacy import audit as bounds
 from dptrain.privacy import noise
 from dptrain.privacy.accounting import spent
-from dptrain.privacy.audit import best_lower_bound, curve_lower_bound, lower_bound
 from dptrain.privacy.charge import Charge
-from dptrain.training import audit
-from dptrain.training.canaries import Attacker
 from dptrain.training.planning import forecast
 
 # The multiplier is given, since calibrating it would take longer than the audit. Epsilon is 2.8.
@@ -30,7 +30,7 @@ class SixTenthsOfTheNoise(noise.Independent):
 @pytest.fixture(autouse=True)
 def small_audits(monkeypatch):
     """Few canaries, and a coarse search among the curves. scripts/audit_power.py runs the full size."""
-    monkeypatch.setattr(audit, "MOST_CANARIES", 2**14)
+    monkeypatch.setattr(attack, "MOST_CANARIES", 2**14)
     monkeypatch.setattr(bounds, "_WIDEST_SCALE", 4.0)
     monkeypatch.setattr(bounds, "_HALVINGS", 5)
 
@@ -41,7 +41,7 @@ def settings_of(overrides):
 
 
 def audited(overrides=""):
-    return audit.run_audit(settings_of(overrides), Observer())
+    return attack.run_audit(settings_of(overrides), Observer())
 
 
 @pytest.mark.parametrize(
@@ -120,24 +120,24 @@ def test_the_command_exits_with_the_verdict(cli, tmp_path, monkeypatch, faulty, 
 
 def test_a_run_without_privacy_passes_with_a_large_bound():
     settings = composed(["dataset.size=1000", "train.steps=40", "clip=none", "noise=none"])[0]
-    summary = audit.run_audit(settings, Observer())
+    summary = attack.run_audit(settings, Observer())
     assert summary["audit_passed"] and summary["epsilon"] is None and summary["epsilon_lower_bound"] > 4
 
 
 def test_each_run_has_its_own_coins_and_noise(monkeypatch):
-    monkeypatch.setattr(audit, "_SIDES", (64,))
+    monkeypatch.setattr(attack, "_SIDES", (64,))
     settings = settings_of("")
-    attacks, included = audit._attack(forecast(settings, no_progress)[0], parse(settings), Observer())
+    attacks, included = attack._attack(forecast(settings, no_progress)[0], parse(settings), Observer())
     assert len(np.unique(included.reshape(4, -1), axis=0)) == 4
     assert len(np.unique(attacks[0][~included])) == (~included).sum()
 
 
 def test_a_costly_run_gets_fewer_canaries(monkeypatch):
-    monkeypatch.setattr(audit, "MOST_CANARIES", 2**16)
+    monkeypatch.setattr(attack, "MOST_CANARIES", 2**16)
     counts = []
     for steps in (100, 1000, 100_000):
         settings = settings_of(f"clip=value train.steps={steps} noise.multiplier=50")
-        design, runs = audit._affordable(forecast(settings, no_progress)[0], parse(settings))
+        design, runs = attack._affordable(forecast(settings, no_progress)[0], parse(settings))
         counts.append(runs * design.canaries)
     assert counts[0] > counts[1] > counts[2] > 0
 

@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 from support import assert_refused, metrics_of, summary_of
 
 import dptrain
+from dptrain.distributed import ranks
 from dptrain.privacy.ledger import Ledger
 from dptrain.runs.checkpoint import read_tensors
-from dptrain.training import ranks
 
 
 def language_jobs(files):

@@ -8,19 +8,23 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dptrain.data import earlier_splits, units
-from dptrain.data.caveats import Caveat, Fault, Objection, people_question
+from dptrain.data import earlier_splits, split
+from dptrain.data.caveats import Caveat, Objection, people_question
+from dptrain.data.encoding import Encoding, Pixels, required
+from dptrain.data.images.pixels import channels_first, stored_pixels
+from dptrain.data.items import prepadded
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.people import person_ids, person_numbers, refuse_shared_people
-from dptrain.data.readers import npz, prepadded
-from dptrain.data.readers.pixels import channels_first, stored_pixels
+from dptrain.data.readers import npz
 from dptrain.data.rows import TARGET, Rows, Stored
-from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import EncodedSource, NewRows, Request
 from dptrain.data.structure import Spec, Structure
 from dptrain.data.survey import Answers, Unsurveyed
-from dptrain.data.tabular.identifiers import seems_to_name_people
 from dptrain.errors import DptrainError
+from dptrain.findings import Fault
+from dptrain.formats.given_rows import GivenRows
+from dptrain.tables.identifiers import seems_to_name_people
 
 TAKES_GIVEN_ROWS = True
 
@@ -36,7 +40,7 @@ def read(request: Request) -> Unsurveyed:
         npz.pick(arrays, path, "y_train", "train_labels", "y"),
     )
     npz.same_length(path, inputs=x, labels=y)
-    notes: list[str] = []
+    findings: list[str] = []
     user = dataset.user if dataset.user in arrays else dataset.ids  # an array may be named row
     people = ids = None if user is None else _ids(arrays, user, x, path)
     if dataset.user is None:
@@ -44,11 +48,11 @@ def read(request: Request) -> Unsurveyed:
             {name: each for name, each in arrays.items() if each is not x and each is not y},
             len(x),
             path,
-            notes,
+            findings,
         )
     if ids is not None and not earlier_splits.is_first(request):
-        people = person_ids(ids, request, notes)
-    units.note_not_finite(path, notes, x, y)
+        people = person_ids(ids, request, findings)
+    split.note_not_finite(path, findings, x, y)
     own_test = "x_test" in arrays or "test_images" in arrays
     separate = bool(dataset.test_path or (own_test and dataset.test_share is None))
     place, test_x, test_y, test_people = dataset.test_path or path, x, y, people
@@ -58,46 +62,46 @@ def read(request: Request) -> Unsurveyed:
         assert found is not None
         test_y, used = found, [*used, test_x, found]
         if ids is not None:
-            test_ids, test_people = _check_test_people(request, ids, arrays, test_x, notes)
+            test_ids, test_people = _check_test_people(request, ids, arrays, test_x, findings)
             used.append(test_ids)
     if unused := [name for name, array in arrays.items() if all(array is not other for other in used)]:
-        notes.append(f"{path}: these arrays are not used: {', '.join(unused)}")
+        findings.append(f"{path}: these arrays are not used: {', '.join(unused)}")
     if separate:
-        units.note_shared_rows(_values(x), _values(test_x), notes)
+        split.note_shared_rows(_values(x), _values(test_x), findings)
     for array, test_array in ((x, test_x), (y, test_y)):
         sides = [(array, person_numbers(people))]
         if separate:
             sides.append((test_array, person_numbers(test_people)))
         if array.ndim <= 3:  # with more axes, they are images
-            notes.extend(prepadded.objections(sides, f"an array in {path}"))
+            findings.extend(prepadded.objections(sides, f"an array in {path}"))
 
-    share = units.share_held_out(dataset, separate)
-    keys = units.by_content(map(bytes.__add__, (row.tobytes() for row in x), _label_keys(request, y)))
+    share = split.share_held_out(dataset, separate)
+    keys = split.by_content(map(bytes.__add__, (row.tobytes() for row in x), _label_keys(request, y)))
     kept, held = np.arange(len(x)), np.arange(len(test_x) if separate else 0)
     if share:
-        kept, held = units.split_rows(request, share, keys, people, notes)
+        kept, held = split.split_rows(request, share, keys, people, findings)
 
     def encoded(outputs: Outputs, ours: Labelled, theirs: Labelled, _: Answers) -> EncodedSource:
         encoding = _encoding(request, x, ours.labels, outputs)
         train = replace(_rows(x, y, ours, encoding, path), where=lambda row: f"{path}, row {ours.rows[row]}")
         test = _rows(test_x, test_y, theirs, encoding, place) if len(theirs.rows) else None
-        return EncodedSource(train, test, encoding, notes, share)
+        return EncodedSource(train, test, encoding, findings, share)
 
     labels = _labels(request, y, path)
     test_side = Labelled(_labels(request, test_y, place) if separate else labels, held, test_people)
-    return labelled_source(request, Labelled(labels, kept, people), test_side, share, notes, encoded)
+    return labelled_source(request, Labelled(labels, kept, people), test_side, share, findings, encoded)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """An .npz file with x, and with y if `labelled`; or one array of inputs."""
-    (x, y), notes = npz.new_rows(path, labelled), list[str]()
+    (x, y), findings = npz.new_rows(path, labelled), list[str]()
     if y is None:
         return NewRows(Rows.of(_inputs(x, encoding, path)))
-    found = new_labelled(request, encoding, _labels(request, y, path), len(y), notes)
-    return NewRows(_rows(x, y, found, encoding, path), notes=notes)
+    found = new_labelled(request, encoding, _labels(request, y, path), len(y), findings)
+    return NewRows(_rows(x, y, found, encoding, path), findings=findings)
 
 
-def _ask_about_people(others: dict[str, np.ndarray], rows: int, path: str, notes: list[str]) -> None:
+def _ask_about_people(others: dict[str, np.ndarray], rows: int, path: str, findings: list[str]) -> None:
     """`others` are the file's arrays beside the training inputs and labels."""
     for name, array in others.items():
         if (
@@ -105,7 +109,7 @@ def _ask_about_people(others: dict[str, np.ndarray], rows: int, path: str, notes
             and array.shape[:1] == (rows,)
             and seems_to_name_people(name, array.ravel().tolist())
         ):
-            notes.append(
+            findings.append(
                 people_question(f"{path}: {name} looks like people's ids, some of which repeat", name)
             )
 
@@ -131,7 +135,7 @@ def _values(x: np.ndarray) -> Iterator[bytes]:
 
 
 def _check_test_people(
-    request: Request, ids: list[str], arrays: dict[str, np.ndarray], test_x: np.ndarray, notes: list[str]
+    request: Request, ids: list[str], arrays: dict[str, np.ndarray], test_x: np.ndarray, findings: list[str]
 ) -> tuple[np.ndarray | None, list[str] | None]:
     """Refuse a test set that has a training person. Returns its array of ids and its people, if any."""
     dataset, user = request.dataset, str(request.dataset.user)
@@ -142,13 +146,13 @@ def _check_test_people(
     name = next((name for name in names if len(np.atleast_1d(arrays.get(name, []))) == len(test_x)), None)
     if name is None:
         message = f"{place} has no ids for its test rows, to protect their people: add the array {names[0]}"
-        notes.append(Objection(Fault.LEAK, message))
-        notes.append(
+        findings.append(Objection(Fault.LEAK, message))
+        findings.append(
             Caveat("the test rows have no ids; a training person who has one of them is not protected")
         )
         return None, None
     test_ids = _ids(arrays, name, test_x, place)
-    refuse_shared_people(ids, test_ids, lambda row: f"{place}, test row {row}", request, notes)
+    refuse_shared_people(ids, test_ids, lambda row: f"{place}, test row {row}", request, findings)
     return arrays[name], person_ids(test_ids, request, [])
 
 
@@ -170,16 +174,21 @@ def _encoding(request: Request, x: np.ndarray, labels: Labels, outputs: Outputs)
     else:
         tokens = x.dtype.kind in "iu" and x.dtype != np.uint8 and request.model.kind == "custom"
         form, shape = "tokens" if tokens else "floats", x.shape[1:] or (1,)
-    details: dict[str, object] = {"form": form}
-    if form == "pixels":
-        details |= {"mean": [0.0] * shape[0], "std": [1.0] * shape[0]}
+    pixels = Pixels(mean=[0.0] * shape[0], std=[1.0] * shape[0]) if form == "pixels" else None
+    items = None
     scale = 1 if x.dtype == np.uint8 and form == "floats" and request.model.kind == "custom" else None
     if labels.kept or scale:  # a user's model may take bytes as ids
         dtype = "int64" if form == "tokens" else "float32"
-        details["items"] = Structure.pair(list(shape), dtype, labels.kept, scale).as_json()
+        items = Structure.pair(list(shape), dtype, labels.kept, scale)
     public = ["the shape and type of the arrays", *outputs.public]
     return Encoding(
-        list(shape), outputs.names, 0 if form == "tokens" else None, public=public, details=details
+        list(shape),
+        outputs.names,
+        0 if form == "tokens" else None,
+        public=public,
+        array_form=form,
+        pixels=pixels,
+        items=items,
     )
 
 
@@ -208,7 +217,7 @@ def _rows(x: np.ndarray, y: np.ndarray, side: Labelled, encoding: Encoding, path
 
 
 def _inputs(x: np.ndarray, encoding: Encoding, path: object) -> Stored:
-    form = encoding.details["form"]
+    form = required(encoding.array_form)
     x = channels_first(x) if form == "pixels" else x.reshape(len(x), *x.shape[1:] or (1,))
     fits = {"pixels": x.dtype == np.uint8, "tokens": x.dtype.kind in "iu", "floats": x.dtype.kind in "biuf"}[
         form
@@ -217,8 +226,8 @@ def _inputs(x: np.ndarray, encoding: Encoding, path: object) -> Stored:
         raise DptrainError(
             f"{path} has {x.dtype} rows shaped {list(x.shape[1:])}, not {form} shaped {encoding.input_shape}"
         )
-    if form == "pixels":
-        return stored_pixels(x, 255, encoding.details["mean"], encoding.details["std"])
+    if encoding.pixels is not None:
+        return stored_pixels(x, encoding.pixels.white, encoding.pixels.mean, encoding.pixels.std)
     with np.errstate(over="ignore"):
         return Stored(
             torch.from_numpy(np.require(x, np.int64 if form == "tokens" else np.float32, ["C", "W"]))

@@ -6,15 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from dptrain.data.encoding import Encoding, Pixels, required
+from dptrain.data.images.pixels import channels_first, stored_pixels
 from dptrain.data.labels import Labels
 from dptrain.data.outputs import required_targets
 from dptrain.data.readers import npz
-from dptrain.data.readers.pixels import channels_first, stored_pixels
 from dptrain.data.rows import Rows, Stored
-from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import EncodedSource, NewRows, Request
+from dptrain.data.split import held_out
 from dptrain.data.survey import Unsurveyed
-from dptrain.data.units import held_out
 from dptrain.errors import DptrainError
+from dptrain.formats.given_rows import GivenRows
 
 TAKES_GIVEN_ROWS = True
 Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, channels, height, width], and class numbers
@@ -51,7 +53,7 @@ class Benchmark:
             list(train[0].shape[1:]),
             outputs,
             public=["the class list", "the image size", "the published mean and deviation of the pixels"],
-            details={"mean": list(self.mean), "std": list(self.std), "white": self.white},
+            pixels=Pixels(list(self.mean), list(self.std), self.white),
         )
         train_rows, test_rows = (
             Rows.of(_inputs(images, encoding), required_targets(request.objective, labels(numbers), outputs))
@@ -64,7 +66,7 @@ class Benchmark:
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """The rows of an .npz file or array of pixels on the dataset's own scale. Labels are names or numbers."""
     images, labels = npz.new_rows(path, labelled)
-    images, white = channels_first(images), encoding.details["white"]
+    images, white = channels_first(images), required(encoding.pixels).white
     if list(images.shape[1:]) != encoding.input_shape or images.dtype.kind not in "uif":
         raise DptrainError(
             f"{path} has rows shaped {list(images.shape[1:])}; the run takes pixels {encoding.input_shape}"
@@ -88,4 +90,5 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
 
 
 def _inputs(images: np.ndarray, encoding: Encoding) -> Stored:
-    return stored_pixels(images, encoding.details["white"], encoding.details["mean"], encoding.details["std"])
+    pixels = required(encoding.pixels)
+    return stored_pixels(images, pixels.white, pixels.mean, pixels.std)

@@ -13,27 +13,23 @@ import numpy as np
 import pyarrow as pa
 
 from dptrain.data import earlier_splits
+from dptrain.data.encoding import Encoding, LanguageInputs, required
 from dptrain.data.people import as_users
-from dptrain.data.readers import tokens
-from dptrain.data.readers.chat import RowError, parse_messages
-from dptrain.data.readers.sequences import (
-    CHAT,
-    PLAIN,
-    PROMPTED,
-    EmptyCompletionError,
-    Format,
-    Tokens,
-    as_rows,
-)
+from dptrain.data.records import surveyed
+from dptrain.data.records.record_files import Records, open_like, open_training
 from dptrain.data.rows import TARGET, Rows, Where
-from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import EncodedSource, NewRows, Request
 from dptrain.data.structure import Spec, Structure
 from dptrain.data.survey import Unsurveyed
-from dptrain.data.tabular import settings, surveyed
-from dptrain.data.tabular.grid import Cells, Grid
-from dptrain.data.tabular.records import Records, open_like, open_training
-from dptrain.data.tabular.values import digest
+from dptrain.data.texts import tokenizing as tokens
+from dptrain.data.texts.chat import RowError, parse_messages
+from dptrain.data.texts.sequences import CHAT, PLAIN, PROMPTED, EmptyCompletionError, Format, Tokens, as_rows
 from dptrain.errors import DptrainError
+from dptrain.formats import column_settings
+from dptrain.formats.given_rows import GivenRows
+from dptrain.formats.grid import Cells, Grid
+from dptrain.tables.descriptions import Layout
+from dptrain.tables.values import digest
 
 Result = TypeVar("Result")
 PUBLIC = ["the file's format and separator, and the names of the columns used"]
@@ -63,19 +59,19 @@ def read(request: Request) -> Unsurveyed:
     train, test = _rows(records, examples, split.train.rows, split.train.users(), format), None
     if len(split.test.rows):
         test = _rows(split.test.records, test_examples, split.test.rows, split.test.users(), format)
-    encoding = encoding_of(format, split.details({})["layout"])
-    source = EncodedSource(train, test, encoding, records.grid.notes, split.held_out)
+    encoding = encoding_of(format, split.layout())
+    source = EncodedSource(train, test, encoding, records.grid.findings, split.held_out)
     return split.unsurveyed({}, lambda _: source, needs_statistics=False)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows) -> NewRows:
     """Whole rows to score, in a file or a DataFrame with the training file's columns."""
     format = saved_format(request, encoding)
-    records = _opened(path, request, encoding.details["layout"], format.form)
+    records = _opened(path, request, required(encoding.layout), format.form)
     examples = _each_row(records, format.example, request)
     _note_cuts(records.grid, examples, format)
     rows = _rows(records, examples, np.arange(len(examples)), None, format)
-    return NewRows(rows, notes=records.grid.notes, grid=records.grid)
+    return NewRows(rows, findings=records.grid.findings, grid=records.grid)
 
 
 class Prompts(NamedTuple):
@@ -86,9 +82,7 @@ class Prompts(NamedTuple):
     grid: Grid | None = None  # all the cells of their file
 
 
-def read_prompts(
-    request: Request, format: Format, layout: dict[str, Any], given: Any, column: str | None
-) -> Prompts:
+def read_prompts(request: Request, format: Format, layout: Layout, given: Any, column: str | None) -> Prompts:
     """The prompts in a file, or in a list of strings or of conversations.
 
     A file has them in the column that the run was trained with. Another `column` holds plain texts, which
@@ -96,9 +90,10 @@ def read_prompts(
     """
     if not isinstance(given, str | Path):
         return Prompts([_given_prompt(format, each, at) for at, each in enumerate(given)], "prompt {}".format)
-    layout = layout | (
-        {"inputs": layout["inputs"][:1]} if column is None else {"header": True, "inputs": [column]}
-    )
+    if column is None:
+        layout = {**layout, "inputs": layout["inputs"][:1]}
+    else:
+        layout = {**layout, "header": True, "inputs": [column]}
     try:
         records = _opened(Path(given).expanduser(), request, layout, format.form)
     except DptrainError as error:
@@ -125,10 +120,11 @@ def _given_prompt(format: Format, prompt: Any, number: int) -> list[int]:
 def saved_format(request: Request, encoding: Encoding) -> Format:
     """The format that a run was trained with."""
     tokenizer = tokens.load_tokenizer(request.model.name, 0)
-    return Format(tokenizer, encoding.details["form"], encoding.details["window"])
+    language = required(encoding.language)
+    return Format(tokenizer, language.form, language.window)
 
 
-def _opened(path: Path | GivenRows, request: Request, layout: dict[str, Any], form: str) -> Records:
+def _opened(path: Path | GivenRows, request: Request, layout: Layout, form: str) -> Records:
     records = open_like(path, request, layout, labelled=False, user=False)
     return _without_list_note(records) if form == CHAT else records
 
@@ -142,7 +138,7 @@ def _with_columns(records: Records, request: Request) -> tuple[Records, str]:
         )
 
     def column(key: str) -> list[int]:
-        found = settings.find_all(grid, f"dataset.{key}", getattr(dataset, key))
+        found = column_settings.find_all(grid, f"dataset.{key}", getattr(dataset, key))
         if len(found) > 1 or set(found) - set(records.inputs):
             raise DptrainError(
                 f"dataset.{key} must name one column, other than dataset.user and dataset.drop"
@@ -167,7 +163,7 @@ def _with_columns(records: Records, request: Request) -> tuple[Records, str]:
 
 def _without_list_note(records: Records) -> Records:
     """A JSON file's reader notes that it does not look into lists. Here they are looked into."""
-    records.grid.notes[:] = [note for note in records.grid.notes if " holds lists, " not in note]
+    records.grid.findings[:] = [note for note in records.grid.findings if " holds lists, " not in note]
     return records
 
 
@@ -188,7 +184,7 @@ def _examples(records: Records, format: Format, request: Request) -> tuple[Recor
     if not kept:
         raise DptrainError(f"{grid.path}: no row has anything to learn")
     if len(kept) < len(found):
-        grid.notes.append(f"{grid.path}: skipped {len(found) - len(kept):,} row(s) with nothing to learn")
+        grid.findings.append(f"{grid.path}: skipped {len(found) - len(kept):,} row(s) with nothing to learn")
         records = replace(records, grid=grid.take(np.array(list(kept))))
     _note_cuts(records.grid, list(kept.values()), format)
     return _spelled_alike(records) if format.form == CHAT else records, list(kept.values())
@@ -225,7 +221,7 @@ def _contents(records: Records) -> Iterator[bytes]:
 
 def _note_cuts(grid: Grid, examples: list[Tokens], format: Format) -> None:
     if cut := [row for row, example in enumerate(examples) if example.cut]:
-        grid.notes.append(
+        grid.findings.append(
             f"{grid.where(cut[0])} is longer than model.max_tokens={format.window}, and is cut there "
             f"({len(cut):,} such row(s) in all)"
         )
@@ -238,7 +234,15 @@ def _rows(
     return replace(found, users=as_users(users), where=lambda at: records.grid.where(int(rows[at])))
 
 
-def encoding_of(format: Format, layout: dict[str, Any]) -> Encoding:
+def encoding_of(format: Format, layout: Layout) -> Encoding:
     """What a run saves of how its rows were read."""
-    details = {"layout": layout, "form": format.form, "window": format.window, "items": _STRUCTURE.as_json()}
-    return Encoding([-1], [], format.tokenizer.vocab_size, public=PUBLIC, details=details)
+    language = LanguageInputs(format.form, format.window)
+    return Encoding(
+        [-1],
+        [],
+        format.tokenizer.vocab_size,
+        public=PUBLIC,
+        layout=layout,
+        language=language,
+        items=_STRUCTURE,
+    )

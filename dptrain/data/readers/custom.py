@@ -12,20 +12,25 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dptrain.data import earlier_splits, units
-from dptrain.data.caveats import Fault, Objection
+from dptrain.data import earlier_splits, split
+from dptrain.data.caveats import Objection
+from dptrain.data.encoding import Encoding
+from dptrain.data.estimates import lengths
+from dptrain.data.items import item_ids, subsets
+from dptrain.data.items.item_tensors import ItemReader
+from dptrain.data.items.scan import Scan, first_item, scan
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
-from dptrain.data.labels import Labels, Outputs, are_numbered, declared_classes, fold, sorted_classes
+from dptrain.data.labels import Labels, Outputs, are_numbered, declared_classes, sorted_classes
 from dptrain.data.people import person_ids, person_numbers, refuse_shared_people
-from dptrain.data.readers import item_ids, lengths, subsets
-from dptrain.data.readers.items import ItemReader
-from dptrain.data.readers.scan import Scan, first_item, scan
 from dptrain.data.rows import TARGET
-from dptrain.data.source import EncodedSource, Encoding, GivenRows, NewRows, Request, Source
+from dptrain.data.source import EncodedSource, NewRows, Request, Source
 from dptrain.data.structure import Structure
 from dptrain.data.survey import CLASSES, Answers, Unsurveyed
 from dptrain.errors import DptrainError, brief
+from dptrain.findings import Fault
+from dptrain.formats.given_rows import GivenRows
 from dptrain.privacy.randomness import generators_restored
+from dptrain.user_text import fold
 from dptrain.usercode import call_target
 
 TAKES_GIVEN_ROWS = True
@@ -47,31 +52,31 @@ def read(request: Request) -> Unsurveyed:
 
 def from_datasets(request: Request, data: Any) -> Unsurveyed:
     """The rows of a Dataset, or of a (train, test) pair of them. Either may be inside a ForModel."""
-    dataset, notes = request.dataset, list[str]()
-    train_data, test_data = _pair(data.data if isinstance(data, ForModel) else data, notes)
-    share = units.share_held_out(dataset, test_data is not None)
+    dataset, findings = request.dataset, list[str]()
+    train_data, test_data = _pair(data.data if isinstance(data, ForModel) else data, findings)
+    share = split.share_held_out(dataset, test_data is not None)
     train = test = _scanned(
-        train_data, _TRAINING, partial(_first_reader, train_data, request, notes), request
+        train_data, _TRAINING, partial(_first_reader, train_data, request, findings), request
     )
     reader = train.reader
-    notes.extend(train.notes)
-    subsets.object_to_a_split_by_position(train_data, test_data, notes)
+    findings.extend(train.findings)
+    subsets.object_to_a_split_by_position(train_data, test_data, findings)
     ids = item_ids.spelled_ids(train, dataset)
-    people = None if ids is None else person_ids(ids, request, notes)
+    people = None if ids is None else person_ids(ids, request, findings)
     if dataset.user is None:
-        item_ids.ask_about_people(train, notes)
+        item_ids.ask_about_people(train, findings)
     if train.reordered is not None:
         message = (
             f"{train.where(train.reordered)} has its keys in another order than item 0, whose order would be "
             "saved: give them in one order"
         )
-        notes.append(Objection(Fault.LEAK, message))
+        findings.append(Objection(Fault.LEAK, message))
     if train.random and share and people is None and not train.repeats():
         raise DptrainError(
             "the Dataset's items are random and cannot be split by their content: give a (train, test) "
             "pair of separate Datasets, name the items' people in dataset.user, or set dataset.test_share=0"
         )
-    train_rows, test_rows = units.split_rows(request, share, _split_keys(train, request), people, notes)
+    train_rows, test_rows = split.split_rows(request, share, _split_keys(train, request), people, findings)
     test_people = people
     if test_data is not None:
         test = scan(test_data, _TEST, reader, dataset.memory_gb, request.progress)
@@ -80,15 +85,15 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
             test_ids = item_ids.spelled_ids(test, dataset)
             if test_ids is None:
                 raise DptrainError(f"dataset.user={dataset.user}: {_TEST} needs the ids that {_TRAINING} has")
-            refuse_shared_people(ids, test_ids, test.where, request, notes)
+            refuse_shared_people(ids, test_ids, test.where, request, findings)
             test_people = person_ids(test_ids, request, [])
-        subsets.note_shared_items(train, test, notes)
+        subsets.note_shared_items(train, test, findings)
     if train.kept is None:
         reason = "are random" if train.random else "are past dataset.memory_gb"
-        notes.append(f"the Dataset's items {reason}, so they are fetched again for each batch")
+        findings.append(f"the Dataset's items {reason}, so they are fetched again for each batch")
 
     scans = [train] if test is train else [train, test]
-    lengths.object_to_padding(scans, [person_numbers(people), person_numbers(test_people)], notes)
+    lengths.object_to_padding(scans, [person_numbers(people), person_numbers(test_people)], findings)
     lengths.refuse_varying_input(scans, request)
     new_classes = request.objective.tests_on_new_classes and people is None
 
@@ -106,7 +111,7 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
                 f"{_TEST} lists other classes than {_TRAINING}, or in another order: make them alike"
             )
         fits = [
-            lengths.of_saved_lengths(items, structure, person_numbers(side.people), notes)
+            lengths.of_saved_lengths(items, structure, person_numbers(side.people), findings)
             for items, side in zip(scans, (ours, theirs), strict=False)
         ]
         ours, theirs = ours.only(fits[0]), theirs.only(fits[-1])
@@ -116,7 +121,7 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
             if len(theirs.rows)
             else None,
             _encoding(request, structure, outputs),
-            notes,
+            findings,
             share,
         )
 
@@ -129,7 +134,7 @@ def from_datasets(request: Request, data: Any) -> Unsurveyed:
         labels.append(replace(theirs, class_names=names))
     sides = Labelled(labels[0], train_rows, people), Labelled(labels[-1], test_rows, test_people)
     asked = lengths.length_question(train, train_rows, request)
-    found = labelled_source(request, *sides, share, notes, encoded, asked)
+    found = labelled_source(request, *sides, share, findings, encoded, asked)
     # Under meta-learning a model may have spare outputs, so there the labels would decide what is saved.
     if not isinstance(data, ForModel) or request.objective.tests_on_new_classes:
         return found
@@ -162,15 +167,15 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
             )
     if not labelled:
         return NewRows(items.rows(structure.specs, np.arange(len(items)), None))
-    notes = list[str]()
-    found = new_labelled(request, encoding, _labels(items, structure, request), len(items), notes)
-    return NewRows(items.rows(structure.specs, found.rows, found.targets), notes=notes)
+    findings = list[str]()
+    found = new_labelled(request, encoding, _labels(items, structure, request), len(items), findings)
+    return NewRows(items.rows(structure.specs, found.rows, found.targets), findings=findings)
 
 
-def _first_reader(data: Any, request: Request, notes: list[str], whole: set[str]) -> ItemReader:
+def _first_reader(data: Any, request: Request, findings: list[str], whole: set[str]) -> ItemReader:
     """A reader of items like the first training item."""
     try:
-        return ItemReader.like(first_item(data, _TRAINING), request, notes, whole)
+        return ItemReader.like(first_item(data, _TRAINING), request, findings, whole)
     except DptrainError:
         raise
     except Exception as error:  # a part may be lazy, as an image is, and fail only now
@@ -192,7 +197,7 @@ def _scanned(data: Any, title: str, reader: Callable[[set[str]], ItemReader], re
     return found
 
 
-def _split_keys(items: Scan, request: Request) -> Iterable[units.RowKey]:
+def _split_keys(items: Scan, request: Request) -> Iterable[split.RowKey]:
     """What each item's side is drawn from, and what its copies have in common.
 
     A label's number may follow from which classes the other items have, if the Dataset lists them. Then a
@@ -200,11 +205,11 @@ def _split_keys(items: Scan, request: Request) -> Iterable[units.RowKey]:
     """
     names = _class_names(items)
     if earlier_splits.by_parsed_values(request):
-        return units.by_content(items.keys)
+        return split.by_content(items.keys)
     if earlier_splits.leaves_classes_out(request):
         return zip(items.input_keys, items.keys, strict=True)
     if names is None:
-        return units.by_content(items.keys)
+        return split.by_content(items.keys)
     by_number = dict(enumerate(names))
     classes = (by_number.get(label, "") if isinstance(label, int) else "" for label in items.labels)
     coins = (key + name.encode(errors="replace") for key, name in zip(items.input_keys, classes, strict=True))
@@ -219,12 +224,12 @@ def _load(key: str, target: str | None) -> Any:
         return call_target(key, target)
 
 
-def _pair(data: Any, notes: list[str]) -> tuple[Any, Any]:
+def _pair(data: Any, findings: list[str]) -> tuple[Any, Any]:
     """The training Dataset, and the test Dataset or None."""
     if isinstance(data, Mapping) and "train" in data:  # as in a Hugging Face DatasetDict
         test = next((name for name in ("test", "validation") if name in data), None)
         if unused := [str(name) for name in data if name not in ("train", test)]:
-            notes.append(f"these splits are not used: {', '.join(unused)}")
+            findings.append(f"these splits are not used: {', '.join(unused)}")
         return data["train"], data.get(test)
     if isinstance(data, list) and data and all(isinstance(part, Dataset) for part in data):
         data = tuple(data)  # as random_split returns them
@@ -245,7 +250,7 @@ def _encoding(request: Request, structure: Structure, outputs: Outputs) -> Encod
     if structure == encoding.structure:
         return encoding
     public = "the parts of an item, with their names, types and shapes, and whether their lengths vary"
-    return replace(encoding, public=[public, *outputs.public], details={"items": structure.as_json()})
+    return replace(encoding, public=[public, *outputs.public], items=structure)
 
 
 def _labels(items: Scan, structure: Structure, request: Request) -> Labels:

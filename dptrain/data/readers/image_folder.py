@@ -11,17 +11,20 @@ from pathlib import Path
 
 import numpy as np
 
-from dptrain.data import earlier_splits, units
-from dptrain.data.caveats import Fault, Objection, people_question
+from dptrain.data import earlier_splits
+from dptrain.data import split as units
+from dptrain.data.caveats import Objection, people_question
+from dptrain.data.encoding import Encoding, Pixels
+from dptrain.data.images import image_files
+from dptrain.data.images.image_people import person_setting
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.people import person_ids, refuse_shared_people
-from dptrain.data.readers import image_files
-from dptrain.data.readers.image_people import person_setting
 from dptrain.data.rows import Rows
-from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
+from dptrain.data.source import EncodedSource, NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.errors import DptrainError
+from dptrain.findings import Fault
 
 DEFAULT_SIZE, PRETRAINED_SIZE = 32, 224
 _FEWEST_IN_A_TEST_FOLDER = 3  # units, where no setting names that folder
@@ -93,26 +96,26 @@ class Listing:
 
 def read(request: Request) -> Unsurveyed:
     """The images below dataset.path, labelled by their class folders, as training and test rows."""
-    dataset, notes = request.dataset, list[str]()
+    dataset, findings = request.dataset, list[str]()
     shape = _input_shape(request)
-    train_root, test_root = _roots(request, notes)
+    train_root, test_root = _roots(request, findings)
     share = units.share_held_out(dataset, test_root is not None)
     # A run keeps the rows that it started with, and the first release did not read AVIF.
     suffixes = image_files.SUFFIXES - ({".avif"} if earlier_splits.is_first(request) else set())
-    train = _list(train_root, True, notes, suffixes)
-    people = None if dataset.ids is None else person_ids(train.ids(dataset.ids), request, notes)
+    train = _list(train_root, True, findings, suffixes)
+    people = None if dataset.ids is None else person_ids(train.ids(dataset.ids), request, findings)
     if dataset.user is None and (setting := person_setting(train.names)) is not None:
         evidence = f"{train_root}: the files' names look like those of people who have several images"
-        notes.append(people_question(evidence, setting if setting.isalpha() else shlex.quote(setting)))
+        findings.append(people_question(evidence, setting if setting.isalpha() else shlex.quote(setting)))
     by_name = earlier_splits.is_first(request) or not share  # which opens no file
     keys = units.by_content(map(os.fsencode, train.names)) if by_name else train.keys()
-    train_rows, test_rows = units.split_rows(request, share, keys, people, notes, few_distinct=True)
+    train_rows, test_rows = units.split_rows(request, share, keys, people, findings, few_distinct=True)
     ours = Labelled(train.labels(dataset.classes), train_rows, people)
     test, theirs = train, Labelled(ours.labels, test_rows, people)
     if test_root is not None:
-        test = _list(test_root, True, notes, suffixes)
+        test = _list(test_root, True, findings, suffixes)
         if dataset.ids is not None:
-            refuse_shared_people(train.ids(dataset.ids), test.ids(dataset.ids), test.where, request, notes)
+            refuse_shared_people(train.ids(dataset.ids), test.ids(dataset.ids), test.where, request, findings)
             people = person_ids(test.ids(dataset.ids), request, [])
         theirs = Labelled(test.labels(), np.arange(len(test.names)), people)
         if dataset.test_path is None and len(set(people or test.names)) < _FEWEST_IN_A_TEST_FOLDER:
@@ -120,41 +123,43 @@ def read(request: Request) -> Unsurveyed:
                 f"{test_root} holds so few units that one of them would decide the split: name "
                 "it in dataset.test_path, or set dataset.test_share"
             )
-            notes.append(Objection(Fault.LEAK, message))
-        units.note_shared_rows(train.contents(), test.contents(), notes)
+            findings.append(Objection(Fault.LEAK, message))
+        units.note_shared_rows(train.contents(), test.contents(), findings)
 
     def encoded(outputs: Outputs, ours: Labelled, theirs: Labelled, _: Answers) -> EncodedSource:
-        stream = _too_large(len(ours.rows) + len(theirs.rows), shape, request, notes)
-        details = {"mean": [image_files.MEAN] * shape[0], "std": [image_files.STD] * shape[0]}
+        stream = _too_large(len(ours.rows) + len(theirs.rows), shape, request, findings)
+        pixels = Pixels(mean=[image_files.MEAN] * shape[0], std=[image_files.STD] * shape[0])
         return EncodedSource(
-            _rows(train, ours, shape, stream, request, notes),
-            _rows(test, theirs, shape, stream, request, notes) if len(theirs.rows) else None,
-            Encoding(shape, outputs.names, public=list(outputs.public), details=details),
-            notes,
+            _rows(train, ours, shape, stream, request, findings),
+            _rows(test, theirs, shape, stream, request, findings) if len(theirs.rows) else None,
+            Encoding(shape, outputs.names, public=list(outputs.public), pixels=pixels),
+            findings,
             share,
         )
 
-    return labelled_source(request, ours, theirs, share, notes, encoded)
+    return labelled_source(request, ours, theirs, share, findings, encoded)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
     """The images below a folder, or a single unlabelled image file, as rows named by their relative paths."""
-    path, notes = Path(path), list[str]()
+    path, findings = Path(path), list[str]()
     listing = (
-        Listing(path.parent, [path.name]) if path.is_file() and not labelled else _list(path, labelled, notes)
+        Listing(path.parent, [path.name])
+        if path.is_file() and not labelled
+        else _list(path, labelled, findings)
     )
     side = Labelled(listing.labels(), np.arange(len(listing.names)))
     if labelled:
-        side = new_labelled(request, encoding, side.labels, len(side.rows), notes)
-    stream = _too_large(len(side.rows), encoding.input_shape, request, notes)
-    rows = _rows(listing, side, encoding.input_shape, stream, request, notes)
-    return NewRows(rows, [listing.names[row] for row in side.rows], notes)
+        side = new_labelled(request, encoding, side.labels, len(side.rows), findings)
+    stream = _too_large(len(side.rows), encoding.input_shape, request, findings)
+    rows = _rows(listing, side, encoding.input_shape, stream, request, findings)
+    return NewRows(rows, [listing.names[row] for row in side.rows], findings)
 
 
 def _rows(
-    listing: Listing, side: Labelled, shape: list[int], stream: bool, request: Request, notes: list[str]
+    listing: Listing, side: Labelled, shape: list[int], stream: bool, request: Request, findings: list[str]
 ) -> Rows:
-    inputs = image_files.load(listing.paths(side.rows), shape, stream, request.progress, notes)
+    inputs = image_files.load(listing.paths(side.rows), shape, stream, request.progress, findings)
     return Rows.of(inputs, None if side.targets is None else side.targets[side.rows], side.users)
 
 
@@ -166,16 +171,16 @@ def _input_shape(request: Request) -> list[int]:
     return [dataset.channels, *[dataset.image_size or default] * 2]
 
 
-def _too_large(images: int, shape: list[int], request: Request, notes: list[str]) -> bool:
+def _too_large(images: int, shape: list[int], request: Request, findings: list[str]) -> bool:
     gigabytes = images * math.prod(shape) / 1e9
     if gigabytes > request.dataset.memory_gb:
-        notes.append(
+        findings.append(
             f"the images take {gigabytes:.2g} GB, past dataset.memory_gb, so they are read as needed"
         )
     return gigabytes > request.dataset.memory_gb
 
 
-def _roots(request: Request, notes: list[str]) -> tuple[Path, Path | None]:
+def _roots(request: Request, findings: list[str]) -> tuple[Path, Path | None]:
     """The training and the test folder. dataset.path may hold both, as train/ and test/ or val/."""
     dataset = request.dataset
     if dataset.path is None:
@@ -191,8 +196,8 @@ def _roots(request: Request, notes: list[str]) -> tuple[Path, Path | None]:
         root = trains[0]
         if test is None and dataset.test_share is None:
             test = next(iter(tests), None)
-        notes.append(f"training on {root}" + (f", testing on {test}" if test else ""))
-        notes.extend(f"{folder} is not used" for folder in tests if folder != test)
+        findings.append(f"training on {root}" + (f", testing on {test}" if test else ""))
+        findings.extend(f"{folder} is not used" for folder in tests if folder != test)
     elif trains and tests and dataset.classes is None:
         raise DptrainError(
             f"{root} holds more than train and test folders: set dataset.path={trains[0]}, "
@@ -205,7 +210,9 @@ def _roots(request: Request, notes: list[str]) -> tuple[Path, Path | None]:
     return root, test
 
 
-def _list(root: Path, labelled: bool, notes: list[str], suffixes: Set[str] = image_files.SUFFIXES) -> Listing:
+def _list(
+    root: Path, labelled: bool, findings: list[str], suffixes: Set[str] = image_files.SUFFIXES
+) -> Listing:
     names, ignored = list[str](), list[str]()
     for name in _walk(root, "", set()):
         suffix = os.path.splitext(name)[1].lower()
@@ -213,7 +220,7 @@ def _list(root: Path, labelled: bool, notes: list[str], suffixes: Set[str] = ima
         (names if is_image and ("/" in name or not labelled) else ignored).append(name)
     if ignored:
         what = "images in a class folder" if labelled else "images"
-        notes.append(f"{root}: ignored {len(ignored):,} file(s) that are not {what}, such as {ignored[0]}")
+        findings.append(f"{root}: ignored {len(ignored):,} file(s) that are not {what}, such as {ignored[0]}")
     if not names:
         where = " in class folders, as in FOLDER/CLASS/IMAGE.png" if labelled else ""
         raise DptrainError(f"{root} has no images{where}; {image_files.FORMAT_NAMES} are read")
@@ -221,7 +228,7 @@ def _list(root: Path, labelled: bool, notes: list[str], suffixes: Set[str] = ima
         used = {name.partition("/")[0] for name in names}
         for entry in _entries(root):
             if entry.is_dir() and entry.name not in used and not _hidden(entry):
-                notes.append(f"{entry} has no images, so it gives no class")
+                findings.append(f"{entry} has no images, so it gives no class")
     return Listing(root, names)
 
 

@@ -10,8 +10,8 @@ import scipy
 from torch import Tensor
 
 from dptrain.data.labels import Labels
-from dptrain.data.source import GivenRows
 from dptrain.errors import DptrainError, brief
+from dptrain.formats.given_rows import GivenRows
 
 INPUT_NAMES = ("x", "x_test", "test_images", "images")
 LABEL_NAMES = {"x": "y", "x_test": "y_test", "test_images": "test_labels", "images": "labels"}

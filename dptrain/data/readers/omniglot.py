@@ -13,11 +13,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from dptrain.data.encoding import Encoding
+from dptrain.data.images import image_files
 from dptrain.data.outputs import required_targets
-from dptrain.data.readers import image_files, image_folder, npz
+from dptrain.data.readers import image_folder, npz
 from dptrain.data.readers.locate import Published, locate
 from dptrain.data.rows import Rows, Stored
-from dptrain.data.source import EncodedSource, Encoding, NewRows, Request
+from dptrain.data.source import EncodedSource, NewRows, Request
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError, brief
 from dptrain.observer import Progress
@@ -50,9 +52,9 @@ def read(request: Request) -> Unsurveyed:
         return Rows.of(Stored(pixels, _ink), torch.tensor([numbers[label] for label in labels]))
 
     encoding = Encoding([1, SIDE, SIDE], outputs, public=["the list of classes"])
-    notes = [f"training on {training}, testing on the other alphabets of {testing}"]
+    findings = [f"training on {training}, testing on the other alphabets of {testing}"]
     train, test = split(train_labels, train_pixels), split(test_labels, test_pixels)
-    return Unsurveyed.without_questions(EncodedSource(train, test, encoding, notes))
+    return Unsurveyed.without_questions(EncodedSource(train, test, encoding, findings))
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:

@@ -9,29 +9,30 @@ from typing import Any, Self
 import numpy as np
 
 from dptrain.data import earlier_splits
+from dptrain.data.encoding import Encoding, TextPair, TokenInputs, required
 from dptrain.data.labels import MOST_CLASSES
 from dptrain.data.outputs import class_question, surveyed_outputs
-from dptrain.data.readers import corpus, ngrams, tokens
+from dptrain.data.readers import corpus
+from dptrain.data.records import label_columns, surveyed
+from dptrain.data.records.record_files import Records, open_like, open_training
+from dptrain.data.records.sides import Side, Sides
+from dptrain.data.records.surveyed import SPELLINGS
 from dptrain.data.rows import Column, Rows
-from dptrain.data.source import Encoding, GivenRows, NewRows, Request
+from dptrain.data.source import NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
-from dptrain.data.tabular import settings, surveyed, targets
-from dptrain.data.tabular.grid import Grid
-from dptrain.data.tabular.records import Records, open_like, open_training
-from dptrain.data.tabular.sides import Side, Sides
-from dptrain.data.tabular.values import Values, digest
+from dptrain.data.texts import ngrams, tokenizing
 from dptrain.errors import DptrainError
+from dptrain.formats import column_settings
+from dptrain.formats.given_rows import GivenRows
+from dptrain.formats.grid import Grid
 from dptrain.privacy.statistics import Statistics
+from dptrain.tables.values import Values, digest
 
 TAKES_GIVEN_ROWS = True
 PUBLIC = ["the file's format and separator, and the names of the columns used"]
 _TYPOGRAPHY = str.maketrans(
     dict(zip("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", [*"''\"\"--", "..."], strict=True))
 )
-
-# The keys of Encoding.details that say how texts become inputs. Without `marks`, a word of the n-grams ends
-# at each combining mark. Without `pair`, a tokenizer gets two columns as one text.
-_CHOICES = ("marks", "pair")
 
 
 class Joined(str):
@@ -52,10 +53,10 @@ class Texts:
 
     request: Request
     encoding: Encoding  # all but the scales of regression targets
-    target_scales: targets.TargetScales
+    target_scales: label_columns.TargetScales
     sides: Sides[list[str]]
     tokenizer: Any  # None where the texts are hashed
-    notes: list[str]
+    findings: list[str]
 
     @property
     def units(self) -> int:
@@ -82,26 +83,27 @@ class Texts:
     def reuse(self, earlier: Encoding) -> Encoding:
         """The encoding with an earlier run's scales of the targets, and its way of reading texts."""
         own = self.encoding
-        unknown = [key for key in _CHOICES if key not in earlier.details]
-        if len(earlier.details["layout"]["inputs"]) != 2:  # that run had no pair to join
-            unknown = [key for key in unknown if key != "pair"]
-        details = {key: value for key, value in own.details.items() if key not in unknown}
-        count = len(self.tokenizer) if "pair" in unknown and self.tokenizer is not None else own.tokens
-        return self.target_scales.reuse(replace(own, tokens=count, details=details), earlier)
+        if not earlier.marks_join_words:
+            own = replace(own, marks_join_words=False)
+        had_two_columns = len(required(earlier.layout)["inputs"]) == 2
+        if had_two_columns and _pair_of(earlier) is None and own.token_inputs is not None:
+            # That run joined its two columns as one text.
+            own = replace(own, tokens=len(self.tokenizer), token_inputs=TokenInputs(own.token_inputs.pad))
+        return self.target_scales.reuse(own, earlier)
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
         """The training and test rows, with their texts as hashed n-grams or as token ids."""
 
         def inputs(side: Side[list[str]]) -> Column:
             texts = [side.inputs[row] for row in side.rows]
-            return _inputs(texts, encoding, self.tokenizer, self.request, self.notes)
+            return _inputs(texts, encoding, self.tokenizer, self.request, self.findings)
 
         return self.sides.encode(encoding, inputs)
 
 
 def needs_statistics(request: Request) -> bool:
     """Whether there is a regression label without bounds, which no other column can have."""
-    labels, bounds = settings.as_list(request.dataset.label), request.dataset.bounds or {}
+    labels, bounds = column_settings.as_list(request.dataset.label), request.dataset.bounds or {}
     return request.objective.reads_quantities and len(bounds) < max(len(labels), 1)
 
 
@@ -114,20 +116,20 @@ def read(request: Request) -> Unsurveyed:
     if request.model.kind == "hf_text" and request.dataset.features is not None:
         raise DptrainError("dataset.features has no effect with model=hf_text, which brings its own tokens")
     records = _with_text_columns(open_training(request), request.dataset.text)
-    grid, kinds = records.grid, targets.label_kinds(records, request)
-    bounds = settings.declared_bounds(grid, request.dataset.bounds)
+    grid, kinds = records.grid, label_columns.label_kinds(records, request)
+    bounds = column_settings.declared_bounds(grid, request.dataset.bounds)
     if set(bounds) - set(kinds):
         raise DptrainError("dataset.bounds acts only on dataset.label, with objective=regression")
     if request.dataset.decimal != "auto" and not kinds:
         raise DptrainError("dataset.decimal acts only on dataset.label, with objective=regression")
-    target_scales = targets.declared_target_scales(Values(grid, request.dataset), kinds, bounds)
+    target_scales = label_columns.declared_target_scales(Values(grid, request.dataset), kinds, bounds)
     contents = None
     if earlier_splits.by_parsed_values(request):
         digests = (digest(text).to_bytes(8, "little") for text in _texts(records))
         contents = surveyed.earlier_contents(request, records, digests)
     split = surveyed.Split.of(request, records, contents)
     labels, (inputs, tokenizer) = split.labels(MOST_CLASSES), _input_encoding(request, records)
-    asked = class_question(request, labels, grid.notes)
+    asked = class_question(request, labels, grid.findings)
     if kinds:
         asked |= split.quantity_questions(split.values(records, kinds, {}), lambda _: kinds)
 
@@ -136,9 +138,9 @@ def read(request: Request) -> Unsurveyed:
         sides = split.sides(
             lambda file: _parse(file, request, outputs, split.values(file, kinds, answers), answers)
         )
-        details = split.details(answers) | inputs.details
-        encoding = replace(inputs, outputs=outputs, public=PUBLIC, details=details)
-        return Texts(request, encoding, target_scales, sides, tokenizer, records.grid.notes)
+        spellings = answers.get(SPELLINGS, {})
+        encoding = replace(inputs, outputs=outputs, public=PUBLIC, layout=split.layout(), spellings=spellings)
+        return Texts(request, encoding, target_scales, sides, tokenizer, records.grid.findings)
 
     return split.unsurveyed(asked, settled, bool(request.dataset.statistics_share and target_scales.unknown))
 
@@ -147,16 +149,19 @@ def _input_encoding(request: Request, records: Records) -> tuple[Encoding, Any]:
     """How texts become inputs, which the settings decide, and the tokenizer if there is one."""
     if request.model.kind != "hf_text":
         return Encoding(
-            [request.dataset.features or ngrams.DEFAULT_FEATURES], [], details={"marks": True}
+            [request.dataset.features or ngrams.DEFAULT_FEATURES], [], marks_join_words=True
         ), None
     if request.model.max_tokens is None:
         raise DptrainError("model=hf_text pads every text to model.max_tokens, so that needs a number")
-    tokenizer = tokens.load_tokenizer(request.model.name, request.model.max_tokens)
-    count, details = len(tokenizer), {"pad": tokenizer.pad_token_id}
+    tokenizer = tokenizing.load_tokenizer(request.model.name, request.model.max_tokens)
+    count = len(tokenizer)
+    pair = None
     if len(records.inputs) == 2:
-        details["pair"] = {"vocabulary": count, "typed": "token_type_ids" in tokenizer.model_input_names}
-        count *= tokens.pair_types(tokenizer)
-    return Encoding([request.model.max_tokens], [], count, details=details), tokenizer
+        pair = TextPair(count, typed="token_type_ids" in tokenizer.model_input_names)
+        count *= tokenizing.pair_types(tokenizer)
+    return Encoding(
+        [request.model.max_tokens], [], count, token_inputs=TokenInputs(tokenizer.pad_token_id, pair)
+    ), tokenizer
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
@@ -164,25 +169,32 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     if request.objective.predicts_text:
         return corpus.read_new(request, encoding, path)
     tokenizer = (
-        tokens.load_tokenizer(request.model.name, encoding.input_shape[0]) if encoding.tokens else None
+        tokenizing.load_tokenizer(request.model.name, encoding.input_shape[0]) if encoding.tokens else None
     )
     if isinstance(path, GivenRows) and not isinstance(path.rows, Grid):
         if labelled:
             raise DptrainError("texts alone have no labels: give a file or a DataFrame that has both")
-        notes = list[str]()
-        inputs = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request, notes)
-        return NewRows(Rows.of(inputs), notes=notes)
-    records = open_like(path, request, encoding.details["layout"], labelled, user=False)
+        findings = list[str]()
+        inputs = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request, findings)
+        return NewRows(Rows.of(inputs), findings=findings)
+    records = open_like(path, request, required(encoding.layout), labelled, user=False)
     values = surveyed.new_values(records, request, encoding, {}, {})
-    side, notes = _parse(records, request, encoding.outputs, values, encoding.survey), records.grid.notes
+    side, findings = (
+        _parse(records, request, encoding.outputs, values, encoding.survey),
+        records.grid.findings,
+    )
     found = surveyed.new_targets(side, records, request, encoding)
-    inputs = _inputs([side.inputs[row] for row in side.rows], encoding, tokenizer, request, notes)
-    return NewRows(Rows.of(inputs, found), notes=notes, grid=records.grid)
+    inputs = _inputs([side.inputs[row] for row in side.rows], encoding, tokenizer, request, findings)
+    return NewRows(Rows.of(inputs, found), findings=findings, grid=records.grid)
+
+
+def _pair_of(encoding: Encoding) -> TextPair | None:
+    return encoding.token_inputs.pair if encoding.token_inputs else None
 
 
 def _given_texts(rows: Any, encoding: Encoding) -> list[str]:
     """Each row is a string, or has one for each of the run's text columns. A run on pairs needs both."""
-    columns, paired = len(encoding.details["layout"]["inputs"]), "pair" in encoding.details
+    columns, paired = len(required(encoding.layout)["inputs"]), _pair_of(encoding) is not None
     rows = rows.tolist() if isinstance(rows, np.ndarray) else rows
     rows = list(rows) if getattr(rows, "ndim", 1) == 1 else []
     if rows and not paired and all(isinstance(row, str) for row in rows):
@@ -206,7 +218,7 @@ def _with_text_columns(records: Records, setting: Any) -> Records:
                 f"set dataset.text to the column that holds the text; {grid.path} has {listed}"
             )
         return records
-    columns = settings.find_all(grid, "dataset.text", setting)
+    columns = column_settings.find_all(grid, "dataset.text", setting)
     if not columns or set(columns) - set(records.inputs):
         raise DptrainError(
             "dataset.text must name columns other than dataset.label, dataset.user and dataset.drop"
@@ -219,8 +231,8 @@ def _parse(
 ) -> Side[list[str]]:
     grid, texts = records.grid, _texts(records)
     if "" in texts:
-        grid.notes.append(f"{grid.where(texts.index(''))}: the text is empty ({texts.count(''):,} in all)")
-    quantities = values.quantities(targets.label_kinds(records, request))
+        grid.findings.append(f"{grid.where(texts.index(''))}: the text is empty ({texts.count(''):,} in all)")
+    quantities = values.quantities(label_columns.label_kinds(records, request))
     return surveyed.parsed_side(request, records, texts, quantities, outputs, answers)
 
 
@@ -241,18 +253,18 @@ def _tidy(text: str) -> str:
 
 
 def _inputs(
-    texts: list[str], encoding: Encoding, tokenizer: Any, request: Request, notes: list[str]
+    texts: list[str], encoding: Encoding, tokenizer: Any, request: Request, findings: list[str]
 ) -> Column:
-    (width,), details = encoding.input_shape, encoding.details
+    (width,) = encoding.input_shape
     if tokenizer is None:
-        return ngrams.hashed(texts, width, request.progress, details.get("marks", False))
-    if "pair" in details:
+        return ngrams.hashed(texts, width, request.progress, encoding.marks_join_words)
+    if (pair := _pair_of(encoding)) is not None:
         pairs = [text.parts for text in texts if isinstance(text, Joined) and len(text.parts) == 2]
         if len(pairs) != len(texts):
             raise DptrainError("this run reads pairs of texts, so dataset.text must name two columns")
-        ids = tokens.tokenised(pairs, tokenizer, width, request.progress, details["pair"]["vocabulary"])
+        ids = tokenizing.tokenised(pairs, tokenizer, width, request.progress, pair.vocabulary)
     else:
-        ids = tokens.tokenised(list(map(str, texts)), tokenizer, width, request.progress)
+        ids = tokenizing.tokenised(list(map(str, texts)), tokenizer, width, request.progress)
     if full := int((ids.values[:, -1] != tokenizer.pad_token_id).sum()):
-        notes.append(f"{full:,} text(s) reach model.max_tokens={width} and are cut there")
+        findings.append(f"{full:,} text(s) reach model.max_tokens={width} and are cut there")
     return ids

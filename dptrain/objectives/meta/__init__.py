@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from dptrain.config.schema import EACH_ROW, DatasetConfig
+from dptrain.data.estimates import classes as selection
 from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import INPUT, TARGET
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError, SettingError
 from dptrain.models.network import Network
-from dptrain.objectives import selection
 from dptrain.objectives.classification import Classification
 from dptrain.objectives.meta.adapt import SupportLabels, adapted
-from dptrain.objectives.meta.problem import MetaProblem
-from dptrain.objectives.meta.settings import MetaSettings
+from dptrain.objectives.meta.task_problem import MetaProblem
+from dptrain.objectives.meta.task_settings import MetaSettings
 from dptrain.objectives.meta.tasks import as_tasks
 from dptrain.objectives.objective import Conflict, Objective, Predictor, Setup, Support
 from dptrain.privacy.tally import Tally

@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dptrain.data.labels import Labels, Texts, fold
+from dptrain.data.estimates import classes as selection
+from dptrain.data.labels import Labels, Texts
 from dptrain.errors import DptrainError
 from dptrain.models.network import logits
-from dptrain.objectives import selection
 from dptrain.objectives.classification import Classification
 from dptrain.objectives.meta.gates import Gated
 from dptrain.objectives.meta.implicit import inner_loop
 from dptrain.objectives.meta.learner import Learner
-from dptrain.objectives.meta.settings import MetaSettings
+from dptrain.objectives.meta.task_settings import MetaSettings
+from dptrain.user_text import fold
 
 
 @dataclass

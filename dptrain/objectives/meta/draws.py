@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dptrain.data.rows import Column, Rows
 from dptrain.errors import DptrainError
-from dptrain.objectives.meta.settings import MetaSettings, TaskShape
+from dptrain.objectives.meta.task_settings import MetaSettings, TaskShape
 from dptrain.privacy.transfer import send
 
 TEST_PERCENT = 30

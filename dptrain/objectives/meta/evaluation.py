@@ -14,8 +14,8 @@ from dptrain.data.rows import INPUT, TARGET, Rows
 from dptrain.errors import DptrainError, brief
 from dptrain.files import write_whole
 from dptrain.objectives.meta import draws
-from dptrain.objectives.meta.engine import TaskEngine
-from dptrain.objectives.meta.settings import TaskShape
+from dptrain.objectives.meta.task_engine import TaskEngine
+from dptrain.objectives.meta.task_settings import TaskShape
 
 FILE = "test_tasks.json"
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from dptrain.models.network import logits
-from dptrain.objectives.meta.settings import MetaSettings
+from dptrain.objectives.meta.task_settings import MetaSettings
 
 DENSE, SELECTING, FIXED = range(3)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from dptrain.objectives.meta.settings import MetaSettings
+from dptrain.objectives.meta.task_settings import MetaSettings
 
 # Maps weights [tasks, n] to losses [tasks]. Each loss depends on its own row of weights alone.
 TaskLoss = Callable[[Tensor], Tensor]

@@ -13,7 +13,7 @@ from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups
 from dptrain.models.network import logits, with_row_axis
 from dptrain.objectives.meta.implicit import TaskLoss
-from dptrain.objectives.meta.settings import TaskShape
+from dptrain.objectives.meta.task_settings import TaskShape
 
 
 class Learner:

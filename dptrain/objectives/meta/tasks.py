@@ -6,13 +6,14 @@ import numpy as np
 import torch
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Rows
-from dptrain.data.source import EncodedSource, Encoding, Source
+from dptrain.data.source import EncodedSource, Source
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.objectives.meta import draws
 from dptrain.objectives.meta.draws import SelectedRows, choose_classes, pool
-from dptrain.objectives.meta.settings import MetaSettings, TaskShape
+from dptrain.objectives.meta.task_settings import MetaSettings, TaskShape
 from dptrain.privacy.statistics import PublicFacts, Statistics
 
 PERSONAL = "that each task is one person's rows; the guarantee is for adding or removing one whole task"
@@ -38,7 +39,7 @@ def as_tasks(source: Unsurveyed, settings: MetaSettings, dataset: DatasetConfig)
     # The guarantee is for the collection of tasks as it is cut here, so the cutting sees the exact classes.
     rows = source.under(source.answers(PublicFacts()))
     encoding = rows.fit(None)
-    tasks = _class_tasks(settings, encoding, *rows.encode(encoding), list(rows.notes))
+    tasks = _class_tasks(settings, encoding, *rows.encode(encoding), list(rows.findings))
     return Unsurveyed.without_questions(replace(tasks, held_out=rows.held_out))
 
 
@@ -64,9 +65,9 @@ class PersonalTasks:
         return self.people.needs_statistics
 
     @property
-    def notes(self) -> list[str]:
+    def findings(self) -> list[str]:
         """The wrapped source's notes about its files."""
-        return self.people.notes
+        return self.people.findings
 
     def fit(self, statistics: Statistics | None) -> Encoding:
         """The wrapped source's encoding, whose public facts also say that a task is one person."""
@@ -85,7 +86,7 @@ class PersonalTasks:
 
 
 def _class_tasks(
-    settings: MetaSettings, encoding: Encoding, train: Rows, test: Rows | None, notes: list[str]
+    settings: MetaSettings, encoding: Encoding, train: Rows, test: Rows | None, findings: list[str]
 ) -> EncodedSource:
     _require_one_input(encoding)
     shape = TaskShape.of(settings, False, len(encoding.outputs))
@@ -97,26 +98,26 @@ def _class_tasks(
     public = [*encoding.public, PARTITIONED if settings.episodes is None else REDRAWN]
 
     training, testing = pool(train, trained, shape), None
-    _count_classes(training, trained, "training", shape, notes)
+    _count_classes(training, trained, "training", shape, findings)
     if held:
         testing = None if test is None else pool(test, held, shape)
         if testing is None or len(testing.targets.unique()) < shape.ways:
             testing = pool(train, held, shape)
             public.append(TEST_ROWS_FROM_TRAINING_FILE)
-        _count_classes(testing, held, "test", shape, notes)
+        _count_classes(testing, held, "test", shape, findings)
 
     classes = draws.rows_by_class(training.targets.numpy())
     if settings.episodes is None:
         tasks = draws.partition(classes, shape)
     else:
         tasks = draws.episodes(classes, shape, settings.episodes)
-    notes.append(
+    findings.append(
         f"{len(tasks):,} {shape.ways}-way {shape.shots}-shot training tasks from {len(classes):,} classes; "
         f"held-out classes: {_listed([encoding.outputs[number] for number in held])}"
     )
     ways = [f"way{number}" for number in range(shape.ways)]
     as_units = _as_units(training, tasks, shape, settings.rotate)
-    return EncodedSource(as_units, testing, replace(encoding, outputs=ways, public=public), notes)
+    return EncodedSource(as_units, testing, replace(encoding, outputs=ways, public=public), findings)
 
 
 def _as_units(rows: Rows, tasks: np.ndarray, shape: TaskShape, rotate: bool) -> Rows:
@@ -138,7 +139,7 @@ def _require_one_input(encoding: Encoding) -> None:
         raise DptrainError("objective=meta needs items with one input of one shape, and a class")
 
 
-def _count_classes(rows: Rows, classes: list[int], side: str, shape: TaskShape, notes: list[str]) -> None:
+def _count_classes(rows: Rows, classes: list[int], side: str, shape: TaskShape, findings: list[str]) -> None:
     usable = len(rows.targets.unique())
     if usable < shape.ways:
         raise DptrainError(
@@ -146,7 +147,7 @@ def _count_classes(rows: Rows, classes: list[int], side: str, shape: TaskShape, 
             f"(shots + queries), and there are {usable}.\nLower these, or choose objective.test_classes."
         )
     if usable < len(classes):
-        notes.append(
+        findings.append(
             f"{len(classes) - usable:,} {side} classes have under {shape.group} rows, and are left out"
         )
 

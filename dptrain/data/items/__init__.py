@@ -1,0 +1,1 @@
+"""Reading the items of a user's Dataset."""

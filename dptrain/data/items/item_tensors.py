@@ -1,0 +1,336 @@
+"""One item of a user's Dataset as named tensors: taken apart, converted, and padded if asked."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Set
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import sparse
+from torch import Tensor
+from torchvision.transforms.functional import to_tensor
+
+from dptrain.data.items import unpadding
+from dptrain.data.rows import INPUT, LENGTH, TARGET, Batch
+from dptrain.data.source import Request
+from dptrain.data.structure import Spec, Structure, Template, children, dtype_of, is_dict
+from dptrain.errors import DptrainError, SettingError
+from dptrain.formats.column_settings import as_list
+
+# Saved runs are padded by these again in `predict`, so they must never change.
+DEFAULT_LENGTHS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+_LABEL_KEYS = ("labels", "label")
+_LONGEST_ID = 100  # characters
+
+
+@dataclass(frozen=True)
+class Item:
+    """What is read from one item."""
+
+    tensors: Batch  # without a row axis, and not yet padded
+    label: Any  # as plain Python values, unless it is among the tensors
+    person: Any
+    paths: Set[str]  # of all its parts, also those that are left out
+    scalars: dict[str, Any]  # by key, a dict's single numbers and names beside its label, which may be ids
+    unlike_the_mask: list[str]  # the parts that are as long as an attention mask, and not padded like it
+
+
+class ItemReader:
+    """Reads items that have a given structure. What it makes of one depends on no other item.
+
+    The parts that `whole` names are never cut with an attention mask.
+    """
+
+    def __init__(
+        self, structure: Structure, request: Request, labelled: bool = True, whole: Collection[str] = ()
+    ) -> None:
+        self.structure, self._labelled, self.whole = structure, labelled, whole
+        self._user, own_loss = request.dataset.user, request.objective.has_own_loss
+        self._own_model = request.model.kind == "custom"
+        plain_pair = structure.template in ("0", {"tuple": ["0"]}, {"tuple": ["0", "1"]})
+        self._as_vector = not self._own_model or (plain_pair and not own_loss)
+        self._scales_bytes = not own_loss  # a user's loss may take bytes as a mask, and gets them as they are
+        self._ladder = sorted(request.dataset.lengths or DEFAULT_LENGTHS)
+        self._fills = _fills(request.dataset.pad, structure)
+        # Of a pair, neither the input nor the label can be an id.
+        named = is_dict(structure.template) or (
+            len(children(structure.template)) > 2 and self._user != structure.label
+        )
+        self._user = self._user if named else None
+        self._texts: list[str] = []  # the parts that must be text, as they were in the first item
+        self._in_label = {spec.path for spec in structure.specs if _within(spec.path, structure.label)}
+
+    @staticmethod
+    def like(first: Any, request: Request, findings: list[str], whole: Collection[str] = ()) -> "ItemReader":
+        """A reader of items like `first`. Its structure has the shapes of that one item."""
+        dataset = request.dataset
+        template, values = _taken_apart(first)
+        unwanted = [str(path) for path in as_list(dataset.drop)]
+        label = _label_path(template, dataset.label, unwanted)
+        for path in unwanted:
+            if path not in values or path == label:
+                raise SettingError(
+                    f"dataset.drop: {path} is not among an item's inputs ({', '.join(values)})"
+                )
+        texts = [path for path, value in values.items() if _is_text(value) and path not in (label, *unwanted)]
+        if named := [path for path in texts if path != dataset.user]:
+            findings.append(f"these parts of the items are not numbers, and are left out: {', '.join(named)}")
+        paths = [path for path in values if path not in (*texts, *unwanted)]
+        person = dataset.user if isinstance(first, Mapping) and dataset.user in paths else None
+        inputs = [path for path in paths if path != person and not _within(path, label)]
+        if not inputs:
+            raise DptrainError("the items have no input made of numbers; turn texts into token ids first")
+        if len(inputs) > 1 and request.model.kind != "custom":
+            raise DptrainError(
+                f"model={request.model.kind} takes one input, and the items have {', '.join(inputs)}: "
+                "use model=custom, leave some out with dataset.drop, or name a person's id in dataset.user"
+            )
+        if label is not None and request.objective.keeps_labels and _is_text(values.get(label, 0)):
+            text_labels = [label]
+        else:
+            text_labels = []
+        if text_labels or not request.objective.keeps_labels:
+            paths = [path for path in paths if not _within(path, label)]
+        names = {path: f"part {path}" for path in paths} | {label: TARGET}
+        names |= {inputs[0]: INPUT} if len(inputs) == 1 else {}
+        specs = [Spec(names[path], path, [], "") for path in paths]
+        unpadded = request.saved.structure.unpadded if request.saved else unpadding.has_mask(values)
+        unpadded &= request.model.kind == "custom"
+        structure = Structure(_without(template, {*texts, *unwanted}), label, specs, person, unpadded)
+        tensors = ItemReader(structure, request, whole=whole).read(first).tensors
+        specs = [
+            replace(s, shape=list(tensors[s.name].shape), dtype=dtype_of(tensors[s.name])) for s in specs
+        ]
+        if request.model.kind == "custom":  # which may turn out to take them as ids
+            specs = [
+                replace(s, byte_scale=255) if s.dtype == "float32" and _is_bytes(values[s.path]) else s
+                for s in specs
+            ]
+        reader = ItemReader(replace(structure, specs=specs), request, whole=whole)
+        if request.saved is None:
+            reader._texts = texts + text_labels
+        return reader
+
+    @property
+    def padded_names(self) -> list[str]:
+        """The tensors that dataset.pad names."""
+        return list(self._fills)
+
+    @property
+    def varying_names(self) -> list[str]:
+        """The tensors whose length is each row's own, whatever the other rows are."""
+        if not self.structure.unpadded:
+            return self.padded_names
+        names = {spec.path: spec.name for spec in self.structure.specs if spec.shape}
+        return self.padded_names + [names[path] for path in names if unpadding.always_varies(path, names)]
+
+    def read(self, item: Any) -> Item:
+        """The item's tensors, label and person. An item of another structure raises ValueError."""
+        structure, keyed = self.structure, is_dict(self.structure.template)
+        if isinstance(item, Mapping) and not keyed:
+            item = (item,)  # the input of an (input, label) item, given alone
+        _, values = _taken_apart(item)
+        expected = len(children(structure.template))
+        if isinstance(item, tuple | list) and (keyed or len(item) > max(expected, 2)):
+            raise ValueError(f"it is a tuple of {len(item)} parts")
+        for path in self._texts:  # or else the first item alone would decide how that part is read
+            if not _is_text(values.get(path)) and not _is_blank(values.get(path)):
+                raise ValueError(
+                    f"its part {path} is not text: make the items alike, or name an input in dataset.drop"
+                )
+        tensors = {}
+        for spec in structure.specs:
+            if spec.path in values:
+                tensors[spec.name] = self._tensor(values[spec.path], spec)
+            elif spec.path != structure.person and (self._labelled or spec.path not in self._in_label):
+                raise ValueError(f"it has no part {spec.path}")
+        unlike: list[str] = []
+        if structure.unpadded:
+            paths = {spec.name: spec.path for spec in structure.specs}
+            by_path = {paths[name]: tensor for name, tensor in tensors.items()}
+            cut, unlike = unpadding.unpadded(by_path, values, self.whole)
+            tensors = {name: cut[paths[name]] for name in tensors}
+        label = None if TARGET in tensors or structure.label is None else _part(item, structure.label)
+        scalars = {
+            path: value
+            for path, value in values.items()
+            if keyed and path != structure.label and _may_be_an_id(value)
+        }
+        person = _plain(values.get(self._user or ""))
+        return Item(tensors, _plain(label), person, values.keys(), scalars, unlike)
+
+    def padded(self, tensors: Batch) -> Batch:
+        """The tensors with those in dataset.pad filled out, each to the next rung above its own length.
+
+        That depends on the row and on public settings alone. Padding to the longest row of a batch would let
+        one row change the gradient of every other, under a model that does not mask the padding.
+        """
+        present = [name for name in self._fills if name in tensors]
+        if not present:
+            return tensors
+        padded = tensors | {LENGTH: torch.tensor(len(tensors[present[0]]))}
+        for name in present:
+            own, last = tensors[name], self._ladder[-1]
+            rung = bisect_left(self._ladder, len(own))
+            length = self._ladder[rung] if len(own) <= last else -(-len(own) // last) * last
+            padded[name] = torch.cat(
+                [own, own.new_full((length - len(own), *own.shape[1:]), self._fills[name])]
+            )
+        return padded
+
+    def _tensor(self, value: Any, spec: Spec) -> Tensor:
+        is_label = spec.path in self._in_label
+        if isinstance(value, Image.Image):
+            if not is_label:
+                return to_tensor(value).float()
+            value = np.array(value)  # a mask, whose pixels are class numbers
+        tensor = torch.as_tensor(_dense(value)).detach().cpu()
+        if not tensor.numel():
+            raise ValueError(f"its part {spec.path} is empty")
+        if spec.name == INPUT and self._as_vector:
+            return self._vector(torch.atleast_1d(tensor))
+        if tensor.is_floating_point() or tensor.is_complex():
+            return tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
+        if tensor.dtype == torch.uint8 and not is_label:
+            if not self._scales_bytes:
+                return tensor
+            return tensor / 255 if tensor.ndim > 1 else tensor.long()
+        return tensor if tensor.dtype == torch.bool else tensor.long()
+
+    def _vector(self, tensor: Tensor) -> Tensor:
+        """The input of an (input, label) item. Only a user's own model gets whole numbers, as tokens."""
+        if tensor.dtype == torch.uint8:
+            return tensor / 255
+        if not self._own_model or tensor.is_floating_point() or tensor.dtype == torch.bool:
+            return tensor.float()
+        if tensor.min() < 0:
+            raise ValueError("it has a negative token; give quantities as floats")
+        return tensor.long()
+
+
+def _taken_apart(item: Any, path: str = "") -> tuple[Template, dict[str, Any]]:
+    """The item's template, and its parts by path. Inside an item, a list of numbers is one part."""
+    if isinstance(item, Tensor | int | float):  # the usual case first, since this runs for every item
+        return path or "0", {path or "0": item}
+    if isinstance(item, Mapping):
+        if not all(isinstance(key, str) for key in item):
+            raise ValueError("the keys of its dict are not all strings")
+        kind, parts = "dict", dict(item)
+    elif isinstance(item, tuple | list) and (not path or _holds_parts(item)):
+        kind = "named" if hasattr(item, "_fields") else "tuple"
+        parts = {str(at): part for at, part in enumerate(item)}
+    else:
+        return path or "0", {path or "0": item}
+    templates: dict[str, Template] = {}
+    values: dict[str, Any] = {}
+    for key, part in parts.items():
+        templates[key], inside = _taken_apart(part, f"{path}.{key}" if path else key)
+        values |= inside
+    if kind == "named":
+        return {kind: dict(zip(item._fields, templates.values(), strict=True))}, values
+    return {kind: templates if kind == "dict" else list(templates.values())}, values
+
+
+def _holds_parts(value: tuple | list) -> bool:
+    return isinstance(value, tuple) and any(
+        isinstance(part, Mapping | Image.Image) or (isinstance(part, Tensor) and part.ndim > 0)
+        for part in value
+    )
+
+
+def _label_path(template: Template, wanted: Any, dropped: list[str]) -> str | None:
+    keyed, parts = is_dict(template), list(children(template))
+    if wanted is None:
+        if keyed:
+            return next((key for key in _LABEL_KEYS if key in parts), None)
+        kept = [at for at in map(str, range(len(parts))) if at not in dropped]
+        return kept[-1] if len(kept) > 1 else None
+    if not keyed or str(wanted) not in parts:
+        found = f"these have {', '.join(parts)}" if keyed else "a tuple's label is its last part"
+        raise SettingError(f"dataset.label={wanted} must be a key of items that are dicts; {found}")
+    return str(wanted)
+
+
+def _part(item: Any, key: str) -> Any:
+    if isinstance(item, Mapping):
+        return item.get(key)
+    return (
+        item[int(key)]
+        if isinstance(item, tuple | list) and key.isdecimal() and int(key) < len(item)
+        else None
+    )
+
+
+def _without(template: Template, paths: set[str]) -> Template:
+    """The template less those parts. In a tuple None keeps their place."""
+    if template is None or isinstance(template, str):
+        return None if template in paths else template
+    parts = {key: _without(child, paths) for key, child in children(template).items()}
+    if "dict" in template:
+        return {"dict": {key: child for key, child in parts.items() if child is not None}}
+    return {"named": parts} if "named" in template else {"tuple": list(parts.values())}
+
+
+def _within(path: str, outer: str | None) -> bool:
+    return outer is not None and (path == outer or path.startswith(f"{outer}."))
+
+
+def _is_text(value: Any) -> bool:
+    """Whether it is a string, or a list of strings, such as the words that token ids were made from."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "US"
+    if isinstance(value, list | tuple) and value:
+        return _is_text(value[0])
+    return isinstance(value, str | bytes | PurePath | date)
+
+
+def _is_blank(value: Any) -> bool:
+    """Whether it is written as a missing text is: None, NaN or an empty list."""
+    if isinstance(value, list | tuple):
+        return not value or _is_blank(value[0])
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _may_be_an_id(value: Any) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_ID
+    return isinstance(value, int) or getattr(value, "ndim", None) == 0
+
+
+def _is_bytes(value: Any) -> bool:
+    return str(getattr(value, "dtype", "")).removeprefix("torch.") == "uint8"
+
+
+def _dense(value: Any) -> Any:
+    """A sparse tensor or SciPy matrix written out. One row of such a matrix is a vector."""
+    if isinstance(value, Tensor):
+        return value.to_dense()
+    if sparse.issparse(value):
+        return value.toarray()[0] if value.shape[:-1] == (1,) else value.toarray()
+    return value
+
+
+def _plain(value: Any) -> Any:
+    value = _dense(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _fills(pad: Any, structure: Structure) -> dict[str, float]:
+    """dataset.pad, by the tensors' names in a batch."""
+    if pad is None:
+        return {}
+    if not isinstance(pad, Mapping) or not all(isinstance(fill, int | float) for fill in pad.values()):
+        raise SettingError(
+            "dataset.pad gives a number for each part, as in {input_ids:0,labels:-100} or {0:0}"
+        )
+    fills = {str(path): fill for path, fill in pad.items()}
+    # Specs that have no type yet have no shape yet either.
+    sequences = {spec.path: spec.name for spec in structure.specs if spec.shape or not spec.dtype}
+    for path in fills.keys() - sequences.keys():
+        raise SettingError(f"dataset.pad: {path} is not one of the items' sequences ({', '.join(sequences)})")
+    return {name: fills[path] for path, name in sequences.items() if path in fills}

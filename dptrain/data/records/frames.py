@@ -1,0 +1,134 @@
+"""A pandas DataFrame as a grid. Its values pass through text, so they are read as those of a file are."""
+
+import datetime
+import re
+from collections.abc import Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dptrain.data.encoding import Encoding, required
+from dptrain.errors import DptrainError
+from dptrain.formats import parquet
+from dptrain.formats.grid import CATEGORY, NUMBER, TEXT, Cells, Grid, find_name
+from dptrain.tables.column_places import by_position
+from dptrain.tables.descriptions import Layout
+from dptrain.user_text import quoted
+
+if TYPE_CHECKING:
+    import pandas
+
+_PLACE = Path("the DataFrame")  # in messages
+_COULD_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+def as_frame(rows: Any) -> "pandas.DataFrame | None":
+    """The rows if they are a DataFrame, a DataFrame of them if they are a list of dicts, and else None."""
+    import pandas
+
+    if isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows):
+        return pandas.DataFrame(rows, dtype=object)
+    return rows if isinstance(rows, pandas.DataFrame) else None
+
+
+def header_of(frame: "pandas.DataFrame") -> Grid:
+    """A grid with the frame's column labels as names, and with empty cells. Messages name rows by index."""
+    names = [" ".join(str(label).split()) for label in frame.columns]
+    empty = Cells(pa.array([""], pa.large_string()), np.zeros(len(frame), np.int32))
+    return Grid(_PLACE, names, [empty] * len(names), frame.index.to_numpy(), has_schema=True)
+
+
+def as_grid(frame: "pandas.DataFrame", encoding: Encoding, labelled: bool, decimal_comma: bool) -> Grid:
+    """The frame, laid out for the run. Columns that the run does not read are left empty, whatever they hold.
+
+    `decimal_comma` says that the run could take 1.234 for 1234, so such a float is written as 1.2340.
+    """
+    if not len(frame):
+        raise DptrainError(f"{_PLACE} has no rows")
+    layout, blank = required(encoding.layout), header_of(frame)
+    needed = [*layout["inputs"], *(layout["labels"] if labelled else [])]
+    names = blank.names or []
+    places = _by_name(names, needed) if layout["header"] else _by_number(frame, layout, needed)
+    if not places:
+        raise DptrainError(f"{_PLACE} has none of the run's columns, such as {quoted(str(needed[0]))}")
+    described = zip(layout["inputs"], encoding.table.columns if encoding.table else [], strict=False)
+    quantities = {column for column, each in described if each["kind"] != CATEGORY}
+    quantities |= set(layout["labels"] if encoding.target_scale else [])
+    columns = list(blank.columns) if layout["header"] else blank.columns[:1] * layout["width"]
+    for column, at in places.items():
+        cells = _cells(frame.iloc[:, at], column in quantities, decimal_comma, blank.findings)
+        columns[at if layout["header"] else column] = cells
+    return Grid(_PLACE, names if layout["header"] else None, columns, blank.lines, None, blank.findings, True)
+
+
+def _by_name(names: list[str], needed: list[str]) -> dict[Any, int]:
+    """The position of each needed column that is there. The reader reports the others."""
+    places = {name: at for name in needed if (at := find_name(names, name)) is not None}
+    for at in places.values():
+        if names.count(names[at]) > 1:
+            raise DptrainError(f"{_PLACE} has several columns named {quoted(names[at])}: rename or drop one")
+    return places
+
+
+def _by_number(frame: "pandas.DataFrame", layout: Layout, needed: list[int]) -> dict[Any, int]:
+    """For a run without a header: labels that are integers name the training file's columns.
+
+    Other labels, and the 0, 1, 2 that pandas gives by default, leave the columns to be taken in their order.
+    """
+    labels = list(frame.columns)
+    numbered = {int(label): at for at, label in enumerate(labels) if isinstance(label, Integral)}
+    places = numbered
+    if not numbered or labels == list(range(len(labels))):
+        places = by_position(layout, len(labels)) or numbered
+    if absent := [column for column in needed if column not in places]:
+        raise DptrainError(
+            f"{_PLACE} lacks column {absent[0]}. The training file had no header, so label the columns by "
+            f"their positions in it, from 0 to {layout['width'] - 1}"
+        )
+    return {column: places[column] for column in needed}
+
+
+def _cells(series: "pandas.Series", quantity: bool, decimal_comma: bool, findings: list[str]) -> Cells:
+    """The column as text. Every kind of null is an empty cell."""
+    import pandas
+
+    if series.dtype.kind == "m":
+        return parquet.column_cells(
+            _PLACE, str(series.name), [pa.chunked_array([pa.array(series)])], findings
+        )
+    if series.dtype == object:  # factorize would take True for 1, and fails on lists
+        codes, distinct = np.where(series.isna(), -1, np.arange(len(series))), series.to_numpy()
+    else:
+        codes, index = pandas.factorize(series)
+        distinct = np.asarray(index) if index.dtype.kind in "fiub" else np.asarray(index, object)
+    if distinct.dtype.kind == "f" and distinct.dtype.itemsize > 2 and not decimal_comma:
+        whole = (distinct == np.floor(distinct)) & (np.abs(distinct) < 2**63)
+        integers = pa.array(np.where(whole, distinct, 0).astype(np.int64))
+        texts = pc.if_else(whole, *(each.cast(pa.large_string()) for each in (integers, pa.array(distinct))))
+    else:
+        texts = pa.array([_text(value, quantity, decimal_comma) for value in distinct], pa.large_string())
+    declared = NUMBER if distinct.dtype.kind in "fiu" else None
+    if pandas.api.types.infer_dtype(distinct[np.unique(codes[codes >= 0])]) == "string":
+        declared = TEXT
+    return Cells.of(pa.chunked_array([texts.take(pa.array(codes, mask=codes < 0))]), declared)
+
+
+def _text(value: Any, quantity: bool, decimal_comma: bool) -> bytes:
+    """A value as a file would spell it, in UTF-8."""
+    if isinstance(value, bytes):
+        text = value.decode(errors="replace")
+    elif isinstance(value, bool | np.bool_):
+        text = str(int(value) if quantity else value)
+    elif isinstance(value, float | np.floating):
+        # A missing value makes pandas hold whole numbers, such as codes, as floats.
+        text = str(int(value) if float(value).is_integer() and abs(float(value)) < 2**63 else value)
+        text += "0" * bool(quantity and decimal_comma and _COULD_BE_THOUSANDS.fullmatch(text))
+    elif isinstance(value, datetime.datetime):
+        text = value.isoformat(" ").removesuffix(" 00:00:00")
+    else:
+        text = str(value)
+    return text.encode(errors="replace")  # half an emoji has no UTF-8

@@ -1,0 +1,1 @@
+"""From texts to tokens or to hashed n-grams."""

@@ -1,0 +1,1 @@
+"""Training in several processes: the ranks, and the shards of a model."""

@@ -1,0 +1,78 @@
+"""Findings: what dptrain notices about the data, the model or a run, as typed values.
+
+A function that notices something returns a finding, and its caller passes that on. A finding holds plain
+values and no sentence: `reports/wording/` has the words, in a module of the same name as the finding's own.
+The class that a finding extends decides what becomes of it:
+
+    Remark        is shown to the user and never saved, so it may quote cells and count rows.
+    PublicRemark  is shown, and saved in summary.json. It may depend on the settings and the model alone.
+    Caveat        bears on the guarantee. It is shown, and part of it may be saved in the privacy statement.
+    Objection     stops a new run before it trains.
+
+Findings about the data come from exact values. That is the owner's check: whoever holds the data may look at
+it before any training. That a run passed it is outside epsilon, like the cleaning that came before.
+"""
+
+from collections.abc import Collection, Iterable
+from enum import Enum, auto
+from typing import ClassVar
+
+from dptrain.errors import DptrainError
+
+
+class Finding:
+    """The base of all findings. Each is a frozen dataclass that can be hashed, so it holds no lists."""
+
+
+class Remark(Finding):
+    """Something that the user should know. It is never saved, so it may hold exact facts about the rows."""
+
+
+class PublicRemark(Finding):
+    """Something that follows from the settings and the model alone. It is saved in summary.json."""
+
+
+class Caveat(Finding):
+    """A limit on the guarantee.
+
+    Its saved words quote no cell and count no rows. Its fields may do so, since they are for the console.
+    """
+
+    voids: ClassVar[bool] = False  # whether the run is marked as not private, with this as the reason
+
+
+class Fault(Enum):
+    """What is wrong, which decides the runs that an objection stops."""
+
+    LOSS = auto()  # a material part of the data would be lost or misread
+    PEOPLE = auto()  # people seem to repeat, and dataset.user does not say who they are
+    LEAK = auto()  # one unit could decide something that is saved without noise
+
+
+class Objection(Finding):
+    """A reason to stop a new run. Its words name the cause, and the setting that settles it.
+
+    A reader returns it and never asks whether it applies: training/data_stage.py decides that.
+    """
+
+    fault: ClassVar[Fault]
+
+
+class Objected(DptrainError):
+    """The work cannot go on, and `objection` says why. `reports.wording.objections_worded` gives it words."""
+
+    def __init__(self, objection: Objection) -> None:
+        super().__init__(objection)
+        self.objection = objection
+
+
+def raise_objections(findings: Iterable[Finding], faults: Collection[Fault]) -> None:
+    """Raise `Objected` for the first objection among `findings` that is about one of these faults."""
+    for finding in findings:
+        if isinstance(finding, Objection) and finding.fault in faults:
+            raise Objected(finding)
+
+
+def to_show(findings: Iterable[Finding]) -> list[Finding]:
+    """The findings that the user hears when the work goes ahead: each of them once, and no objection."""
+    return list(dict.fromkeys(finding for finding in findings if not isinstance(finding, Objection)))

@@ -1,0 +1,1 @@
+"""Findings about the cells and columns of a table or a text file."""

@@ -1,0 +1,1 @@
+"""Findings about files, and how they were read."""

@@ -1,0 +1,1 @@
+"""Findings about models, their engines and their noise."""

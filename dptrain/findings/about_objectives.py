@@ -1,0 +1,1 @@
+"""Findings about objectives: losses, targets and tasks."""

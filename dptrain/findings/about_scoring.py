@@ -1,0 +1,1 @@
+"""Findings about the use of a finished model."""

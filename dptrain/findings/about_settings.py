@@ -1,0 +1,1 @@
+"""Findings about settings, sweeps and audits."""

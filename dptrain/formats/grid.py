@@ -1,0 +1,174 @@
+"""A table as text cells, whatever file it came from."""
+
+import difflib
+import re
+import unicodedata
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dptrain.errors import DptrainError
+from dptrain.user_text import fold, quoted
+
+MAX_COLUMNS = 4096
+MAX_CELL = 100_000  # characters
+NUMBER, DATE, CATEGORY, TEXT = "number", "date", "category", "text"
+
+# A row of a file, with the number of the line that it starts on.
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of text. Row i holds values[codes[i]], so each distinct value is processed only once."""
+
+    values: pa.Array
+    codes: np.ndarray
+    declared: str | None = None  # what a typed file says that the column holds: NUMBER, CATEGORY or TEXT
+
+    @classmethod
+    def of(cls, texts: pa.ChunkedArray, declared: str | None = None) -> "Cells":
+        """The column of these texts, trimmed of surrounding white space. A null becomes the empty string."""
+        trimmed = pc.utf8_trim(texts.fill_null(""), " \t\r\n\0\xa0\ufeff\u200b\u3000")
+        encoded = trimmed.combine_chunks().dictionary_encode()
+        return cls(encoded.dictionary, encoded.indices.to_numpy(), declared)
+
+    @cached_property
+    def plain(self) -> pa.Array:
+        """`values` in lower case, with full-width digits, special spaces and the like made ordinary."""
+        if pc.all(pc.string_is_ascii(self.values)).as_py():
+            return pc.ascii_lower(self.values)
+        texts = [unicodedata.normalize("NFKC", text).lower() for text in self.values.to_pylist()]
+        return pa.array(texts, pa.large_string())
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """[distinct values]: the number of rows that hold each of `values`."""
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    def text(self, row: int) -> str:
+        """The trimmed text of the cell in one row."""
+        return self.values[int(self.codes[row])].as_py()
+
+    def among(self, words: set[str]) -> np.ndarray:
+        """For each of `values`, whether it is one of the lower-case `words`."""
+        return flags(pc.is_in(self.plain, pa.array(sorted(words), pa.large_string())))
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        """The column of the given rows, without the values that no longer occur."""
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Cells(self.values.take(used), codes, self.declared)
+
+
+def flags(mask: pa.Array) -> np.ndarray:
+    """An Arrow boolean array as a NumPy one, with False for null."""
+    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A file's columns of text, with what is needed to point to a cell in a message."""
+
+    path: Path
+    names: list[str] | None  # None without a header
+    columns: list[Cells]
+    lines: np.ndarray  # where each row is in the file
+    separator: str | None = None  # None unless the file is delimited text
+    findings: list[str] = field(default_factory=list)
+    has_schema: bool = False  # whether the file gives each column a type, rather than each cell or none
+    counted_in: str | None = None  # what `lines` counts, if not a text file's lines or another file's rows
+    # Whether the names come from the rows themselves, as JSON keys do. Then only an exact name finds a
+    # column, or one row's spelling or order of its keys could decide which it is.
+    keyed: bool = False
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def row_word(self) -> str:
+        """What a message calls a place in `lines`."""
+        return self.counted_in or ("line" if self.separator else "row")
+
+    def name(self, column: int) -> str:
+        """The column's name in the header, or "column 3" if the file has no header."""
+        return self.names[column] if self.names else f"column {column}"
+
+    def title(self, column: int) -> str:
+        """The column as a message refers to it: "column 'age'", or "column 3" without a header."""
+        return f"column {quoted(self.names[column])}" if self.names else f"column {column}"
+
+    def where(self, row: int) -> str:
+        """The row's place for a message, such as "a.csv, line 7" or "a.xlsx, row 7"."""
+        return f"{self.path}, {self.row_word} {self.lines[row]}"
+
+    def cell(self, row: int, column: int) -> str:
+        """A cell's place and text for a message, such as "a.csv, line 7: 'x' in column 'age'"."""
+        return f"{self.where(row)}: {quoted(self.columns[column].text(row))} in {self.title(column)}"
+
+    def take(self, rows: np.ndarray) -> "Grid":
+        """The grid of the given rows, which keep their line numbers. It shares this grid's `notes`."""
+        return replace(self, columns=[cells.take(rows) for cells in self.columns], lines=self.lines[rows])
+
+    def find(self, key: str, wanted: Any) -> int:
+        """The position of the column `wanted`, given by name or by position (from 0; -1 is the last).
+
+        `key` is the setting that asked for it, and is named in the error if there is no such column.
+        """
+        if self.keyed and str(wanted) not in (self.names or []):
+            cause = missing_column_message(self.path, self.names or [], str(wanted))
+            raise DptrainError(f"{key} takes a JSON key's exact name, and {cause}")
+        found = find_name(self.names or [], str(wanted))
+        if found is not None:
+            return found
+        width = len(self.columns)
+        if is_position(wanted):
+            if not -width <= int(wanted) < width:
+                raise DptrainError(f"{key}={wanted}: {self.path} has columns 0 to {width - 1}")
+            return int(wanted) % width
+        if not self.names:
+            raise DptrainError(f"{key}={wanted}: {self.path} has no header, so give a position, from 0")
+        raise DptrainError(f"{key}: {missing_column_message(self.path, self.names, str(wanted))}")
+
+
+def is_position(wanted: Any) -> bool:
+    """Whether `wanted` is written as a whole number, and so can mean a column's position."""
+    return re.fullmatch(r"-?\d+", str(wanted)) is not None
+
+
+def name_key(name: str) -> str:
+    """A name without case or punctuation, so that `Cost (EUR)` and `cost_eur` compare equal."""
+    return name if is_position(name) else re.sub(r"[\W_]+", "", fold(name)) or name
+
+
+def find_name(names: list[str], wanted: str) -> int | None:
+    """The position of `wanted` in `names`, or None.
+
+    An exact match is tried first, then a unique match in any letter case, then one with any punctuation.
+    """
+    if wanted in names:
+        return names.index(wanted)
+    for form in (fold, name_key):
+        key = form(wanted)
+        matches = [at for at, name in enumerate(names) if name and form(name) == key]
+        if len(matches) == 1:
+            return matches[0]
+    return None
+
+
+def missing_column_message(path: Path, names: list[str], wanted: str) -> str:
+    """The message for a missing column. It suggests a similar name, or lists the first few names."""
+    close = difflib.get_close_matches(wanted, names, n=1)
+    listed = ", ".join(quoted(name) for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    advice = f"did you mean {quoted(close[0])}?" if close else f"its first row has {listed}"
+    return f"{path} has no column {quoted(wanted)}; {advice}"
+
+
+def check_width(path: Path, width: int) -> None:
+    """Refuse a table with more than MAX_COLUMNS columns."""
+    if width > MAX_COLUMNS:
+        raise DptrainError(f"{path} has {width:,} columns; the limit is {MAX_COLUMNS:,}")

@@ -1,0 +1,1 @@
+"""The checks of a model before training, and the choices of an engine and a chunk size."""

@@ -1,0 +1,1 @@
+"""How a table's columns move a model's scores."""

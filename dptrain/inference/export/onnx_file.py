@@ -1,0 +1,227 @@
+"""model.onnx: the preprocessing, the model, its calibration and its scores, as one graph."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import TensorProto, helper
+from onnxscript import optimizer
+from torch import Tensor, nn
+
+from dptrain.data.encoding import Encoding
+from dptrain.data.rows import INPUT
+from dptrain.errors import DptrainError, brief
+from dptrain.inference.export.graph import STANDARD, VERSIONS, Encoded, Graph, Value
+from dptrain.inference.export.table_inputs import declared_missing, table_inputs
+from dptrain.inference.export.tensor_inputs import tensor_inputs
+from dptrain.inference.trained import Trained
+from dptrain.models.network import Network, logits
+from dptrain.objectives import build_objective
+from dptrain.objectives.supervised import OutputVector, Supervised
+from dptrain.reports.card import Port, Signature
+from dptrain.tables.values import MISSING
+
+_IR_VERSION = 10  # the oldest that holds all that torch writes, so that older runtimes open the file
+_TOLERANCE = 1e-3  # of the check, in units of the largest score or 1. Rounding alone stays far below it.
+
+
+@dataclass
+class NoOnnxFile(Exception):
+    """Why no file can be made. `reason` goes into the card, and `detail`, which may name paths, does not."""
+
+    reason: str
+    detail: str = ""
+
+
+class _Outputs(nn.Module):
+    """From the model's input to its outputs. `Network.outputs` would fix the number of rows in a trace."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.module, self._network = network.module, network
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return logits(self._network({INPUT: inputs})).float()
+
+
+class _Scores(nn.Module):
+    """From the model's outputs to the scores. Without an objective that has any, they stay as they are.
+
+    This is traced apart, since some models need torch's strict tracer, which cannot follow NumPy.
+    """
+
+    def __init__(self, objective: OutputVector | None, encoding: Encoding) -> None:
+        super().__init__()
+        self._objective, self._encoding = objective, encoding
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        if self._objective is None:
+            return outputs.double()
+        calibrated = self._objective.calibrated(
+            outputs.reshape(-1, len(self._encoding.outputs)), self._encoding
+        )
+        return self._objective.scores(calibrated.double(), self._encoding)
+
+
+def onnx_file(trained: Trained) -> tuple[bytes, Signature]:
+    """The file's contents, and its inputs and output for the card. Raises NoOnnxFile if there can be none."""
+    config = trained.config
+    table = trained.encoding.table
+    if not isinstance(build_objective(config.objective), Supervised):
+        raise NoOnnxFile("this model is first adapted to labelled rows, which takes dptrain")
+    if config.dataset.kind == "text":
+        raise NoOnnxFile("texts become inputs by a tokenizer or by hashed n-grams, which ONNX does not have")
+    if not trained.encoding.structure.has_one_fixed_input:
+        raise NoOnnxFile("a row of this dataset is not one array of a fixed shape")
+    try:
+        predictor = trained.predictor
+    except DptrainError as error:
+        raise NoOnnxFile("the model could not be built where it was exported", str(error)) from error
+
+    columns = table.columns if table else []
+    names = [column["name"] for column in columns]
+    prefix = "~" * (1 + max((len(name) - len(name.lstrip("~")) for name in names), default=0))
+    graph = Graph(prefix)  # no column's name starts with that, so none can clash with a name in the graph
+    if table is not None:
+        units = table.units[: len(columns)]
+        encoded = table_inputs(graph, columns, units, config.dataset)
+    else:
+        encoded = tensor_inputs(graph, trained.encoding)
+
+    # A user's own loss leaves its predictions to another objective, if it has one.
+    scorer = getattr(predictor.objective, "scorer", predictor.objective)
+    objective = scorer if isinstance(scorer, OutputVector) else None
+    name = "scores" if objective else "outputs"
+    while name in names:
+        name += "_"
+    try:
+        values, traced = encoded.expected, []
+        for stage in (_Outputs(predictor.network), _Scores(objective, predictor.network.encoding)):
+            with _quiet(), torch.no_grad():
+                traced.append(_traced(stage.eval(), values))
+                values = stage(values.clone())
+        expected = values.numpy()
+        scores = objective.columns(predictor.network)[-expected.shape[1] :] if objective else []
+        output = Port(name, "", "float64", list(expected.shape[1:]))
+        model = _joined(graph, encoded, traced, output)
+        helper.set_model_props(
+            model, {"scores": json.dumps(scores), "private": json.dumps(trained.summary["private"])}
+        )
+        contents = model.SerializeToString()
+        onnx.checker.check_model(contents)
+    except Exception as error:  # the exporter raises many kinds, and a user's model any
+        raise NoOnnxFile(
+            "torch could not convert this model to ONNX", brief(error.__cause__ or error)
+        ) from error
+    _check(contents, encoded.made_up, expected)
+    return contents, Signature(
+        encoded.ports, output, scores, sorted(MISSING | declared_missing(config.dataset))
+    )
+
+
+def _traced(stage: nn.Module, example: Tensor) -> onnx.ModelProto:
+    program = torch.onnx.export(
+        stage,
+        (example,),
+        dynamo=True,
+        dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+        opset_version=VERSIONS[STANDARD],
+        verbose=False,
+        optimize=False,
+    )
+    assert program is not None
+    # The full optimiser loses constants when it fuses a calibration's minima and maxima.
+    optimizer.inline(program.model)
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
+    model = program.model_proto
+    if not model.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        raise DptrainError("its forward works for one number of rows only")
+    _forget_origin(model)
+    return model
+
+
+def _forget_origin(message: Any) -> None:
+    """Clear all that is there for debugging. The exporter puts stack traces in it, and so local paths."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _forget_origin(part)
+
+
+def _joined(graph: Graph, encoded: Encoded, traced: list[onnx.ModelProto], output: Port) -> onnx.ModelProto:
+    """The traced stages behind the preprocessing, with NaN for the rows that the latter is unsure of."""
+    result = encoded.tensor
+    for number, stage in enumerate(traced):
+        inner = onnx.compose.add_prefix_graph(stage.graph, f"{graph.prefix}stage{number}.", inplace=True)
+        graph.nodes.extend([helper.make_node("Identity", [result], [inner.input[0].name]), *inner.node])
+        graph.constants.extend(inner.initializer)
+        result = Value(inner.output[0].name)
+    if encoded.unsure is not None:
+        unsure = graph.op("Reshape", encoded.unsure, [-1, *[1] * len(output.shape)])
+        result = graph.op("Where", unsure, np.nan, result)
+    graph.nodes.append(helper.make_node("Identity", [result], [output.name]))
+
+    def declared(port: Port) -> onnx.ValueInfoProto:
+        kind = (
+            TensorProto.STRING
+            if port.dtype == "string"
+            else helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
+        )
+        return helper.make_tensor_value_info(port.name, kind, ["rows", *port.shape])
+
+    whole = helper.make_graph(
+        graph.nodes,
+        "dptrain",
+        list(map(declared, encoded.ports)),
+        [declared(output)],
+        graph.constants,
+    )
+    versions = {node.domain: VERSIONS[node.domain] for node in graph.nodes if node.domain in VERSIONS}
+    versions |= {each.domain: each.version for stage in traced for each in stage.opset_import}
+    return helper.make_model(
+        whole,
+        opset_imports=[helper.make_opsetid(*each) for each in versions.items()],
+        ir_version=_IR_VERSION,
+        producer_name="dptrain",
+    )
+
+
+def _check(contents: bytes, rows: dict[str, np.ndarray], expected: np.ndarray) -> None:
+    """Refuse a file that does not give the model's own scores for the made-up rows, together and for one."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    tolerance = _TOLERANCE * np.abs(np.nan_to_num(expected)).max(initial=1)
+    try:
+        session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
+        for count in (len(expected), 1):
+            (found,) = session.run(None, {name: values[:count] for name, values in rows.items()})
+            np.testing.assert_allclose(found, expected[:count], 0, tolerance, strict=True)
+    except AssertionError as error:
+        raise NoOnnxFile("the converted model gave other scores than the model itself") from error
+    except Exception as error:  # onnxruntime's errors have no common class
+        raise NoOnnxFile("onnxruntime could not run the converted model", brief(error)) from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns, logs and prints about its own workings."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,81 @@
+"""Fitting a survival run's calibration: a rising curve on its score, and the baseline hazard once more.
+
+All of this is post-processing of noised life tables. Priors keep the noise from taking the fit far.
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import scipy
+
+from dptrain.data.baseline import BASELINE, Baseline
+from dptrain.data.estimates.life_table import LifeTable
+from dptrain.metrics.survival_metrics import ScoreGroups
+
+_KNOTS = np.array([-2.0, -0.7, 0.7, 2.0])  # in spreads of the score; the curve goes on straight past them
+_WITHIN = (np.arange(8) + 0.5) / 8  # the quantiles of a group that stand for its rows
+_LOG_HAZARDS = np.linspace(-20, 20, 161)  # among which a cumulative hazard is looked up
+# The priors' standard deviations, all on a log scale: the curve's slope about that of the raw score, each
+# piece's about that, the hazard's level about the life table's from before training, and its change between
+# periods.
+_SLOPE, _BEND, _LEVEL, _DRIFT = 0.8, 0.3, 0.2, 0.2
+
+
+def fitted_calibration(groups: ScoreGroups, baseline: Baseline) -> dict[str, Any]:
+    """The curve, as calibration/curves.py applies it, with the new baseline under BASELINE.
+
+    `baseline` is the hazard of all the rows together.
+    """
+    events, at_risk = LifeTable.of(groups.counts.values)
+    pieces, periods, noise = len(_KNOTS) - 1, events.shape[1], groups.counts.deviation
+    priors = np.array([_SLOPE, *[_BEND] * pieces, _LEVEL, *[_DRIFT] * (periods - 1)])
+    # The scores are taken to be normal, within a group and for the groups' shares.
+    levels = scipy.special.ndtr(np.array([-np.inf, *groups.edges[1:-1], np.inf]))
+    points = scipy.special.ndtri(levels[:-1, None] + np.diff(levels)[:, None] * _WITHIN)  # [groups, within]
+
+    def model(standardised: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The curve's slopes, each interval's hazard, and the chance of an event [groups, periods]."""
+        slope, bends, changes = np.split(standardised * priors, [1, 1 + pieces])
+        slopes = groups.spread * np.exp(slope + bends)
+        ratios = np.exp(_curve(points, slopes).clip(-15, 15))
+        hazards = _hazards_at_ratio_one(baseline, ratios, np.diff(levels))
+        hazards *= np.repeat(np.exp(changes.cumsum()), np.diff(groups.periods))
+        by_period = np.add.reduceat(hazards, groups.periods[:-1])
+        return slopes, hazards, -np.expm1(-ratios[..., None] * by_period).mean(1)
+
+    def misfit(standardised: np.ndarray, sampling: np.ndarray) -> np.ndarray:
+        # A number at risk is a sum of noised counts, the events among them. Unless the variance follows the
+        # chance that is being tried, that shared noise pulls the chances of small groups upwards.
+        chances, others = model(standardised)[2], 2 * np.arange(periods, 0, -1) - 1
+        variances = sampling + noise**2 * ((1 - chances) ** 2 + others * chances**2)
+        return np.append((events - at_risk * chances) / np.sqrt(variances), standardised)
+
+    fit = np.zeros(len(priors))
+    for _ in range(3):  # a count's variance from sampling follows from the last fit
+        chances = model(fit)[2]
+        sampling = 1 + at_risk.clip(min=0) * chances * (1 - chances)
+        fit = scipy.optimize.least_squares(misfit, fit, bounds=(-8, 8), args=(sampling,)).x
+    slopes, hazards, _ = model(fit)
+    return {
+        "knots": [(groups.centre + groups.spread * _KNOTS).tolist()],
+        "values": [_curve(_KNOTS, slopes).tolist()],
+        BASELINE: asdict(Baseline(baseline.edges, hazards.tolist())),
+    }
+
+
+def _curve(at: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The values [...] of the curve that is 0 at 0, and has these slopes between _KNOTS."""
+    starts, ends = np.array([-np.inf, *_KNOTS[1:-1]]), np.array([*_KNOTS[1:-1], np.inf])
+    return (at[..., None].clip(starts, ends) - np.clip(0, starts, ends)) @ slopes
+
+
+def _hazards_at_ratio_one(overall: Baseline, ratios: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The baseline's hazards [intervals] under which groups with these ratios have `overall` between them.
+
+    Those at high risk leave first, so this is more than a division by the mean ratio.
+    """
+    risks = -np.expm1(-np.exp(_LOG_HAZARDS)[:, None, None] * ratios).mean(2) @ shares
+    logs = np.log(-np.log1p(-risks.clip(max=1 - 1e-12)))
+    cumulative = np.exp(np.interp(np.log(np.cumsum(overall.hazards)), logs, _LOG_HAZARDS))
+    return np.diff(cumulative, prepend=0).clip(min=1e-12)

@@ -1,0 +1,118 @@
+"""Calibrating a regression: for each target, a rising curve from the output to the target's mean.
+
+The curve is the identity plus a correction, which is fitted to the errors. Those are cut down only at a cap
+that very few pass, so that a long tail of costs or counts still moves the mean.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from dptrain.metrics.calibration.curves import Calibration
+from dptrain.metrics.noised_estimates import unit_count
+from dptrain.privacy.tally import Tally, one_hot
+
+_OUTPUTS = np.sinh(np.linspace(-4, 4, 25)) / 2  # the edges of a histogram of outputs, in scales of the target
+_SIZES = 2.0 ** np.arange(-24, 40)  # and the upper edges of one of errors
+_MOST_PIECES = 8
+_LEAST_SLOPE = 0.02  # which keeps the rows in their order
+# Where the noise leaves the data little to say, the slope is 1 give or take the first, and from one piece to
+# the next it changes by about the second.
+_SLOPE_SPREAD, _BEND_SPREAD = 0.25, 0.3
+_CLEAR = 4.5  # in deviations of the noise, which alone passes that in one histogram of 2,000
+
+
+class _Errors(NamedTuple):
+    """How large the errors are taken to be."""
+
+    usual: float  # a size that most are within
+    cap: float  # what they are cut down to for the mean
+    beyond: float  # what is added to their sum to make up for that
+
+
+def fit_quantities(outputs: np.ndarray, targets: np.ndarray, tally: Tally) -> Calibration:
+    """From the outputs and the targets [rows, targets]."""
+    outputs, width = np.nan_to_num(outputs, posinf=0.0, neginf=0.0), outputs.shape[1]
+    counting, each = tally.part(0.02), tally.part(0.98 / width)
+    units = max(float(unit_count(counting).values), counting.deviation, 1.0)
+    pieces = int(np.clip(0.12 * (units / max(each.deviation, 1e-3)) ** 0.5, 1, _MOST_PIECES))
+    knots, values = [], []
+    for output, target in zip(outputs.T, targets.T, strict=True):
+        typical = _typical_outputs(output, each.part(0.1))
+        levelling = each.part(0.5)
+        errors = _error_sizes(target - output, each.part(0.18), levelling.deviation)
+        places = np.quantile(typical, np.linspace(0, 1, pieces + 1)) + 1e-6 * np.arange(pieces + 1)
+        curve = places + _correction(output, target, places, typical, errors.usual, units, each.part(0.22))
+        left = (target - scipy.interpolate.make_interp_spline(places, curve, k=1)(output)) / errors.cap
+        (total,), _ = levelling.sums(left.clip(-1, 1)[:, None])
+        knots.append(places.tolist())
+        values.append((curve + (total * errors.cap + errors.beyond) / units).tolist())
+    return {"knots": knots, "values": values}
+
+
+def _typical_outputs(outputs: np.ndarray, tally: Tally) -> np.ndarray:
+    """256 numbers that are spread as the outputs [rows] are, or about normally if the noise hides those."""
+    counts, deviation = tally.sums(one_hot(np.searchsorted(_OUTPUTS[1:-1], outputs), len(_OUTPUTS) - 1))
+    normal = np.exp(-((_OUTPUTS[1:] + _OUTPUTS[:-1]) ** 2) / 8)
+    masses = np.where(counts > 3 * deviation, counts, 0) + 1e-9 * normal
+    return np.interp((np.arange(256) + 0.5) / 256, np.append(0, masses.cumsum() / masses.sum()), _OUTPUTS)
+
+
+def _error_sizes(errors: np.ndarray, tally: Tally, deviation: float) -> _Errors:
+    """From a histogram of the errors [rows]. `deviation` is that of the noise on their sum, in caps."""
+    places = (errors > 0) * len(_SIZES) + np.searchsorted(_SIZES[:-1], np.abs(errors))
+    counts, noise = tally.sums(one_hot(places, 2 * len(_SIZES)))
+    below, above = (_with_tail(side, noise + 1e-3) for side in counts.reshape(2, -1))
+    if not (reached := (below + above).cumsum())[-1]:
+        return _Errors(1.0, 1.5, 0.0)
+    past = (0.7 * _SIZES - _SIZES[:, None]).clip(min=0)  # [cap, bin]: by how much an error passes the cap
+    # The tail is a guess, so half of what a cap would lose is added back, and half is weighed against noise.
+    best = np.argmin((past @ (below + above) / 2) ** 2 + (deviation * _SIZES) ** 2)
+    usual = _SIZES[np.searchsorted(reached, max(reached[-1] - 4 * deviation, reached[-1] / 2) * (1 - 1e-9))]
+    return _Errors(float(usual), float(_SIZES[best]), float(past[best] @ (above - below) / 2))
+
+
+def _with_tail(counts: np.ndarray, noise: float) -> np.ndarray:
+    """The counts that stand out from the noise. Past the last, they thin out as a lognormal's would."""
+    found = np.where(counts > _CLEAR * noise, counts, 0.0)
+    if not found[1:-1].any():
+        return found
+    last = 1 + int(np.flatnonzero(found[1:-1])[-1])
+    while last + 2 < len(counts) and counts[last + 1] > 3 * noise:
+        last += 1
+        found[last] = counts[last]
+    before, here, after = counts[last - 1 : last + 2].clip(min=0)
+    ratio = min((here + after) / (before + here), (after + noise) / here, 0.7)
+    found[last + 1 :] = here * (ratio * 0.7 ** np.arange(len(counts) - last - 1)).cumprod()
+    return found
+
+
+def _correction(
+    outputs: np.ndarray,
+    targets: np.ndarray,
+    knots: np.ndarray,
+    typical: np.ndarray,
+    cap: float,
+    units: float,
+    tally: Tally,
+) -> np.ndarray:
+    """What to add to the output at each knot: least squares on the noised sums of the errors near each."""
+    errors, pieces = ((targets - outputs) / cap).clip(-1, 1), len(knots) - 1
+    sums, deviation = tally.sums(_nearness(outputs, knots) * errors[:, None])
+    near = _nearness(typical, knots)
+    gram = units * near.T @ near / len(near)
+    spread = cap**2 * ((deviation**2 + 1e-6) * np.eye(pieces + 1) + gram / 64)
+    whiten = np.linalg.inv(np.linalg.cholesky(spread))
+    # The unknowns are the correction at the first knot, and then its slope in each piece.
+    rises = np.hstack([np.ones((pieces + 1, 1)), np.tri(pieces + 1, pieces, -1) * np.diff(knots)])
+    slopes = np.eye(pieces + 1)[1:]
+    design = [whiten @ gram @ rises, slopes.mean(0) / _SLOPE_SPREAD, np.diff(slopes, axis=0) / _BEND_SPREAD]
+    wanted = np.append(whiten @ sums * cap, np.zeros(pieces))
+    least = np.append(-np.inf, np.full(pieces, _LEAST_SLOPE - 1))
+    return rises @ scipy.optimize.lsq_linear(np.vstack(design), wanted, (least, np.inf), method="bvls").x
+
+
+def _nearness(outputs: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """[rows, knots]: each output's weights on the two knots around it, which sum to 1."""
+    return np.stack([np.interp(outputs, knots, one) for one in np.eye(len(knots))], 1)

@@ -1,0 +1,109 @@
+"""Each task's meta-gradient, and checks of the model on synthetic tasks. Noise comes later, on the sum."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from dptrain.data.encoding import Encoding
+from dptrain.data.rows import INPUT, TARGET, Batch
+from dptrain.data.synthetic import Probe
+from dptrain.errors import DptrainError, brief
+from dptrain.gradients.checks.inspection import describe, refuse_leaks, shared_draws
+from dptrain.gradients.isolation import isolated
+from dptrain.gradients.lookups import table_sizes
+from dptrain.objectives.meta.implicit import inner_loop, meta_gradient
+from dptrain.objectives.meta.learner import Learner
+from dptrain.objectives.meta.task_settings import MetaSettings, Tasks, TaskShape
+from dptrain.privacy.contribution import Dense, UnitGradients
+
+# The number of values that the tasks vectorised together may hold. Beyond its cache, a CPU is faster on one
+# task at a time.
+CPU_VALUES, DEVICE_VALUES = 2**22, 2**27
+MOST_AT_ONCE = 64
+ACTIVATIONS = 8  # activations per input value; a rough estimate that affects only speed
+
+
+@dataclass
+class TaskEngine:
+    """The Engine whose units are tasks. Each adapts its own copy of the weights, which is then discarded."""
+
+    learner: Learner
+    shape: TaskShape
+    settings: MetaSettings
+    features: Callable[[Tensor], Tensor] | None = None  # the model's frozen first part
+    at_once: int = 1  # tasks that are vectorised together
+
+    def __call__(self, units: Batch) -> list[UnitGradients]:
+        """Each task's meta-gradient, written out."""
+        chunks = zip(units[INPUT].split(self.at_once), units[TARGET].split(self.at_once), strict=True)
+        gradients = self.learner.unflatten(torch.cat([self._meta_gradients(*chunk) for chunk in chunks]))
+        return [Dense(gradients[name]) for name, value in self.learner.adapted.items() if value.requires_grad]
+
+    @torch.no_grad()
+    def accuracies(self, start: Tensor, inputs: Tensor, targets: Tensor) -> Tensor:
+        """[tasks]: the share of each task's queries that are right after adapting from `start` [1, n]."""
+        support, (queries, answers) = self._divide(inputs, targets)
+        weights = inner_loop(self.learner.loss(*support), start.expand(len(inputs), -1), self.settings)
+        outputs = self.learner.outputs(weights, queries)
+        return ((outputs.argmax(dim=2) == answers) & outputs.isfinite().all(dim=2)).float().mean(dim=1)
+
+    def _meta_gradients(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        start = self.learner.start(len(inputs))
+        if targets.shape[1] == 1:  # a person with one row has no query
+            return torch.zeros_like(start)
+        support, query = self._divide(inputs, targets)
+        with isolated(self.learner.module, {}):  # for the backward passes, which may have hooks
+            return meta_gradient(self.learner.loss(*support), self.learner.loss(*query), start, self.settings)
+
+    @torch.no_grad()
+    def _divide(self, inputs: Tensor, targets: Tensor) -> tuple[Tasks, Tasks]:
+        self.learner.module.eval()  # the solve needs one fixed loss, so dropout is off
+        if self.features:
+            inputs = self.features(inputs.flatten(0, 1)).unflatten(0, targets.shape)
+        return self.shape.divide(inputs, targets)
+
+
+def tasks_at_once(engine: TaskEngine, encoding: Encoding, device: torch.device, findings: list[str]) -> int:
+    """Refuse a model that cannot be meta-trained, and return how many tasks to vectorise together."""
+    learner, module = engine.learner, engine.learner.module
+
+    def run(batch: Batch) -> Tensor:
+        return module(batch[INPUT])
+
+    @torch.no_grad()
+    def without_a_trace(batch: Batch) -> Tensor:
+        with isolated(module, {}):
+            return run(batch)
+
+    probe = Probe.of(encoding, table_sizes(module), device)
+    inputs = (probe if engine.features else probe.accepted_by(without_a_trace, 8)).batch(8)[INPUT]
+    tasks = {INPUT: inputs.unflatten(0, (2, 4)), TARGET: torch.tensor([[0, 0, 1, 1]] * 2, device=device)}
+    first, second = ({INPUT: engine.features(task) if engine.features else task} for task in tasks[INPUT])
+    if refuse_leaks(module, run, first, second):
+        raise DptrainError(f"{describe(module, '')} lets one row's output depend on other rows")
+    small = replace(engine, shape=replace(engine.shape, ways=2, shots=1, queries=1), at_once=1)
+    try:
+        small(tasks)
+    except (RuntimeError, IndexError) as error:
+        hint = (
+            "" if engine.settings.first_order else "\nobjective.first_order=true needs no second derivative."
+        )
+        raise DptrainError(f"objective=meta cannot differentiate this model: {brief(error)}{hint}") from error
+
+    weights = learner.start(1).numel()
+    values_per_task = weights + ACTIVATIONS * engine.shape.rows * math.prod(encoding.input_shape)
+    count = min((CPU_VALUES if device.type == "cpu" else DEVICE_VALUES) // values_per_task, MOST_AT_ONCE)
+    if count < 2 or shared_draws(lambda: without_a_trace(first), device):
+        return 1
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", message=".*performance drop.*")  # vmap would loop anyway
+            replace(small, at_once=2)(tasks)
+    except Exception as error:  # the loop has just worked, so any error here comes from vmap
+        findings.append(f"tasks run one at a time, as the model cannot be vectorised ({brief(error)})")
+        return 1
+    return count

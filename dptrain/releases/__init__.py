@@ -1,0 +1,1 @@
+"""Everything but a training step that spends budget."""

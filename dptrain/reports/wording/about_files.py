@@ -1,0 +1,1 @@
+"""The words for findings about files, and how they were read."""

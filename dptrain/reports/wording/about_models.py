@@ -1,0 +1,1 @@
+"""The words for findings about models, their engines and their noise."""

@@ -1,0 +1,1 @@
+"""The words for findings about objectives: losses, targets and tasks."""

@@ -1,0 +1,1 @@
+"""The words for findings about the use of a finished model."""

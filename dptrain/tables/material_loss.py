@@ -1,0 +1,25 @@
+"""Whether rows that are lost or misread are enough to stop a run."""
+
+import numpy as np
+
+_FEWEST_LOST = 3
+_LEAST_SHARE_LOST = 0.01
+
+
+def units_among(chosen: np.ndarray, owners: np.ndarray | None) -> float:
+    """How many units the `chosen` rows amount to. All the rows of one person together count as one.
+
+    `chosen` is bool [rows], and `owners` has a number for each row's person, if rows have ids.
+    """
+    if owners is None:
+        return float(np.count_nonzero(chosen))
+    return float((1 / np.bincount(owners)[owners[chosen]]).sum())
+
+
+def is_material(lost: np.ndarray, owners: np.ndarray | None) -> bool:
+    """Whether the `lost` rows matter: three units and a hundredth of all, or else most of them."""
+    if not lost.any():
+        return False
+    units = units_among(lost, owners)
+    share = units / units_among(np.ones(len(lost), bool), owners)
+    return share > 0.5 or (round(units, 6) >= _FEWEST_LOST and share > _LEAST_SHARE_LOST)

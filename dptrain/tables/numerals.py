@@ -1,0 +1,61 @@
+"""Numbers as people write them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dptrain.formats.grid import Cells, flags
+
+_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
+_MONEY = "[$€£¥₹]"
+# The parts of a number: a sign (before it, after it, or as brackets), a currency symbol, digits and a unit.
+_PARTS = (
+    rf"^(?P<open>\(?)(?P<sign>[-+]?)(?P<money>{_MONEY}?) ?(?P<inner>-?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?)(?P<close>\)?)(?P<after>-?)"
+    rf"(?P<unit> ?(?:%|{_MONEY}|°[cf]?|[kmc]?[gml])| \pL[\pL/°]*[23]?|)$"
+)
+
+
+def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Two readings of `cells.values` as numbers: with a decimal point, and with a decimal comma.
+
+    Each is float64 [distinct values], with NaN where the value is not a number in that spelling. Each
+    value is read alone, whatever its unit.
+    """
+    texts = cells.plain
+    if pc.all(pc.match_substring_regex(texts, r"^(-?\d+(\.\d+)?|\D*)$")).as_py():
+        return _simple(texts)
+    parts = pc.extract_regex(pc.replace_substring_regex(texts, "[\u2212\u2013]", "-"), _PARTS)
+    part = {name: parts.field(name) for name in ("open", "sign", "money", "inner", "close", "after", "unit")}
+    marks = {name: flags(pc.equal(part[name], mark)) for name, mark in zip(part, "(- -)-", strict=False)}
+    minuses = sum(marks[name].astype(int) for name in ("open", "sign", "inner", "after"))
+    valid = flags(parts.is_valid()) & (marks["open"] == marks["close"]) & (minuses <= 1)
+    valid &= ~flags(pc.match_substring_regex(texts, r"\d\. \pL"))  # a numbered answer, as in "1. Yes"
+    sign = np.where(valid, np.where(minuses, -1.0, 1.0), np.nan)
+    digits = parts.field("digits")
+    return sign * _magnitudes(digits, ".", ","), sign * _magnitudes(digits, ",", ".")
+
+
+def _simple(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """A fast path for the usual column, whose numbers have only digits, a minus sign and a point."""
+    point = _floats(pc.if_else(pc.match_substring_regex(texts, r"\d$"), texts, None))
+    thousands = flags(pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$"))
+    comma = np.where(flags(pc.match_substring(texts, ".")), np.nan, point)
+    comma[thousands] = (point[thousands] * 1000).round()
+    return point, comma
+
+
+def _magnitudes(digits: pa.Array, decimal: str, thousands: str) -> np.ndarray:
+    # Digits are grouped in threes, or in twos before the last three, as in India.
+    grouped = rf"^[1-9]\d{{0,2}}(([{thousands}' ]\d{{3}})+|(,\d\d)+,\d{{3}})([{decimal}]\d*)?$"
+    in_groups = pc.match_substring_regex(digits, grouped)
+    if pc.any(in_groups).as_py():
+        digits = pc.if_else(in_groups, pc.replace_substring_regex(digits, f"[{thousands}' ]", ""), digits)
+    if decimal == ",":
+        digits = pc.replace_substring(pc.replace_substring(digits, ".", "x"), ",", ".")
+    return _floats(pc.if_else(pc.match_substring_regex(digits, _PLAIN), digits, None))
+
+
+def _floats(texts: pa.Array) -> np.ndarray:
+    values = texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
