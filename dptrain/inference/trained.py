@@ -40,7 +40,7 @@ from dptrain.objectives.objective import Prediction, Predictor
 from dptrain.objectives.shared.passes import LENGTH_FOR_PREDICTION, rows_at_once
 from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
-from dptrain.reports.effects_plot import Effects
+from dptrain.reports.effects_record import Effects
 from dptrain.reports.wording import objections_worded
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.moved import moves_explained
@@ -152,7 +152,10 @@ class Trained:
         return corpus.saved_format(self._request(self._objective), self.encoding)
 
     def effects(self, rows: Any = None, score: str | None = None) -> Effects:
-        """What `dptrain explain` shows, as explain/effects.py describes. `rows` make it not private."""
+        """What `dptrain explain` shows, as reports/effects_record.py describes.
+
+        With `rows`, the result is not private.
+        """
         if self.encoding.table is None:
             raise DptrainError("explanations are of a table's columns, and this run is not on dataset=table")
         objective, network = self.predictor.objective, self.predictor.network

@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from dptrain.reports import effects_plot
-from dptrain.reports.effects_plot import Effects
+from dptrain.reports.effects_record import Effects
 from dptrain.reports.formatting import shown
 
 _OWN_DATA = "What predict --reasons and --keep write is each scored person's own data, and is never covered."

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from dptrain.formats.grid import DATE
+from dptrain.reports.effects_record import Effects
 from dptrain.tables.dates import DAY_ZERO
 
 # Users' text is never read as mathematics, and stays text for the browser's fonts to draw.
@@ -27,8 +28,6 @@ _STYLE: dict[Any, Any] = {
 _COLOURS, _GREY = ("#1f5fa8", "#d9730d", "#2e8b57", "#8e44ad"), "#6b7480"
 _ACROSS, _WIDTH, _HEIGHT = 3, 3.35, 2.6  # panels in a row, and the inches of one
 _NUMBERS, _STEPS = "{x:,.10g}", (1, 2, 5, 10)  # how ticks are written, and how far apart they may be
-
-Effects = dict[str, Any]  # as inference/explain/effects.py describes
 
 
 def svg(effects: Effects) -> bytes:

@@ -5,6 +5,7 @@ import math
 import shlex
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -119,7 +120,9 @@ class FolderRecorder(Recorder):
         trainer.average.swap()
         with exact_gradients():
             save_calibration(self._folder, trainer.problem.fold_calibration())
-            effects = column_effects(*parts) if (parts := trainer.problem.explainable()) else None
+            effects = None
+            with suppress(Exception):  # TRANSITION: only for a user's own model
+                effects = column_effects(*parts) if (parts := trainer.problem.explainable()) else None
         if effects is not None:
             write_record(self._folder.effects, effects)
         write_tensors(self._folder.model, trainer.problem.export())

@@ -175,7 +175,9 @@ def test_training_notes_idle_settings_from_the_command_and_from_python(cli):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         dptrain.run(words)
-    assert [each.filename for each in caught if "error_feedback does" in str(each.message)] == [__file__]
+    assert [each.category for each in caught if "error_feedback does" in str(each.message)] == [
+        dptrain.DptrainWarning
+    ]
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def exact_classes(monkeypatch):
 
 def exact_spelling(monkeypatch):
     monkeypatch.setattr(
-        selection.spellings,
+        selection.class_spellings,
         "spelled",
         lambda classes, spellings, *rest: [
             max(each for each in spellings if each.lower() == name) for name in classes

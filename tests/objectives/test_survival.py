@@ -112,9 +112,7 @@ def test_a_life_table_counts_a_censored_row_for_the_part_that_it_was_followed():
 def test_the_loss_is_the_likelihood_of_the_predicted_risks():
     baseline = Baseline(edges=[0, 10, 30], hazards=[0.1, 0.6])
     encoding, times = Encoding([1], ["x"], baseline=baseline), [0.0, 5, 10, 20, 60]
-    cumulative, log_rate = (
-        each(torch.tensor(times)) for each in (Baseline(**baseline).cumulative, Baseline(**baseline).log_rate)
-    )
+    cumulative, log_rate = (each(torch.tensor(times)) for each in (baseline.cumulative, baseline.log_rate))
     assert cumulative.tolist() == pytest.approx([0, 0.05, 0.1, 0.4, 1.6])
     assert log_rate.exp().tolist() == pytest.approx([0.3, 0.3, 0.3, 0.9, 0.9])
     objective, outputs = Survival(times=times), torch.full((5, 1), math.log(2))

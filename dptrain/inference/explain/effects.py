@@ -1,23 +1,7 @@
 """Each column's effect: the scores of a reference row, as that one column takes other values.
 
 Unless rows are given, only the weights and the saved encoding are read, so this costs no privacy.
-
-The result is a JSON object. `scores` has the titles of the scores shown, beside `scores_left_out` more, and
-each list of scores below has one number for each title. `reference` has the reference row's scores, and
-`from_rows` says whether rows were given. `columns` are in order of their `spread`, the largest change of a
-score between two of a column's usual values:
-  name, kind, unit   as the run read the column
-  held_at            its value in the reference row, in words
-  spread             None where the column's usual values are unknown
-  noise              how much of the spread unused inputs would show by their noise alone, which is not ranked
-  rough              whether the run saved so little of the column that the spread may be far too large
-  lowest, highest    the values, in words, between which the score changes that much
-  unnamed            whether the run saved no name for any of the column's categories
-The first few also have what is drawn:
-  missing            the scores where the value is missing
-  curve              `values`, and `scores` for each; or else
-  levels             [name, scores] pairs, with `left_out` more; and `others`, the [lowest, highest] scores
-                     of the categories that are not among them
+reports/effects_record.py describes the result.
 """
 
 from collections import Counter
@@ -37,7 +21,7 @@ from dptrain.inference.explain.scores import NUMBERS_AT_ONCE, Scores
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Scorer
 from dptrain.objectives.shared.thresholds import decision_of
-from dptrain.reports.effects_plot import Effects
+from dptrain.reports.effects_record import Effects
 from dptrain.tables.column_places import input_places
 from dptrain.tables.dates import DAY_ZERO
 from dptrain.tables.values import Reading, category_name

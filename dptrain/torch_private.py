@@ -1,0 +1,1 @@
+"""Every call of a torch function that is not public."""
