@@ -101,7 +101,8 @@ def unit_gradients(name, model, rows):
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == set(UNIT_LOSSES)
+    """clinic.py only makes the tutorial's table, and tests/docs runs it."""
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*UNIT_LOSSES, "clinic"}
 
 
 @pytest.mark.parametrize("name", UNIT_LOSSES)
