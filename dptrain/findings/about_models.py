@@ -1,1 +1,1 @@
-"""Findings about models, their engines and their noise."""
+"""Findings about models, and what was changed in them."""

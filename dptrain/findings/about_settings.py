@@ -1,1 +1,1 @@
-"""Findings about settings, sweeps and audits."""
+"""Findings about settings, sweeps, audits and the noise."""

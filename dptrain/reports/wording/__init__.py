@@ -15,6 +15,7 @@ from dptrain.findings import Objected
 from dptrain.reports.wording import (  # noqa: F401 (importing them registers their words)
     about_cells,
     about_files,
+    about_gradients,
     about_models,
     about_objectives,
     about_rows,

@@ -1,1 +1,1 @@
-"""The words for findings about models, their engines and their noise."""
+"""The words for findings about models, and what was changed in them."""

@@ -1,1 +1,1 @@
-"""The words for findings about settings, sweeps and audits."""
+"""The words for findings about settings, sweeps, audits and the noise."""

@@ -1,0 +1,1 @@
+"""Findings about engines, and about units that fail in a step."""
