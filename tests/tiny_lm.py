@@ -4,6 +4,7 @@ import csv
 import json
 import tempfile
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,9 @@ def tokenizer(template=TEMPLATE):
 
 @cache
 def folder(family="gpt2", **sizes):
-    transformers, place, words = library(), Path(tempfile.mkdtemp(dir=_KEPT.name)), tokenizer()
+    transformers = library()
+    place = Path(tempfile.mkdtemp(dir=_KEPT.name))
+    words = tokenizer()
     config = transformers.AutoConfig.for_model(
         family, vocab_size=len(words), **SIZES | FAMILIES[family] | sizes
     )
@@ -93,11 +96,13 @@ def write_chats(path, *conversations):
 
 def turns(*contents):
     """A conversation in which the user and the assistant take turns."""
-    return [{"role": ("user", "assistant")[at % 2], "content": each} for at, each in enumerate(contents)]
+    roles = cycle(["user", "assistant"])
+    return [{"role": role, "content": content} for role, content in zip(roles, contents, strict=False)]
 
 
 def own_loss(model, words, prompt, completion):
     """The mean loss over a completion and its end token, as transformers computes it, and their number."""
-    given, learned = words(prompt + "\n")["input_ids"], [*words(completion)["input_ids"], words.eos_token_id]
+    given = words(prompt + "\n")["input_ids"]
+    learned = [*words(completion)["input_ids"], words.eos_token_id]
     labels = torch.tensor([[-100] * len(given) + learned])
     return model(input_ids=torch.tensor([given + learned]), labels=labels, use_cache=False).loss, len(learned)

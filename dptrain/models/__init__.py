@@ -1,10 +1,16 @@
-"""One file for each model family.
+"""The models: one file for each family, and what it takes to make any module fit for private training.
 
 A family is a module with one function:
 
     build(config: ModelConfig, encoding: Encoding, training: bool) -> Model
 
-With `training` false the caller is about to load a run's saved weights into `Model.module`.
+`config` holds the `model.*` settings. `encoding` gives the shape of one row's input, and the names of the
+outputs; it is public or noised, and a family never sees a row. The module maps inputs [rows, ...] to outputs
+[rows, len(encoding.outputs)]. With `training` false, the caller is about to load a run's saved weights, so
+the family may skip a download or a costly initialisation.
+
+To add a family, write its module, name it in FAMILIES, and give it a file in conf/model/. Training and
+inference do not call a family themselves: they go through `prepare_model` and `restore_model`.
 """
 
 import importlib
@@ -14,6 +20,7 @@ from dptrain.data.encoding import Encoding
 from dptrain.errors import SettingError
 from dptrain.models.model import Model
 
+# The module of each `model=` option. It is imported on demand, since some bring large libraries.
 FAMILIES = {
     "linear": "dense",
     "mlp": "dense",
@@ -41,6 +48,5 @@ def build_model(config: ModelConfig, encoding: Encoding, training: bool) -> Mode
             f"model={config.kind} takes its number of outputs from the labels, and these give none: "
             "use model=custom, or name the outputs in dataset.classes"
         )
-    return importlib.import_module(f"dptrain.models.{FAMILIES[config.kind]}").build(
-        config, encoding, training
-    )
+    family = importlib.import_module(f"dptrain.models.{FAMILIES[config.kind]}")
+    return family.build(config, encoding, training)

@@ -8,72 +8,81 @@ from torch import Tensor, nn
 from dptrain.errors import DptrainError
 from dptrain.models.checksums import checksum
 
-BASE_CHECKSUM = "base_crc32"  # among the saved tensors: that of the published weights
-_FACTORS = (".lora_A.weight", ".lora_B.weight")  # an adapter's two matrices, as peft's files name them
+BASE_CHECKSUM = "base_crc32"  # the name of the saved tensor that holds the published weights' checksum
+# An adapter's two matrices, as peft's files name them. It adds a multiple of up @ down to its layer's weight.
+_DOWN = ".lora_A.weight"
+_UP = ".lora_B.weight"
+_FACTORS = (_DOWN, _UP)
 
 
 class Changes:
-    """Made while the module still holds the published weights alone."""
+    """Saves and loads what fine-tuning changes in `module`, which is the model published as `name`.
+
+    Make it before anything is changed, since it takes the checksum of the published weights.
+    """
 
     ADAPTER_SCALE = 4  # LoRA's alpha over its rank. Saved adapters depend on it.
 
     def __init__(self, module: nn.Module, name: str) -> None:
-        self._module, self._name = module, name
+        self._module = module
+        self._name = name
         self._checksum = int(checksum(dict(module.named_parameters())))
         self._loaded: set[int] = set()  # the ids of the parameters that `load` has changed
 
     def saved(self) -> dict[str, Tensor]:
         """The adapters and the weights that train or were loaded, and the checksum of the published ones."""
-        own = {
-            _plain_name(name): parameter
-            for name, parameter in self._module.named_parameters()
-            if parameter.requires_grad
-            or id(parameter) in self._loaded
-            or _plain_name(name).endswith(_FACTORS)
-        }
-        return own | {BASE_CHECKSUM: torch.tensor(self._checksum)}
+        changed: dict[str, Tensor] = {}
+        for name, parameter in self._module.named_parameters():
+            is_adapter = _plain_name(name).endswith(_FACTORS)
+            if is_adapter or parameter.requires_grad or id(parameter) in self._loaded:
+                changed[_plain_name(name)] = parameter
+        return changed | {BASE_CHECKSUM: torch.tensor(self._checksum)}
 
     @torch.no_grad()
     def load(self, weights: dict[str, Tensor]) -> None:
         """The inverse of `saved`, which also takes a whole state_dict. Raises ValueError for another model's.
 
-        An adapter for which the module has none of the same rank is merged into its layer.
+        A saved adapter is merged into its layer, unless that layer has an adapter of the same rank.
         """
-        weights, stored = dict(weights), self._module.state_dict(keep_vars=True)
-        own = {_plain_name(name): tensor for name, tensor in stored.items()}
+        weights = dict(weights)
+        state = self._module.state_dict(keep_vars=True)
+        current = {_plain_name(name): tensor for name, tensor in state.items()}
         if int(weights.pop(BASE_CHECKSUM, self._checksum)) != self._checksum:
             raise ValueError(f"it was trained from other weights than model.name={self._name} now has")
-        merged = []
+        to_merge = []
         for layer in adapted_layers(weights):
-            first, second = (layer + factor for factor in _FACTORS)
-            if f"{layer}.weight" not in own or second not in weights:
+            if f"{layer}.weight" not in current or layer + _UP not in weights:
                 raise ValueError(f"its adapter for {layer} does not fit; name the run's or export's folder")
-            if first not in own or own[first].shape != weights[first].shape:
-                merged.append((layer, weights.pop(second), weights.pop(first)))
+            down_name = layer + _DOWN
+            if down_name not in current or current[down_name].shape != weights[down_name].shape:
+                to_merge.append((layer, weights.pop(layer + _UP), weights.pop(down_name)))
         for name, tensor in weights.items():
-            self._changing(own, name, tensor).copy_(tensor)
-        for layer, up, down in merged:
+            self._to_change(current, name, tensor.shape).copy_(tensor)
+        for layer, up, down in to_merge:
             update = self.ADAPTER_SCALE * up @ down
-            update = update.T if is_transposed(self._module.get_submodule(layer)) else update
-            self._changing(own, f"{layer}.weight", update).add_(update)
+            if is_transposed(self._module.get_submodule(layer)):
+                update = update.T
+            self._to_change(current, f"{layer}.weight", update.shape).add_(update)
 
-    def _changing(self, own: dict[str, Tensor], name: str, like: Tensor) -> Tensor:
-        if name not in own or own[name].shape != like.shape:
-            ours = list(own[name].shape) if name in own else "missing"
-            raise ValueError(f"{name} is {list(like.shape)} there, and {ours} here")
-        self._loaded.add(id(own[name]))
-        return own[name]
+    def _to_change(self, current: dict[str, Tensor], name: str, shape: torch.Size) -> Tensor:
+        """The module's tensor of that name, which must have this shape. From now on it is saved too."""
+        if name not in current or current[name].shape != shape:
+            current_shape = list(current[name].shape) if name in current else "missing"
+            raise ValueError(f"{name} is {list(shape)} there, and {current_shape} here")
+        self._loaded.add(id(current[name]))
+        return current[name]
 
 
 def adapted_layers(weights: dict[str, Tensor]) -> list[str]:
     """The names of the layers for which saved weights hold an adapter."""
-    return [name.removesuffix(_FACTORS[0]) for name in weights if name.endswith(_FACTORS[0])]
+    return [name.removesuffix(_DOWN) for name in weights if name.endswith(_DOWN)]
 
 
 def adapter_alone(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The adapters among saved weights, which must hold nothing else, by the names in a file of peft's."""
+    """The saved adapters, named as in peft's own files. Weights that hold anything else are refused."""
     factors = {name: tensor for name, tensor in weights.items() if name.endswith(_FACTORS)}
-    if not factors or weights.keys() - factors.keys() - {BASE_CHECKSUM}:
+    other_names = weights.keys() - factors.keys() - {BASE_CHECKSUM}
+    if not factors or other_names:
         raise DptrainError(
             "--adapter needs a run with model.tune=lora that changed no other weight: export this one merged"
         )

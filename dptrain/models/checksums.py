@@ -1,4 +1,4 @@
-"""The checksum by which saved weights are known again."""
+"""The checksum that tells whether weights are the ones that a run saved or started from."""
 
 import zlib
 

@@ -13,7 +13,7 @@ from torch import nn
 from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.models.model import Model
-from dptrain.models.shapes import image_shape
+from dptrain.models.shared.shapes import image_shape
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:

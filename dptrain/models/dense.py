@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.models.model import Model
-from dptrain.models.shapes import refuse_tokens
+from dptrain.models.shared.shapes import refuse_tokens
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
@@ -19,18 +19,19 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     layers: list[nn.Module] = [nn.Flatten()]
     for width_in, width_out in pairwise(widths):
         layers += [nn.Linear(width_in, width_out), nn.ReLU()]
-    return dense_model(
-        nn.Sequential(*layers, nn.Linear(widths[-1], len(encoding.outputs))), encoding, training
-    )
+    layers.append(nn.Linear(widths[-1], len(encoding.outputs)))
+    return dense_model(nn.Sequential(*layers), encoding, training)
 
 
 def dense_model(module: nn.Module, encoding: Encoding, training: bool) -> Model:
-    """The Model. A finished one whose outputs are scaled up, as to prices, sums in double precision.
+    """The Model for a fully connected `module`.
 
-    Otherwise the order of its sums, which differs between batch sizes and in ONNX, would show in the result.
+    A finished regression model computes in double precision. Its outputs are scaled up, as to prices, which
+    would show float32's rounding, and that differs between batch sizes and in ONNX.
     """
-    scaled_up = not training and encoding.target_scale is not None
-    return Model(module, forward=_InDoublePrecision(module) if scaled_up else None)
+    if not training and encoding.target_scale is not None:
+        return Model(module, forward=_InDoublePrecision(module))
+    return Model(module)
 
 
 class _InDoublePrecision(nn.Module):

@@ -24,7 +24,8 @@ class CentredLinear(nn.Linear):
     """A linear layer, starting at zero, on inputs that are shifted and scaled by fixed amounts.
 
     A backbone's features share a large mean, which would use up each example's clip bound without
-    telling the classes apart. The mean is taken from made-up inputs, so it costs no budget.
+    telling the classes apart. The mean is taken from `samples` [rows, in_features], which are the features of
+    made-up inputs, so it costs no budget. `layer` is the one that this replaces.
     """
 
     centre: Tensor
@@ -33,7 +34,9 @@ class CentredLinear(nn.Linear):
         super().__init__(layer.in_features, layer.out_features, bias=layer.bias is not None)
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
-        centre = samples.mean(0) * (layer.bias is not None)
+        centre = samples.mean(0)
+        if layer.bias is None:  # the plain layer would have no bias to fold a shift into
+            centre = torch.zeros_like(centre)
         self.register_buffer("centre", centre, persistent=False)
         self.gain = FEATURE_NORM / max(float((samples - centre).norm(dim=1).mean()), 1e-6)
 
@@ -87,22 +90,26 @@ def fine_tune(
 ) -> Model:
     """The Model in which only the head and the parameters that model.tune names are trainable.
 
-    `module` is changed in place: its dropout is turned off, and its last layer, `head_name`, becomes a
-    CentredLinear if it is linear. `features` gives that layer's input, `probes` are made-up model inputs, and
-    `extra` is the optional install to suggest if peft is missing.
+    Args:
+        module: the library's own module. It is changed in place: its dropout is turned off, and its head
+            becomes a CentredLinear if it is linear.
+        forward: the wrapper that maps a tensor of rows to the module's outputs [rows, outputs].
+        head_name: the name of the module's last layer.
+        features: gives that layer's input for a tensor of rows.
+        probes: made-up rows, from which the features' mean and size are taken.
+        extra: the optional install to suggest if peft is missing.
     """
     module.eval()
     for layer in module.modules():  # dropout is turned off, since the privacy noise already regularises
         if isinstance(layer, nn.Dropout):
             layer.p = 0.0
     head = module.get_submodule(head_name)
-    separable = False
+    separable = False  # whether forward(x) is head(features(x)), so that the features can be stored
     if isinstance(head, nn.Linear):
         with torch.no_grad():
             samples = features(probes)
-            separable = samples.ndim == 2 and torch.allclose(
-                head(samples[:2]), forward(probes[:2]), atol=1e-3
-            )
+            if samples.ndim == 2:
+                separable = torch.allclose(head(samples[:2]), forward(probes[:2]), atol=1e-3)
         head = CentredLinear(head, samples.flatten(0, -2))
         module.set_submodule(head_name, head)
     module.requires_grad_(config.tune == "all")
@@ -118,18 +125,18 @@ def fine_tune(
         export=partial(plain_weights, module),
         load=partial(load_plain_weights, module),
     )
-    return replace(model, features=features, head=head) if config.tune == "head" and separable else model
+    if config.tune == "head" and separable:
+        return replace(model, features=features, head=head)
+    return model
 
 
-def add_adapters(module: nn.Module, outside: set[nn.Module], rank: int, extra: str, scale: int = 1) -> None:
-    """Give LoRA adapters to the linear and convolution layers, but for those `outside`. Only they train."""
+def add_adapters(module: nn.Module, excluded: set[nn.Module], rank: int, extra: str, scale: int = 1) -> None:
+    """Give LoRA adapters to the linear and convolution layers that are not `excluded`, and freeze the rest.
+
+    `scale` is LoRA's alpha over its rank.
+    """
     peft = require("peft", extra, "model.tune=lora")
-    targets = [
-        name
-        for name, layer in module.named_modules()
-        if layer not in outside
-        and (isinstance(layer, nn.Linear) or is_transposed(layer) or _plain_convolution(layer))
-    ]
+    targets = [name for name, layer in module.named_modules() if layer not in excluded and _can_adapt(layer)]
     if not targets:
         raise DptrainError("model.tune=lora finds no linear or convolution layer to adapt in this model")
     transposed = any(map(is_transposed, module.modules()))
@@ -139,13 +146,10 @@ def add_adapters(module: nn.Module, outside: set[nn.Module], rank: int, extra: s
     peft.inject_adapter_in_model(settings, module)
 
 
-def _plain_convolution(layer: nn.Module) -> bool:
-    """Whether peft can adapt this as a Conv2d. Its adapters copy only the kernel size, stride and padding."""
-    return type(layer) is nn.Conv2d and (layer.groups, layer.dilation, layer.padding_mode) == (
-        1,
-        (1, 1),
-        "zeros",
-    )
+def _can_adapt(layer: nn.Module) -> bool:
+    if type(layer) is nn.Conv2d:  # peft's adapters copy only the kernel size, the stride and the padding
+        return layer.groups == 1 and layer.dilation == (1, 1) and layer.padding_mode == "zeros"
+    return isinstance(layer, nn.Linear) or is_transposed(layer)
 
 
 @torch.no_grad()

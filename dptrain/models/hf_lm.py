@@ -13,30 +13,33 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.texts.tokenizing import LANGUAGE_MODEL, not_causal, quiet_transformers
 from dptrain.errors import DptrainError
 from dptrain.extras import pretrained
+from dptrain.findings import PublicRemark
+from dptrain.findings.about_models import GainsTrainedForBiases, WholeLogitsNeeded
 from dptrain.gradients.recomputation import recomputed
 from dptrain.gradients.rules.vocabulary import losses_of_logits, token_losses
 from dptrain.models import finetune
 from dptrain.models.changes import Changes
-from dptrain.models.hub_code import OWN_CODE_ONLY, no_hub_kernels
 from dptrain.models.model import Model
+from dptrain.models.pretrained.hub_code import OWN_CODE_ONLY, no_hub_kernels
 
 DEFAULT_RANK = 32  # docs/language.md says how it was chosen
-_CAPS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")  # in a model's configuration
-_WHOLE_LOGITS = "This model's logits are not those of one linear layer, so they take more memory."
-_GAINS = "This model has no biases, so model.tune=bias trains the gains of its normalisations."
+# What models' configurations call the bound on their logits.
+_CAP_NAMES = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
 
 
 class NextTokenLosses(nn.Module):
     """Maps token ids [rows, tokens] and their targets to the cross-entropy at each position.
 
-    The model runs up to its output layer, whose place `token_losses` takes. It stays in eval mode, which
-    turns off every kind of dropout: the privacy noise already regularises.
+    The model runs up to its output layer. `token_losses` then computes that layer and the loss together,
+    which saves the memory of the logits. The model stays in eval mode, which turns off every kind of dropout:
+    the privacy noise already regularises.
     """
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model.eval()
-        # The logits are cap x tanh(scale x the output layer / cap). The scale is None if they are not.
+        # The logits are `scale` times the output layer's result, then bounded by cap x tanh(logit / cap) if
+        # there is a cap. A scale of None means that they have another form, and the model computes them.
         self.scale: float | None = None
         self.cap: float | None = None
 
@@ -66,8 +69,8 @@ class NextTokenLosses(nn.Module):
     @torch.no_grad()
     def find_output_layer(self, ids: Tensor) -> None:
         """Set `scale` and `cap`, if some give the model's own losses on these made-up ids."""
-        head, settings = self.model.get_output_embeddings(), self.model.config.get_text_config()
-        self.cap = next(filter(None, (getattr(settings, name, None) for name in _CAPS)), None)
+        head = self.model.get_output_embeddings()
+        self.cap = _logit_cap(self.model.config.get_text_config())
         logits = self.logits(ids).float()
         with suppress(Exception):  # a model may do anything with the outputs that it expected
             with _skipped(head) as inputs:
@@ -76,9 +79,8 @@ class NextTokenLosses(nn.Module):
             uncapped = logits if self.cap is None else self.cap * (logits / self.cap).atanh()
             scale = float((uncapped / outputs).nanmedian())
             self.scale = 1.0 if abs(scale - 1) < 1e-5 else scale
-            if type(head) is nn.Linear and torch.allclose(
-                self(ids, ids), losses_of_logits(logits, ids), 1e-4
-            ):
+            expected = losses_of_logits(logits, ids)
+            if type(head) is nn.Linear and torch.allclose(self(ids, ids), expected, rtol=1e-4):
                 return
         self.scale = None
 
@@ -90,21 +92,32 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
         raise DptrainError("model=hf_lm needs dataset=text and objective=causal_lm")
     with quiet_transformers() as transformers, no_hub_kernels(config.name):
         forward = NextTokenLosses(_published(transformers, config.name))
-        module, changes = forward.model, Changes(forward.model, str(config.name))
-        probe = torch.randint(
-            min(encoding.tokens or 2, 1000), (2, 3), generator=torch.Generator().manual_seed(0)
-        )
+        module = forward.model
+        changes = Changes(module, str(config.name))
+        ids_below = min(encoding.tokens or 2, 1000)
+        probe = torch.randint(ids_below, (2, 3), generator=torch.Generator().manual_seed(0))
         _refuse_unless_causal(forward, probe, config.name)
         forward.find_output_layer(probe)
-        findings = [_WHOLE_LOGITS] * (forward.scale is None)
+        findings: list[PublicRemark] = []
+        if forward.scale is None:
+            findings.append(WholeLogitsNeeded())
         module.requires_grad_(training and config.tune == "all")
-        if training:
-            findings += _tune(forward, config, probe)
+        if training and config.tune == "bias":
+            findings += _train_biases(module)
+        elif training and config.tune == "lora":
+            _train_adapters(forward, config.rank or DEFAULT_RANK, probe)
         if training and config.checkpointing:
             _recompute_blocks(module, transformers.GradientCheckpointingLayer, config.name)
     return Model(
         module, forward=forward, export=changes.saved, load=changes.load, published=True, findings=findings
     )
+
+
+def _logit_cap(settings: Any) -> float | None:
+    for name in _CAP_NAMES:
+        if cap := getattr(settings, name, None):
+            return cap
+    return None
 
 
 def _published(transformers: Any, name: str | None) -> Any:
@@ -123,37 +136,41 @@ def _published(transformers: Any, name: str | None) -> Any:
 
 @torch.no_grad()
 def _refuse_unless_causal(forward: NextTokenLosses, ids: Tensor, name: str | None) -> None:
-    others = torch.cat([ids[:, :-1], (ids[:, -1:] == 0).long()], 1)
-    before, after = (forward.logits(each)[:, :-1] for each in (ids, others))
+    """Changing the last token must not change the logits at any position before it."""
+    other_last_token = (ids[:, -1:] == 0).long()
+    before = forward.logits(ids)[:, :-1]
+    after = forward.logits(torch.cat([ids[:, :-1], other_last_token], dim=1))[:, :-1]
     if (before - after).abs().max() > 1e-4 * before.std():
         raise not_causal(name, "its outputs depend on later tokens")
 
 
-def _tune(forward: NextTokenLosses, config: ModelConfig, probe: Tensor) -> list[str]:
-    """Make the biases or new adapters trainable, and return any notes."""
-    module = forward.model
-    if config.tune == "bias":
-        biases = [value for name, value in module.named_parameters() if name.rpartition(".")[2] == "bias"]
-        for parameter in biases or (value for value in module.parameters() if value.ndim == 1):
+def _train_biases(module: nn.Module) -> list[PublicRemark]:
+    """Make the biases trainable, or the gains of the normalisations in a model that has no biases."""
+    biases = [value for name, value in module.named_parameters() if name.rpartition(".")[2] == "bias"]
+    if biases:
+        for bias in biases:
+            bias.requires_grad_(True)
+        return []
+    for parameter in module.parameters():
+        if parameter.ndim == 1:
             parameter.requires_grad_(True)
-        return [] if biases else [_GAINS]
-    if config.tune == "lora":
-        # An adapter would have no effect on a layer whose weight the model reads without calling the layer.
-        called: set[nn.Module] = set()
-        with (
-            torch.no_grad(),
-            nn.modules.module.register_module_forward_pre_hook(lambda at, _: called.add(at)),
-        ):
-            forward.logits(probe)
-        outside = {*module.modules()} - called | {module.get_output_embeddings()}
+    return [GainsTrainedForBiases()]
+
+
+def _train_adapters(forward: NextTokenLosses, rank: int, probe: Tensor) -> None:
+    module = forward.model
+    # An adapter would have no effect on a layer whose weight the model reads without calling the layer.
+    called: set[nn.Module] = set()
+    hook = nn.modules.module.register_module_forward_pre_hook(lambda layer, _: called.add(layer))
+    with hook, torch.no_grad():
+        forward.logits(probe)
+    excluded = set(module.modules()) - called
+    excluded.add(module.get_output_embeddings())
+    for layer in module.modules():
         # peft refuses the last layer of a Mamba block, which its GPU kernel reads in that way.
-        outside |= {
-            layer.out_proj
-            for layer in module.modules()
-            if hasattr(layer, "A_log") and hasattr(layer, "out_proj")
-        }
-        finetune.add_adapters(module, outside, config.rank or DEFAULT_RANK, "text", Changes.ADAPTER_SCALE)
-    return []
+        if hasattr(layer, "A_log") and hasattr(layer, "out_proj"):
+            excluded.add(layer.out_proj)
+    finetune.add_adapters(module, excluded, rank, extra="text", scale=Changes.ADAPTER_SCALE)
 
 
 def _recompute_blocks(module: nn.Module, block_type: type, name: str | None) -> None:
@@ -166,7 +183,7 @@ def _recompute_blocks(module: nn.Module, block_type: type, name: str | None) -> 
 
 @contextmanager
 def _skipped(layer: Any) -> Iterator[list[Tensor]]:
-    """Meanwhile the layer computes nothing, and its inputs are collected."""
+    """Within this context the layer computes nothing, and its inputs are collected in the list."""
     inputs: list[Tensor] = []
 
     def collect(hidden: Tensor) -> Tensor:

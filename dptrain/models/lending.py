@@ -23,13 +23,14 @@ class _Form:
 
 @contextmanager
 def lent(module: nn.Module) -> Iterator[None]:
-    """Afterwards each layer is in its own mode, and each tensor has its device, type, order and grad flag.
+    """Let a run change the caller's module, and afterwards undo all that is not the result of training.
 
-    A module with 16-bit weights stays in float32, since rounding would undo small updates.
+    Each layer gets its mode back, and each tensor its device, type, memory layout and `requires_grad`. But a
+    module with 16-bit weights stays in float32, since rounding would undo small updates.
     """
     modes = {name: layer.training for name, layer in module.named_modules()}
     forms = {name: _form(tensor) for name, tensor in _tensors(module)}
-    # Float32 rounds these, so they are kept whole.
+    # Training in single precision rounds these buffers, so the originals are kept to be put back.
     precise = {name: tensor for name, tensor in module.named_buffers() if tensor.dtype.itemsize > 4}
     keeps_types = not any(parameter.dtype in HALF_TYPES for parameter in module.parameters())
     try:
@@ -39,14 +40,15 @@ def lent(module: nn.Module) -> Iterator[None]:
             if layer.training != modes.get(name, layer.training):
                 layer.train(modes[name])
         for name, tensor in list(_tensors(module)):
-            if name in forms and not nn.parameter.is_lazy(tensor):
-                values = _in_form(tensor.detach(), forms[name], keeps_types)
-                if isinstance(tensor, nn.Parameter):
-                    tensor.data = values
-                    tensor.requires_grad_(forms[name].requires_grad)
-                else:
-                    layer_name, _, own = name.rpartition(".")
-                    setattr(module.get_submodule(layer_name), own, _unrounded(values, precise.get(name)))
+            if name not in forms or nn.parameter.is_lazy(tensor):
+                continue
+            values = _in_form(tensor.detach(), forms[name], keeps_types)
+            if isinstance(tensor, nn.Parameter):
+                tensor.data = values
+                tensor.requires_grad_(forms[name].requires_grad)
+            else:
+                layer_name, _, buffer_name = name.rpartition(".")
+                setattr(module.get_submodule(layer_name), buffer_name, _unrounded(values, precise.get(name)))
 
 
 def _tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:

@@ -5,29 +5,36 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from dptrain.findings import PublicRemark
+
 
 @dataclass(frozen=True)
 class Model:
-    """`module` is the plain module: its state_dict is what a run saves, and what `predict` loads.
+    """A module, and what a run must know to train and save it. Most families return just `Model(module)`.
 
-    Where the first part of it never trains, `features` and `head` say so, with
-    forward(x) == head(features(x)) and `head` holding every trainable parameter of `module`.
-    Features are then computed once, in eval mode; each row's must depend on that row alone.
+    Attributes:
+        module: the plain module. Its state_dict is what a run saves, and what `predict` loads.
+        features: the first part of the model, if that never trains. It is then computed once, in eval mode.
+            Each row's features must depend on that row alone, or clipping would not bound the row's effect.
+        head: given with `features`, so that forward(x) == head(features(x)). It holds every trainable
+            parameter of `module`.
+        forward: a thin wrapper to call in place of `module`, if that does not itself map inputs [rows, ...]
+            to outputs [rows, outputs].
+        export: gives the weights to save, if they are not the state_dict, as when adapters are merged.
+        load: the inverse of `export`.
+        published: whether `module` gets its weights by name each time, so that only what differs from them
+            is saved. `load` then checks the weights itself, and raises ValueError for another model's.
+        findings: what the user should hear about the model. They are saved in the summary.
     """
 
     module: nn.Module
     features: Callable[[Tensor], Tensor] | None = None
     head: nn.Module | None = None
-    # A thin wrapper around `module`, if that does not itself map a tensor of rows to a tensor of outputs.
     forward: nn.Module | None = None
-    # The weights to save, where they are not module.state_dict(): merged adapters, pruned kernels.
     export: Callable[[], dict[str, Tensor]] | None = None
-    # The inverse of `export`, for model.weights.
     load: Callable[[dict[str, Tensor]], None] | None = None
-    # Whether `module` gets its weights by name each time, so that only what differs from them is saved.
-    # `load` then checks the weights itself, and raises ValueError for those of another model.
     published: bool = False
-    findings: Sequence[str] = ()  # what the user should hear about it; public
+    findings: Sequence[PublicRemark] = ()
 
     def saved_weights(self) -> dict[str, Tensor]:
         """The contents of model.safetensors."""

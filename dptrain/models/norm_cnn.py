@@ -9,7 +9,7 @@ from torch import nn
 from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.models.model import Model
-from dptrain.models.shapes import image_shape
+from dptrain.models.shared.shapes import image_shape
 
 FIRST_MAPS = 32
 
@@ -18,12 +18,18 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     """The network, whose linear layer sees model.width maps of at most model.grid x model.grid positions."""
     channels, *sides = image_shape(config, encoding, smallest=8)
     layers = [
-        *(nn.Conv2d(channels, FIRST_MAPS, 5, stride=2, padding=2, bias=False), nn.ReLU(), nn.MaxPool2d(2)),
+        nn.Conv2d(channels, FIRST_MAPS, kernel_size=5, stride=2, padding=2, bias=False),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
         nn.GroupNorm(8, FIRST_MAPS, affine=False),
-        *(nn.Conv2d(FIRST_MAPS, config.width, 3, padding=1), nn.ReLU()),
+        nn.Conv2d(FIRST_MAPS, config.width, kernel_size=3, padding=1),
+        nn.ReLU(),
     ]
-    height, width = (min((side + 1) // 4, config.grid) for side in sides)
-    if (max(sides) + 1) // 4 > config.grid:
+    map_sides = [(side + 1) // 4 for side in sides]  # after the stride and the pooling
+    height, width = (min(side, config.grid) for side in map_sides)
+    if max(map_sides) > config.grid:
         layers.append(nn.AdaptiveMaxPool2d((height, width)))
-    head = [nn.Flatten(), nn.Linear(config.width * height * width, len(encoding.outputs))]
-    return Model(nn.Sequential(*layers, nn.GroupNorm(config.width, config.width, affine=False), *head))
+    layers.append(nn.GroupNorm(config.width, config.width, affine=False))
+    layers.append(nn.Flatten())
+    layers.append(nn.Linear(config.width * height * width, len(encoding.outputs)))
+    return Model(nn.Sequential(*layers))

@@ -15,7 +15,7 @@ from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.model import Model
-from dptrain.models.wavelet_transform import ANGLES, MAPS, STRIDE, Scattering
+from dptrain.models.shared.wavelet_transform import ANGLES, MAPS, STRIDE, Scattering
 
 GROUPS = 27  # Tramer and Boneh's choice for GroupNorm
 
@@ -59,7 +59,8 @@ def _linear(
     whiten = Whitening(size)
     if training:
         generator = torch.Generator().manual_seed(SYNTHETIC_SEED)
-        whiten.estimate(describe(synthetic_images(height, width, generator))[:, 0], generator)
+        samples = describe(synthetic_images(height, width, generator))[:, 0]
+        whiten.estimate(samples, generator)
     head = nn.Linear(channels * size, outputs, bias=False)
     # The loss is convex, so a random start would only be more noise to train away.
     nn.init.zeros_(head.weight)
@@ -135,7 +136,8 @@ class Whitening(nn.Module):
             basis = torch.linalg.qr(centred.T @ torch.linalg.qr(centred @ basis).Q).Q
         _, deviations, rotation = torch.linalg.svd(centred @ basis, full_matrices=False)
         self.directions = basis @ rotation.T
-        # (covariance + median variance)^(-1/2), scaled to meet the undamped directions at 1.
+        # The gains are (variance + median variance)^(-1/2). They are scaled so that the weakest damped
+        # direction has a gain of 1, like all the directions that are not damped.
         gains = (deviations**2 + deviations.median() ** 2).rsqrt()
         self.gains = gains / gains[-1]
 
@@ -166,8 +168,10 @@ def _paint(images: Tensor, shapes: int, spread: float, generator: torch.Generato
     for index in range(shapes):
         y = torch.linspace(-1, 1, height)[:, None] - uniform(-spread, spread)
         x = torch.linspace(-1, 1, width) - uniform(-spread, spread)
-        angle, shrink = uniform(0, math.pi), 1 - 0.7 * index / shapes
-        length, breadth = shrink * uniform(0.15, 0.8), shrink * uniform(0.15, 0.8)
+        angle = uniform(0, math.pi)
+        shrink = 1 - 0.7 * index / shapes
+        length = shrink * uniform(0.15, 0.8)
+        breadth = shrink * uniform(0.15, 0.8)
         along = (x * angle.cos() + y * angle.sin()) / length
         across = (y * angle.cos() - x * angle.sin()) / breadth
         radius = (along.square().square() + across.square().square()).sqrt().sqrt()  # a rounded box

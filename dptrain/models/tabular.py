@@ -10,11 +10,12 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.records.reference_row import ReferenceRow
 from dptrain.models.dense import dense_model
 from dptrain.models.model import Model
-from dptrain.models.shapes import refuse_tokens
+from dptrain.models.shared.shapes import refuse_tokens
 
 # From this many units up, the network gains more than the noise on its weights loses.
-_FEWEST_FOR_INTERACTIONS, _HIDDEN_WIDTH = 3000, 32
-# The network's share of a clipped gradient follows this, so that the linear part keeps most of the signal.
+_FEWEST_FOR_INTERACTIONS = 3000
+_HIDDEN_WIDTH = 32
+# The network's output, and so its gradient, is scaled by this. The linear part keeps most of the clip bound.
 _NETWORK_SCALE = 0.25
 # A wider row is scaled down to the norm of this many columns, or each further one would add to the noise.
 _COLUMNS_AT_FULL_SCALE = 4
@@ -36,12 +37,15 @@ class Conditioned(nn.Module):
 
     def __init__(self, encoding: Encoding, inputs: int, columns: int) -> None:
         super().__init__()
-        even_share, missing_flag = torch.zeros(inputs), torch.zeros(inputs, dtype=torch.long)
+        even_share = torch.zeros(inputs)
+        missing_flag = torch.zeros(inputs, dtype=torch.long)
         row = ReferenceRow.of(encoding)
-        for column in row.columns if row else []:
+        table_columns = [] if row is None else row.columns
+        for column in table_columns:
             if column.description.get("edges"):
                 _, flag, *bins = column.positions.tolist()  # the first is the scaled value
-                even_share[bins], missing_flag[bins] = 1 / len(bins), flag
+                even_share[bins] = 1 / len(bins)
+                missing_flag[bins] = flag
         is_bin = even_share > 0
         scale = min(1.0, math.sqrt(_COLUMNS_AT_FULL_SCALE / columns))
         gain = scale * torch.where(is_bin, _STEP_SCALE * even_share.sqrt(), 1.0)
@@ -65,14 +69,15 @@ class LinearAndNetwork(nn.Module):
         super().__init__()
         columns = len(encoding.table.columns) if encoding.table else linear.in_features
         self.conditioned = Conditioned(encoding, linear.in_features, columns)
-        self.linear, self.hidden = linear, nn.Linear(linear.in_features, width)
+        self.linear = linear
+        self.hidden = nn.Linear(linear.in_features, width)
         self.output = nn.Linear(width, linear.out_features, bias=False)
         # Most inputs are one-hot, so it is the columns, and not the inputs, that add up in a hidden unit.
         for parameter in self.hidden.parameters():
             nn.init.uniform_(parameter, -(columns**-0.5), columns**-0.5)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """[rows, outputs]."""
+        """The outputs [rows, outputs] for inputs [rows, ...], which are flattened."""
         inputs = self.conditioned(inputs.flatten(1))
         return self.linear(inputs) + _NETWORK_SCALE * self.output(self.hidden(inputs).relu())
 
@@ -83,10 +88,18 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     linear = nn.Linear(math.prod(encoding.input_shape), len(encoding.outputs))
     for parameter in linear.parameters():
         nn.init.zeros_(parameter)
-    width = config.interactions
-    if width is None:
-        size = encoding.table.size if encoding.table else None
-        width = _HIDDEN_WIDTH if (size or 0) >= _FEWEST_FOR_INTERACTIONS else 0
+    width = _hidden_width(config, encoding)
+    if width:
+        return dense_model(LinearAndNetwork(linear, encoding, width), encoding, training)
     # Without a network it is laid out as model=linear, whose weights it can start from.
-    module = LinearAndNetwork(linear, encoding, width) if width else nn.Sequential(nn.Flatten(), linear)
-    return dense_model(module, encoding, training)
+    return dense_model(nn.Sequential(nn.Flatten(), linear), encoding, training)
+
+
+def _hidden_width(config: ModelConfig, encoding: Encoding) -> int:
+    """The width of the network, or 0 for none."""
+    if config.interactions is not None:
+        return config.interactions
+    size = encoding.table.size if encoding.table else None
+    if size is not None and size >= _FEWEST_FOR_INTERACTIONS:
+        return _HIDDEN_WIDTH
+    return 0

@@ -26,15 +26,14 @@ class Resized(nn.Module):
 
     def __init__(self, model: Any, encoding: Encoding, size: tuple[int, int]) -> None:
         super().__init__()
-        self.model, self.size = model, size
-        own_mean, own_std = (_channels(model.pretrained_cfg[key]) for key in ("mean", "std"))
-        # Inputs that come with no normalisation are taken to lie in [0, 1].
-        mean, std = (
-            _channels(_pixels(encoding).mean),
-            _channels(_pixels(encoding).std),
-        )
-        self.register_buffer("gain", std / own_std, persistent=False)  # also spreads grey over three channels
-        self.register_buffer("offset", (mean - own_mean) / own_std, persistent=False)
+        self.model = model
+        self.size = size
+        model_mean = _per_channel(model.pretrained_cfg["mean"])
+        model_std = _per_channel(model.pretrained_cfg["std"])
+        mean, std = _mean_and_std(encoding)
+        # These have three channels, so they also spread a grey image over three.
+        self.register_buffer("gain", std / model_std, persistent=False)
+        self.register_buffer("offset", (mean - model_mean) / model_std, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         """The model's outputs [rows, outputs] for images [rows, 1 or 3, height, width]."""
@@ -52,17 +51,22 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     if len(shape) != 3 or shape[0] not in (1, 3) or encoding.tokens is not None:
         raise DptrainError(f"model=timm needs images of 1 or 3 channels, and this dataset's rows are {shape}")
     module = _create(config, len(encoding.outputs), training).eval()
-    size = (config.image_size,) * 2 if config.image_size else tuple(module.pretrained_cfg["input_size"][1:])
+    if config.image_size:
+        size = (config.image_size, config.image_size)
+    else:
+        size = tuple(module.pretrained_cfg["input_size"][1:])
     forward = Resized(module, encoding, size)
     if not training:
         return Model(module, forward=forward)
     classifier = module.get_classifier()
-    classifier = classifier[0] if isinstance(classifier, tuple) else classifier  # distilled models have two
+    if isinstance(classifier, tuple):  # distilled models have two
+        classifier = classifier[0]
     head_name = next(name for name, layer in module.named_modules() if layer is classifier)
 
     def features(images: Tensor) -> Tensor:
-        head, batch = module.get_submodule(head_name), max(1, _BATCH_PIXELS // (size[0] * size[1]))
-        parts = images.contiguous(memory_format=torch.channels_last).split(batch)
+        head = module.get_submodule(head_name)  # looked up each time, since `fine_tune` replaces it
+        images_at_once = max(1, _BATCH_PIXELS // (size[0] * size[1]))
+        parts = images.contiguous(memory_format=torch.channels_last).split(images_at_once)
         return torch.cat([finetune.input_of(head, forward, part) for part in parts])
 
     probes = _probes(encoding)
@@ -70,7 +74,7 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
         features(probes[:1])
     except (RuntimeError, AssertionError) as error:
         raise DptrainError(f"{config.name} cannot take model.image_size={size[0]}: {brief(error)}") from error
-    return finetune.fine_tune(config, module, forward, head_name, features, probes, "timm")
+    return finetune.fine_tune(config, module, forward, head_name, features, probes, extra="timm")
 
 
 def _create(config: ModelConfig, outputs: int, training: bool) -> Any:
@@ -90,11 +94,13 @@ def _create(config: ModelConfig, outputs: int, training: bool) -> Any:
         return timm.create_model(name, pretrained=training, num_classes=outputs, **sized)
 
 
-def _pixels(encoding: Encoding) -> Pixels:
-    return encoding.pixels or Pixels(mean=[0.0], std=[1.0])
+def _mean_and_std(encoding: Encoding) -> tuple[Tensor, Tensor]:
+    """What the dataset's pixels were normalised by. Inputs that were not are taken to lie in [0, 1]."""
+    pixels = encoding.pixels or Pixels(mean=[0.0], std=[1.0])
+    return _per_channel(pixels.mean), _per_channel(pixels.std)
 
 
-def _channels(values: Any) -> Tensor:
+def _per_channel(values: Any) -> Tensor:
     return torch.tensor(list(values), dtype=torch.float32).view(-1, 1, 1)
 
 
@@ -102,10 +108,13 @@ def _probes(encoding: Encoding, count: int = 32) -> Tensor:
     """Made-up images: overlapping discs of all sizes, whose statistics resemble those of photographs."""
     channels, height, width = encoding.input_shape
     generator = torch.Generator().manual_seed(0)
-    down, across = torch.linspace(0, 1, height).view(-1, 1), torch.linspace(0, 1, width)
+    down = torch.linspace(0, 1, height).view(-1, 1)
+    across = torch.linspace(0, 1, width)
     images = torch.full((count, channels, height, width), 0.5)
     for disc in range(1, 49):
         y, x, grey = torch.rand(3, count, 1, 1, 1, generator=generator)
         colour = 0.7 * grey + 0.3 * torch.rand(count, channels, 1, 1, generator=generator)
-        images = torch.where((down - y) ** 2 + (across - x) ** 2 < 0.5 / disc**1.3, colour, images)
-    return (images - _channels(_pixels(encoding).mean)) / _channels(_pixels(encoding).std)
+        inside = (down - y) ** 2 + (across - x) ** 2 < 0.5 / disc**1.3
+        images = torch.where(inside, colour, images)
+    mean, std = _mean_and_std(encoding)
+    return (images - mean) / std

@@ -8,7 +8,7 @@ from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.errors import SettingError
 from dptrain.models.model import Model
-from dptrain.models.shapes import image_shape
+from dptrain.models.shared.shapes import image_shape
 
 
 class Block(nn.Module):
@@ -26,12 +26,11 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """The tokens [rows, tokens, width] after this block, in the same shape."""
+        projected = self.qkv(self.norm(x)).unflatten(2, (3, self.heads, -1))
         # Each is [rows, heads, tokens, width of a head].
-        query, key, value = (
-            part.transpose(1, 2)
-            for part in self.qkv(self.norm(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
-        )
-        x = x + self.out(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
+        attended = F.scaled_dot_product_attention(query, key, value)
+        x = x + self.out(attended.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 
 
@@ -59,6 +58,5 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
         raise SettingError(f"model.patch={config.patch} does not divide images of {height}x{width}")
     if config.width % config.heads:
         raise SettingError(f"model.heads={config.heads} does not divide model.width={config.width}")
-    return Model(
-        VisionTransformer(config, channels, height * width // config.patch**2, len(encoding.outputs))
-    )
+    tokens = height * width // config.patch**2
+    return Model(VisionTransformer(config, channels, tokens, len(encoding.outputs)))

@@ -6,7 +6,7 @@ from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.errors import SettingError
 from dptrain.models.model import Model
-from dptrain.models.shapes import image_shape
+from dptrain.models.shared.shapes import image_shape
 
 
 def _activation(channels: int) -> nn.Module:
@@ -29,7 +29,9 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """[rows, width_out, height / stride, width / stride] from [rows, width_in, height, width]."""
         activated = self.entry(x)
-        return self.branch(activated) + (x if self.shortcut is None else self.shortcut(activated))
+        if self.shortcut is None:
+            return self.branch(activated) + x
+        return self.branch(activated) + self.shortcut(activated)
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
@@ -42,10 +44,11 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     layers: list[nn.Module] = [nn.Conv2d(channels, 16, 3, padding=1)]
     width = 16
     for stage in range(3):
+        stage_width = 16 * 2**stage * config.width
         for block in range(config.depth // 6):
-            wider = 16 * 2**stage * config.width
-            layers.append(Block(width, wider, stride=2 if stage and not block else 1))
-            width = wider
+            halves_image = stage > 0 and block == 0
+            layers.append(Block(width, stage_width, stride=2 if halves_image else 1))
+            width = stage_width
     head = [
         _activation(width),
         nn.AdaptiveAvgPool2d(1),

@@ -16,14 +16,16 @@ transformers = pytest.importorskip("transformers", reason="needs the text extra"
 def fetched(monkeypatch):
     from transformers.integrations import hub_kernels
 
-    found, set_use_kernels = [], transformers.PreTrainedModel.set_use_kernels
+    found = []
+    set_use_kernels = transformers.PreTrainedModel.set_use_kernels
 
     def fetch(name, **_):
         found.append(name)
         raise FileNotFoundError(name)
 
     def use_kernels(model, wanted, *_):
-        found.extend(["the default kernels"] * bool(wanted))
+        if wanted:
+            found.append("the default kernels")
         set_use_kernels(model, False)
 
     monkeypatch.setattr(hub_kernels, "is_kernels_available", lambda: True, raising=False)

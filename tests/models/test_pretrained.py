@@ -1,17 +1,20 @@
 """Fine-tuning, on tiny models that conftest.py saves to a folder."""
 
 import pytest
+import tiny_lm
 import torch
 from vocabulary import WORDS
 
 from dptrain.config.schema import DatasetConfig, ModelConfig
-from dptrain.data.encoding import Encoding, Pixels, TokenInputs
+from dptrain.data.encoding import Encoding, LanguageInputs, Pixels, TokenInputs
 from dptrain.data.readers import text
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
+from dptrain.findings.about_models import GainsTrainedForBiases
 from dptrain.models import build_model
 from dptrain.objectives.classification import Classification
 from dptrain.privacy.statistics import PublicFacts
+from dptrain.reports.wording import words
 
 MODES = ["head", "bias", "lora", "all"]
 IDS = torch.tensor([[2, 5, 6, 3, 0, 0], [2, 7, 8, 9, 6, 3], [2, 3, 0, 0, 0, 0], [2, 9, 6, 3, 0, 0]])
@@ -26,14 +29,17 @@ def trained(config, encoding):
     model = build_model(config, encoding, training=True)
     names = [name for name, p in model.module.named_parameters() if p.requires_grad]
     body = names[:-2]
-    assert {
-        "head": not body,
-        "bias": body and all(name.endswith(".bias") for name in body),
-        "lora": body and all(".lora_" in name for name in body),
-        "all": len(names) == len(list(model.module.parameters())),
-    }[config.tune]
+    if config.tune == "head":
+        assert not body
+    elif config.tune == "bias":
+        assert body and all(name.endswith(".bias") for name in body)
+    elif config.tune == "lora":
+        assert body and all(".lora_" in name for name in body)
+    else:
+        assert len(names) == len(list(model.module.parameters()))
     for parameter in model.module.parameters():
-        parameter.data += parameter.requires_grad * 0.1 * torch.randn_like(parameter)
+        if parameter.requires_grad:
+            parameter.data += 0.1 * torch.randn_like(parameter)
     return model
 
 
@@ -79,7 +85,15 @@ def test_texts_are_cut_or_padded_to_the_declared_length(bert_folder, tmp_path):
     source = found.under(found.answers(PublicFacts()))
     train, _ = source.encode(source.fit(None))
     assert torch.equal(train.inputs.take(torch.arange(2)), IDS[:2])
-    assert "1 text(s) reach" in source.findings[0]
+    assert "1 text(s) reach" in words(source.findings[0])
+
+
+@pytest.mark.parametrize(("family", "findings"), [("gpt2", []), ("llama", [GainsTrainedForBiases()])])
+def test_a_language_model_without_biases_says_what_trains_in_their_place(family, findings):
+    config = ModelConfig(kind="hf_lm", name=tiny_lm.folder(family), tune="bias")
+    model = build_model(config, Encoding([-1], [], 100, language=LanguageInputs("plain", 8)), training=True)
+    assert model.findings == findings
+    assert {parameter.ndim for parameter in model.module.parameters() if parameter.requires_grad} == {1}
 
 
 def test_bad_settings_are_named(timm_folder, bert_folder, tmp_path):

@@ -9,7 +9,7 @@ from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.models.scatter_classifiers import FEATURE_NORM, Whitening, build
-from dptrain.models.wavelet_transform import Scattering
+from dptrain.models.shared.wavelet_transform import Scattering
 
 KINDS = ["scatter_linear", "scatter_cnn"]
 SHAPE = [2, 8, 13]
@@ -56,7 +56,9 @@ def test_features_depend_on_their_own_row_alone(models, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_saved_weights_restore_the_model_and_hold_no_filters(models, kind):
-    model, restored, batch = models[kind], make(kind, training=False), images(3, *SHAPE)
+    model = models[kind]
+    restored = make(kind, training=False)
+    batch = images(3, *SHAPE)
     for parameter in model.head.parameters():
         torch.nn.init.normal_(parameter, std=0.1)
     weights = load(save(model.module.state_dict()))

@@ -29,14 +29,16 @@ def stripes(count, seed):
 
 @pytest.fixture
 def images(tmp_path):
-    (x_train, y_train), (x, y) = stripes(64, 0), stripes(NEW_ROWS, 1)
+    x_train, y_train = stripes(64, seed=0)
+    x, y = stripes(NEW_ROWS, seed=1)
     np.savez(tmp_path / "images.npz", x_train=x_train, y_train=y_train, x_test=x, y_test=y)
     np.savez(tmp_path / "new.npz", x=x, y=y)
 
 
 @pytest.fixture
 def texts(tmp_path):
-    dice, words = random.Random(0), {"cold": ["not", "was"], "warm": ["good", "very"]}
+    dice = random.Random(0)
+    words = {"cold": ["not", "was"], "warm": ["good", "very"]}
     for name, count in (("texts.csv", 64), ("new.csv", NEW_ROWS)):
         tones = list(words) * (count // 2)
         lines = [f"{' '.join(dice.choices(words[tone], k=dice.randint(2, 5)))},{tone}\n" for tone in tones]
@@ -68,6 +70,14 @@ def assert_used_as_trained(cli, run, rows):
     assert -np.log(of_true_class).mean() == pytest.approx(summary["test_loss"], rel=1e-3, abs=1e-4)
 
 
+def tuning(folder, tune):
+    settings = [f"model.name={folder}", f"model.tune={tune}"]
+    if tune == "lora":
+        pytest.importorskip("peft", reason="needs the timm or the text extra")
+        settings.append("model.rank=2")
+    return settings
+
+
 def moved(before, after):
     return {name for name, tensor in before.items() if not torch.equal(tensor, after[name])}
 
@@ -80,10 +90,7 @@ def assert_low_rank(before, after, names, rank):
 
 @pytest.mark.parametrize("tune", ["head", "lora"])
 def test_timm(cli, images, timm_folder, tune):
-    if tune == "lora":
-        pytest.importorskip("peft", reason="needs the timm extra")
-    own = [f"model.name={timm_folder}", f"model.tune={tune}", *["model.rank=2"] * (tune == "lora")]
-    after = trained(cli, "run", *IMAGES, "model=timm", *own)
+    after = trained(cli, "run", *IMAGES, "model=timm", *tuning(timm_folder, tune))
     before = load_file(f"{timm_folder}/model.safetensors")
     assert after.keys() == before.keys()
     assert after["fc.weight"].shape[0] == 2 and after["fc.weight"].all()
@@ -97,10 +104,7 @@ def test_timm(cli, images, timm_folder, tune):
 
 @pytest.mark.parametrize("tune", ["head", "lora", "all"])
 def test_hf_text(cli, texts, bert_folder, tune):
-    if tune == "lora":
-        pytest.importorskip("peft", reason="needs the text extra")
-    own = [f"model.name={bert_folder}", f"model.tune={tune}", *["model.rank=2"] * (tune == "lora")]
-    saved = trained(cli, "run", *TEXTS, "model=hf_text", "model.max_tokens=8", *own)
+    saved = trained(cli, "run", *TEXTS, "model=hf_text", "model.max_tokens=8", *tuning(bert_folder, tune))
     assert saved["classifier.weight"].shape[0] == 2 and saved["classifier.weight"].all()
 
     before = load_file(f"{bert_folder}/model.safetensors")

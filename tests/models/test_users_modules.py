@@ -10,8 +10,16 @@ from torch import nn
 
 import dptrain
 from dptrain.data.encoding import Encoding
+from dptrain.findings.about_models import (
+    BatchNormReplaced,
+    FrozenStatisticsUntrained,
+    RunningStatisticsDropped,
+    RunningStatisticsFrozen,
+    WeightsWidened,
+)
 from dptrain.gradients.precision import exact_gradients
 from dptrain.models.preparation import Weights, prepare_model, restore_model
+from dptrain.reports.wording import words
 
 X = torch.randn(16, 2, 6, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(16) % 2
@@ -60,13 +68,28 @@ def test_an_outlier_under_instance_norm_stays_within_the_bound(engine):
 
 
 def test_statistics_that_were_trained_or_that_a_run_saved_are_kept():
-    config, trained = config_of().model, normed()
+    config = config_of().model
+    trained = normed()
     trained(X)
-    assert prepare_model(config, ENCODING, given=trained).findings == ["Froze the running statistics of 0."]
+    assert prepare_model(config, ENCODING, given=trained).findings == [RunningStatisticsFrozen(("0",))]
     resumed = prepare_model(config, ENCODING, given=normed(), checkpoint=["model/0.running_mean"])
-    assert not resumed.replaced_layers and "have seen no data" in resumed.findings[1]
+    assert not resumed.replaced_layers
+    assert resumed.findings == [RunningStatisticsFrozen(("0",)), FrozenStatisticsUntrained(("0",))]
     restored = restore_model(config, ENCODING, Weights(normed().state_dict(), [], "a run"), normed())
     assert restored.module[0].track_running_stats
+
+
+@pytest.mark.parametrize(
+    ("layer", "finding", "sentence"),
+    [
+        (nn.BatchNorm1d(2, track_running_stats=False), BatchNormReplaced(("0",)), "by GroupNorm in 0."),
+        (None, RunningStatisticsDropped(("0",)), "Dropped the running statistics of 0:"),
+        (nn.LayerNorm(6).half(), WeightsWidened(), "16-bit weights are now float32"),
+    ],
+)
+def test_each_change_to_a_module_is_reported(layer, finding, sentence):
+    assert prepare_model(config_of().model, ENCODING, given=normed(layer)).findings == [finding]
+    assert sentence in words(finding)
 
 
 class Rotary(nn.Linear):
@@ -125,16 +148,14 @@ def own_loss(model, batch):
 @pytest.mark.parametrize("loss", [None, own_loss])
 def test_bytes_are_ids_for_a_model_that_looks_them_up(tmp_path, loss):
     ids, model = torch.arange(152, 200, dtype=torch.uint8).view(16, 3), Bytes()
-    assert (
-        run(tmp_path, model, ids, *["objective.like=classification"] * bool(loss), loss=loss)["engine"]
-        == "fast"
-    )
+    overrides = ["objective.like=classification"] if loss else []
+    assert run(tmp_path, model, ids, *overrides, loss=loss)["engine"] == "fast"
     assert_predicts_like(tmp_path, Bytes(), ids, model(ids.long()))
     with pytest.raises(dptrain.DptrainError, match="item 15 has a token outside"):
         run(tmp_path / "again", Bytes(), ids + 1, "dataset.test_share=0", loss=loss)
 
 
-def test_so_they_are_for_one_that_casts_them_itself(tmp_path):
+def test_bytes_are_ids_for_a_model_that_casts_them_itself(tmp_path):
     class Casts(Bytes):
         def forward(self, ids):
             return super().forward(ids.long())
@@ -144,7 +165,7 @@ def test_so_they_are_for_one_that_casts_them_itself(tmp_path):
     assert_predicts_like(tmp_path, Casts(), ids, model(ids))
 
 
-def test_bytes_are_scaled_for_any_other(tmp_path):
+def test_bytes_are_scaled_for_any_other_model(tmp_path):
     pixels, model = torch.arange(48, dtype=torch.uint8).view(16, 3), nn.Linear(3, 2)
     run(tmp_path, model, pixels)
     assert_predicts_like(tmp_path, nn.Linear(3, 2), pixels, model(pixels / 255))
@@ -184,9 +205,8 @@ def test_a_callers_global_settings_have_no_effect_and_are_kept(tmp_path, setting
         before = torchs_state()
         with exact_gradients():
             assert not torch.is_anomaly_enabled()
-            assert (
-                not torch.backends.cuda.matmul.allow_tf32
-            )  # as CUDA asks, which raises if settings disagree
+            # CUDA reads this flag too, and reading it raises an error if the settings disagree.
+            assert not torch.backends.cuda.matmul.allow_tf32
         assert run(tmp_path, model)["engine"] == "fast"
         assert torchs_state() == before
     finally:

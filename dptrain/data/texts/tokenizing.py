@@ -18,7 +18,9 @@ from dptrain.errors import DptrainError
 from dptrain.extras import pretrained, require
 from dptrain.observer import Progress
 
-LANGUAGE_MODEL = "distilbert/distilgpt2"  # an example for messages
+# The names that messages give as examples.
+LANGUAGE_MODEL = "distilbert/distilgpt2"
+TEXT_CLASSIFIER = "distilbert/distilbert-base-uncased"
 _BLOCK = 1024
 
 
@@ -27,20 +29,21 @@ def quiet_transformers() -> Iterator[Any]:
     """The transformers package, without its warnings and progress bars until the context ends."""
     transformers = require("transformers", "text", "a model of text")
     logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield transformers
     finally:
         logging.set_verbosity(verbosity)
-        if bars:
+        if had_bars:
             logging.enable_progress_bar()
 
 
 def load_tokenizer(name: str | None, length: int) -> Any:
     """The Hugging Face tokenizer of `name`, set to pad on the right. It must allow `length` tokens."""
-    with quiet_transformers() as transformers, pretrained(name, "distilbert/distilbert-base-uncased"):
+    with quiet_transformers() as transformers, pretrained(name, TEXT_CLASSIFIER):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise DptrainError(f"model.name={name} has no tokenizer files")
@@ -110,8 +113,9 @@ def tokenised(
                 max_length=length,
                 return_token_type_ids=vocabulary is not None,
             )
-        found = np.array(block["input_ids"])
+        block_ids = np.array(block["input_ids"])
         if vocabulary is not None:
-            found += vocabulary * np.array(block["token_type_ids"]) * (found != tokenizer.pad_token_id)
-        ids[start : start + _BLOCK] = found
+            types = np.where(block_ids == tokenizer.pad_token_id, 0, block["token_type_ids"])
+            block_ids += vocabulary * types
+        ids[start : start + _BLOCK] = block_ids
     return Stored(torch.from_numpy(ids), Tensor.long)

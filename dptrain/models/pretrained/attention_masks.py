@@ -20,7 +20,10 @@ class DirectMask:
     window: int | None = None  # how far the model's sliding layers see to each side
 
     def __call__(self, visible: Tensor) -> Tensor | dict[str, Tensor]:
-        """The scores to add, for visible [rows, tokens]. A window gives a set for each kind of layer."""
+        """What to add to the attention scores, [rows, 1, 1 or tokens, tokens], for `visible` [rows, tokens].
+
+        A model with a window gets a dict, with one such mask for each kind of layer.
+        """
         positions = torch.arange(visible.shape[1], device=visible.device)
         visible = visible[:, None, None, :]
         if self.causal:
@@ -35,23 +38,29 @@ class DirectMask:
 class PaddingMasked(nn.Module):
     """Maps padded token ids to outputs.
 
-    Given the usual mask, transformers may inspect its values, which torch.func.vmap cannot follow. `direct`
-    takes its place where the model computes the same with it. With `vocabulary`, the ids are those of pairs,
-    and hold their type too, as readers/tokens.py describes.
+    Given the usual mask, transformers may inspect its values, which torch.func.vmap cannot follow.
+    `choose_mask` therefore sets `direct`, if the model computes the same with such a mask.
+
+    `vocabulary` is given for pairs of texts, whose ids also hold each token's type, as
+    data/texts/tokenizing.py describes. `takes_types` says whether the model is handed those types.
     """
 
     def __init__(
-        self, model: nn.Module, pad: int, vocabulary: int | None = None, typed: bool = False
+        self, model: nn.Module, pad: int, vocabulary: int | None = None, takes_types: bool = False
     ) -> None:
         super().__init__()
-        self.model, self.pad, self.vocabulary, self.typed = model, pad, vocabulary, typed
+        self.model = model
+        self.pad = pad
+        self.vocabulary = vocabulary
+        self.takes_types = takes_types
         self.direct: DirectMask | None = None
 
     def forward(self, ids: Tensor) -> Tensor:
         """Logits [rows, outputs] for ids [rows, tokens]. Padding is masked, except at the first position."""
         types = {}
         if self.vocabulary is not None:
-            types = {"token_type_ids": ids // self.vocabulary} if self.typed else {}
+            if self.takes_types:
+                types["token_type_ids"] = ids // self.vocabulary
             ids = ids % self.vocabulary
         visible = (ids != self.pad) | (torch.arange(ids.shape[1], device=ids.device) == 0)
         mask = visible.long() if self.direct is None else self.direct(visible)

@@ -41,8 +41,10 @@ class Scattering(nn.Module):
                 f"Scattering needs images of at least {SMALLEST_SIDE}x{SMALLEST_SIDE} pixels, "
                 f"and these are {height}x{width}. Try model=mlp."
             )
-        rows, columns = _padded(height), _padded(width)
-        top, left = (rows - height) // 2, (columns - width) // 2
+        rows = _padded(height)
+        columns = _padded(width)
+        top = (rows - height) // 2
+        left = (columns - width) // 2
         self.padding = (left, columns - width - left, top, rows - height - top)
         self.register_buffer("fine", _wavelets(rows, columns, scale=0), persistent=False)
         # Halving a map averages its spectrum's four quadrants; the 1/4 is folded in here.
@@ -54,7 +56,8 @@ class Scattering(nn.Module):
         """Maps [rows, channels, 81, height // 4, width // 4] for images [rows, channels, height, width]."""
         planes = images.flatten(0, 1).to(self.fine.dtype)
         pixels = CPU_PIXELS if images.device.type == "cpu" else ACCELERATOR_PIXELS
-        maps = [self._scatter(part) for part in planes.split(max(1, pixels // self.fine[0].numel()))]
+        planes_at_once = max(1, pixels // self.fine[0].numel())
+        maps = [self._scatter(part) for part in planes.split(planes_at_once)]
         return torch.cat(maps).unflatten(0, images.shape[:2])
 
     def _scatter(self, planes: Tensor) -> Tensor:
@@ -67,7 +70,8 @@ class Scattering(nn.Module):
 
     def _coarse_maps(self, spectra: Tensor) -> Tensor:
         """|x * psi(1, b)| at every second pixel, without forming the full-size product."""
-        signals, filters = _quadrants(spectra[:, :, None]), _quadrants(self.coarse)
+        signals = _quadrants(spectra[:, :, None])
+        filters = _quadrants(self.coarse)
         halved = signals[0] * filters[0]
         for signal, wavelets in zip(signals[1:], filters[1:], strict=True):
             halved.addcmul_(signal, wavelets)
@@ -100,8 +104,11 @@ def _offsets(side: int) -> Tensor:
 
 def _wavelets(rows: int, columns: int, scale: int) -> Tensor:
     """The Morlet wavelets' spectra, [8, rows, columns]. They are real, as psi(-u) is psi(u)'s conjugate."""
-    deviation, frequency, slant = FINE_WIDTH * 2**scale, 0.75 * math.pi / 2**scale, 4 / ANGLES
-    y, x = _offsets(rows)[:, None, :, None], _offsets(columns)[None, :, None, :]
+    deviation = FINE_WIDTH * 2**scale
+    frequency = 0.75 * math.pi / 2**scale
+    slant = 4 / ANGLES
+    y = _offsets(rows)[:, None, :, None]
+    x = _offsets(columns)[None, :, None, :]
     wavelets = []
     for index in range(ANGLES):
         angle = (ANGLES // 2 - 1 - index) * math.pi / ANGLES
@@ -120,7 +127,8 @@ def _pooling_matrix(side: int, step: int) -> Tensor:
     deviation = 2 * FINE_WIDTH
     gaussian = torch.exp(-(_offsets(side) ** 2) / (2 * deviation**2)).sum(0)
     spectrum = torch.fft.rfft(gaussian / (math.sqrt(2 * math.pi) * deviation)).real
-    length, stride = side // step, STRIDE // step
+    length = side // step
+    stride = STRIDE // step
     kernel = torch.fft.irfft(spectrum[: length // 2 + 1], n=length)
     return torch.stack([kernel.roll(centre) for centre in range(stride, length - stride, stride)]).float()
 

@@ -17,7 +17,7 @@ OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": None, "exper
 
 @contextmanager
 def no_hub_kernels(name: str | None) -> Iterator[None]:
-    """Meanwhile a model that asks for a kernel itself gets an error. Most then use torch's operations."""
+    """Within this context, a model that asks for a kernel gets an error. Most then use torch's operations."""
 
     def refuse(kernel: str, *_: Any, **__: Any) -> NoReturn:
         raise DptrainError(
@@ -25,9 +25,12 @@ def no_hub_kernels(name: str | None) -> Iterator[None]:
         )
 
     hub = vars(importlib.import_module("transformers.integrations.hub_kernels"))
-    fetch = {key: hub[key] for key in ["get_kernel_hub"] if key in hub}  # it is absent without `kernels`
-    hub.update(dict.fromkeys(fetch, refuse))
+    if "get_kernel_hub" not in hub:  # the `kernels` package is not installed, so nothing can be fetched
+        yield
+        return
+    fetch = hub["get_kernel_hub"]
+    hub["get_kernel_hub"] = refuse
     try:
         yield
     finally:
-        hub.update(fetch)
+        hub["get_kernel_hub"] = fetch

@@ -1,0 +1,1 @@
+"""What the families that start from published weights (timm, hf_text and hf_lm) are built from."""
