@@ -1,6 +1,9 @@
-"""How runs of earlier releases held rows out. That cannot be migrated, since no row was saved.
+"""How runs of earlier releases held rows out. No new run uses any of this.
 
-Such a run keeps its rule, or resuming it would move test rows into training. No new run uses any of this.
+A run saves no list of its test rows: it finds them again by hashing each row's key. If a resumed run used
+another key, test rows would move into training, and rows that it had trained on would be tested. So a run
+keeps the rule that it began with, whose version is `Encoding.split`, and no byte that is hashed here may
+change.
 """
 
 import hashlib
@@ -12,9 +15,12 @@ from dptrain.data.encoding import SPLIT
 from dptrain.data.source import Request
 from dptrain.user_text import fold
 
-FIRST = 1  # the first release's, by each row's parsed inputs and its label
-SECOND = 2  # of privacy.scope=training: a table's rows by their raw cells, and others as before
-THIRD = 3  # of privacy.scope=folder: texts by their raw cells too, and a Dataset's items without their labels
+# The earlier values of `Encoding.split`.
+FIRST = 1  # the first release: a row's key is its parsed inputs and its label
+SECOND = 2  # privacy.scope=training: a table's row has its raw cells as its key, and other data is as before
+THIRD = 3  # privacy.scope=folder: a text's key is its raw cells too, and an item's key leaves out its label
+
+_BLOCK = 4096  # rows that are hashed at once
 
 
 def is_first(request: Request) -> bool:
@@ -28,7 +34,7 @@ def by_parsed_values(request: Request) -> bool:
 
 
 def leaves_classes_out(request: Request) -> bool:
-    """Whether rows with equal inputs fall together whatever their classes."""
+    """Whether a row's class is left out of its key, so that rows with equal inputs fall on one side."""
     return request.split < SPLIT
 
 
@@ -43,18 +49,23 @@ def copies_together(request: Request, few_distinct: bool) -> int | None:
 
 def parsed_contents(columns: list[np.ndarray]) -> Iterator[bytes]:
     """A digest of each row of a table's parsed inputs."""
-    for start in range(0, len(columns[0]), 4096):
-        block = [column[start : start + 4096] for column in columns]
-        # NaN has many bit patterns, so it is replaced by infinity before hashing.
-        words = [np.nan_to_num(c, nan=np.inf).view(np.uint64) if c.dtype.kind == "f" else c for c in block]
+    for start in range(0, len(columns[0]), _BLOCK):
+        words = [_as_words(column[start : start + _BLOCK]) for column in columns]
         for row in np.stack(words, axis=1).astype("<u8"):
             yield hashlib.blake2b(row.tobytes(), digest_size=16).digest()
 
 
+def _as_words(column: np.ndarray) -> np.ndarray:
+    """uint64 [rows]: the digests of a column of categories as they are, and the bits of any other."""
+    if column.dtype.kind != "f":
+        return column
+    return np.nan_to_num(column, nan=np.inf).view(np.uint64)  # NaN itself has many bit patterns
+
+
 def with_labels(contents: Iterable[bytes], targets: np.ndarray, classes: Iterable[str]) -> Iterator[bytes]:
-    """Each row's content, followed by its `targets` if it has several numbers, or else by its class."""
+    """Each row's content, followed by its `targets` if those are [rows, numbers], or else by its class."""
     if targets.ndim == 2:
         labels: Iterable[bytes] = (row.tobytes() for row in targets.astype("<f8"))
     else:
         labels = (fold(name, typography=False).encode() for name in classes)
-    return map(bytes.__add__, contents, labels)
+    return (content + label for content, label in zip(contents, labels, strict=False))

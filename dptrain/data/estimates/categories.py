@@ -1,11 +1,16 @@
-"""Choosing which categories get a model input of their own, by a private selection of their names."""
+"""Choosing which categories get a model input of their own, by a private selection of their names.
+
+Privacy: this is one release. Each row votes for its own cell's name. The Tally scales a unit's votes to an L2
+norm of 1, adds the noise, and sets a threshold that keeps out a name that only one unit has. Keeping the
+largest of the names that pass uses the noised counts alone.
+"""
 
 import numpy as np
 
 from dptrain.privacy.tally import Tally
 
 MAX_KEPT = 512
-_MOST_VALUES_A_PERSON = 8  # that get a vote
+_MOST_VOTES_A_PERSON = 8
 
 
 def common_names(digests: np.ndarray, names: dict[int, str], tally: Tally, by_person: bool) -> list[str]:
@@ -14,9 +19,9 @@ def common_names(digests: np.ndarray, names: dict[int, str], tally: Tally, by_pe
     `digests` is [rows], with 0 where the value is missing, and `names` has the name of each other digest.
     """
     distinct, codes = np.unique(digests, return_inverse=True)
-    counts = tally.select_one_each(
-        [names.get(digest, "") for digest in distinct.tolist()],
-        np.where(digests == 0, -1, codes),
-        _MOST_VALUES_A_PERSON if by_person else 1,
-    )
-    return sorted(sorted(counts, key=counts.__getitem__)[-MAX_KEPT:])
+    candidates = [names.get(digest, "") for digest in distinct.tolist()]
+    votes = np.where(digests == 0, -1, codes)
+    most_votes = _MOST_VOTES_A_PERSON if by_person else 1
+    counts = tally.select_one_each(candidates, votes, most_votes)
+    smallest_first = sorted(counts, key=lambda name: counts[name])
+    return sorted(smallest_first[-MAX_KEPT:])

@@ -1,4 +1,8 @@
-"""How the selected classes are spelled. They are selected in lower case, so that Yes and YES count as one."""
+"""How the selected classes are spelled. They are selected in lower case, so that Yes and YES count as one.
+
+Privacy: a rare spelling could be one person's. So a spelling is saved only if it passes a private selection
+of its own. Any other class is written in one of four fixed styles, which is chosen by noised counts.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -10,10 +14,18 @@ from dptrain.user_text import fold
 STYLES: tuple[Callable[[str], str], ...] = (str.lower, str.capitalize, str.title, str.upper)
 
 
-def styles_of(spellings: Sequence[str]) -> np.ndarray:
-    """bool [spellings, styles]: whether each spelling is in each of STYLES."""
-    found = [[style(text) == text for style in STYLES] for text in spellings]
-    return np.array(found, bool).reshape(len(spellings), len(STYLES))
+def row_styles(spellings: Sequence[str], codes: np.ndarray) -> np.ndarray:
+    """bool [rows, styles]: whether each row's spelling is in each of STYLES. A code of -1 is in none."""
+    by_code = [[style(text) == text for style in STYLES] for text in spellings]
+    by_code.append([False] * len(STYLES))
+    return np.array(by_code, bool)[codes]
+
+
+def usual_style(noised_votes: np.ndarray, deviation: float) -> int:
+    """The position in STYLES of the one with the most votes, if it clearly beats lower case; otherwise 0."""
+    if noised_votes.max() > noised_votes[0] + 2 * deviation:
+        return int(noised_votes.argmax())
+    return 0
 
 
 def spelled(
@@ -21,7 +33,7 @@ def spelled(
 ) -> list[str]:
     """Each class in its commonest spelling that passes a selection, or else in the usual `style`.
 
-    Row i has the spelling spellings[codes[i]], or none if that code is negative.
+    Row i votes for spellings[codes[i]], or for none if that code is negative. A unit has up to `most` votes.
     """
     counts = tally.select_one_each(spellings, codes, most)
     commonest: dict[str, str] = {}
@@ -31,5 +43,6 @@ def spelled(
 
 
 def _in_style(name: str, style: int) -> str:
+    """The name in that style, unless it would then no longer match its own rows."""
     styled = STYLES[style](name)
     return styled if fold(styled) == name else name

@@ -1,7 +1,16 @@
-"""Classes: selected by the survey, and matched to each row's label alone."""
+"""Which classes there are, by a private selection, and which of them each row has.
+
+Privacy: `select_classes` and `select_numbered_classes` learn about the rows only through a Tally, which
+bounds each unit's effect on a release and adds the noise. All that they must ensure is that what they hand
+over for a row depends on that row and on earlier releases alone. What follows a release is post-processing.
+
+`refuse_unless_classes` reads exact values. It is part of the owner's check, and can only stop a run. The
+other functions match each row's own label to outputs that are already settled.
+"""
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,13 +29,17 @@ from dptrain.privacy.tally import Tally
 from dptrain.user_text import fold, quoted
 
 SIGNS = ["-1", "1"]  # the classes of labels that are all -1 or +1
-_MOST_CLASSES_A_PERSON, _MOST_CLASSES_A_TENSOR = 1000, 256  # that a unit votes for
-# Of the question's budget: for the names, for the units that those miss, and for the names' spellings.
-_NAMES_SHARE, _LEFT_OUT_SHARE, _SPELLINGS_SHARE = 0.82, 0.1, 0.08
-_MOST_LEFT_OUT = 0.2  # as a share of the units that the selected classes cover
+# The most classes that one unit votes for: a person with many rows, or a unit whose labels are tensors.
+_MOST_CLASSES_A_PERSON = 1000
+_MOST_CLASSES_A_TENSOR = 256
+# The three releases of `select_classes` get these shares of its budget, which add up to 1.
+_NAMES_SHARE = 0.82
+_LEFT_OUT_SHARE = 0.1
+_SPELLINGS_SHARE = 0.08
+_MOST_LEFT_OUT = 0.2  # the units that no selected class covers, as a share of those that one does
 _WHOLE = re.compile(r"0|[1-9]\d{0,5}", re.ASCII)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
-# That the one goes with the other is public knowledge, so selecting one brings the other.
+# It is public knowledge that these come in pairs, so a name that is selected alone brings its partner.
 _PAIRS = [("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"), ("negative", "positive"), ("neg", "pos")]
 _NOT_A_CLASS = (
     "is not a class, which is a name or a whole number; other labels need objective=regression or "
@@ -35,33 +48,43 @@ _NOT_A_CLASS = (
 
 
 def refuse_unless_classes(labels: Labels) -> None:
-    """The owner's check of labels that are to be selected as classes: ids and quantities are none."""
+    """Refuse labels that are ids or quantities, or that have one class only. This is the owner's check."""
     names, codes = labels.as_classes()
-    one_each = codes
-    if labels.users is not None:  # one row of each person, so that nobody stops the run alone
-        one_each = codes[np.unique(labels.users, return_index=True)[1]]
-    found = {fold(names[code]) for code in np.unique(one_each[one_each >= 0])}
-    if 2 * np.count_nonzero(one_each < 0) > len(one_each):
+    unit_codes = codes
+    if labels.users is not None:  # only one row of each person counts, so that nobody stops the run alone
+        _, first_rows = np.unique(labels.users, return_index=True)
+        unit_codes = codes[first_rows]
+    units = len(unit_codes)
+    if 2 * np.count_nonzero(unit_codes < 0) > units:
         row = int((codes < 0).argmax())
         raise DptrainError(f"{labels.where(row)}: {shown_label(labels, row)} {_NOT_A_CLASS}")
-    hint = " To predict a quantity, set objective=regression." if all(map(_NUMBER.fullmatch, found)) else ""
-    if len(found) > labels.most_classes:
+    distinct = _distinct_names(names, unit_codes)
+    hint = ""
+    if all(map(_NUMBER.fullmatch, distinct)):
+        hint = " To predict a quantity, set objective=regression."
+    if len(distinct) > labels.most_classes:
         raise DptrainError(
             f"{labels.source} has more than {labels.most_classes:,} classes, which is the limit.{hint}"
         )
-    if len(found) > max(20, len(one_each) // 2):
+    if len(distinct) > max(20, units // 2):
         raise DptrainError(
-            f"{labels.source} has {len(found):,} values in {len(one_each):,} training units: ids, not "
+            f"{labels.source} has {len(distinct):,} values in {units:,} training units: ids, not "
             f"classes.{hint}"
         )
-    present = {fold(names[code]) for code in np.unique(codes[codes >= 0])}
+    present = _distinct_names(names, codes)
     if len(present) == 1:
         raise DptrainError(f"{labels.source} has one class only, {quoted(present.pop())}; training needs two")
 
 
+def _distinct_names(names: Sequence[str], codes: np.ndarray) -> set[str]:
+    return {fold(names[code]) for code in np.unique(codes[codes >= 0])}
+
+
 def class_rule(labels: Labels, outputs: list[str]) -> str:
     """What is wrong with a label that is not one of `outputs`."""
-    listed = ", ".join(outputs[:10]) + (", ..." if len(outputs) > 10 else "")
+    listed = ", ".join(outputs[:10])
+    if len(outputs) > 10:
+        listed += ", ..."
     return (
         f"is not one of the classes ({listed}). A new run takes those in dataset.classes, and a saved run "
         "keeps its own"
@@ -69,82 +92,103 @@ def class_rule(labels: Labels, outputs: list[str]) -> str:
 
 
 def select_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
-    """The classes of rows that have one each, as `names`, and about how many units one needs, as `threshold`.
+    """The survey's answer for labels that are one class a row. It spends all of the tally's budget.
 
-    There are no names if those that pass would leave out a large part of the data.
+    The answer has the classes as `names`, and about how many units a class needs as `threshold`. There are no
+    names if fewer than two pass, or if those that pass would leave out a large part of the data.
+
+    It makes three releases. Seeded runs depend on their order.
     """
     written, codes = labels.as_classes()
     names = [fold(text) for text in written]
-    most = 1 if labels.users is None else _MOST_CLASSES_A_PERSON
-    voting = tally.part(_NAMES_SHARE)
-    counts = voting.select_one_each(names, codes, most)
-    classes = _in_order(_completed(without_dashes(list(counts))), labels)
+    most_votes = 1 if labels.users is None else _MOST_CLASSES_A_PERSON
 
-    # A row either counts as left out or votes for its style, so one release serves both.
+    # 1. Each row votes for its own label. The threshold keeps out a name that only one unit has.
+    voting = tally.part(_NAMES_SHARE)
+    counts = voting.select_one_each(names, codes, most_votes)
+    classes = _in_order(_with_partner(without_dashes(list(counts))), labels)
+
+    # 2. A row is either counted as left out by those classes, or votes for the styles of its own spelling.
+    # Its vector may hold several ones, and the tally scales it down to a norm of 1.
     left_out = _places(names, codes, classes) < 0
-    styles = np.vstack([class_spellings.styles_of(written), np.zeros(len(class_spellings.STYLES), bool)])[
-        codes
-    ]
-    sums, deviation = tally.part(_LEFT_OUT_SHARE).sums(np.c_[left_out, styles & ~left_out[:, None]])
+    style_votes = class_spellings.row_styles(written, codes) & ~left_out[:, None]
+    sums, deviation = tally.part(_LEFT_OUT_SHARE).sums(np.column_stack([left_out, style_votes]))
     too_many_left_out = sums[0] > max(4 * deviation, _MOST_LEFT_OUT * sum(counts.values()))
-    style = int(sums[1:].argmax()) if sums[1:].max() > sums[1] + 2 * deviation else 0
-    classes = class_spellings.spelled(classes, written, codes, style, tally.part(_SPELLINGS_SHARE), most)
+    style = class_spellings.usual_style(sums[1:], deviation)
+
+    # 3. Each row votes for its own spelling, in a selection like the first.
+    spelling_tally = tally.part(_SPELLINGS_SHARE)
+    classes = class_spellings.spelled(classes, written, codes, style, spelling_tally, most_votes)
     if len(classes) < 2 or too_many_left_out:
         classes = []
-    return {"names": classes, "threshold": math.ceil(voting.threshold(most))}
+    return {"names": classes, "threshold": math.ceil(voting.threshold(most_votes))}
 
 
 def select_numbered_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
-    """For labels that are tensors of class numbers: the classes from 0 up to the highest that is selected.
+    """The survey's answer for labels that are tensors of class numbers, from one release.
 
-    `found` says how many were selected themselves.
+    Each row votes for the distinct numbers in its own label. The `names` are the classes from 0 up to the
+    highest that is selected, and `found` says how many of them were selected themselves.
     """
-    distinct = [np.unique(label).astype(np.int64) for label in _tensors(labels)]
-    distinct = [values[(values >= 0) & (values < MOST_CLASSES)] for values in distinct]
-    rows = np.repeat(np.arange(len(distinct)), list(map(len, distinct)))
-    values, codes = np.unique(np.concatenate(distinct), return_inverse=True)
-    found = tally.select(list(map(str, values)), rows, codes, _MOST_CLASSES_A_TENSOR)
-    count = max(map(int, found), default=-1) + 1
-    names = list(map(str, range(count)))
-    if labels.class_order_is_public and len(labels.class_names or []) >= count:
-        names = (labels.class_names or [])[:count]
+    votes = []
+    for label in _tensors(labels):
+        numbers = np.unique(label).astype(np.int64)
+        votes.append(numbers[(numbers >= 0) & (numbers < MOST_CLASSES)])
+    voting_rows = np.repeat(np.arange(len(votes)), list(map(len, votes)))
+    candidates, codes = np.unique(np.concatenate(votes), return_inverse=True)
+    selected = tally.select(list(map(str, candidates)), voting_rows, codes, _MOST_CLASSES_A_TENSOR)
+    count = max(map(int, selected), default=-1) + 1
+    class_names = labels.class_names or []
+    if labels.class_order_is_public and len(class_names) >= count:
+        names = class_names[:count]
+    else:
+        names = list(map(str, range(count)))
     return {
         "names": names,
         "threshold": math.ceil(tally.threshold(_MOST_CLASSES_A_TENSOR)),
-        "found": len(found),
+        "found": len(selected),
     }
 
 
 def class_targets(labels: Labels, outputs: list[str]) -> np.ndarray:
     """int64 [rows]: the position of each row's label in `outputs`, or -1 if it is not among them."""
     written, codes = labels.as_classes()
-    # Two outputs may differ only in their quotes or dashes.
-    exact = {fold(name, typography=False): name for name in outputs}
-    places = _places(
-        [exact.get(fold(text, typography=False), fold(text)) for text in written], codes, outputs
-    )
-    if labels.numbers_are_positions and labels.texts is None and not _match_by_name(labels, outputs):
-        numbers = labels.vectors()[:, 0]
-        signed = [name.removeprefix("+") for name in outputs] == SIGNS
-        numbered = np.where(numbers == -1, 0, numbers) if signed else numbers
-        by_position = np.where(np.isin(numbered, np.arange(len(outputs))), numbered, -1).astype(np.int64)
-        places = np.where([word is None for word in labels.words or [None]], by_position, places)
-    return places
+    # Two outputs may differ only in their quotes or dashes, so a match that keeps those comes first.
+    with_typography = {fold(name, typography=False): name for name in outputs}
+    names = [with_typography.get(fold(text, typography=False), fold(text)) for text in written]
+    by_name = _places(names, codes, outputs)
+    if not labels.numbers_are_positions or labels.texts is not None or _match_by_name(labels, outputs):
+        return by_name
+    numbers = labels.vectors()[:, 0]
+    if [name.removeprefix("+") for name in outputs] == SIGNS:
+        numbers = np.where(numbers == -1, 0, numbers)
+    by_position = np.where(np.isin(numbers, np.arange(len(outputs))), numbers, -1).astype(np.int64)
+    if not labels.words:
+        return by_position
+    is_number = [word is None for word in labels.words]
+    return np.where(is_number, by_position, by_name)
 
 
 def _match_by_name(labels: Labels, outputs: list[str]) -> bool:
     """Whether a Dataset's class numbers are matched to the outputs by name, and not taken as positions."""
-    own = set(map(fold, labels.class_names or []))
-    if not own:
-        return labels.selected
-    renamed = not labels.selected and len(own) == len(outputs) and not own & set(map(fold, outputs))
-    return (labels.selected or not are_numbered(outputs)) and not renamed
+    if labels.selected:
+        return True
+    dataset_names = set(map(fold, labels.class_names or []))
+    if not dataset_names or are_numbered(outputs):
+        return False
+    # As many outputs as the Dataset has classes, and none in common, are new names for the same positions.
+    renamed = len(dataset_names) == len(outputs) and dataset_names.isdisjoint(map(fold, outputs))
+    return not renamed
 
 
 def within_classes(labels: Labels, classes: int, ignored: int) -> np.ndarray:
     """bool [rows]: whether every number in a row's label is a class, or is `ignored`."""
-    values = (np.asarray(label, np.int64) for label in _tensors(labels))
-    return np.array([(((each >= 0) & (each < classes)) | (each == ignored)).all() for each in values], bool)
+    fits = []
+    for label in _tensors(labels):
+        numbers = np.asarray(label, np.int64)
+        is_class = (numbers >= 0) & (numbers < classes)
+        fits.append((is_class | (numbers == ignored)).all())
+    return np.array(fits, bool)
 
 
 def below(labels: Labels, classes: int) -> np.ndarray:
@@ -157,8 +201,8 @@ def _tensors(labels: Labels) -> Any:
     return labels.numbers
 
 
-def _completed(selected: list[str]) -> list[str]:
-    """The selected names with the other half of a well-known pair."""
+def _with_partner(selected: list[str]) -> list[str]:
+    """The selected names, or a well-known pair if only one half of it was selected."""
     for pair in _PAIRS:
         if len(selected) == 1 and selected[0] in pair:
             return list(pair)
@@ -166,28 +210,28 @@ def _completed(selected: list[str]) -> list[str]:
 
 
 def _places(names: list[str], codes: np.ndarray, classes: list[str]) -> np.ndarray:
-    known = {fold(name): at for at, name in enumerate(classes)} | {
-        name: at for at, name in enumerate(classes)
-    }
-    return np.array([*(known.get(name, -1) for name in names), -1], np.int64)[codes]
+    """int64 [rows]: the position of names[codes[row]] in `classes`; -1 if it is absent, or the code is -1."""
+    positions = {fold(name): position for position, name in enumerate(classes)}
+    positions |= {name: position for position, name in enumerate(classes)}
+    by_code = [positions.get(name, -1) for name in names]
+    return np.array([*by_code, -1], np.int64)[codes]
 
 
 def _in_order(selected: list[str], labels: Labels) -> list[str]:
     """The outputs for the selected names. Where the labels are class numbers, label k is output k."""
-    if own := {name: at for at, name in enumerate(map(fold, labels.own_classes))}:
-        in_order = sorted_classes(selected)  # the list's own order may be that of the rows
-        return (
-            sorted(in_order, key=lambda name: own.get(name, len(own)))
-            if labels.class_order_is_public
-            else in_order
-        )
+    if labels.own_classes:
+        in_order = sorted_classes(selected)
+        if not labels.class_order_is_public:  # the Dataset's own order may be that of its rows
+            return in_order
+        positions = {fold(name): position for position, name in enumerate(labels.own_classes)}
+        return sorted(in_order, key=lambda name: positions.get(name, len(positions)))
     if selected and labels.numbers is not None and all(map(_WHOLE.fullmatch, selected)):
         count = max(map(int, selected)) + 1
         few_gaps = count <= 2 * len(selected) + 8
         if labels.numbers_are_positions:
-            numbered = few_gaps or count <= 1000 or not labels.sizes_model
+            fill_gaps = few_gaps or count <= 1000 or not labels.sizes_model
         else:
-            numbered = few_gaps and "0" in selected
-        if numbered:
+            fill_gaps = few_gaps and "0" in selected
+        if fill_gaps:
             return list(map(str, range(count)))
     return sorted_classes(selected)

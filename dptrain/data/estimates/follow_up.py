@@ -1,4 +1,9 @@
-"""What a table's dataset.time gives a run before training: intervals of time, and a baseline hazard."""
+"""What a table's dataset.time gives a run before training: intervals of time, and a baseline hazard.
+
+Privacy: the rows are only passed on. The intervals come from dataset.bounds, or else from the noised
+histograms of scales.py, which spend `share`. The life table over those intervals spends a further half of
+`share`. `FollowUp.unknown` tells the caller this total beforehand, in multiples of `share`.
+"""
 
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
@@ -16,7 +21,7 @@ from dptrain.privacy.tally import Tally
 
 # The intervals end at these quantiles of the times. Early ones are short, since hazards change most there.
 _LEVELS = np.array([0.04, 0.1, 0.2, 0.35, 0.55, 0.75, 0.98])
-_LIFE_TABLE = 0.5  # its budget, where the scale of a target has 1
+_LIFE_TABLE = 0.5  # the life table's budget, as a multiple of that for one target's scale
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class FollowUp(TargetScales):
 
     @property
     def unknown(self) -> float:
-        """What is to be estimated, in targets: the life table, and the times' range unless it is declared."""
+        """The shares that `fit` spends: on the life table, and on the times' range unless it is declared."""
         return super().unknown + _LIFE_TABLE
 
     def fit(
@@ -40,12 +45,16 @@ class FollowUp(TargetScales):
         statistics: Statistics | None,
         share: float,
     ) -> Encoding:
-        """`encoding` with the baseline hazard, from each row's event and time [rows, 2]."""
+        """`encoding` with the baseline hazard.
+
+        `labels` are each row's event and time [rows, 2]. The `weights` [rows] of a unit's rows sum to 1.
+        """
         edges = self._edges(labels[:, 1], weights, statistics, share)
         if statistics is None:  # a public guess, by which half have had the event at the end
             baseline = Baseline(edges.tolist(), (np.log(2) * np.diff(edges) / edges[-1]).tolist())
-        else:  # sums need the rows' weights, but not their owners
-            tally = Tally(statistics, weights, np.zeros(0, np.int64), share * _LIFE_TABLE)
+        else:
+            no_owners = np.zeros(0, np.int64)  # a tally's sums need only the weights
+            tally = Tally(statistics, weights, no_owners, share * _LIFE_TABLE)
             baseline = noised_baseline(labels, edges, tally)
         return replace(encoding, baseline=baseline)
 
@@ -63,14 +72,25 @@ class FollowUp(TargetScales):
             low, end = self.bounds[0]
             inner = low + (end - low) * _LEVELS[:-1]
         else:
-            found = scales.estimate(times, weights, statistics, share, certain=True) if statistics else None
-            if found is None or not (quantiles := found.quantiles(_LEVELS))[-1] > 0:
-                raise DptrainError(
-                    "the range of dataset.time cannot be estimated from these rows within "
-                    "dataset.statistics_share: give it in dataset.bounds, as in {days:[0,3650]}"
-                )
+            quantiles = _noised_quantiles(times, weights, statistics, share)
             inner = quantiles[:-1]
             end = float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(quantiles[-1]))
         rounded = {float(f"{edge:.2g}") for edge in inner}
         # The last interval's rate goes on past the end, so it must not be that of a sliver.
         return np.array([0.0, *sorted(edge for edge in rounded if 0 < edge < 0.9 * end), end])
+
+
+def _noised_quantiles(
+    times: np.ndarray, weights: np.ndarray, statistics: Statistics | None, share: float
+) -> np.ndarray:
+    """The times' quantiles at _LEVELS, of which the last is positive."""
+    if statistics is not None:
+        distribution = scales.estimate(times, weights, statistics, share, certain=True)
+        if distribution is not None:
+            quantiles = distribution.quantiles(_LEVELS)
+            if quantiles[-1] > 0:
+                return quantiles
+    raise DptrainError(
+        "the range of dataset.time cannot be estimated from these rows within "
+        "dataset.statistics_share: give it in dataset.bounds, as in {days:[0,3650]}"
+    )

@@ -4,9 +4,11 @@ Nothing is assumed about the values. They are put on a signed logarithmic axis t
 magnitude, and each round counts them in finer cells where the last round found mass. So a skewed
 column and a narrow one far from zero are both resolved, as far as the noise allows.
 
-Privacy: each round is one histogram over disjoint cells, chosen from earlier noised counts. A unit's
-weights sum to 1 at most, so adding or removing it moves the counts by at most 1 in L1, and so in L2.
-`_count` is the only code here that sees values.
+Privacy: each round releases one histogram, whose cells are disjoint and were chosen from earlier noised
+counts. A row adds its weight to one cell at most, and a unit's weights sum to 1 at most. So adding or
+removing a unit moves the counts by at most 1 in L1, and so in L2. Every round is made, whatever the earlier
+ones found, and their shares add up to the column's. `_count` is the only code here that sees values, and its
+result goes straight to `Statistics.release`. All the rest is post-processing.
 """
 
 import math
@@ -23,7 +25,9 @@ ROUNDS = (0.4, 0.2, 0.2, 0.2)  # the share of the column's budget that each roun
 # a run without noise.
 LEAST_DEVIATION = 2.0
 # The axis is asinh(x * gain). It covers magnitudes up to 1e19, and each coarse cell spans a factor of 3.
-_AXIS_GAIN, _AXIS_LIMIT, _COARSE_CELLS = 2.0**40, 72.0, 128
+_AXIS_GAIN = 2.0**40
+_AXIS_LIMIT = 72.0
+_COARSE_CELLS = 128
 _QUANTILE_LEVELS = (np.arange(512) + 0.5) / 512
 
 
@@ -47,16 +51,18 @@ class NoisedDistribution:
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """The quantiles of the non-zero values at `levels` in [0, 1], in the column's own units."""
         left, right, mass, _ = np.array(self.cells).T
-        wanted, reached = levels * mass.sum(), mass.cumsum()
-        at = np.searchsorted(reached, wanted).clip(max=len(mass) - 1)
-        return np.sinh(right[at] - (right - left)[at] * (reached[at] - wanted) / mass[at]) / _AXIS_GAIN
+        wanted = levels * mass.sum()
+        reached = mass.cumsum()
+        cell = np.searchsorted(reached, wanted).clip(max=len(mass) - 1)
+        on_axis = right[cell] - (right - left)[cell] * (reached[cell] - wanted) / mass[cell]
+        return np.sinh(on_axis) / _AXIS_GAIN
 
     def centre_and_scale(self) -> tuple[float, float]:
         """The mean and the standard deviation, with the non-zero values winsorised by 2% at each end."""
         points = self.quantiles(_QUANTILE_LEVELS.clip(0.02, 0.98))
-        share = 1 - self.zeros / (self.zeros + sum(cell.mass for cell in self.cells))
-        centre = share * points.mean()
-        variance = share * ((points - centre) ** 2).mean() + (1 - share) * centre**2
+        nonzero_share = 1 - self.zeros / (self.zeros + sum(cell.mass for cell in self.cells))
+        centre = nonzero_share * points.mean()
+        variance = nonzero_share * ((points - centre) ** 2).mean() + (1 - nonzero_share) * centre**2
         return float(centre), max(math.sqrt(variance), 1e-12 * abs(centre), 1e-30)
 
     def edges(self, bins: int) -> list[float]:
@@ -64,7 +70,9 @@ class NoisedDistribution:
         centre, scale = self.centre_and_scale()
         step = scale / 4096  # merges the edges that fall on one common value
         edges = centre + step * np.ceil((self.quantiles(np.arange(1, bins) / bins) - centre) / step)
-        return np.unique([*edges, *([-1e-300, 1e-300] if self.zeros else [])]).tolist()
+        if self.zeros:
+            edges = np.append(edges, [-1e-300, 1e-300])
+        return np.unique(edges).tolist()
 
 
 def estimate(
@@ -76,34 +84,50 @@ def estimate(
     noise is mistaken for a distribution about once in 14 tries. `certain` lowers that to under once in 1,000,
     but misses more columns whose signal is weak.
     """
-    whole = np.linspace(-_AXIS_LIMIT, _AXIS_LIMIT, _COARSE_CELLS + 1)
+    coarse_edges = np.linspace(-_AXIS_LIMIT, _AXIS_LIMIT, _COARSE_CELLS + 1)
     cells: list[Cell] = []
-    zeros = zero_precision = precision = 0.0
-    coarse, clear = np.zeros(_COARSE_CELLS), False
-    for part in ROUNDS:
-        noise = max(statistics.deviation(1.0, share * part), LEAST_DEVIATION)
-        cuts = [_piece_edges(cell, noise) for cell in cells] or [whole]
+    clear = False
+    # The zeros and the coarse cells can be counted in several rounds. Those counts are pooled by their
+    # precisions, which are the inverses of their noise's variances.
+    weighted_zeros = 0.0
+    zero_precision = 0.0
+    weighted_coarse = np.zeros(_COARSE_CELLS)
+    coarse_precision = 0.0
+    for round_share in ROUNDS:
+        noise = max(statistics.deviation(sensitivity=1.0, share=share * round_share), LEAST_DEVIATION)
+        # Until some mass is found, every round counts the whole axis again.
+        cuts = [_piece_edges(cell, noise) for cell in cells] if cells else [coarse_edges]
         edges = np.unique(np.concatenate(cuts))
-        counts = statistics.release(_count(values, weights, edges), sensitivity=1.0, share=share * part)
-        zeros, zero_precision = zeros + counts[-1] / noise**2, zero_precision + 1 / noise**2
+        counts = statistics.release(
+            _count(values, weights, edges), sensitivity=1.0, share=share * round_share
+        )
+        weighted_zeros += counts[-1] / noise**2
+        zero_precision += 1 / noise**2
         if cells:
-            pieces = [counts[np.searchsorted(edges, cut[:-1])] for cut in cuts]
-            refined = [_refine(*each, noise) for each in zip(cells, cuts, pieces, strict=True)]
-            cells = [part for parts in refined for part in parts] or cells
-        else:  # until some mass is found, every round measures the whole axis again
-            coarse, precision = coarse + counts[:-1] / noise**2, precision + 1 / noise**2
-            cells = _locate(whole, coarse / precision, precision**-0.5, certain)
-            clear = bool(_locate(whole, coarse / precision, precision**-0.5, certain=True))
+            refined: list[Cell] = []
+            for cell, cut in zip(cells, cuts, strict=True):
+                piece_counts = counts[np.searchsorted(edges, cut[:-1])]
+                refined += _refine(cell, cut, piece_counts, noise)
+            if refined:
+                cells = refined
+        else:
+            weighted_coarse += counts[:-1] / noise**2
+            coarse_precision += 1 / noise**2
+            coarse_counts = weighted_coarse / coarse_precision
+            coarse_noise = coarse_precision**-0.5
+            cells = _locate(coarse_edges, coarse_counts, coarse_noise, certain)
+            clear = bool(_locate(coarse_edges, coarse_counts, coarse_noise, certain=True))
     if not cells:
         return None
-    zeros = zeros / zero_precision if zeros > 3 * math.sqrt(zero_precision) else 0.0
+    has_zeros = weighted_zeros > 3 * math.sqrt(zero_precision)  # their count is three deviations above 0
+    zeros = weighted_zeros / zero_precision if has_zeros else 0.0
     return NoisedDistribution(zeros, cells, clear)
 
 
 def _count(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The total weight between each pair of adjacent edges, followed by that of the exact zeros.
 
-    A row counts at most once.
+    A row has one cell, which its own value decides. A value that is missing or outside the edges has none.
     """
     position = np.arcsinh(values.clip(-8e18, 8e18) * _AXIS_GAIN)
     cell = np.searchsorted(edges, position, side="right") - 1  # NaN sorts last
@@ -121,9 +145,13 @@ def _piece_edges(cell: Cell, noise: float) -> np.ndarray:
     """
     signal_to_noise = cell.mass / noise
     pieces = min(signal_to_noise**2 / 2, 2048) if cell.sharp else min(signal_to_noise ** (2 / 3), 32)
-    return np.linspace(
-        cell.left, cell.right, max(1, round(min(pieces, (cell.right - cell.left) / 1e-13))) + 1
-    )
+    distinguishable = (cell.right - cell.left) / 1e-13  # narrower pieces would be lost to float64's rounding
+    count = max(1, round(min(pieces, distinguishable)))
+    return np.linspace(cell.left, cell.right, count + 1)
+
+
+def _cell_of_run(edges: np.ndarray, counts: np.ndarray, start: int, end: int) -> Cell:
+    return Cell(edges[start], edges[end], counts[start:end].sum(), sharp=end - start <= 2)
 
 
 def _locate(edges: np.ndarray, counts: np.ndarray, noise: float, certain: bool) -> list[Cell]:
@@ -135,7 +163,7 @@ def _locate(edges: np.ndarray, counts: np.ndarray, noise: float, certain: bool) 
     magnitudes = [abs(edges[start] + edges[end]) / 2 for start, end in runs]
     # A false positive far from the main mass would ruin the scale, so such a run needs a higher score.
     return sorted(
-        Cell(edges[start], edges[end], counts[start:end].sum(), end - start <= 2)
+        _cell_of_run(edges, counts, start, end)
         for (start, end), magnitude, score in zip(runs, magnitudes, scores, strict=True)
         if abs(magnitude - magnitudes[0]) < 5 or score > 6
     )
@@ -143,21 +171,24 @@ def _locate(edges: np.ndarray, counts: np.ndarray, noise: float, certain: bool) 
 
 def _refine(cell: Cell, edges: np.ndarray, counts: np.ndarray, noise: float) -> list[Cell]:
     """The cells into which this one's mass divides, as far as its pieces' counts differ beyond the noise."""
-    even = cell.mass / len(counts)
-    if not cell.sharp:
+    even = cell.mass / len(counts)  # what each piece would hold if the mass were uniform
+    if not cell.sharp:  # each count is shrunk towards that, the more so the noisier it is
         masses = even + (counts - even) * even**2 / (even**2 + noise**2)
         return [Cell(edges[at], edges[at + 1], masses[at]) for at in np.flatnonzero(masses > even / 4)]
     runs = sorted(_runs(counts - even, noise))
     if not runs:
         return [cell._replace(sharp=False)]
-    parts = [Cell(edges[start], edges[end], counts[start:end].sum(), end - start <= 2) for start, end in runs]
-    found, covered = sum(part.mass for part in parts), sum(end - start for start, end in runs)
-    rest = cell.mass - found
-    if rest > max(2 * noise * math.sqrt(covered + 1), found / 4):
+    parts = [_cell_of_run(edges, counts, start, end) for start, end in runs]
+    mass_in_runs = sum(part.mass for part in parts)
+    pieces_in_runs = sum(end - start for start, end in runs)
+    rest = cell.mass - mass_in_runs
+    if rest > max(2 * noise * math.sqrt(pieces_in_runs + 1), mass_in_runs / 4):
         # If only spikes were found, the remaining mass may lie anywhere in the cell. If a wider peak was
         # found, it is taken to be that peak's tails.
-        tail_width = len(counts) if all(part.sharp for part in parts) else runs[-1][1] - runs[0][0]
-        bounds = np.clip([runs[0][0] - tail_width, *np.ravel(runs), runs[-1][1] + tail_width], 0, len(counts))
+        first_start, _ = runs[0]
+        _, last_end = runs[-1]
+        tail_width = len(counts) if all(part.sharp for part in parts) else last_end - first_start
+        bounds = np.clip([first_start - tail_width, *np.ravel(runs), last_end + tail_width], 0, len(counts))
         gaps = [(start, end) for start, end in bounds.reshape(-1, 2) if start < end]
         room = sum(end - start for start, end in gaps)
         parts += [Cell(edges[start], edges[end], rest * (end - start) / room) for start, end in gaps]
@@ -171,16 +202,19 @@ def _runs(counts: np.ndarray, noise: float) -> list[tuple[int, int]]:
     scores = (cumulative[ends] - cumulative[starts]) / (noise * np.sqrt(ends - starts))
     threshold = math.sqrt(2 * math.log(len(counts))) + 0.8  # a little above the best score of pure noise
     runs: list[tuple[int, int]] = []
-    while scores[best := scores.argmax()] > threshold and len(runs) < 16:
+    best = scores.argmax()
+    while scores[best] > threshold and len(runs) < 16:
         runs.append((int(starts[best]), int(ends[best])))
-        scores[(starts < ends[best]) & (ends > starts[best])] = 0
+        overlapping = (starts < ends[best]) & (ends > starts[best])
+        scores[overlapping] = 0
+        best = scores.argmax()
     return runs
 
 
 @lru_cache(maxsize=64)
 def _windows(length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and the ends of the runs to try among that many cells: every run of up to 16 widths."""
     widths = np.unique(np.geomspace(1, length, 16).round().astype(int))
     starts = [np.arange(length - width + 1) for width in widths]
-    return np.concatenate(starts), np.concatenate(
-        [s + width for s, width in zip(starts, widths, strict=True)]
-    )
+    ends = [np.arange(width, length + 1) for width in widths]
+    return np.concatenate(starts), np.concatenate(ends)

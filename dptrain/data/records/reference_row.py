@@ -1,11 +1,12 @@
 """Made-up values of a table's columns, which explanations compare with.
 
-Without a `sample`, all of them follow from the saved descriptions (see features.py), so they show nothing
-that those do not.
+Without a `sample`, all of them follow from the saved descriptions (see tables/features.py), so they show
+nothing that those do not.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,12 @@ from dptrain.tables.values import Reading, name_digests
 # For a column whose scale is unknown: the values to try, the first of which is the reference.
 _NUMBERS = [0.0, 1.0, 10.0, 100.0, 1000.0, 10_000.0]
 _DATES = [43831.0, 36526.0, 47484.0]  # the first days of 2020, 2000 and 2030
+
+
+class _Quantiles(NamedTuple):
+    low: float
+    median: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -49,63 +56,73 @@ class ReferenceColumn:
     def centre(self) -> float:
         """The reference value of a number or a date."""
         if self._quantiles:
-            return self._quantiles[1]
+            return self._quantiles.median
         return self.description.get("centre", self.trial_values[0])
 
     @cached_property
-    def _quantiles(self) -> list[float]:
-        """The low end, the median and the high end of the sample, as the model clips them; or none."""
+    def _quantiles(self) -> _Quantiles | None:
+        """The quantiles of the sample's values as the model clips them, if it has any."""
         if self.sample is None or "scale" not in self.description:
-            return []
-        present = self.sample[(self.sample != self.missing()).any(1), 0].double().numpy()
+            return None
+        is_present = (self.sample != self.missing()).any(1)
+        present = self.sample[is_present, 0].double().numpy()  # a column's first input is its scaled value
         if not len(present):
-            return []
+            return None
         scaled = np.quantile(present, [0.01, 0.5, 0.99], method="nearest")
         values = self.description["centre"] + self.description["scale"] * scaled
         # This undoes float32's rounding, which could move a common value such as 0 into another bin.
-        return values.round(5 - int(np.ceil(np.log10(self.description["scale"])))).tolist()
+        decimals = 5 - int(np.ceil(np.log10(self.description["scale"])))
+        return _Quantiles(*values.round(decimals).tolist())
 
     def usual_range(self) -> tuple[float, float] | None:
         """The declared bounds, or two noised deviations to each side of the centre; None without a scale."""
         if "scale" not in self.description:
             return None
-        if self._quantiles and self._quantiles[0] < self._quantiles[2]:
-            return self._quantiles[0], self._quantiles[2]
-        scale, edges = self.description["scale"], self.description["edges"]
-        low, high = self.centre - 2 * scale, self.centre + 2 * scale
+        if self._quantiles and self._quantiles.low < self._quantiles.high:
+            return self._quantiles.low, self._quantiles.high
+        scale = self.description["scale"]
+        edges = self.description["edges"]
+        low = self.centre - 2 * scale
+        high = self.centre + 2 * scale
         # A skewed column, such as a cost, would otherwise get negative values that it cannot have.
         never_negative = edges[0] > -1e-299 if edges else self.centre > scale / 2
-        declared = self.description["limit"] == 2
-        return max(low, 0.0) if never_negative and not declared else low, high
+        has_declared_bounds = self.description["limit"] == 2  # they lie two scales to each side
+        if never_negative and not has_declared_bounds:
+            low = max(low, 0.0)
+        return low, high
 
     def inputs(self, values: np.ndarray) -> Tensor:
-        """Those of parsed values: numbers, or the digests of categories."""
+        """The inputs for parsed values [values], which are numbers or the digests of categories."""
         rows = np.arange(len(values))
         return features.encode([self.description], [values], rows).take(torch.from_numpy(rows))
 
     def missing(self) -> Tensor:
-        """Those of a missing value."""
+        """The inputs for a missing value."""
         return self.inputs(np.zeros(1, np.uint64) if self.is_category else np.full(1, np.nan))
 
     def common(self) -> Tensor:
-        """Those of each category with an input of its own: `names`, or a first-release run's buckets."""
+        """The inputs for each category that has one of its own: `names`, or a first-release run's buckets."""
         if "buckets" in self.description:
+            # A digest's low 16 bits are its bucket. The next bit keeps it from 0, which means missing.
             return self.inputs(np.array(self.description["buckets"], np.uint64) + np.uint64(2**16))
         return self.inputs(name_digests(self.names, Reading.of(self.description)))
 
     def shared(self) -> Tensor:
-        """Those that all the other categories share."""
+        """The inputs for each of the slots that all the other categories share."""
         buckets = self.description.get("buckets", [])
-        unused = min(set(range(1, len(buckets) + 2)) - set(buckets))
-        count = 1 if "categories" in self.description else features.SHARED_SLOTS
-        return self.inputs((np.arange(count, dtype=np.uint64) << np.uint64(32)) + np.uint64(unused))
+        unused_bucket = min(set(range(1, len(buckets) + 2)) - set(buckets))
+        slots = 1 if "categories" in self.description else features.SHARED_SLOTS
+        # A digest's high 32 bits choose its slot.
+        return self.inputs((np.arange(slots, dtype=np.uint64) << np.uint64(32)) + np.uint64(unused_bucket))
 
     def reference(self) -> Tensor:
         """[len(positions)]: the centre; or an even mix of the common categories, or else of the rest."""
         if not self.is_category:
             return self.inputs(np.array([self.centre]))[0]
-        common = self.common() if self.sample is None else self.sample
-        return (common if len(common) else self.shared()).mean(0)
+        mixed = self.common() if self.sample is None else self.sample
+        if not len(mixed):
+            mixed = self.shared()
+        return mixed.mean(0)
 
 
 @dataclass(frozen=True)
@@ -116,27 +133,32 @@ class ReferenceRow:
 
     @classmethod
     def of(cls, encoding: Encoding) -> "ReferenceRow | None":
-        """That of a table's encoding, and None for any other kind of data."""
-        described = encoding.table.columns if encoding.table else None
-        if not described:
+        """The reference row for a table's encoding, or None for any other kind of data."""
+        if encoding.table is None or not encoding.table.columns:
             return None
+        descriptions = encoding.table.columns
         # The scaled quantities come first, and then each column's one-hot slots.
-        columns, scaled, start = [], 0, sum(each["kind"] != CATEGORY for each in described)
-        for each in described:
-            own = [] if each["kind"] == CATEGORY else [scaled]
-            slots = features.input_width([each]) - len(own)
-            columns.append(ReferenceColumn(each, torch.tensor([*own, *range(start, start + slots)])))
-            scaled, start = scaled + len(own), start + slots
+        next_scaled = 0
+        next_slot = sum(description["kind"] != CATEGORY for description in descriptions)
+        columns = []
+        for description in descriptions:
+            scaled = [] if description["kind"] == CATEGORY else [next_scaled]
+            slots = features.input_width([description]) - len(scaled)
+            positions = torch.tensor([*scaled, *range(next_slot, next_slot + slots)])
+            columns.append(ReferenceColumn(description, positions))
+            next_scaled += len(scaled)
+            next_slot += slots
         return cls(columns)
 
     def like(self, sample: Tensor) -> "ReferenceRow":
         """The row at the medians and the mix of categories of real rows [rows, model inputs]."""
-        return ReferenceRow([replace(each, sample=sample[:, each.positions]) for each in self.columns])
+        return ReferenceRow([replace(column, sample=sample[:, column.positions]) for column in self.columns])
 
     @cached_property
     def owners(self) -> Tensor:
         """int64 [model inputs]: the column that each input belongs to."""
-        return self._laid_out([torch.full_like(each.positions, at) for at, each in enumerate(self.columns)])
+        numbers = [torch.full_like(column.positions, number) for number, column in enumerate(self.columns)]
+        return self._laid_out(numbers)
 
     @cached_property
     def inputs(self) -> Tensor:
@@ -144,4 +166,5 @@ class ReferenceRow:
         return self._laid_out([column.reference() for column in self.columns])
 
     def _laid_out(self, parts: list[Tensor]) -> Tensor:
+        """One tensor [model inputs] from a part [len(positions)] for each column."""
         return torch.cat(parts)[torch.cat([column.positions for column in self.columns]).argsort()]

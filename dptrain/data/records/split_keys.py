@@ -1,10 +1,15 @@
-"""What the side of a table's row is drawn from: its own cells, and nothing that other rows decide.
+"""The key whose hash puts a table's row on the training side or on the test side.
 
-A column's type, unit and spelling come from all its cells. So each cell is reduced alone, to a form that all
-its readings share. The split is then the same however the file spells its values, and one more row moves no
-other. The form may be coarse, since rows that share it only fall on the same side.
+Privacy: the accounting assumes that adding a row adds it to one side, and moves no other row. So a row's key
+may depend on its own cells alone. Its parsed values would not do, because a column's type, unit and spelling
+are decided from all of its cells: one more row could change how the others are read, and move them across the
+split.
 
-Saved runs depend on these forms. A change to them, or to what counts as a date, needs a new `source.SPLIT`.
+Each cell is therefore reduced alone, to a *form* that all its possible readings share. 01/02/2024 has one
+form whether it is read day first or month first, and so has 1,234 whatever its comma means. A form may be
+coarse, since all that follows for rows with equal forms is that they fall on the same side.
+
+Saved runs depend on these forms. A change to them, or to what counts as a date, needs a new `encoding.SPLIT`.
 """
 
 from collections.abc import Iterator
@@ -20,33 +25,57 @@ from dptrain.tables.dates import read_dates
 from dptrain.tables.values import Values, digest
 from dptrain.user_text import fold
 
+# Digits, with anything but letters around them, and perhaps a short unit such as mg/dl at the end.
 _NUMBER = (
     r"^\PL*?(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?:e\+?(?P<exponent>-?\d{1,3}))?"
     r"\PL*(?:\pL[\pL/°]{0,7}[23]?)?$"
 )
 # The same for ASCII texts. Unicode's letters take far longer to compile than most columns take to match.
 _ASCII_NUMBER = _NUMBER.replace(r"\PL", "[^a-zA-Z]").replace(r"[\pL", "[a-zA-Z").replace(r"\pL", "[a-zA-Z]")
-_NEGATIVE = "^\\D*[-(\u2212\u2013]|\\d-"
+_NEGATIVE = "^\\D*[-(\u2212\u2013]|\\d-"  # a minus or a bracket before the digits, or a minus after them
 _DIGITS_KEPT = 7  # as many as float32 holds
 _EPOCH = np.datetime64("1899-12-30")
 
 
 def row_keys(records: Records, values: Values, with_labels: bool) -> Iterator[RowKey]:
-    """For each row, a digest of its reduced cells, and one that only its exact copies have.
+    """For each row, the key that its side is drawn from, and a digest that only its exact copies share.
 
-    Without `with_labels`, all the rows with equal inputs would fall together, however many they are.
+    Without `with_labels`, all the rows with equal inputs fall on one side, however many they are.
+    """
+    keys = _side_keys(records, values, with_labels)
+    copies = _copy_digests(records)
+    for key, copy in zip(keys, copies, strict=True):
+        yield key.tobytes(), copy.tobytes()
+
+
+def _side_keys(records: Records, values: Values, with_labels: bool) -> np.ndarray:
+    """uint64 [rows]: the sum over each row's cells of a hash of the cell's form and its column's name.
+
+    A missing cell adds nothing. So a row that brings a new column, as in a JSON file, changes no other key.
     """
     grid = records.grid
-    coins = np.zeros(len(grid), "<u8")
-    for at in records.inputs + (records.labels if with_labels else []):
-        cells, column = grid.columns[at], digest(name_key(grid.names[at]) if grid.names else str(at))
-        # A sum to which a missing cell adds nothing. One row that brings a column then changes no other.
-        terms = _mixed(_mixed(_forms(cells)) ^ np.uint64(column))
-        coins += np.where(values.missing(at, True), np.uint64(0), terms)[cells.codes]
-    copies = np.zeros(len(grid), "<u8")
-    for at in records.inputs + records.labels:
-        copies = _mixed(copies + grid.columns[at].codes.astype(np.uint64))
-    yield from ((coin.tobytes(), copy.tobytes()) for coin, copy in zip(coins, copies, strict=True))
+    columns = records.inputs + records.labels if with_labels else records.inputs
+    keys = np.zeros(len(grid), "<u8")
+    for column in columns:
+        cells = grid.columns[column]
+        name = name_key(grid.names[column]) if grid.names else str(column)
+        terms = _mixed(_mixed(_forms(cells)) ^ np.uint64(digest(name)))  # one for each distinct value
+        # Every mark of a missing quantity counts, since whether the column holds one depends on other rows.
+        missing = values.missing(column, quantity=True)
+        keys += np.where(missing, np.uint64(0), terms)[cells.codes]
+    return keys
+
+
+def _copy_digests(records: Records) -> np.ndarray:
+    """uint64 [rows]: equal for rows whose cells are all equal.
+
+    A cell's code depends on the other rows. That is harmless, since these digests are only compared with
+    each other, to count copies, and are never hashed into a side.
+    """
+    digests = np.zeros(len(records.grid), "<u8")
+    for column in records.inputs + records.labels:
+        digests = _mixed(digests + records.grid.columns[column].codes.astype(np.uint64))
+    return digests
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
@@ -58,11 +87,11 @@ def _mixed(words: np.ndarray) -> np.ndarray:
 
 def _forms(cells: Cells) -> np.ndarray:
     """uint64 [distinct values]: each one's form as a date, or else as a number, or else its text's digest."""
-    forms, numeric = _number_forms(cells.plain)
-    days = np.fmin(*read_dates(cells))
-    dated = ~np.isnan(days)
-    forms[dated] = _either_order(days[dated])
-    words = np.flatnonzero(~numeric & ~dated)
+    forms, is_number = _number_forms(cells.plain)
+    days = np.fmin(*read_dates(cells))  # whichever of its two readings is a date; the earlier if both are
+    is_date = ~np.isnan(days)
+    forms[is_date] = _date_forms(days[is_date])
+    words = np.flatnonzero(~is_number & ~is_date)
     forms[words] = [digest(fold(text)) for text in cells.values.take(words).to_pylist()]
     return forms
 
@@ -72,26 +101,29 @@ def _number_forms(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
     The power is taken modulo 3, so that 1,234 has one form whether its comma marks thousands or decimals.
     """
-    parts = pc.extract_regex(texts, _ASCII_NUMBER if pc.all(pc.string_is_ascii(texts)).as_py() else _NUMBER)
-    written, exponent = (parts.field(name).fill_null("") for name in ("digits", "exponent"))
-    digits = pc.utf8_ltrim(pc.replace_substring_regex(written, r"\D", ""), "0")
-    decimals = pc.replace_substring_regex(written, r"^[^.,]*$|^.*[.,]|\D", "")
-    power = pc.utf8_length(digits).to_numpy() - pc.utf8_length(decimals).to_numpy()
+    all_ascii = pc.all(pc.string_is_ascii(texts)).as_py()  # the two patterns agree on any such text
+    parts = pc.extract_regex(texts, _ASCII_NUMBER if all_ascii else _NUMBER)
+    written = parts.field("digits").fill_null("")
+    exponent = parts.field("exponent").fill_null("")
+    significant = pc.utf8_ltrim(pc.replace_substring_regex(written, r"\D", ""), "0")
+    decimals = pc.replace_substring_regex(written, r"^[^.,]*$|^.*[.,]|\D", "")  # after the last mark
+    power = pc.utf8_length(significant).to_numpy() - pc.utf8_length(decimals).to_numpy()
     power = power + pc.if_else(pc.equal(exponent, ""), "0", exponent).cast(pa.int64()).to_numpy()
-    leading = pc.utf8_rpad(pc.utf8_slice_codeunits(digits, 0, _DIGITS_KEPT), _DIGITS_KEPT, "0")
-    size = leading.cast(pa.int64()).to_numpy()
-    forms = (3 * size + power % 3) * 2 + flags(pc.match_substring_regex(texts, _NEGATIVE))
-    return np.where(size, forms, 0).astype(np.uint64), flags(parts.is_valid())
+    first_digits = pc.utf8_slice_codeunits(significant, 0, _DIGITS_KEPT)
+    leading = pc.utf8_rpad(first_digits, _DIGITS_KEPT, "0").cast(pa.int64()).to_numpy()
+    is_negative = flags(pc.match_substring_regex(texts, _NEGATIVE))
+    forms = (3 * leading + power % 3) * 2 + is_negative
+    forms = np.where(leading == 0, 0, forms)  # zero has one form, whatever its sign and its decimals
+    return forms.astype(np.uint64), flags(parts.is_valid())
 
 
-def _either_order(days: np.ndarray) -> np.ndarray:
-    """A number for each moment, which is the same for the 1st of February and the 2nd of January."""
-    whole = np.floor(days)
-    dates = _EPOCH + whole.astype("timedelta64[D]")
+def _date_forms(days: np.ndarray) -> np.ndarray:
+    """A uint64 for each moment, to the minute, which stays the same if its day and its month are swapped."""
+    whole_days = np.floor(days)
+    dates = _EPOCH + whole_days.astype("timedelta64[D]")
     months = dates.astype("datetime64[M]")
-    year, month = np.divmod(months.astype(np.int64), 12)
-    day = (dates - months).astype(np.int64)
-    minute = np.rint((days - whole) * 86400).astype(np.int64) // 60
-    return (
-        (((year + 2000) * 32 + np.minimum(day, month)) * 32 + np.maximum(day, month)) * 1500 + minute
-    ).astype(np.uint64)
+    year, month = np.divmod(months.astype(np.int64), 12)  # the year counts from 1970, and the month from 0
+    day = (dates - months).astype(np.int64)  # from 0
+    minute = np.rint((days - whole_days) * 86400).astype(np.int64) // 60
+    date = ((year + 2000) * 32 + np.minimum(day, month)) * 32 + np.maximum(day, month)
+    return (date * 1500 + minute).astype(np.uint64)
