@@ -24,8 +24,9 @@ class Augmentation:
         """What the settings ask for, or None if they ask for no views."""
         if config.augmentations is None:
             return None
-        shape, structure = encoding.input_shape, encoding.structure
-        if not structure.has_one_fixed_input or sum(len(spec.shape) > 1 for spec in structure.specs) > 1:
+        shape = encoding.input_shape
+        image_like = [spec for spec in encoding.structure.specs if len(spec.shape) > 1]
+        if not encoding.structure.has_one_fixed_input or len(image_like) > 1:
             raise SettingError(
                 "train.augmentations moves one image an item, and would leave the item's other tensors "
                 "behind: let your Dataset make the random views"
@@ -40,21 +41,25 @@ class Augmentation:
         return Augmentation(config.augmentations, crop, config.flip)
 
     def __call__(self, batch: Batch, seeds: Tensor) -> Batch:
-        """The batch with one view of each image [rows, channels, height, width], chosen by an int64 each."""
+        """The batch with one view of each image [rows, channels, height, width].
+
+        `seeds` is int64 [rows]. An image's view depends on its own seed alone.
+        """
         return batch | {INPUT: self._views(batch[INPUT], seeds)}
 
     def _views(self, images: Tensor, seeds: Tensor) -> Tensor:
+        _, channels, height, width = images.shape
+        # A seed's last three digits, in base `shifts`, `shifts` and 2, choose the view.
         shifts = 2 * self.crop + 1
-        down, across, mirror = (
-            seeds % shifts - self.crop,
-            seeds // shifts % shifts - self.crop,
-            seeds // shifts**2 % 2,
-        )
-        ys, xs = _shifted(images.shape[2], down), _shifted(images.shape[3], across)
+        down = seeds % shifts - self.crop
+        across = seeds // shifts % shifts - self.crop
+        mirror = seeds // shifts**2 % 2
+        ys = _shifted(height, down)
+        xs = _shifted(width, across)
         if self.flip:
             xs = torch.where(mirror[:, None] == 1, xs.flip(1), xs)
-        places = (ys[:, :, None] * images.shape[3] + xs[:, None, :]).flatten(1)
-        return images.flatten(2).gather(2, places[:, None].expand(-1, images.shape[1], -1)).view(images.shape)
+        places = (ys[:, :, None] * width + xs[:, None, :]).flatten(1)
+        return images.flatten(2).gather(2, places[:, None].expand(-1, channels, -1)).view(images.shape)
 
 
 def _shifted(size: int, shifts: Tensor) -> Tensor:

@@ -13,17 +13,23 @@ from dptrain.gradients.failures import Failures, attempted
 from dptrain.privacy.transfer import send
 
 Batch = dict[str, Tensor]
-# Names in a batch: a model's only input, the target, and a padded row's length before it was padded.
-INPUT, TARGET, LENGTH = "input", "target", "length"
+# The names of tensors in a batch.
+INPUT = "input"  # a model's only input
+TARGET = "target"
+LENGTH = "length"  # a padded row's length before it was padded
 # Says where a row is, such as "a.csv, line 7".
 Where = Callable[[int], str]
 
 _CPU = torch.device("cpu")
-_ROWS_COMPARED = 64  # between ranks, of rows that are not held in memory as they are
+_ROWS_COMPARED = 64  # how many rows `fingerprint` reads as batches
 
 
 class Column(Protocol):
-    """One tensor for each row. Each depends on its own row and on the Encoding, and on nothing else."""
+    """One tensor for each row.
+
+    Each must depend on its own row and on the Encoding, and on nothing else. Clipping bounds a row's own
+    gradient, so a row that changed another row's tensor would have an effect beyond that bound.
+    """
 
     def __len__(self) -> int: ...
 
@@ -61,8 +67,8 @@ class Ragged:
     """A column whose rows differ in length, laid end to end."""
 
     positions: Stored  # [all the rows' positions, ...]
-    starts: Tensor
-    lengths: Tensor
+    starts: Tensor  # int64 [rows]: where each row begins among `positions`
+    lengths: Tensor  # int64 [rows]
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -86,7 +92,7 @@ class Rows:
     Rows of different lengths come in different batches.
     """
 
-    columns: dict[str, Column]
+    columns: dict[str, Column]  # by their names in a batch
     users: Tensor | None = None  # int64 [rows] on the CPU: whose row it is, numbered from 0 without gaps
     lengths: Tensor | None = None  # int64 [rows, tensors whose length varies], if there are any
     where: Where | None = None
@@ -95,7 +101,10 @@ class Rows:
     @staticmethod
     def of(inputs: Column, targets: Tensor | None = None, users: Tensor | None = None) -> "Rows":
         """Rows with one input of one shape."""
-        return Rows({INPUT: inputs} | ({} if targets is None else {TARGET: Stored(targets)}), users)
+        columns = {INPUT: inputs}
+        if targets is not None:
+            columns[TARGET] = Stored(targets)
+        return Rows(columns, users)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -123,11 +132,14 @@ class Rows:
         return replace(self, columns=columns, device=device)
 
     def tolerating(self, failures: Failures) -> Self:
-        """The same rows, whose `batches` leave out any that cannot be fetched."""
+        """The same rows, whose `batches` leave out any that cannot be fetched. Stored rows never fail."""
         return self
 
     def drawn_once(self, rows: Tensor) -> tuple[Self, Tensor]:
-        """Rows that give the same each time that they are asked, and the numbers that `rows` have there."""
+        """Rows that give the same tensors each time, and the numbers that `rows` have among them.
+
+        Stored rows are such already. Only FetchedRows can be random.
+        """
         return self, rows
 
     def take(self, rows: Tensor) -> Batch:
@@ -148,33 +160,40 @@ class Rows:
         A batch has `most` rows at most, and fewer in proportion if they are longer than `at_length`.
         """
         for rows in self.chunks(most, at_length):
-            yield from ((rows[places], batch) for places, batch in self.batches(rows))
+            for places, batch in self.batches(rows):
+                yield rows[places], batch
 
     def chunks(self, most: int, at_length: int | None, among: Tensor | None = None) -> Iterator[Tensor]:
         """The row numbers of each batch of `in_chunks`; with `among`, of those rows alone."""
         rows = torch.arange(len(self)) if among is None else among
-        groups = [rows] if self.lengths is None else [rows[at] for at in _by_shape(self.lengths[rows])]
-        for group in groups:
-            times = 1.0
-            if self.lengths is not None and at_length is not None:
-                times = max(1.0, int(self.lengths[group[0]].max()) / at_length)
-            yield from group.split(max(1, int(most / times)))
+        if self.lengths is None:
+            yield from rows.split(max(1, most))
+            return
+        for places in _by_shape(self.lengths[rows]):
+            group = rows[places]
+            times_longer = 1.0
+            if at_length is not None:
+                times_longer = max(1.0, int(self.lengths[group[0]].max()) / at_length)
+            yield from group.split(max(1, int(most / times_longer)))
 
     def fingerprint(self) -> bytes:
         """A digest of the rows in their order, by which ranks check that they agree. It is never saved.
 
-        Of rows that are not held in memory a few are read, and of random ones only the labels.
+        It covers every stored tensor, and a few rows that are read as batches. Those are read twice, and are
+        left out if the readings differ, since random rows would differ between the ranks too.
         """
         parts = [self.users, self.lengths]
         for column in self.columns.values():
             held = column.positions if isinstance(column, Ragged) else column
             parts.append(held.values if isinstance(held, Stored) else None)
-        probed = torch.linspace(0, len(self) - 1, _ROWS_COMPARED).long()
-        once, again = (
-            _digest([tensor for _, batch in self.batches(probed) for tensor in batch.values()])
-            for _ in range(2)
-        )
-        return _digest(parts) + (once if once == again else b"")
+        first_reading = self._digest_of_sample()
+        if self._digest_of_sample() != first_reading:
+            return _digest(parts)
+        return _digest(parts) + first_reading
+
+    def _digest_of_sample(self) -> bytes:
+        sample = torch.linspace(0, len(self) - 1, _ROWS_COMPARED).long()
+        return _digest([tensor for _, batch in self.batches(sample) for tensor in batch.values()])
 
 
 @dataclass(frozen=True)
@@ -215,11 +234,14 @@ class FetchedRows(Rows):
                     kept[place] = self.fetch(int(wanted[place]))
                 if attempt.error is not None:
                     kept[place] = attempt.error
-            if isinstance(item := kept[place], Exception):
+            item = kept[place]
+            if isinstance(item, Exception):
                 raise item
             return item
 
-        columns: dict[str, Column] = {name: Stored(each.take(wanted)) for name, each in self.columns.items()}
+        columns: dict[str, Column] = {
+            name: Stored(column.take(wanted)) for name, column in self.columns.items()
+        }
         drawn = replace(self, columns=columns, fetch=fetch, count=len(wanted), users=None, lengths=None)
         return drawn, torch.arange(len(wanted)).view(rows.shape)
 
@@ -230,7 +252,8 @@ class FetchedRows(Rows):
 
     def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
         """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
-        items, by_shape = {}, defaultdict(list)
+        items = {}
+        by_shape = defaultdict(list)
         for place, row in enumerate(rows.tolist()):
             with attempted() as attempt:
                 items[place] = self.fetch(row)
@@ -249,6 +272,8 @@ class FetchedRows(Rows):
 
 @dataclass(frozen=True)
 class _FetchedInputs:
+    """The only input of FetchedRows, as a Column."""
+
     rows: FetchedRows
 
     def __len__(self) -> int:

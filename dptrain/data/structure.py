@@ -32,7 +32,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Structure:
-    """It is saved with the run, so it holds no row's own length."""
+    """The form that all of a dataset's items share. It is saved with the run, so it holds no row's length."""
 
     template: Template
     label: str | None  # the path of the label, if the items have one
@@ -45,8 +45,10 @@ class Structure:
         shape: Sequence[int | None], dtype: str, kept_label: Spec | None = None, byte_scale: int | None = None
     ) -> "Structure":
         """The structure of (input, label) items of one shape, which is what files give."""
-        specs = [Spec(INPUT, "0", list(shape), dtype, byte_scale), *([kept_label] if kept_label else [])]
-        return Structure({"tuple": ["0", "1"]}, "1", specs)
+        specs = [Spec(INPUT, "0", list(shape), dtype, byte_scale)]
+        if kept_label is not None:
+            specs.append(kept_label)
+        return Structure({"tuple": ["0", "1"]}, label="1", specs=specs)
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Structure":
@@ -92,6 +94,7 @@ class Structure:
 
     @cached_property
     def _names(self) -> dict[str | None, str]:
+        """For each path, its tensor's name in a batch."""
         return {self.label: TARGET} | {spec.path: spec.name for spec in self.specs}
 
 
@@ -110,7 +113,9 @@ def children(template: Template) -> dict[str, Template]:
     if template is None or isinstance(template, str):
         return {"0": template}
     (parts,) = template.values()
-    return parts if isinstance(parts, dict) else {str(at): part for at, part in enumerate(parts)}
+    if isinstance(parts, dict):
+        return parts
+    return {str(position): part for position, part in enumerate(parts)}
 
 
 @cache

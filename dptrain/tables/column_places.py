@@ -8,7 +8,7 @@ from dptrain.tables.descriptions import Layout
 
 
 def input_places(grid: Grid, layout: Layout) -> list[int]:
-    """The grid's column for each of the run's inputs. The reader has accepted the grid."""
+    """The grid's column for each of the run's inputs. The reader has already checked that it has them."""
     if layout["header"]:
         return [find_name(grid.names or [], name) or 0 for name in layout["inputs"]]
     places = by_position(layout, len(grid.columns))
@@ -18,10 +18,11 @@ def input_places(grid: Grid, layout: Layout) -> list[int]:
 def by_position(layout: Layout, width: int) -> dict[int, int]:
     """Without a header: where each training column is among `width` columns; empty if that is unclear.
 
-    They are all the columns, or all but the labels, or the inputs alone.
+    The new file may have all the columns, or all but the labels, or the inputs alone.
     """
-    every = range(layout["width"])
-    for present in (every, [at for at in every if at not in layout["labels"]], sorted(layout["inputs"])):
+    all_columns = range(layout["width"])
+    without_labels = [column for column in all_columns if column not in layout["labels"]]
+    for present in (all_columns, without_labels, sorted(layout["inputs"])):
         if len(present) == width:
             return {column: place for place, column in enumerate(present)}
     return {}
@@ -30,27 +31,40 @@ def by_position(layout: Layout, width: int) -> dict[int, int]:
 def kept_places(grid: Grid, wanted: Sequence[str]) -> list[int]:
     """The columns that `wanted` names. Each entry is a name or a position, or several joined by commas."""
     places: list[int] = []
-    for name in (name for entry in wanted for name in _split(entry, grid.names or [])):
-        place = grid.find("--keep", name)
-        if place in places:
-            raise DptrainError(f"--keep names {grid.title(place)} twice")
-        places.append(place)
+    for entry in wanted:
+        for name in _split(entry, grid.names or []):
+            place = grid.find("--keep", name)
+            if place in places:
+                raise DptrainError(f"--keep names {grid.title(place)} twice")
+            places.append(place)
     return places
 
 
-def _split(entry: str, names: list[str]) -> list[str]:
+def _split(entry: str, column_names: list[str]) -> list[str]:
     """The entry's parts between commas. Parts that together spell a column's name stay together."""
-    known, parts, found = {name.casefold() for name in names}, entry.split(","), []
+    known = {name.casefold() for name in column_names}
+    parts = entry.split(",")
+    names = []
     while parts:
-        joined = [" ".join(",".join(parts[:count]).split()) for count in range(1, len(parts) + 1)]
-        whole = [
-            at for at, name in enumerate(joined) if known & {name.casefold(), name.casefold().strip('"')}
-        ]
-        last = max(whole, default=0)
-        if not joined[last]:
+        count = _parts_in_first_name(parts, known)
+        name = _rejoined(parts[:count])
+        if not name:
             raise DptrainError(
                 f"--keep {entry!r} has an empty name; a column without one goes by its position"
             )
-        found.append(joined[last])
-        parts = parts[last + 1 :]
-    return found
+        names.append(name)
+        parts = parts[count:]
+    return names
+
+
+def _parts_in_first_name(parts: list[str], known: set[str]) -> int:
+    """The most parts at the start that together are a `known` name, in quotes or not; otherwise 1."""
+    for count in range(len(parts), 1, -1):
+        name = _rejoined(parts[:count]).casefold()
+        if name in known or name.strip('"') in known:
+            return count
+    return 1
+
+
+def _rejoined(parts: list[str]) -> str:
+    return " ".join(",".join(parts).split())

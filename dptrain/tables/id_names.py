@@ -86,7 +86,7 @@ _FIRST_NAME = _any_of("""
 
 def words(text: str) -> list[str]:
     """The words of a name in lower case, without accents or digits. A capital starts a new word."""
-    letters = [each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each)]
+    letters = [letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter)]
     plain = unicodedata.normalize("NFC", "".join(letters))
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", plain)
     return re.findall(r"[^\W\d_]+", spaced.lower())
@@ -95,17 +95,21 @@ def words(text: str) -> list[str]:
 def meaning(name: str) -> Meaning:
     """What a column of this name holds, as far as the name tells."""
     spaced = " ".join(words(name))
+    joined = spaced.replace(" ", "")
     anyone = f"(?:{_PERSON}|{_SUBJECT})"
-    # The first pattern that is found decides. Those for whole names leave out the spaces.
-    rules = (
-        (rf"^({_PERSON_ID}|{_ID}{_OF}?{anyone})$", spaced.replace(" ", ""), Meaning.PERSON_ID),
-        (rf"(^| ){anyone} ?{_ID}( ?{_NUMBER})?$|(^| ){_PERSON} ?{_NUMBER}$", spaced, Meaning.PERSON_ID),
-        (rf"^({_PERSON}|{_PLAIN_ID})$", spaced.replace(" ", ""), Meaning.PERSON),
-        (rf"^({_SHORT_ID}|({_NUMBER}{_OF}?)?{anyone}{_NUMBER}?)$", spaced.replace(" ", ""), Meaning.SUBJECT),
-        (rf"(^| )({_OTHER}|{_TIME}|{_TRAIT})s?({_ID}|{_NUMBER})?( |$)", spaced, Meaning.OTHER),
-        (r"^id |id$", spaced, Meaning.SOME_ID),
-    )
-    return next((found for pattern, text, found in rules if re.search(pattern, text)), Meaning.UNKNOWN)
+    if re.fullmatch(f"{_PERSON_ID}|{_ID}{_OF}?{anyone}", joined):  # mrn, id_del_paciente
+        return Meaning.PERSON_ID
+    if re.search(rf"(^| ){anyone} ?{_ID}( ?{_NUMBER})?$|(^| ){_PERSON} ?{_NUMBER}$", spaced):  # old_user_id
+        return Meaning.PERSON_ID
+    if re.fullmatch(f"{_PERSON}|{_PLAIN_ID}", joined):  # patient, id
+        return Meaning.PERSON
+    if re.fullmatch(f"{_SHORT_ID}|({_NUMBER}{_OF}?)?{anyone}{_NUMBER}?", joined):  # pid, child_no
+        return Meaning.SUBJECT
+    if re.search(rf"(^| )({_OTHER}|{_TIME}|{_TRAIT})s?({_ID}|{_NUMBER})?( |$)", spaced):  # hospital_id
+        return Meaning.OTHER
+    if re.search(r"^id |id$", spaced):  # trip_id
+        return Meaning.SOME_ID
+    return Meaning.UNKNOWN
 
 
 def is_time(name: str) -> bool:
@@ -125,7 +129,7 @@ def is_sex(name: str) -> bool:
 
 def has_first_name(text: str) -> bool:
     """Whether one of the text's words is a common first name, and not a saint's as in St Mary."""
-    found = words(text)
-    if {"st", "saint", "san", "santa", "sao", "hospital"}.intersection(found):
+    text_words = words(text)
+    if {"st", "saint", "san", "santa", "sao", "hospital"}.intersection(text_words):
         return False
-    return any(re.fullmatch(_FIRST_NAME, word) for word in found)
+    return any(re.fullmatch(_FIRST_NAME, word) for word in text_words)

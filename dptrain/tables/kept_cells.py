@@ -7,6 +7,7 @@ from decimal import Decimal
 from dptrain.formats.grid import NUMBER, Grid
 
 _LARGE_FLOAT = re.compile(r"-?\d(\.\d+)?e\+1\d")
+# Its groups leave out a time of midnight, and a fraction of a second that is zero.
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)(?: 00:00:00(?:\.0+)?|( \d\d:\d\d:\d\d)\.0+(Z|[-+]\d{4})?)")
 
 
@@ -24,6 +25,7 @@ def typed_cells(grid: Grid, column: int) -> Callable[[int], str]:
         text = cells.text(row)
         if cells.declared == NUMBER:
             return f"{Decimal(text):f}" if _LARGE_FLOAT.fullmatch(text) else text
-        return "".join(match.groups("")) if (match := _TIMESTAMP.fullmatch(text)) else text
+        timestamp = _TIMESTAMP.fullmatch(text)
+        return "".join(timestamp.groups(default="")) if timestamp else text
 
     return spelled

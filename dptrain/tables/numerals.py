@@ -26,18 +26,25 @@ def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     if pc.all(pc.match_substring_regex(texts, r"^(-?\d+(\.\d+)?|\D*)$")).as_py():
         return _simple(texts)
     parts = pc.extract_regex(pc.replace_substring_regex(texts, "[\u2212\u2013]", "-"), _PARTS)
-    part = {name: parts.field(name) for name in ("open", "sign", "money", "inner", "close", "after", "unit")}
-    marks = {name: flags(pc.equal(part[name], mark)) for name, mark in zip(part, "(- -)-", strict=False)}
-    minuses = sum(marks[name].astype(int) for name in ("open", "sign", "inner", "after"))
-    valid = flags(parts.is_valid()) & (marks["open"] == marks["close"]) & (minuses <= 1)
+    opens = flags(pc.equal(parts.field("open"), "("))
+    closes = flags(pc.equal(parts.field("close"), ")"))
+    minuses = opens.astype(int)  # accountants put a negative number in brackets
+    for place in ("sign", "inner", "after"):
+        minuses += flags(pc.equal(parts.field(place), "-"))
+    valid = flags(parts.is_valid()) & (opens == closes) & (minuses <= 1)
     valid &= ~flags(pc.match_substring_regex(texts, r"\d\. \pL"))  # a numbered answer, as in "1. Yes"
     sign = np.where(valid, np.where(minuses, -1.0, 1.0), np.nan)
     digits = parts.field("digits")
-    return sign * _magnitudes(digits, ".", ","), sign * _magnitudes(digits, ",", ".")
+    point = sign * _magnitudes(digits, decimal=".", thousands=",")
+    comma = sign * _magnitudes(digits, decimal=",", thousands=".")
+    return point, comma
 
 
 def _simple(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """A fast path for the usual column, whose numbers have only digits, a minus sign and a point."""
+    """A fast path for the usual column, whose numbers have only digits, a minus sign and a point.
+
+    It must give what the general path gives, since one other row decides which of them a column takes.
+    """
     point = _floats(pc.if_else(pc.match_substring_regex(texts, r"\d$"), texts, None))
     thousands = flags(pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$"))
     comma = np.where(flags(pc.match_substring(texts, ".")), np.nan, point)
@@ -51,7 +58,7 @@ def _magnitudes(digits: pa.Array, decimal: str, thousands: str) -> np.ndarray:
     in_groups = pc.match_substring_regex(digits, grouped)
     if pc.any(in_groups).as_py():
         digits = pc.if_else(in_groups, pc.replace_substring_regex(digits, f"[{thousands}' ]", ""), digits)
-    if decimal == ",":
+    if decimal == ",":  # a point that is left is no part of a number, so it becomes a letter
         digits = pc.replace_substring(pc.replace_substring(digits, ".", "x"), ",", ".")
     return _floats(pc.if_else(pc.match_substring_regex(digits, _PLAIN), digits, None))
 

@@ -32,9 +32,10 @@ _EPOCH = datetime.datetime(1899, 12, 30)
 
 def offsets(name: str, days: np.ndarray) -> np.ndarray:
     """The hours east of UTC of a lower-case zone, at local times given as serial numbers. NaN if unknown."""
-    if "/" not in name or name not in _regions():
+    if "/" not in name or name not in _regions():  # it is not a region such as europe/paris
         return np.full(len(days), (_CLEAR | AMBIGUOUS).get(name, np.nan), float)
-    zone, hours = zoneinfo.ZoneInfo(_regions()[name]), np.full(len(days), np.nan)
+    zone = zoneinfo.ZoneInfo(_regions()[name])
+    hours = np.full(len(days), np.nan)
     for at in np.flatnonzero(np.abs(days) < 600_000):  # the years that Python has
         offset = zone.utcoffset(_EPOCH + datetime.timedelta(seconds=round(days[at] * 86400)))
         hours[at] = (offset or datetime.timedelta()).total_seconds() / 3600

@@ -1,3 +1,5 @@
+"""The built-in image datasets, read from files in their published formats."""
+
 import gzip
 import os
 import pickle
@@ -67,16 +69,37 @@ def test_the_cache_then_a_download_and_offline_says_what_to_put_where(tmp_path, 
 def write_cifar(folder, classes, binary):
     folder.mkdir()
     labels = [0, 1, 2, 3, 4, classes - 1]
-    for name in (
-        [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"] if classes == 10 else ["train", "test"]
-    ):
+    if classes == 10:
+        names = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
+        labels_key = "labels"
+        label_bytes = [[label] for label in labels]
+    else:
+        names = ["train", "test"]
+        labels_key = "fine_labels"
+        label_bytes = [[0, label] for label in labels]  # the coarse label comes first
+    for name in names:
         if binary:
-            heads = np.array([[0, label] for label in labels], np.uint8)[:, classes == 10 :]
-            (folder / f"{name}.bin").write_bytes(np.hstack([heads, PIXELS]).tobytes())
+            records = np.hstack([np.array(label_bytes, np.uint8), PIXELS])
+            (folder / f"{name}.bin").write_bytes(records.tobytes())
         else:
-            (folder / name).write_bytes(
-                pickle.dumps({"data": PIXELS, "labels" if classes == 10 else "fine_labels": labels}, 2)
-            )
+            (folder / name).write_bytes(pickle.dumps({"data": PIXELS, labels_key: labels}, protocol=2))
+
+
+@pytest.mark.parametrize(
+    ("classes", "file", "key"),
+    [
+        (10, "batches.meta", "label_names"),
+        (10, "batches.meta.txt", None),
+        (100, "meta", "fine_label_names"),
+        (100, "fine_label_names.txt", None),
+    ],
+)
+def test_cifar_classes_have_their_published_names(tmp_path, classes, file, key):
+    write_cifar(tmp_path / "files", classes, binary=key is None)
+    names = [f"thing_{number}" for number in range(classes)]
+    contents = "\n".join(names).encode() if key is None else pickle.dumps({key: names}, protocol=2)
+    (tmp_path / "files" / file).write_bytes(contents)
+    assert read(f"cifar{classes}", f"dataset.path={tmp_path / 'files'}").encoding.outputs == names
 
 
 @pytest.mark.parametrize("classes", [10, 100])

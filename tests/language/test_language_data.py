@@ -9,11 +9,16 @@ import tiny_lm
 from hypothesis import given
 from hypothesis import strategies as st
 from per_example import assert_nothing_spent
-from support import assert_refused
+from support import assert_refused, config_of
 from tiny_lm import turns
 
 import dptrain
+from dptrain.data.readers import text
+from dptrain.data.source import Request
+from dptrain.data.texts.chat import RowError
 from dptrain.data.texts.sequences import CHAT, NO_TARGET, PLAIN, PROMPTED, Format, as_rows, padded_length
+from dptrain.errors import DptrainError
+from dptrain.objectives import build_objective
 
 RUN = ["train.steps=1", "train.batch_size=2", "dataset.test_share=0", "hydra.run.dir=run"]
 COLUMNS = ["dataset.prompt=q", "dataset.text=a"]
@@ -78,27 +83,30 @@ def test_long_rows_are_cut_and_empty_ones_skipped_with_notes_on_the_console_alon
     assert not any(b"is longer" in file.read_bytes() for file in (tmp_path / "run").iterdir())
 
 
+def read(*overrides):
+    config = config_of(*overrides)
+    return text.read(Request(config.dataset, config.model, build_objective(config.objective)))
+
+
 @pytest.mark.parametrize(
-    ("row", "overrides", "words"),
+    ("row", "overrides", "message"),
     [
-        (("q", " "), COLUMNS, ["line 3", "the completion is empty"]),
-        (("q" * 96, "a"), COLUMNS, ["line 3", "leaves no room for a completion"]),
-        (("x", "y"), ["dataset.header=true"], ["set dataset.text"]),
-        (("x", "y"), ["dataset.prompt=a", "dataset.text=a"], ["the same column"]),
-        (("x", "y"), [*COLUMNS, "dataset.label=q"], ["dataset.label has no effect"]),
-        (("x", "y"), [*COLUMNS, "model.max_tokens=97"], ["model.max_tokens", "96"]),
-        (("x", "y"), [*COLUMNS, "model.tune=head"], ["lora, bias or all"]),
-        (("x", "y"), ["dataset.messages=a"], ["line 2", "messages must be a list"]),
+        (("q", " "), COLUMNS, "line 3: the completion is empty"),
+        (("q" * 96, "a"), COLUMNS, "line 3: .* leaves no room for a completion"),
+        (("x", "y"), ["dataset.header=true"], "set dataset.text"),
+        (("x", "y"), ["dataset.prompt=a", "dataset.text=a"], "the same column"),
+        (("x", "y"), [*COLUMNS, "model.max_tokens=97"], "model.max_tokens=97 is past the 96"),
+        (("x", "y"), ["dataset.messages=a"], "line 2: messages must be a list"),
     ],
 )
-def test_bad_rows_and_settings(cli, tmp_path, row, overrides, words):
+def test_bad_rows_and_settings(tmp_path, row, overrides, message):
     path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("fine", "fine"), row)
-    assert_refused(cli(*tiny_lm.settings(path), *overrides, *RUN), *words)
-    assert_nothing_spent(tmp_path / "run")
+    with pytest.raises(DptrainError, match=message):
+        read(*tiny_lm.settings(path), *overrides)
 
 
 @pytest.mark.parametrize(
-    ("messages", "words"),
+    ("messages", "message"),
     [
         ("hello", "messages must be a list"),
         ([{"from": "human", "value": "hi"}], 'message 1 needs a "role"'),
@@ -108,15 +116,28 @@ def test_bad_rows_and_settings(cli, tmp_path, row, overrides, words):
         (turns("hi" * 50, "ho"), "leaves no room"),
     ],
 )
-def test_malformed_messages(cli, tmp_path, messages, words):
-    path = tiny_lm.write_chats(tmp_path / "a.jsonl", turns("hi", "ho"), messages)
-    assert_refused(cli(*tiny_lm.settings(path), *RUN), "line 2", words)
+def test_malformed_messages(messages, message):
+    with pytest.raises(RowError, match=message):
+        Format(tiny_lm.tokenizer(), CHAT, 96).example([json.dumps(messages)])
+
+
+def test_the_command_names_a_malformed_conversation_and_spends_nothing(cli, tmp_path):
+    path = tiny_lm.write_chats(tmp_path / "a.jsonl", turns("hi", "ho"), turns("hi", None))
+    assert_refused(cli(*tiny_lm.settings(path), *RUN), "line 2", 'message 2 needs a "content"')
     assert_nothing_spent(tmp_path / "run")
 
 
-def test_a_model_that_is_not_causal(cli, tmp_path):
+@pytest.mark.parametrize(
+    ("family", "setting", "message"),
+    [
+        ("bert", "model.tune=lora", "causal"),
+        ("gpt2", "model.tune=head", "lora, bias or all"),
+        ("gpt2", "dataset.label=q", "dataset.label has no effect"),
+    ],
+)
+def test_unsuitable_settings_are_refused_before_the_count_is_charged(cli, tmp_path, family, setting, message):
     path = tiny_lm.write_csv(tmp_path / "a.csv", "qa", ("x", "y"), ("q", "b"))
-    assert_refused(cli(*tiny_lm.settings(path, "bert"), *COLUMNS, *RUN), "causal")
+    assert_refused(cli(*tiny_lm.settings(path, family), setting, *COLUMNS, *RUN), message)
     assert_nothing_spent(tmp_path / "run")
 
 
@@ -131,9 +152,8 @@ def test_a_list_of_texts_keeps_its_commas_and_a_missing_conversation_can_be_skip
     (tmp_path / "a.txt").write_text('one, two\n"three", four\nfive, six\nseven\n')
     assert cli(*tiny_lm.settings("a.txt"), *RUN, "dataset.header=false").status == 0
     assert dptrain.load(tmp_path / "run").predict(tmp_path / "a.txt")["tokens"].tolist() == [9, 14, 10, 6]
-    lines = [
-        {"id": at, "messages": each} for at, each in enumerate([turns("q", "a"), None, [], turns("q", "b")])
-    ]
+    conversations = [turns("q", "a"), None, [], turns("q", "b")]
+    lines = [{"id": number, "messages": messages} for number, messages in enumerate(conversations)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
     result = cli("epsilon", *tiny_lm.settings("a.jsonl"), *RUN[:3], "dataset.skip_unlabelled=true")
     assert "2 examples" in result.out, result.err

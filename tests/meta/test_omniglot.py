@@ -1,3 +1,5 @@
+"""Omniglot's folders and archives, and the support sets that are read like them."""
+
 import os
 import shutil
 from dataclasses import replace
@@ -17,13 +19,15 @@ from dptrain.objectives.meta.adapt import SupportLabels
 
 def read(path):
     config = configured()
-    config.dataset.kind, config.dataset.path = "omniglot", path and str(path)
+    config.dataset.kind = "omniglot"
+    config.dataset.path = None if path is None else str(path)
     return omniglot.read(Request(config.dataset, config.model, objective_of(config))).under({})
 
 
 def read_support(encoding, path, ways):
     """The classes of a support set, and its rows."""
-    config, labels = configured(), SupportLabels(ways=ways)
+    config = configured()
+    labels = SupportLabels(ways=ways)
     request = Request(config.dataset, config.model, labels)
     rows = omniglot.read_new(request, replace(encoding, outputs=[]), path, True).rows
     return labels.classes, rows

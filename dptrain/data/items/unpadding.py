@@ -12,8 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MASK, _IDS, _LABELS, _DECODERS = "attention_mask", "input_ids", "labels", "decoder_"
-_OF_A_TEXT = (_MASK, _IDS, "token_type_ids", "position_ids", "special_tokens_mask", "input_values")
+_MASK = "attention_mask"
+_IDS = "input_ids"
+_LABELS = "labels"
+_DECODER_PREFIX = "decoder_"
+# The parts that a tokenizer or a feature extractor gives for a text, with one entry for each position.
+_TEXT_PARTS = (_MASK, _IDS, "token_type_ids", "position_ids", "special_tokens_mask", "input_values")
 _IGNORED = -100  # the label of a position that has no loss
 
 
@@ -24,44 +28,56 @@ def has_mask(paths: Collection[str]) -> bool:
 
 def always_varies(path: str, paths: Collection[str]) -> bool:
     """Whether the name of this part, among an item's `paths`, says that it is as long as the row's text."""
-    return _is_mask(path, paths) if path.endswith(_MASK) else path.endswith(_OF_A_TEXT)
+    if path.endswith(_MASK):
+        return _is_mask(path, paths)
+    return path.endswith(_TEXT_PARTS)
 
 
 def unpadded(
     tensors: dict[str, Tensor], values: dict[str, Any], whole: Collection[str] = ()
 ) -> tuple[dict[str, Tensor], list[str]]:
-    """The item's tensors by path, cut to the positions that its masks keep, apart from those in `whole`.
+    """One item's tensors, cut to the positions that its masks keep. Only this item decides where.
 
-    With them come the paths of those that are as long as a mask and were not padded like it, which are not
-    cut with it either. `values` are all the parts that the item gave, since a mask may be in dataset.drop.
+    Besides a text's own parts, any tensor is cut that is as long as the mask and holds one repeated value
+    where the mask is 0, as the tags of tokens do.
+
+    Args:
+        tensors: the item's tensors, by path.
+        values: all the parts that the item gave, since a mask may be in dataset.drop.
+        whole: the paths of tensors that are not cut with a mask, unless they are a text's own parts.
+
+    Returns:
+        The tensors by path, and the paths of those that are as long as a mask but are not padded like it.
     """
-    masks, cut, unlike = _masks(values), dict(tensors), []
+    masks = _masks(values)
+    cut = dict(tensors)
+    not_padded = []
     for path, tensor in tensors.items():
-        prefix = _text_of(path, masks)
+        prefix = _text_prefix(path, masks)
         if prefix is not None and tensor.shape[:1] == masks[prefix].shape:
-            filler = tensor[~masks[prefix]]
-            is_of_the_text = path.removeprefix(prefix) in _OF_A_TEXT
-            if not is_of_the_text and not (filler == filler[:1]).all():
-                unlike.append(path)
-            elif is_of_the_text or path not in whole:
+            padding = tensor[~masks[prefix]]
+            is_text_part = path.removeprefix(prefix) in _TEXT_PARTS
+            if not is_text_part and not (padding == padding[:1]).all():
+                not_padded.append(path)
+            elif is_text_part or path not in whole:
                 cut[path] = tensor[_span(masks[prefix])]
                 continue
-        if _name(path) == _LABELS and tensor.ndim == 1:  # a target text, padded apart
+        if _name(path) == _LABELS and tensor.ndim == 1:  # a target text, which has its own padding
             cut[path] = tensor[: _span(tensor != _IGNORED).stop]
-    return cut, unlike
+    return cut, not_padded
 
 
 def _is_mask(path: str, paths: Collection[str]) -> bool:
-    """Others, such as `global_attention_mask`, mark positions of a text that has its own mask."""
+    """Whether this part says where a text's padding is. `global_attention_mask`, for one, does not."""
     has_ids = path.endswith(_MASK) and path.removesuffix(_MASK) + _IDS in paths
-    return has_ids or _name(path).removeprefix(_DECODERS) == _MASK
+    return has_ids or _name(path).removeprefix(_DECODER_PREFIX) == _MASK
 
 
 def _masks(values: dict[str, Any]) -> dict[str, Tensor]:
     """bool [positions] for each text, by prefix. A decoder's text without a mask ends with its labels."""
     masks = {}
     for path, value in values.items():
-        decoder = path.removesuffix(_LABELS) + _DECODERS
+        decoder = path.removesuffix(_LABELS) + _DECODER_PREFIX
         if _is_mask(path, values):
             masks[path.removesuffix(_MASK)] = torch.as_tensor(value) != 0
         elif _name(path) == _LABELS and decoder + _IDS in values and decoder + _MASK not in values:
@@ -70,9 +86,9 @@ def _masks(values: dict[str, Any]) -> dict[str, Tensor]:
     return {prefix: mask for prefix, mask in masks.items() if mask.ndim == 1}
 
 
-def _text_of(path: str, prefixes: Collection[str]) -> str | None:
+def _text_prefix(path: str, prefixes: Collection[str]) -> str | None:
     """The prefix of the text that a part may belong to. Labels are a decoder's, if there is one."""
-    decoder = path.removesuffix(_LABELS) + _DECODERS
+    decoder = path.removesuffix(_LABELS) + _DECODER_PREFIX
     if _name(path) == _LABELS and decoder in prefixes:
         return decoder
     if len(prefixes) == 1:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,17 @@ from dptrain.errors import DptrainError
 from dptrain.formats.given_rows import GivenRows
 
 TAKES_GIVEN_ROWS = True
-Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, channels, height, width], and class numbers
+
+
+class LabelledImages(NamedTuple):
+    """The training set or the test set of a benchmark."""
+
+    images: np.ndarray  # uint8 [rows, channels, height, width]
+    labels: np.ndarray  # [rows]: class numbers
+
+    def take(self, chosen: np.ndarray) -> "LabelledImages":
+        """The rows at which `chosen`, which is bool [rows], is true."""
+        return LabelledImages(self.images[chosen], self.labels[chosen])
 
 
 @dataclass(frozen=True)
@@ -34,39 +45,43 @@ class Benchmark:
     std: Sequence[float]
     white: int = 255
 
-    def source(self, request: Request, train: Labelled, test: Labelled) -> Unsurveyed:
+    def source(self, request: Request, train: LabelledImages, test: LabelledImages) -> Unsurveyed:
         """The published training and test sets as rows.
 
         With dataset.test_share, rows held out from the training set take the place of the test set.
         """
-        names = list(self.classes)
-
-        def labels(numbers: np.ndarray) -> Labels:
-            source = f"dataset={request.dataset.kind}"
-            return Labels(source, lambda row: f"{source}, row {row}", [(names, numbers)], declared=names)
-
-        outputs = request.objective.name_outputs(labels(train[1])).names
-        if share := request.dataset.test_share or 0.0:
-            held = held_out((image.tobytes() for image in train[0]), share)
-            train, test = (train[0][~held], train[1][~held]), (train[0][held], train[1][held])
+        outputs = request.objective.name_outputs(self._labels(request, train)).names
+        share = request.dataset.test_share or 0.0
+        if share:
+            is_test = held_out((image.tobytes() for image in train.images), share)
+            test = train.take(is_test)
+            train = train.take(~is_test)
         encoding = Encoding(
-            list(train[0].shape[1:]),
+            list(train.images.shape[1:]),
             outputs,
             public=["the class list", "the image size", "the published mean and deviation of the pixels"],
             pixels=Pixels(list(self.mean), list(self.std), self.white),
         )
-        train_rows, test_rows = (
-            Rows.of(_inputs(images, encoding), required_targets(request.objective, labels(numbers), outputs))
-            for images, numbers in (train, test)
-        )
-        source = EncodedSource(train_rows, test_rows if len(test_rows) else None, encoding, [], share)
+        train_rows = self._rows(request, train, encoding)
+        test_rows = self._rows(request, test, encoding)
+        source = EncodedSource(train_rows, test_rows if len(test_rows) else None, encoding, held_out=share)
         return Unsurveyed.without_questions(source)  # a benchmark's shapes and classes are public
+
+    def _labels(self, request: Request, side: LabelledImages) -> Labels:
+        source = f"dataset={request.dataset.kind}"
+        names = list(self.classes)
+        return Labels(source, lambda row: f"{source}, row {row}", [(names, side.labels)], declared=names)
+
+    def _rows(self, request: Request, side: LabelledImages, encoding: Encoding) -> Rows:
+        targets = required_targets(request.objective, self._labels(request, side), encoding.outputs)
+        return Rows.of(_inputs(side.images, encoding), targets)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """The rows of an .npz file or array of pixels on the dataset's own scale. Labels are names or numbers."""
     images, labels = npz.new_rows(path, labelled)
-    images, white = channels_first(images), required(encoding.pixels).white
+    images = channels_first(images)
+    white = required(encoding.pixels).white
     if list(images.shape[1:]) != encoding.input_shape or images.dtype.kind not in "uif":
         raise DptrainError(
             f"{path} has rows shaped {list(images.shape[1:])}; the run takes pixels {encoding.input_shape}"
@@ -85,8 +100,8 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     if not set(names) <= set(encoding.outputs):
         by_number = {str(number): name for number, name in enumerate(encoding.outputs)}
         names = [by_number.get(name, name) for name in names]
-    found = Labels(str(path), lambda row: f"{path}, row {row}", [(names, codes)])
-    return NewRows(Rows.of(inputs, required_targets(request.objective, found, encoding.outputs)))
+    named = Labels(str(path), lambda row: f"{path}, row {row}", [(names, codes)])
+    return NewRows(Rows.of(inputs, required_targets(request.objective, named, encoding.outputs)))
 
 
 def _inputs(images: np.ndarray, encoding: Encoding) -> Stored:

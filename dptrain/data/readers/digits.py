@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dptrain.data.readers.benchmark import TAKES_GIVEN_ROWS, Benchmark, read_new
-from dptrain.data.source import Request, Source
+from dptrain.data.readers.benchmark import TAKES_GIVEN_ROWS, Benchmark, LabelledImages, read_new
+from dptrain.data.source import Request
 from dptrain.data.survey import Unsurveyed
 
 __all__ = ["TAKES_GIVEN_ROWS", "read", "read_new"]
@@ -15,20 +15,23 @@ DIGITS = Benchmark(list("0123456789"), mean=[0.305], std=[0.376], white=16)
 _FILE = "datasets/data/digits.csv.gz"  # within scikit-learn
 
 
-def read(request: Request) -> Source | Unsurveyed:
+def read(request: Request) -> Unsurveyed:
     """The 8x8 digits, with every fifth image in the test set."""
     rows = _rows()
-    images, labels = rows[:, :-1].astype(np.uint8).reshape(-1, 1, 8, 8), rows[:, -1].astype(np.int64)
-    test = np.arange(len(labels)) % 5 == 0
-    return DIGITS.source(request, (images[~test], labels[~test]), (images[test], labels[test]))
+    images = rows[:, :-1].astype(np.uint8).reshape(-1, 1, 8, 8)
+    digits = LabelledImages(images, labels=rows[:, -1].astype(np.int64))
+    is_test = np.arange(len(rows)) % 5 == 0
+    return DIGITS.source(request, digits.take(~is_test), digits.take(is_test))
 
 
 def _rows() -> np.ndarray:
     """[1797, 65]: each image's pixels, then its label."""
     # Importing scikit-learn is far slower than reading its file, so it is imported only if that has moved.
     package = find_spec("sklearn")
-    if package and package.origin and (file := Path(package.origin).parent / _FILE).is_file():
-        return np.loadtxt(file, delimiter=",")
+    if package and package.origin:
+        file = Path(package.origin).parent / _FILE
+        if file.is_file():
+            return np.loadtxt(file, delimiter=",")
     from sklearn.datasets import load_digits
 
     return np.column_stack(load_digits(return_X_y=True))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dptrain.data.readers.benchmark import TAKES_GIVEN_ROWS, Benchmark, Labelled, read_new
+from dptrain.data.readers.benchmark import TAKES_GIVEN_ROWS, Benchmark, LabelledImages, read_new
 from dptrain.data.readers.locate import Published, locate
-from dptrain.data.source import Request, Source
+from dptrain.data.source import Request
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError, brief
 
@@ -33,34 +33,46 @@ BENCHMARKS = {
     "mnist": Benchmark(list("0123456789"), mean=[0.1307], std=[0.3081]),
     "fashion_mnist": Benchmark(_CLOTHES, mean=[0.2860], std=[0.3530]),
 }
-_FILES = [
-    f"{part}-{kind}" for part in ("train", "t10k") for kind in ("images-idx3-ubyte", "labels-idx1-ubyte")
-]
+_TRAIN_FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte")
+_TEST_FILES = ("t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
+_FILES = _TRAIN_FILES + _TEST_FILES
+_GZIP_START = b"\x1f\x8b"
+_UNSIGNED_BYTES = 0x800  # an IDX file starts with the code of its type, plus its number of axes
 
 
-def read(request: Request) -> Source | Unsurveyed:
+def read(request: Request) -> Unsurveyed:
     """The published training and test sets."""
     folder = locate(_published(request.dataset.kind), request.dataset.path)
-    train, test = _labelled(folder, *_FILES[:2]), _labelled(folder, *_FILES[2:])
-    if train[0].shape[1:] != test[0].shape[1:]:
+    train = _labelled(folder, *_TRAIN_FILES)
+    test = _labelled(folder, *_TEST_FILES)
+    if train.images.shape[1:] != test.images.shape[1:]:
         raise DptrainError(f"{folder}: the training and test images differ in size")
     return BENCHMARKS[request.dataset.kind].source(request, train, test)
 
 
 def _published(kind: str) -> Published:
-    fashion = kind == "fashion_mnist"
-    name = "FashionMNIST" if fashion else "MNIST"
+    if kind == "fashion_mnist":
+        return Published(
+            name=kind,
+            files=f"{', '.join(_FILES)} (gzipped or not; Debian has them as dataset-fashion-mnist)",
+            found_in=_has_files,
+            url="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+            download=partial(_download, "FashionMNIST"),
+            subfolders=["raw", "FashionMNIST/raw"],
+            system=Path("/usr/share/datasets/fashion-mnist"),
+        )
     return Published(
         name=kind,
-        files=f"{', '.join(_FILES)} (gzipped or not{'; Debian has them as dataset-fashion-mnist' * fashion})",
-        found_in=lambda folder: all(_find(folder, file) for file in _FILES),
-        url="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
-        if fashion
-        else "https://ossci-datasets.s3.amazonaws.com",
-        download=partial(_download, name),
-        subfolders=["raw", f"{name}/raw"],
-        system=Path("/usr/share/datasets/fashion-mnist") if fashion else None,
+        files=f"{', '.join(_FILES)} (gzipped or not)",
+        found_in=_has_files,
+        url="https://ossci-datasets.s3.amazonaws.com",
+        download=partial(_download, "MNIST"),
+        subfolders=["raw", "MNIST/raw"],
     )
+
+
+def _has_files(folder: Path) -> bool:
+    return all(_find(folder, name) for name in _FILES)
 
 
 def _download(name: str, folder: Path) -> None:
@@ -74,15 +86,16 @@ def _find(folder: Path, name: str) -> Path | None:
     return next((folder / spelling for spelling in spellings if (folder / spelling).is_file()), None)
 
 
-def _labelled(folder: Path, images_name: str, labels_name: str) -> Labelled:
-    images, labels = _array(folder, images_name, 3), _array(folder, labels_name, 1)
+def _labelled(folder: Path, images_name: str, labels_name: str) -> LabelledImages:
+    images = _array(folder, images_name, axes=3)
+    labels = _array(folder, labels_name, axes=1)
     if len(images) != len(labels) or len(labels) == 0:
         raise DptrainError(
             f"{folder}: {images_name} has {len(images)} images and {labels_name} {len(labels)} labels"
         )
     if labels.max() > 9:
         raise DptrainError(f"{folder}: {labels_name} has a label above 9")
-    return images[:, None], labels
+    return LabelledImages(images[:, None], labels)
 
 
 def _array(folder: Path, name: str, axes: int) -> np.ndarray:
@@ -90,11 +103,12 @@ def _array(folder: Path, name: str, axes: int) -> np.ndarray:
     assert path is not None
     try:
         data = path.read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        if data.startswith(_GZIP_START):
+            data = gzip.decompress(data)
         magic, *shape = struct.unpack_from(f">{1 + axes}I", data)
     except (OSError, EOFError, zlib.error, struct.error) as error:
         raise DptrainError(f"{path} is truncated or damaged ({brief(error)})") from error
-    if magic != 0x800 + axes:
+    if magic != _UNSIGNED_BYTES + axes:
         raise DptrainError(f"{path} is not an IDX file of {axes}-dimensional bytes")
     values = np.frombuffer(data, np.uint8, offset=4 * (1 + axes))
     if len(values) != math.prod(shape):

@@ -23,11 +23,11 @@ class Published:
 
     name: str
     files: str  # what a user would have to fetch, in words
-    found_in: Callable[[Path], bool]
+    found_in: Callable[[Path], bool]  # whether a folder or an archive holds the files
     url: str  # where torchvision downloads from
-    download: Callable[[Path], object]
+    download: Callable[[Path], object]  # into a folder
     subfolders: Sequence[str] = ()  # where downloads and archives leave the files
-    system: Path | None = None
+    system: Path | None = None  # where a package of the operating system puts them
 
 
 def cache_folder(name: str) -> Path:
@@ -43,12 +43,14 @@ def locate(dataset: Published, path: str | None) -> Path:
     if path is not None:
         if not Path(path).exists():
             raise DptrainError(f"dataset.path: no such file or folder: {path}")
-        if found := _search(dataset, Path(path)):
-            return found
+        if place := _search(dataset, Path(path)):
+            return place
         raise DptrainError(f"dataset.path: {path} does not hold {dataset.files}")
     cache = cache_folder(dataset.name)
-    if found := _search(dataset, cache) or (dataset.system and _search(dataset, dataset.system)):
-        return found
+    if place := _search(dataset, cache):
+        return place
+    if dataset.system and (place := _search(dataset, dataset.system)):
+        return place
     advice = f"Put {dataset.files} in {cache}, or set dataset.path to their folder."
     if not _reachable(dataset.url):
         raise DptrainError(
@@ -64,7 +66,8 @@ def locate(dataset: Published, path: str | None) -> Path:
 
 
 def _search(dataset: Published, root: Path) -> Path | None:
-    return next(filter(dataset.found_in, [root, *(root / name for name in dataset.subfolders)]), None)
+    places = [root, *(root / name for name in dataset.subfolders)]
+    return next(filter(dataset.found_in, places), None)
 
 
 def _reachable(url: str) -> bool:
@@ -78,7 +81,8 @@ def _reachable(url: str) -> bool:
 
     def connect() -> None:
         try:
-            address = place.hostname, place.port or (443 if place.scheme == "https" else 80)
+            default_port = 443 if place.scheme == "https" else 80
+            address = (place.hostname, place.port or default_port)
             socket.create_connection(address, _SECONDS_TO_CONNECT).close()
             answers.put(True)
         except OSError:

@@ -13,8 +13,8 @@ from dptrain.data.labels import Labels
 from dptrain.errors import DptrainError, brief
 from dptrain.formats.given_rows import GivenRows
 
-INPUT_NAMES = ("x", "x_test", "test_images", "images")
-LABEL_NAMES = {"x": "y", "x_test": "y_test", "test_images": "test_labels", "images": "labels"}
+# The names under which new inputs are looked for, in this order, each with the name of its labels.
+_LABELS_BY_INPUT = {"x": "y", "x_test": "y_test", "test_images": "test_labels", "images": "labels"}
 
 
 def read_npz(path: str | Path) -> dict[str, np.ndarray]:
@@ -45,10 +45,11 @@ def pick(arrays: dict[str, np.ndarray], path: object, *names: str) -> np.ndarray
 def new_rows(path: str | Path | GivenRows, labelled: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The inputs of a file given for testing or prediction, and its labels if they are asked for."""
     arrays = {"x": _as_array(path)} if isinstance(path, GivenRows) else read_npz(path)
-    inputs = pick(arrays, path, *INPUT_NAMES)
+    inputs = pick(arrays, path, *_LABELS_BY_INPUT)
     if not labelled:
         return inputs, None
-    labels = pick(arrays, path, LABEL_NAMES[next(name for name in INPUT_NAMES if name in arrays)])
+    input_name = next(name for name in _LABELS_BY_INPUT if name in arrays)
+    labels = pick(arrays, path, _LABELS_BY_INPUT[input_name])
     same_length(path, inputs=inputs, labels=labels)
     return inputs, labels
 
@@ -56,22 +57,21 @@ def new_rows(path: str | Path | GivenRows, labelled: bool) -> tuple[np.ndarray, 
 def same_length(path: object, **arrays: np.ndarray) -> None:
     """Refuse arrays that differ in their number of rows."""
     if len({len(array) for array in arrays.values()}) > 1:
-        raise DptrainError(
-            f"{path} has " + " but ".join(f"{len(array)} {name}" for name, array in arrays.items())
-        )
+        counts = " but ".join(f"{len(array)} {name}" for name, array in arrays.items())
+        raise DptrainError(f"{path} has {counts}")
 
 
 def labels_of(y: np.ndarray, path: object) -> Labels:
     """The array as Labels. If each row is one name or whole number, it can also be read as a class."""
-    labels = Labels(
-        str(path), lambda row: f"{path}, row {row}", numbers=y if y.dtype.kind in "biuf" else None
-    )
+    numbers = y if y.dtype.kind in "biuf" else None
+    labels = Labels(str(path), lambda row: f"{path}, row {row}", numbers=numbers)
     if y.size != len(y):
         if labels.numbers is None:
             raise DptrainError(f"{path} has {y[0].size} labels a row, and they are not numbers")
         return labels
     if y.dtype.kind == "f":
-        if not ((np.abs(y) < 2**63) & (y == y.round())).all():
+        is_whole = (np.abs(y) < 2**63) & (y == y.round())
+        if not is_whole.all():
             return labels
         y = y.astype(np.int64)
     values, codes = np.unique(y.ravel(), return_inverse=True)

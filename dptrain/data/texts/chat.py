@@ -11,7 +11,9 @@ Messages = list[dict[str, str]]
 ASSISTANT = "assistant"
 _ROLES = ("system", "developer", "user", ASSISTANT, "tool")
 _EXAMPLE = '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]'
-_OPEN, _CLOSE = "\ufdd0", "\ufdd1"  # noncharacters, which Unicode sets aside for a program's own use
+# The marks around an answer. They are noncharacters, which Unicode sets aside for a program's own use.
+_OPEN = "\ufdd0"
+_CLOSE = "\ufdd1"
 
 
 class RowError(Exception):
@@ -23,12 +25,12 @@ def parse_messages(cell: str) -> Messages:
     try:
         listed = json.loads(cell, strict=False)
         # The reader of JSON files spells an object inside a list as a list of its keys and values.
-        found = [dict(message) for message in listed] if isinstance(listed, list) else []
+        messages = [dict(message) for message in listed] if isinstance(listed, list) else []
     except (ValueError, TypeError, RecursionError):
-        found = []
-    if not found:
+        messages = []
+    if not messages:
         raise RowError(f"messages must be a list such as {_EXAMPLE}")
-    return [_message(message, number) for number, message in enumerate(found, 1)]
+    return [_message(message, number) for number, message in enumerate(messages, start=1)]
 
 
 def _message(message: dict[str, Any], number: int) -> dict[str, str]:
@@ -61,23 +63,26 @@ def with_answers(tokenizer: Any, messages: Messages) -> tuple[str, list[tuple[in
 
     Few templates say that themselves. So each turn is put between marks, which are then taken out again.
     """
-    marked = [
-        message | {"content": f"{_OPEN}{message['content']}{_CLOSE}"}
-        if message["role"] == ASSISTANT
-        else message
-        for message in messages
-    ]
+    marked = [_marked(message) if is_answer(message) else message for message in messages]
     *parts, rest = rendered(tokenizer, marked).split(_CLOSE)
-    text, spans = "", []
-    for part in parts:
+    text = ""
+    spans = []
+    for part in parts:  # each ends with an answer
         # A template that rewrites an answer's reasoning drops the first mark with it.
-        before, found, answer = part.rpartition(_OPEN if _OPEN in part else _header(tokenizer))
-        text += before + found.replace(_OPEN, "")
-        spans += [(len(text), len(text) + len(answer))] * bool(found)
+        opening = _OPEN if _OPEN in part else _header(tokenizer)
+        before, found_opening, answer = part.rpartition(opening)
+        text += before + found_opening.replace(_OPEN, "")
+        if found_opening:
+            spans.append((len(text), len(text) + len(answer)))
         text += answer
-    if text + rest != rendered(tokenizer, messages) or len(spans) != sum(map(is_answer, messages)):
+    text += rest
+    if text != rendered(tokenizer, messages) or len(spans) != sum(map(is_answer, messages)):
         raise RowError("the model's chat template rewrites the assistant's turns, so they cannot be found")
-    return text + rest, spans
+    return text, spans
+
+
+def _marked(message: dict[str, str]) -> dict[str, str]:
+    return message | {"content": _OPEN + message["content"] + _CLOSE}
 
 
 def is_answer(message: dict[str, str]) -> bool:
@@ -86,6 +91,7 @@ def is_answer(message: dict[str, str]) -> bool:
 
 
 def _header(tokenizer: Any) -> str:
-    """What the template puts before an answer."""
+    """What the template puts before an answer. If that is nothing, the opening mark stands in for it."""
     question = [{"role": "user", "content": "a"}]
-    return rendered(tokenizer, question, True).removeprefix(rendered(tokenizer, question)) or _OPEN
+    up_to_answer = rendered(tokenizer, question, then_assistant=True)
+    return up_to_answer.removeprefix(rendered(tokenizer, question)) or _OPEN

@@ -41,7 +41,8 @@ class SparseRows:
 
     def take(self, rows: Tensor) -> Tensor:
         """Dense float32 [len(rows), features] on the device."""
-        device, taken = self.device or torch.device("cpu"), self.matrix[rows.numpy()].tocoo()
+        device = self.device or torch.device("cpu")
+        taken = self.matrix[rows.numpy()].tocoo()
         places = torch.from_numpy(taken.row.astype(np.int64) * taken.shape[1] + taken.col)
         values = send(torch.from_numpy(taken.data), device)
         flat = values.new_zeros(taken.shape[0] * taken.shape[1])
@@ -56,15 +57,18 @@ class SparseRows:
 def _token_with_marks() -> re.Pattern[str]:
     """As _TOKEN, but a word keeps its combining marks and joiners, which `re` does not count as letters."""
     characters = map(chr, chain(range(0x20000), range(0xE0100, 0xE01F0)))  # no other plane has any
-    marks = "".join(each for each in characters if unicodedata.category(each)[0] == "M")
-    inner, letter = _UNSPACED_WITH_MARKS.sub("", marks) + _JOINERS, rf"[^\W{_UNSPACED}]"
-    return re.compile(rf"(?:[{_UNSPACED}]|{letter}+(?:[{inner}]+{letter}*)*)[{marks}]*|\S")
+    marks = "".join(character for character in characters if unicodedata.category(character)[0] == "M")
+    within_word = _UNSPACED_WITH_MARKS.sub("", marks) + _JOINERS
+    letter = rf"[^\W{_UNSPACED}]"
+    word = rf"{letter}+(?:[{within_word}]+{letter}*)*"
+    return re.compile(rf"(?:[{_UNSPACED}]|{word})[{marks}]*|\S")
 
 
 def grams(text: str, marks: bool = True) -> set[str]:
     """The text's features: words, word pairs, the first five letters of long words, and digit patterns.
 
-    Without `marks` a word ends at each combining mark, as the runs that do not record otherwise expect.
+    Without `marks` a word ends at each combining mark, as it did in earlier releases. Saved runs depend on
+    these exact strings. The tab and the line break keep a prefix or a pattern apart from an equal word.
     """
     token = _token_with_marks() if marks and not text.isascii() else _TOKEN
     words = token.findall(unicodedata.normalize("NFKC", text).casefold())

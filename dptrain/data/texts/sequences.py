@@ -3,6 +3,7 @@
 Each row is tokenised alone, and padded by its own length alone. Two rows never share a sequence.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +18,11 @@ from dptrain.data.texts import chat
 from dptrain.data.texts.chat import RowError
 from dptrain.errors import DptrainError
 
-PLAIN, PROMPTED, CHAT = "plain", "prompted", "chat"  # the forms of a row
+# The forms of a row. A run saves its own.
+PLAIN = "plain"
+PROMPTED = "prompted"
+CHAT = "chat"
+
 PROMPT_END = "\n"
 NO_TARGET = -100  # at a position that has no loss, as in torch and transformers
 
@@ -27,7 +32,7 @@ class EmptyCompletionError(RowError):
 
 
 class Tokens(NamedTuple):
-    """One row."""
+    """The tokens of one row, and which of them the model learns to predict."""
 
     ids: np.ndarray  # int32 [tokens]
     learned: np.ndarray  # bool [tokens]: those that have a loss, which the first never has
@@ -58,22 +63,18 @@ class Format:
 
     def example(self, cells: Sequence[str]) -> Tokens:
         """A row to learn from, cut at the window. Raises RowError if no token of it would have a loss."""
-        if self.form == CHAT and cells[0] in ("", "[]"):
-            raise EmptyCompletionError("there are no messages")
         if self.form == CHAT:
+            if cells[0] in ("", "[]"):
+                raise EmptyCompletionError("there are no messages")
             ids, learned = self._conversation(chat.parse_messages(cells[0]))
-        elif not cells[-1].strip():
-            raise EmptyCompletionError(f"the {'text' if self.form == PLAIN else 'completion'} is empty")
         else:
-            given = self.prompt(cells[0] if self.form == PROMPTED else "")
-            ids = np.array([*given, *self._encoded(cells[-1]), self.tokenizer.eos_token_id], np.int32)
-            learned = np.arange(len(ids)) >= len(given)
+            ids, learned = self._completion(cells)
         if not learned[: self.window].any():
             raise RowError(
                 f"the prompt has {learned.argmax():,} tokens, and leaves no room for a completion in "
                 f"model.max_tokens={self.window}: shorten it, or raise that"
             )
-        return Tokens(ids[: self.window], learned[: self.window], len(ids) > self.window)
+        return Tokens(ids[: self.window], learned[: self.window], cut=len(ids) > self.window)
 
     def prompt(self, cell: str) -> list[int]:
         """The tokens that a completion follows. In a chat, `cell` is the user's only message."""
@@ -81,7 +82,8 @@ class Format:
             start = self.tokenizer.bos_token_id
             return [self.tokenizer.eos_token_id if start is None else start, *self._encoded(cell)]
         if self.form == PROMPTED:
-            return self._own_start + self._encoded(cell + PROMPT_END) or [self.tokenizer.eos_token_id]
+            ids = self._own_start + self._encoded(cell + PROMPT_END)
+            return ids if ids else [self.tokenizer.eos_token_id]  # a completion must follow some token
         return self._asking([{"role": "user", "content": cell}])
 
     def prompt_of_messages(self, cell: str) -> list[int]:
@@ -93,18 +95,19 @@ class Format:
         """The text of a completion's tokens. One that continues a plain text keeps the space before it."""
         given = after if self.form == PLAIN else []
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        start, whole = (self.tokenizer.decode(each, **options) for each in (given, given + ids))
+        start = self.tokenizer.decode(given, **options)
+        whole = self.tokenizer.decode(given + ids, **options)
         return whole[len(start) :].rstrip() if start else whole.strip()
 
     @cached_property
     def ends(self) -> list[int]:
         """The tokens with which a completion may end."""
-        last = []
+        ends = {self.tokenizer.eos_token_id}
         if self.form == CHAT:
             turns = [{"role": "user", "content": "a"}, {"role": chat.ASSISTANT, "content": "a"}]
             ids, learned = self._conversation(turns)
-            last = [int(ids[learned][-1])]
-        return sorted({self.tokenizer.eos_token_id, *last})
+            ends.add(int(ids[learned][-1]))
+        return sorted(ends)
 
     def _asking(self, messages: chat.Messages) -> list[int]:
         if not messages:
@@ -121,43 +124,58 @@ class Format:
     def _own_start(self) -> list[int]:
         """The start token, if the tokenizer puts one before every text."""
         first = self.tokenizer("a")["input_ids"][:1]
-        return (
-            first if first and first[0] in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) else []
-        )
+        if first and first[0] in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id):
+            return first
+        return []
 
     @cached_property
     def _markers(self) -> set[int]:
-        return {at for at, token in self.tokenizer.added_tokens_decoder.items() if token.content.strip()}
+        """The tokens that were added to the vocabulary, of which a template may use one to end a turn."""
+        added = self.tokenizer.added_tokens_decoder
+        return {token_id for token_id, token in added.items() if token.content.strip()}
+
+    def _completion(self, cells: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens of a plain text, or of a prompt and its completion, and which of them are learned."""
+        if not cells[-1].strip():
+            raise EmptyCompletionError(f"the {'text' if self.form == PLAIN else 'completion'} is empty")
+        given = self.prompt(cells[0] if self.form == PROMPTED else "")
+        ids = np.array([*given, *self._encoded(cells[-1]), self.tokenizer.eos_token_id], np.int32)
+        return ids, np.arange(len(ids)) >= len(given)
 
     def _conversation(self, messages: chat.Messages) -> tuple[np.ndarray, np.ndarray]:
         """The tokens up to the end of the last answer. Each answer is learned with the token that ends it."""
         answers = [message["content"] for message in messages if chat.is_answer(message)]
-        if not answers or not all(answers):
-            raise EmptyCompletionError(
-                "an assistant's message is empty" if answers else "the messages have no assistant's turn"
-            )
+        if not answers:
+            raise EmptyCompletionError("the messages have no assistant's turn")
+        if not all(answers):
+            raise EmptyCompletionError("an assistant's message is empty")
         text, spans = chat.with_answers(self.tokenizer, messages)
-        found = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        ids, (starts, stops) = found["input_ids"], zip(*found["offset_mapping"], strict=True)
-        learned = np.zeros(len(ids) + 1, bool)
-        for start, stop in spans:
-            first, last = bisect_right(stops, start), bisect_left(starts, stop)
-            after = last
-            while after < len(ids) and not text[starts[after] : stops[after]].strip():
-                after += 1
-            marked = after < len(ids) and ids[after] in self._markers
-            last = after + 1 if marked else last
-            learned[max(first, 1) : last] = True
-        if not marked:  # the template has no token that ends a turn
-            ids[last:], learned[last] = [self.tokenizer.eos_token_id], True
-            last += 1
-        return np.array(ids[:last], np.int32), learned[:last]
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        ids = encoded["input_ids"]
+        token_starts, token_stops = zip(*encoded["offset_mapping"], strict=True)  # in characters
+        learned = np.zeros(len(ids) + 1, bool)  # with room for an end token
+        for answer_start, answer_stop in spans:
+            first = bisect_right(token_stops, answer_start)
+            end = bisect_left(token_starts, answer_stop)
+            following = end  # the next token that is not blank
+            while following < len(ids) and not text[token_starts[following] : token_stops[following]].strip():
+                following += 1
+            has_marker = following < len(ids) and ids[following] in self._markers
+            if has_marker:
+                end = following + 1
+            learned[max(first, 1) : end] = True
+        # From here on, `end` and `has_marker` are those of the last answer.
+        ids = ids[:end]
+        if not has_marker:  # the template has no token that ends a turn
+            ids.append(self.tokenizer.eos_token_id)
+            learned[end] = True
+        return np.array(ids, np.int32), learned[: len(ids)]
 
 
 def padded_length(length: int, most: int) -> int:
     """The length rounded up to a multiple of 8, or above 128 to one of eight steps in each doubling."""
     step = max(8, 1 << max(length.bit_length() - 4, 0))
-    return min(-(-length // step) * step, most)
+    return min(math.ceil(length / step) * step, most)
 
 
 def as_rows(examples: Sequence[Tokens], format: Format) -> Rows:
@@ -165,7 +183,7 @@ def as_rows(examples: Sequence[Tokens], format: Format) -> Rows:
 
     Padding comes last and has no target. A causal model computes the same with it as without it.
     """
-    lengths = np.array([padded_length(len(each.ids) - 1, format.window - 1) for each in examples])
+    lengths = np.array([padded_length(len(example.ids) - 1, format.window - 1) for example in examples])
     starts = lengths.cumsum() - lengths
     inputs = np.full(lengths.sum(), format.tokenizer.eos_token_id, np.int32)
     targets = np.full(lengths.sum(), NO_TARGET, np.int32)
