@@ -23,14 +23,16 @@ class FoundClasses:
     """Each class of some labels by its folded name, with its commonest spelling and its number of units."""
 
     def __init__(self, labels: Labels) -> None:
-        self._labels = labels
         spellings, codes = labels.as_classes() if labels.kept is None else _highest_labels(labels)
         weights = np.ones(len(codes)) if labels.users is None else 1 / np.bincount(labels.users)[labels.users]
-        units = np.bincount(codes[codes >= 0], weights[codes >= 0], len(spellings))
-        self._folded, self._codes = [fold(text) for text in spellings], codes
+        units = np.bincount(codes[codes >= 0], weights[codes >= 0], minlength=len(spellings))
+        self._labels = labels
+        self._codes = codes  # each row's spelling, or -1 if it has no class
+        self._folded = [fold(text) for text in spellings]
         self._spellings: dict[str, str] = {}
         self._units: dict[str, float] = {}
-        for code in sorted(np.flatnonzero(units).tolist(), key=lambda code: -units[code]):
+        commonest_first = sorted(np.flatnonzero(units).tolist(), key=lambda code: -units[code])
+        for code in commonest_first:
             name = self._folded[code]
             self._spellings.setdefault(name, spellings[code])
             self._units[name] = self._units.get(name, 0.0) + units[code]
@@ -41,8 +43,9 @@ class FoundClasses:
 
     def row_of_a_lost_class(self, lost: np.ndarray, outputs: list[str]) -> int | None:
         """A `lost` row whose label is no output, though so many units have it that it is a class."""
-        known = {fold(name) for name in outputs}
-        if self._labels.kept is not None:
+        if self._labels.kept is None:
+            known = {fold(name) for name in outputs}
+        else:
             known = {str(number) for number in range(len(outputs))}
         rows = lost & self._rows_of(set(self._held_by(_FEWEST_IN_A_CLASS)) - known)
         return int(rows.argmax()) if rows.any() else None
@@ -60,6 +63,7 @@ class FoundClasses:
         spellings = {name: self._spellings[name] for name in held}
         if labels.kept is None:
             spellings = {fold(name): name for name in selected} | spellings
+        # A Dataset's own classes keep their order, and any others follow them.
         own = {fold(name): at for at, name in enumerate(labels.own_classes)}
         ordered = sorted(sorted_classes(list(spellings)), key=lambda name: own.get(name, len(own)))
         by_position = labels.kept is not None or (labels.numbers_are_positions and not own)
@@ -70,11 +74,14 @@ class FoundClasses:
         return _as_typed([" ".join(spellings[name].split()) for name in ordered])
 
     def _held_by(self, fewest: int) -> list[str]:
+        """The classes that at least `fewest` units have."""
         names = without_dashes(list(self._units))
         return [name for name in names if round(self._units[name], 6) >= fewest]
 
     def _rows_of(self, names: set[str]) -> np.ndarray:
-        return np.array([*(name in names for name in self._folded), False])[self._codes]
+        """bool [rows]: whose class is one of these."""
+        chosen = [name in names for name in self._folded]
+        return np.array([*chosen, False])[self._codes]  # the last entry is for the code -1
 
 
 def _highest_labels(labels: Labels) -> Texts:

@@ -1,18 +1,18 @@
 """From the labels of arrays, images or a Dataset to outputs and targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels, Outputs, as_tensor
-from dptrain.data.outputs import class_question, fitting_rows, require_rows, surveyed_outputs
+from dptrain.data.outputs import RowTargets, class_question, require_rows, row_targets, surveyed_outputs
 from dptrain.data.people import as_users, person_numbers
 from dptrain.data.source import EncodedSource, Request
 from dptrain.data.survey import Answers, Question, Unsurveyed, test_side
+from dptrain.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,13 @@ class Labelled:
         """The side without the rows at which `kept`, which is bool [all the file's rows], is false."""
         return self if kept is None else replace(self, rows=self.rows[kept[self.rows]])
 
+    def with_targets(self, targets: RowTargets) -> "Labelled":
+        """The side with these targets of the whole file, and without the rows whose labels do not fit."""
+        return replace(self, targets=as_tensor(targets.targets)).only(targets.fits)
 
-# Makes the Source from the outputs, the two sides with their targets, and the survey's answers.
+
+# A reader's function that makes the Source. It gets the outputs, the training and the test side with their
+# targets, and the survey's answers. The Source needs to hold only what this function itself finds.
 Encoder = Callable[[Outputs, Labelled, Labelled, Answers], EncodedSource]
 
 
@@ -43,42 +48,57 @@ def labelled_source(
     train: Labelled,
     test: Labelled,
     held_out: float,
-    findings: list[str],
+    findings: Iterable[Finding],
     encoder: Encoder,
     questions: Mapping[str, Question] | None = None,
 ) -> Unsurveyed:
-    """The two sides, of which `encoder` makes a Source once the survey has answered.
+    """What `read` returns, for a reader whose inputs need no estimate. This takes care of the labels.
 
-    Held-out rows have the same `labels` as the training rows. `questions` are asked beside the classes.
+    Args:
+        train: the training side.
+        test: the test side, which may have no rows. If it was held out, its `labels` are `train.labels`.
+        held_out: the share of the units that the split was to take.
+        findings: what the reader has found so far.
+        encoder: makes the Source once the survey has answered.
+        questions: any that are to be asked after that of the classes.
     """
     separate = test.labels is not train.labels
+    users = person_numbers(train.people, train.rows)
+    asked, about_classes = class_question(request, train.labels.take(train.rows, users))
+    before_survey = [*findings, *about_classes]
 
-    def with_targets(side: Labelled, outputs: Outputs, answers: Answers) -> tuple[np.ndarray | None, Any]:
+    def targets_of(side: Labelled, outputs: Outputs, answers: Answers) -> RowTargets:
         labels = replace(side.labels, users=person_numbers(side.people))
-        fits, targets = fitting_rows(request.objective, labels, outputs.names, answers, findings)
-        return fits, as_tensor(targets)
+        return row_targets(request.objective, labels, outputs.names, answers)
 
     def settled(answers: Answers) -> EncodedSource:
         outputs = surveyed_outputs(request, train.labels, answers)
-        fits, targets = with_targets(train, outputs, answers)
-        ours = replace(train, targets=targets).only(fits)
+        train_targets = targets_of(train, outputs, answers)
+        so_far = [*before_survey, *train_targets.findings]
+        test_targets = train_targets
         if separate:
-            fits, targets = with_targets(test, outputs, answers)
-        theirs = replace(test, targets=targets).only(fits)
-        require_rows(ours.rows, ours.labels, findings)
-        return encoder(outputs, ours, theirs, answers)
+            test_targets = targets_of(test, outputs, answers)
+            so_far += test_targets.findings
+        fitting = train.with_targets(train_targets)
+        require_rows(fitting.rows, fitting.labels, so_far)
+        source = encoder(outputs, fitting, test.with_targets(test_targets), answers)
+        return replace(source, findings=[*so_far, *source.findings])
 
-    users = person_numbers(train.people, train.rows)
-    asked = class_question(request, train.labels.take(train.rows, users), findings) | dict(questions or {})
-    side = test_side(held_out, separate, has_ids=train.people is not None)
-    return Unsurveyed(len(train.rows), users, side, asked, settled, findings)
+    return Unsurveyed(
+        rows=len(train.rows),
+        users=users,
+        test_side=test_side(held_out, separate, has_ids=train.people is not None),
+        questions={**asked, **(questions or {})},
+        settled=settled,
+        findings=before_survey,
+    )
 
 
 def new_labelled(
-    request: Request, encoding: Encoding, labels: Labels, rows: int, findings: list[str]
-) -> Labelled:
+    request: Request, encoding: Encoding, labels: Labels, rows: int
+) -> tuple[Labelled, list[Finding]]:
     """The rows that are given to `evaluate`, less those that the run has no class for."""
-    fits, targets = fitting_rows(request.objective, labels, encoding.outputs, encoding.survey, findings)
-    side = Labelled(labels, np.arange(rows), targets=as_tensor(targets)).only(fits)
-    require_rows(side.rows, labels, findings)
-    return side
+    targets = row_targets(request.objective, labels, encoding.outputs, encoding.survey)
+    side = Labelled(labels, np.arange(rows)).with_targets(targets)
+    require_rows(side.rows, labels, targets.findings)
+    return side, targets.findings

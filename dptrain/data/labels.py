@@ -13,6 +13,7 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Where
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
 from dptrain.privacy.tally import Tally
 from dptrain.user_text import fold, quoted
 
@@ -32,7 +33,7 @@ class Labels:
     """
 
     source: str  # for messages: the file, column or Dataset
-    where: Where
+    where: Where  # for messages: the place of a row
     texts: list[Texts] | None = None  # one for each label column
     numbers: np.ndarray | Sequence[np.ndarray] | None = None  # each row's; NaN for one that is no number
     columns: list[str] | None = None  # the names of a table's label columns
@@ -52,17 +53,16 @@ class Labels:
 
     def take(self, rows: np.ndarray, users: np.ndarray | None) -> "Labels":
         """The labels of these rows, which belong to `users`."""
-        numbers = self.numbers
-        if numbers is not None:
-            numbers = numbers[rows] if isinstance(numbers, np.ndarray) else [numbers[row] for row in rows]
-        return replace(
-            self,
-            where=lambda row: self.where(int(rows[row])),
-            texts=self.texts and [(texts, codes[rows]) for texts, codes in self.texts],
-            numbers=numbers,
-            words=self.words and [self.words[row] for row in rows],
-            users=users,
-        )
+        taken = replace(self, where=lambda row: self.where(int(rows[row])), users=users)
+        if self.texts:
+            taken = replace(taken, texts=[(texts, codes[rows]) for texts, codes in self.texts])
+        if self.words:
+            taken = replace(taken, words=[self.words[row] for row in rows])
+        if isinstance(self.numbers, np.ndarray):
+            taken = replace(taken, numbers=self.numbers[rows])
+        elif self.numbers is not None:
+            taken = replace(taken, numbers=[self.numbers[row] for row in rows])
+        return taken
 
     def vectors(self) -> np.ndarray:
         """The labels as float64 [rows, numbers in each], with NaN for one that is missing."""
@@ -76,10 +76,11 @@ class Labels:
         width = next((label.size for label in self.numbers if np.isfinite(label).all()), 1)
         vectors = np.full((len(self.numbers), width), np.nan)
         for row, label in enumerate(self.numbers):
-            if np.isfinite(label).all() and label.size == width:
-                vectors[row] = label.ravel()
-            elif np.isfinite(label).all():
+            if not np.isfinite(label).all():
+                continue
+            if label.size != width:
                 raise DptrainError(f"{self.where(row)}: the label is unlike the others in its size")
+            vectors[row] = label.ravel()
         return vectors
 
     @property
@@ -90,7 +91,8 @@ class Labels:
     def as_classes(self) -> Texts:
         """The labels as names of classes. A row's position is -1 if its label is no name or whole number."""
         floats = isinstance(self.numbers, np.ndarray) and self.numbers.dtype.kind == "f"
-        if self.texts is not None and not floats:  # whether floats have texts depends on all of them
+        # Floats are read as numbers, each alone. Whether they have texts too depends on all the rows.
+        if self.texts is not None and not floats:
             return self.texts[0]
         numbers = self.vectors()[:, 0]
         whole = np.isfinite(numbers) & (numbers == numbers.round())
@@ -131,11 +133,11 @@ class Labels:
 
 
 class Outputs(NamedTuple):
-    """The names of a model's outputs, what they take from the labels' values without noise, and any notes."""
+    """The outputs of a model, as an objective names them."""
 
     names: list[str]
-    public: tuple[str, ...] = ()
-    findings: tuple[str, ...] = ()
+    public: tuple[str, ...] = ()  # for the statement: what the names take from the labels without noise
+    findings: tuple[Finding, ...] = ()
 
 
 class Targets(Protocol):
@@ -183,7 +185,7 @@ class Targets(Protocol):
     def label_rule(self, labels: Labels, outputs: list[str]) -> str:
         """What a label must be to fit, and the setting that changes that."""
 
-    def prediction_findings(self, encoding: Encoding) -> list[str]:
+    def prediction_findings(self, encoding: Encoding) -> list[Finding]:
         """What the user should hear about the predictions of a run with this encoding."""
 
 
@@ -192,7 +194,9 @@ def as_tensor(targets: np.ndarray | None) -> Tensor | None:
     if targets is None:
         return None
     with np.errstate(over="ignore"):
-        return torch.from_numpy(targets.astype(np.float32) if targets.dtype.kind == "f" else targets)
+        if targets.dtype.kind == "f":
+            targets = targets.astype(np.float32)
+    return torch.from_numpy(targets)
 
 
 def declared_classes(classes: Sequence[str], most: int = MOST_CLASSES) -> list[str]:
@@ -225,7 +229,8 @@ def without_dashes(folded: list[str]) -> list[str]:
 
 def shown_label(labels: Labels, row: int) -> str:
     """A row's label for a message, such as "the label 'died'"."""
-    if labels.texts and not (labels.timed and labels.numbers is not None):
+    shows_time = labels.timed and labels.numbers is not None
+    if labels.texts and not shows_time:
         return "the label " + ", ".join(quoted(texts[codes[row]]) for texts, codes in labels.texts[:5])
     if labels.words and (word := labels.words[row]) is not None:
         return f"the label {quoted(word)}"

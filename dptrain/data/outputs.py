@@ -1,20 +1,26 @@
 """From labels to a model's outputs and each row's target, by way of the survey."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from dptrain.data.caveats import Objection
 from dptrain.data.found_classes import FoundClasses
 from dptrain.data.labels import Labels, Outputs, Targets, as_tensor, shown_label
 from dptrain.data.source import Request
 from dptrain.data.survey import CLASSES, Answers, Question
 from dptrain.errors import DptrainError
-from dptrain.findings import Fault, raise_objections
+from dptrain.findings import Fault, Finding, Objection, raise_objections
+from dptrain.findings.about_rows import (
+    ExactOutputs,
+    ManyUnfitLabels,
+    UnfitLabels,
+    UnnamedLabelNumbers,
+    UnselectedClass,
+)
 from dptrain.tables.material_loss import is_material
-from dptrain.user_text import quoted
 
 
 class RowTargets(NamedTuple):
@@ -22,32 +28,30 @@ class RowTargets(NamedTuple):
 
     fits: np.ndarray | None  # bool [rows]: whose label fits the outputs; None if all do
     targets: np.ndarray | None  # of all the rows, those that do not fit too; None if labels are kept
+    findings: list[Finding]
 
 
-def class_question(request: Request, training: Labels, findings: list[str]) -> dict[str, Question]:
+def class_question(request: Request, training: Labels) -> tuple[dict[str, Question], list[Finding]]:
     """The question of which classes the training labels have, unless the settings answer it.
 
-    Mistakes in the settings are refused here, at no cost.
+    If they do, the labels are checked against them now, so that a mistake is refused at no cost.
     """
     objective = request.objective
-    # A saved run has its classes, and its rows may now have fewer. Those of tasks are not saved.
+    # A saved run has its classes, and its rows may now have fewer. The classes of tasks are not saved.
     if request.saved is not None and not objective.tests_on_new_classes:
-        return {}
+        return {}, []
     if objective.selects_classes(training):
-        return {CLASSES: Question(1.0, lambda tally, _: objective.select_classes(training, tally))}
+        question = Question(portion=1.0, ask=lambda tally, _: objective.select_classes(training, tally))
+        return {CLASSES: question}, []
     outputs = objective.name_outputs(training)
-    findings.extend(outputs.findings)
+    findings = list(outputs.findings)
     if outputs.public:
-        message = (
-            f"this objective saves {outputs.public[0]} without noise: declare them in the settings, or set "
-            "privacy.scope=training if they are public"
-        )
-        findings.append(Objection(Fault.LEAK, message))
+        findings.append(ExactOutputs(outputs.public[0]))
     if training.declared is not None and not objective.reads_quantities:
-        found: list[str] = []
-        fitting_rows(objective, training, outputs.names, {}, found)
-        findings.extend(note for note in found if isinstance(note, Objection))
-    return {}
+        # The remarks can wait, since they come again when the whole file is parsed.
+        trial = row_targets(objective, training, outputs.names, answers={})
+        findings += [finding for finding in trial.findings if isinstance(finding, Objection)]
+    return {}, findings
 
 
 def surveyed_outputs(request: Request, labels: Labels, answers: Answers) -> Outputs:
@@ -70,41 +74,52 @@ def surveyed_outputs(request: Request, labels: Labels, answers: Answers) -> Outp
     return Outputs(selected["names"])
 
 
-def fitting_rows(
-    objective: Targets, labels: Labels, outputs: list[str], answers: Answers, findings: list[str]
-) -> RowTargets:
-    """Each row's target. Rows that have none are left out with a note, and an objection if they matter."""
+def row_targets(objective: Targets, labels: Labels, outputs: list[str], answers: Answers) -> RowTargets:
+    """Each row's target. Rows that have none are left out with a remark, and an objection if they matter."""
     classes = answers.get(CLASSES)
     # Selected classes may lack some, or be in another order, so they are not matched by position.
     labels = replace(labels, selected=classes is not None and not classes.get("whole list"))
     targets = objective.targets(labels, outputs)
     fits = objective.kept_labels_fit(labels, outputs) if targets is None else _are_targets(targets)
     if fits is None or fits.all():
-        return RowTargets(fits, targets)
+        return RowTargets(fits, targets, [])
 
     row = int(fits.argmin())
-    count = f"{np.count_nonzero(~fits):,} such row(s) in all"
-    cause = f"{shown_label(labels, row)} {objective.label_rule(labels, outputs)}"
-    findings.append(f"{labels.where(row)} is left out ({count}), as {cause}")
-    found = FoundClasses(labels) if labels.selected else None
-    named = not any(name.lstrip("+-").isdecimal() for name in outputs)
-    if found and named and _are_unnamed_numbers(labels):
-        message = (
-            f"{labels.source} has numbers as labels, and the run's classes are {', '.join(outputs[:10])}.\n"
-            "Give the labels by name, or give the Dataset a list of `classes` that names its numbers."
-        )
-        findings.append(Objection(Fault.LOSS, message))
-    elif found and (lost := found.row_of_a_lost_class(~fits, outputs)) is not None:
-        message = (
-            f"{labels.where(lost)}: too few training units have the label {quoted(found.name_of(lost))} "
-            f"for it to be selected privately as a class, so it would be left out ({count}).\n"
-            f"The run's classes are {', '.join(outputs[:10])}. Declare the classes of a new run, as in "
-            f"{found.declaration(outputs)}."
-        )
-        findings.append(Objection(Fault.LOSS, message))
+    remark = UnfitLabels(
+        place=labels.where(row),
+        count=int(np.count_nonzero(~fits)),
+        label=shown_label(labels, row),
+        rule=objective.label_rule(labels, outputs),
+    )
+    findings: list[Finding] = [remark]
+    if objection := _object_to_selected_classes(labels, outputs, lost=~fits):
+        findings.append(objection)
     elif is_material(~fits, labels.users):
-        findings.append(Objection(Fault.LOSS, f"{labels.where(row)} ({count}): {cause}"))
-    return RowTargets(fits, targets)
+        findings.append(ManyUnfitLabels(remark))
+    return RowTargets(fits, targets, findings)
+
+
+fitting_rows = lambda *arguments: row_targets(*arguments[:4])[:2]  # noqa: E731  # MOVED
+
+
+def _object_to_selected_classes(labels: Labels, outputs: list[str], lost: np.ndarray) -> Objection | None:
+    """An objection if the `lost` rows do not fit because of how the survey selected the classes."""
+    if not labels.selected:
+        return None
+    exact = FoundClasses(labels)
+    has_named_classes = not any(name.lstrip("+-").isdecimal() for name in outputs)
+    if has_named_classes and _are_unnamed_numbers(labels):
+        return UnnamedLabelNumbers(labels.source, tuple(outputs))
+    row = exact.row_of_a_lost_class(lost, outputs)
+    if row is None:
+        return None
+    return UnselectedClass(
+        place=labels.where(row),
+        name=exact.name_of(row),
+        count=int(np.count_nonzero(lost)),
+        classes=tuple(outputs),
+        declaration=exact.declaration(outputs),
+    )
 
 
 def _are_unnamed_numbers(labels: Labels) -> bool:
@@ -115,25 +130,23 @@ def _are_unnamed_numbers(labels: Labels) -> bool:
 
 def required_targets(objective: Targets, labels: Labels, outputs: list[str]) -> Tensor:
     """The targets, int64 or float32, of plain labels that must all fit, such as a benchmark's."""
-    findings: list[str] = []
-    fits, found = fitting_rows(objective, labels, outputs, {}, findings)
+    fits, values, findings = row_targets(objective, labels, outputs, answers={})
     raise_objections(findings, [Fault.LOSS])
     if fits is not None and not fits.all():
         row = int(fits.argmin())
         raise DptrainError(
             f"{labels.where(row)}: {shown_label(labels, row)} {objective.label_rule(labels, outputs)}"
         )
-    targets = as_tensor(found)
+    targets = as_tensor(values)
     assert targets is not None
     return targets
 
 
-def require_rows(rows: np.ndarray, labels: Labels, findings: list[str]) -> np.ndarray:
-    """The row numbers, unless there are none. An objection among `notes` then says why."""
+def require_rows(rows: np.ndarray, labels: Labels, findings: Iterable[Finding]) -> None:
+    """Stop if no row is left. An objection among the `findings` so far may give the reason."""
     if not len(rows):
         raise_objections(findings, [Fault.LOSS])
         raise DptrainError(f"{labels.source}: no row has a label that fits the objective and dataset.classes")
-    return rows
 
 
 def _are_targets(targets: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The ids in dataset.user. A person who counted as two would have half the protection.
 
-So the spellings that programs make of an id are one id. Each is brought to one form by itself: if other rows
-had a say, one more person could join two that are there already.
+So the spellings that programs make of an id are one id. Each id is brought to its one form without a look at
+the others. If other rows had a say, one more person could join two who are there already.
 """
 
 import re
@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from dptrain.data import earlier_splits
-from dptrain.data.caveats import Caveat
 from dptrain.data.rows import Where
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_rows import AmbiguousId, IdsCutToZeros, IdsKeptApart, JoinedIds, RoundedIds
 from dptrain.user_text import fold, quoted
 
 _KEPT_AS_TEXT = re.compile(r"""="(.+)"|'(.+?)'?|b'(.+)'""")  # how spreadsheets and NumPy mark a text
@@ -37,7 +38,7 @@ def canonical_id(text: str) -> str:
     """One form for `00003`, `3.0` and `'3`, for `1e+05` and `100,000`, and for all that `fold` joins."""
     text = fold(text)
     if marked := _KEPT_AS_TEXT.fullmatch(text):
-        text = marked[marked.lastindex or 0]
+        text = marked[1] or marked[2] or marked[3]
     if thousands := _THOUSANDS.fullmatch(text):
         text = re.sub(r"\W", "", thousands["whole"])
     elif _IN_GROUPS.fullmatch(text):
@@ -48,37 +49,46 @@ def canonical_id(text: str) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-def person_ids(spellings: Sequence[str], request: Request, findings: list[str]) -> list[str]:
-    """The id of each row, with the spellings of an id made equal."""
+def person_ids(spellings: Sequence[str], request: Request) -> tuple[list[str], list[Finding]]:
+    """The id of each row, with the spellings of an id made equal, and what is in doubt about the ids."""
     ids = {text: canonical_id(text) for text in dict.fromkeys(spellings)}
+    findings: list[Finding] = []
     if earlier_splits.is_first(request):  # the run's people and split stay those that it started with
-        people, ids = len(set(ids.values())), {text: fold(text, typography=False) for text in ids}
-        if people < len(set(ids.values())):
-            findings.append(
-                Caveat("this run counts ids like 003 and 3 as two people, who are less protected")
-            )
+        people = set(ids.values())
+        ids = {text: fold(text, typography=False) for text in ids}
+        if len(people) < len(set(ids.values())):
+            findings.append(IdsKeptApart())
     else:
-        _check_lost_digits(ids, findings)
-        _check_three_decimals(ids, findings)
-    first: dict[str, str] = {}
+        findings += _check_lost_digits(ids)
+        findings += _check_three_decimals(ids)
+    first_spellings: dict[str, str] = {}
     for text, person in ids.items():
-        if first.setdefault(person, text) != text:
-            findings.append(
-                f"ids in dataset.user such as {quoted(first[person])} and {quoted(text)} count as one "
-                "person; if they are different people, make their ids differ by more"
-            )
+        first = first_spellings.setdefault(person, text)
+        if first != text:
+            findings.append(JoinedIds(first, text))
             break
-    return [ids[text] for text in spellings]
+    return [ids[text] for text in spellings], findings
+
+
+def _some_were_cut_to_zeros(numbers: set[str]) -> bool:
+    """Whether some of these ids seem to be others whose last digits a spreadsheet set to zero."""
+    long = {number for number in numbers if len(number) > _DIGITS_KEPT}
+    ending_in_zeros = {number for number in long if not number[_DIGITS_KEPT:].strip("0")}
+    if 4 * len(ending_in_zeros) <= len(long):  # one id in ten ends in a zero by chance
+        return False
+    others_if_cut = {number[:_DIGITS_KEPT].ljust(len(number), "0") for number in long - ending_in_zeros}
+    return bool(ending_in_zeros & others_if_cut)
 
 
 def refuse_shared_people(
-    train: Sequence[str], test: Sequence[str], where: Where, request: Request, findings: list[str]
-) -> None:
-    """Refuse a test set that has a person of the training set. The ids are as the two files spell them."""
+    train: Sequence[str], test: Sequence[str], where: Where, request: Request
+) -> list[Finding]:
+    """Refuse a test set that has a person of the training set. The ids are as the two files spell them.
+
+    Returns the findings about the ids of both sides together. `where` names a row of the test set.
+    """
     known = list(dict.fromkeys(train))
-    found: list[str] = []
-    ids = person_ids([*known, *test], request, found)
-    findings.extend(note for note in found if note not in findings)
+    ids, findings = person_ids([*known, *test], request)
     trained = dict(zip(ids, known, strict=False))
     for row, person in enumerate(ids[len(known) :]):
         if person in trained:
@@ -87,57 +97,53 @@ def refuse_shared_people(
                 f"{where(row)}: this person (dataset.user) is also in the training data{spelled}. The "
                 "guarantee does not hold for one who is on both sides, so keep each person on one side."
             )
+    return findings
 
 
-def _check_lost_digits(ids: dict[str, str], findings: list[str]) -> None:
+def _check_lost_digits(ids: dict[str, str]) -> list[Finding]:
     """An id that a spreadsheet rounded cannot be joined to its person, since several may round to it."""
-    shown = {text: len(match[1]) + 1 for text in ids if (match := _SCIENTIFIC.fullmatch(text.strip()))}
-    whole = {
-        person
-        for text, person in ids.items()
-        if len(person) > 11 and person.isascii() and person.isdecimal() and text not in shown
-    }
-    for digits in set(shown.values()):
+    digits_shown = {}  # by each spelling that is in scientific notation
+    written_out = set()  # the other ids that are long enough for a spreadsheet to round
+    for text, person in ids.items():
+        if match := _SCIENTIFIC.fullmatch(text.strip()):
+            digits_shown[text] = 1 + len(match[1])
+        elif len(person) > 11 and person.isascii() and person.isdecimal():
+            written_out.add(person)
+    for digits in set(digits_shown.values()):
         form = f".{min(digits, _DIGITS_KEPT) - 1}e"
-        rounded = {format(Decimal(ids[text]), form): text for text in shown if shown[text] == digits}
-        for person in sorted(whole):
-            text = rounded.get(format(Decimal(person), form))
-            if text is not None and ids[text] != person:
+        rounded = {
+            format(Decimal(ids[text]), form): text for text in digits_shown if digits_shown[text] == digits
+        }
+        for person in sorted(written_out):
+            spelling = rounded.get(format(Decimal(person), form))
+            if spelling is not None and ids[spelling] != person:
                 raise DptrainError(
-                    f"dataset.user: the id {quoted(text)} may be {person} with digits lost, and the person "
-                    "would count as two.\nExport the ids again, as text."
+                    f"dataset.user: the id {quoted(spelling)} may be {person} with digits lost, and the "
+                    "person would count as two.\nExport the ids again, as text."
                 )
-    if shown:
-        findings.append(
-            f"ids such as {quoted(min(shown))} may have lost digits, and then join several people"
-        )
-    long = {person for person in whole if len(person) > _DIGITS_KEPT}
-    cut = {person for person in long if not person[_DIGITS_KEPT:].strip("0")}
-    # One id in ten ends in a zero by chance.
-    if 4 * len(cut) > len(long) and cut & {each[:_DIGITS_KEPT].ljust(len(each), "0") for each in long - cut}:
-        findings.append(
-            Caveat(
-                "some ids in dataset.user look like others whose digits after the 15th a spreadsheet set to "
-                "zero. A person with two ids is less protected: export the ids again, as text"
-            )
-        )
+    findings: list[Finding] = []
+    if digits_shown:
+        findings.append(RoundedIds(min(digits_shown)))
+    if _some_were_cut_to_zeros(written_out):
+        findings.append(IdsCutToZeros())
+    return findings
 
 
-def _check_three_decimals(ids: dict[str, str], findings: list[str]) -> None:
+def _check_three_decimals(ids: dict[str, str]) -> list[AmbiguousId]:
     """`12.000` is taken as 12,000. That is in doubt if 12 is an id too, and no id is like `12.345`."""
     marked = {text: match for text in ids if (match := _ONE_MARK.fullmatch(text.strip()))}
     if any(match[2] != "000" for match in marked.values()):
-        return
+        return []
     people = set(ids.values())
-    doubts = [
-        f"dataset.user: the id {quoted(text)} may be {match[1]} or {ids[text]}, and a person who counts as "
-        "two is less protected"
-        for text, match in marked.items()
-        if match[1] in people
-    ]
+    doubts = [AmbiguousId(text, match[1], ids[text]) for text, match in marked.items() if match[1] in people]
     if len(doubts) > 2:  # too many for chance
-        raise DptrainError(f"{doubts[0]}.\nWrite the ids without decimals or thousands marks.")
-    findings.extend(doubts[:1])
+        first = doubts[0]
+        raise DptrainError(
+            f"dataset.user: the id {quoted(first.text)} may be {first.as_decimal} or {first.as_thousands}, "
+            "and a person who counts as two is less protected.\n"
+            "Write the ids without decimals or thousands marks."
+        )
+    return doubts[:1]
 
 
 def person_numbers(people: Sequence[str] | None, rows: np.ndarray | None = None) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what it hands back."""
+"""What a reader is asked for, and what it hands back. readers/__init__.py says how to write one."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -8,6 +8,7 @@ from dptrain.data.encoding import SPLIT, Encoding
 from dptrain.data.labels import Targets
 from dptrain.data.rows import Rows
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
 from dptrain.formats.grid import Grid
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
@@ -19,11 +20,11 @@ class Request:
 
     dataset: DatasetConfig
     model: ModelConfig  # some models bring their own tokens or image size
-    objective: Targets
+    objective: Targets  # gives the labels their meaning
     progress: Progress = no_progress
-    # That of the run which is resumed or evaluated. What it says is read back, and never derived again.
+    # The encoding of a run that is resumed or evaluated. What it says is read back, and never derived again.
     saved: Encoding | None = None
-    earlier: Encoding | None = None  # that of the run whose weights a new one starts from
+    earlier: Encoding | None = None  # the encoding of the run whose weights a new one starts from
 
     @property
     def split(self) -> int:
@@ -32,7 +33,13 @@ class Request:
 
 
 class Source(Protocol):
-    """A dataset that has been split and surveyed, and whose scales have not been estimated yet."""
+    """A dataset that has been split and surveyed, and whose scales have not been estimated yet.
+
+    A new run calls `fit`, or `reuse` if it starts from another run's weights, and saves the Encoding. A
+    resumed run reads that back. Every run then calls `encode`, and after it `findings_under`.
+
+    A reader that estimates nothing need not implement this: it returns an EncodedSource.
+    """
 
     @property
     def units(self) -> int:
@@ -47,17 +54,28 @@ class Source(Protocol):
         """Whether `fit` spends budget. This depends on settings and public facts only."""
 
     @property
-    def findings(self) -> list[str]:
-        """What the user should hear about the files, such as ignored ones. See caveats.py."""
+    def findings(self) -> list[Finding]:
+        """All that was found in reading: the findings of the Unsurveyed, and then those since the survey."""
 
     def fit(self, statistics: Statistics | None) -> Encoding:
-        """Choose the encoding. Runs once, on one rank; `statistics` is None if none were asked for."""
+        """Choose the encoding. This runs once, on one rank.
+
+        The Encoding is saved, so it may learn from the training rows only through `statistics`, which adds
+        noise. That is None if no budget was set aside, as where `needs_statistics` is false.
+        """
 
     def reuse(self, earlier: Encoding) -> Encoding:
         """In place of `fit`: the encoding with the estimates of the run whose weights this one takes."""
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
-        """The training and test rows. A resumed run calls this with the saved encoding, and never `fit`."""
+        """The training rows, and the test rows if there are any.
+
+        A row's tensors may depend on that row and on `encoding` alone. Its input has the shape
+        `encoding.input_shape`, and `Rows.users` numbers the people if there is a dataset.user.
+        """
+
+    def findings_under(self, encoding: Encoding) -> list[Finding]:
+        """Remarks beyond `findings` that depend on the encoding, such as columns that got no scale."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +85,7 @@ class EncodedSource:
     train: Rows
     test: Rows | None
     encoding: Encoding
-    findings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     held_out: float = 0.0
     needs_statistics = False
 
@@ -86,10 +104,16 @@ class EncodedSource:
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
         """The training and test rows, whose inputs must have the shape that `encoding` gives."""
-        now, then = self.encoding.input_shape, encoding.input_shape
-        if len(now) != len(then) or any(a != b and -1 not in (a, b) for a, b in zip(now, then, strict=True)):
-            raise DptrainError(f"the inputs are now shaped {now}, and this run started with {then}")
+        shape = self.encoding.input_shape
+        if not _shapes_agree(shape, encoding.input_shape):
+            raise DptrainError(
+                f"the inputs are now shaped {shape}, and this run started with {encoding.input_shape}"
+            )
         return self.train, self.test
+
+    def findings_under(self, encoding: Encoding) -> list[Finding]:
+        """None, since the rows were encoded as they were read."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -98,5 +122,12 @@ class NewRows:
 
     rows: Rows
     names: list[str] | None = None  # where rows have no order of their own, such as image files
-    findings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     grid: Grid | None = None  # all the cells of a table or a text file, for `predict --keep`
+
+
+def _shapes_agree(first: list[int], second: list[int]) -> bool:
+    """A size of -1 varies, and so agrees with any other."""
+    if len(first) != len(second):
+        return False
+    return all(one == other or -1 in (one, other) for one, other in zip(first, second, strict=True))

@@ -3,21 +3,23 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.data import earlier_splits
-from dptrain.data.caveats import Caveat
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_rows import NoRowHeldOut
 
 DEFAULT_TEST_SHARE = 0.2
 # The first copies of a row fall on one side, so that a record that was saved twice does not test itself.
 # Further ones each draw their own side, so that data of few distinct rows is still divided as was asked.
 _COPIES_TOGETHER = 4
-# What a row's side is drawn from, and what its copies have in common: often the same bytes.
+# Two strings of bytes for a row, which are often the same. A hash of the first decides the row's side, and
+# rows that agree in the second are copies.
 RowKey = tuple[bytes, bytes]
 
 
@@ -51,17 +53,27 @@ def by_content(contents: Iterable[bytes]) -> Iterator[RowKey]:
     return ((content, content) for content in contents)
 
 
+class RowNumbers(NamedTuple):
+    """The rows that fell on each side."""
+
+    train: np.ndarray
+    test: np.ndarray
+    findings: list[Finding]
+
+
 def split_rows(
     request: Request,
     share: float,
     rows: Iterable[RowKey],
     people: Sequence[str] | None,
-    findings: list[str],
     few_distinct: bool = False,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the test row numbers. `rows` is read only if there are no `people`.
+) -> RowNumbers:
+    """Hold out about `share` of the units.
 
-    `few_distinct` is for earlier_splits.py alone.
+    Args:
+        rows: each row's key. This is read only if there are no `people`.
+        people: each row's person, all of whose rows then fall on one side.
+        few_distinct: for earlier_splits.py alone.
     """
     together = earlier_splits.copies_together(request, few_distinct) or _COPIES_TOGETHER
     if people is None:
@@ -69,73 +81,20 @@ def split_rows(
     else:
         keys = (person.encode(errors="backslashreplace") for person in people)
     test = held_out(keys, share)
+    findings: list[Finding] = []
     if share and not test.any():
-        findings.append(f"dataset.test_share={share:g} held out no row, so there are no test metrics")
-    return np.flatnonzero(~test), np.flatnonzero(test)
+        findings.append(NoRowHeldOut(share))
+    return RowNumbers(np.flatnonzero(~test), np.flatnonzero(test), findings)
 
 
 def _numbered_copies(rows: Iterable[RowKey], together: int) -> Iterator[bytes]:
-    """One more copy of a row adds one key, and changes no other. Copies are alike, so order is no matter."""
+    """A key for each row, which the first `together` copies of a row share.
+
+    One more copy of a row adds one key, and changes no other. Since copies are alike, it does not matter
+    which of them gets which number.
+    """
     copies: Counter[bytes] = Counter()
-    for coin, content in rows:
+    for key, content in rows:
         copies[content] += 1
         number = 1 if copies[content] <= together else copies[content]
-        yield coin + number.to_bytes(8, "little")
-
-
-def note_shared_rows(train: Iterable[bytes], test: Iterable[bytes], findings: list[str]) -> None:
-    """Add a caveat if a separate test set has records of the training set, judging by the rows' contents.
-
-    Different people can have equal rows. So only more matches than each side has within itself count.
-    """
-    train, test = list(train), list(test)
-    ours, theirs = Counter(train), Counter(test)
-    copied = _same_counts(ours, theirs) or _same_start(train, test)
-    excess = 1.0 if copied else max(_excess(ours, theirs), _excess(theirs, ours))
-    if excess > 0.5:
-        reason = "the test set is the training data, or much of it is, and test metrics have no noise"
-        findings.append(Caveat(reason, voids=True))
-    elif excess:
-        findings.append(
-            Caveat(
-                "more test rows equal a training row than chance explains, so the test metrics are too good. "
-                "Exact ones also give away a record that is on both sides",
-                f"{sum(count for row, count in theirs.items() if row in ours):,} matches",
-            )
-        )
-
-
-def _same_counts(ours: Counter[bytes], theirs: Counter[bytes]) -> bool:
-    """Whether each row occurs about as often on both sides, far more closely than in two samples."""
-    rows = ours.keys() | theirs.keys()
-    chi_square = sum((ours[row] - theirs[row]) ** 2 / (ours[row] + theirs[row]) for row in rows)
-    return not chi_square or (
-        chi_square < len(rows) / 10 and scipy.special.chdtr(len(rows) - 1, chi_square) < 1e-9
-    )
-
-
-def _same_start(train: list[bytes], test: list[bytes]) -> bool:
-    """Whether one side is the start of the other, with too many distinct rows for that to be chance."""
-    length = min(len(train), len(test))
-    return train[:length] == test[:length] and len(set(train[:length])) >= 30
-
-
-def _excess(known: Counter[bytes], others: Counter[bytes]) -> float:
-    """The share of `others` that were copied from `known`, or 0 if chance explains the matches."""
-    # A new row matches about as often as one of the known rows matches the rest (Good and Turing).
-    chance = (sum(count for count in known.values() if count > 1) + 1) / (known.total() + 2)
-    matches = sum(count for row, count in others.items() if row in known)
-    # The chance is an estimate too, so this is the tail of a wider law than the binomial: that of fewer rows.
-    scale = known.total() / (known.total() + 2 * others.total())
-    if (
-        not matches
-        or scipy.special.betainc(matches * scale, (others.total() - matches) * scale + 1, chance) > 1e-3
-    ):
-        return 0.0
-    return (matches / others.total() - chance) / (1 - chance)
-
-
-def note_not_finite(source: object, findings: list[str], *values: np.ndarray) -> None:
-    """Add a note about `source` if any of the arrays holds NaN or an infinity."""
-    if any(each.dtype.kind == "f" and not np.isfinite(each).all() for each in values):
-        findings.append(f"{source} has NaN or infinite numbers; a unit that has any adds nothing to training")
+        yield key + number.to_bytes(8, "little")

@@ -14,15 +14,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dptrain.data.source import EncodedSource, Source
+from dptrain.findings import Finding
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 
 Answers = dict[str, Any]  # by question, as JSON values. Until they are saved, SIZE holds the plan's size.
-SIZE, CLASSES = "size", "classes"
+SIZE = "size"
+CLASSES = "classes"
 
 
 class Question(NamedTuple):
-    """`ask` gets a tally of the training rows, through which alone it may learn, and the answers so far."""
+    """One thing that a reader must learn from the training rows.
+
+    `ask` gets a tally of those rows and the answers so far, and returns a JSON value. That is saved, so it
+    may depend on the rows only through what the tally releases. Such functions belong in estimates/.
+    """
 
     portion: float  # of the survey's budget, where the classes have 1
     ask: Callable[[Tally, Answers], Any]
@@ -37,15 +43,15 @@ class TestSide(NamedTuple):
 
 @dataclass(frozen=True)
 class Unsurveyed:
-    """A dataset that has been read and split. All but `rows`, `users` and `notes` is public."""
+    """A dataset that has been read and split. All but `rows`, `users` and `findings` is public."""
 
     rows: int  # on the training side
     users: np.ndarray | None  # whose each of them is
-    test_side: TestSide | None
-    questions: dict[str, Question]
-    settled: Callable[[Answers], Source]
-    findings: list[str]
-    needs_statistics: bool = False
+    test_side: TestSide | None  # None if the settings ask for no test rows
+    questions: dict[str, Question]  # by name, in the order in which they are asked
+    settled: Callable[[Answers], Source]  # parses the data as the answers say; `under` remembers its result
+    findings: list[Finding]  # an objection among these stops a run before the survey is charged
+    needs_statistics: bool = False  # whether the Source's `fit` may spend budget, whatever the answers are
     layout: Any = None  # the columns or parts that the answers are about, as JSON values
     _sources: dict[str, Source] = field(default_factory=dict, init=False)
 
@@ -54,7 +60,12 @@ class Unsurveyed:
         """For data whose classes and shapes need no survey, and whose two sides have no unit in common."""
         users = None if source.train.users is None else source.train.users.numpy()
         return Unsurveyed(
-            len(source.train), users, TestSide(source.held_out), {}, lambda _: source, source.findings
+            rows=len(source.train),
+            users=users,
+            test_side=TestSide(source.held_out),
+            questions={},
+            settled=lambda _: source,
+            findings=source.findings,
         )
 
     @property
@@ -69,14 +80,16 @@ class Unsurveyed:
 
     def answers(self, statistics: Statistics) -> Answers:
         """Ask every question in turn, which spends all of the budget of `statistics`."""
-        tally, answers = Tally.of(statistics, self.rows, self.users), Answers()
+        tally = Tally.of(statistics, self.rows, self.users)
+        answers: Answers = {}
         for name, question in self.questions.items():
             answers[name] = question.ask(tally.part(question.portion / self.portions), answers)
         return answers
 
     def under(self, answers: Answers) -> Source:
         """The Source as these answers have it read. It is parsed only once."""
-        if (key := json.dumps(to_save(answers))) not in self._sources:
+        key = json.dumps(to_save(answers))
+        if key not in self._sources:
             self._sources[key] = self.settled(answers)
         return self._sources[key]
 

@@ -1,9 +1,11 @@
 """Checks of the settings that name columns, which the schema leaves untyped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_cells import CategoriesDeclaredTwice
 from dptrain.formats.grid import Grid, find_name, name_key
 from dptrain.user_text import fold
 
@@ -12,7 +14,9 @@ def as_list(setting: Any) -> list[Any]:
     """A setting that may be None, one value or a sequence, as a list."""
     if setting is None:
         return []
-    return list(setting) if isinstance(setting, Sequence) and not isinstance(setting, str) else [setting]
+    if isinstance(setting, Sequence) and not isinstance(setting, str):
+        return list(setting)
+    return [setting]
 
 
 def find_all(grid: Grid, key: str, setting: Any) -> list[int]:
@@ -22,16 +26,21 @@ def find_all(grid: Grid, key: str, setting: Any) -> list[int]:
 
 def rejoined(names: list[str], setting: Any) -> list[Any]:
     """The setting's items. Neighbours are joined again if the list was cut at a comma in a column's name."""
-    items, joined = as_list(setting), []
     with_commas = {name_key(name): name for name in names if "," in name}
-    while items:
-        counts = range(min(len(items), 1 + max((name.count(",") for name in names), default=0)), 1, -1)
-        name_of = {n: with_commas.get(name_key(",".join(map(str, items[:n])))) for n in counts}
-        # Items that are each a column stay apart.
-        apart = {n for n in counts if all(find_name(names, str(item)) is not None for item in items[:n])}
-        count = next((n for n in counts if name_of[n] and n not in apart), 1)
-        joined.append(name_of.get(count, items[0]))
-        items = items[count:]
+    most_pieces = 1 + max((name.count(",") for name in names), default=0)
+    remaining = as_list(setting)
+    joined = []
+    while remaining:
+        for count in range(min(len(remaining), most_pieces), 1, -1):
+            pieces = [str(item) for item in remaining[:count]]
+            name = with_commas.get(name_key(",".join(pieces)))
+            # Items that are each a column stay apart.
+            if name and any(find_name(names, piece) is None for piece in pieces):
+                joined.append(name)
+                del remaining[:count]
+                break
+        else:
+            joined.append(remaining.pop(0))
     return joined
 
 
@@ -48,19 +57,28 @@ def declared_bounds(grid: Grid, setting: Any) -> dict[int, tuple[Any, Any]]:
 def declared_categories(grid: Grid, setting: Any) -> dict[int, list[str]]:
     """The values in dataset.categories for each column position, folded and without repeats."""
     categories = {}
-    for wanted, listed in _items("dataset.categories", setting, "{sex: [f, m]}"):
-        if not as_list(listed):
+    for wanted, listed in _listed_categories(setting):
+        if not listed:
             raise DptrainError(f"dataset.categories: {wanted} needs a list of values")
-        names = list(dict.fromkeys(fold(str(name)) for name in as_list(listed)))
-        if len(names) < len(set(map(str, as_list(listed)))):
-            grid.findings.append(
-                f"dataset.categories: values of {wanted} that differ only in case count as one"
-            )
-        categories[grid.find("dataset.categories", wanted)] = names
+        categories[grid.find("dataset.categories", wanted)] = list(dict.fromkeys(map(fold, listed)))
     return categories
 
 
+def categories_declared_twice(setting: Any) -> Iterator[Finding]:
+    """A remark for each column for which dataset.categories lists two spellings of one value."""
+    for wanted, listed in _listed_categories(setting):
+        if len(set(map(fold, listed))) < len(set(listed)):
+            yield CategoriesDeclaredTwice(str(wanted))
+
+
+def _listed_categories(setting: Any) -> Iterator[tuple[Any, list[str]]]:
+    for wanted, listed in _items("dataset.categories", setting, "{sex: [f, m]}"):
+        yield wanted, [str(name) for name in as_list(listed)]
+
+
 def _items(key: str, setting: Any, example: str) -> list[tuple[Any, Any]]:
-    if setting is not None and not isinstance(setting, Mapping):
+    if setting is None:
+        return []
+    if not isinstance(setting, Mapping):
         raise DptrainError(f"{key} must give a list for each column, as in '{key}={example}'")
-    return list((setting or {}).items())
+    return list(setting.items())

@@ -1,1 +1,13 @@
-"""From the cells of a grid to values, and from values to a model's inputs. Each row is read alone."""
+"""From the cells of a grid to values, and from values to a model's inputs.
+
+A cell passes through two steps:
+
+    values.py     reads it as a number (numerals.py), a date (dates.py) or the digest of a category.
+    features.py   scales, bins or one-hot encodes that value, as the column's Description says.
+
+Both steps treat each row alone. The types, spellings and scales are given to them, and come from the settings
+or from data/estimates/. So one row never changes another's inputs, which the sensitivity of a step relies on.
+
+doubts.py, identifiers.py and material_loss.py do look at whole columns. They serve the owner's check, and
+lead to findings alone.
+"""

@@ -1,14 +1,17 @@
 """Codes made of digits, such as postcodes, which spreadsheets take for numbers and spell another way."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dptrain.findings import Finding
+from dptrain.findings.about_cells import RestoredCode, TwinCodes
 from dptrain.formats.grid import Cells, flags
-from dptrain.user_text import quoted
 
 _CODE = r"^\d{1,30}(\.\d{1,30})?$"
 _MOST_ZEROS = 3  # that a code is taken to have lost at its start
@@ -29,46 +32,55 @@ def twin_fractions(cells: Cells) -> list[tuple[str, str]]:
     return _twins(text for text in cells.values.filter(bare(cells)).to_pylist() if "." in text)
 
 
-def note_twins(title: str, columns: list[Cells], findings: list[str]) -> None:
-    """Add a note if the categories in these columns include two that differ by leading zeros alone."""
+def twin_categories(title: str, columns: list[Cells]) -> list[Finding]:
+    """A remark if the categories in these columns include two that differ by leading zeros alone."""
     texts = [text for cells in columns for text in cells.values.filter(bare(cells)).to_pylist()]
-    for first, second in _twins(text for text in texts if "." not in text)[:1]:
-        findings.append(
-            f"{quoted(first)} and {quoted(second)} are two categories of {title}; if a spreadsheet dropped "
-            "leading zeros, put them back"
-        )
+    twins = _twins(text for text in texts if "." not in text)
+    return [TwinCodes(title, *twins[0])] if twins else []
 
 
-def restored(
-    title: str, cells: Cells, known: Callable[[list[str]], np.ndarray], findings: list[str]
-) -> Cells:
-    """The column, with each unknown code replaced by a known one that differs only by zeros at its ends.
+def restore_zeros(
+    title: str, cells: Cells, known: Callable[[list[str]], np.ndarray]
+) -> tuple[Cells, list[Finding]]:
+    """The column, with each unknown code replaced by the known one that differs only by zeros at its ends.
 
-    `known` says which texts have a model input of their own.
+    `known` says which texts have a model input of their own. A code that fits several stays as it is.
     """
-    texts, changed = cells.values.to_pylist(), ""
+    texts = cells.values.to_pylist()
     places = np.flatnonzero(bare(cells))
-    places = places[~known([texts[place] for place in places])]
-    candidates = [(place, other) for place in places for other in _respellings(texts[place])]
-    found = [pair for pair, fits in zip(candidates, known([c for _, c in candidates]), strict=True) if fits]
-    matches = np.bincount([place for place, _ in found], minlength=len(texts))
-    for place, other in found:
-        if matches[place] == 1:
-            changed = changed or f"{quoted(texts[place])} in {title} is taken for {quoted(other)}"
-            texts[place] = other
-    if not changed:
-        return cells
-    findings.append(f"{changed}, as in training; spreadsheets drop such zeros")
-    return replace(cells, values=pa.array(texts, pa.large_string()))
+    unknown = places[~known([texts[place] for place in places])]
+    candidates = [(place, spelling) for place in unknown for spelling in _respellings(texts[place])]
+    matches = list(compress(candidates, known([spelling for _, spelling in candidates])))
+    match_counts = Counter(place for place, _ in matches)
+    replacements = [(place, spelling) for place, spelling in matches if match_counts[place] == 1]
+    if not replacements:
+        return cells, []
+    place, spelling = replacements[0]
+    example = RestoredCode(title, texts[place], spelling)
+    for place, spelling in replacements:
+        texts[place] = spelling
+    return replace(cells, values=pa.array(texts, pa.large_string())), [example]
+
+
+restored = lambda title, cells, known, _: restore_zeros(title, cells, known)[0]  # noqa: E731  # MOVED
 
 
 def _shortest(code: str) -> str:
-    return (code.rstrip("0").rstrip(".") if "." in code else code).lstrip("0")
+    """The code without the zeros that a number would lose."""
+    if "." in code:
+        code = code.rstrip("0").rstrip(".")
+    return code.lstrip("0")
 
 
 def _twins(codes: Iterable[str]) -> list[tuple[str, str]]:
-    first: dict[str, str] = {}
-    return [(twin, code) for code in codes if (twin := first.setdefault(_shortest(code), code)) != code]
+    """Each code that is the same number as an earlier one, paired with the first such code."""
+    first_spellings: dict[str, str] = {}
+    twins = []
+    for code in codes:
+        first = first_spellings.setdefault(_shortest(code), code)
+        if first != code:
+            twins.append((first, code))
+    return twins
 
 
 def _respellings(code: str) -> set[str]:

@@ -1,17 +1,23 @@
 """Dates as people write them, read as spreadsheet serial numbers: days since 30 December 1899."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dptrain.findings import Finding
+from dptrain.findings.about_cells import AmbiguousTimeZone, ShortYears
 from dptrain.formats.grid import Cells, flags
 from dptrain.tables import time_zones
 
 DAY_ZERO = np.datetime64("1899-12-30")
-_EPOCH = np.datetime64("1899-12-30")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAY, _YEAR, _GAP = r"(?P<day>\d\d?)", r"(?P<year>\d{4}|\d\d)", "[ ,./-]"
-_MONTH, _NAME = r"(?P<month>\d\d?)", r"(?P<month>[a-z]{3})[a-z]*"
+_DAY = r"(?P<day>\d\d?)"
+_MONTH = r"(?P<month>\d\d?)"
+_NAME = r"(?P<month>[a-z]{3})[a-z]*"  # of a month
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_GAP = "[ ,./-]"
 _TIME = (
     r"(?:[ ,t]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>am|pm|)"
     r" ?(?:z|utc|gmt|(?P<east>[-+])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
@@ -24,7 +30,8 @@ _UNAMBIGUOUS_FORMS = (
     rf"{_DAY}(?:st|nd|rd|th)?{_GAP}*{_NAME}{_GAP}*{_YEAR}",
     rf"{_NAME}{_GAP}*{_DAY}(?:st|nd|rd|th)?{_GAP}+{_YEAR}",
 )
-_MONTH_FIRST, _DAY_FIRST = f"{_MONTH}[/-]{_DAY}[/-]{_YEAR}", f"{_DAY}[/-]{_MONTH}[/-]{_YEAR}"
+_MONTH_FIRST = f"{_MONTH}[/-]{_DAY}[/-]{_YEAR}"
+_DAY_FIRST = f"{_DAY}[/-]{_MONTH}[/-]{_YEAR}"
 _WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[ ,.]+)?"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _ZONE_NAME = r"[a-z]{3,4}|[a-z]+/[a-z_/-]+"
@@ -48,6 +55,8 @@ _REWRITES = (
     (rf"^(\d{{4}}-\d\d-\d\d) ({_ZONE_NAME})$", r"\1 00:00 \2"),  # R leaves midnight out
 )
 _NAMED_ZONE = rf"^(?P<local>.*{_CLOCK}(?: ?[ap]m)?) ?(?P<zone>{_ZONE_NAME})$"
+_SHORT_YEAR = r"^\d\d?([./-]\w+[./-]|[a-z]{3})\d\d([ :]|$)"  # as in 3/4/21 or 03APR21
+# These two are quick filters, which spare most texts the slower patterns above.
 _MAYBE_DATE = r"\d(?:st|nd|rd|th)?[\s,./-]+\d|\d(?:st|nd|rd|th)?[\s,./-]*[a-z]{3,}[\s,./-]*\d|\d{8}t\d"
 _MAYBE_TIMESTAMP = r"^.{0,40}(\d:\d\d|\d[ t-]\d\d?\.\d\d\.\d\d|\dt\d{4}|-\d\d [a-z]{3}).{0,80}$"
 
@@ -69,24 +78,17 @@ def read_dates(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     return readings[0], readings[1]
 
 
-def has_short_years(cells: Cells) -> bool:
-    """Whether any value is a date with a two-digit year, such as 3/4/21 or 03APR21."""
-    return bool(
-        pc.any(pc.match_substring_regex(cells.plain, r"^\d\d?([./-]\w+[./-]|[a-z]{3})\d\d([ :]|$)")).as_py()
-    )
-
-
-def date_notes(cells: Cells, title: str) -> list[str]:
-    """Notes on what `read_dates` had to assume about a column of dates. `title` is its Grid.title."""
-    findings = [f"two-digit years in {title} are taken as 1969 to 2068"] if has_short_years(cells) else []
+def assumptions(cells: Cells, path: Path, title: str) -> list[Finding]:
+    """What `read_dates` had to assume about a column of dates. `title` is its Grid.title."""
+    findings: list[Finding] = []
+    if pc.any(pc.match_substring_regex(cells.plain, _SHORT_YEAR)).as_py():
+        findings.append(ShortYears(path, title))
     # The name follows a time or a date. After an offset, as in +0800 CST, it is not used.
     pattern = rf"(?:[\d ][ap]m|[ :.t]\d+|^\d{{4}}-\d\d-\d\d) ?(?P<zone>{'|'.join(time_zones.AMBIGUOUS)})\b"
-    found = pc.extract_regex(cells.plain, pattern).drop_null().field("zone").unique()
-    return findings + [
-        f"{name.upper()} in {title} names several time zones, and is taken as "
-        f"UTC{time_zones.AMBIGUOUS[name]:+g}; for another, write the offset in its place"
-        for name in sorted(found.to_pylist())
-    ]
+    zones = pc.extract_regex(cells.plain, pattern).drop_null().field("zone").unique()
+    for name in sorted(zones.to_pylist()):
+        findings.append(AmbiguousTimeZone(path, title, name, time_zones.AMBIGUOUS[name]))
+    return findings
 
 
 def _both_orders(texts: pa.Array) -> np.ndarray:
@@ -132,14 +134,18 @@ def _read(texts: pa.Array, form: str) -> np.ndarray:
         month = pc.index_in(parts.field("month"), names).fill_null(-1).to_numpy() + 1
     else:
         month = number("month")
-    year, day, hour = number("year"), number("day", "1"), number("hour")
+    year = number("year")
+    day = number("day", absent="1")
+    hour = number("hour")
     # Two-digit years mean 1969 to 2068, as in POSIX.
     year = year + np.where(year < 69, 2000, np.where(year < 100, 1900, 0))
     month_start = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
     date = month_start.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
+    # A day that its month does not have, such as 30 February, has run into another month.
     valid = (month >= 1) & (month <= 12) & (date.astype("datetime64[M]") == month_start) & (hour <= 24)
-    hour = np.where(says("half", ""), hour, hour % 12 + 12 * says("half", "pm"))
+    start_of_half = np.where(says("half", "pm"), 12, 0)
+    hour = np.where(says("half", ""), hour, start_of_half + hour % 12)
     offset = np.where(says("east", "-"), -60, 60) * (60 * number("zone") + number("zone_minute"))
     seconds = 3600 * hour + 60 * number("minute") + number("second") - offset
-    result[matched] = np.where(valid, ((date - _EPOCH).astype(float) * 86400 + seconds) / 86400, np.nan)
+    result[matched] = np.where(valid, ((date - DAY_ZERO).astype(float) * 86400 + seconds) / 86400, np.nan)
     return result

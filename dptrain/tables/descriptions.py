@@ -1,6 +1,6 @@
 """What a run saves of a table's columns."""
 
-from typing import Any, TypedDict
+from typing import Any, Required, TypedDict
 
 
 class Layout(TypedDict):
@@ -10,11 +10,33 @@ class Layout(TypedDict):
     """
 
     header: bool
-    width: int
-    separator: str | None
+    width: int  # the number of columns; with a header, only those that are used count
+    separator: str | None  # None unless the file is delimited text
     inputs: list[Any]
     labels: list[Any]
     user: str | int | None
 
 
-Description = dict[str, Any]
+class Description(TypedDict, total=False):
+    """How the values of one input column become model inputs. All of it is declared or noised."""
+
+    name: Required[str]
+    kind: Required[str]  # "number", "date" or "category"
+    clear: bool  # if false, the scale or the buckets may come from the noise alone; absent where declared
+
+    # Numbers and dates. The first three keys are absent if no scale was found.
+    centre: float  # is subtracted from each value
+    scale: float  # divides the difference
+    limit: float  # the quotient is clipped to this size
+    edges: list[float]  # between the bins, in rising order; empty if the column has no bins
+
+    # Categories. Exactly one of these three keys lists those that have an input of their own.
+    categories: list[str]  # declared in dataset.categories; all other values share one input
+    names: list[str]  # selected with noise; other values share features.SHARED_SLOTS inputs, by a hash
+    buckets: list[int]  # in runs of the first release, hashes modulo 2**16 in place of `names`
+
+    # How a cell becomes a category. These are the fields of values.Reading, and older runs lack some.
+    exact: bool  # digits keep their spelling, and words such as NA are no nulls in a typed column
+    present: list[str]  # declared categories that would otherwise mark a missing value
+    typography: bool  # curly quotes and dashes count as plain ones
+    murmur: bool  # the upper half of a digest is MurmurHash3

@@ -1,20 +1,16 @@
-"""From a column's values and its saved description to model inputs. Each row is treated alone.
+"""From a column's values and its saved Description to model inputs. Each row is treated alone.
 
-A description is a JSON object with a `name` and a `kind`, and:
-  number, date   `centre`, `scale` and `limit` (all absent if no scale was found), and bin `edges`
-  category       the declared `categories`, or else the selected `names`, which have an input of their own;
-                 and the fields of a `Reading`. Runs of the first release have hash `buckets` for names
-Where `clear` is false, the scale or the buckets may come from the noise alone.
+A row's inputs begin with one scaled value for each column of numbers or dates. Then each column has a block
+of one-hot slots: the first says that the value is missing, and the others give its bin or its category.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.data.rows import Stored
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import CATEGORY, Reading, category_digests, name_digests
 
@@ -25,46 +21,54 @@ _BUCKETS = 2**16
 
 @dataclass(frozen=True)
 class OneHot:
-    """A Column of table inputs, stored as a few numbers per row and one-hot encoded a batch at a time."""
+    """The inputs of some rows in a compact form, which has a few numbers a row."""
 
-    scaled: Stored  # float32 [rows, quantities]: the first inputs
-    slots: Stored  # int32 [rows, columns]: the input that each column sets to 1, or -1 for none
+    scaled: Tensor  # float32 [rows, quantities]: the first inputs
+    slots: Tensor  # int32 [rows, columns]: the input that each column sets to 1, or -1 for none
     width: int
 
-    def __len__(self) -> int:
-        return len(self.slots)
-
-    def take(self, rows: Tensor) -> Tensor:
-        """float32 [len(rows), width]: the scaled quantities, followed by each column's one-hot slots."""
-        slots = self.slots.take(rows).long()
-        scaled = self.scaled.take(rows).to(slots.device)
+    def expanded(self) -> Tensor:
+        """float32 [rows, width]: the scaled quantities, followed by each column's one-hot slots."""
+        slots = self.slots.long()
+        scaled = self.scaled.to(slots.device)
         inputs = scaled.new_zeros(len(slots), self.width)
         inputs[:, : scaled.shape[1]] = scaled
         return inputs.scatter_add_(1, slots.clamp(min=0), (slots >= 0).float())
 
-    def to(self, device: torch.device) -> "OneHot":
-        """The same column, with its compact tensors on `device` if they fit there."""
-        return replace(self, scaled=self.scaled.to(device), slots=self.slots.to(device))
+    def take(self, rows: Tensor) -> Tensor:
+        """float32 [len(rows), width]: the expanded inputs of these rows."""
+        return OneHot(self.scaled[rows], self.slots[rows], self.width).expanded()
 
 
 def input_width(descriptions: list[Description]) -> int:
     """The number of model inputs: all the one-hot slots, plus one for each number or date column."""
-    return sum(_slot_count(each) + (each["kind"] != CATEGORY) for each in descriptions)
+    quantities = [column for column in descriptions if column["kind"] != CATEGORY]
+    return len(quantities) + sum(map(_slot_count, descriptions))
 
 
 def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.ndarray) -> OneHot:
-    """The model inputs of the given `rows`. `columns` has one array of parsed values per description."""
-    quantities = [at for at, each in enumerate(descriptions) if each["kind"] != CATEGORY]
+    """The model inputs of some rows of a file.
+
+    Args:
+        descriptions: one for each input column.
+        columns: each column's values [all the file's rows], as `Values` reads them. Quantities are float64
+            with NaN where missing, and categories are uint64 digests with 0 where missing.
+        rows: the numbers of the rows to encode.
+    """
+    quantities = [at for at, column in enumerate(descriptions) if column["kind"] != CATEGORY]
     scaled = np.empty((len(rows), len(quantities)), np.float32)
     for place, at in enumerate(quantities):
         scaled[:, place] = _scaled(descriptions[at], columns[at][rows])
     slots = np.empty((len(rows), len(columns)), np.int32)
     offset = len(quantities)
-    for at, each in enumerate(descriptions):
-        own = (_category_slots if each["kind"] == CATEGORY else _bin_slots)(each, columns[at][rows])
-        slots[:, at] = np.where(own < 0, -1, own + offset)
-        offset += _slot_count(each)
-    return OneHot(Stored(torch.from_numpy(scaled)), Stored(torch.from_numpy(slots)), offset)
+    for at, column in enumerate(descriptions):
+        if column["kind"] == CATEGORY:
+            within_block = _category_slots(column, columns[at][rows])
+        else:
+            within_block = _bin_slots(column, columns[at][rows])
+        slots[:, at] = np.where(within_block < 0, -1, within_block + offset)
+        offset += _slot_count(column)
+    return OneHot(torch.from_numpy(scaled), torch.from_numpy(slots), width=offset)
 
 
 def unfamiliar(column: Description, values: np.ndarray) -> bool:
@@ -91,16 +95,19 @@ def _has_own_input(column: Description, digests: np.ndarray) -> np.ndarray:
 
 def _known(column: Description) -> list[Any]:
     """The categories, names or buckets that have an input of their own."""
-    return next(column[key] for key in ("categories", "names", "buckets") if key in column)
+    if "categories" in column:
+        return column["categories"]
+    return column["names"] if "names" in column else column["buckets"]
 
 
 def _slot_count(column: Description) -> int:
     """The number of one-hot inputs of a column. Slot 0 always means that the value is missing."""
     if "categories" in column:
-        return 2 + len(column["categories"])
+        return 1 + len(column["categories"]) + 1  # the last is for all other values
     if column["kind"] == CATEGORY:
         return 1 + len(_known(column)) + SHARED_SLOTS
-    return 2 + len(column["edges"]) if column["edges"] else 1
+    bins = len(column["edges"]) + 1 if column["edges"] else 0
+    return 1 + bins
 
 
 def _scaled(column: Description, values: np.ndarray) -> np.ndarray:
@@ -117,14 +124,16 @@ def _bin_slots(column: Description, values: np.ndarray) -> np.ndarray:
 
 
 def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
-    known, keys = (
-        (np.array(column["buckets"], np.int64), (digests % np.uint64(_BUCKETS)).astype(np.int64))
-        if "buckets" in column
-        else (declared_digests(column), digests)
-    )
-    other = 0 if "categories" in column else (digests >> np.uint64(32)).astype(np.int64) % SHARED_SLOTS
-    place = np.searchsorted(known, keys)
-    return np.where(digests == 0, 0, 1 + np.where(np.isin(keys, known), place, len(known) + other))
+    """Each value's slot: 0 if it is missing, then one for each known category, and then the shared ones."""
+    if "buckets" in column:
+        known = np.array(column["buckets"], np.int64)
+        keys = (digests % np.uint64(_BUCKETS)).astype(np.int64)
+    else:
+        known = declared_digests(column)
+        keys = digests
+    shared = 0 if "categories" in column else (digests >> np.uint64(32)).astype(np.int64) % SHARED_SLOTS
+    places = np.where(np.isin(keys, known), np.searchsorted(known, keys), len(known) + shared)
+    return np.where(digests == 0, 0, 1 + places)
 
 
 def declared_digests(column: Description) -> np.ndarray:

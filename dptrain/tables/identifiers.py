@@ -44,22 +44,24 @@ def people_columns(grid: Grid, columns: list[int], missing: Callable[[int], np.n
     meanings = {column: meaning(grid.names[column] if grid.names else "") for column in columns}
     witnesses = _witnesses(grid)
     # An id of a person that differs in every row outweighs any column that is not named for people.
-    row_each = any(
+    has_unique_ids = any(
         named == Meaning.PERSON_ID and len(grid.columns[column].values) == len(grid)
         for column, named in meanings.items()
     )
-    weakest = Meaning.SUBJECT if row_each else Meaning.UNKNOWN
+    weakest = Meaning.SUBJECT if has_unique_ids else Meaning.UNKNOWN
     for named in sorted({named for named in meanings.values() if named >= weakest}, reverse=True):
-        people = {}
-        for column in (column for column in columns if meanings[column] == named):
+        people_counts = {}
+        for column in columns:
+            if meanings[column] != named:
+                continue
             form = _form(grid.columns[column])
             if form == Form.NO_ID and named != Meaning.PERSON_ID:
                 continue
             groups = Groups(grid, column, ~missing(column), form, witnesses)
             if _are_people(groups, named):
-                people[column] = groups.count
-        if people:
-            return sorted(people, key=lambda column: -people[column])
+                people_counts[column] = groups.count
+        if people_counts:
+            return sorted(people_counts, key=lambda column: -people_counts[column])
     return []
 
 
@@ -73,7 +75,7 @@ def seems_to_name_people(name: str, ids: Sequence[object]) -> bool:
     if getattr(ids, "ndim", 1) != 1 or len(ids) == 0:
         return False
     items = ids.tolist() if hasattr(ids, "tolist") else ids
-    texts = [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in items]
+    texts = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
     cells = Cells.of(pa.chunked_array([texts], pa.large_string()))
     form = _form(cells)
     if form == Form.NO_ID and named != Meaning.PERSON_ID:
@@ -81,7 +83,8 @@ def seems_to_name_people(name: str, ids: Sequence[object]) -> bool:
     if named < Meaning.SUBJECT and form != Form.PERSONAL:  # Sorted class labels look just like ids.
         return False
     grid = Grid(Path(), None, [cells], np.arange(len(texts)))
-    return _are_people(Groups(grid, 0, ~cells.among(_BLANKS), form, {}), named)
+    groups = Groups(grid, column=0, present=~cells.among(_BLANKS), form=form, witnesses={})
+    return _are_people(groups, named)
 
 
 def _are_people(groups: "Groups", named: Meaning) -> bool:
@@ -91,29 +94,29 @@ def _are_people(groups: "Groups", named: Meaning) -> bool:
     if named == Meaning.PERSON_ID:
         return True
     if groups.count < _FEW_PEOPLE:
-        return named >= Meaning.SUBJECT and groups.count > 2 and groups.followed()
+        return named >= Meaning.SUBJECT and groups.count > 2 and groups.are_followed_up()
     if groups.form == Form.PERSONAL:
         return True
-    if groups.differ(is_sex) and groups.once_each and not groups.followed():
+    if groups.differ(is_sex) and groups.never_repeated and not groups.are_followed_up():
         return False  # Different people share a number, as where pupils are numbered within each school.
     if named == Meaning.PERSON:
         return True
     if named == Meaning.SUBJECT:
         return _are_subjects(groups)
-    if groups.like_quantity() and not groups.in_runs():
+    if groups.look_like_measurements() and not groups.in_runs():
         return False
     if groups.differ(is_sex):
         return False
-    if groups.followed():
+    if groups.are_followed_up():
         return True
     return groups.count >= _MANY_PEOPLE and not groups.differ(is_trait) and _signs(groups, named) >= 3
 
 
 def _are_subjects(groups: "Groups") -> bool:
     """Whether a column with a name such as `subject` or `child` holds ids, and not topics or counts."""
-    if groups.followed() or groups.form == Form.CODES:
+    if groups.are_followed_up() or groups.form == Form.CODES:
         return True
-    regular = bool(groups.once_each) or groups.even()
+    regular = bool(groups.never_repeated) or groups.even()
     if groups.form == Form.WORDS:
         # In a table of people, the same word twice may be a shared first name, but more is a person.
         of_people = any(is_sex(groups.grid.name(other)) for other in groups.witnesses)
@@ -121,7 +124,7 @@ def _are_subjects(groups: "Groups") -> bool:
         return (regular or (of_people and telling)) and not groups.differ(is_sex)
     if regular:
         return True
-    if groups.like_quantity():
+    if groups.look_like_measurements():
         return False
     return groups.count >= 2 * _FEW_PEOPLE or groups.sizes.mean() <= 50 or groups.in_runs()
 
@@ -129,7 +132,7 @@ def _are_subjects(groups: "Groups") -> bool:
 def _signs(groups: "Groups", named: Meaning) -> int:
     """How many things speak for a column of ids, of which none would be enough alone."""
     issued = groups.form == Form.CODES or groups.serial()
-    if not issued and named != Meaning.SOME_ID and not groups.once_each:
+    if not issued and named != Meaning.SOME_ID and not groups.never_repeated:
         return 0
     signs = [
         issued,
@@ -137,7 +140,7 @@ def _signs(groups: "Groups", named: Meaning) -> int:
         groups.count >= max(50, groups.sizes.sum() / 10),
         groups.in_runs(),
         groups.even(),
-        bool(groups.once_each),
+        bool(groups.never_repeated),
         len(groups.constant) >= 1,
         len(groups.constant) >= 2,
     ]
@@ -145,7 +148,11 @@ def _signs(groups: "Groups", named: Meaning) -> int:
 
 
 class Groups:
-    """The groups of rows that share a value of one column, and how other columns behave within them."""
+    """The groups of rows that share a value of one column, and how other columns behave within them.
+
+    `present` says for each distinct value whether it forms a group, which a missing one does not.
+    `witnesses` has the other columns to compare rows on, as `_witnesses` gives them.
+    """
 
     def __init__(
         self, grid: Grid, column: int, present: np.ndarray, form: Form, witnesses: dict[int, float]
@@ -158,19 +165,18 @@ class Groups:
         self.sizes = self.cells.counts[present]
         self.count = len(self.sizes)
 
-    def followed(self) -> bool:
-        """Whether each group has one row for each time, or keeps a trait such as its sex or age."""
-        if any(map(is_time, self.once_each)):
+    def are_followed_up(self) -> bool:
+        """Whether each group has one row for each time, or keeps a trait such as its sex, as people do."""
+        if any(map(is_time, self.never_repeated)):
             return True
         return self.count >= 2 * _FEW_PEOPLE and any(map(is_trait, self.constant))
 
     def differ(self, is_wanted: Callable[[str], bool]) -> bool:
         """Whether rows of one group often differ in a column with a wanted name, as a family does in sex."""
-        return any(
-            self._changes(other).mean() > 0.3 * (1 - chance)
-            for other, chance in self.witnesses.items()
-            if is_wanted(self.grid.name(other))
-        )
+        for other, chance in self.witnesses.items():
+            if is_wanted(self.grid.name(other)) and self._changes(other).mean() > 0.3 * (1 - chance):
+                return True
+        return False
 
     def in_runs(self) -> bool:
         """Whether the rows of each group follow one another in the file."""
@@ -182,24 +188,28 @@ class Groups:
         """Whether the groups are more alike in size than random draws would make them."""
         return bool(self.sizes.min() > 1 and self.sizes.var() < self.sizes.mean() / 4)
 
-    def like_quantity(self) -> bool:
+    def look_like_measurements(self) -> bool:
         """Whether these are numbers that repeat far more in one part of their range, as measurements do."""
         if self.form != Form.NUMBERS:
             return False
-        quarters = [np.log(part).mean() for part in np.array_split(self._numbers[1], 4)]
+        _, sizes = self._numbers
+        quarters = [np.log(part).mean() for part in np.array_split(sizes, 4)]
         return bool(max(quarters) - min(quarters) > 0.8)
 
     def serial(self) -> bool:
         """Whether these are numbers that are counted up from a round one, or else long and of one length."""
         if self.form != Form.NUMBERS:
             return False
-        numbers = self._numbers[0]
+        numbers, _ = self._numbers
         if self.count > 0.8 * (numbers[-1] - numbers[0]):
             return bool(numbers[0] % 100 <= 1 or self.count > 200)
         rounded = np.mean(numbers % 10 == 0) > 0.3
         dates = 19_000_000 < numbers[0] <= numbers[-1] < 21_000_000
         long = numbers[0] >= 100_000 and numbers[-1] < 10 * numbers[len(numbers) // 5]
-        return bool(long and not rounded and not dates and np.ptp(np.log10(numbers).astype(int)) == 0)
+        if rounded or dates or not long:
+            return False
+        digit_counts = np.log10(numbers).astype(int)
+        return bool(digit_counts.min() == digit_counts.max())
 
     @cached_property
     def constant(self) -> list[str]:
@@ -220,17 +230,19 @@ class Groups:
         return [] if copies else names
 
     @cached_property
-    def once_each(self) -> list[str]:
+    def never_repeated(self) -> list[str]:
         """The names of the columns whose values come once in a group, which chance would not explain."""
         codes = self.cells.codes[self._rows].astype(np.int64)
-        sizes = np.unique(codes, return_counts=True)[1]
+        _, sizes = np.unique(codes, return_counts=True)
+        pairs_in_groups = (sizes * (sizes - 1) / 2).sum()
         names = []
         for other, chance in self.witnesses.items():
-            by_chance = min(chance * (sizes * (sizes - 1) / 2).sum(), len(codes) / 3)
-            if by_chance < 7:
+            expected_repeats = min(chance * pairs_in_groups, len(codes) / 3)
+            if expected_repeats < 7:  # too few for their absence to mean anything
                 continue
-            pairs = np.sort(codes << 32 | self.grid.columns[other].codes[self._rows])
-            if np.count_nonzero(np.diff(pairs) == 0) < 0.05 * by_chance:
+            group_and_value = np.sort(codes << 32 | self.grid.columns[other].codes[self._rows])
+            repeats = np.count_nonzero(np.diff(group_and_value) == 0)
+            if repeats < 0.05 * expected_repeats:
                 names.append(self.grid.name(other))
         return names
 
@@ -252,6 +264,7 @@ class Groups:
 
     @cached_property
     def _together(self) -> np.ndarray:
+        """For each pair of neighbours among `_rows`, whether they are in one group."""
         return np.diff(self.cells.codes[self._rows]) == 0
 
     @cached_property
@@ -268,6 +281,7 @@ class Groups:
 def _witnesses(grid: Grid) -> dict[int, float]:
     """The columns to compare the rows of a group on, each with the chance that any two rows agree in it."""
     columns = list(range(len(grid.columns)))
+    # Traits and times tell the most, so they come first.
     columns.sort(key=lambda column: not (is_trait(grid.name(column)) or is_time(grid.name(column))))
     chances = {}
     for column in columns[:_MOST_WITNESSES]:
@@ -291,7 +305,8 @@ def _form(cells: Cells) -> Form:
     amounts = mostly(r"[-+<>$€£]?[\d.,]+([eE][-+]\d+)?( ?[a-z%]{1,3})?|[\d:]+")
     if amounts or not mostly(r"\S+( +\S+){0,4}"):
         return Form.NO_ID
-    if np.isfinite(np.fmax(*read_dates(Cells(sample, np.arange(len(sample)))))).mean() > 0.5:
+    days = np.fmax(*read_dates(Cells(sample, np.arange(len(sample)))))
+    if np.isfinite(days).mean() > 0.5:
         return Form.NO_ID
     if mostly(r"[^!?]+ [^!?]+") and sum(map(has_first_name, texts)) > 0.15 * len(texts):
         return Form.PERSONAL

@@ -22,4 +22,5 @@ def is_material(lost: np.ndarray, owners: np.ndarray | None) -> bool:
         return False
     units = units_among(lost, owners)
     share = units / units_among(np.ones(len(lost), bool), owners)
+    # A person's rows count as fractions, whose sum may fall just short of a whole number.
     return share > 0.5 or (round(units, 6) >= _FEWEST_LOST and share > _LEAST_SHARE_LOST)

@@ -15,16 +15,17 @@ import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
 from dptrain.formats.column_settings import as_list
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, flags
-from dptrain.tables.dates import date_notes, read_dates
+from dptrain.tables import dates
+from dptrain.tables.descriptions import Description
 from dptrain.tables.doubts import Doubts
 from dptrain.tables.numerals import read_numbers
 from dptrain.user_text import fold
 
-MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"} | {
-    f"#{error}" for error in ("n/a", "div/0!", "value!", "ref!", "name?", "num!", "null!")
-}
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS}
 # These mean "missing" only among numbers and dates. Elsewhere they can be categories or classes, such as the
 # sign of a blood group.
 DASHES = {"-", "--", "\u2013", "\u2014"}
@@ -34,7 +35,7 @@ MISSING_QUANTITY = {*DASHES, *_DOTS, "none", "missing", "unknown"}
 
 # Numbers and dates each have two spellings: 0 is the decimal point or the month first, and 1 is the decimal
 # comma or the day first.
-_READERS = {NUMBER: read_numbers, DATE: read_dates}
+_READERS = {NUMBER: read_numbers, DATE: dates.read_dates}
 CONVENTION = 10  # so many cells show how a file spells its values, where others contradict them
 _NOT_OF_A_UNIT = re.compile(r"[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?|[-+() \u2212\u2013]")
 
@@ -53,15 +54,21 @@ class Reading(NamedTuple):
     murmur: bool = False  # the upper half of a digest is MurmurHash3, which an ONNX file can compute too
 
     @classmethod
-    def of(cls, description: dict[str, Any]) -> "Reading":
+    def of(cls, description: Description) -> "Reading":
         """From a column's saved description."""
-        return cls(**{key: description[key] for key in cls._fields if key in description})
+        return cls(
+            exact=description.get("exact", False),
+            present=description.get("present", ()),
+            typography=description.get("typography", False),
+            murmur=description.get("murmur", False),
+        )
 
 
 def category_name(text: str, reading: Reading) -> str:
     """The one spelling of the category that a cell holds."""
-    kept = reading.exact and text.replace(".", "").isdecimal()
-    return text if kept else fold(text, reading.typography)
+    if reading.exact and text.replace(".", "").isdecimal():
+        return text
+    return fold(text, reading.typography)
 
 
 def category_digests(texts: Iterable[str], reading: Reading) -> np.ndarray:
@@ -83,11 +90,20 @@ def unit_of(number: str) -> str:
     return _NOT_OF_A_UNIT.sub("", number)
 
 
+class Quantities(NamedTuple):
+    """Some columns of numbers or dates, and what was in doubt in reading them."""
+
+    columns: dict[int, np.ndarray]  # by position: float64 [rows], with NaN where a value is missing
+    findings: list[Finding]
+
+
 @dataclass
 class Values:
     """Parses the columns of one grid. No cell changes how another is read.
 
-    One that does not fit its column counts as missing, and `doubts` hears of it.
+    `quantities` and `categories` give a value for each row. Most other methods answer for each distinct value
+    of a column, and `grid.columns[column].codes` turns such an answer into one for each row. A cell that does
+    not fit its column counts as missing, and `doubts` judges whether that matters.
     """
 
     grid: Grid
@@ -100,14 +116,17 @@ class Values:
     _readings: dict[tuple[int, str], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:
-        """For each distinct value of the column, whether it marks a missing one."""
-        declared, cells = self._declared_missing(), self.grid.columns[column]
-        found = cells.among(MISSING | declared | (MISSING_QUANTITY if quantity else set()))
-        numbers = [float(word) for word in declared if re.fullmatch(r"-?\d+(\.\d+)?", word)]
-        if quantity and numbers:
+        """For each distinct value, whether it marks a missing one. A `quantity` has more such marks."""
+        cells = self.grid.columns[column]
+        declared = self._declared_missing()
+        if not quantity:
+            return cells.among(MISSING | declared)
+        missing = cells.among(MISSING | declared | MISSING_QUANTITY)
+        declared_numbers = [float(word) for word in declared if re.fullmatch(r"-?\d+(\.\d+)?", word)]
+        if declared_numbers:  # such as 999, however a cell spells it
             point, comma = read_numbers(cells)
-            found = found | np.isin(np.where(np.isnan(point), comma, point), numbers)
-        return found
+            missing = missing | np.isin(np.where(np.isnan(point), comma, point), declared_numbers)
+        return missing
 
     def missing_labels(self, column: int, quantity: bool) -> np.ndarray:
         """As `missing`. A dot is never a class, and "unknown" may be one."""
@@ -122,16 +141,21 @@ class Values:
         first, second = self._read(column, kind)
         return ~np.isnan(first), ~np.isnan(second)
 
+    def holds(self, column: int, kind: str) -> np.ndarray:
+        """For each distinct value, whether it is of that kind in either spelling."""
+        first, second = self.readable(column, kind)
+        return first | second
+
     def is_typed_text(self, column: int) -> bool:
         """Whether the file's schema says that the column holds text, beside a null of its own."""
-        return self.grid.has_schema and self.grid.columns[column].declared in (
-            TEXT,
-            CATEGORY,
-        )
+        return self.grid.has_schema and self.grid.columns[column].declared in (TEXT, CATEGORY)
 
     def categories(self, column: int, reading: Reading, respelled: Cells | None = None) -> np.ndarray:
-        """uint64 [rows]: the digest of each row's value, or 0 where it is missing."""
-        cells = respelled or self.grid.columns[column]
+        """uint64 [rows]: the digest of each row's value, or 0 where it is missing.
+
+        `respelled` takes the place of the column's cells, and must have their rows and codes.
+        """
+        cells = self.grid.columns[column] if respelled is None else respelled
         digests = category_digests(cells.values.to_pylist(), reading)
         if reading.exact and self.is_typed_text(column):
             missing = cells.among({"", *self._declared_missing()})
@@ -145,34 +169,41 @@ class Values:
         cells = self.grid.columns[column]
         units = np.full(len(cells.values), "", object)
         marked = flags(pc.match_substring_regex(cells.plain, r"[^\d.,' -]"))
-        places = np.flatnonzero(marked & np.logical_or(*self.readable(column, NUMBER)))
+        places = np.flatnonzero(marked & self.holds(column, NUMBER))
         units[places] = list(map(unit_of, cells.plain.take(places).to_pylist()))
         return units
 
     def commonest_unit(self, column: int) -> str | None:
         """The commonest unit of a column's numbers, or ""; None if it has no numbers. It is never saved."""
-        counts = self.grid.columns[column].counts * np.logical_or(*self.readable(column, NUMBER))
+        counts = np.where(self.holds(column, NUMBER), self.grid.columns[column].counts, 0)
         units, codes = np.unique(self.cell_units(column), return_inverse=True)
         return units[np.bincount(codes, counts).argmax()] if counts.any() else None
 
     def follow_own_spellings(self) -> None:
         """For rows that no guarantee is about: take the spellings that this file clearly shows."""
         for kind in (NUMBER, DATE):
-            cells = self._evidence(kind, self.kinds)
-            if cells.max() >= (1 if cells.min() == 0 else CONVENTION + cells.min()):
-                self.spellings = self.spellings | {kind: int(cells.argmax())}
+            evidence = self._evidence(kind, self.kinds)
+            lead_needed = CONVENTION if evidence.min() > 0 else 1
+            if evidence.max() - evidence.min() >= lead_needed:
+                self.spellings = self.spellings | {kind: int(evidence.argmax())}
 
-    def quantities(self, kinds: dict[int, str]) -> dict[int, np.ndarray]:
-        """float64 [rows] for each number or date column, with NaN where it is missing."""
+    def quantities(self, kinds: dict[int, str]) -> Quantities:
+        """Read the columns in `kinds`, which says for each whether it holds numbers or dates."""
         shown = {kind: self._shows_spelling(kind, kinds) for kind in set(kinds.values())}
-        columns = {column: self._quantity(column, kind, shown[kind]) for column, kind in kinds.items()}
+        columns = {}
+        findings: list[Finding] = []
+        for column, kind in kinds.items():
+            columns[column], about_column = self._quantity(column, kind, shown[kind])
+            findings += about_column
         self._readings.clear()
-        return columns
+        return Quantities(columns, findings)
 
     def bounds(self, column: int, kind: str, declared: tuple[Any, Any]) -> tuple[float, float]:
         """A column's declared bounds, on the scale of its values."""
         cells = Cells.of(pa.chunked_array([[str(bound) for bound in declared]], pa.large_string()))
-        low, high = _READERS[kind](cells)[int(kind == DATE and bool(self.config.day_first))][cells.codes]
+        first, second = _READERS[kind](cells)
+        values = second if kind == DATE and self.config.day_first else first
+        low, high = values[cells.codes]
         if not (low < high and np.isfinite(high - low)):
             example = "[0, 100]" if kind == NUMBER else "[2020-01-01, 2024-12-31]"
             raise DptrainError(
@@ -185,16 +216,51 @@ class Values:
         return {word + ending for word in words for ending in ("", ".0", ",0")}
 
     def _read(self, column: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct values in each of the two spellings, with NaN where they are missing or unreadable."""
         if (column, kind) not in self._readings:
             missing = self.missing(column, quantity=True)
             first, second = _READERS[kind](self.grid.columns[column])
             self._readings[column, kind] = np.where(missing, np.nan, first), np.where(missing, np.nan, second)
         return self._readings[column, kind]
 
+    def _quantity(self, column: int, kind: str, shown: bool) -> tuple[np.ndarray, list[Finding]]:
+        """A column's values [rows], and the owner's check of them. `shown` is what `_shows_spelling` says."""
+        grid = self.grid
+        cells = grid.columns[column]
+        first, second = self._read(column, kind)
+        takes_second = np.full(len(first), self._spelling(kind) == 1)
+        if kind == NUMBER and not grid.separator:  # numeric cells of xlsx or Parquet always have a point
+            takes_second &= self._has_comma(column)
+        # A cell that makes sense in one spelling only is read in that one.
+        values = np.where(np.isnan(first) | (takes_second & ~np.isnan(second)), second, first)
+
+        findings: list[Finding | None] = []
+        unit = None
+        if kind == NUMBER:
+            unit = self.units.get(column)
+            cell_units = self.cell_units(column)
+            if unit is not None:
+                values[~np.isin(cell_units, ["", unit])] = np.nan
+            findings.append(self.doubts.about_units(grid, column, cell_units, counted=np.abs(values) > 0))
+        unreadable = np.isnan(values) & ~self.missing(column, quantity=True)
+        findings += self.doubts.about_unreadable(grid, column, kind, unit, unreadable)
+        if kind == NUMBER:
+            findings.append(self._doubt_points(column))
+        findings.append(self._doubt_spelling(column, kind, shown))
+        if kind == DATE:
+            findings += dates.assumptions(cells, grid.path, grid.title(column))
+        by_row = values[cells.codes] + 0.0  # -0.0 becomes 0.0
+        return by_row, [finding for finding in findings if finding is not None]
+
+    def _ambiguous(self, column: int, kind: str) -> np.ndarray:
+        """For each distinct value, whether it has one meaning in each of the two spellings."""
+        first, second = self._read(column, kind)
+        return (first != second) & ~np.isnan(first + second)
+
     def _evidence(self, kind: str, kinds: dict[int, str]) -> np.ndarray:
         """How many cells of that kind make sense in the first spelling only, and in the second only."""
         total = np.zeros(2)
-        for column in (column for column in kinds if kinds[column] == kind):
+        for column in _columns_of(kind, kinds):
             first, second = self.readable(column, kind)
             counts = self.grid.columns[column].counts
             total += counts[first & ~second].sum(), counts[second & ~first].sum()
@@ -202,8 +268,8 @@ class Values:
 
     def _contrary(self, column: int, kind: str) -> np.ndarray:
         """For each distinct value, whether it makes sense only in the spelling that is not in use."""
-        readable, used = self.readable(column, kind), self._spelling(kind)
-        contrary = readable[1 - used] & ~readable[used]
+        first, second = self.readable(column, kind)
+        contrary = second & ~first if self._spelling(kind) == 0 else first & ~second
         if kind == NUMBER and not self.grid.separator:  # a numeric cell's point says nothing about text
             contrary &= self._has_comma(column)
         return contrary
@@ -211,73 +277,52 @@ class Values:
     def _shows_spelling(self, kind: str, kinds: dict[int, str]) -> bool:
         """Whether the columns of that kind bear out the spelling in use, which the noise may have chosen."""
         contrary = np.zeros(len(self.grid), bool)
-        for column in (column for column in kinds if kinds[column] == kind):
+        for column in _columns_of(kind, kinds):
             contrary |= self._contrary(column, kind)[self.grid.columns[column].codes]
-        evidence, used = self._evidence(kind, kinds), self._spelling(kind)
-        supported = evidence[used] > evidence[1 - used] or (self.inherits and kind in self.spellings)
-        return supported and not self.doubts.matter(contrary)
+        first, second = self._evidence(kind, kinds)
+        supported = first > second if self._spelling(kind) == 0 else second > first
+        inherited = self.inherits and kind in self.spellings
+        return (supported or inherited) and not self.doubts.matter(contrary)
 
     def _has_comma(self, column: int) -> np.ndarray:
         return flags(pc.match_substring(self.grid.columns[column].values, ","))
 
-    def _quantity(self, column: int, kind: str, shown: bool) -> np.ndarray:
-        grid, cells = self.grid, self.grid.columns[column]
-        first, second = self._read(column, kind)
-        takes_second = np.full(len(first), bool(self._spelling(kind)))
-        if kind == NUMBER and not grid.separator:  # numeric cells of xlsx or Parquet always have a point
-            takes_second &= self._has_comma(column)
-        # A cell that makes sense in one spelling only is read in that one.
-        values = np.where(np.isnan(first) | (takes_second & ~np.isnan(second)), second, first)
-        wanted = kind
-        if kind == NUMBER:
-            units = self.cell_units(column)
-            if column in self.units:
-                wanted = f"number in {self.units[column]}"
-                values[~np.isin(units, ["", self.units[column]])] = np.nan
-            self.doubts.about_units(grid, column, units, np.abs(values) > 0)
-
-        self.doubts.about_unreadable(grid, column, wanted, np.isnan(values) & ~self.missing(column, True))
-        self._doubt_spelling(column, kind, shown)
-        if kind == DATE:
-            grid.findings.extend(f"{grid.path}: {note}" for note in date_notes(cells, grid.title(column)))
-        return values[cells.codes] + 0.0  # -0.0 becomes 0.0
-
-    def _doubt_spelling(self, column: int, kind: str, shown: bool) -> None:
-        """Report the cells that can be read in two ways, unless the spelling in use is beyond doubt.
-
-        `shown` says whether the whole file bears that spelling out.
-        """
-        grid, (first, second) = self.grid, self._read(column, kind)
-        ambiguous = (first != second) & ~np.isnan(first + second)
-        if kind == NUMBER and grid.separator != ";" and ambiguous.any():
-            self._doubt_points(column, ambiguous & ~self._has_comma(column))
-            if not grid.separator or not self._spelling(kind):
-                ambiguous &= self._has_comma(column)
+    def _doubt_spelling(self, column: int, kind: str, shown: bool) -> Finding | None:
+        """A finding on the cells that can be read in two ways, unless the spelling in use is beyond doubt."""
+        grid = self.grid
+        ambiguous = self._ambiguous(column, kind)
+        points_are_decimal = not grid.separator or (grid.separator != ";" and self._spelling(kind) == 0)
+        if kind == NUMBER and points_are_decimal and ambiguous.any():
+            ambiguous &= self._has_comma(column)  # the others are left to `_doubt_points`
         if not ambiguous.any():
-            return
+            return None
         if self._set_spelling(kind) is not None:
-            self.doubts.about_contrary_cells(grid, column, kind, self._contrary(column, kind))
-            return
+            return self.doubts.about_contrary_cells(grid, column, kind, self._contrary(column, kind))
         if kind == NUMBER and not grid.separator:  # the points in other columns may be those of numeric cells
             shown = self._shows_spelling(kind, {column: kind})
-        if not shown:
-            self.doubts.about_spelling(grid, column, kind, ambiguous)
+        return None if shown else self.doubts.about_spelling(grid, column, kind, ambiguous)
 
-    def _doubt_points(self, column: int, points: np.ndarray) -> None:
-        """For `points`, such as 1.234: a fraction on its own, and in doubt beside decimal commas."""
-        grid, given = self.grid, self._set_spelling(NUMBER)
+    def _doubt_points(self, column: int) -> Finding | None:
+        """A finding on cells such as 1.234, which are plain fractions unless decimal commas are near."""
+        grid = self.grid
+        ambiguous = self._ambiguous(column, NUMBER)
+        if grid.separator == ";" or not ambiguous.any():
+            return None
+        points = ambiguous & ~self._has_comma(column)
+        given = self._set_spelling(NUMBER)
         if grid.separator:
-            if given is None and (self._spelling(NUMBER) or self._has_decimal_commas):
-                self.doubts.about_spelling(grid, column, NUMBER, points)
+            if given is None and (self._spelling(NUMBER) == 1 or self._has_decimal_commas):
+                return self.doubts.about_spelling(grid, column, NUMBER, points)
         elif given != 0:  # the point is then read as a numeric cell's, whatever dataset.decimal says
-            as_text = grid.columns[column].declared == TEXT and (given or self._has_decimal_commas)
+            as_text = grid.columns[column].declared == TEXT and (given == 1 or self._has_decimal_commas)
             if as_text or self.doubts.matter(self._decimal_commas(column)):
-                self.doubts.about_points_in_text(grid, column, points)
+                return self.doubts.about_points_in_text(grid, column, points)
+        return None
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
         rows = np.zeros(len(self.grid), bool)
-        for column in (column for column, kind in self.kinds.items() if kind == NUMBER):
+        for column in _columns_of(NUMBER, self.kinds):
             rows |= self._decimal_commas(column)
         return self.doubts.matter(rows)
 
@@ -288,8 +333,11 @@ class Values:
 
     def _spelling(self, kind: str) -> int:
         """The spelling in use, 0 or 1: the settings', or else the survey's, or else the usual one."""
-        usual, given = int(kind == NUMBER and self.grid.separator == ";"), self._set_spelling(kind)
-        return self.spellings.get(kind, usual) if given is None else given
+        given = self._set_spelling(kind)
+        if given is not None:
+            return given
+        usual = 1 if kind == NUMBER and self.grid.separator == ";" else 0
+        return self.spellings.get(kind, usual)
 
     def _set_spelling(self, kind: str) -> int | None:
         """The spelling that the settings give, if they do."""
@@ -298,3 +346,7 @@ class Values:
         if kind == DATE and self.config.day_first is not None:
             return int(self.config.day_first)
         return None
+
+
+def _columns_of(kind: str, kinds: dict[int, str]) -> list[int]:
+    return [column for column in kinds if kinds[column] == kind]

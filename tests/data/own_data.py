@@ -16,6 +16,7 @@ from dptrain.objectives import build_objective
 from dptrain.observer import no_progress
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
+from dptrain.reports.wording import words
 from dptrain.runs.starting_point import StartingPoint
 from dptrain.training.planning import read_source
 
@@ -51,6 +52,15 @@ def read(config, dataset=None, multiplier=0.01):
 
 def read_new(config, encoding, path, labelled=False):
     return reader(config.dataset.kind).read_new(request(config), encoding, path, labelled)
+
+
+def findings_of(kind, source):
+    return [finding for finding in source.findings if isinstance(finding, kind)]
+
+
+def told(source):
+    """The words of all the findings about a source or a grid."""
+    return "\n".join(map(words, source.findings))
 
 
 def statistics(multiplier=0.0, seed=0):

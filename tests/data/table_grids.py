@@ -3,12 +3,12 @@
 import own_data
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.caveats import Caveat
-from dptrain.findings import Fault, raise_objections
+from dptrain.findings import Caveat, Fault, raise_objections
 from dptrain.formats.header import Expected
 from dptrain.formats.opening import read_grid
 from dptrain.objectives import build_objective
 from dptrain.observer import no_progress
+from dptrain.reports.wording import objections_worded
 from dptrain.runs.starting_point import StartingPoint
 from dptrain.training.planning import read_source
 
@@ -16,7 +16,9 @@ from dptrain.training.planning import read_source
 def grid_of(path, label="y", **keys):
     """The grid of a training file."""
     named = isinstance(label, str)
-    expected = Expected(keys.get("header"), [label] * named, "dataset.label: ", None if named else label)
+    expected = Expected(
+        keys.get("header"), [label] if named else [], "dataset.label: ", None if named else label
+    )
     return read_grid(path, DatasetConfig(**keys), expected)
 
 
@@ -36,7 +38,7 @@ def declared(grid):
 
 
 def noted(grid):
-    return "\n".join(grid.findings)
+    return own_data.told(grid)
 
 
 def caveats(grid):
@@ -45,8 +47,9 @@ def caveats(grid):
 
 def scored(config, encoding, path, labelled=False):
     """New rows, refused as `predict` and `evaluate` refuse them."""
-    new = own_data.read_new(config, encoding, path, labelled)
-    raise_objections(new.findings, [Fault.LOSS])
+    with objections_worded():
+        new = own_data.read_new(config, encoding, path, labelled)
+        raise_objections(new.findings, [Fault.LOSS])
     return new
 
 

@@ -2,11 +2,13 @@ import numpy as np
 import own_data
 import pytest
 import torch
+from own_data import findings_of, told
 from support import config_of
 
 from dptrain.data.augmentation import Augmentation
 from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError
+from dptrain.findings.about_rows import NotFiniteArrays, UnusedArrays
 
 X, Y = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32), np.arange(200) % 2
 
@@ -39,7 +41,7 @@ def test_medmnist_names_and_layouts(tmp_path, stored, shape):
         ["0", "1", "2"],
     )
     assert inputs.unique().tolist() == pytest.approx([0.2])
-    assert "not used: val_images, val_labels" in " ".join(source.findings)
+    assert findings_of(UnusedArrays, source)[0].names == ("val_images", "val_labels")
 
 
 def test_a_person_is_never_on_both_sides_and_an_inserted_row_moves_no_other(tmp_path):
@@ -92,7 +94,7 @@ def test_a_class_of_one_person_is_left_out_and_not_saved(tmp_path):
     labels, ids = np.array(["rare"] * 30 + ["a", "b"] * 85), np.arange(200).clip(29)
     source = read(tmp_path, "dataset.user=ids", "dataset.test_share=0", x_train=X, y_train=labels, ids=ids)
     assert source.encoding.outputs == ["a", "b"] and "rare" not in str(source.encoding)
-    assert len(source.train) == 170 and "row 0 is left out" in " ".join(source.findings)
+    assert len(source.train) == 170 and "row 0 is left out" in told(source)
 
 
 def test_an_array_of_repeated_people_must_be_answered_for(tmp_path):
@@ -113,7 +115,7 @@ def test_an_array_that_is_named_row_holds_the_ids_of_both_sides(tmp_path):
 
 def test_numbers_that_are_not_finite_are_noted(tmp_path):
     source = read(tmp_path, x_train=np.where(X > 2, np.nan, X), y_train=Y)
-    assert "NaN or infinite" in " ".join(source.findings)
+    assert findings_of(NotFiniteArrays, source)
 
 
 @pytest.mark.parametrize("objective", ["classification", "regression"])

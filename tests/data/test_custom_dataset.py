@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from own_data import dense, read, read_new, settings
+from own_data import dense, read, read_new, settings, told
 from PIL import Image
 from torch.utils.data import Subset, TensorDataset, random_split
 
@@ -225,4 +225,4 @@ def test_one_item_of_another_length_never_changes_the_saved_shape():
     with pytest.raises(DptrainError, match=r"item 20 has length 9, not 4.*dataset\.pad"):
         read(config, rows, multiplier=10.0)
     made = read(config, alike * 20 + rows, multiplier=3.0)
-    assert made.encoding.input_shape == [4] and "item 420 is left out" in " ".join(made.findings)
+    assert made.encoding.input_shape == [4] and "item 420 is left out" in told(made)

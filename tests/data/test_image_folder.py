@@ -6,12 +6,14 @@ import numpy as np
 import own_data
 import pytest
 import torch
-from own_data import dense, encoded, read, read_new
+from own_data import dense, encoded, findings_of, read, read_new
 from PIL import Image
 from support import config_of
 
 from dptrain.data.images import image_files
 from dptrain.errors import DptrainError
+from dptrain.findings.about_rows import IgnoredFiles
+from dptrain.observer import no_progress
 
 PICTURE = np.repeat(np.repeat(np.array([[0, 85], [170, 255]], np.uint8), 8, 0), 8, 1)
 
@@ -64,7 +66,7 @@ def test_stray_files_are_noted_and_no_file_name_is_saved(folder):
         (folder / name).write_text("x")
     source = read(settings(folder, test_share=0))
     assert source.units == 40 and source.encoding.outputs == ["ill", "well"]
-    assert "ignored 4 file(s)" in source.findings[0]
+    assert findings_of(IgnoredFiles, source)[0].count == 4
     assert "png" not in str(source.encoding).lower()
 
 
@@ -168,8 +170,8 @@ def test_a_part_of_the_private_folder_is_no_public_data(cli, folder):
 def test_avif_is_read(tmp_path):
     path = save(tmp_path / "new/a.AVIF", quality=100)
     assert path.suffix.lower() in image_files.SUFFIXES
-    pixels = image_files.load([path], [1, 16, 16], False, lambda items, *_: items, []).values
-    assert np.abs(pixels[0, 0].numpy().astype(int) - PICTURE).max() <= 3
+    column, _ = image_files.load([path], [1, 16, 16], stream=False, progress=no_progress)
+    assert np.abs(column.values[0, 0].numpy().astype(int) - PICTURE).max() <= 3
 
 
 @pytest.mark.parametrize("mode", ["I;16", "I", "F", "RGBA", "LA", "P", "CMYK", "1"])
@@ -183,13 +185,13 @@ def test_a_large_image_is_converted_strip_by_strip_to_the_same_pixels(tmp_path, 
     def decoded():
         tracemalloc.start()  # which sees NumPy's arrays
         try:
-            column = image_files.load([path], [3, 24, 24], False, lambda items, *_: items, [])
+            column, _ = image_files.load([path], [3, 24, 24], stream=False, progress=no_progress)
             return column.values, tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
     whole, _ = decoded()
-    monkeypatch.setattr(image_files, "_STRIP_PIXELS", 3000, raising=False)
+    monkeypatch.setattr(image_files, "_STRIP_PIXELS", 3000)
     strips, peak = decoded()
     assert torch.equal(whole, strips)
     assert peak < 3 * 500 * 400

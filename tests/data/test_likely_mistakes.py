@@ -4,11 +4,13 @@ import numpy as np
 import openpyxl
 import pytest
 import torch
-from own_data import dense, encoded, read, read_new, settings, write
+from own_data import dense, encoded, findings_of, read, read_new, settings, told, write
 from PIL import Image
 from torch.utils.data import Subset, TensorDataset, random_split
 
 from dptrain.errors import DptrainError
+from dptrain.findings.about_cells import CategoriesDeclaredTwice, UnfamiliarColumn
+from dptrain.findings.about_rows import UnusedArrays
 
 ROWS = [["kind", "share", "y"], *(["ab"[row % 2], f"{row + 7}%", row % 2] for row in range(60))]
 
@@ -45,7 +47,8 @@ def test_classes_may_be_named_like_splits(tmp_path):
 def test_unused_arrays_are_named(tmp_path):
     x, y = np.zeros((8, 2)), np.arange(8) % 2
     np.savez(tmp_path / "a.npz", x=x, y=y, x_test=x + 1, y_test=y, X_val=x)
-    assert read(settings("arrays", tmp_path / "a.npz")).findings[0].endswith("not used: X_val")
+    (unused,) = findings_of(UnusedArrays, read(settings("arrays", tmp_path / "a.npz")))
+    assert unused.names == ("X_val",)
 
 
 def test_a_subset_keeps_its_people_and_a_random_split_is_refused():
@@ -80,11 +83,12 @@ def test_new_rows_with_other_codes_or_units_are_noted(tmp_path):
     encoding = encoded(config)[0]
     assert not read_new(config, encoding, tmp_path / "a.csv").findings
     other = write(tmp_path / "b.csv", [["kind", "share"], ["first", 7000], ["second", 9000]])
-    notes = [note for note in read_new(config, encoding, other).findings if "rare or unseen" in note]
-    assert [note.split("'")[1] for note in notes] == ["kind", "share"]
+    unfamiliar = findings_of(UnfamiliarColumn, read_new(config, encoding, other))
+    assert [finding.name for finding in unfamiliar] == ["kind", "share"]
 
 
 def test_subtotals_and_merged_categories_are_noted(tmp_path):
     path = write(tmp_path / "a.csv", [*ROWS[:9], ["Subtotal", "", 1], *ROWS[9:]])
-    notes = " ".join(read(table(path, categories={"kind": ["a", "A", "b"]})).findings)
-    assert "line 10 looks like a subtotal" in notes and "count as one" in notes
+    source = read(table(path, categories={"kind": ["a", "A", "b"]}))
+    assert "line 10 looks like a subtotal" in told(source)
+    assert CategoriesDeclaredTwice("kind") in source.findings

@@ -9,18 +9,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from own_data import read, request, settings, unsurveyed, write
+from own_data import findings_of, read, request, settings, unsurveyed, write
 from PIL import Image
 from table_grids import resumed
 from torch.utils.data import Dataset, Subset, TensorDataset
 
-from dptrain.data import earlier_splits
-from dptrain.data import split as units
-from dptrain.data.caveats import Caveat
+from dptrain.data import earlier_splits, overlap
 from dptrain.data.people import canonical_id
 from dptrain.data.readers.custom import from_datasets
 from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError
+from dptrain.findings import Caveat
+from dptrain.findings.about_cells import RareKeys
+from dptrain.findings.about_rows import IdsCutToZeros, IdsKeptApart, JoinedIds, SameLabelsOnBothSides
 
 RANDOM = np.random.default_rng(0)
 MEASURED = [[round(x, 4), round(w, 2), "pq"[int(x > 0)]] for x, w in RANDOM.normal(size=(300, 2))]
@@ -36,7 +37,7 @@ def held_out(tmp_path, rows, **keys):
 
 
 def caveats(source):
-    return [note.saved for note in source.findings if isinstance(note, Caveat)]
+    return findings_of(Caveat, source)
 
 
 SAME_DATA = "the test set is the training data"
@@ -222,7 +223,7 @@ def visits(*forms, people=range(200)):
 
 def test_a_person_whose_id_lost_its_zeros_is_one_unit(tmp_path):
     source = source_of(tmp_path, visits("{:05}", "{}"), user="id", test_share=0)
-    assert source.units == 200 and "'00000' and '0' count as one person" in " ".join(source.findings)
+    assert source.units == 200 and JoinedIds("00000", "0") in source.findings
     test = write(tmp_path / "b.csv", visits("{}", people=[3]))
     with pytest.raises(DptrainError, match=r"b\.csv, line 2: this person .* as '00003'"):
         source_of(tmp_path, visits("{:05}"), user="id", test_path=test)
@@ -234,7 +235,7 @@ def test_a_released_run_keeps_its_people_and_says_so(tmp_path):
     )
     saved = replace(read(config).fit(None), split=earlier_splits.FIRST)
     source = resumed(config, saved)
-    assert source.units == 400 and "as two people" in caveats(source)[0]
+    assert source.units == 400 and caveats(source) == [IdsKeptApart()]
 
 
 def test_ids_that_lost_digits_are_not_taken_for_other_people(tmp_path):
@@ -243,7 +244,7 @@ def test_ids_that_lost_digits_are_not_taken_for_other_people(tmp_path):
         source_of(tmp_path, visits("{}", "{:.5E}", people=people), user="id")
     people = [1234567890123451 + 7654321 * n for n in range(20)]
     rows = visits("{}", people=people + [each // 10 * 10 for each in people])
-    assert "after the 15th" in caveats(source_of(tmp_path, rows, user="id"))[0]
+    assert caveats(source_of(tmp_path, rows, user="id")) == [IdsCutToZeros()]
     assert not caveats(source_of(tmp_path, visits("{}", people=range(10**15, 10**15 + 50)), user="id"))
 
 
@@ -268,7 +269,7 @@ def test_a_json_key_of_one_person_is_not_saved(tmp_path):
     rows = [{"id": n // 12, "x": x, "y": y} for n, (x, _, y) in enumerate(MEASURED)]
     rows[:12] = [row | {"id": "0" * (1 + n % 2), "insulin": 1} for n, row in enumerate(rows[:12])]
     source = source_of(tmp_path, map(json.dumps, rows), "a.jsonl", user="id")
-    assert source.layout["inputs"] == ["x"] and "left out the key 'insulin'" in " ".join(source.findings)
+    assert source.layout["inputs"] == ["x"] and findings_of(RareKeys, source)[0].first == "insulin"
 
 
 def test_ids_in_arrays_are_joined_and_kept_off_the_test_side(tmp_path):
@@ -352,13 +353,11 @@ def test_a_survey_that_is_tested_on_itself_is_refused(tmp_path, part):
 
 
 def test_rows_that_match_by_chance_give_no_caveat():
-    notes = []
     for seed in range(60):
         draws = np.random.default_rng(seed).zipf(1.1 + seed % 5 / 4, 2000).astype("S")
         cut = [50, 400, 1000, 1600][seed % 4]
-        units.note_shared_rows(draws[:cut], draws[cut:], notes)
-        units.note_shared_rows(np.sort(draws[:cut]), np.sort(draws[cut:]), notes)
-    assert not notes
+        assert not overlap.shared_rows(draws[:cut], draws[cut:])
+        assert not overlap.shared_rows(np.sort(draws[:cut]), np.sort(draws[cut:]))
 
 
 def test_training_rows_among_test_arrays_items_and_images(tmp_path):
@@ -382,7 +381,7 @@ def test_training_rows_among_test_arrays_items_and_images(tmp_path):
     ):
         notes = from_datasets(request(settings("custom")), pair).findings
         assert any(isinstance(note, Caveat) and note.voids for note in notes) == void
-    assert "the same labels" in caveats(from_datasets(request(settings("custom")), (noisy, copy())))[0]
+    assert caveats(from_datasets(request(settings("custom")), (noisy, copy()))) == [SameLabelsOnBothSides()]
 
     for side in ("train", "test"):
         for shade in range(8):

@@ -39,7 +39,8 @@ def test_people_who_repeat_are_asked_about_before_anything_is_charged(train, tmp
 
 @pytest.mark.parametrize(("user", "units"), [("patient_id", 240), ("row", 480)])
 def test_the_question_about_people_is_settled_by_dataset_user(train, tmp_path, user, units):
-    result = train(VISITS, f"dataset.user={user}", *["dataset.drop=patient_id"] * (user == "row"))
+    dropped = ["dataset.drop=patient_id"] if user == "row" else []
+    result = train(VISITS, f"dataset.user={user}", *dropped)
     assert result.status == 0 and "looks like people" not in result.out + result.err, result.err
     assert summary_of(tmp_path / "run")["dataset_size"] == pytest.approx(units, rel=0.3)
     assert charged(tmp_path)

@@ -1,9 +1,12 @@
 """Timestamps as statistics packages, databases and programming languages write them."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from dptrain.findings.about_cells import AmbiguousTimeZone
 from dptrain.formats.grid import Cells
 from dptrain.tables import dates
 
@@ -46,7 +49,9 @@ def test_exported_timestamps_are_the_moment_that_they_name():
     column = cells("2022-01-31 10:30:00", *SAME_MOMENT)
     days = dates.read_dates(column)[0]
     assert [text for text, day in zip(SAME_MOMENT, days[1:], strict=True) if day != days[0]] == []
-    assert not any("zones" in note for note in dates.date_notes(column, "t"))
+    assert not any(
+        isinstance(finding, AmbiguousTimeZone) for finding in dates.assumptions(column, Path(), "t")
+    )
 
 
 def test_a_region_has_summer_time_and_r_leaves_midnight_out():
@@ -56,8 +61,7 @@ def test_a_region_has_summer_time_and_r_leaves_midnight_out():
 
 @pytest.mark.parametrize("text", ["2022-01-31 10:30:00 CST", "Mon Jan 31 10:30:00 CST 2022"])
 def test_an_ambiguous_zone_is_noted(text):
-    (note,) = dates.date_notes(cells(text), "column 't'")
-    assert "CST in column 't'" in note and "UTC-6" in note
+    assert dates.assumptions(cells(text), Path(), "t") == [AmbiguousTimeZone(Path(), "t", "cst", hours=-6)]
 
 
 def test_near_misses_are_not_dates():

@@ -11,6 +11,7 @@ from own_data import dense, encoded, read, settings, statistics, unsurveyed, wri
 
 from dptrain.data.estimates import categories, scales
 from dptrain.errors import DptrainError
+from dptrain.findings.about_cells import UnscaledColumns
 from dptrain.privacy.tally import Tally
 
 HEADER = ["person", "income", "seen", "town", "y"]
@@ -126,9 +127,10 @@ def test_a_table_too_small_for_its_budget_still_gives_bounded_inputs(tmp_path):
             "table", write(tmp_path / "a.csv", [HEADER, *rows(30)]), label="y", classes=["7"], user="row"
         )
     )
-    train, _ = source.encode(source.fit(statistics(100.0)))
+    encoding = source.fit(statistics(100.0))
+    train, _ = source.encode(encoding)
     assert dense(train.inputs).abs().max() <= 3
-    assert any("no scale" in note for note in source.findings)
+    assert [type(finding) for finding in source.findings_under(encoding)] == [UnscaledColumns]
 
 
 def test_noise_alone_gives_a_regression_target_no_scale(tmp_path):

@@ -7,12 +7,20 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from own_data import dense, encoded, read, settings, statistics, unsurveyed, write
+from own_data import dense, encoded, findings_of, read, settings, statistics, told, unsurveyed, write
 from table_grids import resumed, scored
 
 from dptrain.data import earlier_splits
 from dptrain.data.encoding import SPLIT
 from dptrain.errors import DptrainError
+from dptrain.findings.about_cells import (
+    CodesReadAsNumbers,
+    EmptyNewColumn,
+    NumbersReadAsCategories,
+    RestoredCode,
+    RowsWithoutInputs,
+    TwinCodes,
+)
 
 
 def config_of(path, **keys):
@@ -65,7 +73,7 @@ def test_a_sign_or_a_word_may_be_a_class(tmp_path, classes):
 def test_codes_stored_as_text_stay_apart(tmp_path, kind, codes):
     config = config_of(saved_as(kind, tmp_path, codes))
     if kind == "parquet" or "042" in codes:
-        assert "stored as text" in " ".join(read(config).findings)
+        assert findings_of(NumbersReadAsCategories, read(config))
     else:  # no cell shows alone that it is a code
         with pytest.raises(DptrainError, match=r"would be one number.*dataset\.categorical"):
             unsurveyed(config)
@@ -107,15 +115,15 @@ def test_a_code_that_lost_or_gained_zeros_is_known_again(tmp_path, trained, give
     new = scored(config, encoded(config)[0], write(tmp_path / "b.csv", ["c", trained, given, "10001"]))
     first, second, other = dense(new.rows.inputs)
     assert torch.equal(first, second) and not torch.equal(first, other)
-    assert f"'{given}' in column 'c' is taken for '{trained}'" in new.findings[0]
+    assert new.findings[0] == RestoredCode("column 'c'", given, trained)
 
 
 def test_codes_that_differ_by_zeros_in_training_are_noted(tmp_path):
     path, test = write(tmp_path / "a.csv", column(["02139", "10001"])), tmp_path / "b.csv"
-    assert "dataset.categorical" in " ".join(read(config_of(path)).findings)
+    assert CodesReadAsNumbers("column 'c'") in read(config_of(path)).findings
     write(test, column(["2139"]))
     notes = read(config_of(path, categorical="c", test_path=test, test_share=None)).findings
-    assert "'02139' and '2139' are two categories" in " ".join(notes)
+    assert TwinCodes("column 'c'", "02139", "2139") in notes
 
 
 def test_new_rows_are_held_to_the_saved_unit(tmp_path):
@@ -126,7 +134,7 @@ def test_new_rows_are_held_to_the_saved_unit(tmp_path):
     for trained, given in (("{} kg", "{} lb"), ("${}", "€{}")):
         with pytest.raises(DptrainError, match="convert it"):
             notes(trained, given)
-    assert "training had %" in notes("{}%", "{}")[0]
+    assert notes("{}%", "{}")[0].trained_unit == "%"
     assert not notes("{} kg", "{}") and not notes("{}.5 kg", "-{}KG")[1:]
 
 
@@ -135,7 +143,7 @@ def test_an_empty_column_of_new_rows_is_noted(tmp_path, row):
     rows = [["n", "c", "y"], *([n % 9, "ab"[n % 2], n % 2] for n in range(60))]
     config = config_of(write(tmp_path / "a.csv", rows))
     (note,) = scored(config, encoded(config)[0], write(tmp_path / "b.csv", [["n", "c"], row, row])).findings
-    assert f"'{'c' if row[0] else 'n'}' is empty" in note
+    assert note == EmptyNewColumn(str(tmp_path / "b.csv"), "c" if row[0] else "n")
 
 
 def test_a_new_row_without_any_value_is_noted(tmp_path):
@@ -143,7 +151,7 @@ def test_a_new_row_without_any_value_is_noted(tmp_path):
     config = config_of(write(tmp_path / "a.csv", rows))
     new = write(tmp_path / "b.csv", [["x", "kind"], [1, ""], ["-", ""], ["", "a"]])
     (note,) = scored(config, encoded(config)[0], new).findings
-    assert "b.csv, line 3 has no input that is not missing (1 such" in note
+    assert note == RowsWithoutInputs(f"{new}, line 3", count=1)
 
 
 def test_a_small_training_file_raises_no_alarm_about_itself(tmp_path):
@@ -181,7 +189,7 @@ def test_curly_quotes_and_dashes_are_plain_ones_except_in_a_released_run(tmp_pat
 
 def test_a_zone_name_with_several_meanings_is_noted(tmp_path):
     path = write(tmp_path / "a.csv", column(["2024-03-01 10:00:00 CST"]))
-    assert "names several time zones" in " ".join(read(config_of(path)).findings)
+    assert "names several time zones" in told(read(config_of(path)))
 
 
 def test_a_saved_run_is_not_asked_about_its_header_and_keeps_its_merged_cells(tmp_path):

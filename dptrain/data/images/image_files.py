@@ -1,5 +1,6 @@
 """Image files as model inputs."""
 
+import math
 import threading
 import warnings
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +17,8 @@ from torch import Tensor
 
 from dptrain.data.rows import Column, Stored
 from dptrain.errors import DptrainError, brief
+from dptrain.findings import Finding
+from dptrain.findings.about_rows import SeveralFrames
 from dptrain.observer import Progress
 
 SUFFIXES = {
@@ -34,9 +38,11 @@ SUFFIXES = {
 }
 FORMAT_NAMES = "JPEG, PNG, TIFF, BMP, GIF, WebP, AVIF and PPM"  # for messages
 MAX_PIXELS = 80_000_000
-MEAN, STD = 0.5, 0.25  # fixed, because estimating them from the images would cost privacy budget
+# These are fixed, because estimating them from the images would cost privacy budget.
+MEAN = 0.5
+STD = 0.25
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-_BLOCK = 64
+_BLOCK = 64  # images that one thread decodes at a time
 _STRIP_PIXELS = 2**21  # converted at a time
 _LARGE_PIXELS = 2**25  # images past this are decoded one at a time, however many threads there are
 _ONE_LARGE = threading.Lock()
@@ -54,7 +60,8 @@ class Streamed:
 
     def take(self, rows: Tensor) -> Tensor:
         """Normalised float32 [len(rows), *shape] on the CPU, decoded from the files."""
-        blocks = _blocks([self.paths[row] for row in rows.tolist()], self.shape, [])
+        paths = [self.paths[row] for row in rows.tolist()]
+        blocks = [block.pixels for block in _blocks(paths, self.shape)]
         return _normalised(torch.cat([torch.empty(0, *self.shape, dtype=torch.uint8), *blocks]))
 
     def to(self, device: torch.device) -> "Streamed":
@@ -63,56 +70,69 @@ class Streamed:
 
 
 def load(
-    paths: list[Path], shape: list[int], stream: bool, progress: Progress, findings: list[str]
-) -> Column:
-    """The images as a Column of normalised rows of `shape`, held as bytes or, with `stream`, left on disk.
+    paths: list[Path], shape: list[int], stream: bool, progress: Progress
+) -> tuple[Column, list[Finding]]:
+    """The images as a Column of normalised rows, held as bytes or, with `stream`, left on disk.
 
-    Every file is decoded now, even for streaming, so that a bad one cannot stop a run that has already spent
-    privacy budget.
+    `shape` is [channels, height, width]. Every file is decoded now, even for streaming, so that a bad one
+    cannot stop a run that has already spent privacy budget.
     """
     stored = torch.empty(0 if stream else len(paths), *shape, dtype=torch.uint8)
-    multi_frame: list[Path] = []
-    count = -(-len(paths) // _BLOCK)
-    for at, block in enumerate(progress(_blocks(paths, shape, multi_frame), "Reading images", count)):
+    animations: list[Path] = []
+    count = math.ceil(len(paths) / _BLOCK)
+    for number, block in enumerate(progress(_blocks(paths, shape), "Reading images", count)):
+        animations += block.animations
         if not stream:
-            stored[at * _BLOCK : at * _BLOCK + len(block)] = block
-    if multi_frame:
-        findings.append(
-            f"{len(multi_frame):,} file(s) hold several images, such as {multi_frame[0]}; the first is used"
-        )
-    return Streamed(paths, shape) if stream else Stored(stored, _normalised)
+            start = number * _BLOCK
+            stored[start : start + len(block.pixels)] = block.pixels
+    column: Column = Streamed(paths, shape) if stream else Stored(stored, _normalised)
+    if animations:
+        return column, [SeveralFrames(len(animations), example=animations[0])]
+    return column, []
+
+
+class _Block(NamedTuple):
+    pixels: Tensor  # uint8 [images, channels, height, width]
+    animations: list[Path]  # the files that have several frames
+
+
+def _blocks(paths: list[Path], shape: list[int]) -> Iterator[_Block]:
+    def decode_block(start: int) -> _Block:
+        images = []
+        animations = []
+        for path in paths[start : start + _BLOCK]:
+            pixels, is_animated = _decode(path, shape)
+            images.append(pixels)
+            if is_animated:
+                animations.append(path)
+        return _Block(torch.from_numpy(np.stack(images)), animations)
+
+    threads = torch.get_num_threads()
+    starts = range(0, len(paths), _BLOCK)
+    with ThreadPoolExecutor(threads) as pool:
+        # Only one block per thread is decoded at a time, to bound memory.
+        for first in range(0, len(starts), threads):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Pillow warns about size limits and damaged EXIF data
+                done = list(pool.map(decode_block, starts[first : first + threads]))
+            yield from done
 
 
 def _normalised(pixels: Tensor) -> Tensor:
     return pixels.float().div_(255 * STD).sub_(MEAN / STD)
 
 
-def _blocks(paths: list[Path], shape: list[int], multi_frame: list[Path]) -> Iterator[Tensor]:
-    def block(start: int) -> Tensor:
-        return torch.from_numpy(
-            np.stack([_decode(path, shape, multi_frame) for path in paths[start : start + _BLOCK]])
-        )
-
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool:
-        # Only one block per thread is decoded at a time, to bound memory.
-        for first in range(0, len(paths), threads * _BLOCK):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Pillow warns about size limits and damaged EXIF data
-                done = list(pool.map(block, range(first, min(first + threads * _BLOCK, len(paths)), _BLOCK)))
-            yield from done
-
-
-def _decode(path: Path, shape: list[int], multi_frame: list[Path]) -> np.ndarray:
-    """The resized image, uint8 [channels, height, width]. A file of several frames joins `multi_frame`."""
+def _decode(path: Path, shape: list[int]) -> tuple[np.ndarray, bool]:
+    """The resized image, uint8 [channels, height, width], and whether its file has further frames."""
     channels, height, width = shape
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                multi_frame.append(path)
-            image.draft(None, (2 * max(shape[1:]),) * 2)  # a large JPEG decodes faster at reduced size
+            # Cameras write JPEGs with a preview as a second frame, which Pillow calls MPO.
+            is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
+            least_side = 2 * max(height, width)
+            image.draft(None, (least_side, least_side))  # a large JPEG decodes faster at reduced size
             with _ONE_LARGE if image.width * image.height > _LARGE_PIXELS else nullcontext():
                 ImageOps.exif_transpose(image, in_place=True)
                 pixels = np.asarray(_resized(image, "RGB" if channels == 3 else "L", width, height))
@@ -121,7 +141,7 @@ def _decode(path: Path, shape: list[int], multi_frame: list[Path]) -> np.ndarray
         raise DptrainError(f"{path} is past the limit of {MAX_PIXELS:,} pixels: shrink it") from error
     except Exception as error:  # Pillow's decoders raise many types
         raise DptrainError(f"{path} is not a readable image ({brief(error)}): repair or remove it") from error
-    return pixels.reshape(height, width, channels).transpose(2, 0, 1)
+    return pixels.reshape(height, width, channels).transpose(2, 0, 1), is_animated
 
 
 def _resized(image: Image.Image, mode: str, width: int, height: int) -> Image.Image:
@@ -152,10 +172,12 @@ def _levels(image: Image.Image) -> tuple[float, float] | None:
         return 0, 65535
     if image.mode not in ("I", "F"):
         return None
-    low, high = 0, 1 if image.mode == "F" else 65535
+    low = 0
+    high = 1 if image.mode == "F" else 65535
     for _, strip in _strips(image):
         values = _finite_values(strip)
-        low, high = min(values.min(), low), max(values.max(), high)
+        low = min(values.min(), low)
+        high = max(values.max(), high)
     return low, high
 
 
@@ -171,9 +193,8 @@ def _eight_bit(image: Image.Image, levels: tuple[float, float] | None) -> Image.
     """
     if levels is not None:
         low, high = levels
-        return Image.fromarray(
-            ((_finite_values(image) - low) * (255 / (high - low))).round().astype(np.uint8)
-        )
+        scaled = (_finite_values(image) - low) * (255 / (high - low))
+        return Image.fromarray(scaled.round().astype(np.uint8))
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image

@@ -28,6 +28,11 @@ _MOST_SUBCLASSES = 5  # in a class
 _MOST_IMAGES_A_WORD = 50  # above which a plain word is taken for a sub-class
 
 
+def person_pattern(setting: str) -> re.Pattern[str]:
+    """The regular expression that a value of dataset.user stands for. Its group is the person's id."""
+    return re.compile(_NAMED.get(setting, setting))
+
+
 def person_setting(names: Sequence[str]) -> str | None:
     """The value of dataset.user that groups these paths by person, or None if no person seems to repeat.
 
@@ -40,9 +45,12 @@ def person_setting(names: Sequence[str]) -> str | None:
         ids = _ids(setting, paths)
         people = set(ids) - {None}
         fewest = _FEWEST_PEOPLE if marks == _MARKS[-1] else 2
-        if len(people) >= fewest and len(people) + ids.count(None) < len(ids):
+        if len(people) < fewest:
+            continue
+        images_with_ids = len(ids) - ids.count(None)
+        if len(people) < images_with_ids:
             return _plainest(setting, ids, paths)
-        if len(people) >= fewest and marks == _MARKS[0]:
+        if marks == _MARKS[0]:
             return None  # The paths name people, and each has one image.
     for setting in (*_NAMED, *_PARTS):
         ids = _ids(setting, paths)
@@ -54,14 +62,14 @@ def person_setting(names: Sequence[str]) -> str | None:
 def _marked_setting(marks: str, paths: list[str]) -> str:
     """The pattern for a number that follows the commonest of `marks`, such as patient12 or sub-01."""
     pattern = re.compile(rf"(?<![a-z])({marks})[-_ ]?\d", re.IGNORECASE)
-    found = Counter(match[1].lower() for match in map(pattern.search, paths) if match)
-    mark = max(found, key=found.__getitem__, default=marks.partition("|")[0])
+    counts = Counter(match[1].lower() for match in map(pattern.search, paths) if match)
+    mark = max(counts, key=counts.__getitem__, default=marks.partition("|")[0])
     return rf"(?i)(?<![a-z])({mark}[-_ ]?\d+)"
 
 
 def _ids(setting: str, paths: list[str]) -> list[str | None]:
     """The id that the setting finds in each path. The list is empty if over a tenth of the paths lack one."""
-    pattern = re.compile(_NAMED.get(setting, setting))
+    pattern = person_pattern(setting)
     ids = [match[1] if match else None for match in map(pattern.search, paths)]
     return ids if ids.count(None) <= len(ids) / 10 else []
 
@@ -82,8 +90,8 @@ def _mostly(test: Callable[[str], object], texts: Sequence[str]) -> bool:
 
 def _are_people(ids: list[str | None], classes: list[str]) -> bool:
     """Whether ids that no word marks as people's still look like them, and not like sub-classes."""
-    sizes = Counter((folder, each) for folder, each in zip(classes, ids, strict=True) if each)
-    people = sorted({each for _, each in sizes})
+    sizes = Counter((folder, person) for folder, person in zip(classes, ids, strict=True) if person)
+    people = sorted({person for _, person in sizes})
     class_count = len(set(classes))
     # Numbers that start again in each class do not make a repeat.
     repeats = sum(sizes.values()) - len(sizes)
@@ -99,7 +107,7 @@ def _are_people(ids: list[str | None], classes: list[str]) -> bool:
 
 def _explained_otherwise(setting: str, paths: list[str]) -> bool:
     """Whether the paths up to the ids show them to be dates or batches, or to count within something else."""
-    matches = [match for match in map(re.compile(_NAMED.get(setting, setting)).search, paths) if match]
+    matches = [match for match in map(person_pattern(setting).search, paths) if match]
     starts = list({match.string[: match.end(1)] for match in matches})
     counted_within = setting in _PARTS and len(starts) > 2 * len({match[1] for match in matches})
     return counted_within or _mostly(_DATE.search, starts) or _mostly(_NO_PERSON.search, starts)

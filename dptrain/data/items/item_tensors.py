@@ -20,6 +20,8 @@ from dptrain.data.rows import INPUT, LENGTH, TARGET, Batch
 from dptrain.data.source import Request
 from dptrain.data.structure import Spec, Structure, Template, children, dtype_of, is_dict
 from dptrain.errors import DptrainError, SettingError
+from dptrain.findings import Finding
+from dptrain.findings.about_rows import TextPartsLeftOut
 from dptrain.formats.column_settings import as_list
 
 # Saved runs are padded by these again in `predict`, so they must never change.
@@ -43,78 +45,64 @@ class Item:
 class ItemReader:
     """Reads items that have a given structure. What it makes of one depends on no other item.
 
-    The parts that `whole` names are never cut with an attention mask.
+    Args:
+        structure: which parts an item has. Each is known by its path, such as "0" or "inputs.mask".
+        labelled: whether an item must have its label.
+        whole: the paths of the parts that are never cut with an attention mask.
     """
 
     def __init__(
         self, structure: Structure, request: Request, labelled: bool = True, whole: Collection[str] = ()
     ) -> None:
-        self.structure, self._labelled, self.whole = structure, labelled, whole
-        self._user, own_loss = request.dataset.user, request.objective.has_own_loss
+        self.structure = structure
+        self.whole = whole
+        self.findings: list[Finding] = []  # about the item that the structure was taken from
+        self._labelled = labelled
         self._own_model = request.model.kind == "custom"
+        own_loss = request.objective.has_own_loss
         plain_pair = structure.template in ("0", {"tuple": ["0"]}, {"tuple": ["0", "1"]})
         self._as_vector = not self._own_model or (plain_pair and not own_loss)
         self._scales_bytes = not own_loss  # a user's loss may take bytes as a mask, and gets them as they are
-        self._ladder = sorted(request.dataset.lengths or DEFAULT_LENGTHS)
+        self._padded_lengths = sorted(request.dataset.lengths or DEFAULT_LENGTHS)
         self._fills = _fills(request.dataset.pad, structure)
         # Of a pair, neither the input nor the label can be an id.
-        named = is_dict(structure.template) or (
-            len(children(structure.template)) > 2 and self._user != structure.label
-        )
-        self._user = self._user if named else None
+        user = request.dataset.user
+        is_spare_part = len(children(structure.template)) > 2 and user != structure.label
+        self._user = user if is_dict(structure.template) or is_spare_part else None
         self._texts: list[str] = []  # the parts that must be text, as they were in the first item
         self._in_label = {spec.path for spec in structure.specs if _within(spec.path, structure.label)}
 
     @staticmethod
-    def like(first: Any, request: Request, findings: list[str], whole: Collection[str] = ()) -> "ItemReader":
+    def from_first_item(first: Any, request: Request, whole: Collection[str] = ()) -> "ItemReader":
         """A reader of items like `first`. Its structure has the shapes of that one item."""
-        dataset = request.dataset
         template, values = _taken_apart(first)
-        unwanted = [str(path) for path in as_list(dataset.drop)]
-        label = _label_path(template, dataset.label, unwanted)
-        for path in unwanted:
-            if path not in values or path == label:
-                raise SettingError(
-                    f"dataset.drop: {path} is not among an item's inputs ({', '.join(values)})"
-                )
-        texts = [path for path, value in values.items() if _is_text(value) and path not in (label, *unwanted)]
-        if named := [path for path in texts if path != dataset.user]:
-            findings.append(f"these parts of the items are not numbers, and are left out: {', '.join(named)}")
-        paths = [path for path in values if path not in (*texts, *unwanted)]
-        person = dataset.user if isinstance(first, Mapping) and dataset.user in paths else None
-        inputs = [path for path in paths if path != person and not _within(path, label)]
-        if not inputs:
-            raise DptrainError("the items have no input made of numbers; turn texts into token ids first")
-        if len(inputs) > 1 and request.model.kind != "custom":
-            raise DptrainError(
-                f"model={request.model.kind} takes one input, and the items have {', '.join(inputs)}: "
-                "use model=custom, leave some out with dataset.drop, or name a person's id in dataset.user"
-            )
-        if label is not None and request.objective.keeps_labels and _is_text(values.get(label, 0)):
-            text_labels = [label]
-        else:
-            text_labels = []
-        if text_labels or not request.objective.keeps_labels:
-            paths = [path for path in paths if not _within(path, label)]
-        names = {path: f"part {path}" for path in paths} | {label: TARGET}
-        names |= {inputs[0]: INPUT} if len(inputs) == 1 else {}
-        specs = [Spec(names[path], path, [], "") for path in paths]
+        roles = _roles(template, values, isinstance(first, Mapping), request)
+        own_model = request.model.kind == "custom"
         unpadded = request.saved.structure.unpadded if request.saved else unpadding.has_mask(values)
-        unpadded &= request.model.kind == "custom"
-        structure = Structure(_without(template, {*texts, *unwanted}), label, specs, person, unpadded)
-        tensors = ItemReader(structure, request, whole=whole).read(first).tensors
-        specs = [
-            replace(s, shape=list(tensors[s.name].shape), dtype=dtype_of(tensors[s.name])) for s in specs
-        ]
-        if request.model.kind == "custom":  # which may turn out to take them as ids
-            specs = [
-                replace(s, byte_scale=255) if s.dtype == "float32" and _is_bytes(values[s.path]) else s
-                for s in specs
-            ]
-        reader = ItemReader(replace(structure, specs=specs), request, whole=whole)
+        # The shapes and types are found by reading the item under a structure that lacks them.
+        draft = Structure(
+            _without(template, {*roles.texts, *roles.dropped}),
+            roles.label,
+            [Spec(roles.name_in_batch(path), path, shape=[], dtype="") for path in roles.tensors],
+            roles.person,
+            unpadded and own_model,
+        )
+        tensors = ItemReader(draft, request, whole=whole).read(first).tensors
+        specs = []
+        for spec in draft.specs:
+            spec = replace(spec, shape=list(tensors[spec.name].shape), dtype=dtype_of(tensors[spec.name]))
+            if own_model and spec.dtype == "float32" and _is_bytes(values[spec.path]):
+                spec = replace(spec, byte_scale=255)  # the model may turn out to take them as ids
+            specs.append(spec)
+        reader = ItemReader(replace(draft, specs=specs), request, whole=whole)
         if request.saved is None:
-            reader._texts = texts + text_labels
+            reader._texts = roles.texts + roles.text_labels
+        left_out = tuple(path for path in roles.texts if path != request.dataset.user)
+        if left_out:
+            reader.findings.append(TextPartsLeftOut(left_out))
         return reader
+
+    like = staticmethod(lambda first, request, _: ItemReader.from_first_item(first, request))  # MOVED
 
     @property
     def padded_names(self) -> list[str]:
@@ -131,7 +119,8 @@ class ItemReader:
 
     def read(self, item: Any) -> Item:
         """The item's tensors, label and person. An item of another structure raises ValueError."""
-        structure, keyed = self.structure, is_dict(self.structure.template)
+        structure = self.structure
+        keyed = is_dict(structure.template)
         if isinstance(item, Mapping) and not keyed:
             item = (item,)  # the input of an (input, label) item, given alone
         _, values = _taken_apart(item)
@@ -156,16 +145,18 @@ class ItemReader:
             cut, unlike = unpadding.unpadded(by_path, values, self.whole)
             tensors = {name: cut[paths[name]] for name in tensors}
         label = None if TARGET in tensors or structure.label is None else _part(item, structure.label)
-        scalars = {
-            path: value
-            for path, value in values.items()
-            if keyed and path != structure.label and _may_be_an_id(value)
-        }
-        person = _plain(values.get(self._user or ""))
+        scalars = {}
+        if keyed:
+            scalars = {
+                path: value
+                for path, value in values.items()
+                if path != structure.label and _may_be_an_id(value)
+            }
+        person = None if self._user is None else _plain(values.get(self._user))
         return Item(tensors, _plain(label), person, values.keys(), scalars, unlike)
 
     def padded(self, tensors: Batch) -> Batch:
-        """The tensors with those in dataset.pad filled out, each to the next rung above its own length.
+        """The tensors with those in dataset.pad filled out, each to the next of dataset.lengths.
 
         That depends on the row and on public settings alone. Padding to the longest row of a batch would let
         one row change the gradient of every other, under a model that does not mask the padding.
@@ -175,13 +166,18 @@ class ItemReader:
             return tensors
         padded = tensors | {LENGTH: torch.tensor(len(tensors[present[0]]))}
         for name in present:
-            own, last = tensors[name], self._ladder[-1]
-            rung = bisect_left(self._ladder, len(own))
-            length = self._ladder[rung] if len(own) <= last else -(-len(own) // last) * last
-            padded[name] = torch.cat(
-                [own, own.new_full((length - len(own), *own.shape[1:]), self._fills[name])]
-            )
+            tensor = tensors[name]
+            missing = self._padded_length(len(tensor)) - len(tensor)
+            padding = tensor.new_full((missing, *tensor.shape[1:]), self._fills[name])
+            padded[name] = torch.cat([tensor, padding])
         return padded
+
+    def _padded_length(self, length: int) -> int:
+        """The shortest of dataset.lengths that is long enough, or else a multiple of the longest."""
+        longest = self._padded_lengths[-1]
+        if length > longest:
+            return math.ceil(length / longest) * longest
+        return self._padded_lengths[bisect_left(self._padded_lengths, length)]
 
     def _tensor(self, value: Any, spec: Spec) -> Tensor:
         is_label = spec.path in self._in_label
@@ -213,6 +209,51 @@ class ItemReader:
         return tensor.long()
 
 
+@dataclass(frozen=True)
+class _Roles:
+    """What each part of an item is for, by its path."""
+
+    label: str | None
+    person: str | None  # if the id is a number, which stays among the tensors
+    inputs: list[str]
+    tensors: list[str]  # the inputs, the person, and the label if the objective keeps it
+    texts: list[str]  # these are left out, since no model takes them
+    text_labels: list[str]  # the label, if the objective would have kept it, but it is text
+    dropped: list[str]
+
+    def name_in_batch(self, path: str) -> str:
+        if self.inputs == [path]:
+            return INPUT
+        return TARGET if path == self.label else f"part {path}"
+
+
+def _roles(template: Template, values: dict[str, Any], keyed: bool, request: Request) -> _Roles:
+    """The roles of the first item's parts, as `_taken_apart` gives them."""
+    dataset = request.dataset
+    dropped = [str(path) for path in as_list(dataset.drop)]
+    label = _label_path(template, dataset.label, dropped)
+    for path in dropped:
+        if path not in values or path == label:
+            raise SettingError(f"dataset.drop: {path} is not among an item's inputs ({', '.join(values)})")
+    texts = [path for path, value in values.items() if _is_text(value) and path not in (label, *dropped)]
+    tensors = [path for path in values if path not in (*texts, *dropped)]
+    person = dataset.user if keyed and dataset.user in tensors else None
+    inputs = [path for path in tensors if path != person and not _within(path, label)]
+    if not inputs:
+        raise DptrainError("the items have no input made of numbers; turn texts into token ids first")
+    if len(inputs) > 1 and request.model.kind != "custom":
+        raise DptrainError(
+            f"model={request.model.kind} takes one input, and the items have {', '.join(inputs)}: "
+            "use model=custom, leave some out with dataset.drop, or name a person's id in dataset.user"
+        )
+    text_labels = []
+    if label is not None and request.objective.keeps_labels and _is_text(values.get(label)):
+        text_labels = [label]
+    if text_labels or not request.objective.keeps_labels:
+        tensors = [path for path in tensors if not _within(path, label)]
+    return _Roles(label, person, inputs, tensors, texts, text_labels, dropped)
+
+
 def _taken_apart(item: Any, path: str = "") -> tuple[Template, dict[str, Any]]:
     """The item's template, and its parts by path. Inside an item, a list of numbers is one part."""
     if isinstance(item, Tensor | int | float):  # the usual case first, since this runs for every item
@@ -220,7 +261,8 @@ def _taken_apart(item: Any, path: str = "") -> tuple[Template, dict[str, Any]]:
     if isinstance(item, Mapping):
         if not all(isinstance(key, str) for key in item):
             raise ValueError("the keys of its dict are not all strings")
-        kind, parts = "dict", dict(item)
+        kind = "dict"
+        parts = dict(item)
     elif isinstance(item, tuple | list) and (not path or _holds_parts(item)):
         kind = "named" if hasattr(item, "_fields") else "tuple"
         parts = {str(at): part for at, part in enumerate(item)}
@@ -233,7 +275,9 @@ def _taken_apart(item: Any, path: str = "") -> tuple[Template, dict[str, Any]]:
         values |= inside
     if kind == "named":
         return {kind: dict(zip(item._fields, templates.values(), strict=True))}, values
-    return {kind: templates if kind == "dict" else list(templates.values())}, values
+    if kind == "dict":
+        return {kind: templates}, values
+    return {kind: list(templates.values())}, values
 
 
 def _holds_parts(value: tuple | list) -> bool:
@@ -244,26 +288,25 @@ def _holds_parts(value: tuple | list) -> bool:
 
 
 def _label_path(template: Template, wanted: Any, dropped: list[str]) -> str | None:
-    keyed, parts = is_dict(template), list(children(template))
+    keyed = is_dict(template)
+    parts = list(children(template))
     if wanted is None:
         if keyed:
             return next((key for key in _LABEL_KEYS if key in parts), None)
         kept = [at for at in map(str, range(len(parts))) if at not in dropped]
         return kept[-1] if len(kept) > 1 else None
     if not keyed or str(wanted) not in parts:
-        found = f"these have {', '.join(parts)}" if keyed else "a tuple's label is its last part"
-        raise SettingError(f"dataset.label={wanted} must be a key of items that are dicts; {found}")
+        hint = f"these have {', '.join(parts)}" if keyed else "a tuple's label is its last part"
+        raise SettingError(f"dataset.label={wanted} must be a key of items that are dicts; {hint}")
     return str(wanted)
 
 
 def _part(item: Any, key: str) -> Any:
     if isinstance(item, Mapping):
         return item.get(key)
-    return (
-        item[int(key)]
-        if isinstance(item, tuple | list) and key.isdecimal() and int(key) < len(item)
-        else None
-    )
+    if isinstance(item, tuple | list) and key.isdecimal() and int(key) < len(item):
+        return item[int(key)]
+    return None
 
 
 def _without(template: Template, paths: set[str]) -> Template:
@@ -331,6 +374,9 @@ def _fills(pad: Any, structure: Structure) -> dict[str, float]:
     fills = {str(path): fill for path, fill in pad.items()}
     # Specs that have no type yet have no shape yet either.
     sequences = {spec.path: spec.name for spec in structure.specs if spec.shape or not spec.dtype}
-    for path in fills.keys() - sequences.keys():
-        raise SettingError(f"dataset.pad: {path} is not one of the items' sequences ({', '.join(sequences)})")
+    for path in fills:
+        if path not in sequences:
+            raise SettingError(
+                f"dataset.pad: {path} is not one of the items' sequences ({', '.join(sequences)})"
+            )
     return {name: fills[path] for path, name in sequences.items() if path in fills}

@@ -13,6 +13,8 @@ from dptrain.data.items.item_tensors import Item, ItemReader
 from dptrain.data.rows import LENGTH, TARGET, Batch, Column, FetchedRows, Ragged, Rows, Stored
 from dptrain.data.structure import Spec, dtype_of
 from dptrain.errors import DptrainError, brief
+from dptrain.findings import Finding
+from dptrain.findings.about_rows import NotFiniteItems
 from dptrain.observer import Progress
 from dptrain.privacy.randomness import (
     GeneratorStates,
@@ -39,9 +41,7 @@ class Scan:
     random: bool = False  # whether reading an item draws random numbers
     labels: list[Any] = field(default_factory=list)  # of a label that is kept, its distinct whole numbers
     people: list[Any] = field(default_factory=list)
-    scalars: dict[str, list[Any]] = field(
-        default_factory=lambda: defaultdict(list)
-    )  # as in Item; never saved
+    scalars: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))  # as in Item
     keys: list[bytes] = field(default_factory=list)  # of each item's content, for the held-out split
     lengths: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # after any padding
     # Each tensor's values, item after item; None if the items are random or too large to keep.
@@ -60,14 +60,12 @@ class Scan:
         return [key[:_DIGEST_BYTES] for key in self.keys]
 
     @property
-    def findings(self) -> list[str]:
-        """What the user should hear about the items, if they are to be trained on. For the console."""
-        if not self.not_finite:
-            return []
-        return [
-            f"{self.where(self.not_finite[0])} has NaN or infinite numbers ({len(self.not_finite):,} items "
-            "in all); unless the model masks them, a unit that has any adds nothing to training"
-        ]
+    def findings(self) -> list[Finding]:
+        """What the user should hear about the items, if they are to be trained on."""
+        findings = list(self.reader.findings)
+        if self.not_finite:
+            findings.append(NotFiniteItems(self.where(self.not_finite[0]), len(self.not_finite)))
+        return findings
 
     def where(self, row: int) -> str:
         """Names an item, for messages."""
@@ -95,7 +93,7 @@ class Scan:
     ) -> Rows:
         """The `chosen` items as rows. `targets`, if any, are those of all the items."""
         numbers = torch.from_numpy(chosen)
-        lengths = {name: torch.tensor(each) for name, each in self.lengths.items()}
+        lengths = {name: torch.tensor(values) for name, values in self.lengths.items()}
         varying = [
             lengths[spec.name][numbers] for spec in specs if None in spec.shape and spec.name in lengths
         ]
@@ -115,11 +113,13 @@ class Scan:
             values = torch.frombuffer(self.kept[spec.name], dtype=getattr(torch, spec.dtype))
             # Items that are not chosen may differ in length even where the chosen ones do not.
             ragged = None in spec.shape or self.first_unlike(spec) is not None
-            values = values.view(-1, *filter(None, spec.shape[ragged:]))  # a position each, or a row each
             if ragged:
-                each = lengths[spec.name]
-                columns[spec.name] = Ragged(Stored(values), (each.cumsum(0) - each)[numbers], each[numbers])
+                positions = values.view(-1, *filter(None, spec.shape[1:]))
+                item_lengths = lengths[spec.name]
+                starts = item_lengths.cumsum(0) - item_lengths
+                columns[spec.name] = Ragged(Stored(positions), starts[numbers], item_lengths[numbers])
             else:
+                values = values.view(-1, *filter(None, spec.shape))
                 columns[spec.name] = Stored(values if len(chosen) == len(self) else values[numbers])
         return Rows(columns, **shared)
 
@@ -150,76 +150,83 @@ def first_item(dataset: Any, title: str) -> Any:
 def scan(dataset: Any, title: str, reader: ItemReader, memory_gb: float, progress: Progress) -> Scan:
     """Read and check every item, and keep the tensors if they are not random and fit in `memory_gb`."""
     first_item(dataset, title)
-    found = Scan(dataset, title, reader)
-    # A label that is drawn here is used throughout. Were the draws known, an inserted item would shift them.
+    items = Scan(dataset, title, reader)
+    # A label that is drawn at random here is kept for the whole run. The draws are secret, because under a
+    # known seed one inserted item would change the labels of all the items after it.
     with SecretGenerators(Keystream(new_key(), "scan"), _CPU).in_use():
         generators = GeneratorStates()
-        _read_some_twice(found)
-        _read_all(found, -1.0 if found.random else memory_gb * 1e9, progress)
+        _read_some_twice(items)
+        if items.random:
+            items.kept = None
+        _read_all(items, memory_gb * 1e9, progress)
         if generators.moved():  # some item is random, though perhaps none of the first
-            found.random, found.kept = True, None
-    return found
+            items.random = True
+            items.kept = None
+    return items
 
 
-def _read_some_twice(found: Scan) -> None:
+def _read_some_twice(items: Scan) -> None:
     """This finds items that are random by a generator of their own, and labels that follow a random input."""
-    for row in range(min(len(found.dataset), _ITEMS_READ_TWICE)):
-        once, again = found.item(row), found.item(row)
+    for row in range(min(len(items.dataset), _ITEMS_READ_TWICE)):
+        once = items.item(row)
+        again = items.item(row)
         if _digest(once.tensors) != _digest(again.tensors):
-            found.random = True
+            items.random = True
             if repr(once.label) != repr(again.label):
                 raise DptrainError(
-                    f"{found.where(row)}: its input and its label are both random, and this objective reads "
+                    f"{items.where(row)}: its input and its label are both random, and this objective reads "
                     "each label once.\nUnder a loss of your own, the two are fetched together."
                 )
 
 
-def _read_all(found: Scan, room: float, progress: Progress) -> None:
+def _read_all(items: Scan, room: float, progress: Progress) -> None:
     """`room` is the number of bytes that may be kept."""
-    dataset, reader, paths = found.dataset, found.reader, found.item(0).paths
-    for row in progress(range(len(dataset)), "Reading the dataset", len(dataset)):
-        item = found.item(row)
+    reader = items.reader
+    paths = items.item(0).paths
+    count = len(items.dataset)
+    for row in progress(range(count), "Reading the dataset", count):
+        item = items.item(row)
         if differing := item.paths ^ paths:
-            raise DptrainError(f"{found.where(row)} is unlike item 0: only one has the part {min(differing)}")
-        if found.reordered is None and list(item.paths) != list(paths):
-            found.reordered = row
+            raise DptrainError(f"{items.where(row)} is unlike item 0: only one has the part {min(differing)}")
+        if items.reordered is None and list(item.paths) != list(paths):
+            items.reordered = row
         for path in item.unlike_the_mask:
-            found.unlike_the_mask[path].append(row)
+            items.unlike_the_mask[path].append(row)
         for spec in reader.structure.specs:
-            _check_form(item.tensors.get(spec.name), spec, found, row)
+            _check_form(item.tensors.get(spec.name), spec, items, row)
         tensors = reader.padded(item.tensors)
-        found.labels.append(_distinct(tensors[TARGET]) if TARGET in tensors else item.label)
-        found.people.append(item.person)
+        items.labels.append(_distinct(tensors[TARGET]) if TARGET in tensors else item.label)
+        items.people.append(item.person)
         for name, value in item.scalars.items():
-            found.scalars[name].append(value)
-        found.keys.append(_key(item))
+            items.scalars[name].append(value)
+        items.keys.append(_key(item))
         if not all(np.isfinite(tensor.numpy()).all() for tensor in item.tensors.values()):
-            found.not_finite.append(row)
+            items.not_finite.append(row)
         room -= sum(tensor.nbytes for tensor in tensors.values())
-        found.kept = None if room < 0 else found.kept
+        if room < 0:
+            items.kept = None
         for name, tensor in tensors.items():
             if tensor.ndim:
-                found.lengths[name].append(len(tensor))
-            if found.kept is not None:
-                found.kept[name] += tensor.numpy().tobytes()
+                items.lengths[name].append(len(tensor))
+            if items.kept is not None:
+                items.kept[name] += tensor.numpy().tobytes()
 
 
-def _check_form(tensor: Tensor | None, spec: Spec, found: Scan, row: int) -> None:
+def _check_form(tensor: Tensor | None, spec: Spec, items: Scan, row: int) -> None:
     """Only the length of the first axis may differ between items."""
     if tensor is None:
         return
-    if (dtype_of(tensor), tensor.ndim, list(tensor.shape[1:])) != (
-        spec.dtype,
-        len(spec.shape),
-        spec.shape[1:],
-    ):
-        shape, advice = str(spec.shape).replace("None", "any"), "Give every item the same type."
-        if dtype_of(tensor) == spec.dtype:
-            advice = "Only the first axis may differ: pad or resize them alike."
-        raise DptrainError(
-            f"{found.where(row)} is {dtype_of(tensor)} {list(tensor.shape)} in its part {spec.path}, where "
-            f"{spec.dtype} {shape} is expected.\n{advice}"
-        )
+    if dtype_of(tensor) != spec.dtype:
+        advice = "Give every item the same type."
+    elif tensor.ndim != len(spec.shape) or list(tensor.shape[1:]) != spec.shape[1:]:
+        advice = "Only the first axis may differ: pad or resize them alike."
+    else:
+        return
+    shape = str(spec.shape).replace("None", "any")
+    raise DptrainError(
+        f"{items.where(row)} is {dtype_of(tensor)} {list(tensor.shape)} in its part {spec.path}, where "
+        f"{spec.dtype} {shape} is expected.\n{advice}"
+    )
 
 
 def _distinct(target: Tensor) -> np.ndarray | None:

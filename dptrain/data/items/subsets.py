@@ -5,15 +5,10 @@ from typing import Any
 import pyarrow as pa
 from torch.utils.data import Subset
 
-from dptrain.data import split
-from dptrain.data.caveats import Caveat, Objection
+from dptrain.data import overlap
 from dptrain.data.items.scan import Scan
-from dptrain.findings import Fault
-
-_GIVE_THE_WHOLE = (
-    "so one more item would move many others in or out of training.\n"
-    "Give the whole Dataset, of which dataset.test_share holds a part out."
-)
+from dptrain.findings import Caveat
+from dptrain.findings.about_rows import SameLabelsOnBothSides, SplitByPosition
 
 
 def origin(dataset: Any) -> tuple[Any, list[int]]:
@@ -24,34 +19,40 @@ def origin(dataset: Any) -> tuple[Any, list[int]]:
     return whole, [places[int(index)] for index in dataset.indices]
 
 
-def object_to_a_split_by_position(train: Any, test: Any, findings: list[str]) -> None:
-    """As random_split and train_test_split make. `test` is None if there is no test Dataset."""
+def object_to_a_split_by_position(train: Any, test: Any) -> SplitByPosition | None:
+    """Object to a split such as random_split makes. `test` is None if there is no test Dataset."""
     if test is not None and _are_parts_of_one(train, test):
-        message = f"the training and the test Dataset are parts of one, split by position, {_GIVE_THE_WHOLE}"
-        findings.append(Objection(Fault.LEAK, message))
-    elif _is_a_shuffled_part(train):
-        message = f"the training Dataset is a part of another, drawn by position, {_GIVE_THE_WHOLE}"
-        findings.append(Objection(Fault.LEAK, message))
+        return SplitByPosition(both_sides=True)
+    if _is_a_shuffled_part(train):
+        return SplitByPosition(both_sides=False)
+    return None
 
 
 def _is_a_shuffled_part(dataset: Any) -> bool:
     whole, places = origin(dataset)
-    size, shown = len(whole), getattr(dataset, "_indices", None)
-    if _arrow_table(dataset) is not None and shown is not None:  # Hugging Face's list of the rows in use
-        size, places = len(_arrow_table(dataset)), shown.column(0).to_pylist()
+    size = len(whole)
+    table = _arrow_table(dataset)
+    rows_in_use = getattr(dataset, "_indices", None)  # Hugging Face's list of them
+    if table is not None and rows_in_use is not None:
+        size = len(table)
+        places = rows_in_use.column(0).to_pylist()
     return len(places) < size and places != sorted(places)
 
 
 def _are_parts_of_one(train: Any, test: Any) -> bool:
     if isinstance(train, Subset) and isinstance(test, Subset):
-        (ours, our_places), (theirs, their_places) = origin(train), origin(test)
+        train_whole, train_places = origin(train)
+        test_whole, test_places = origin(test)
+        if train_whole is test_whole:
+            return True
         # The same files are often opened twice, to give each side its own transforms.
-        twins = (
-            type(ours) is type(theirs) and len(ours) == len(theirs) and not {*our_places} & {*their_places}
-        )
-        return ours is theirs or twins
-    ours, theirs = _arrow_table(train), _arrow_table(test)
-    return ours is not None and theirs is not None and len(train) < len(ours) and ours.equals(theirs)
+        alike = type(train_whole) is type(test_whole) and len(train_whole) == len(test_whole)
+        return alike and set(train_places).isdisjoint(test_places)
+    train_table = _arrow_table(train)
+    test_table = _arrow_table(test)
+    if train_table is None or test_table is None:
+        return False
+    return len(train) < len(train_table) and train_table.equals(test_table)
 
 
 def _arrow_table(dataset: Any) -> Any:
@@ -60,22 +61,18 @@ def _arrow_table(dataset: Any) -> Any:
     return table if isinstance(table, pa.Table) else None
 
 
-def note_shared_items(train: Scan, test: Scan, findings: list[str]) -> None:
+def shared_items(train: Scan, test: Scan) -> list[Caveat]:
     """Compare the items by their places if the two are parts of one Dataset, and else by their contents.
 
     Contents do not show that an item is on both sides if it is random. Then only the labels give a hint.
     """
-    (ours, our_places), (theirs, their_places) = origin(train.dataset), origin(test.dataset)
-    if ours is theirs:
-        split.note_shared_rows(
-            (b"%d" % place for place in our_places), (b"%d" % place for place in their_places), findings
+    train_whole, train_places = origin(train.dataset)
+    test_whole, test_places = origin(test.dataset)
+    if train_whole is test_whole:
+        return overlap.shared_rows(
+            (b"%d" % place for place in train_places), (b"%d" % place for place in test_places)
         )
-        return
-    split.note_shared_rows(train.keys, test.keys, findings)
+    caveats = overlap.shared_rows(train.keys, test.keys)
     if (train.random or test.random) and list(map(str, train.labels)) == list(map(str, test.labels)):
-        findings.append(
-            Caveat(
-                "the test Dataset has the same labels in the same order as the training Dataset. If it holds "
-                "the same records, exact test metrics give them away"
-            )
-        )
+        caveats.append(SameLabelsOnBothSides())
+    return caveats

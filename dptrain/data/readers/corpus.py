@@ -21,10 +21,13 @@ from dptrain.data.rows import TARGET, Rows, Where
 from dptrain.data.source import EncodedSource, NewRows, Request
 from dptrain.data.structure import Spec, Structure
 from dptrain.data.survey import Unsurveyed
-from dptrain.data.texts import tokenizing as tokens
+from dptrain.data.texts import tokenizing
 from dptrain.data.texts.chat import RowError, parse_messages
 from dptrain.data.texts.sequences import CHAT, PLAIN, PROMPTED, EmptyCompletionError, Format, Tokens, as_rows
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_cells import EmptyCompletions, SequencesCut
+from dptrain.findings.about_files import ListsReadAsValues
 from dptrain.formats import column_settings
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import Cells, Grid
@@ -42,7 +45,8 @@ def read(request: Request) -> Unsurveyed:
     """The rows of dataset.path as tokens, split into training and test rows. A survey has nothing to ask."""
     if request.model.tune == "head":  # the model is built only after the count has been charged
         raise DptrainError("model=hf_lm takes model.tune=lora, bias or all")
-    context, tokenizer = tokens.context_length(request.model), tokens.load_tokenizer(request.model.name, 0)
+    context = tokenizing.context_length(request.model)
+    tokenizer = tokenizing.load_tokenizer(request.model.name, 0)
     records, form = _with_columns(open_training(request), request)
     window = request.model.max_tokens or min(context or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
     format = Format(tokenizer, form, window)
@@ -56,11 +60,12 @@ def read(request: Request) -> Unsurveyed:
         return test_file
 
     split = surveyed.Split.of(request, records, contents, usable)
-    train, test = _rows(records, examples, split.train.rows, split.train.users(), format), None
+    train = _rows(records, examples, split.train.rows, split.train.users(), format)
+    test = None
     if len(split.test.rows):
         test = _rows(split.test.records, test_examples, split.test.rows, split.test.users(), format)
     encoding = encoding_of(format, split.layout())
-    source = EncodedSource(train, test, encoding, records.grid.findings, split.held_out)
+    source = EncodedSource(train, test, encoding, split.findings, split.held_out)
     return split.unsurveyed({}, lambda _: source, needs_statistics=False)
 
 
@@ -69,9 +74,9 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows) -> Ne
     format = saved_format(request, encoding)
     records = _opened(path, request, required(encoding.layout), format.form)
     examples = _each_row(records, format.example, request)
-    _note_cuts(records.grid, examples, format)
-    rows = _rows(records, examples, np.arange(len(examples)), None, format)
-    return NewRows(rows, findings=records.grid.findings, grid=records.grid)
+    records = records.with_findings(_cuts(records.grid, examples, format))
+    rows = _rows(records, examples, np.arange(len(examples)), users=None, format=format)
+    return NewRows(rows, findings=records.findings, grid=records.grid)
 
 
 class Prompts(NamedTuple):
@@ -89,7 +94,8 @@ def read_prompts(request: Request, format: Format, layout: Layout, given: Any, c
     for a chat model are a user's questions.
     """
     if not isinstance(given, str | Path):
-        return Prompts([_given_prompt(format, each, at) for at, each in enumerate(given)], "prompt {}".format)
+        tokens = [_given_prompt(format, prompt, number) for number, prompt in enumerate(given)]
+        return Prompts(tokens, where=lambda number: f"prompt {number}")
     if column is None:
         layout = {**layout, "inputs": layout["inputs"][:1]}
     else:
@@ -97,13 +103,12 @@ def read_prompts(request: Request, format: Format, layout: Layout, given: Any, c
     try:
         records = _opened(Path(given).expanduser(), request, layout, format.form)
     except DptrainError as error:
-        raise DptrainError(
-            f"{error}" + "\n--prompt names another column." * ("no column" in str(error))
-        ) from error
-    prompt = format.prompt_of_messages if format.form == CHAT and column is None else format.prompt
-    return Prompts(
-        _each_row(records, lambda cells: prompt(cells[0]), request), records.grid.where, records.grid
-    )
+        if "no column" not in str(error):
+            raise
+        raise DptrainError(f"{error}\n--prompt names another column.") from error
+    tokenise = format.prompt_of_messages if format.form == CHAT and column is None else format.prompt
+    tokens = _each_row(records, lambda cells: tokenise(cells[0]), request)
+    return Prompts(tokens, records.grid.where, records.grid)
 
 
 def _given_prompt(format: Format, prompt: Any, number: int) -> list[int]:
@@ -119,52 +124,58 @@ def _given_prompt(format: Format, prompt: Any, number: int) -> list[int]:
 
 def saved_format(request: Request, encoding: Encoding) -> Format:
     """The format that a run was trained with."""
-    tokenizer = tokens.load_tokenizer(request.model.name, 0)
+    tokenizer = tokenizing.load_tokenizer(request.model.name, 0)
     language = required(encoding.language)
     return Format(tokenizer, language.form, language.window)
 
 
 def _opened(path: Path | GivenRows, request: Request, layout: Layout, form: str) -> Records:
     records = open_like(path, request, layout, labelled=False, user=False)
-    return _without_list_note(records) if form == CHAT else records
+    return _without_list_remarks(records) if form == CHAT else records
 
 
 def _with_columns(records: Records, request: Request) -> tuple[Records, str]:
     """The records whose inputs are the cells that a Format takes, and their form."""
-    grid, dataset = records.grid, request.dataset
-    if dataset.messages is not None and (dataset.text, dataset.prompt) != (None, None):
+    grid = records.grid
+    dataset = request.dataset
+    if dataset.messages is not None and (dataset.text is not None or dataset.prompt is not None):
         raise DptrainError(
             "dataset.messages holds whole conversations: leave out dataset.text and dataset.prompt"
         )
 
-    def column(key: str) -> list[int]:
-        found = column_settings.find_all(grid, f"dataset.{key}", getattr(dataset, key))
-        if len(found) > 1 or set(found) - set(records.inputs):
+    def named_by(key: str) -> list[int]:
+        columns = column_settings.find_all(grid, f"dataset.{key}", getattr(dataset, key))
+        if len(columns) > 1 or set(columns) - set(records.inputs):
             raise DptrainError(
                 f"dataset.{key} must name one column, other than dataset.user and dataset.drop"
             )
-        return found
+        return columns
 
-    prompt, text = column("prompt"), column("messages") or column("text")
+    prompt = named_by("prompt")
+    text = named_by("text" if dataset.messages is None else "messages")
     if prompt and prompt == text:
         raise DptrainError("dataset.prompt and dataset.text name the same column")
-    others = [at for at in records.inputs if at not in prompt]
-    # A delimited file may as well have a column of plain texts by that name.
-    usual = [at for at in others if grid.name(at) == MESSAGES and grid.separator is None and not prompt]
-    text = text or usual or others
+    conversations = []
+    # A delimited file may as well have a column of plain texts by the usual name.
+    if grid.separator is None and not prompt:
+        conversations = [column for column in records.inputs if grid.name(column) == MESSAGES]
+    if not text:
+        text = conversations
+    if not text:
+        text = [column for column in records.inputs if column not in prompt]
     if len(text) != 1:
-        listed = ", ".join(grid.name(at) for at in records.inputs[:12])
+        listed = ", ".join(grid.name(column) for column in records.inputs[:12])
         raise DptrainError(f"set dataset.text to the column that holds the text; {grid.path} has {listed}")
     records = replace(records, inputs=prompt + text)
-    if dataset.messages is not None or text == usual:
-        return _without_list_note(records), CHAT
+    if dataset.messages is not None or text == conversations:
+        return _without_list_remarks(records), CHAT
     return records, PROMPTED if prompt else PLAIN
 
 
-def _without_list_note(records: Records) -> Records:
-    """A JSON file's reader notes that it does not look into lists. Here they are looked into."""
-    records.grid.findings[:] = [note for note in records.grid.findings if " holds lists, " not in note]
-    return records
+def _without_list_remarks(records: Records) -> Records:
+    """A JSON file's reader remarks that it does not look into lists. Here they are looked into."""
+    others = tuple(finding for finding in records.grid.findings if not isinstance(finding, ListsReadAsValues))
+    return replace(records, grid=replace(records.grid, findings=others))
 
 
 def _examples(records: Records, format: Format, request: Request) -> tuple[Records, list[Tokens]]:
@@ -179,20 +190,26 @@ def _examples(records: Records, format: Format, request: Request) -> tuple[Recor
             advice = "Fill it in, or set dataset.skip_unlabelled=true to leave such rows out."
             raise RowError(f"{error}.\n{advice}") from error
 
-    found, grid = _each_row(records, example, request), records.grid
-    kept = {row: each for row, each in enumerate(found) if each is not None}
+    grid = records.grid
+    kept = {
+        row: tokens for row, tokens in enumerate(_each_row(records, example, request)) if tokens is not None
+    }
     if not kept:
         raise DptrainError(f"{grid.path}: no row has anything to learn")
-    if len(kept) < len(found):
-        grid.findings.append(f"{grid.path}: skipped {len(found) - len(kept):,} row(s) with nothing to learn")
+    if len(kept) < len(grid):
         records = replace(records, grid=grid.take(np.array(list(kept))))
-    _note_cuts(records.grid, list(kept.values()), format)
-    return _spelled_alike(records) if format.form == CHAT else records, list(kept.values())
+        records = records.with_findings([EmptyCompletions(grid.path, len(grid) - len(kept))])
+    examples = list(kept.values())
+    records = records.with_findings(_cuts(records.grid, examples, format))
+    if format.form == CHAT:
+        records = _spelled_alike(records)
+    return records, examples
 
 
 def _spelled_alike(records: Records) -> Records:
     """Equal conversations get equal cells, whatever their file's format, so that copies are recognised."""
-    (at,), columns = records.inputs, list(records.grid.columns)
+    (at,) = records.inputs
+    columns = list(records.grid.columns)
     spelled = [json.dumps(parse_messages(cells[0])) for cells in _cells(records)]
     columns[at] = Cells.of(pa.chunked_array([spelled], pa.large_string()))
     return replace(records, grid=replace(records.grid, columns=columns))
@@ -219,28 +236,26 @@ def _contents(records: Records) -> Iterator[bytes]:
     return (digest("\0".join(cells)).to_bytes(8, "little") for cells in _cells(records))
 
 
-def _note_cuts(grid: Grid, examples: list[Tokens], format: Format) -> None:
-    if cut := [row for row, example in enumerate(examples) if example.cut]:
-        grid.findings.append(
-            f"{grid.where(cut[0])} is longer than model.max_tokens={format.window}, and is cut there "
-            f"({len(cut):,} such row(s) in all)"
-        )
+def _cuts(grid: Grid, examples: list[Tokens], format: Format) -> Iterator[Finding]:
+    cut = [row for row, example in enumerate(examples) if example.cut]
+    if cut:
+        yield SequencesCut(grid.where(cut[0]), len(cut), max_tokens=format.window)
 
 
 def _rows(
     records: Records, examples: list[Tokens], rows: np.ndarray, users: np.ndarray | None, format: Format
 ) -> Rows:
-    found = as_rows([examples[row] for row in rows], format)
-    return replace(found, users=as_users(users), where=lambda at: records.grid.where(int(rows[at])))
+    sequences = as_rows([examples[row] for row in rows], format)
+    return replace(sequences, users=as_users(users), where=lambda at: records.grid.where(int(rows[at])))
 
 
 def encoding_of(format: Format, layout: Layout) -> Encoding:
     """What a run saves of how its rows were read."""
     language = LanguageInputs(format.form, format.window)
     return Encoding(
-        [-1],
-        [],
-        format.tokenizer.vocab_size,
+        input_shape=[-1],
+        outputs=[],
+        tokens=format.tokenizer.vocab_size,
         public=PUBLIC,
         layout=layout,
         language=language,

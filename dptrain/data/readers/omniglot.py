@@ -22,6 +22,7 @@ from dptrain.data.rows import Rows, Stored
 from dptrain.data.source import EncodedSource, NewRows, Request
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError, brief
+from dptrain.findings.about_rows import AlphabetsChosen
 from dptrain.observer import Progress
 
 SIDE = 28
@@ -48,23 +49,25 @@ def read(request: Request) -> Unsurveyed:
     outputs = sorted(set(train_labels)) + sorted(set(test_labels))
     numbers = {name: number for number, name in enumerate(outputs)}
 
-    def split(labels: list[str], pixels: Tensor) -> Rows:
+    def as_rows(labels: list[str], pixels: Tensor) -> Rows:
         return Rows.of(Stored(pixels, _ink), torch.tensor([numbers[label] for label in labels]))
 
     encoding = Encoding([1, SIDE, SIDE], outputs, public=["the list of classes"])
-    findings = [f"training on {training}, testing on the other alphabets of {testing}"]
-    train, test = split(train_labels, train_pixels), split(test_labels, test_pixels)
-    return Unsurveyed.without_questions(EncodedSource(train, test, encoding, findings))
+    train = as_rows(train_labels, train_pixels)
+    test = as_rows(test_labels, test_pixels)
+    return Unsurveyed.without_questions(
+        EncodedSource(train, test, encoding, [AlphabetsChosen(training, testing)])
+    )
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
     """The rows of image files, or of an .npz with x (0 to 255) and y: dark ink on white, of any size."""
     if path.suffix.lower() == ".npz":
         return _read_arrays(request, encoding, path, labelled)
-    found = image_folder.read_new(request, encoding, path, labelled)
-    brightness = found.rows.inputs.take(torch.arange(len(found.rows))) * image_files.STD + image_files.MEAN
+    images = image_folder.read_new(request, encoding, path, labelled)
+    brightness = images.rows.inputs.take(torch.arange(len(images.rows))) * image_files.STD + image_files.MEAN
     inputs = Stored((brightness * 255).round().byte(), _ink)
-    return replace(found, rows=Rows.of(inputs, found.rows.targets if labelled else None))
+    return replace(images, rows=Rows.of(inputs, images.rows.targets if labelled else None))
 
 
 def _ink(pixels: Tensor) -> Tensor:
@@ -83,7 +86,7 @@ def _parts(folder: Path) -> list[Path]:
             [path for path in (folder / f"{name}.zip", folder / name) if path.exists()] for name in names
         ]
         if all(places):
-            return [each[0] for each in places]
+            return [paths[0] for paths in places]
     return []
 
 
@@ -120,11 +123,13 @@ def _drawings(path: Path, skipped: set[str], progress: Progress) -> tuple[list[s
 
     The `skipped` alphabets are left out.
     """
-    labels, pixels, name = [], [], ""
+    labels = []
+    pixels = []
+    name = ""  # of the file that is being read, for the message
     try:
         with _files(path) as (names, content):
-            found = sorted((match[1], name) for name in names if (match := _DRAWING.search(name)))
-            wanted = [(label, name) for label, name in found if label.partition("/")[0] not in skipped]
+            drawings = sorted((match[1], name) for name in names if (match := _DRAWING.search(name)))
+            wanted = [(label, name) for label, name in drawings if label.partition("/")[0] not in skipped]
             for label, name in progress(wanted, f"Reading {path.name}", len(wanted)):
                 labels.append(label)
                 pixels.append(_shrunk(Image.open(io.BytesIO(content(name)), formats=["PNG"])))
@@ -140,7 +145,8 @@ def _drawings(path: Path, skipped: set[str], progress: Progress) -> tuple[list[s
 
 def _read_arrays(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
     x, y = npz.new_rows(path, labelled)
-    x = x[:, 0] if x.ndim == 4 and x.shape[1] == 1 else x
+    if x.ndim == 4 and x.shape[1] == 1:  # an axis for the one channel
+        x = x[:, 0]
     if x.dtype != np.uint8 or x.ndim != 3 or not x.size:
         raise DptrainError(
             f"{path}: x must be uint8 [rows, height, width], dark on white, not {x.dtype} {x.shape}"
@@ -150,6 +156,5 @@ def _read_arrays(request: Request, encoding: Encoding, path: Path, labelled: boo
         return NewRows(Rows.of(inputs))
     if y.size != len(x):
         raise DptrainError(f"{path}: y must hold one label a row")
-    return NewRows(
-        Rows.of(inputs, required_targets(request.objective, npz.labels_of(y, path), encoding.outputs))
-    )
+    targets = required_targets(request.objective, npz.labels_of(y, path), encoding.outputs)
+    return NewRows(Rows.of(inputs, targets))

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from dptrain.data import earlier_splits
 from dptrain.data.encoding import Encoding, TextPair, TokenInputs, required
+from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portion
 from dptrain.data.labels import MOST_CLASSES
 from dptrain.data.outputs import class_question, surveyed_outputs
 from dptrain.data.readers import corpus
@@ -22,6 +23,8 @@ from dptrain.data.source import NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.data.texts import ngrams, tokenizing
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_cells import EmptyTexts, TextsCut
 from dptrain.formats import column_settings
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import Grid
@@ -31,7 +34,15 @@ from dptrain.tables.values import Values, digest
 TAKES_GIVEN_ROWS = True
 PUBLIC = ["the file's format and separator, and the names of the columns used"]
 _TYPOGRAPHY = str.maketrans(
-    dict(zip("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", [*"''\"\"--", "..."], strict=True))
+    {
+        "\u2018": "'",
+        "\u2019": "'",
+        "\u201c": '"',
+        "\u201d": '"',
+        "\u2013": "-",
+        "\u2014": "-",
+        "\u2026": "...",
+    }
 )
 
 
@@ -53,10 +64,12 @@ class Texts:
 
     request: Request
     encoding: Encoding  # all but the scales of regression targets
-    target_scales: label_columns.TargetScales
+    target_scales: TargetScales
     sides: Sides[list[str]]
     tokenizer: Any  # None where the texts are hashed
-    findings: list[str]
+    findings: list[Finding]
+    # What `encode` found, by the encoding's repr, so that `findings_under` need not tokenise again.
+    _encoded: dict[str, list[Finding]] = field(default_factory=dict, init=False)
 
     @property
     def units(self) -> int:
@@ -75,35 +88,50 @@ class Texts:
 
     def fit(self, statistics: Statistics | None) -> Encoding:
         """The encoding with the scales of any regression targets. Nothing is estimated from the texts."""
-        train, share = self.sides.train, (1 - 1e-9) / max(self.target_scales.unknown, 1)
+        train = self.sides.train
+        share = share_of_a_portion(self.target_scales.unknown)
         return self.target_scales.fit(
             self.encoding, train.labels[train.rows], self.sides.weights(), statistics, share
         )
 
     def reuse(self, earlier: Encoding) -> Encoding:
         """The encoding with an earlier run's scales of the targets, and its way of reading texts."""
-        own = self.encoding
+        encoding = self.encoding
         if not earlier.marks_join_words:
-            own = replace(own, marks_join_words=False)
+            encoding = replace(encoding, marks_join_words=False)
         had_two_columns = len(required(earlier.layout)["inputs"]) == 2
-        if had_two_columns and _pair_of(earlier) is None and own.token_inputs is not None:
+        if had_two_columns and _pair_of(earlier) is None and encoding.token_inputs is not None:
             # That run joined its two columns as one text.
-            own = replace(own, tokens=len(self.tokenizer), token_inputs=TokenInputs(own.token_inputs.pad))
-        return self.target_scales.reuse(own, earlier)
+            encoding = replace(
+                encoding, tokens=len(self.tokenizer), token_inputs=TokenInputs(encoding.token_inputs.pad)
+            )
+        return self.target_scales.reuse(encoding, earlier)
 
     def encode(self, encoding: Encoding) -> tuple[Rows, Rows | None]:
         """The training and test rows, with their texts as hashed n-grams or as token ids."""
+        findings: list[Finding] = []
 
         def inputs(side: Side[list[str]]) -> Column:
             texts = [side.inputs[row] for row in side.rows]
-            return _inputs(texts, encoding, self.tokenizer, self.request, self.findings)
+            column, about_lengths = _inputs(texts, encoding, self.tokenizer, self.request)
+            findings.extend(about_lengths)
+            return column
 
-        return self.sides.encode(encoding, inputs)
+        rows = self.sides.encode(encoding, inputs)
+        self._encoded[repr(encoding)] = findings
+        return rows
+
+    def findings_under(self, encoding: Encoding) -> list[Finding]:
+        """A remark for each side on which texts are cut."""
+        if repr(encoding) not in self._encoded:
+            self.encode(encoding)
+        return self._encoded[repr(encoding)]
 
 
 def needs_statistics(request: Request) -> bool:
     """Whether there is a regression label without bounds, which no other column can have."""
-    labels, bounds = column_settings.as_list(request.dataset.label), request.dataset.bounds or {}
+    labels = column_settings.as_list(request.dataset.label)
+    bounds = request.dataset.bounds or {}
     return request.objective.reads_quantities and len(bounds) < max(len(labels), 1)
 
 
@@ -111,46 +139,52 @@ def read(request: Request) -> Unsurveyed:
     """The texts and labels in dataset.path, split into training and test rows. No budget is spent yet."""
     if request.objective.predicts_text:
         return corpus.read(request)
-    if request.model.kind == "hf_lm" or (request.dataset.prompt, request.dataset.messages) != (None, None):
+    dataset = request.dataset
+    if request.model.kind == "hf_lm" or dataset.prompt is not None or dataset.messages is not None:
         raise DptrainError("model=hf_lm, dataset.prompt and dataset.messages need objective=causal_lm")
-    if request.model.kind == "hf_text" and request.dataset.features is not None:
+    if request.model.kind == "hf_text" and dataset.features is not None:
         raise DptrainError("dataset.features has no effect with model=hf_text, which brings its own tokens")
-    records = _with_text_columns(open_training(request), request.dataset.text)
-    grid, kinds = records.grid, label_columns.label_kinds(records, request)
-    bounds = column_settings.declared_bounds(grid, request.dataset.bounds)
+    records = _with_text_columns(open_training(request), dataset.text)
+    kinds = label_columns.label_kinds(records, request)
+    bounds = column_settings.declared_bounds(records.grid, dataset.bounds)
     if set(bounds) - set(kinds):
         raise DptrainError("dataset.bounds acts only on dataset.label, with objective=regression")
-    if request.dataset.decimal != "auto" and not kinds:
+    if dataset.decimal != "auto" and not kinds:
         raise DptrainError("dataset.decimal acts only on dataset.label, with objective=regression")
-    target_scales = label_columns.declared_target_scales(Values(grid, request.dataset), kinds, bounds)
+    target_scales = label_columns.declared_target_scales(Values(records.grid, dataset), kinds, bounds)
+
     contents = None
     if earlier_splits.by_parsed_values(request):
         digests = (digest(text).to_bytes(8, "little") for text in _texts(records))
         contents = surveyed.earlier_contents(request, records, digests)
     split = surveyed.Split.of(request, records, contents)
-    labels, (inputs, tokenizer) = split.labels(MOST_CLASSES), _input_encoding(request, records)
-    asked = class_question(request, labels, grid.findings)
+    labels = split.labels(MOST_CLASSES)
+    input_encoding, tokenizer = _input_encoding(request, records)
+    questions, about_classes = class_question(request, labels)
+    split = split.with_findings(about_classes)
     if kinds:
-        asked |= split.quantity_questions(split.values(records, kinds, {}), lambda _: kinds)
+        questions |= split.quantity_questions(split.values(records, kinds, answers={}), lambda _: kinds)
 
     def settled(answers: Answers) -> Texts:
         outputs = surveyed_outputs(request, labels, answers).names
-        sides = split.sides(
+        sides, findings = split.sides(
             lambda file: _parse(file, request, outputs, split.values(file, kinds, answers), answers)
         )
         spellings = answers.get(SPELLINGS, {})
-        encoding = replace(inputs, outputs=outputs, public=PUBLIC, layout=split.layout(), spellings=spellings)
-        return Texts(request, encoding, target_scales, sides, tokenizer, records.grid.findings)
+        encoding = replace(
+            input_encoding, outputs=outputs, public=PUBLIC, layout=split.layout(), spellings=spellings
+        )
+        return Texts(request, encoding, target_scales, sides, tokenizer, findings)
 
-    return split.unsurveyed(asked, settled, bool(request.dataset.statistics_share and target_scales.unknown))
+    estimates = dataset.statistics_share > 0 and target_scales.unknown > 0
+    return split.unsurveyed(questions, settled, needs_statistics=estimates)
 
 
 def _input_encoding(request: Request, records: Records) -> tuple[Encoding, Any]:
     """How texts become inputs, which the settings decide, and the tokenizer if there is one."""
     if request.model.kind != "hf_text":
-        return Encoding(
-            [request.dataset.features or ngrams.DEFAULT_FEATURES], [], marks_join_words=True
-        ), None
+        width = request.dataset.features or ngrams.DEFAULT_FEATURES
+        return Encoding([width], outputs=[], marks_join_words=True), None
     if request.model.max_tokens is None:
         raise DptrainError("model=hf_text pads every text to model.max_tokens, so that needs a number")
     tokenizer = tokenizing.load_tokenizer(request.model.name, request.model.max_tokens)
@@ -159,54 +193,69 @@ def _input_encoding(request: Request, records: Records) -> tuple[Encoding, Any]:
     if len(records.inputs) == 2:
         pair = TextPair(count, typed="token_type_ids" in tokenizer.model_input_names)
         count *= tokenizing.pair_types(tokenizer)
-    return Encoding(
-        [request.model.max_tokens], [], count, token_inputs=TokenInputs(tokenizer.pad_token_id, pair)
-    ), tokenizer
+    token_inputs = TokenInputs(tokenizer.pad_token_id, pair)
+    encoding = Encoding([request.model.max_tokens], outputs=[], tokens=count, token_inputs=token_inputs)
+    return encoding, tokenizer
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """The rows of a table with the training file's text columns, or of a list of strings or of pairs."""
     if request.objective.predicts_text:
         return corpus.read_new(request, encoding, path)
-    tokenizer = (
-        tokenizing.load_tokenizer(request.model.name, encoding.input_shape[0]) if encoding.tokens else None
-    )
+    tokenizer = None
+    if encoding.tokens:
+        tokenizer = tokenizing.load_tokenizer(request.model.name, encoding.input_shape[0])
     if isinstance(path, GivenRows) and not isinstance(path.rows, Grid):
         if labelled:
             raise DptrainError("texts alone have no labels: give a file or a DataFrame that has both")
-        findings = list[str]()
-        inputs = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request, findings)
-        return NewRows(Rows.of(inputs), findings=findings)
+        inputs, about_lengths = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request)
+        return NewRows(Rows.of(inputs), findings=about_lengths)
     records = open_like(path, request, required(encoding.layout), labelled, user=False)
-    values = surveyed.new_values(records, request, encoding, {}, {})
-    side, findings = (
-        _parse(records, request, encoding.outputs, values, encoding.survey),
-        records.grid.findings,
-    )
-    found = surveyed.new_targets(side, records, request, encoding)
-    inputs = _inputs([side.inputs[row] for row in side.rows], encoding, tokenizer, request, findings)
-    return NewRows(Rows.of(inputs, found), findings=findings, grid=records.grid)
-
-
-def _pair_of(encoding: Encoding) -> TextPair | None:
-    return encoding.token_inputs.pair if encoding.token_inputs else None
+    values = surveyed.new_values(records, request, encoding, kinds={}, units={})
+    side, about_cells = _parse(records, request, encoding.outputs, values, encoding.survey)
+    findings = records.findings + about_cells
+    targets = surveyed.new_targets(side, records, request, encoding, findings)
+    inputs, about_lengths = _inputs([side.inputs[row] for row in side.rows], encoding, tokenizer, request)
+    return NewRows(Rows.of(inputs, targets), findings=findings + about_lengths, grid=records.grid)
 
 
 def _given_texts(rows: Any, encoding: Encoding) -> list[str]:
     """Each row is a string, or has one for each of the run's text columns. A run on pairs needs both."""
-    columns, paired = len(required(encoding.layout)["inputs"]), _pair_of(encoding) is not None
-    rows = rows.tolist() if isinstance(rows, np.ndarray) else rows
+    columns = len(required(encoding.layout)["inputs"])
+    paired = _pair_of(encoding) is not None
+
+    def has_each_column(row: Any) -> bool:
+        return (
+            isinstance(row, tuple | list)
+            and len(row) == columns
+            and all(isinstance(part, str) for part in row)
+        )
+
+    if isinstance(rows, np.ndarray):
+        rows = rows.tolist()
     rows = list(rows) if getattr(rows, "ndim", 1) == 1 else []
     if rows and not paired and all(isinstance(row, str) for row in rows):
         return list(map(_tidy, rows))
-    if rows and all(
-        isinstance(row, tuple | list) and len(row) == columns and all(isinstance(part, str) for part in row)
-        for row in rows
-    ):
+    if rows and all(map(has_each_column, rows)):
         return [Joined(list(map(_tidy, row))) for row in rows]
-    raise DptrainError(
-        f"this run predicts from a file, a DataFrame or a list of {'pairs of ' * paired}strings"
-    )
+    wanted = "pairs of strings" if paired else "strings"
+    raise DptrainError(f"this run predicts from a file, a DataFrame or a list of {wanted}")
+
+
+def _parse(
+    records: Records, request: Request, outputs: list[str], values: Values, answers: Answers
+) -> tuple[Side[list[str]], list[Finding]]:
+    texts = _texts(records)
+    findings: list[Finding] = []
+    if "" in texts:
+        findings.append(EmptyTexts(records.grid.where(texts.index("")), texts.count("")))
+    quantities, about_cells = values.quantities(label_columns.label_kinds(records, request))
+    side, about_labels = surveyed.parsed_side(request, records, texts, quantities, outputs, answers)
+    return side, findings + about_cells + about_labels
+
+
+def _pair_of(encoding: Encoding) -> TextPair | None:
+    return encoding.token_inputs.pair if encoding.token_inputs else None
 
 
 def _with_text_columns(records: Records, setting: Any) -> Records:
@@ -226,16 +275,6 @@ def _with_text_columns(records: Records, setting: Any) -> Records:
     return replace(records, inputs=columns)
 
 
-def _parse(
-    records: Records, request: Request, outputs: list[str], values: Values, answers: Answers
-) -> Side[list[str]]:
-    grid, texts = records.grid, _texts(records)
-    if "" in texts:
-        grid.findings.append(f"{grid.where(texts.index(''))}: the text is empty ({texts.count(''):,} in all)")
-    quantities = values.quantities(label_columns.label_kinds(records, request))
-    return surveyed.parsed_side(request, records, texts, quantities, outputs, answers)
-
-
 def _texts(records: Records) -> list[str]:
     columns = []
     for column in records.inputs:
@@ -253,18 +292,21 @@ def _tidy(text: str) -> str:
 
 
 def _inputs(
-    texts: list[str], encoding: Encoding, tokenizer: Any, request: Request, findings: list[str]
-) -> Column:
+    texts: list[str], encoding: Encoding, tokenizer: Any, request: Request
+) -> tuple[Column, list[Finding]]:
+    """The texts as hashed n-grams or as token ids, with a remark if some are cut."""
     (width,) = encoding.input_shape
     if tokenizer is None:
-        return ngrams.hashed(texts, width, request.progress, encoding.marks_join_words)
-    if (pair := _pair_of(encoding)) is not None:
+        return ngrams.hashed(texts, width, request.progress, encoding.marks_join_words), []
+    pair = _pair_of(encoding)
+    if pair is not None:
         pairs = [text.parts for text in texts if isinstance(text, Joined) and len(text.parts) == 2]
         if len(pairs) != len(texts):
             raise DptrainError("this run reads pairs of texts, so dataset.text must name two columns")
         ids = tokenizing.tokenised(pairs, tokenizer, width, request.progress, pair.vocabulary)
     else:
         ids = tokenizing.tokenised(list(map(str, texts)), tokenizer, width, request.progress)
-    if full := int((ids.values[:, -1] != tokenizer.pad_token_id).sum()):
-        findings.append(f"{full:,} text(s) reach model.max_tokens={width} and are cut there")
-    return ids
+    cut = int((ids.values[:, -1] != tokenizer.pad_token_id).sum())
+    if cut:
+        return ids, [TextsCut(cut, max_tokens=width)]
+    return ids, []

@@ -1,5 +1,6 @@
 """What tables and texts share: opening the files, and finding the label, the person and the inputs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from dptrain.data.people import person_ids
 from dptrain.data.records import screening
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_cells import ColumnNamedRow, UnnamedColumn
 from dptrain.formats.column_settings import as_list, find_all
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import Grid, find_name, is_position, missing_column_message
@@ -31,6 +34,16 @@ class Records:
     inputs: list[int]
     labels: list[int]  # the last is dataset.time, if the objective reads one
     user: int | None = None
+    screened: tuple[Finding, ...] = ()  # what has been found since the grid was read
+
+    @property
+    def findings(self) -> list[Finding]:
+        """All that has been found about the file so far."""
+        return [*self.grid.findings, *self.screened]
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Records":
+        """The same records, about which these have been found too."""
+        return replace(self, screened=(*self.screened, *findings))
 
     def numeric_labels(self, request: Request) -> list[int]:
         """The label columns that hold numbers: quantities to predict, or the time to an event."""
@@ -59,9 +72,11 @@ class Records:
             "user": None if self.user is None else saved(self.user),
         }
 
-    def people(self, request: Request) -> list[str] | None:
-        """The person for each row, or None without dataset.user."""
-        return None if self.user is None else person_ids(self.ids(), request, self.grid.findings)
+    def people(self, request: Request) -> tuple[list[str] | None, list[Finding]]:
+        """The person for each row, or None without dataset.user; and what is in doubt about the ids."""
+        if self.user is None:
+            return None, []
+        return person_ids(self.ids(), request)
 
     def ids(self) -> list[str]:
         """Each row's cell in the column dataset.user."""
@@ -79,36 +94,74 @@ def open_training(request: Request) -> Records:
             f"dataset={dataset.kind} needs dataset.path=FILE, such as a CSV, Parquet or xlsx file"
         )
     refuse_unused_settings(dataset, [Path(path) for path in (dataset.path, dataset.test_path) if path])
-    wanted = as_list(dataset.label)
-    if not wanted and not request.objective.predicts_text:
+    has_label = bool(as_list(dataset.label))
+    if not has_label and not request.objective.predicts_text:
         raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
     if dataset.time is not None and not request.objective.reads_times:
         raise DptrainError("dataset.time has no effect without objective=survival")
-    settings = {key: as_list(getattr(dataset, key)) for key in _NAMED_COLUMNS} | {
-        "user": as_list(dataset.ids)
-    }
-    named = {str(name): key for key, names in settings.items() for name in names if not is_position(name)}
-    header, names, width = dataset.header, list(named), 1
-    if request.saved is not None:  # the question of the header was settled when the run began
+
+    expected = _expected_of_training(request)
+    least_width = 1 if request.saved is None else required(request.saved.layout)["width"]
+    grid = _without_spare_columns(read_grid(Path(dataset.path), dataset, expected), least_width)
+    if has_label and len(grid.columns) == 1:
+        raise DptrainError(f"{grid.path} has one column only; if it has more, set dataset.separator")
+
+    records = _with_roles(grid, request)
+    if earlier_splits.by_parsed_values(request) and grid.names and not grid.separator:
+        saved = [
+            column for column in records.inputs if find_name(expected.names, grid.name(column)) is not None
+        ]
+        records = replace(records, inputs=saved)
+    if not records.inputs:
+        raise DptrainError(f"{grid.path} has no column left to learn from")
+    if request.saved is None:
+        records = records.with_findings(screening.object_to_stray_cells(grid, records.owners))
+        if dataset.user is None:
+            exempt = [*records.labels, *_text_columns(records, request)]
+            records = records.with_findings(screening.ask_about_people(grid, exempt, dataset))
+    return _complete(records, request)
+
+
+def _expected_of_training(request: Request) -> Expected:
+    """What the settings and a saved run say of the training file's header."""
+    dataset = request.dataset
+    settings = {key: as_list(getattr(dataset, key)) for key in _NAMED_COLUMNS}
+    settings["user"] = as_list(dataset.ids)
+    key_of_name = {str(name): key for key in settings for name in settings[key] if not is_position(name)}
+    if request.saved is None:
+        header = dataset.header
+        names = list(key_of_name)
+    else:  # the question of the header was settled when the run began
         layout = required(request.saved.layout)
-        header, names = layout["header"], [*layout["labels"], *layout["inputs"]] if layout["header"] else []
-        width = layout["width"]
+        header = layout["header"]
+        names = [*layout["labels"], *layout["inputs"]] if header else []
+    labels = settings["label"]
+    first_key = next(iter(key_of_name.values()), "path")
     # With neither a header nor a setting that points to a column, each line is one text.
     is_list = header is False and not any(settings.values()) and dataset.drop is None
-    expected = Expected(
+    return Expected(
         header,
         names,
-        key=f"dataset.{next(iter(named.values()), 'path')}: ",
-        label=int(wanted[0]) if wanted and is_position(wanted[0]) else None,
-        alone=not wanted and (len(names) == 1 or is_list),
+        key=f"dataset.{first_key}: ",
+        label=int(labels[0]) if labels and is_position(labels[0]) else None,
+        alone=not labels and (len(names) == 1 or is_list),
         merges=not earlier_splits.is_first(request),
         keyed=not earlier_splits.by_parsed_values(request),
     )
-    grid = _without_spare_columns(read_grid(Path(dataset.path), dataset, expected), width)
-    if wanted and len(grid.columns) == 1:
-        raise DptrainError(f"{grid.path} has one column only; if it has more, set dataset.separator")
-    labels = find_all(grid, "dataset.label", wanted)
-    user = _user_column(grid, dataset.user)
+
+
+def _with_roles(grid: Grid, request: Request) -> Records:
+    """The grid with the roles that the settings give its columns."""
+    dataset = request.dataset
+    findings: list[Finding] = []
+    labels = find_all(grid, "dataset.label", dataset.label)
+    user = None
+    if dataset.user == EACH_ROW:
+        if EACH_ROW in (grid.names or []):
+            user = grid.find("dataset.user", EACH_ROW)
+            findings.append(ColumnNamedRow(grid.path))
+    elif dataset.user is not None:
+        user = grid.find("dataset.user", dataset.user)
     dropped = find_all(grid, "dataset.drop", dataset.drop)
     for column in labels:
         if column == user or column in dropped:
@@ -121,26 +174,8 @@ def open_training(request: Request) -> Records:
         if grid.name(column):
             inputs.append(column)
         else:
-            grid.findings.append(f"{grid.path}: column {column} has no name and is left out")
-    if earlier_splits.by_parsed_values(request) and grid.names and not grid.separator:
-        inputs = [column for column in inputs if find_name(names, grid.name(column)) is not None]
-    if not inputs:
-        raise DptrainError(f"{grid.path} has no column left to learn from")
-    records = Records(grid, inputs, labels, user)
-    if request.saved is None:
-        screening.object_to_stray_cells(grid, records.owners)
-        if dataset.user is None:
-            screening.ask_about_people(grid, [*labels, *_text_columns(records, request)], dataset)
-    return _labelled(records, request)
-
-
-def _user_column(grid: Grid, setting: str | None) -> int | None:
-    """The position of the ids. dataset.user=row names none, unless the file has a column of that name."""
-    if setting is None or (setting == EACH_ROW and EACH_ROW not in (grid.names or [])):
-        return None
-    if setting == EACH_ROW:
-        grid.findings.append(f"{grid.path} has a column named row, which dataset.user=row takes for the ids")
-    return grid.find("dataset.user", setting)
+            findings.append(UnnamedColumn(grid.path, column))
+    return Records(grid, inputs, labels, user).with_findings(findings)
 
 
 def _text_columns(records: Records, request: Request) -> list[int]:
@@ -148,8 +183,10 @@ def _text_columns(records: Records, request: Request) -> list[int]:
     dataset = request.dataset
     if dataset.kind == "text" and len(records.inputs) == 1:
         return records.inputs
-    keys = ("text", "prompt", "messages")
-    return [at for key in keys for at in find_all(records.grid, f"dataset.{key}", getattr(dataset, key))]
+    columns = []
+    for key in ("text", "prompt", "messages"):
+        columns += find_all(records.grid, f"dataset.{key}", getattr(dataset, key))
+    return columns
 
 
 def _time_column(grid: Grid, wanted: Any, labels: list[int], user: int | None, dropped: list[int]) -> int:
@@ -170,12 +207,11 @@ def open_like(
 
     `layout` comes from `Records.layout`. `labelled` and `user` say whether those columns are needed too.
     """
-    roles = [
-        layout["inputs"],
-        layout["labels"] if labelled else [],
-        [layout["user"]] if user and layout["user"] is not None else [],
-    ]
-    needed = [column for role in roles for column in role]
+    label_columns = layout["labels"] if labelled else []
+    user_column = layout["user"] if user else None
+    needed = [*layout["inputs"], *label_columns]
+    if user_column is not None:
+        needed.append(user_column)
     expected = Expected(
         layout["header"],
         needed if layout["header"] else [],
@@ -190,27 +226,36 @@ def open_like(
     else:
         grid = _without_spare_columns(grid, layout["width"])
         places = _by_position(grid, layout, needed, labelled)
-    inputs, labels, users = ([places[column] for column in role] for role in roles)
-    records = Records(grid, inputs, labels, users[0] if users else None)
-    return _labelled(records, request) if labelled else records
+    records = Records(
+        grid,
+        inputs=[places[column] for column in layout["inputs"]],
+        labels=[places[column] for column in label_columns],
+        user=None if user_column is None else places[user_column],
+    )
+    return _complete(records, request) if labelled else records
 
 
 def _by_name(grid: Grid, name: str) -> int:
-    found = find_name(grid.names or [], name)
-    if found is None:
+    position = find_name(grid.names or [], name)
+    if position is None:
         raise DptrainError(missing_column_message(grid.path, grid.names or [], name))
-    return found
+    return position
 
 
 def _by_position(grid: Grid, layout: Layout, needed: list[int], labelled: bool) -> dict[int, int]:
+    """For files without a header: where each column of the training file is in this one."""
     every = list(range(layout["width"]))
-    unlabelled = [column for column in every if column not in layout["labels"]]
-    for present in [every] if labelled else [every, unlabelled, sorted(needed)]:
+    arrangements = [every]
+    if not labelled:
+        arrangements.append([column for column in every if column not in layout["labels"]])
+        arrangements.append(sorted(needed))
+    for present in arrangements:
         if len(present) == len(grid.columns):
             return {column: place for place, column in enumerate(present)}
+    leeway = "" if labelled else ", with or without the label"
     raise DptrainError(
         f"{grid.path} has {len(grid.columns)} column(s). The training file had no header and {len(every)}, "
-        f"so this one needs the same in the same order{'' if labelled else ', with or without the label'}"
+        f"so this one needs the same in the same order{leeway}"
     )
 
 
@@ -225,8 +270,8 @@ def _without_spare_columns(grid: Grid, least: int) -> Grid:
     return replace(grid, columns=grid.columns[:width])
 
 
-def _labelled(records: Records, request: Request) -> Records:
+def _complete(records: Records, request: Request) -> Records:
     """The records that have their labels and their person."""
     quantities = records.numeric_labels(request)
-    grid = screening.complete_rows(records.grid, records.labels, quantities, records.user, request)
-    return replace(records, grid=grid)
+    grid, findings = screening.complete_rows(records.grid, records.labels, quantities, records.user, request)
+    return replace(records, grid=grid).with_findings(findings)

@@ -1,4 +1,4 @@
-"""The training and the test split of a table or a text file."""
+"""The two sides of a table or a text file, once they have been parsed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Parsed = TypeVar("Parsed")
 
 @dataclass(frozen=True)
 class Side(Generic[Parsed]):
-    """One split: the parsed inputs and labels of a whole file, and the `rows` that are in the split."""
+    """The parsed inputs and labels of a whole file, and the `rows` of it that are on one side."""
 
     inputs: Parsed
     labels: np.ndarray
@@ -25,7 +25,7 @@ class Side(Generic[Parsed]):
 
 @dataclass(frozen=True)
 class Sides(Generic[Parsed]):
-    """The training split, the test split if there is one, and whose each training row is."""
+    """The training side, the test side if there is one, and whose each training row is."""
 
     train: Side[Parsed]
     test: Side[Parsed] | None
@@ -47,9 +47,11 @@ class Sides(Generic[Parsed]):
     def encode(
         self, encoding: Encoding, inputs: Callable[[Side[Parsed]], Column]
     ) -> tuple[Rows, Rows | None]:
-        """The training and the test Rows. `inputs` turns a split into its model inputs."""
+        """The training and the test Rows. `inputs` turns a side into its model inputs."""
 
-        def split(side: Side[Parsed], users: np.ndarray | None) -> Rows:
+        def rows_of(side: Side[Parsed], users: np.ndarray | None) -> Rows:
             return Rows.of(inputs(side), as_targets(side.labels[side.rows], encoding), as_users(users))
 
-        return split(self.train, self.users), split(self.test, self.test_users) if self.test else None
+        train = rows_of(self.train, self.users)
+        test = None if self.test is None else rows_of(self.test, self.test_users)
+        return train, test

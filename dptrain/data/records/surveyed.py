@@ -1,31 +1,32 @@
 """A table or a text file: split by its raw cells, and parsed as surveyed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from dptrain.data import earlier_splits, split
+from dptrain.data import earlier_splits, overlap, split
 from dptrain.data.encoding import Encoding
 from dptrain.data.estimates import cell_spellings
 from dptrain.data.labels import Labels
-from dptrain.data.outputs import fitting_rows, require_rows
+from dptrain.data.outputs import require_rows, row_targets
 from dptrain.data.people import person_numbers, refuse_shared_people
 from dptrain.data.records import label_columns, split_keys
 from dptrain.data.records.record_files import Records, open_like
 from dptrain.data.records.sides import Parsed, Side, Sides
 from dptrain.data.source import Request, Source
 from dptrain.data.survey import Answers, Question, Unsurveyed, test_side
+from dptrain.findings import Finding
 from dptrain.formats.grid import NUMBER
 from dptrain.privacy.tally import Tally
 from dptrain.tables.descriptions import Layout
 from dptrain.tables.doubts import Doubts
 from dptrain.tables.values import Values
 
-SPELLINGS, UNITS = "spellings", "units"
+SPELLINGS = "spellings"  # the names of two of the survey's questions
+UNITS = "units"
 OWN_SPELLINGS = "own spellings"  # an answer that says to read each file in the spellings that it shows
 
 
@@ -50,6 +51,7 @@ class Split:
     train: Part
     test: Part
     held_out: float
+    findings: list[Finding]  # all that has been found about the one or two files
 
     @staticmethod
     def of(
@@ -62,29 +64,34 @@ class Split:
 
         A run with an earlier split may hold rows out by their parsed `contents`, and not by their cells.
         """
-        dataset, findings, people = request.dataset, records.grid.findings, records.people(request)
-        share = split.share_held_out(dataset, dataset.test_path is not None)
-
-        def keys(of: Records, with_labels: bool) -> Any:
-            return split_keys.row_keys(of, Values(of.grid, dataset), with_labels)
-
+        dataset = request.dataset
+        people, about_ids = records.people(request)
+        findings = [*records.findings, *about_ids]
+        share = split.share_held_out(dataset, has_test_set=dataset.test_path is not None)
         if dataset.test_path is None:
-            few_distinct = contents is None and not records.grid.keyed and len(records.inputs) <= 2
-            with_labels = bool(records.numeric_labels(request)) or not earlier_splits.leaves_classes_out(
-                request
+            rows = _hold_out(request, records, people, share, contents)
+            findings += rows.findings
+            return Split(
+                request, Part(records, rows.train, people), Part(records, rows.test, people), share, findings
             )
-            found = keys(records, with_labels) if contents is None else split.by_content(contents)
-            train, test = split.split_rows(request, share, found, people, findings, few_distinct)
-            return Split(request, Part(records, train, people), Part(records, test, people), share)
-        other = open_like(Path(dataset.test_path), request, records.layout(), labelled=True, user=True)
-        other = usable(other) if usable else other
+
+        test_records = open_like(Path(dataset.test_path), request, records.layout(), labelled=True, user=True)
+        if usable is not None:
+            test_records = usable(test_records)
         if people is not None:
-            refuse_shared_people(records.ids(), other.ids(), other.grid.where, request, findings)
-        ours, theirs = ((coin for coin, _ in keys(each, True)) for each in (records, other))
-        split.note_shared_rows(ours, theirs, findings)
-        test_part = Part(other, np.arange(len(other.grid)), other.people(request))
-        findings.extend(other.grid.findings)
-        return Split(request, Part(records, np.arange(len(records.grid)), people), test_part, share)
+            findings += refuse_shared_people(
+                records.ids(), test_records.ids(), test_records.grid.where, request
+            )
+        findings += overlap.shared_rows(_row_contents(records, request), _row_contents(test_records, request))
+        test_people, about_test_ids = test_records.people(request)
+        findings += [*test_records.findings, *about_test_ids]
+        train = Part(records, np.arange(len(records.grid)), people)
+        test = Part(test_records, np.arange(len(test_records.grid)), test_people)
+        return Split(request, train, test, share, findings)
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Split":
+        """The same split, about which these have been found too."""
+        return replace(self, findings=[*self.findings, *findings])
 
     def labels(self, most_classes: int) -> Labels:
         """The labels of the training side, as texts."""
@@ -103,22 +110,25 @@ class Split:
             columns = [column for column, kind in kinds_of(answers).items() if kind == NUMBER]
             return cell_spellings.common_units(values, columns, self.train.rows, tally)
 
-        return {SPELLINGS: Question(0.15, ask_spellings), UNITS: Question(0.1, ask_units)}
+        return {
+            SPELLINGS: Question(portion=0.15, ask=ask_spellings),
+            UNITS: Question(portion=0.1, ask=ask_units),
+        }
 
     def unsurveyed(
-        self, asked: dict[str, Question], settled: Callable[[Answers], Source], needs_statistics: bool
+        self, questions: dict[str, Question], settled: Callable[[Answers], Source], needs_statistics: bool
     ) -> Unsurveyed:
-        """This split, waiting for the answers to the questions `asked`."""
-        records, separate = self.train.records, self.request.dataset.test_path is not None
+        """This split, waiting for the answers to these questions."""
+        separate = self.request.dataset.test_path is not None
         return Unsurveyed(
-            len(self.train.rows),
-            self.train.users(),
-            test_side(self.held_out, separate, has_ids=self.train.people is not None),
-            asked,
-            settled,
-            records.grid.findings,
-            needs_statistics,
-            None if records.grid.keyed else self.layout(),
+            rows=len(self.train.rows),
+            users=self.train.users(),
+            test_side=test_side(self.held_out, separate, has_ids=self.train.people is not None),
+            questions=questions,
+            settled=settled,
+            findings=self.findings,
+            needs_statistics=needs_statistics,
+            layout=None if self.train.records.grid.keyed else self.layout(),  # JSON keys are not public
         )
 
     def with_inputs(self, kept: list[int]) -> "Split":
@@ -133,47 +143,78 @@ class Split:
 
     def values(self, records: Records, kinds: dict[int, str], answers: Answers) -> Values:
         """The parser of either file. `kinds` are by the training file's columns."""
-        ours = self.train.records
-        places = dict(zip(ours.inputs + ours.labels, records.inputs + records.labels, strict=True))
-        found = {at: answers.get(UNITS, {}).get(ours.grid.name(column)) for column, at in places.items()}
+        training = self.train.records
+        places = dict(zip(training.inputs + training.labels, records.inputs + records.labels, strict=True))
+        units = {at: answers.get(UNITS, {}).get(training.grid.name(column)) for column, at in places.items()}
         values = Values(
             records.grid,
             self.request.dataset,
             answers.get(SPELLINGS, {}),
             kinds={places[column]: kind for column, kind in kinds.items()},
-            units={at: unit for at, unit in found.items() if unit},
+            units={at: unit for at, unit in units.items() if unit},
             doubts=Doubts(records.owners),
-            inherits=records.grid is not ours.grid or self.request.saved is not None,
+            inherits=records.grid is not training.grid or self.request.saved is not None,
         )
         if answers.get(OWN_SPELLINGS):
             values.follow_own_spellings()
         return values
 
-    def sides(self, parse: Callable[[Records], Side[Parsed]]) -> Sides[Parsed]:
-        """The parsed sides. `parse` reads a whole file, and gives as `rows` those whose labels fit."""
-        whole = other = parse(self.train.records)
+    def sides(
+        self, parse: Callable[[Records], tuple[Side[Parsed], list[Finding]]]
+    ) -> tuple[Sides[Parsed], list[Finding]]:
+        """The parsed sides, with this split's findings and those of parsing.
+
+        `parse` reads a whole file, and gives as `rows` those whose labels fit.
+        """
+        train_file, about_training = parse(self.train.records)
+        findings = [*self.findings, *about_training]
+        test_file = train_file
         if self.test.records.grid is not self.train.records.grid:
-            other = parse(self.test.records)
-            self.train.records.grid.findings.extend(self.test.records.grid.findings)
-        train, test = np.intersect1d(self.train.rows, whole.rows), np.intersect1d(self.test.rows, other.rows)
-        require_rows(
-            train, label_columns.labels_of(self.train.records, self.request), self.train.records.grid.findings
+            test_file, about_test = parse(self.test.records)
+            findings += about_test
+        train_rows = np.intersect1d(self.train.rows, train_file.rows)
+        test_rows = np.intersect1d(self.test.rows, test_file.rows)
+        require_rows(train_rows, label_columns.labels_of(self.train.records, self.request), findings)
+        sides = Sides(
+            train=replace(train_file, rows=train_rows),
+            test=replace(test_file, rows=test_rows) if len(test_rows) else None,
+            users=self.train.users(train_rows),
+            held_out=self.held_out,
+            test_users=self.test.users(test_rows),
         )
-        return Sides(
-            replace(whole, rows=train),
-            replace(other, rows=test) if len(test) else None,
-            self.train.users(train),
-            self.held_out,
-            self.test.users(test),
-        )
+        return sides, findings
 
     def layout(self) -> Layout:
         """What the encoding saves of where the file's columns are."""
         records = self.train.records
         layout = records.layout()
-        if records.grid.names is not None:  # the width counts keys and parts' columns that are left out
-            layout["width"] = len(records.inputs) + len(records.labels) + (records.user is not None)
+        if records.grid.names is not None:
+            # The grid's own width counts columns that are left out, such as a JSON key that one row has.
+            layout["width"] = len(records.inputs) + len(records.labels)
+            if records.user is not None:
+                layout["width"] += 1
         return layout
+
+
+def _hold_out(
+    request: Request,
+    records: Records,
+    people: list[str] | None,
+    share: float,
+    contents: Iterable[bytes] | None,
+) -> split.RowNumbers:
+    if contents is not None:
+        return split.split_rows(request, share, split.by_content(contents), people)
+    with_labels = bool(records.numeric_labels(request)) or not earlier_splits.leaves_classes_out(request)
+    keys = split_keys.row_keys(records, Values(records.grid, request.dataset), with_labels)
+    few_distinct = not records.grid.keyed and len(records.inputs) <= 2
+    return split.split_rows(request, share, keys, people, few_distinct)
+
+
+def _row_contents(records: Records, request: Request) -> Iterator[bytes]:
+    """For each row, bytes that stand for its inputs and labels, however its file spells them."""
+    keys = split_keys.row_keys(records, Values(records.grid, request.dataset), with_labels=True)
+    return (key for key, _ in keys)
 
 
 def parsed_side(
@@ -183,25 +224,39 @@ def parsed_side(
     quantities: dict[int, np.ndarray],
     outputs: list[str],
     answers: Answers,
-) -> Side[Parsed]:
+) -> tuple[Side[Parsed], list[Finding]]:
     """A whole file's inputs with their targets. Only the rows whose labels fit are in it."""
     if not records.labels:
-        return Side(inputs, np.zeros(0, np.int64), np.arange(len(records.grid)))
+        return Side(inputs, labels=np.zeros(0, np.int64), rows=np.arange(len(records.grid))), []
     labels = replace(label_columns.labels_of(records, request, quantities), users=records.owners)
-    fits, values = fitting_rows(request.objective, labels, outputs, answers, records.grid.findings)
-    assert values is not None and fits is not None
-    return Side(inputs, values, np.flatnonzero(fits))
+    fits, targets, findings = row_targets(request.objective, labels, outputs, answers)
+    assert targets is not None and fits is not None
+    return Side(inputs, targets, np.flatnonzero(fits)), findings
 
 
 def earlier_contents(request: Request, records: Records, inputs: Iterable[bytes]) -> Iterable[bytes]:
     """For `Split.of`: what a run with an earlier split knows each row by, given that of its `inputs`."""
     assert request.saved is not None
-    values = new_values(records, request, request.saved, {}, {})
-    labels = label_columns.labels_of(records, request, values.quantities(values.kinds))
-    found = request.objective.targets(labels, request.saved.outputs)
-    assert found is not None
+    values = new_values(records, request, request.saved, kinds={}, units={})
+    labels = label_columns.labels_of(records, request, values.quantities(values.kinds).columns)
+    targets = request.objective.targets(labels, request.saved.outputs)
+    assert targets is not None
     cells = records.grid.columns[records.labels[0]]
-    return earlier_splits.with_labels(inputs, found, map(cells.values.to_pylist().__getitem__, cells.codes))
+    spellings = cells.values.to_pylist()
+    return earlier_splits.with_labels(inputs, targets, (spellings[code] for code in cells.codes))
+
+
+def new_targets(
+    side: Side[Parsed], records: Records, request: Request, encoding: Encoding, findings: Iterable[Finding]
+) -> Tensor | None:
+    """The targets of the rows that are in a new file's `side`, or None if its labels were not asked for.
+
+    If no row is left, the `findings` so far may give the reason.
+    """
+    if not records.labels:
+        return None
+    require_rows(side.rows, label_columns.labels_of(records, request), findings)
+    return label_columns.as_targets(side.labels[side.rows], encoding)
 
 
 def new_values(
@@ -209,25 +264,17 @@ def new_values(
     request: Request,
     encoding: Encoding,
     kinds: dict[int, str],
-    found: dict[int, str | None],
+    units: dict[int, str | None],
 ) -> Values:
-    """The parser of new rows, given the inputs' `kinds` and the units that the run `found`."""
+    """The parser of new rows, given the inputs' `kinds` and the `units` that the run found."""
     values = Values(
         records.grid,
         request.dataset,
         encoding.spellings,
         kinds=kinds | label_columns.label_kinds(records, request),
-        units={at: unit for at, unit in found.items() if unit},
+        units={at: unit for at, unit in units.items() if unit},
         doubts=Doubts(strict=True),
         inherits=True,
     )
     values.follow_own_spellings()
     return values
-
-
-def new_targets(side: Side[Parsed], records: Records, request: Request, encoding: Encoding) -> Tensor | None:
-    """The targets of the rows that are in a new file's `side`, or None if its labels were not asked for."""
-    if not records.labels:
-        return None
-    rows = require_rows(side.rows, label_columns.labels_of(records, request), records.grid.findings)
-    return label_columns.as_targets(side.labels[rows], encoding)

@@ -1,0 +1,111 @@
+"""The Description of each input column of a table: as it is declared, or else estimated with noise."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dptrain.data.estimates import categories, scales
+from dptrain.data.estimates.target_scales import TargetScales, centre_and_scale
+from dptrain.formats.grid import CATEGORY
+from dptrain.privacy.statistics import Statistics
+from dptrain.privacy.tally import Tally
+from dptrain.tables.descriptions import Description
+from dptrain.tables.values import Reading
+
+# The statistics budget is divided in portions, and an undeclared number or date column gets one.
+CATEGORY_PORTION = 0.25  # a category that is missed still has a shared input
+TARGET_PORTION = 4.0  # a target with a wrong scale spoils the run
+LIMIT = 3.0  # a scaled value is clipped at this many estimated standard deviations
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    """An input column's name and type, with the bounds or the categories that the user declared for it."""
+
+    name: str
+    kind: str
+    bounds: tuple[float, float] | None = None
+    categories: list[str] | None = None
+    reading: Reading | None = None  # of categories
+
+    @property
+    def description(self) -> Description:
+        """The part of its saved description that needs no estimate."""
+        description = Description(name=self.name, kind=self.kind)
+        if self.reading is not None:
+            description["exact"] = self.reading.exact
+            description["present"] = list(self.reading.present)
+            description["typography"] = self.reading.typography
+            description["murmur"] = self.reading.murmur
+        return description
+
+    @property
+    def portion(self) -> float:
+        """The column's portion of the statistics budget: 0 if its bounds or categories are declared."""
+        if self.bounds or self.categories:
+            return 0.0
+        return CATEGORY_PORTION if self.kind == CATEGORY else 1.0
+
+    def describe(
+        self, values: np.ndarray, weights: np.ndarray, statistics: Statistics | None, share: float, bins: int
+    ) -> Description:
+        """The description to save for this column.
+
+        Args:
+            values: [training rows]. They are private: they go to a noised estimator and nowhere else.
+            weights: [training rows]. Those of each unit's rows sum to 1.
+            statistics: adds the noise. Without it, nothing is estimated.
+            share: of the budget of `statistics`, which this column may spend.
+            bins: how many a column of numbers or dates is to have.
+        """
+        described = self.description
+        if self.categories:
+            return described | {"categories": self.categories}
+        if self.bounds:
+            low, high = self.bounds
+            centre, scale = centre_and_scale(self.bounds)
+            edges = np.linspace(low, high, bins + 1)[1:-1].tolist()
+            return described | {"centre": centre, "scale": scale, "limit": 2, "edges": edges}
+        spread = scales.estimate(values, weights, statistics, share) if statistics else None
+        if spread is None:
+            return described | {"edges": []}
+        centre, scale = spread.centre_and_scale()
+        edges = spread.edges(bins) if bins > 1 else []
+        return described | {
+            "centre": centre,
+            "scale": scale,
+            "limit": LIMIT,
+            "edges": edges,
+            "clear": spread.clear,
+        }
+
+
+@dataclass(frozen=True)
+class NamedColumn(InputColumn):
+    """A column of undeclared categories, which are selected by their names."""
+
+    names: dict[int, str] = field(default_factory=dict, repr=False)  # of all its values, by digest
+    users: np.ndarray | None = field(default=None, repr=False)  # whose each training row is
+
+    def describe(
+        self, values: np.ndarray, weights: np.ndarray, statistics: Statistics | None, share: float, bins: int
+    ) -> Description:
+        """The description, with the names that pass the selection."""
+        kept = []
+        if statistics:
+            tally = Tally.of(statistics, len(values), self.users).part(share)
+            kept = categories.common_names(values, self.names, tally, by_person=self.users is not None)
+        return self.description | {"names": kept, "clear": bool(kept)}
+
+
+def bin_count(size: int) -> int:
+    """The default number of bins for a numeric column, in a table of `size` units.
+
+    Each bin adds weights that get noise, which a small table cannot afford, so it gets none.
+    """
+    return min(12, size // 750) if size >= 3000 else 0
+
+
+def total_portions(columns: list[InputColumn], targets: TargetScales) -> float:
+    """The portions that a table divides the statistics budget into; 0 if all of it is declared."""
+    return sum(column.portion for column in columns) + TARGET_PORTION * targets.unknown

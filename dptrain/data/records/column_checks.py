@@ -1,0 +1,95 @@
+"""The owner's check of a table's parsed columns, and of another file's against those of training."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dptrain.data.estimates.column_descriptions import InputColumn
+from dptrain.data.records.record_files import Records
+from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_cells import (
+    CodesReadAsNumbers,
+    EmptyColumn,
+    EmptyNewColumn,
+    MostlyUniqueColumn,
+    RowsWithoutInputs,
+    UndeclaredCategories,
+    UnfamiliarColumn,
+    UnitUnlikeTraining,
+)
+from dptrain.formats.grid import CATEGORY, NUMBER, Cells
+from dptrain.formats.grid_from_rows import blank_rows
+from dptrain.tables import codes, features
+from dptrain.tables.descriptions import Description
+from dptrain.tables.values import CONVENTION, Values
+
+
+def odd_columns(records: Records, columns: list[InputColumn], parsed: list[np.ndarray]) -> Iterator[Finding]:
+    """Remarks on input columns of the training file that the model can make little or wrong use of."""
+    grid = records.grid
+    for at, column, values in zip(records.inputs, columns, parsed, strict=True):
+        cells = grid.columns[at]
+        if column.kind == CATEGORY:
+            yield from _odd_categories(grid.title(at), cells, column, values)
+        elif np.isnan(values).all():
+            yield EmptyColumn(grid.title(at))
+        elif cells.counts[codes.zero_padded(cells)].sum() >= CONVENTION:
+            yield CodesReadAsNumbers(grid.title(at))
+
+
+def _odd_categories(title: str, cells: Cells, column: InputColumn, digests: np.ndarray) -> Iterator[Finding]:
+    if not (column.reading and column.reading.exact):
+        yield from codes.twin_categories(title, [cells])
+    present = digests[digests != 0]
+    if not len(present):
+        yield EmptyColumn(title)
+    elif column.categories:
+        listed = features.declared_digests(column.description | {"categories": column.categories})
+        others = int(np.count_nonzero(~np.isin(present, listed)))
+        if others:
+            yield UndeclaredCategories(title, others)
+    elif len(np.unique(present)) > max(50, len(present) / 2):
+        yield MostlyUniqueColumn(title)
+
+
+def compare_units(records: Records, values: Values, trained_units: list[str | None]) -> list[Finding]:
+    """Hold the units of another file against training's, which has one for each input and then each label."""
+    grid = records.grid
+    findings: list[Finding] = []
+    for column, trained in zip((*records.inputs, *records.labels), trained_units, strict=False):
+        unit = values.commonest_unit(column) if values.kind(column) == NUMBER else None
+        if unit is None or trained is None or unit == trained:
+            continue
+        if unit and trained:
+            raise DptrainError(
+                f"{grid.path}: {grid.title(column)} is in {unit}, and training had {trained}: convert it"
+            )
+        # A bare number is taken to be in training's unit. Beside percentages, it could also be a fraction.
+        if unit or trained == "%":
+            findings.append(UnitUnlikeTraining(grid.path, grid.title(column), unit, trained))
+    return findings
+
+
+def compare_codes(training: Records, test: Records, test_values: Values) -> Iterator[Finding]:
+    """Remarks on codes that have leading zeros in one of the two files only."""
+    for training_column, column in zip(training.inputs, test.inputs, strict=True):
+        if test_values.kind(column) == CATEGORY and not test_values.is_typed_text(column):
+            both = [training.grid.columns[training_column], test.grid.columns[column]]
+            yield from codes.twin_categories(test.grid.title(column), both)
+
+
+def odd_new_inputs(
+    records: Records, source: str, columns: list[Description], parsed: list[np.ndarray]
+) -> Iterator[Finding]:
+    """Remarks on the columns and the rows of a file to score that tell the model nothing."""
+    all_missing = ~blank_rows(records.grid)  # blank rows have a remark already
+    for column, values in zip(columns, parsed, strict=True):
+        missing = values == 0 if column["kind"] == CATEGORY else np.isnan(values)
+        all_missing &= missing
+        if missing.all():
+            yield EmptyNewColumn(source, column["name"])
+        elif features.unfamiliar(column, values):
+            yield UnfamiliarColumn(column["name"])
+    if all_missing.any():
+        yield RowsWithoutInputs(records.grid.where(int(all_missing.argmax())), int(all_missing.sum()))
