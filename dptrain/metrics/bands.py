@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dptrain.metrics.common import records
-from dptrain.metrics.noised_estimates import CLEAR, NORMAL_95, WIDEST_FOR_A_SHARE, ratio
+from dptrain.metrics.common import FEWEST_ROWS_IN_A_GROUP, Table, records
+from dptrain.metrics.estimates import CLEAR, NORMAL_95, WIDEST_FOR_A_SHARE, ratio
 
 THRESHOLDS = np.array([0.01, 0.02, 0.05, *(np.arange(1, 10) / 10)])
 # A band holds its lower edge. The edges are symmetric, so that they serve either of two classes.
 EDGES = np.array([0, *THRESHOLDS, 0.95, 0.98, 0.99, 1])
 BANDS = len(EDGES) - 1
-FEWEST_ROWS_IN_A_GROUP = 20
-
-Table = list[dict[str, float | None]]
 
 
 @dataclass(frozen=True)
@@ -29,21 +26,16 @@ class Bands:
     risks: np.ndarray  # [BANDS]: the sum of the rows' predicted risks
     variances: np.ndarray  # [2, BANDS]: of the noise on each count
 
-    @staticmethod
-    def of_rows(risks: np.ndarray, positive: np.ndarray) -> "Bands":
-        """The exact counts of rows with these risks [rows] and outcomes [rows]."""
-        band = np.searchsorted(EDGES[1:-1], risks, side="right")
-        counts = np.bincount(BANDS * positive + band, minlength=2 * BANDS).reshape(2, BANDS)
-        return Bands(counts, np.bincount(band, risks, BANDS), np.zeros((2, BANDS)))
-
     def reliability(self) -> Table:
         """The mean predicted risk and the observed rate, in groups of neighbouring bands with enough rows."""
         # An interval is widest for a rate of 0 or 1, and has to pass for those too.
-        starts = group_starts(self.counts.sum(0), self.variances.max(0), NORMAL_95 / WIDEST_FOR_A_SHARE)
-        counts, risks, variances = (
-            np.add.reduceat(each, starts, axis=-1) for each in (self.counts, self.risks, self.variances)
-        )
-        rows, low, high = counts.sum(0), EDGES[starts], EDGES[[*starts[1:], BANDS]]
+        starts = _group_starts(self.counts.sum(0), self.variances.max(0), NORMAL_95 / WIDEST_FOR_A_SHARE)
+        counts = np.add.reduceat(self.counts, starts, axis=-1)
+        risks = np.add.reduceat(self.risks, starts)
+        variances = np.add.reduceat(self.variances, starts, axis=-1)
+        rows = counts.sum(0)
+        low = EDGES[starts]
+        high = EDGES[[*starts[1:], BANDS]]
         table = records(
             low=low,
             high=high,
@@ -55,28 +47,30 @@ class Bands:
 
     def by_threshold(self) -> Table:
         """What follows from flagging the rows whose risk is at least each of THRESHOLDS."""
-        found = rates_at_cuts(self.counts, self.variances)
-        return records(
-            threshold=THRESHOLDS, **{name: values[1 : len(THRESHOLDS) + 1] for name, values in found.items()}
-        )
+        rates = rates_at_cuts(self.counts, self.variances)
+        at_thresholds = {name: values[1 : len(THRESHOLDS) + 1] for name, values in rates.items()}
+        return records(threshold=THRESHOLDS, **at_thresholds)
 
 
 def rates_at_cuts(counts: np.ndarray, variances: np.ndarray) -> dict[str, np.ndarray]:
     """Rates [bins] of flagging each bin and those above it, from counts [2, bins] and their variances."""
-    both = np.stack([counts, variances])
-    below = both.cumsum(-1) - both
-    (false, true), (false_noise, true_noise) = both.sum(-1, keepdims=True) - below
-    (cleared, missed), (cleared_noise, missed_noise) = below
+    counts_below = counts.cumsum(-1) - counts
+    variances_below = variances.cumsum(-1) - variances
+    # True and false negatives and positives, and the variance of the noise on each.
+    tn, fn = counts_below
+    fp, tp = counts.sum(-1, keepdims=True) - counts_below
+    tn_noise, fn_noise = variances_below
+    fp_noise, tp_noise = variances.sum(-1, keepdims=True) - variances_below
     return {
-        **_share("flagged", true + false, cleared + missed, true_noise + false_noise, below[1].sum(0)),
-        **_share("sensitivity", true, missed, true_noise, missed_noise),
-        **_share("specificity", cleared, false, cleared_noise, false_noise),
-        **_share("precision", true, false, true_noise, false_noise),
-        **_share("negative_predictive_value", cleared, missed, cleared_noise, missed_noise),
+        **_share("flagged", tp + fp, tn + fn, tp_noise + fp_noise, tn_noise + fn_noise),
+        **_share("sensitivity", tp, fn, tp_noise, fn_noise),
+        **_share("specificity", tn, fp, tn_noise, fp_noise),
+        **_share("precision", tp, fp, tp_noise, fp_noise),
+        **_share("negative_predictive_value", tn, fn, tn_noise, fn_noise),
     }
 
 
-def group_starts(rows: np.ndarray, variances: np.ndarray, deviations: float) -> list[int]:
+def _group_starts(rows: np.ndarray, variances: np.ndarray, deviations: float) -> list[int]:
     """The first bin of each group of neighbours that has enough rows, and that many deviations of noise.
 
     Bins that are left over at the end join the last group.
@@ -86,7 +80,9 @@ def group_starts(rows: np.ndarray, variances: np.ndarray, deviations: float) -> 
         needed = deviations * np.sqrt(variances[starts[-1] : end].sum())
         if rows[starts[-1] : end].sum() >= max(needed, FEWEST_ROWS_IN_A_GROUP):
             starts.append(end)
-    return starts[:-1] or [0]
+    if len(starts) > 1:
+        starts.pop()
+    return starts
 
 
 def _share(name: str, part: Any, rest: Any, part_variance: Any, rest_variance: Any) -> dict[str, np.ndarray]:

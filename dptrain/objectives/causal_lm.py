@@ -4,25 +4,25 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dptrain.data.encoding import Encoding, required
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
-from dptrain.metrics import noised_estimates
 from dptrain.metrics.common import Metrics, finite
-from dptrain.metrics.noised_estimates import Estimate, Estimates
+from dptrain.metrics.estimates import Estimates
+from dptrain.metrics.noised.noised_losses import language_estimates, language_look
 from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Conflict, Prediction, Setup
-from dptrain.objectives.supervised import Supervised, SupervisedProblem
+from dptrain.objectives.shared.supervised_problem import SupervisedProblem
+from dptrain.objectives.supervised import Supervised
 from dptrain.privacy.tally import Tally
 
 _UNTRAINED = "untrained"  # in a batch of test rows: each one's loss before the first step
 _ROWS_EACH_EPOCH = 256  # the test rows that are measured before the end
-_UNUSED = ("label", "time", "classes", "features", "bounds")
+_UNUSED = ("label", "time", "classes", "features", "bounds")  # the keys of `dataset` that are refused
 
 
 @dataclass
@@ -67,31 +67,24 @@ class CausalLanguageModel(Supervised):
 
     def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
         """The mean loss of a row, and the perplexity over all the learned tokens."""
-        parts = [
-            torch.stack([*self.row_results(network, batch).values(), _token_counts(batch)]).cpu()
-            for batch in batches
-        ]
-        losses, untrained, tokens = torch.cat(parts, 1).double()
-        now, before = (finite(float((each @ tokens / tokens.sum()).exp())) for each in (losses, untrained))
-        metrics = {"loss": finite(float(losses.mean())), "perplexity": now}
-        return metrics | ({} if before is None else {"untrained_perplexity": before})
+        parts = []
+        for batch in batches:
+            results = self.row_results(network, batch)
+            parts.append(torch.stack([results["loss"], results[_UNTRAINED], _token_counts(batch)]).cpu())
+        losses, untrained_losses, tokens = torch.cat(parts, 1).double()
+        metrics = {"loss": finite(float(losses.mean())), "perplexity": _perplexity(losses, tokens)}
+        untrained_perplexity = _perplexity(untrained_losses, tokens)
+        if untrained_perplexity is not None:
+            metrics["untrained_perplexity"] = untrained_perplexity
+        return metrics
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, in which each unit counts as one, however many tokens it has."""
-        units, losses = noised_estimates.unit_count(tally.part(0.2)), results["loss"]
-        cap = noised_estimates.noised_cap(np.fmax(losses, results[_UNTRAINED]), tally.part(0.2))
-        now = noised_estimates.mean_loss(losses, tally.part(0.4), units, cap)
-        before = noised_estimates.mean_loss(results[_UNTRAINED], tally.part(0.2), units, cap)
-        return {"loss": now, "perplexity": _perplexity(now), "untrained_perplexity": _perplexity(before)}
+        return language_estimates(results["loss"], results[_UNTRAINED], tally)
 
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
-        """The loss and its perplexity, from one release. No row counts as worse than a blind guess."""
-        cap = math.log(encoding.tokens or 2)
-        sums = noised_estimates.two_sided_sums(results["loss"] / cap, tally)
-        loss = noised_estimates.of_size(
-            lambda each: cap * noised_estimates.share(each).clip(0, 1), sums, cap=cap
-        )
-        return {"loss": loss, "perplexity": _perplexity(loss)}
+        """The loss and its perplexity."""
+        return language_look(results["loss"], encoding.tokens or 2, tally)
 
     def columns(self, network: Network) -> list[str]:
         """How well the model predicts a row's own completion, and how many tokens that has."""
@@ -104,13 +97,15 @@ class CausalLanguageModel(Supervised):
 
     def problem(self, setup: Setup) -> "LanguageProblem":
         """Check the model on synthetic rows, choose its engine, and measure it before any step."""
-        return LanguageProblem(
-            self, replace(setup, lengths=[min(16, required(setup.encoding.language).window - 1)])
-        )
+        synthetic_length = min(16, required(setup.encoding.language).window - 1)
+        return LanguageProblem(self, replace(setup, lengths=[synthetic_length]))
 
 
 class LanguageProblem(SupervisedProblem):
-    """A test row costs a third of a training row or more, so only the last evaluation takes them all."""
+    """A language model, whose test rows are also measured before the first step.
+
+    A test row costs a third of a training row or more, so only the last evaluation takes them all.
+    """
 
     def __init__(self, objective: CausalLanguageModel, setup: Setup) -> None:
         super().__init__(objective, setup)
@@ -121,7 +116,8 @@ class LanguageProblem(SupervisedProblem):
 
     @torch.no_grad()
     def _losses(self, rows: Rows) -> Tensor:
-        losses, chunks = torch.empty(len(rows)), list(rows.chunks(self.test_chunk_rows, self.chunk_length))
+        losses = torch.empty(len(rows))
+        chunks = list(rows.chunks(self.test_chunk_rows, self.chunk_length))
         for numbers in self._setup.progress(chunks, "untrained perplexity", len(chunks)):
             losses[numbers] = self._objective.row_losses(self.network, rows.take(numbers)).cpu()
         return losses
@@ -138,12 +134,9 @@ def _token_counts(batch: Batch) -> Tensor:
     return (batch[TARGET] >= 0).sum(1).float()
 
 
-def _perplexity(loss: Estimate) -> Estimate:
-    """The estimate of exp(loss), whose interval is the longer side of the true one."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        value = float(np.exp(max(loss.value, 0.0)))
-        interval = float(value * np.expm1(loss.interval))
-    return Estimate(value, interval, loss.drowned or not interval <= value, higher_is_better=False)
+def _perplexity(losses: Tensor, tokens: Tensor) -> float | None:
+    """Over all the tokens, from each row's mean loss [rows] and its number of tokens [rows]."""
+    return finite(float((losses @ tokens / tokens.sum()).exp()))
 
 
 OBJECTIVE = CausalLanguageModel

@@ -1,4 +1,19 @@
-"""What every objective is, and what it makes of a model and a dataset for the loop."""
+"""The interface of an objective: all that the rest of dptrain asks of it.
+
+A run uses its Objective in this order:
+
+1. The settings. `check_settings` and `conflicts` refuse what cannot work, before any data is read.
+2. The labels. A reader hands over `Labels`. `name_outputs` says what the model's outputs are, and `targets`
+   turns each row's label into the numbers that the loss gets.
+3. Training. `problem` joins the model and the rows into a `Problem`, which is all that the loop sees.
+4. A finished run. `predictor` makes the model ready for `evaluate`, `predict`, `explain` and `export`.
+
+The base classes in supervised.py do steps 3 and 4, given a loss, the metrics and the form of a prediction.
+Extend `Objective` itself only if a unit's gradient is not that of its rows' mean loss, as meta/ does.
+
+Two rules keep a run private. A row's target and its loss may depend on that row alone. And whatever is saved,
+such as the outputs' names, may depend on the rows only through a Tally, which adds the noise.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -16,11 +31,13 @@ from dptrain.data.labels import Labels, Outputs, Targets
 from dptrain.data.rows import Batch, Rows
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import SettingError
+from dptrain.findings import Finding
 from dptrain.gradients.engine import Engine
 from dptrain.gradients.failures import Failures
 from dptrain.gradients.precision import Precision
+from dptrain.metrics.calibration.curves import Calibration
 from dptrain.metrics.common import Metrics
-from dptrain.metrics.noised_estimates import Estimates
+from dptrain.metrics.estimates import Estimates
 from dptrain.models.model import Model
 from dptrain.models.network import Network
 from dptrain.observer import Progress, no_progress
@@ -37,9 +54,140 @@ Support = Callable[[Targets, list[str]], Rows]
 class Conflict(NamedTuple):
     """A setting of another group that an objective cannot work with."""
 
-    key: str
-    allowed: Callable[[Any], bool]
-    message: str
+    key: str  # such as "dataset.kind"
+    allowed: Callable[[Any], bool]  # whether a value of that key is fine
+    message: str  # the refusal, if it is not
+
+
+@dataclass
+class Objective(ABC):
+    """What a model is trained to do. A subclass is a dataclass, whose fields are the keys of its YAML file.
+
+    Only the four abstract methods are required. The defaults suit labels that are a few numbers a row.
+    """
+
+    kind: str = ""  # the NAME of objective=NAME
+
+    has_own_loss: ClassVar[bool] = False  # whether the items go to a loss that the user wrote
+    tests_on_new_classes: ClassVar[bool] = False  # whether test rows may have classes that training lacks
+
+    # 1. The settings
+
+    def check_settings(self) -> None:  # noqa: B027
+        """Raise SettingError for values of this objective's keys that do not fit each other.
+
+        Each value is already within the range that its `config.fields.number` declares.
+        """
+
+    def conflicts(self) -> list[Conflict]:
+        """The settings of other groups that must be refused."""
+        return []
+
+    def use_loss(self, loss: UserLoss) -> None:
+        """Take a loss that a Python caller hands over."""
+        raise SettingError(f"objective={self.kind} has a loss of its own")
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether its settings call for a calibration, whatever the dataset suggests."""
+        return False
+
+    def share_for_calibration(self, size: int, suggested: bool) -> float:
+        """What recalibrating a run on `size` units would cost alone, as a share of epsilon; 0 for none."""
+        return 0.0
+
+    # 2. The labels
+
+    @abstractmethod
+    def name_outputs(self, labels: Labels) -> Outputs:
+        """The names of the model's outputs. Their number sizes its last layer.
+
+        They are saved without noise, so they may follow only from the settings, the columns' names and the
+        labels' shapes. `Outputs(labels.vector_names())` gives one output for each number of a label. Outputs
+        that follow from the labels' values need `selects_classes` and `select_classes`.
+        """
+
+    @abstractmethod
+    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """Each row's target, as class numbers [rows] or as floats [rows, ...]; None if `keeps_labels`.
+
+        `outputs` are the run's names, which a saved run brings with it. A table's labels are text, which
+        `labels.parsed(function)` reads cell by cell. Others are numbers: see `labels.vectors_for(outputs)`.
+
+        No row may change another's target, so do not scale by a mean or raise an error for one bad label.
+        Give such a row -1 among class numbers, or else a NaN. It is left out, and `label_rule` says why.
+        """
+
+    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
+        """What is wrong with a label that does not fit. It ends a sentence that begins with the label."""
+        return f"does not suit objective={self.kind}"
+
+    def selects_classes(self, labels: Labels) -> bool:
+        """Whether a survey must select the outputs, in place of `name_outputs`.
+
+        The answer may not depend on any label's value, though this may refuse the run because of them.
+        """
+        return False
+
+    def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any] | None:
+        """That survey's answer, as in data/estimates/classes.py; or None, to ask `name_outputs`."""
+        return None
+
+    @property
+    def reads_quantities(self) -> bool:
+        """Whether a table's label columns are parsed as numbers, and scaled by declared or noised amounts."""
+        return False
+
+    @property
+    def reads_times(self) -> bool:
+        """Whether a table's dataset.time is part of the label. Any other objective refuses that setting."""
+        return False
+
+    @property
+    def predicts_text(self) -> bool:
+        """Whether a text is its own label, so that its file needs no other."""
+        return False
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether a label that is a tensor is its own target, stored, fetched and padded with the inputs."""
+        return False
+
+    def kept_labels_fit(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
+        """For labels that are kept: bool [rows], whether each fits the outputs; None if all do."""
+        return None
+
+    # 3. Training
+
+    def unit(self, dataset: DatasetConfig) -> str:
+        """What the guarantee protects, in a word."""
+        return "example" if dataset.user is None else "person"
+
+    def unit_identity(self, dataset: DatasetConfig) -> object:
+        """A value that is equal for two runs on one dataset exactly if they have the same units."""
+        if dataset.ids is None:  # a row is the same unit, whether or not it is declared to be a person
+            return "example", None
+        return "person", dataset.ids
+
+    def as_units(self, source: Unsurveyed, dataset: DatasetConfig) -> Unsurveyed:
+        """The dataset with its rows grouped into this objective's units."""
+        return source
+
+    @abstractmethod
+    def problem(self, setup: "Setup") -> "Problem":
+        """Check the model on synthetic rows, and make it ready for the loop."""
+
+    # 4. A finished run
+
+    @abstractmethod
+    def predictor(
+        self, network: Network, device: torch.device, dataset: DatasetConfig, support: Support | None
+    ) -> "Predictor":
+        """Make a finished model ready for new rows. `support` is given if the user named rows to adapt to."""
+
+    def prediction_findings(self, encoding: Encoding) -> list[Finding]:
+        """What the user should hear about the predictions of a run with this encoding."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -64,7 +212,12 @@ class Setup:
 
 
 class Problem(ABC):
-    """A model, its rows and its gradients: all that the loop knows about any of them."""
+    """A model, its rows and its gradients: all that the loop knows about any of them.
+
+    In each step the loop calls `begin_step`, samples units from `rows`, and gets their gradients from
+    `engine`. It clips and sums those, adds the noise, and calls `regularize` before the optimizer's step. The
+    methods that give metrics, and `fit_calibration`, change nothing.
+    """
 
     module: nn.Module  # its parameters that require grad are trained; its state_dict is checkpointed
     rows: Rows  # the training rows, on the device; `users` groups them into units
@@ -75,8 +228,8 @@ class Problem(ABC):
     chunk_length: int | None = None  # the length of those rows, if lengths vary
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
     published: bool = False  # whether its frozen weights are loaded by name, and so need not be saved
-    findings: list[str]  # changes made to the model, and fallbacks; public, shown and saved
-    console_findings: Sequence[str] = ()  # found from the rows without noise, and so never saved
+    findings: list[Finding]  # changes made to the model, and fallbacks; public, shown and saved
+    console_findings: Sequence[Finding] = ()  # found from the rows without noise, and so never saved
 
     @abstractmethod
     def begin_step(self, step: int, steps: int) -> None:
@@ -87,17 +240,17 @@ class Problem(ABC):
 
     @abstractmethod
     def evaluate(self, final: bool) -> Metrics:
-        """Exact test metrics, such as `test_accuracy`, for test rows that are public. Changes nothing.
+        """Exact test metrics, such as `test_accuracy`, for test rows that are public.
 
-        With `final` they go into summary.json, and may be more or more costly.
+        With `final` they go into summary.json, and there may be more of them, or costlier ones.
         """
 
     def other_metrics(self) -> Metrics:
-        """The figures that do not come from the test rows. Changes nothing."""
+        """The figures that do not come from the test rows."""
         return {}
 
     def noised_metrics(self, statistics: Statistics) -> Estimates:
-        """Test metrics, from all the budget of `statistics`. Changes nothing.
+        """Test metrics, from all the budget of `statistics`.
 
         Their names, and how the budget is divided, are the same whatever test rows there are, or if none.
         """
@@ -107,18 +260,18 @@ class Problem(ABC):
         """As `noised_metrics`, but only the metric that a run is judged by."""
         return {}
 
-    def fit_calibration(self, statistics: Statistics, size: int) -> dict[str, Any]:
-        """The calibration of the current weights, from all the budget of `statistics`. Changes nothing.
+    def fit_calibration(self, statistics: Statistics, size: int) -> Calibration:
+        """The calibration of the current weights, from all the budget of `statistics`.
 
         `size` is the public or noised number of units. Only an objective with a share for it is asked.
         """
         raise NotImplementedError
 
-    def use_calibration(self, calibration: dict[str, Any]) -> None:
+    def use_calibration(self, calibration: Calibration) -> None:
         """Calibrate the outputs in every evaluation from now on."""
         raise NotImplementedError
 
-    def fold_calibration(self) -> dict[str, Any] | None:
+    def fold_calibration(self) -> Calibration | None:
         """Put the calibration into the final weights if it can be. Returns it if it must be saved apart."""
         return None
 
@@ -129,15 +282,6 @@ class Problem(ABC):
     @abstractmethod
     def export(self) -> dict[str, Tensor]:
         """The contents of model.safetensors."""
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """A finished model, with the objective that scores it."""
-
-    objective: "Scorer"
-    network: Network
-    has_test_rows: bool = True  # false if the run's own test rows do not suit it, as after adaptation
 
 
 class Scorer(Targets, Protocol):
@@ -153,106 +297,10 @@ class Scorer(Targets, Protocol):
         """The names of a prediction's columns."""
 
 
-@dataclass
-class Objective(ABC):
-    """Its fields are the keys of its YAML file. Most extend a class of supervised.py, which does more."""
+@dataclass(frozen=True)
+class Predictor:
+    """A finished model, with the objective that scores it."""
 
-    kind: str = ""
-
-    @property
-    def reads_quantities(self) -> bool:
-        """Whether a table's label columns are parsed as numbers, and scaled by declared or noised amounts."""
-        return False
-
-    @property
-    def reads_times(self) -> bool:
-        """Whether a table's dataset.time is part of the label. Any other objective refuses that setting."""
-        return False
-
-    @property
-    def predicts_text(self) -> bool:
-        """Whether a text is its own label, so that its file needs no other."""
-        return False
-
-    @property
-    def keeps_labels(self) -> bool:
-        """Whether a label that is a tensor is its own target, stored, fetched and padded with the inputs."""
-        return False
-
-    @property
-    def needs_calibration(self) -> bool:
-        """Whether its settings call for a calibration, whatever the dataset suggests."""
-        return False
-
-    def share_for_calibration(self, size: int, suggested: bool) -> float:
-        """What recalibrating a run on `size` units would cost alone, as a share of epsilon; 0 for none."""
-        return 0.0
-
-    has_own_loss: ClassVar[bool] = False  # whether the items go to a loss that the user wrote
-    tests_on_new_classes: ClassVar[bool] = False  # whether test rows may have classes that training lacks
-
-    def selects_classes(self, labels: Labels) -> bool:
-        """Whether a survey must select the outputs. No label's value decides, but it may refuse the run."""
-        return False
-
-    def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any] | None:
-        """The answer of that survey, as in selection.py; or None, to take `name_outputs` after all."""
-        return None
-
-    @abstractmethod
-    def name_outputs(self, labels: Labels) -> Outputs:
-        """The outputs that the settings, column names and shapes give. Their number sizes the last layer."""
-
-    @abstractmethod
-    def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
-        """Each row's target [rows, ...], or None if the labels are kept. No row may change another's.
-
-        A row whose label does not fit is left out. Its target is -1 among class numbers, and else has a NaN.
-        """
-
-    def kept_labels_fit(self, labels: Labels, outputs: list[str]) -> np.ndarray | None:
-        """For labels that are kept: bool [rows], whether each fits the outputs; None if all do."""
-        return None
-
-    def label_rule(self, labels: Labels, outputs: list[str]) -> str:
-        """What is wrong with a label that does not fit. It ends a sentence that begins with the label."""
-        return f"does not suit objective={self.kind}"
-
-    def prediction_findings(self, encoding: Encoding) -> list[str]:
-        """What the user should hear about the predictions of a run with this encoding."""
-        return []
-
-    def use_loss(self, loss: UserLoss) -> None:
-        """Take a loss that a Python caller hands over."""
-        raise SettingError(f"objective={self.kind} has a loss of its own")
-
-    def check_settings(self) -> None:  # noqa: B027
-        """Refuse values of this objective's keys that do not fit each other. Each is within its range."""
-
-    def conflicts(self) -> list[Conflict]:
-        """The settings of other groups that must be refused."""
-        return []
-
-    def unit(self, dataset: DatasetConfig) -> str:
-        """What the guarantee protects, in a word."""
-        return "example" if dataset.user is None else "person"
-
-    def unit_identity(self, dataset: DatasetConfig) -> object:
-        """A value that is equal for two runs on one dataset exactly if they have the same units."""
-        if dataset.ids is None:  # a row is the same unit, whether or not it is declared to be a person
-            return "example", None
-        return "person", dataset.ids
-
-    def as_units(self, source: Unsurveyed, dataset: DatasetConfig) -> Unsurveyed:
-        """The dataset with its rows grouped into this objective's units."""
-        return source
-
-    @abstractmethod
-    def problem(self, setup: Setup) -> Problem:
-        """Check the model on synthetic rows, and make it ready for the loop."""
-
-    @abstractmethod
-    def predictor(
-        self, network: Network, device: torch.device, dataset: DatasetConfig, support: Support | None
-    ) -> Predictor:
-        """Make a finished model ready for new rows. `support` is given if the user named rows to adapt to."""
+    objective: Scorer
+    network: Network
+    has_test_rows: bool = True  # false if the run's own test rows do not suit it, as after adaptation

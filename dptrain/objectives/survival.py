@@ -6,7 +6,6 @@ each of a few intervals, and comes from a noised life table. So no loss needs a 
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,22 +17,25 @@ from dptrain.data.encoding import Encoding, required
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import TARGET, Batch
 from dptrain.errors import DptrainError, SettingError
-from dptrain.metrics import noised_estimates, survival_metrics
-from dptrain.metrics.calibration.hazards import fitted_calibration
+from dptrain.findings import Finding
+from dptrain.findings.about_objectives import Expected, ExtrapolatedRisks, SeveralCensoredValues
+from dptrain.metrics.calibration.curves import Calibration
+from dptrain.metrics.calibration.hazards import fit_hazards
 from dptrain.metrics.common import Metrics, finite
-from dptrain.metrics.noised_estimates import Estimates, ratio
+from dptrain.metrics.estimates import Estimates
+from dptrain.metrics.exact.survival_metrics import concordance, observed_risk
+from dptrain.metrics.noised.noised_survival import RisksByTime, survival_estimates, survival_look
 from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Conflict, Prediction
-from dptrain.objectives.shared.activations import final_activation
+from dptrain.objectives.shared.activations import activation_findings
+from dptrain.objectives.shared.label_cells import YES_OR_NO
 from dptrain.objectives.shared.recalibrated import Recalibrated
 from dptrain.privacy.tally import Tally
 from dptrain.tables.material_loss import is_material
 from dptrain.user_text import fold, quoted
 
-_CODES = dict.fromkeys(("1", "true", "yes", "y", "t"), 1.0) | dict.fromkeys(
-    ("0", "false", "no", "n", "f"), 0.0
-)
+_EVENT_CODES = YES_OR_NO | {"1": 1.0, "0": 0.0}
 _LARGEST_LOG = 20.0  # past this log hazard ratio the loss grows linearly, so that it stays finite
 _LONGEST = 1e24  # a time that float32 holds with room to spare
 _OUTPUT = "log_hazard_ratio"
@@ -56,9 +58,11 @@ class Survival(Recalibrated):
 
     def check_settings(self) -> None:
         """Refuse an empty list, and a time that is given twice."""
-        if self.times == [] or self.event == []:
-            raise SettingError(f"objective.{'times' if self.times == [] else 'event'} is empty: list a value")
-        if self.times and len(set(map(_written, self.times))) < len(self.times):
+        if self.times == []:
+            raise SettingError("objective.times is empty: list a value")
+        if self.event == []:
+            raise SettingError("objective.event is empty: list a value")
+        if self.times and len(set(map(_column, self.times))) < len(self.times):
             raise SettingError("objective.times lists a time twice")
 
     def conflicts(self) -> list[Conflict]:
@@ -82,19 +86,32 @@ class Survival(Recalibrated):
         """The one output. Labels without any event are refused, and a note lists several other values."""
         if not labels.timed:  # as where objective.like names this objective
             raise SettingError(_NEEDS_A_TABLE)
-        events, ((texts, codes),) = self._checked_events(labels), labels.texts or []
-        others = sorted({fold(texts[code]) for code in np.unique(codes[events == 0])})
-        listed = ", ".join(map(quoted, others[:5])) + ", ..." * (len(others) > 5)
+        events = self._events(labels)
+        ((texts, codes),) = labels.texts or []
+        if is_material(np.isnan(events), labels.users):
+            row = int(np.isnan(events).argmax())
+            raise DptrainError(
+                f"{labels.where(row)}: the event {quoted(texts[codes[row]])} is not 0 or 1, yes or no, true "
+                "or false.\nName the value that means the event, as in objective.event=dead or "
+                "objective.event=2."
+            )
+        censored = sorted({fold(texts[code]) for code in np.unique(codes[events == 0])})
         if not (events == 1).any():
+            listed = ", ".join(map(quoted, censored[:5]))
+            if len(censored) > 5:
+                listed += ", ..."
             raise DptrainError(
                 f"{labels.source} has no event, only {listed}: objective.event names the value that means one"
             )
-        note = f"{labels.source}: {listed} all count as follow-up that ended without the event"
-        return Outputs([_OUTPUT], findings=(note,) if self.event and len(others) > 1 else ())
+        if self.event and len(censored) > 1:
+            return Outputs([_OUTPUT], findings=(SeveralCensoredValues(labels.source, tuple(censored)),))
+        return Outputs([_OUTPUT])
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
         """Each row's event and time [rows, 2]."""
-        return _with_times(self._events(labels), labels)
+        events = self._events(labels)
+        times = labels.vectors()[:, 0].clip(max=_LONGEST)
+        return np.stack([events, times], axis=1)
 
     def label_rule(self, labels: Labels, outputs: list[str]) -> str:
         """Both the event and the time can be read."""
@@ -103,40 +120,26 @@ class Survival(Recalibrated):
     def _events(self, labels: Labels) -> np.ndarray:
         """[rows]: 1 for an event, 0 for none, and NaN for a value that could mean either."""
         if self.event is None:
-            return labels.parsed(lambda text: _CODES.get(fold(text), math.nan))[:, 0]
+            return labels.parsed(lambda text: _EVENT_CODES.get(fold(text), math.nan))[:, 0]
         named = set(map(fold, self.event))
         return labels.parsed(lambda text: float(fold(text) in named))[:, 0]
 
-    def _checked_events(self, labels: Labels) -> np.ndarray:
-        events, ((texts, codes),) = self._events(labels), labels.texts or []
-        if is_material(np.isnan(events), labels.users):
-            row = int(np.isnan(events).argmax())
-            raise DptrainError(
-                f"{labels.where(row)}: the event {quoted(texts[codes[row]])} is not 0 or 1, yes or no, true "
-                "or false.\nName the value that means the event, as in objective.event=dead or "
-                "objective.event=2."
-            )
-        return events
-
-    def check(self, network: Network, batch: Batch) -> list[str]:
+    def check(self, network: Network, batch: Batch) -> list[Finding]:
         """Refuse outputs that are not one a row. Note a final activation, and times past the follow-up."""
-        findings = super().check(network, batch)
-        if name := final_activation(network, batch):
-            findings.append(f"The output is a log hazard ratio, so leave out the model's final {name}.")
-        return findings + self.prediction_findings(network.encoding)
+        return [
+            *super().check(network, batch),
+            *activation_findings(network, batch, Expected.LOG_HAZARD_RATIO),
+            *self.prediction_findings(network.encoding),
+        ]
 
-    def prediction_findings(self, encoding: Encoding) -> list[str]:
-        """A note on the objective.times that lie past the last interval."""
+    def prediction_findings(self, encoding: Encoding) -> list[Finding]:
+        """The objective.times that lie past the last interval."""
         end = required(encoding.baseline).edges[-1]
-        late = ", ".join(_written(time) for time in self.times or [] if time > end)
-        note = (
-            f"The risk by {late} is an extrapolation: follow-up ends at about {_written(end)}, and the "
-            "hazard is taken to stay as it was last. objective.times is in the unit of dataset.time."
-        )
-        return [note] if late else []
+        late = tuple(time for time in self.times or [] if time > end)
+        return [ExtrapolatedRisks(late, end)] if late else []
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Each row's negative log-likelihood. `targets` [rows, 3] are those of `_against`."""
+        """Each row's negative log-likelihood. `targets` [rows, 3] are those of `_with_hazards`."""
         events, cumulative, log_rate = targets.unbind(1)
         scores = outputs[:, 0]
         capped = scores.clamp(max=_LARGEST_LOG)
@@ -144,59 +147,39 @@ class Survival(Recalibrated):
 
     def row_losses(self, network: Network, batch: Batch) -> Tensor:
         """Run the model, and return one loss a row [rows], under the baseline from before training."""
-        baseline, targets = required(network.encoding.baseline), batch[TARGET]
-        return self.losses(network.outputs(batch).reshape(len(targets), 1), _against(baseline, targets))
+        targets = batch[TARGET]
+        outputs = network.outputs(batch).reshape(len(targets), 1)
+        return self.losses(outputs, _with_hazards(targets, required(network.encoding.baseline)))
 
     def row_results(self, network: Network, batch: Batch) -> Batch:
         """Each row's loss, output and target, after any calibration."""
-        outputs, targets = self.final_outputs(network, batch), batch[TARGET]
-        losses = self.losses(outputs, _against(_baseline(network.encoding), targets))
+        targets = batch[TARGET]
+        outputs = self.final_outputs(network, batch)
+        losses = self.losses(outputs, _with_hazards(targets, _final_baseline(network.encoding)))
         return {"loss": losses, "outputs": outputs, "targets": targets}
-
-    def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> dict[str, Any]:
-        """A rising curve on the output and a new baseline, from noised life tables of the training rows."""
-        baseline, units = (
-            required(encoding.baseline),
-            noised_estimates.unit_count(tally.part(0.03)),
-        )
-        scores, targets = results["outputs"][:, 0], results["targets"]
-        groups = survival_metrics.score_groups(scores, targets, baseline.edges, tally.part(0.97), units)
-        return fitted_calibration(groups, baseline)
 
     def metrics(self, outputs: Tensor, targets: Tensor, encoding: Encoding, final: bool) -> Metrics:
         """Harrell's C. At the end, also the mean risk by the latest time, as predicted and as observed."""
-        rows = targets.double().numpy()
-        found: Metrics = {"concordance": survival_metrics.concordance(outputs[:, 0].numpy(), rows)}
+        outcomes = targets.double().numpy()
+        metrics: Metrics = {"concordance": concordance(outputs[:, 0].numpy(), outcomes)}
         if final:
-            time, risks = self._latest(outputs, encoding)
-            found[f"predicted_{_column(time)}"] = finite(float(risks.mean()))
-            found[f"observed_{_column(time)}"] = survival_metrics.observed_risk(rows, float(np.float32(time)))
-        return found
+            latest = self._latest_risks(outputs, encoding)
+            metrics[f"predicted_{latest.name}"] = finite(float(latest.risks.mean()))
+            metrics[f"observed_{latest.name}"] = observed_risk(outcomes, latest.time)
+        return metrics
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, from noised life tables and sums."""
-        outputs, targets, edges = results["outputs"], results["targets"], _baseline(encoding).edges
-        time, risks = self._latest(torch.from_numpy(outputs), encoding)
-        units = noised_estimates.unit_count(tally.part(0.05))
-        groups = survival_metrics.score_groups(outputs[:, 0], targets, edges, tally.part(0.6), units)
-        total = tally.part(0.05).sums(risks[:, None])
-        return {
-            "loss": noised_estimates.mean_loss(results["loss"], tally.part(0.15), units),
-            "concordance": survival_metrics.noised_concordance(groups),
-            f"predicted_{_column(time)}": noised_estimates.of_share(
-                lambda sums, n: ratio(sums[:, 0], n), total, units
-            ),
-            f"observed_{_column(time)}": survival_metrics.noised_observed_risk(
-                targets, edges, float(np.float32(time)), tally.part(0.15)
-            ),
-        }
+        latest = self._latest_risks(torch.from_numpy(results["outputs"]), encoding)
+        return survival_estimates(results, latest, _final_baseline(encoding).edges, tally)
 
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """Harrell's C."""
-        scores, edges = results["outputs"][:, 0], _baseline(encoding).edges
-        units = noised_estimates.unit_count(tally.part(0.05))
-        groups = survival_metrics.score_groups(scores, results["targets"], edges, tally.part(0.95), units)
-        return {"concordance": survival_metrics.noised_concordance(groups)}
+        return survival_look(results, _final_baseline(encoding).edges, tally)
+
+    def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> Calibration:
+        """A rising curve on the output and a new baseline, from noised life tables of the training rows."""
+        return fit_hazards(results["outputs"][:, 0], results["targets"], required(encoding.baseline), tally)
 
     def columns(self, network: Network) -> list[str]:
         """The risk by each time."""
@@ -204,7 +187,7 @@ class Survival(Recalibrated):
 
     def scores(self, outputs: Tensor, encoding: Encoding) -> Tensor:
         """The chance of the event by each time [rows, times], from calibrated outputs."""
-        cumulative = _baseline(encoding).cumulative(outputs.new_tensor(self._times(encoding)))
+        cumulative = _final_baseline(encoding).cumulative(outputs.new_tensor(self._times(encoding)))
         return 1 - (-outputs.exp() * cumulative).exp()
 
     def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
@@ -215,40 +198,35 @@ class Survival(Recalibrated):
         """objective.times, or else the three latest round times that are well within the follow-up."""
         if self.times:
             return self.times
-        latest = 0.8 * _baseline(encoding).edges[-1]
-        power = math.floor(math.log10(latest))
-        ladder = [float(f"{digit}e{each}") for each in (power - 1, power) for digit in (1, 2, 3, 5)]
-        return [time for time in ladder if time <= latest][-3:]
+        latest = 0.8 * _final_baseline(encoding).edges[-1]
+        top = math.floor(math.log10(latest))
+        round_times = [float(f"{digit}e{power}") for power in (top - 1, top) for digit in (1, 2, 3, 5)]
+        return [time for time in round_times if time <= latest][-3:]
 
-    def _latest(self, outputs: Tensor, encoding: Encoding) -> tuple[float, np.ndarray]:
-        """The latest of the times, and each row's risk by then [rows]."""
+    def _latest_risks(self, outputs: Tensor, encoding: Encoding) -> RisksByTime:
+        """Each row's risk by the latest of the times. It depends on that row's output alone."""
         times = self._times(encoding)
-        return max(times), self.scores(outputs.double(), encoding)[:, times.index(max(times))].numpy()
+        latest = max(times)
+        risks = self.scores(outputs.double(), encoding)[:, times.index(latest)]
+        # The rows' times are float32. This one is rounded likewise, so that an event at that time counts.
+        return RisksByTime(_column(latest), float(np.float32(latest)), risks.numpy())
 
 
-def _with_times(events: np.ndarray, labels: Labels) -> np.ndarray:
-    return np.stack([events, labels.vectors()[:, 0].clip(max=_LONGEST)], axis=1)
-
-
-def _baseline(encoding: Encoding) -> Baseline:
+def _final_baseline(encoding: Encoding) -> Baseline:
     """The baseline that goes with calibrated outputs."""
     if encoding.calibration:
         return Baseline(**encoding.calibration[BASELINE])
     return required(encoding.baseline)
 
 
-def _against(baseline: Baseline, targets: Tensor) -> Tensor:
+def _with_hazards(targets: Tensor, baseline: Baseline) -> Tensor:
     """[rows, 3]: each row's event, and the baseline's cumulative hazard and log hazard at its time."""
     events, times = targets.unbind(1)
     return torch.stack([events, baseline.cumulative(times), baseline.log_rate(times)], 1)
 
 
-def _written(time: float) -> str:
-    return f"{time:.12g}"
-
-
 def _column(time: float) -> str:
-    return f"risk_by_{_written(time)}"
+    return f"risk_by_{time:.12g}"
 
 
 OBJECTIVE = Survival

@@ -10,24 +10,27 @@ from torch import Tensor
 
 from dptrain.config import fields
 from dptrain.data.encoding import Encoding
-from dptrain.data.estimates import classes as selection
+from dptrain.data.estimates import classes
 from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import LENGTH, TARGET, Batch
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_objectives import Expected
 from dptrain.gradients.checks.inspection import run_or_refuse
-from dptrain.metrics import noised_estimates
 from dptrain.metrics.common import Metrics, finite
-from dptrain.metrics.noised_estimates import Estimates
+from dptrain.metrics.estimates import Estimates
+from dptrain.metrics.noised.noised_classes import token_estimates, token_look
 from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
-from dptrain.objectives.classification import Weighted
 from dptrain.objectives.objective import Conflict, Prediction
-from dptrain.objectives.shared.activations import logit_notes
+from dptrain.objectives.shared.activations import activation_findings
 from dptrain.objectives.shared.class_names import refuse_other_names
-from dptrain.privacy.tally import Noised, Tally
+from dptrain.objectives.shared.weighted import Weighted
+from dptrain.privacy.tally import Tally
 
 IGNORED = -100  # the label of a position that has no loss, as in torch and transformers
+_CLASS_AXES = {"auto": (1, -1), "first": (1,), "last": (-1,)}  # those that objective.class_axis allows
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Tokens(Weighted):
     """A row's loss is the mean over its own labelled positions, so no row's length weighs on another."""
 
     class_axis: str = fields.choice("auto", "first", "last")
+
+    _axis_is_known = False  # until `prepare` has found the outputs' class axis
 
     def zero_cause(self) -> str:
         """Labels that do not count."""
@@ -61,7 +66,7 @@ class Tokens(Weighted):
 
     def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any]:
         """The classes up to the highest label that many units have."""
-        return selection.select_numbered_classes(labels, tally)
+        return classes.select_numbered_classes(labels, tally)
 
     def name_outputs(self, labels: Labels) -> Outputs:
         """The declared classes."""
@@ -74,7 +79,7 @@ class Tokens(Weighted):
     def kept_labels_fit(self, labels: Labels, outputs: list[str]) -> np.ndarray:
         """A row fits if every label in it is a class or -100."""
         _require_class_numbers(labels)
-        return selection.within_classes(labels, len(outputs), IGNORED)
+        return classes.within_classes(labels, len(outputs), IGNORED)
 
     def label_rule(self, labels: Labels, outputs: list[str]) -> str:
         """Every position has a class, or none."""
@@ -96,17 +101,17 @@ class Tokens(Weighted):
                 "[rows, classes, positions], or objective.class_axis=last for [rows, positions, classes]"
             )
         (self._axis,) = axes
+        self._axis_is_known = True
 
-    def check(self, network: Network, batch: Batch) -> list[str]:
+    def check(self, network: Network, batch: Batch) -> list[Finding]:
         """Note a final activation."""
-        return super().check(network, batch) + logit_notes(network, batch, harmless=["log-softmax"])
+        findings = super().check(network, batch)
+        return findings + activation_findings(network, batch, Expected.LOGITS, harmless=["log-softmax"])
 
     def run(self, network: Network, batch: Batch) -> Tensor:
         """The outputs. Once the class axis is known, they must have a position for each label."""
         outputs = network.outputs(batch)
-        if hasattr(self, "_axis") and (
-            outputs.ndim < 3 or outputs.movedim(self._axis, -1).shape[:-1] != batch[TARGET].shape
-        ):
+        if self._axis_is_known and not _fit_labels(outputs, self._axis, batch[TARGET]):
             raise ValueError(
                 f"its labels are {list(batch[TARGET].shape)} and the outputs {list(outputs.shape)}"
             )
@@ -118,22 +123,23 @@ class Tokens(Weighted):
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         labelled = (targets != IGNORED).flatten(1)
-        each = self.cross_entropy(outputs.movedim(self._axis, -1), targets.clamp(min=0)).flatten(1)
-        return torch.where(labelled, each, 0.0).sum(1) / labelled.sum(1).clamp(min=1)
+        losses = self.cross_entropy(outputs.movedim(self._axis, -1), targets.clamp(min=0)).flatten(1)
+        return torch.where(labelled, losses, 0.0).sum(1) / labelled.sum(1).clamp(min=1)
 
     def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
         """Accuracy, mean recall and mean intersection over union, over all the labelled positions."""
-        losses, counts = [], torch.zeros(())
+        losses = []
+        counts = torch.zeros(())
         for batch in batches:
-            outputs, targets = network.outputs(batch), batch[TARGET].long()
+            outputs = network.outputs(batch)
+            targets = batch[TARGET].long()
             losses.append(self._losses(outputs, targets).cpu())
             labelled = targets != IGNORED
-            truth, chosen = targets[labelled].cpu(), outputs.argmax(self._axis)[labelled].cpu()
-            sets = truth[truth == chosen], truth, chosen
-            counts = (
-                counts
-                + torch.stack([each.bincount(minlength=outputs.shape[self._axis]) for each in sets]).double()
-            )
+            truth = targets[labelled].cpu()
+            chosen = outputs.argmax(self._axis)[labelled].cpu()
+            width = outputs.shape[self._axis]
+            by_class = [part.bincount(minlength=width) for part in (truth[truth == chosen], truth, chosen)]
+            counts = counts + torch.stack(by_class).double()
         right, true, predicted = counts
         return {
             "loss": finite(float(torch.cat(losses).double().mean())),
@@ -143,42 +149,35 @@ class Tokens(Weighted):
         }
 
     def row_results(self, network: Network, batch: Batch) -> Batch:
-        """Each row's loss, and the shares [rows, classes, 3] of its labels: found, missed and misplaced."""
-        outputs, targets = network.outputs(batch), batch[TARGET].long()
-        truth, chosen = targets.flatten(1), outputs.argmax(self._axis).flatten(1)
-        weights = (truth != IGNORED) / (truth != IGNORED).sum(1, keepdim=True).clamp(min=1)
-        shares = [
-            weights.new_zeros(len(truth), outputs.shape[self._axis]).scatter_add(
-                1, places.clamp(min=0), weights * counted
-            )
-            for places, counted in (
-                (truth, truth == chosen),
-                (truth, truth != chosen),
-                (chosen, truth != chosen),
-            )
-        ]
-        known = torch.stack(shares, dim=2)[:, : len(network.encoding.outputs)]
-        return {"loss": self._losses(outputs, targets), "shares": known}
+        """Each row's `loss`, and its `shares` [rows, classes, 3].
+
+        For each class these are the shares of the row's labelled positions that are its true positives, its
+        false negatives and its false positives.
+        """
+        outputs = network.outputs(batch)
+        targets = batch[TARGET].long()
+        truth = targets.flatten(1)
+        chosen = outputs.argmax(self._axis).flatten(1)
+        labelled = truth != IGNORED
+        weights = labelled / labelled.sum(1, keepdim=True).clamp(min=1)
+
+        def by_class(class_numbers: Tensor, counted: Tensor) -> Tensor:
+            zeros = weights.new_zeros(len(truth), outputs.shape[self._axis])
+            return zeros.scatter_add(1, class_numbers.clamp(min=0), weights * counted)
+
+        right = truth == chosen
+        shares = torch.stack(
+            [by_class(truth, right), by_class(truth, ~right), by_class(chosen, ~right)], dim=2
+        )
+        return {"loss": self._losses(outputs, targets), "shares": shares[:, : len(network.encoding.outputs)]}
 
     def noised_metrics(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The same metrics, in which each unit's positions together count as one."""
-        shares, classes = results["shares"], len(encoding.outputs)
-        accuracy, units = noised_estimates.accuracy(
-            shares[..., 0].sum(1), shares[..., 1].sum(1), tally.part(0.3)
-        )
-        counts, deviation = tally.part(0.6).sums(shares.reshape(-1, 3 * classes) / 2**0.5)
-        counts = counts.reshape(classes, 3)
-        return {
-            "loss": self.noised_loss(results["loss"], classes, tally.part(0.1), units),
-            "accuracy": accuracy,
-            "balanced_accuracy": noised_estimates.mean_rate(Noised(counts[:, :2], deviation)),
-            "mean_iou": noised_estimates.mean_rate(Noised(counts, deviation)),
-        }
+        return token_estimates(results, len(encoding.outputs), self.class_weights, tally)
 
     def noised_look(self, results: RowResults, encoding: Encoding, tally: Tally) -> Estimates:
         """The accuracy, in which each unit's positions together count as one."""
-        found, missed = results["shares"][..., 0].sum(1), results["shares"][..., 1].sum(1)
-        return {"accuracy": noised_estimates.accuracy(found, missed, tally)[0]}
+        return token_look(results, tally)
 
     def columns(self, network: Network) -> list[str]:
         """One column, with the class of every position."""
@@ -190,34 +189,39 @@ class Tokens(Weighted):
         known = [name.replace(" ", "_") for name in network.encoding.outputs]
         names = np.array([*known, *map(str, range(len(known), outputs.shape[-1]))])
         lengths = batch[LENGTH].tolist() if LENGTH in batch else [None] * len(outputs)
-        rows = []
-        for row, length in zip(outputs, lengths, strict=True):
-            lines = names[row[:length].argmax(-1).numpy()].reshape(-1, row[:length].shape[-2])
-            rows.append("" if row[:length].isnan().any() else ";".join(map(" ".join, lines)))
-        return [[row] for row in rows]
+        predictions: list[Prediction] = []
+        for padded, length in zip(outputs, lengths, strict=True):
+            row = padded[:length]
+            lines = names[row.argmax(-1).numpy()].reshape(-1, row.shape[-2])
+            text = ";".join(" ".join(line) for line in lines)
+            predictions.append(["" if row.isnan().any() else text])
+        return predictions
 
     def _fitting_axes(self, network: Network, batch: Batch) -> list[int]:
         """Those of the first and the last axis after the rows that could be the classes."""
-        outputs, targets = run_or_refuse(network.module, network.outputs, batch), batch[TARGET]
-        classes = len(network.encoding.outputs)
-        candidates = (
-            {"auto": (1, -1), "first": (1,), "last": (-1,)}[self.class_axis] if outputs.ndim > 2 else ()
-        )
-        # The model may know classes that the labels happen to lack, unless each class has a weight.
-        axes = [
-            axis
-            for axis in candidates
-            if outputs.movedim(axis, -1).shape[:-1] == targets.shape
-            and (outputs.shape[axis] == classes or (outputs.shape[axis] > classes and not self.class_weights))
-        ]
+        outputs = run_or_refuse(network.module, network.outputs, batch)
+        targets = batch[TARGET]
+        count = len(network.encoding.outputs)
+        axes = []
+        for axis in _CLASS_AXES[self.class_axis]:
+            if not _fit_labels(outputs, axis, targets):
+                continue
+            # The model may know classes that the labels happen to lack, unless each class has a weight.
+            if outputs.shape[axis] == count or (outputs.shape[axis] > count and not self.class_weights):
+                axes.append(axis)
         if not axes:
             rows, *positions = targets.shape
             raise DptrainError(
-                f"for labels shaped {[rows, *positions]} in {classes} classes, objective=tokens needs "
-                f"outputs {[rows, *positions, classes]} or {[rows, classes, *positions]}, "
+                f"for labels shaped {[rows, *positions]} in {count} classes, objective=tokens needs "
+                f"outputs {[rows, *positions, count]} or {[rows, count, *positions]}, "
                 f"not {list(outputs.shape)}"
             )
         return axes
+
+
+def _fit_labels(outputs: Tensor, class_axis: int, targets: Tensor) -> bool:
+    """Whether the outputs have a position for each label, if that axis has the classes."""
+    return outputs.ndim > 2 and outputs.movedim(class_axis, -1).shape[:-1] == targets.shape
 
 
 def _require_class_numbers(labels: Labels) -> None:

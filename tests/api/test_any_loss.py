@@ -12,7 +12,8 @@ from support import assert_refused, summary_of
 from torch import nn
 
 import dptrain
-from dptrain.objectives import custom, supervised
+from dptrain.objectives import custom
+from dptrain.objectives.shared import supervised_problem
 
 BOUND = 0.05
 FOCAL = """
@@ -120,8 +121,8 @@ def test_an_engine_that_showed_the_loss_the_whole_chunk_would_be_caught(tmp_path
 
         return engine
 
-    monkeypatch.setitem(supervised.ENGINES, "loop", whole_chunk)
-    monkeypatch.setattr(supervised, "_row_by_row", lambda loss, batch: loss(batch))
+    monkeypatch.setitem(supervised_problem.ENGINES, "loop", whole_chunk)
+    monkeypatch.setattr(supervised_problem, "_row_by_row", lambda loss, batch: loss(batch))
     assert moved_by_an_outlier(tmp_path, OVER_THE_BATCH["mean"], "train.engine=loop") > 5 * BOUND
 
 

@@ -8,7 +8,7 @@ import torch
 from scipy import integrate, stats
 
 from dptrain.data.encoding import Encoding
-from dptrain.metrics import noised_risks
+from dptrain.metrics.risk_histogram import BIAS_LEFT
 from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
@@ -213,7 +213,7 @@ def test_the_bias_that_the_calibration_errors_interval_allows_for_is_the_largest
 
         return integrate.quad(weighed, 1, 20)[0]
 
-    assert 0.9 < max(abs(mean(gap) - gap) for gap in np.arange(0, 5, 0.25)) / noised_risks._BIAS_LEFT <= 1
+    assert 0.9 < max(abs(mean(gap) - gap) for gap in np.arange(0, 5, 0.25)) / BIAS_LEFT <= 1
 
 
 def test_tables_from_few_rows_hold_no_figure():

@@ -7,6 +7,7 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, TARGET, Rows, Stored
 from dptrain.data.source import EncodedSource
 from dptrain.errors import DptrainError
+from dptrain.findings.about_objectives import TasksNotVectorised
 from dptrain.gradients.engine import indexed
 from dptrain.models.model import Model
 from dptrain.privacy.clipping import Global, Space
@@ -99,7 +100,7 @@ def test_a_model_that_branches_runs_in_a_loop_and_cannot_write_to_its_buffers():
     tasks = first_tasks(problem, 2)
     problem.engine(tasks | {INPUT: tasks[INPUT] * 1000})
     assert module.seen == 0
-    assert any("one at a time" in note for note in problem.findings)
+    assert TasksNotVectorised in map(type, problem.findings)
 
 
 def test_a_model_without_second_derivatives_is_refused_unless_first_order():

@@ -7,6 +7,7 @@ from meta_examples import as_tasks, configured, first_tasks, flat, images, probl
 
 from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError
+from dptrain.findings.about_objectives import ClassesTooSmall, TasksCut
 from dptrain.gradients.engine import indexed
 from dptrain.objectives.meta.task_settings import TaskShape
 
@@ -31,6 +32,14 @@ def test_each_record_is_in_one_task_at_most_and_each_way_is_one_training_class(c
     assert torch.equal(tasks.train.targets.view(expected, 3, 4)[0, :, 0], torch.arange(3))
     assert tasks.test.targets.unique().tolist() == [5, 6, 7]
     assert row_numbers(tasks.test).min() >= 500
+
+
+def test_the_findings_say_how_the_rows_were_cut():
+    tasks = as_tasks(images((100, 9, 8, 4, 3, 12, 12, 12)), configured())
+    assert tasks.findings == [
+        ClassesTooSmall(count=1, side="training", rows_needed=4),
+        TasksCut(tasks=2, ways=3, shots=2, classes=4, held_out=("class5", "class6", "class7")),
+    ]
 
 
 def test_the_tasks_do_not_depend_on_the_seed():

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy
 import torch
 from torch import nn
 
@@ -126,9 +127,8 @@ def test_labels_that_are_kept_must_have_the_runs_classes_in_its_order(kind):
 
 
 def test_auroc_of_many_labels_is_not_computed_one_label_at_a_time(monkeypatch):
-    from dptrain.metrics import common
-
-    calls, rankdata = [], common.scipy.stats.rankdata
+    calls = []
+    rankdata = scipy.stats.rankdata
     monkeypatch.setattr("scipy.stats.rankdata", lambda *a, **k: calls.append(1) or rankdata(*a, **k))
     positive = torch.rand(16, 16384) < 0.5
     found = objective("multilabel").metrics(positive.float() - 0.5, positive.float(), None, True)

@@ -12,6 +12,7 @@ import dptrain
 from dptrain.data.items.item_tensors import ItemReader
 from dptrain.data.items.scan import scan
 from dptrain.data.source import Request
+from dptrain.findings.about_objectives import ZeroGradients
 from dptrain.objectives.classification import Classification
 from dptrain.observer import no_progress
 
@@ -63,9 +64,8 @@ def test_no_step_is_charged(tmp_path, labels, overrides, loss, message):
 
 def test_a_constant_loss_is_noted_but_not_in_the_folder():
     problem = built(nn.Sequential(nn.Linear(4, 2), nn.Threshold(1e3, 0))).problem
-    assert "learn nothing" in problem.console_findings[0] and "learn nothing" not in " ".join(
-        problem.findings
-    )
+    assert problem.console_findings == [ZeroGradients()]
+    assert ZeroGradients() not in problem.findings
 
 
 def test_people_with_one_row_each_make_no_task(tmp_path):

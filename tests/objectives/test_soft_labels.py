@@ -10,7 +10,8 @@ from support import assert_refused, summary_of
 from torch import nn
 
 import dptrain
-from dptrain.metrics.common import mean_defined, ranking_metrics
+from dptrain.metrics.common import mean_defined
+from dptrain.metrics.exact.ranking import ranking_metrics
 
 X = torch.randn(24, 4, generator=torch.Generator().manual_seed(0))
 SOFT = X[:, :3].softmax(1)

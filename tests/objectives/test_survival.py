@@ -7,14 +7,16 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from support import assert_refused, summary_of
+from support import assert_refused
 
 import dptrain
 from dptrain.data.baseline import BASELINE, Baseline
 from dptrain.data.encoding import Encoding
 from dptrain.data.estimates.follow_up import FollowUp
 from dptrain.data.estimates.life_table import LifeTable, noised_counts
-from dptrain.metrics.survival_metrics import concordance, observed_risk
+from dptrain.data.labels import Labels
+from dptrain.findings.about_objectives import SeveralCensoredValues
+from dptrain.metrics.exact.survival_metrics import concordance, observed_risk
 from dptrain.objectives.survival import Survival
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
@@ -196,25 +198,30 @@ def test_a_private_run_ranks_people_and_predicts_without_their_times(tmp_path):
     assert np.abs(risks.risk_by_1000 - true_risk(cohort(2000, seed=1)[0], 1000)).mean() < 0.04
 
 
-def test_every_coding_of_the_event_gives_the_same_run(cli, tmp_path):
-    found = []
-    for codes, named in [
-        (("0", "1.0"), None),
-        (("No", "TRUE"), None),
-        ((1, 2), "2"),
-        (("alive", "Dead"), "dead"),
-    ]:
-        rows = table()
-        rows.assign(died=[codes[event] for event in rows.died]).to_csv("rows.csv", index=False)
-        chosen = [
-            "dataset.test_path=rows.csv",
-            "privacy.scope=training",  # for the exact loss
-            "privacy.insecure_seed=1",
-            *[f"objective.event={named}"] * bool(named),
-        ]
-        assert cli(*SHORT, DECLARED, *chosen, f"hydra.run.dir=run{len(found)}").status == 0
-        found.append(summary_of(tmp_path / f"run{len(found)}")["test_loss"])
-    assert len(set(found)) == 1
+def test_every_coding_of_the_event_gives_the_same_targets():
+    def targets(no, yes, event=None):
+        labels = Labels(
+            "rows.csv", str, [([no, yes], np.array([0, 1, 1]))], np.array([5.0, 7, 9]), timed=True
+        )
+        objective = Survival(event=event)
+        return objective.targets(labels, objective.name_outputs(labels).names).tolist()
+
+    wanted = [[0, 5], [1, 7], [1, 9]]
+    assert targets("0", "1.0") == targets("No", "TRUE") == wanted
+    assert targets("1", "2", event=["2"]) == targets("alive", "Dead", event=["dead"]) == wanted
+
+
+def test_an_event_that_is_named_by_a_number_reaches_the_objective_as_text(cli):
+    rows = table()
+    rows.assign(died=rows.died + 1).to_csv("rows.csv", index=False)
+    result = cli(*SHORT, DECLARED, "objective.event=2")
+    assert result.status == 0, result.err
+
+
+def test_several_values_that_are_no_event_are_noted():
+    labels = Labels("rows.csv", str, [(["Alive", "dead", "moved"], np.arange(3))], np.ones(3), timed=True)
+    findings = Survival(event=["dead"]).name_outputs(labels).findings
+    assert findings == (SeveralCensoredValues("rows.csv", ("alive", "moved")),)
 
 
 @pytest.mark.parametrize(

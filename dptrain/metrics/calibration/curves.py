@@ -22,12 +22,18 @@ def along_curves(outputs: Tensor, calibration: Calibration | None) -> Tensor:
     """The calibrated outputs [rows, outputs]."""
     if calibration is None:
         return outputs
-    knots, values = (np.array(calibration[key]) for key in ("knots", "values"))
+    knots = np.array(calibration["knots"])
+    values = np.array(calibration["values"])
     slopes = np.diff(values) / np.diff(knots)
-    found, last = outputs.new_tensor(values[:, 0].tolist()), slopes.shape[1] - 1
-    for piece in range(last + 1):
-        low, high = (outputs.new_tensor(knots[:, at].tolist()) for at in (piece, piece + 1))
-        part = torch.maximum(outputs, low) if piece > 0 else outputs
-        part = torch.minimum(part, high) if piece < last else part
-        found = found + outputs.new_tensor(slopes[:, piece].tolist()) * (part - low)
-    return found
+    pieces = slopes.shape[1]
+    calibrated = outputs.new_tensor(values[:, 0].tolist())
+    for piece in range(pieces):
+        low = outputs.new_tensor(knots[:, piece].tolist())
+        high = outputs.new_tensor(knots[:, piece + 1].tolist())
+        within = outputs
+        if piece > 0:
+            within = torch.maximum(within, low)
+        if piece < pieces - 1:
+            within = torch.minimum(within, high)
+        calibrated = calibrated + outputs.new_tensor(slopes[:, piece].tolist()) * (within - low)
+    return calibrated

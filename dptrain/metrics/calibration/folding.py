@@ -8,13 +8,14 @@ from dptrain.gradients.engine import any_tensor, copied
 from dptrain.metrics.calibration.curves import Calibration, along_curves
 from dptrain.models.finetune import CentredLinear
 from dptrain.models.network import Network
+from dptrain.torch_private import version_of
 
 # Any other subclass of nn.Linear may do more than a linear map.
 _LINEAR_FORWARDS = (nn.Linear.forward, CentredLinear.forward)
 
 
 @torch.no_grad()
-def fold(network: Network, calibration: Calibration, batch: Batch) -> bool:
+def fold_into_last_layer(network: Network, calibration: Calibration, batch: Batch) -> bool:
     """Scale and shift the last linear layer, if that calibrates the outputs of a made-up `batch`.
 
     Returns whether it did. The network must be in eval mode.
@@ -22,8 +23,12 @@ def fold(network: Network, calibration: Calibration, batch: Batch) -> bool:
     if calibration.keys() != {"knots", "values"} or len(calibration["knots"][0]) > 2:
         return False
     calls: list[tuple[nn.Linear, Tensor, int]] = []
+
+    def record(layer: nn.Linear, _inputs: object, output: Tensor) -> None:
+        calls.append((layer, output, version_of(output)))
+
     hooks = [
-        layer.register_forward_hook(lambda layer, _, output: calls.append((layer, output, output._version)))
+        layer.register_forward_hook(record)
         for layer in network.module.modules()
         if isinstance(layer, nn.Linear) and type(layer).forward in _LINEAR_FORWARDS
     ]
@@ -34,7 +39,7 @@ def fold(network: Network, calibration: Calibration, batch: Batch) -> bool:
         return False
     # The outputs must be that layer's very tensor, since made-up rows may not reach a clamp that follows it.
     last, output, version = calls[-1]
-    if (output.data_ptr(), output._version) != (before.data_ptr(), version):
+    if output.data_ptr() != before.data_ptr() or version_of(output) != version:
         return False
     if last.out_features != before.shape[1] or last.bias is None:
         return False
@@ -42,9 +47,11 @@ def fold(network: Network, calibration: Calibration, batch: Batch) -> bool:
         return False
 
     shifts, at_one = along_curves(before.new_tensor([[0.0], [1.0]]), calibration)
-    weight, bias = last.weight.clone(), last.bias.clone()
-    last.weight.mul_((at_one - shifts)[:, None])
-    last.bias.mul_(at_one - shifts).add_(shifts)
+    slopes = at_one - shifts
+    weight = last.weight.clone()
+    bias = last.bias.clone()
+    last.weight.mul_(slopes[:, None])
+    last.bias.mul_(slopes).add_(shifts)
     after = network.outputs(copied(batch)).reshape(before.shape)
     if torch.allclose(after, along_curves(before, calibration), rtol=1e-4, atol=1e-4):
         return True

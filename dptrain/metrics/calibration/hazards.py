@@ -1,59 +1,82 @@
 """Fitting a survival run's calibration: a rising curve on its score, and the baseline hazard once more.
 
-All of this is post-processing of noised life tables. Priors keep the noise from taking the fit far.
+The rows go into noised life tables, and the fit is post-processing of those. Priors keep the noise from
+taking it far.
 """
 
 from dataclasses import asdict
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from dptrain.data.baseline import BASELINE, Baseline
 from dptrain.data.estimates.life_table import LifeTable
-from dptrain.metrics.survival_metrics import ScoreGroups
+from dptrain.metrics.calibration.curves import Calibration
+from dptrain.metrics.noised.noised_sums import unit_count
+from dptrain.metrics.noised.noised_survival import ScoreGroups, score_groups
+from dptrain.privacy.tally import Tally
 
 _KNOTS = np.array([-2.0, -0.7, 0.7, 2.0])  # in spreads of the score; the curve goes on straight past them
 _WITHIN = (np.arange(8) + 0.5) / 8  # the quantiles of a group that stand for its rows
 _LOG_HAZARDS = np.linspace(-20, 20, 161)  # among which a cumulative hazard is looked up
-# The priors' standard deviations, all on a log scale: the curve's slope about that of the raw score, each
-# piece's about that, the hazard's level about the life table's from before training, and its change between
-# periods.
-_SLOPE, _BEND, _LEVEL, _DRIFT = 0.8, 0.3, 0.2, 0.2
+# The priors' standard deviations, all on a log scale.
+_SLOPE = 0.8  # of the curve's slope, about that of the raw score
+_BEND = 0.3  # of each piece's slope, about the curve's
+_LEVEL = 0.2  # of the hazard's level, about that of the life table from before training
+_DRIFT = 0.2  # of its change between periods
 
 
-def fitted_calibration(groups: ScoreGroups, baseline: Baseline) -> dict[str, Any]:
-    """The curve, as calibration/curves.py applies it, with the new baseline under BASELINE.
+class _Model(NamedTuple):
+    """What follows from one choice of the unknowns."""
 
-    `baseline` is the hazard of all the rows together.
+    slopes: np.ndarray  # of the curve [pieces]
+    hazards: np.ndarray  # of the baseline [intervals]
+    chances: np.ndarray  # of an event [groups, periods]
+
+
+def fit_hazards(scores: np.ndarray, targets: np.ndarray, baseline: Baseline, tally: Tally) -> Calibration:
+    """The curve, as curves.py applies it, with the new baseline under BASELINE.
+
+    It is fitted to the log hazard ratios [rows], and the events and times [rows, 2]. `baseline` is the hazard
+    of all the rows together.
     """
+    units = unit_count(tally.part(0.03))
+    groups = score_groups(scores, targets, baseline.edges, tally.part(0.97), units)
+    return _fitted_to(groups, baseline)
+
+
+def _fitted_to(groups: ScoreGroups, baseline: Baseline) -> Calibration:
     events, at_risk = LifeTable.of(groups.counts.values)
-    pieces, periods, noise = len(_KNOTS) - 1, events.shape[1], groups.counts.deviation
-    priors = np.array([_SLOPE, *[_BEND] * pieces, _LEVEL, *[_DRIFT] * (periods - 1)])
+    pieces = len(_KNOTS) - 1
+    periods = events.shape[1]
+    noise = groups.counts.deviation
+    priors = np.repeat([_SLOPE, _BEND, _LEVEL, _DRIFT], [1, pieces, 1, periods - 1])
     # The scores are taken to be normal, within a group and for the groups' shares.
     levels = scipy.special.ndtr(np.array([-np.inf, *groups.edges[1:-1], np.inf]))
     points = scipy.special.ndtri(levels[:-1, None] + np.diff(levels)[:, None] * _WITHIN)  # [groups, within]
 
-    def model(standardised: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The curve's slopes, each interval's hazard, and the chance of an event [groups, periods]."""
+    def model(standardised: np.ndarray) -> _Model:
+        """The unknowns are given in standard deviations of their priors."""
         slope, bends, changes = np.split(standardised * priors, [1, 1 + pieces])
         slopes = groups.spread * np.exp(slope + bends)
         ratios = np.exp(_curve(points, slopes).clip(-15, 15))
         hazards = _hazards_at_ratio_one(baseline, ratios, np.diff(levels))
         hazards *= np.repeat(np.exp(changes.cumsum()), np.diff(groups.periods))
         by_period = np.add.reduceat(hazards, groups.periods[:-1])
-        return slopes, hazards, -np.expm1(-ratios[..., None] * by_period).mean(1)
+        return _Model(slopes, hazards, chances=-np.expm1(-ratios[..., None] * by_period).mean(1))
 
     def misfit(standardised: np.ndarray, sampling: np.ndarray) -> np.ndarray:
         # A number at risk is a sum of noised counts, the events among them. Unless the variance follows the
         # chance that is being tried, that shared noise pulls the chances of small groups upwards.
-        chances, others = model(standardised)[2], 2 * np.arange(periods, 0, -1) - 1
-        variances = sampling + noise**2 * ((1 - chances) ** 2 + others * chances**2)
+        chances = model(standardised).chances
+        other_counts = 2 * np.arange(periods, 0, -1) - 1
+        variances = sampling + noise**2 * ((1 - chances) ** 2 + other_counts * chances**2)
         return np.append((events - at_risk * chances) / np.sqrt(variances), standardised)
 
     fit = np.zeros(len(priors))
     for _ in range(3):  # a count's variance from sampling follows from the last fit
-        chances = model(fit)[2]
+        chances = model(fit).chances
         sampling = 1 + at_risk.clip(min=0) * chances * (1 - chances)
         fit = scipy.optimize.least_squares(misfit, fit, bounds=(-8, 8), args=(sampling,)).x
     slopes, hazards, _ = model(fit)
@@ -66,7 +89,8 @@ def fitted_calibration(groups: ScoreGroups, baseline: Baseline) -> dict[str, Any
 
 def _curve(at: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """The values [...] of the curve that is 0 at 0, and has these slopes between _KNOTS."""
-    starts, ends = np.array([-np.inf, *_KNOTS[1:-1]]), np.array([*_KNOTS[1:-1], np.inf])
+    starts = np.array([-np.inf, *_KNOTS[1:-1]])
+    ends = np.array([*_KNOTS[1:-1], np.inf])
     return (at[..., None].clip(starts, ends) - np.clip(0, starts, ends)) @ slopes
 
 

@@ -10,16 +10,15 @@ import numpy as np
 import scipy
 
 from dptrain.metrics.calibration.curves import Calibration
-from dptrain.metrics.noised_estimates import unit_count
+from dptrain.metrics.noised.noised_sums import unit_count
 from dptrain.privacy.tally import Tally, one_hot
 
 _OUTPUTS = np.sinh(np.linspace(-4, 4, 25)) / 2  # the edges of a histogram of outputs, in scales of the target
 _SIZES = 2.0 ** np.arange(-24, 40)  # and the upper edges of one of errors
 _MOST_PIECES = 8
 _LEAST_SLOPE = 0.02  # which keeps the rows in their order
-# Where the noise leaves the data little to say, the slope is 1 give or take the first, and from one piece to
-# the next it changes by about the second.
-_SLOPE_SPREAD, _BEND_SPREAD = 0.25, 0.3
+_SLOPE_SPREAD = 0.25  # where the noise leaves the data little to say, the slope is 1 give or take this
+_BEND_SPREAD = 0.3  # and from one piece to the next it changes by about this
 _CLEAR = 4.5  # in deviations of the noise, which alone passes that in one histogram of 2,000
 
 
@@ -33,27 +32,38 @@ class _Errors(NamedTuple):
 
 def fit_quantities(outputs: np.ndarray, targets: np.ndarray, tally: Tally) -> Calibration:
     """From the outputs and the targets [rows, targets]."""
-    outputs, width = np.nan_to_num(outputs, posinf=0.0, neginf=0.0), outputs.shape[1]
-    counting, each = tally.part(0.02), tally.part(0.98 / width)
-    units = max(float(unit_count(counting).values), counting.deviation, 1.0)
-    pieces = int(np.clip(0.12 * (units / max(each.deviation, 1e-3)) ** 0.5, 1, _MOST_PIECES))
-    knots, values = [], []
+    outputs = np.nan_to_num(outputs, posinf=0.0, neginf=0.0)
+    count = unit_count(tally.part(0.02))
+    units = max(float(count.values), count.deviation, 1.0)
+    for_a_target = tally.part(0.98 / outputs.shape[1])
+    calibration: Calibration = {"knots": [], "values": []}
     for output, target in zip(outputs.T, targets.T, strict=True):
-        typical = _typical_outputs(output, each.part(0.1))
-        levelling = each.part(0.5)
-        errors = _error_sizes(target - output, each.part(0.18), levelling.deviation)
-        places = np.quantile(typical, np.linspace(0, 1, pieces + 1)) + 1e-6 * np.arange(pieces + 1)
-        curve = places + _correction(output, target, places, typical, errors.usual, units, each.part(0.22))
-        left = (target - scipy.interpolate.make_interp_spline(places, curve, k=1)(output)) / errors.cap
-        (total,), _ = levelling.sums(left.clip(-1, 1)[:, None])
-        knots.append(places.tolist())
-        values.append((curve + (total * errors.cap + errors.beyond) / units).tolist())
-    return {"knots": knots, "values": values}
+        knots, values = _fit_curve(output, target, units, for_a_target)
+        calibration["knots"].append(knots.tolist())
+        calibration["values"].append(values.tolist())
+    return calibration
+
+
+def _fit_curve(
+    outputs: np.ndarray, targets: np.ndarray, units: float, tally: Tally
+) -> tuple[np.ndarray, np.ndarray]:
+    """One target's knots, and the curve's values there, from its outputs and true values [rows]."""
+    pieces = int(np.clip(0.12 * (units / max(tally.deviation, 1e-3)) ** 0.5, 1, _MOST_PIECES))
+    for_level = tally.part(0.5)
+    typical = _typical_outputs(outputs, tally.part(0.1))
+    errors = _error_sizes(targets - outputs, tally.part(0.18), for_level.deviation)
+    knots = np.quantile(typical, np.linspace(0, 1, pieces + 1)) + 1e-6 * np.arange(pieces + 1)
+    curve = knots + _correction(outputs, targets, knots, typical, errors.usual, units, tally.part(0.22))
+    # The whole curve is then moved by the mean error that is left. A row adds its own as a part of the cap.
+    residuals = (targets - scipy.interpolate.make_interp_spline(knots, curve, k=1)(outputs)) / errors.cap
+    (total,), _ = for_level.sums(residuals.clip(-1, 1)[:, None])
+    return knots, curve + (total * errors.cap + errors.beyond) / units
 
 
 def _typical_outputs(outputs: np.ndarray, tally: Tally) -> np.ndarray:
     """256 numbers that are spread as the outputs [rows] are, or about normally if the noise hides those."""
-    counts, deviation = tally.sums(one_hot(np.searchsorted(_OUTPUTS[1:-1], outputs), len(_OUTPUTS) - 1))
+    bins = np.searchsorted(_OUTPUTS[1:-1], outputs)  # a row adds 1 to one of them
+    counts, deviation = tally.sums(one_hot(bins, len(_OUTPUTS) - 1))
     normal = np.exp(-((_OUTPUTS[1:] + _OUTPUTS[:-1]) ** 2) / 8)
     masses = np.where(counts > 3 * deviation, counts, 0) + 1e-9 * normal
     return np.interp((np.arange(256) + 0.5) / 256, np.append(0, masses.cumsum() / masses.sum()), _OUTPUTS)
@@ -61,31 +71,34 @@ def _typical_outputs(outputs: np.ndarray, tally: Tally) -> np.ndarray:
 
 def _error_sizes(errors: np.ndarray, tally: Tally, deviation: float) -> _Errors:
     """From a histogram of the errors [rows]. `deviation` is that of the noise on their sum, in caps."""
-    places = (errors > 0) * len(_SIZES) + np.searchsorted(_SIZES[:-1], np.abs(errors))
-    counts, noise = tally.sums(one_hot(places, 2 * len(_SIZES)))
+    bins = (errors > 0) * len(_SIZES) + np.searchsorted(_SIZES[:-1], np.abs(errors))  # a row adds 1 to one
+    counts, noise = tally.sums(one_hot(bins, 2 * len(_SIZES)))
     below, above = (_with_tail(side, noise + 1e-3) for side in counts.reshape(2, -1))
-    if not (reached := (below + above).cumsum())[-1]:
-        return _Errors(1.0, 1.5, 0.0)
+    cumulative = (below + above).cumsum()
+    total = cumulative[-1]
+    if total == 0:
+        return _Errors(usual=1.0, cap=1.5, beyond=0.0)
     past = (0.7 * _SIZES - _SIZES[:, None]).clip(min=0)  # [cap, bin]: by how much an error passes the cap
     # The tail is a guess, so half of what a cap would lose is added back, and half is weighed against noise.
     best = np.argmin((past @ (below + above) / 2) ** 2 + (deviation * _SIZES) ** 2)
-    usual = _SIZES[np.searchsorted(reached, max(reached[-1] - 4 * deviation, reached[-1] / 2) * (1 - 1e-9))]
+    most = max(total - 4 * deviation, total / 2)
+    usual = _SIZES[np.searchsorted(cumulative, most * (1 - 1e-9))]
     return _Errors(float(usual), float(_SIZES[best]), float(past[best] @ (above - below) / 2))
 
 
 def _with_tail(counts: np.ndarray, noise: float) -> np.ndarray:
     """The counts that stand out from the noise. Past the last, they thin out as a lognormal's would."""
-    found = np.where(counts > _CLEAR * noise, counts, 0.0)
-    if not found[1:-1].any():
-        return found
-    last = 1 + int(np.flatnonzero(found[1:-1])[-1])
+    kept = np.where(counts > _CLEAR * noise, counts, 0.0)
+    if not kept[1:-1].any():
+        return kept
+    last = 1 + int(np.flatnonzero(kept[1:-1])[-1])
     while last + 2 < len(counts) and counts[last + 1] > 3 * noise:
         last += 1
-        found[last] = counts[last]
+        kept[last] = counts[last]
     before, here, after = counts[last - 1 : last + 2].clip(min=0)
     ratio = min((here + after) / (before + here), (after + noise) / here, 0.7)
-    found[last + 1 :] = here * (ratio * 0.7 ** np.arange(len(counts) - last - 1)).cumprod()
-    return found
+    kept[last + 1 :] = here * (ratio * 0.7 ** np.arange(len(counts) - last - 1)).cumprod()
+    return kept
 
 
 def _correction(
@@ -97,13 +110,17 @@ def _correction(
     units: float,
     tally: Tally,
 ) -> np.ndarray:
-    """What to add to the output at each knot: least squares on the noised sums of the errors near each."""
-    errors, pieces = ((targets - outputs) / cap).clip(-1, 1), len(knots) - 1
+    """What to add to the output at each knot: least squares on the noised sums of the errors near each.
+
+    A row divides its error, as a part of the cap, between the two knots around it. So its norm is at most 1.
+    """
+    pieces = len(knots) - 1
+    errors = ((targets - outputs) / cap).clip(-1, 1)
     sums, deviation = tally.sums(_nearness(outputs, knots) * errors[:, None])
     near = _nearness(typical, knots)
     gram = units * near.T @ near / len(near)
-    spread = cap**2 * ((deviation**2 + 1e-6) * np.eye(pieces + 1) + gram / 64)
-    whiten = np.linalg.inv(np.linalg.cholesky(spread))
+    covariance = cap**2 * ((deviation**2 + 1e-6) * np.eye(pieces + 1) + gram / 64)
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance))
     # The unknowns are the correction at the first knot, and then its slope in each piece.
     rises = np.hstack([np.ones((pieces + 1, 1)), np.tri(pieces + 1, pieces, -1) * np.diff(knots)])
     slopes = np.eye(pieces + 1)[1:]

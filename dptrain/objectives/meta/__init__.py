@@ -1,4 +1,18 @@
-"""objective=meta: meta-learning, with tasks as the units."""
+"""objective=meta: meta-learning, with tasks as the units.
+
+A task is a few labelled rows. The model adapts to its support rows, and is scored on its query rows. What is
+trained is the weights that every task starts from, and what is clipped is each task's meta-gradient.
+
+    task_settings.py     the settings, and the shape of a task
+    tasks.py, draws.py   from a dataset to a fixed collection of tasks
+    learner.py           the model as a function of one vector of weights per task
+    implicit.py          adaptation and the meta-gradient
+    task_engine.py       the engine, and the checks of the model
+    gates.py             pruning a convolution's kernels
+    task_problem.py      all of these as a Problem for the loop
+    evaluation.py        the test tasks
+    adapt.py             a finished run on a new task
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +21,7 @@ import numpy as np
 import torch
 
 from dptrain.config.schema import EACH_ROW, DatasetConfig
-from dptrain.data.estimates import classes as selection
+from dptrain.data.estimates import classes
 from dptrain.data.labels import Labels, Outputs, declared_classes
 from dptrain.data.rows import INPUT, TARGET
 from dptrain.data.survey import Unsurveyed
@@ -46,7 +60,7 @@ class Meta(MetaSettings, Objective):
 
     def select_classes(self, labels: Labels, tally: Tally) -> dict[str, Any]:
         """The dataset's classes. `as_units` replaces them by the ways of a task, unless tasks are people."""
-        return selection.select_classes(labels, tally)
+        return classes.select_classes(labels, tally)
 
     def name_outputs(self, labels: Labels) -> Outputs:
         """The declared classes."""
@@ -56,11 +70,11 @@ class Meta(MetaSettings, Objective):
         """Class numbers [rows]. Unless tasks are people, a test Dataset may number classes of its own."""
         if labels.users is None and not set(labels.class_names or []) & set(outputs):
             labels = replace(labels, class_names=None, selected=False)
-        return selection.class_targets(labels, outputs)
+        return classes.class_targets(labels, outputs)
 
     def label_rule(self, labels: Labels, outputs: list[str]) -> str:
         """A label is one of the classes."""
-        return selection.class_rule(labels, outputs)
+        return classes.class_rule(labels, outputs)
 
     def conflicts(self) -> list[Conflict]:
         """What cannot work when a unit is a task."""
@@ -99,8 +113,10 @@ class Meta(MetaSettings, Objective):
 
     def unit_identity(self, dataset: DatasetConfig) -> object:
         """Tasks are the same units only if they are the same people, or were cut in the same way."""
+        if dataset.ids:
+            return "task", dataset.ids
         cutting = [dataset, self.shots, *(getattr(self, key) for key in _CUTTING)]
-        return "task", dataset.ids or repr(cutting)
+        return "task", repr(cutting)
 
     def as_units(self, source: Unsurveyed, dataset: DatasetConfig) -> Unsurveyed:
         """The dataset as a fixed collection of tasks."""
@@ -118,16 +134,18 @@ class Meta(MetaSettings, Objective):
             raise DptrainError(
                 "a run with objective=meta, and no other, needs --support: labelled rows to adapt to"
             )
-        classes, personal = network.encoding.outputs, dataset.ids is not None
-        scorer = Classification()
+        personal = dataset.ids is not None
         if personal:  # every person has the same classes
-            rows = support(scorer, classes)
-        else:
-            scorer = SupportLabels(ways=len(classes))
-            rows, classes = support(scorer, []), scorer.classes
+            scorer = Classification()
+            names = network.encoding.outputs
+            rows = support(scorer, names)
+        else:  # the support rows bring classes of their own
+            scorer = SupportLabels(ways=len(network.encoding.outputs))
+            rows = support(scorer, [])
+            names = scorer.classes
         batch = rows.to(device).take(torch.arange(len(rows)))
         module = adapted(self, network.module, batch[INPUT], batch[TARGET], personal)
-        classifier = Network(module, replace(network.encoding, outputs=classes))
+        classifier = Network(module, replace(network.encoding, outputs=names))
         return replace(scorer.predictor(classifier, device, dataset, None), has_test_rows=False)
 
 

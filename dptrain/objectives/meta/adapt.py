@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dptrain.data.estimates import classes as selection
+from dptrain.data.estimates import classes
 from dptrain.data.labels import Labels, Texts
 from dptrain.errors import DptrainError
 from dptrain.models.network import logits
@@ -26,18 +26,19 @@ class SupportLabels(Classification):
     ways: int = 2
 
     def targets(self, labels: Labels, outputs: list[str]) -> np.ndarray:
-        """Each row's position in `outputs`. Without any, these labels give them, and `classes` keeps them."""
+        """Each row's position in `outputs`. If those are empty, the labels give them: see `classes`."""
         spellings, codes = _as_text(labels)
         if not outputs:
             present = [spellings[code] for code in np.unique(codes)]
             ordered = sorted(present) if labels.columns else present
-            outputs = self.classes = list({fold(name): name for name in ordered}.values())
+            self.classes = list({fold(name): name for name in ordered}.values())
+            outputs = self.classes
             if not 2 <= len(outputs) <= self.ways:
                 taken = "2" if self.ways == 2 else f"2 to {self.ways}"
                 raise DptrainError(
                     f"--support: {labels.source} has {len(outputs)} class(es); this run takes {taken}"
                 )
-        return selection.class_targets(Labels(labels.source, labels.where, [(spellings, codes)]), outputs)
+        return classes.class_targets(Labels(labels.source, labels.where, [(spellings, codes)]), outputs)
 
 
 def _as_text(labels: Labels) -> Texts:
@@ -73,12 +74,14 @@ def adapted(
     """
     network = copy.deepcopy(module).eval()
     ways = logits(network(inputs[:1].clone())).shape[-1]
-    classes = int(targets.max()) + 1
-    if classes > ways:
-        raise DptrainError(f"the support set has {classes} classes, and this run adapts to {ways} at most")
+    class_count = int(targets.max()) + 1
+    if class_count > ways:
+        raise DptrainError(
+            f"the support set has {class_count} classes, and this run adapts to {ways} at most"
+        )
     if personal:
         # A person's classes are the dataset's own, so all are kept even if the support set lacks some.
-        classes = ways
+        class_count = ways
 
     gated = Gated(network, settings)
     if gated.kernels:
@@ -91,4 +94,4 @@ def adapted(
         )
     for name, values in learner.unflatten(weights[0]).items():
         learner.adapted[name].copy_(values)
-    return nn.Sequential(network, _FirstOutputs(classes)).eval()
+    return nn.Sequential(network, _FirstOutputs(class_count)).eval()

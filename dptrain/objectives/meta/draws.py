@@ -49,19 +49,29 @@ def choose_classes(
 ) -> tuple[list[int], list[int]]:
     """The numbers of the training classes and of the test classes. No class is in both."""
     present = train.targets.unique().tolist()
-    wanted = _matching("train_classes", settings.train_classes, names)
-    held = _matching("test_classes", settings.test_classes, names)
-    if held is None:
-        held = [] if test is None else sorted(set(test.targets.unique().tolist()) - set(present))
-        if len(held) < ways and wanted is not None:
-            held = sorted(set(range(len(names))) - set(wanted))
-        elif len(held) < ways:
-            held = list(range(len(names)))[-max(ways, len(names) * TEST_PERCENT // 100) :]
-    if wanted is None:
-        return sorted(set(present) - set(held)), held
-    if both := set(wanted) & set(held):
+    training = _matching("train_classes", settings.train_classes, names)
+    held_out = _matching("test_classes", settings.test_classes, names)
+    if held_out is None:
+        held_out = _default_test_classes(len(names), ways, present, training, test)
+    if training is None:
+        return sorted(set(present) - set(held_out)), held_out
+    if both := set(training) & set(held_out):
         raise DptrainError(f"objective.train_classes names {names[min(both)]!r}, which is a test class")
-    return wanted, held
+    return training, held_out
+
+
+def _default_test_classes(
+    count: int, ways: int, present: list[int], training: list[int] | None, test: Rows | None
+) -> list[int]:
+    """Those that only the test rows have, if they fill a task; else all but `training`, or else the last."""
+    if test is not None:
+        only_in_test = set(test.targets.unique().tolist()) - set(present)
+        if len(only_in_test) >= ways:
+            return sorted(only_in_test)
+    if training is not None:
+        return sorted(set(range(count)) - set(training))
+    last = max(ways, count * TEST_PERCENT // 100)
+    return list(range(count))[-last:]
 
 
 def pool(split: Rows, classes: list[int], shape: TaskShape) -> Rows:
@@ -74,15 +84,15 @@ def pool(split: Rows, classes: list[int], shape: TaskShape) -> Rows:
 def _matching(key: str, patterns: list[str] | None, names: list[str]) -> list[int] | None:
     if patterns is None:
         return None
-    found: set[int] = set()
+    numbers: set[int] = set()
     for pattern in map(str, patterns):
         matches = {n for n, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)}
         if not matches:
             raise DptrainError(
                 f"objective.{key}: {pattern!r} matches no class; their names are like {', '.join(names[:4])}"
             )
-        found |= matches
-    return sorted(found)
+        numbers |= matches
+    return sorted(numbers)
 
 
 def rows_by_class(targets: np.ndarray) -> list[np.ndarray]:
@@ -98,13 +108,13 @@ def partition(classes: list[np.ndarray], shape: TaskShape) -> np.ndarray:
     groups_left = np.array([len(rows) // shape.group for rows in classes])
     tasks = []
     while np.count_nonzero(groups_left) >= shape.ways:
-        fullest = np.argsort(groups_left + state.random_sample(len(groups_left)), kind="stable")[
-            -shape.ways :
-        ]
+        tie_breaks = state.random_sample(len(groups_left))
+        fullest = np.argsort(groups_left + tie_breaks, kind="stable")[-shape.ways :]
         groups_left[fullest] -= 1
-        groups = [
-            shuffled[c][groups_left[c] * shape.group :][: shape.group] for c in state.permutation(fullest)
-        ]
+        groups = []
+        for chosen in state.permutation(fullest):
+            start = groups_left[chosen] * shape.group
+            groups.append(shuffled[chosen][start : start + shape.group])
         tasks.append(np.concatenate(groups))
     return np.stack(tasks)
 

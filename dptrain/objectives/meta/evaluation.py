@@ -29,9 +29,8 @@ def stored_tasks(test: Rows, shape: TaskShape, count: int, folder: Path | None) 
         return _read(folder / FILE, len(test), shape)
     tasks = _draw(test, shape, count)
     if folder is not None:
-        write_whole(
-            folder / FILE, json.dumps({"test_rows": len(test), "tasks": tasks}, separators=(",", ":"))
-        )
+        stored = {"test_rows": len(test), "tasks": tasks}
+        write_whole(folder / FILE, json.dumps(stored, separators=(",", ":")))
     return tasks
 
 
@@ -43,19 +42,20 @@ def accuracy(engine: TaskEngine, start: Tensor, test: Rows, tasks: list[Task]) -
     per_task = accuracies(engine, start, test, tasks)
     if len(per_task) == 1:
         return float(per_task), None
-    return float(per_task.mean()), float(
-        stdtrit(len(per_task) - 1, 0.975) * per_task.std() / math.sqrt(len(per_task))
-    )
+    interval = stdtrit(len(per_task) - 1, 0.975) * per_task.std() / math.sqrt(len(per_task))
+    return float(per_task.mean()), float(interval)
 
 
 def accuracies(engine: TaskEngine, start: Tensor, test: Rows, tasks: list[Task]) -> Tensor:
     """float64 [tasks], in no set order: each one's accuracy after adapting from the weights `start`."""
-    shape, scores = engine.shape, [torch.zeros(0)]
+    shape = engine.shape
+    scores = [torch.zeros(0)]
     for _, same_length in groupby(sorted(tasks, key=len), key=len):
         for rows in torch.tensor(list(same_length)).split(engine.at_once):
             batch = test.take(rows.flatten())
-            inputs, targets = (batch[name].unflatten(0, rows.shape) for name in (INPUT, TARGET))
-            if not shape.personal:
+            inputs = batch[INPUT].unflatten(0, rows.shape)
+            targets = batch[TARGET].unflatten(0, rows.shape)
+            if not shape.personal:  # a row's target is the number of its way, and not of its class
                 targets = (torch.arange(shape.rows, device=targets.device) // shape.group).expand_as(targets)
             scores.append(engine.accuracies(start, inputs, targets).cpu())
     return torch.cat(scores).double()
@@ -87,13 +87,13 @@ def _draw(test: Rows, shape: TaskShape, count: int) -> list[Task]:
 
 
 def _read(path: Path, rows: int, shape: TaskShape) -> list[Task]:
+    def is_task(task: Task) -> bool:
+        has_its_size = len(task) > 1 if shape.personal else len(task) == shape.rows
+        return has_its_size and all(type(row) is int and 0 <= row < rows for row in task)
+
     try:
         stored = json.loads(path.read_text())
-        fits = stored["test_rows"] == rows and all(
-            (len(task) > 1 if shape.personal else len(task) == shape.rows)
-            and all(type(row) is int and 0 <= row < rows for row in task)
-            for task in stored["tasks"]
-        )
+        fits = stored["test_rows"] == rows and all(map(is_task, stored["tasks"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DptrainError(f"{path} cannot be read ({brief(error)}): delete it to draw it again") from error
     if not fits:

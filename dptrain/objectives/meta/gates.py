@@ -13,14 +13,18 @@ from torch.func import functional_call
 
 from dptrain.models.network import logits
 from dptrain.objectives.meta.task_settings import MetaSettings
+from dptrain.torch_private import own_parameters
 
-DENSE, SELECTING, FIXED = range(3)
+# The stages of a run, as they are checkpointed.
+DENSE = 0  # every kernel is kept
+SELECTING = 1  # the gates are trained, and decide the mask
+FIXED = 2  # the mask no longer changes
 
 
 def convolution_weights(network: nn.Module) -> dict[str, Tensor]:
     """The trainable convolution weights [outputs, inputs, *kernel] by name. A shared one is listed once."""
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
-    weights = {id(layer._parameters.get("weight")) for layer in layers}
+    weights = {id(own_parameters(layer).get("weight")) for layer in layers}
     return {
         name: value
         for name, value in network.named_parameters()
@@ -36,17 +40,18 @@ class Gated(nn.Module):
 
     def __init__(self, network: nn.Module, settings: MetaSettings) -> None:
         super().__init__()
-        self.network, self.settings = network, settings
+        self.network = network
+        self.settings = settings
         weights = convolution_weights(network) if settings.kernel_budget < 1 else {}
         self.kernels = {name: value.shape[0] * value.shape[1] for name, value in weights.items()}
-        like = next(network.parameters())
+        any_weight = next(network.parameters())  # for its type and device
         count = sum(self.kernels.values())
         # A gate is gate_scale x its entry here, so that it can cross zero at the weights' learning rate.
-        self.gates = nn.Parameter(like.new_zeros(count), requires_grad=count > 0)
-        self.register_buffer("kept", like.new_ones(count, dtype=torch.bool))
+        self.gates = nn.Parameter(any_weight.new_zeros(count), requires_grad=count > 0)
+        self.register_buffer("kept", any_weight.new_ones(count, dtype=torch.bool))
         self.register_buffer("stage", torch.tensor(DENSE, device="cpu"))
         self.selecting = False  # whether the gates decide the mask, and so take gradients
-        self.ramp = 0.0
+        self.ramp = 0.0  # the budget penalty's weight, which rises to 1 while they do
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The network's outputs, with the masked kernels at zero."""
@@ -62,7 +67,8 @@ class Gated(nn.Module):
         sizes = list(self.kernels.values())
         masks = (self.gates > 0 if self.selecting else self.kept).split(sizes)
         slopes = self._straight_through().split(sizes) if self.selecting else None
-        weights, masked = dict(self.network.named_parameters()), {}
+        weights = dict(self.network.named_parameters())
+        masked = {}
         for index, name in enumerate(self.kernels):
             weight = weights[name]
             shape = (*weight.shape[:2], *[1] * (weight.ndim - 2))
@@ -74,12 +80,15 @@ class Gated(nn.Module):
     @contextmanager
     def masked_by(self, kept: Tensor) -> Iterator[None]:
         """A context in which `kept` masks every task and the gates are ignored, as in a saved model."""
-        before = self.kept, self.selecting
-        self.kept, self.selecting = kept, False
+        kept_before = self.kept
+        was_selecting = self.selecting
+        self.kept = kept
+        self.selecting = False
         try:
             yield
         finally:
-            self.kept, self.selecting = before
+            self.kept = kept_before
+            self.selecting = was_selecting
 
     def kernel_norms(self) -> list[Tensor]:
         """The L2 norm of each kernel, as one tensor [outputs, inputs] for each gated layer."""
@@ -134,11 +143,13 @@ class Gated(nn.Module):
     def _rank_by_norm(self) -> None:
         """Open every gate, evenly spread over (0, 1] with the weakest kernel nearest to closing."""
         # Relative to a typical filter of the layer, so that a layer of few inputs is not emptied first.
-        norms = torch.cat([(each / each.norm(dim=1).mean()).flatten() for each in self.kernel_norms()])
+        norms = torch.cat([(layer / layer.norm(dim=1).mean()).flatten() for layer in self.kernel_norms()])
         norms = norms.nan_to_num(0.0)  # a layer of zeros
-        self.gates.copy_((norms.argsort(stable=True).argsort() + 1) / len(norms) / self.settings.gate_scale)
+        ranks = norms.argsort(stable=True).argsort()
+        self.gates.copy_((ranks + 1) / len(norms) / self.settings.gate_scale)
 
     def _fix_mask(self) -> None:
         """Keep exactly the budgeted number of kernels, by highest gate. The penalty only gets near it."""
         count = max(math.floor(self.settings.kernel_budget * len(self.gates)), 1)
-        self.kept.copy_(self.gates.argsort(descending=True, stable=True).argsort() < count)
+        ranks = self.gates.argsort(descending=True, stable=True).argsort()
+        self.kept.copy_(ranks < count)

@@ -18,9 +18,8 @@ def inner_loop(support: TaskLoss, start: Tensor, settings: MetaSettings) -> Tens
     """
     weights = start
     for _ in range(settings.inner_steps):
-        weights = weights - settings.inner_lr * (
-            _gradient(support, weights) + settings.proximal * (weights - start)
-        )
+        gradient = _gradient(support, weights) + settings.proximal * (weights - start)
+        weights = weights - settings.inner_lr * gradient
     return weights
 
 
@@ -66,7 +65,9 @@ def conjugate_gradient(
     non-positive curvature, and keeps the iterate that it has, or b if it has none (the Newton-CG rule).
     Either way x . b >= 0, so x is never a direction of ascent. No row's result depends on another row.
     """
-    x, residual, direction = torch.zeros_like(b), b, b
+    x = torch.zeros_like(b)
+    residual = b
+    direction = b
     squared = _dot(b, b)
     threshold = tolerance**2 * squared
     active = ~(squared <= threshold)  # a row with NaN stays NaN, for clipping to drop
@@ -81,7 +82,8 @@ def conjugate_gradient(
         step_size = squared / curvature
         x = torch.where(active, x + step_size * direction, x)
         residual = torch.where(active, residual - step_size * a_direction, residual)
-        previous, squared = squared, _dot(residual, residual)
+        previous = squared
+        squared = _dot(residual, residual)
         active = active & (squared > threshold)
         direction = torch.where(active, residual + squared / previous * direction, 0.0)
     return x

@@ -78,14 +78,17 @@ def zero_head(module: nn.Module, policy: str, shape: TaskShape) -> list[str]:
     trained = {name: value for name, value in module.named_parameters() if value.requires_grad}
     path = list(trained)[-1].rpartition(".")[0]
     head = module.get_submodule(path)
-    own = [name for name in trained if name.rpartition(".")[0] == path]
-    is_head = isinstance(head, nn.Linear) and head.out_features == shape.ways and f"{path}.weight" in own
-    if not is_head or not set(trained) - {*own, "gates"}:
+    head_names = [name for name in trained if name.rpartition(".")[0] == path]
+    is_head = (
+        isinstance(head, nn.Linear) and head.out_features == shape.ways and f"{path}.weight" in head_names
+    )
+    other_layers = set(trained) - {*head_names, "gates"}
+    if not is_head or not other_layers:
         if policy == "auto":
             return []
         raise DptrainError(
             "objective.head=zero needs a model that ends in nn.Linear and trains other layers too"
         )
-    for name in own:
+    for name in head_names:
         nn.init.zeros_(trained[name]).requires_grad_(False)
-    return own
+    return head_names

@@ -12,6 +12,8 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, TARGET, Batch
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, brief
+from dptrain.findings import Finding
+from dptrain.findings.about_objectives import TasksNotVectorised
 from dptrain.gradients.checks.inspection import describe, refuse_leaks, shared_draws
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import table_sizes
@@ -22,7 +24,8 @@ from dptrain.privacy.contribution import Dense, UnitGradients
 
 # The number of values that the tasks vectorised together may hold. Beyond its cache, a CPU is faster on one
 # task at a time.
-CPU_VALUES, DEVICE_VALUES = 2**22, 2**27
+CPU_VALUES = 2**22
+DEVICE_VALUES = 2**27
 MOST_AT_ONCE = 64
 ACTIVATIONS = 8  # activations per input value; a rough estimate that affects only speed
 
@@ -67,43 +70,46 @@ class TaskEngine:
         return self.shape.divide(inputs, targets)
 
 
-def tasks_at_once(engine: TaskEngine, encoding: Encoding, device: torch.device, findings: list[str]) -> int:
-    """Refuse a model that cannot be meta-trained, and return how many tasks to vectorise together."""
-    learner, module = engine.learner, engine.learner.module
+def tasks_at_once(engine: TaskEngine, encoding: Encoding, device: torch.device) -> tuple[int, list[Finding]]:
+    """Refuse a model that cannot be meta-trained. Returns how many tasks to vectorise, and any fallback."""
+    module = engine.learner.module
 
     def run(batch: Batch) -> Tensor:
         return module(batch[INPUT])
 
     @torch.no_grad()
-    def without_a_trace(batch: Batch) -> Tensor:
+    def run_isolated(batch: Batch) -> Tensor:
         with isolated(module, {}):
             return run(batch)
 
+    # Two synthetic tasks, each with two ways of one shot and one query.
     probe = Probe.of(encoding, table_sizes(module), device)
-    inputs = (probe if engine.features else probe.accepted_by(without_a_trace, 8)).batch(8)[INPUT]
-    tasks = {INPUT: inputs.unflatten(0, (2, 4)), TARGET: torch.tensor([[0, 0, 1, 1]] * 2, device=device)}
-    first, second = ({INPUT: engine.features(task) if engine.features else task} for task in tasks[INPUT])
+    if not engine.features:
+        probe = probe.accepted_by(run_isolated, 8)
+    inputs = probe.batch(8)[INPUT].unflatten(0, (2, 4))
+    tasks = {INPUT: inputs, TARGET: torch.tensor([[0, 0, 1, 1], [0, 0, 1, 1]], device=device)}
+    first, second = ({INPUT: engine.features(task) if engine.features else task} for task in inputs)
     if refuse_leaks(module, run, first, second):
         raise DptrainError(f"{describe(module, '')} lets one row's output depend on other rows")
     small = replace(engine, shape=replace(engine.shape, ways=2, shots=1, queries=1), at_once=1)
     try:
         small(tasks)
     except (RuntimeError, IndexError) as error:
-        hint = (
-            "" if engine.settings.first_order else "\nobjective.first_order=true needs no second derivative."
-        )
-        raise DptrainError(f"objective=meta cannot differentiate this model: {brief(error)}{hint}") from error
+        message = f"objective=meta cannot differentiate this model: {brief(error)}"
+        if not engine.settings.first_order:
+            message += "\nobjective.first_order=true needs no second derivative."
+        raise DptrainError(message) from error
 
-    weights = learner.start(1).numel()
+    weights = engine.learner.start(1).numel()
     values_per_task = weights + ACTIVATIONS * engine.shape.rows * math.prod(encoding.input_shape)
-    count = min((CPU_VALUES if device.type == "cpu" else DEVICE_VALUES) // values_per_task, MOST_AT_ONCE)
-    if count < 2 or shared_draws(lambda: without_a_trace(first), device):
-        return 1
+    most_values = CPU_VALUES if device.type == "cpu" else DEVICE_VALUES
+    count = min(most_values // values_per_task, MOST_AT_ONCE)
+    if count < 2 or shared_draws(lambda: run_isolated(first), device):
+        return 1, []
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=".*performance drop.*")  # vmap would loop anyway
             replace(small, at_once=2)(tasks)
     except Exception as error:  # the loop has just worked, so any error here comes from vmap
-        findings.append(f"tasks run one at a time, as the model cannot be vectorised ({brief(error)})")
-        return 1
-    return count
+        return 1, [TasksNotVectorised(brief(error))]
+    return count, []

@@ -2,19 +2,23 @@
 
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dptrain.data.rows import INPUT
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_objectives import Expected, HeadStartsAtZero, RandomTestTasks
 from dptrain.gradients import spectral
 from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.failures import Failures
 from dptrain.gradients.lookups import table_sizes
-from dptrain.metrics import noised_estimates
+from dptrain.metrics.common import Metrics
+from dptrain.metrics.estimates import Estimates
+from dptrain.metrics.noised.noised_classes import task_estimates, task_look
 from dptrain.models.network import Network
 from dptrain.objectives.meta import evaluation
 from dptrain.objectives.meta.gates import Gated
@@ -22,11 +26,10 @@ from dptrain.objectives.meta.learner import Learner, zero_head
 from dptrain.objectives.meta.task_engine import TaskEngine, tasks_at_once
 from dptrain.objectives.meta.task_settings import MetaSettings, TaskShape
 from dptrain.objectives.objective import Problem, Setup
-from dptrain.objectives.shared.activations import logit_notes
+from dptrain.objectives.shared.activations import activation_findings
 from dptrain.objectives.shared.learning_check import check_idle_run
 from dptrain.objectives.shared.passes import refuse_failing_rows
 from dptrain.privacy.statistics import Statistics
-from dptrain.privacy.tally import Tally
 
 PROGRESS_TASKS = 50  # the test tasks that are scored after each epoch
 
@@ -37,50 +40,43 @@ class MetaProblem(Problem):
     divisible = False
 
     def __init__(self, settings: MetaSettings, setup: Setup) -> None:
-        model, encoding, train, test, device = (
-            setup.model,
-            setup.encoding,
-            setup.train,
-            setup.test,
-            setup.device,
-        )
-        shape = TaskShape.of(settings, setup.by_person, len(encoding.outputs))
+        model = setup.model
+        device = setup.device
+        self._setup = setup
+        self._settings = settings
+        self._shape = TaskShape.of(settings, setup.by_person, len(setup.encoding.outputs))
         self.findings = []
         self.failures = Failures()
-        self._model = model
-        whole = Network((model.forward or model.module).to(device).eval(), encoding)
-        for side, rows in (("training", train), ("test", test)):
+        whole = Network((model.forward or model.module).to(device).eval(), setup.encoding)
+        for side, rows in (("training", setup.train), ("test", setup.test)):
             if rows is not None:
                 refuse_failing_rows(whole, lambda batch: whole.module(batch[INPUT]), rows, side, device)
-        network = next(part for part in (model.head, model.forward, model.module) if part is not None)
+
+        network = whole.module if model.head is None else model.head
         self._gated = Gated(network.to(device), settings).eval()
         if settings.kernel_budget < 1 and not self._gated.kernels:
             raise DptrainError("objective.kernel_budget: this model trains no convolution to prune")
-        local = zero_head(self._gated, settings.head, shape)
+        local = zero_head(self._gated, settings.head, self._shape)
         if local:
-            self.findings.append("the last layer starts each task at zero (objective.head)")
+            self.findings.append(HeadStartsAtZero())
 
-        self._engine = TaskEngine(Learner(self._gated, local), shape, settings, model.features)
+        self._engine = TaskEngine(Learner(self._gated, local), self._shape, settings, model.features)
         with trial(device):
-            self._engine.at_once = tasks_at_once(self._engine, encoding, device, self.findings)
+            self._engine.at_once, fallbacks = tasks_at_once(self._engine, setup.encoding, device)
+        self.findings += fallbacks
         if model.forward is None and model.features is None:  # the others end in a linear layer
-            made_up = Probe.of(encoding, table_sizes(whole.module), device).narrowest().batch(2)
-            with suppress(Exception), trial(device):  # the model may not take these numbers
-                self.findings += logit_notes(whole, made_up, harmless=["log-softmax"])
+            self.findings += _final_activation(whole, device)
         self._untrained = self._engine.learner.start(1)
         self.module = self._gated
         self.engine = self._engine
         self.engine_name = "meta, vectorised" if self._engine.at_once > 1 else "meta"
-        self.chunk_rows = self._engine.at_once * shape.rows
-        self.rows = train.to(device)
+        self.chunk_rows = self._engine.at_once * self._shape.rows
+        self.rows = setup.train.to(device)
         check_idle_run(self, setup.precision, "a task needs two rows at least, one of them to test on")
 
-        self._test = None if test is None else test.to(device)
-        self._shape, self._most_tasks, self._folder = shape, settings.test_tasks, setup.folder
-        if shape.personal and test is not None and test.users is None:
-            self.findings.append(
-                "the test rows have no ids, so each test task is a random draw of them, not a person"
-            )
+        self._test = None if setup.test is None else setup.test.to(device)
+        if self._shape.personal and self._test is not None and self._test.users is None:
+            self.findings.append(RandomTestTasks())
 
     def begin_step(self, step: int, steps: int) -> None:
         """Advance the schedule of kernel selection, and any spectral normalisation."""
@@ -93,7 +89,7 @@ class MetaProblem(Problem):
         if self._gated.selecting and gates.grad is not None:
             gates.grad += self._gated.penalty_gradient()
 
-    def evaluate(self, final: bool) -> dict[str, Any]:
+    def evaluate(self, final: bool) -> Metrics:
         """The accuracy on test tasks after adaptation, with its interval.
 
         Only the first PROGRESS_TASKS tasks are scored, unless `final`. Then all are, and the weights from
@@ -106,7 +102,7 @@ class MetaProblem(Problem):
             metrics |= self._accuracy("baseline", self._untrained, torch.ones_like(kept), tasks)
         return metrics
 
-    def other_metrics(self) -> dict[str, Any]:
+    def other_metrics(self) -> Metrics:
         """The share of the kernels that are kept."""
         return {"kernels_kept": self._gated.share_kept()}
 
@@ -115,27 +111,24 @@ class MetaProblem(Problem):
         """The tasks of the exact metrics. Their saved list shows each test person's number of rows."""
         if self._test is None:
             return []
-        return evaluation.stored_tasks(self._test, self._shape, self._most_tasks, self._folder)
+        return evaluation.stored_tasks(self._test, self._shape, self._settings.test_tasks, self._setup.folder)
 
-    def noised_metrics(self, statistics: Statistics) -> noised_estimates.Estimates:
+    def noised_metrics(self, statistics: Statistics) -> Estimates:
         """The accuracy on disjoint test tasks after adaptation, and that of the untrained weights."""
-        kept, start = self._gated.kept, self._engine.learner.start(1)
-        return {
-            "test_accuracy": self._noised_accuracy(start, kept, statistics, 0.7),
-            "baseline_accuracy": self._noised_accuracy(
-                self._untrained, torch.ones_like(kept), statistics, 0.3
-            ),
-        }
+        kept = self._gated.kept
+        trained = self._accuracies_of_units(self._engine.learner.start(1), kept)
+        untrained = self._accuracies_of_units(self._untrained, torch.ones_like(kept))
+        return task_estimates(trained, untrained, statistics)
 
-    def noised_look(self, statistics: Statistics) -> noised_estimates.Estimates:
+    def noised_look(self, statistics: Statistics) -> Estimates:
         """The accuracy on disjoint test tasks after adaptation."""
-        start = self._engine.learner.start(1)
-        return {"test_accuracy": self._noised_accuracy(start, self._gated.kept, statistics, 1.0)}
+        trained = self._accuracies_of_units(self._engine.learner.start(1), self._gated.kept)
+        return task_look(trained, statistics)
 
-    def _noised_accuracy(
-        self, start: Tensor, kept: Tensor, statistics: Statistics, share: float
-    ) -> noised_estimates.Estimate:
-        right, test = torch.zeros(0), self._test
+    def _accuracies_of_units(self, start: Tensor, kept: Tensor) -> np.ndarray:
+        """The exact accuracy of each of the disjoint test tasks. One on which the model fails is left out."""
+        test = self._test
+        accuracies = [torch.zeros(0)]
         if test is not None:
             tasks = evaluation.disjoint_tasks(test, self._shape)
 
@@ -143,9 +136,8 @@ class MetaProblem(Problem):
                 return evaluation.accuracies(self._engine, start, test, [tasks[at] for at in numbers])
 
             with self._gated.masked_by(kept):
-                right = torch.cat([right, *self.failures.surviving(scored, torch.arange(len(tasks)))])
-        tally = Tally.of(statistics, len(right), None).part(share)
-        return noised_estimates.accuracy(right.numpy(), 1 - right.numpy(), tally)[0]
+                accuracies.extend(self.failures.surviving(scored, torch.arange(len(tasks))))
+        return torch.cat(accuracies).numpy()
 
     @torch.no_grad()
     def export(self) -> dict[str, Tensor]:
@@ -157,17 +149,22 @@ class MetaProblem(Problem):
         try:  # in place, since the module may hold a weight under other names than the network does
             for name, values in pruned.items():
                 weights[name].copy_(values)
-            state = self._model.saved_weights()
+            state = self._setup.model.saved_weights()
             return {name: values.clone() for name, values in state.items()}
         finally:
             for name, values in dense.items():
                 weights[name].copy_(values)
 
-    def _accuracy(
-        self, name: str, start: Tensor, kept: Tensor, tasks: list[evaluation.Task]
-    ) -> dict[str, Any]:
+    def _accuracy(self, name: str, start: Tensor, kept: Tensor, tasks: list[evaluation.Task]) -> Metrics:
         if self._test is None or not tasks:
             return {}
         with self._gated.masked_by(kept):
             mean, interval = evaluation.accuracy(self._engine, start, self._test, tasks)
         return {f"{name}_accuracy": mean, f"{name}_accuracy_interval": interval}
+
+
+def _final_activation(network: Network, device: torch.device) -> list[Finding]:
+    made_up = Probe.of(network.encoding, table_sizes(network.module), device).narrowest().batch(2)
+    with suppress(Exception), trial(device):  # the model may not take these numbers
+        return activation_findings(network, made_up, Expected.LOGITS, harmless=["log-softmax"])
+    return []

@@ -56,8 +56,10 @@ class TaskShape:
     @classmethod
     def of(cls, settings: MetaSettings, personal: bool, classes: int) -> "TaskShape":
         """The shape of the tasks on a dataset with that many classes."""
-        ways = classes if personal else settings.ways or DEFAULT_WAYS
-        return cls(ways, settings.shots, settings.queries or settings.shots, personal)
+        queries = settings.queries or settings.shots
+        if personal:
+            return cls(classes, settings.shots, queries, personal=True)
+        return cls(settings.ways or DEFAULT_WAYS, settings.shots, queries, personal=False)
 
     @property
     def group(self) -> int:
@@ -75,14 +77,15 @@ class TaskShape:
         `inputs` are [tasks, rows, ...] and `targets` [tasks, rows]. The support rows are evenly spaced among
         the task's rows sorted by class, so each class has its share of them.
         """
-        rows, count = targets.shape[1], self.ways * self.shots
+        rows = targets.shape[1]
+        count = self.ways * self.shots
         if self.personal:
             count = min(count, (rows + 1) // 2)
-        support = torch.zeros(rows, dtype=torch.bool).index_fill_(
-            0, torch.arange(count) * rows // count, True
-        )
+        support = torch.zeros(rows, dtype=torch.bool)
+        support.index_fill_(0, torch.arange(count) * rows // count, value=True)
         support_first = send((~support).argsort(stable=True), targets.device)
         order = targets.argsort(dim=1, stable=True)[:, support_first]
         task = torch.arange(len(targets), device=targets.device)[:, None]
-        inputs, targets = inputs[task, order], targets[task, order]
+        inputs = inputs[task, order]
+        targets = targets[task, order]
         return (inputs[:, :count], targets[:, :count]), (inputs[:, count:], targets[:, count:])

@@ -11,11 +11,14 @@ from dptrain.data.rows import Rows
 from dptrain.data.source import EncodedSource, Source
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_objectives import ClassesTooSmall, TasksCut
 from dptrain.objectives.meta import draws
 from dptrain.objectives.meta.draws import SelectedRows, choose_classes, pool
 from dptrain.objectives.meta.task_settings import MetaSettings, TaskShape
 from dptrain.privacy.statistics import PublicFacts, Statistics
 
+# What a run's privacy statement lists among the facts that it takes to be public.
 PERSONAL = "that each task is one person's rows; the guarantee is for adding or removing one whole task"
 PARTITIONED = (
     "how the rows were read and cut into tasks, with each row in one task at most; the guarantee is for "
@@ -37,10 +40,12 @@ def as_tasks(source: Unsurveyed, settings: MetaSettings, dataset: DatasetConfig)
     if source.needs_statistics:
         raise DptrainError(f"objective=meta on dataset={dataset.kind} needs dataset.user: one task a person")
     # The guarantee is for the collection of tasks as it is cut here, so the cutting sees the exact classes.
-    rows = source.under(source.answers(PublicFacts()))
-    encoding = rows.fit(None)
-    tasks = _class_tasks(settings, encoding, *rows.encode(encoding), list(rows.findings))
-    return Unsurveyed.without_questions(replace(tasks, held_out=rows.held_out))
+    settled = source.under(source.answers(PublicFacts()))
+    encoding = settled.fit(None)
+    train, test = settled.encode(encoding)
+    tasks = _class_tasks(settings, encoding, train, test)
+    findings = [*settled.findings, *tasks.findings]
+    return Unsurveyed.without_questions(replace(tasks, findings=findings, held_out=settled.held_out))
 
 
 @dataclass(frozen=True)
@@ -65,8 +70,8 @@ class PersonalTasks:
         return self.people.needs_statistics
 
     @property
-    def findings(self) -> list[str]:
-        """The wrapped source's notes about its files."""
+    def findings(self) -> list[Finding]:
+        """What the wrapped source found in its files."""
         return self.people.findings
 
     def fit(self, statistics: Statistics | None) -> Encoding:
@@ -85,39 +90,38 @@ class PersonalTasks:
         return self.people.encode(encoding)
 
 
-def _class_tasks(
-    settings: MetaSettings, encoding: Encoding, train: Rows, test: Rows | None, findings: list[str]
-) -> EncodedSource:
+def _class_tasks(settings: MetaSettings, encoding: Encoding, train: Rows, test: Rows | None) -> EncodedSource:
+    """N-way tasks from the training classes, and the rows of the held-out classes as the test rows."""
     _require_one_input(encoding)
-    shape = TaskShape.of(settings, False, len(encoding.outputs))
+    shape = TaskShape.of(settings, personal=False, classes=len(encoding.outputs))
     if settings.rotate and (len(encoding.input_shape) != 3 or len(set(encoding.input_shape[1:])) > 1):
         raise DptrainError(
             f"objective.rotate needs square images, and these are shaped {encoding.input_shape}"
         )
-    trained, held = choose_classes(settings, shape.ways, encoding.outputs, train, test)
+    training_classes, test_classes = choose_classes(settings, shape.ways, encoding.outputs, train, test)
     public = [*encoding.public, PARTITIONED if settings.episodes is None else REDRAWN]
 
-    training, testing = pool(train, trained, shape), None
-    _count_classes(training, trained, "training", shape, findings)
-    if held:
-        testing = None if test is None else pool(test, held, shape)
-        if testing is None or len(testing.targets.unique()) < shape.ways:
-            testing = pool(train, held, shape)
+    training_pool = pool(train, training_classes, shape)
+    findings = _check_classes(training_pool, training_classes, "training", shape)
+    test_pool = None
+    if test_classes:
+        if test is not None:
+            test_pool = pool(test, test_classes, shape)
+        if test_pool is None or len(test_pool.targets.unique()) < shape.ways:
+            test_pool = pool(train, test_classes, shape)
             public.append(TEST_ROWS_FROM_TRAINING_FILE)
-        _count_classes(testing, held, "test", shape, findings)
+        findings += _check_classes(test_pool, test_classes, "test", shape)
 
-    classes = draws.rows_by_class(training.targets.numpy())
+    by_class = draws.rows_by_class(training_pool.targets.numpy())
     if settings.episodes is None:
-        tasks = draws.partition(classes, shape)
+        tasks = draws.partition(by_class, shape)
     else:
-        tasks = draws.episodes(classes, shape, settings.episodes)
-    findings.append(
-        f"{len(tasks):,} {shape.ways}-way {shape.shots}-shot training tasks from {len(classes):,} classes; "
-        f"held-out classes: {_listed([encoding.outputs[number] for number in held])}"
-    )
+        tasks = draws.episodes(by_class, shape, settings.episodes)
+    held_out = tuple(encoding.outputs[number] for number in test_classes)
+    findings.append(TasksCut(len(tasks), shape.ways, shape.shots, len(by_class), held_out))
     ways = [f"way{number}" for number in range(shape.ways)]
-    as_units = _as_units(training, tasks, shape, settings.rotate)
-    return EncodedSource(as_units, testing, replace(encoding, outputs=ways, public=public), findings)
+    units = _as_units(training_pool, tasks, shape, settings.rotate)
+    return EncodedSource(units, test_pool, replace(encoding, outputs=ways, public=public), findings)
 
 
 def _as_units(rows: Rows, tasks: np.ndarray, shape: TaskShape, rotate: bool) -> Rows:
@@ -139,7 +143,8 @@ def _require_one_input(encoding: Encoding) -> None:
         raise DptrainError("objective=meta needs items with one input of one shape, and a class")
 
 
-def _count_classes(rows: Rows, classes: list[int], side: str, shape: TaskShape, findings: list[str]) -> None:
+def _check_classes(rows: Rows, classes: list[int], side: str, shape: TaskShape) -> list[Finding]:
+    """Refuse a pool of rows that has too few classes for a task. Note any of `classes` that it lacks."""
     usable = len(rows.targets.unique())
     if usable < shape.ways:
         raise DptrainError(
@@ -147,10 +152,5 @@ def _count_classes(rows: Rows, classes: list[int], side: str, shape: TaskShape, 
             f"(shots + queries), and there are {usable}.\nLower these, or choose objective.test_classes."
         )
     if usable < len(classes):
-        findings.append(
-            f"{len(classes) - usable:,} {side} classes have under {shape.group} rows, and are left out"
-        )
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "") or "none"
+        return [ClassesTooSmall(len(classes) - usable, side, rows_needed=shape.group)]
+    return []

@@ -5,6 +5,8 @@ from collections.abc import Collection
 import torch
 
 from dptrain.data.rows import Batch
+from dptrain.findings import Finding
+from dptrain.findings.about_objectives import Expected, FinalActivation
 from dptrain.gradients.engine import copied
 from dptrain.gradients.isolation import isolated
 from dptrain.models.network import Network
@@ -28,23 +30,27 @@ _PASSED_THROUGH = (
 )
 
 
-def final_activation(network: Network, batch: Batch) -> str | None:
-    """The activation that makes the model's outputs on a made-up batch, if one does."""
+def activation_findings(
+    network: Network, batch: Batch, expected: Expected, harmless: Collection[str] = ()
+) -> list[Finding]:
+    """A finding if an activation that is not `harmless` makes the model's outputs on a made-up batch."""
+    activation = _final_activation(network, batch)
+    if activation is None or activation in harmless:
+        return []
+    return [FinalActivation(activation, expected)]
+
+
+def _final_activation(network: Network, batch: Batch) -> str | None:
     with torch.enable_grad(), isolated(network.module, {}):
         outputs = network.outputs(copied(batch))
     node = outputs.grad_fn
-    while node is not None and node.name().partition("Backward")[0] in _PASSED_THROUGH:
+    while node is not None:
+        operation = node.name().partition("Backward")[0]
+        if operation in _ACTIVATIONS:
+            return _ACTIVATIONS[operation]
+        if operation not in _PASSED_THROUGH:
+            break
         node = node.next_functions[0][0]
-    if node is not None and (name := _ACTIVATIONS.get(node.name().partition("Backward")[0])):
-        return name
-    sum_to_one = outputs.ndim == 2 and (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-5).all()
-    return "softmax" if sum_to_one else None  # one that was written out by hand
-
-
-def logit_notes(network: Network, batch: Batch, harmless: Collection[str] = ()) -> list[str]:
-    """A note if the model ends in an activation, for a loss that takes logits."""
-    name = final_activation(network, batch)
-    if name is None or name in harmless:
-        return []
-    returned = "probabilities" if name in ("softmax", "sigmoid") else "bounded values"
-    return [f"The model returns {returned}. The loss takes logits, so leave out its final {name}."]
+    if outputs.ndim == 2 and (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-5).all():
+        return "softmax"  # one that was written out by hand
+    return None

@@ -34,7 +34,8 @@ def in_output_order(labels: Labels, vectors: np.ndarray, outputs: list[str]) -> 
             refuse_other_names(labels, outputs)
         return vectors
     if sorted(names) != sorted(outputs):
-        names, outputs = _folded(names), _folded(outputs)
+        names = _folded(names)
+        outputs = _folded(outputs)
     return vectors[:, [names.index(name) for name in outputs]]
 
 

@@ -20,15 +20,17 @@ from dptrain.observer import Progress, no_progress
 from dptrain.privacy.transfer import send
 
 LENGTH_FOR_PREDICTION = 128  # what `rows_at_once` takes a varying length to be
-_FEW_IDS, _MOST_ID_COLUMNS = 16, 1024  # numbers in a row that may each go to a table of their own
+# Each number of a row may go to an embedding table of its own.
+_FEW_IDS = 16  # up to this many numbers, the extremes of each are tried
+_MOST_ID_COLUMNS = 1024  # past this many, they are taken to share one table
 
 
 def rows_at_once(encoding: Encoding) -> int:
     """The batch size of a pass without gradients, of which nothing but the rows' size is known."""
-    values = (
-        math.prod(size or LENGTH_FOR_PREDICTION for size in spec.shape) for spec in encoding.structure.specs
-    )
-    return _rows_at_once(sum(values))
+    values = 0
+    for spec in encoding.structure.specs:
+        values += math.prod(size or LENGTH_FOR_PREDICTION for size in spec.shape)
+    return _rows_at_once(values)
 
 
 def batches_of(rows: Rows, at_once: int, at_length: int | None, most: int | None = None) -> Iterator[Batch]:
@@ -82,9 +84,13 @@ def refuse_failing_rows(
     if any(spec.dtype == "float32" for spec in network.encoding.structure.specs):
         with suppress(Exception):  # only the casts matter here
             try_alone(0, casts)
-    kinds = {"int64", "uint8", *(["float32"] if casts.floats else [])}
-    smallest_table = min(table_sizes(network.module), default=0)
-    for row in _extreme_rows(rows, network.encoding, kinds, 0 if casts.floats else smallest_table):
+    id_types = {"int64", "uint8"}
+    safe_below = min(table_sizes(network.module), default=0)
+    if casts.floats:  # the model makes ids of floats, and may scale them first
+        id_types.add("float32")
+        safe_below = 0
+    extremes = _with_extreme_lengths(rows) | _with_extreme_ids(rows, network.encoding, id_types, safe_below)
+    for row in sorted(extremes):
         where = rows.where(row) if rows.where else f"{side} row {row}"
         try:
             try_alone(row, BoundedLookups(strict=True))
@@ -94,29 +100,41 @@ def refuse_failing_rows(
             raise DptrainError(f"the model or its loss fails on {where}: {brief(error)}") from error
 
 
-def _extreme_rows(rows: Rows, encoding: Encoding, kinds: set[str], safe_below: int) -> list[int]:
-    """The rows with extreme lengths, and those with extreme numbers in the tensors whose type is in `kinds`.
+def _with_extreme_lengths(rows: Rows) -> set[int]:
+    """The rows in which a tensor is longest or shortest, in itself or beside the row's first tensor."""
+    if rows.lengths is None:
+        return set()
+    extremes: set[int] = set()
+    for lengths in (rows.lengths, rows.lengths - rows.lengths[:, :1]):
+        extremes.update(lengths.argmin(0).tolist(), lengths.argmax(0).tolist())
+    return extremes
+
+
+def _with_extreme_ids(rows: Rows, encoding: Encoding, id_types: set[str], safe_below: int) -> set[int]:
+    """The rows with the highest and the lowest numbers in the tensors whose type is one of `id_types`.
 
     Of many columns, those whose numbers are all from 0 to below `safe_below` fit any table and are skipped.
     """
-    found: set[int] = set()
-    for lengths in [] if rows.lengths is None else [rows.lengths, rows.lengths - rows.lengths[:, :1]]:
-        found |= {*lengths.argmin(0).tolist(), *lengths.argmax(0).tolist()}
-    specs = [spec for spec in encoding.structure.specs if spec.dtype in kinds]
+    specs = [spec for spec in encoding.structure.specs if spec.dtype in id_types]
+    if not specs:
+        return set()
     # For each tensor: the highest of each column and of its negative so far, and the rows that have them.
-    best: dict[str, tuple[Tensor, Tensor]] = {}
-    for chunk, batch in rows.in_chunks(16 * rows_at_once(encoding), LENGTH_FOR_PREDICTION) if specs else ():
+    peaks: dict[str, tuple[Tensor, Tensor]] = {}
+    for chunk, batch in rows.in_chunks(16 * rows_at_once(encoding), LENGTH_FOR_PREDICTION):
         for spec in specs:
             values = batch[spec.name].cpu().reshape(len(chunk), -1, _id_columns(spec, encoding))
             highs = torch.cat([values.amax(1).double(), -values.amin(1).double()], 1)
             highs, places = highs.nan_to_num(-math.inf, -math.inf, -math.inf).max(0)
-            earlier, owners = best.get(spec.name, (highs, chunk[places]))
-            best[spec.name] = highs.maximum(earlier), chunk[places].where(highs > earlier, owners)
-    for highs, owners in best.values():
-        for side, own, limit in zip(highs.chunk(2), owners.chunk(2), (safe_below, 1), strict=True):
-            tried = (side >= limit) | (len(side) <= _FEW_IDS)
-            found |= {int(own[side.argmax()]), *own[tried].tolist()}
-    return sorted(found)
+            earlier, owners = peaks.get(spec.name, (highs, chunk[places]))
+            peaks[spec.name] = (highs.maximum(earlier), chunk[places].where(highs > earlier, owners))
+    extremes: set[int] = set()
+    for highs, owners in peaks.values():
+        # The first half may be past a table's end, and the second, of the negatives, before its start.
+        for half, its_owners, limit in zip(highs.chunk(2), owners.chunk(2), (safe_below, 1), strict=True):
+            tried = (half >= limit) | (len(half) <= _FEW_IDS)
+            extremes.add(int(its_owners[half.argmax()]))
+            extremes.update(its_owners[tried].tolist())
+    return extremes
 
 
 def _id_columns(spec: Spec, encoding: Encoding) -> int:

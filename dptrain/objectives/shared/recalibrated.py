@@ -18,7 +18,11 @@ _LARGE = 10_000  # units, past which a smaller share does as well
 
 @dataclass
 class Recalibrated(OutputVector):
-    """A subclass fits the calibration. `calibration_share` is the share of epsilon that it alone costs."""
+    """An OutputVector whose outputs are corrected for clipping after training; see metrics/calibration/.
+
+    A subclass writes `fit_calibration`, and has the key `calibration_share` in its YAML file. That is the
+    share of epsilon that the calibration alone costs.
+    """
 
     calibration_share: float | None = fields.number(None, at_least=0, below=1)
     usual_share: ClassVar[float] = 0.3
@@ -27,7 +31,9 @@ class Recalibrated(OutputVector):
         """The share that was set. Else, if `suggested`, the usual one, or as little as a third of it."""
         if self.calibration_share is not None:
             return self.calibration_share
-        return suggested * self.usual_share * min(max((_LARGE / size) ** 0.5, 1 / 3), 1)
+        if not suggested:
+            return 0.0
+        return self.usual_share * min(max((_LARGE / size) ** 0.5, 1 / 3), 1)
 
     @abstractmethod
     def fit_calibration(self, results: RowResults, encoding: Encoding, tally: Tally) -> Calibration:

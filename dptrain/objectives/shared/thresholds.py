@@ -8,6 +8,8 @@ from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.user_text import fold, quoted
 
+_MOST_LISTED = 12
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -28,17 +30,21 @@ class Decision:
         return next(iter(self.cuts), 1)
 
     def at(self, thresholds: Mapping[str | None, float]) -> "Decision":
-        """The decision with these cuts, by name. That of None is for the second class, or for every label."""
-        cuts = {}
+        """The decision with these cuts, by name. A nameless one is for the second class, or every label."""
+        cuts: dict[int, float] = {}
         if None in thresholds:
-            if self.exclusive and not self.is_binary:
+            if self.is_binary:
+                cuts = {1: thresholds[None]}
+            elif not self.exclusive:
+                cuts = dict.fromkeys(range(len(self.names)), thresholds[None])
+            else:
+                example = quoted(f"{self.names[-1]}={thresholds[None]:g}")
                 raise DptrainError(
-                    f"this run has {len(self.names)} classes, so --threshold must name one, "
-                    f"as in {quoted(f'{self.names[-1]}={thresholds[None]:g}')}"
+                    f"this run has {len(self.names)} classes, so --threshold must name one, as in {example}"
                 )
-            cuts = dict.fromkeys([1] if self.exclusive else range(len(self.names)), thresholds[None])
         cuts |= {self._place(name): cut for name, cut in thresholds.items() if name is not None}
-        if self.exclusive and (len(cuts) == len(self.names) or len(cuts) < len(thresholds)):
+        one_has_two_cuts = len(cuts) < len(thresholds)
+        if self.exclusive and (one_has_two_cuts or len(cuts) == len(self.names)):
             raise DptrainError(
                 "--threshold takes one cut a class, and must leave a class without one for the rows that "
                 "reach none"
@@ -49,17 +55,21 @@ class Decision:
         """The class for one row's probabilities, or its labels joined by semicolons."""
         if self.exclusive:
             return self.names[self.leading(chances)]
-        return ";".join(
-            name
-            for at, (name, chance) in enumerate(zip(self.names, chances, strict=True))
-            if (chance >= self.cuts[at] if at in self.cuts else chance > 0.5)
-        )
+        chosen = []
+        for at, (name, chance) in enumerate(zip(self.names, chances, strict=True)):
+            applies = chance >= self.cuts[at] if at in self.cuts else chance > 0.5
+            if applies:
+                chosen.append(name)
+        return ";".join(chosen)
 
     def leading(self, chances: Sequence[float]) -> int:
         """The position of the likeliest name that reaches its cut, or else of the likeliest that has none."""
         places = [at for at, cut in self.cuts.items() if chances[at] >= cut]
-        places = places or [at for at in range(len(chances)) if at not in self.cuts]
-        return max(places or range(len(chances)), key=chances.__getitem__)
+        if not places:
+            places = [at for at in range(len(chances)) if at not in self.cuts]
+        if not places:  # every label has a cut
+            places = list(range(len(chances)))
+        return max(places, key=chances.__getitem__)
 
     def in_words(self) -> str:
         """The rule, as a sentence for the console."""
@@ -82,7 +92,9 @@ class Decision:
         for at, known in enumerate(self.names):
             if fold(known) == fold(name):
                 return at
-        listed = ", ".join(map(quoted, self.names[:12])) + ", ..." * (len(self.names) > 12)
+        listed = ", ".join(map(quoted, self.names[:_MOST_LISTED]))
+        if len(self.names) > _MOST_LISTED:
+            listed += ", ..."
         raise DptrainError(f"--threshold: the run does not predict {quoted(name)}, but {listed}")
 
 

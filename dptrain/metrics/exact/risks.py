@@ -1,6 +1,6 @@
 """Whether predicted probabilities can be trusted: exact metrics, and the data of the report's evidence.
 
-docs/evidence.md defines each. noised_risks.py estimates the same with noise.
+docs/evidence.md defines each. noised/noised_risks.py estimates the same with noise.
 """
 
 from typing import Any
@@ -8,61 +8,63 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from dptrain.metrics.bands import Bands, Table
+from dptrain.metrics.bands import BANDS, EDGES, Bands
 from dptrain.metrics.common import (
-    COLUMNS_AT_ONCE,
+    CALIBRATION_BINS,
     EVIDENCE,
-    MOST_OUTPUTS_SHOWN,
     Metrics,
+    Table,
+    commonest,
     finite,
     mean_defined,
-    ranking_metrics,
     records,
 )
+from dptrain.metrics.exact.ranking import COLUMNS_AT_ONCE, ranking_metrics
 
-CALIBRATION_BINS = 10
 _CURVE_POINTS = 40
 
 
 def class_metrics(log_chances: Tensor, positive: Tensor, names: list[str], final: bool) -> Metrics:
     """The AUROC and the metrics of risk, where a row has one class. Both tensors are [rows, classes]."""
-    areas, precisions = ranking_metrics(log_chances, positive)
-    chances, truth = log_chances.exp().numpy(), positive.numpy()
+    aurocs, precisions = ranking_metrics(log_chances, positive)
+    chances = log_chances.exp().numpy()
+    truth = positive.numpy()
+    evidence: dict[str, Any] = {}
     if chances.shape[1] == 2:
-        found = _mean_of_columns(chances[:, 1:], truth[:, 1:], precisions[1:])
-        about: dict[str, Any] = {"positive": names[1]}
+        metrics = _mean_of_columns(chances[:, 1:], truth[:, 1:], precisions[1:])
+        evidence["positive"] = names[1]
         shown = [1, 0]
     else:
-        rows, best = np.arange(len(chances)), chances.argmax(1)
-        confidence, right, rates = chances[rows, best], truth[rows, best], truth.mean(0)
-        found = {
+        chosen = (np.arange(len(chances)), chances.argmax(1))
+        confidence = chances[chosen]
+        right = truth[chosen]
+        rates = truth.mean(0)
+        metrics = {
             "brier": float(np.square(chances - truth).sum(1).mean()),
             "constant_brier": float(1 - np.square(rates).sum()),
             "calibration_error": _calibration_error(confidence[:, None], right[:, None]),
             "average_precision": mean_defined(precisions),
             "mean_confidence": float(confidence.mean()),
         }
-        about = {"confidence": Bands.of_rows(confidence, right).reliability()} if final else {}
+        if final:
+            evidence["confidence"] = _bands(confidence, right).reliability()
         shown = commonest(rates)
     if final and np.isfinite(chances).all():
-        found[EVIDENCE] = about | {"classes": _classes(shown, log_chances.numpy(), chances, truth)}
-    return {"auroc": mean_defined(areas)} | {name: finite(value) for name, value in found.items()}
+        evidence["classes"] = [_evidence_on(at, log_chances.numpy(), chances, truth) for at in shown]
+        metrics[EVIDENCE] = evidence
+    return {"auroc": mean_defined(aurocs)} | {name: finite(value) for name, value in metrics.items()}
 
 
 def label_metrics(logits: Tensor, positive: Tensor, final: bool) -> Metrics:
     """The same as means over labels, of which a row has any number. Both tensors are [rows, labels]."""
-    areas, precisions = ranking_metrics(logits, positive)
-    chances, truth = logits.double().sigmoid().numpy(), positive.numpy()
-    found = _mean_of_columns(chances, truth, precisions)
+    aurocs, precisions = ranking_metrics(logits, positive)
+    chances = logits.double().sigmoid().numpy()
+    truth = positive.numpy()
+    metrics = _mean_of_columns(chances, truth, precisions)
     if final and np.isfinite(chances).all():
         shown = commonest(truth.mean(0))
-        found[EVIDENCE] = {"classes": _classes(shown, logits.numpy(), chances, truth)}
-    return {"auroc": mean_defined(areas)} | {name: finite(value) for name, value in found.items()}
-
-
-def commonest(rates: np.ndarray) -> list[int]:
-    """The numbers of the classes that get plots and tables of their own, in rising order."""
-    return sorted(np.argsort(-rates, kind="stable")[:MOST_OUTPUTS_SHOWN].tolist())
+        metrics[EVIDENCE] = {"classes": [_evidence_on(at, logits.numpy(), chances, truth) for at in shown]}
+    return {"auroc": mean_defined(aurocs)} | {name: finite(value) for name, value in metrics.items()}
 
 
 def _mean_of_columns(chances: np.ndarray, truth: np.ndarray, precisions: np.ndarray) -> Metrics:
@@ -81,31 +83,32 @@ def _calibration_error(chances: np.ndarray, truth: np.ndarray) -> float:
     """The mean over columns [rows, columns] of the gap between risk and rate, in bins of equal width."""
     total = 0.0
     for start in range(0, chances.shape[1], COLUMNS_AT_ONCE):
-        risks, happened = (each[:, start : start + COLUMNS_AT_ONCE] for each in (chances, truth))
+        risks = chances[:, start : start + COLUMNS_AT_ONCE]
+        happened = truth[:, start : start + COLUMNS_AT_ONCE]
         bins = np.fmin(risks * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
         bins += CALIBRATION_BINS * np.arange(risks.shape[1])
         total += np.abs(np.bincount(bins.ravel(), (risks - happened).ravel())).sum()
     return float(total / chances.size)
 
 
-def _classes(
-    shown: list[int], scores: np.ndarray, chances: np.ndarray, truth: np.ndarray
-) -> list[dict[str, Any]]:
-    """The evidence on each class in `shown`, against the rest."""
-    found = []
-    for at in shown:
-        bands = Bands.of_rows(chances[:, at], truth[:, at])
-        found.append(
-            {
-                "output": at,
-                "mean_risk": float(chances[:, at].mean()),
-                "observed_rate": float(truth[:, at].mean()),
-                "reliability": bands.reliability(),
-                "precision_recall": _precision_recall(scores[:, at], truth[:, at]),
-                "thresholds": bands.by_threshold(),
-            }
-        )
-    return found
+def _evidence_on(column: int, scores: np.ndarray, chances: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """The report's figures for one class against the rest."""
+    bands = _bands(chances[:, column], truth[:, column])
+    return {
+        "output": column,
+        "mean_risk": float(chances[:, column].mean()),
+        "observed_rate": float(truth[:, column].mean()),
+        "reliability": bands.reliability(),
+        "precision_recall": _precision_recall(scores[:, column], truth[:, column]),
+        "thresholds": bands.by_threshold(),
+    }
+
+
+def _bands(risks: np.ndarray, positive: np.ndarray) -> Bands:
+    """The exact counts of rows with these risks [rows] and outcomes [rows]."""
+    band = np.searchsorted(EDGES[1:-1], risks, side="right")
+    counts = np.bincount(BANDS * positive + band, minlength=2 * BANDS).reshape(2, BANDS)
+    return Bands(counts, risks=np.bincount(band, risks, BANDS), variances=np.zeros((2, BANDS)))
 
 
 def _precision_recall(scores: np.ndarray, positive: np.ndarray) -> Table:
@@ -113,7 +116,9 @@ def _precision_recall(scores: np.ndarray, positive: np.ndarray) -> Table:
     if not positive.any():
         return []
     _, levels = np.unique(-np.nan_to_num(scores), return_inverse=True)  # tied rows are flagged together
-    caught, flagged = np.bincount(levels, positive).cumsum(), np.bincount(levels).cumsum()
-    precision, recall = caught / flagged, caught / caught[-1]
+    caught = np.bincount(levels, positive).cumsum()
+    flagged = np.bincount(levels).cumsum()
+    precision = caught / flagged
+    recall = caught / caught[-1]
     kept = np.unique(np.searchsorted(recall, np.arange(1, _CURVE_POINTS + 1) / _CURVE_POINTS))
     return records(sensitivity=recall[kept], precision=precision[kept])

@@ -1,0 +1,17 @@
+"""Noised test metrics. Here each row's results (row_results.py) become the figures that a run saves.
+
+The rows' values go to a Tally and nowhere else. The Tally scales each row's vector down to an L2 norm of 1,
+and averages a person's rows, so one unit moves a release by 1 at most, whatever is passed to it. The code
+here divides by constants so that ordinary rows fit within that norm. A wrong constant would bias a figure,
+and could not leak. What privacy does need from this package is that:
+
+- a row's vector depends only on that row, on the settings and on earlier releases;
+- the number of releases, their widths and their shares depend only on the settings and on earlier releases;
+- all that is returned is computed from releases.
+
+`tally.part(share)` pays for one release, or for one function's releases. The shares in a function sum to 1.
+Releases draw their noise in the order in which they are written, so reordering them changes seeded runs.
+
+A function named `*_estimates` gives an objective's final metrics, and one named `*_look` gives only the
+metric that a run is judged by.
+"""
