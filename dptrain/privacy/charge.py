@@ -6,7 +6,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 # A unit on one side of the split pays only for the releases that read its side. Every unit pays for BOTH.
-TRAINING, TEST, BOTH = "training", "test", "both"
+TRAINING = "training"
+TEST = "test"
+BOTH = "both"
 COUNT = "discrete_laplace"  # the noise on the number of units
 
 
@@ -23,32 +25,46 @@ class Charge:
     rate: float
     count: int
     side: str = TRAINING
-    failure: float = 0.0  # the chance that it publishes a name which one unit alone has; see tally.py
+    failure: float = 0.0  # the chance that it publishes a name which one unit alone has; see statistics.py
     # In a private search, the number of the candidate that makes this release, and the mean number of runs.
     candidate: int | None = None
     mean_runs: float | None = None
 
     def __post_init__(self) -> None:
-        # dp-accounting returns an epsilon of 0 for a NaN, so none may reach it.
+        if self.candidate is None:
+            valid_search = self.mean_runs is None
+        else:
+            valid_search = self.mean_runs is not None and 1 < self.mean_runs < math.inf
+        # dp-accounting returns an epsilon of 0 for a NaN, so none may reach it. A NaN fails each comparison.
         valid = (
-            0 <= self.multiplier < math.inf and 0 < self.rate <= 1 and self.count >= 0,
-            self.noise in ("gaussian", "laplace", COUNT) and self.side in (TRAINING, TEST, BOTH),
-            0 <= self.failure < 1,
-            self.mean_runs is None if self.candidate is None else 1 < (self.mean_runs or 0) < math.inf,
+            self.noise in ("gaussian", "laplace", COUNT)
+            and 0 <= self.multiplier < math.inf
+            and 0 < self.rate <= 1
+            and self.count >= 0
+            and self.side in (TRAINING, TEST, BOTH)
+            and 0 <= self.failure < 1
+            and valid_search
         )
-        if not all(valid):
+        if not valid:
             raise ValueError(f"not a valid charge: {self}")
 
     @property
     def pure_epsilon(self) -> float:
         """The epsilon, at a delta of 0, of one release with Laplace noise of either kind."""
-        each = 1 / self.multiplier if self.multiplier else math.inf
-        return each if each > 500 else math.log1p(self.rate * math.expm1(each))
+        unsampled = 1 / self.multiplier if self.multiplier else math.inf
+        if unsampled > 500:  # its exponential could overflow, and claiming no amplification is safe
+            return unsampled
+        return math.log1p(self.rate * math.expm1(unsampled))  # amplification by sampling
 
     def as_json(self) -> dict[str, Any]:
         """The fields, less those that are at their defaults. `Charge(**these)` is the inverse."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
+
+
+def one_gaussian(multiplier: float, side: str = TRAINING, failure: float = 0.0) -> Charge:
+    """The charge of a single Gaussian release that reads every unit of its side."""
+    return Charge("gaussian", multiplier, rate=1.0, count=1, side=side, failure=failure)
 
 
 def by_side(charges: Iterable[Charge]) -> list[list[Charge]]:
@@ -59,7 +75,7 @@ def by_side(charges: Iterable[Charge]) -> list[list[Charge]]:
 
 
 def on_both_sides(charges: Iterable[Charge]) -> list[Charge]:
-    """The same charges for a unit whose side is not known to stay the same, and which so pays for all."""
+    """The same charges, paid by every unit. It is for data where a unit may not keep to one side."""
     return [replace(charge, side=BOTH) for charge in charges]
 
 

@@ -21,7 +21,8 @@ from dptrain.privacy.contribution import Dense, UnitGradients, row_norms
 # For each parameter, 1 at the coordinates that are released and 0 at the others; None releases all.
 Masks = Sequence[Tensor | None]
 # The range of an adaptive bound. Its square neither overflows nor vanishes in float32.
-_LOWEST_BOUND, _HIGHEST_BOUND = 1e-6, 1e9
+_LOWEST_BOUND = 1e-6
+_HIGHEST_BOUND = 1e9
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Clipped:
     """Unit u contributes weights[k, u] x gradients[k][u] to parameter k."""
 
     gradients: list[UnitGradients]
-    weights: Tensor
-    norms: Tensor  # [units]: of the whole gradient that the weights apply to
+    weights: Tensor  # [parameters, units]
+    norms: Tensor  # [units]: the norm of each unit's whole gradient, before it was clipped
 
     def add_to(self, sums: list[Tensor], parameters: slice = slice(None)) -> None:
         """Add the units' contributions to `sums`, which has one tensor for each of those `parameters`."""
@@ -52,7 +53,11 @@ class Clipped:
 
 @dataclass(frozen=True)
 class Rule(ABC):
-    """A clipping rule. Its fields are the keys of its file in conf/clip/."""
+    """A clipping rule. Its fields are the keys of its file in conf/clip/.
+
+    A rule promises that no unit's contribution has a norm above the bound, whatever its gradient holds, and
+    that it depends on no other unit. tests/privacy/test_contract.py tries every rule on hostile units.
+    """
 
     name: ClassVar[str]
     writes_out: ClassVar[bool] = False  # whether it needs each unit's gradient in full, which takes memory
@@ -64,7 +69,14 @@ class Rule(ABC):
 
     @abstractmethod
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
-        """Each unit's contribution, within `bound`. That is self.bound(space), unless the bound adapts."""
+        """Each unit's contribution to the sum.
+
+        Args:
+            gradients: one entry for each parameter, with the gradients of all the units of a chunk.
+            masks: for each parameter, the coordinates that count towards the norm.
+            bound: a scalar on the device. It is `self.bound(space)`, unless the bound adapts.
+            space: the public facts about the gradients.
+        """
 
 
 @dataclass(frozen=True)
@@ -90,12 +102,16 @@ class Adaptive(Global):
     count_share: float = 0.05
 
     def centred_count(self, norms: Tensor, bound: Tensor) -> Tensor:
-        """The sum of (unclipped - 1/2) over the units. Centring makes one added unit move it by 1/2."""
+        """The sum of +1/2 for each unit within the bound, and -1/2 for each above it.
+
+        A plain count of the unclipped units would have a sensitivity of 1. This one has 1/2.
+        """
         return torch.where(norms.isfinite(), (norms <= bound).float() - 0.5, 0.0).sum()
 
     def next_bound(self, bound: Tensor, noised_mean: Tensor) -> Tensor:
         """The next step's bound. `noised_mean` is the noised count over the expected number of units."""
-        change = -self.rate * (0.5 + noised_mean - self.quantile)
+        unclipped_share = 0.5 + noised_mean
+        change = -self.rate * (unclipped_share - self.quantile)
         moved = bound * change.exp() if self.update == "geometric" else bound + change
         return moved.clamp(_LOWEST_BOUND, _HIGHEST_BOUND)
 
@@ -121,14 +137,19 @@ class PerLayer(Rule):
     bounds: dict[str, float] | None = None
 
     def bound(self, space: Space) -> float:
-        """The norm of all the C_k."""
-        return _layer_bounds(self.norm, tuple((self.bounds or {}).items()), space)[0]
+        """The norm of the vector of all the C_k, which a unit reaches if every tensor is clipped."""
+        whole_bound, _ = self._bounds(space)
+        return whole_bound
 
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
         """Scale down each tensor of each unit whose norm is above that tensor's bound."""
-        _, shares = _layer_bounds(self.norm, tuple((self.bounds or {}).items()), space)
-        each, norms = _norms(gradients, masks, space.order)
-        return _weighted(gradients, (bound * shares / each).clamp(max=1), norms)
+        _, shares = self._bounds(space)
+        tensor_norms, norms = _norms(gradients, masks, space.order)
+        return _weighted(gradients, (bound * shares / tensor_norms).clamp(max=1), norms)
+
+    def _bounds(self, space: Space) -> tuple[float, Tensor]:
+        patterns = tuple((self.bounds or {}).items())  # a tuple, since the cache must hash it
+        return _layer_bounds(self.norm, patterns, space)
 
 
 @dataclass(frozen=True)
@@ -145,13 +166,17 @@ class Value(Rule):
 
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
         """Clamp every coordinate."""
-        written, limit = [gradient.dense() for gradient in gradients], self._limit(space)
+        written = [gradient.dense() for gradient in gradients]
+        limit = self._limit(space)
         _, norms = _norms([Dense(values) for values in written], masks, space.order)
         clamped: list[UnitGradients] = [Dense(values.clamp_(-limit, limit)) for values in written]
         return _weighted(clamped, torch.ones_like(norms), norms)
 
     def _limit(self, space: Space) -> float:
-        return self.value or self.norm / space.coordinates ** (1 / space.order)
+        """v. Unless it is given, it is the value at which the box's corner has the norm `norm`."""
+        if self.value:
+            return self.value
+        return self.norm / space.coordinates ** (1 / space.order)
 
 
 @dataclass(frozen=True)
@@ -166,7 +191,7 @@ class Unclipped(Rule):
 
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
         """Leave every finite unit as it is."""
-        _, norms = _norms(gradients, masks, 2)
+        _, norms = _norms(gradients, masks, order=2)
         return _weighted(gradients, torch.ones_like(norms), norms)
 
 
@@ -178,18 +203,19 @@ RULES: dict[str, type[Rule]] = {
 @lru_cache(maxsize=8)
 def _layer_bounds(norm: float, patterns: tuple[tuple[str, float], ...], space: Space) -> tuple[float, Tensor]:
     """The whole gradient's bound, and each tensor's C_k over that bound as [parameters, 1]."""
-    given, names = dict(patterns), space.names
-    first = [next((pattern for pattern in given if fnmatchcase(name, pattern)), None) for name in names]
+    given = dict(patterns)
+    names = space.names
+    matches = [next((pattern for pattern in given if fnmatchcase(name, pattern)), None) for name in names]
     for pattern in given:
-        if pattern not in first:
+        if pattern not in matches:
             raise SettingError(
                 f"clip.bounds: {pattern!r} is the first match of no trainable parameter; "
                 f"their names are like {', '.join(names[:4])}"
             )
-    even = norm / len(names) ** (1 / space.order)
-    each = torch.tensor([even if match is None else given[match] for match in first], dtype=torch.float64)
-    whole = float(torch.linalg.vector_norm(each, space.order))
-    return whole, (each / whole).float()[:, None].to(space.device)
+    even = norm / len(names) ** (1 / space.order)  # if every tensor has this bound, the whole has `norm`
+    bounds = torch.tensor([even if match is None else given[match] for match in matches], dtype=torch.float64)
+    whole_bound = float(torch.linalg.vector_norm(bounds, space.order))
+    return whole_bound, (bounds / whole_bound).float()[:, None].to(space.device)
 
 
 def _norms(gradients: list[UnitGradients], masks: Masks, order: int) -> tuple[Tensor, Tensor]:
@@ -198,10 +224,20 @@ def _norms(gradients: list[UnitGradients], masks: Masks, order: int) -> tuple[Te
     if order == 2:
         squares = torch.stack([gradient.squared_norms(mask) for gradient, mask in pairs])
         return squares.sqrt(), squares.sum(0).sqrt()
-    each = torch.stack([row_norms(g.dense() if mask is None else g.dense() * mask, 1) for g, mask in pairs])
-    return each, each.sum(0)
+    tensor_norms = torch.stack([_l1_norms(gradient, mask) for gradient, mask in pairs])
+    return tensor_norms, tensor_norms.sum(0)
+
+
+def _l1_norms(gradient: UnitGradients, mask: Tensor | None) -> Tensor:
+    values = gradient.dense() if mask is None else gradient.dense() * mask
+    return row_norms(values, order=1)
 
 
 def _weighted(gradients: list[UnitGradients], weights: Tensor, norms: Tensor) -> Clipped:
-    """A unit that is not finite somewhere contributes nothing anywhere."""
-    return Clipped(gradients, torch.where(norms.isfinite(), weights, 0.0).expand(len(gradients), -1), norms)
+    """The contributions at these weights, which are [units] or [parameters, units].
+
+    A unit whose norm is not finite gets a weight of 0 for every parameter. Its NaN would otherwise pass
+    through the noise, and show that the unit was in the batch.
+    """
+    weights = torch.where(norms.isfinite(), weights, 0.0)
+    return Clipped(gradients, weights.expand(len(gradients), -1), norms)

@@ -12,9 +12,13 @@ from dptrain.privacy.layout import Layout
 
 
 class Compression:
-    """The base class, which compresses nothing.
+    """The base class, which compresses nothing. `share` is the part of each tensor that a variant keeps.
 
-    Each variant overrides one of the hooks `coordinates`, `before_clipping` and `after_noise`.
+    Each variant overrides one of three hooks, and each hook is private for a reason of its own:
+
+        coordinates      chooses from public values alone. The other coordinates are never released.
+        before_clipping  changes each unit's gradient by itself, and the clipping then bounds the result.
+        after_noise      sees only the noised update, so it is post-processing.
     """
 
     def __init__(self, layout: Layout, share: float = 1.0) -> None:
@@ -44,8 +48,12 @@ class Compression:
         It counts the float32 values and, if a receiver cannot know their positions, the smaller of int32
         indices and a bitmap.
         """
-        places = min(4 * self.kept, math.ceil(self.released / 8)) if self.kept < self.released else 0
-        return 4 * self.kept + places
+        value_bytes = 4 * self.kept
+        if self.kept == self.released:
+            return value_bytes
+        index_bytes = 4 * self.kept
+        bitmap_bytes = math.ceil(self.released / 8)
+        return value_bytes + min(index_bytes, bitmap_bytes)
 
     def _largest(self, scores: Tensor, stable: bool = False) -> Tensor:
         """The flat indices of each tensor's largest scores.
@@ -90,7 +98,8 @@ class SampleTopK(Compression):
 
     def before_clipping(self, gradients: list[UnitGradients]) -> list[UnitGradients]:
         """The gradients written out, with each unit's smaller coordinates of each parameter set to zero."""
-        return [_keep_largest(g, count) for g, count in zip(gradients, self._counts, strict=True)]
+        pairs = zip(gradients, self._counts, strict=True)
+        return [_keep_largest(gradient, count) for gradient, count in pairs]
 
 
 class ScoreMask(Compression):
@@ -98,8 +107,10 @@ class ScoreMask(Compression):
 
     def __init__(self, layout: Layout, share: float, scores: Callable[[], Tensor], refresh: int) -> None:
         super().__init__(layout, share)
-        self.kept = self.released = sum(self._counts)
-        self._scores, self._refresh = scores, refresh
+        self.released = sum(self._counts)
+        self.kept = self.released
+        self._scores = scores
+        self._refresh = refresh
         self._chosen: Tensor | None = None
 
     def coordinates(self, step: int) -> Tensor:
@@ -117,7 +128,8 @@ class FixedMask(Compression):
     def __init__(self, layout: Layout, mask: Tensor) -> None:
         super().__init__(layout)
         self._chosen = mask.nonzero()[:, 0]
-        self.kept = self.released = len(self._chosen)
+        self.released = len(self._chosen)
+        self.kept = self.released
 
     def coordinates(self, step: int) -> Tensor:
         """The flat indices of the mask, which are the same at every step."""
@@ -143,4 +155,6 @@ def _keep_largest(gradient: UnitGradients, count: int) -> UnitGradients:
         smallest = torch.from_numpy(np.partition(flat.numpy(), dropped, axis=1)[:, dropped])
     else:
         smallest = flat.topk(count, sorted=False).values.amin(1)
-    return Dense(values.mul_(magnitudes.ge_(smallest.view(-1, *[1] * (values.ndim - 1)))))
+    thresholds = smallest.view(-1, *[1] * (values.ndim - 1))  # [units, 1, ..., 1]
+    is_kept = magnitudes.ge_(thresholds)
+    return Dense(values.mul_(is_kept))  # multiplying by 0 leaves a NaN as it is

@@ -63,7 +63,7 @@ class Dense:
             return
         order = _memory_order(values)
         target = total.permute([axis - 1 for axis in order])
-        # A share of the coordinates for each thread, since MKL may give one vector's product to one thread.
+        # MKL may give one vector's product to one thread. So the coordinates are shared among the threads.
         shares = math.gcd(total.numel(), torch.get_num_threads()) if values.is_cpu else 1
         by_share = values.permute(0, *order).reshape(len(values), shares, -1).transpose(0, 1)
         target += torch.bmm(weights.expand(shares, 1, -1), by_share).view(target.shape)
@@ -75,7 +75,9 @@ def summable(values: Tensor, weights: Tensor) -> Tensor:
     A unit that has one has no finite norm, and so has a weight of 0. Without such a weight there is nothing
     to zero, which saves a CPU a pass over the values. A GPU would lose more by waiting for the answer.
     """
-    return values if weights.is_cpu and weights.all() else values.nan_to_num(0.0, 0.0, 0.0)
+    if weights.is_cpu and weights.all():
+        return values
+    return values.nan_to_num(nan=0.0, posinf=0.0, neginf=0.0)
 
 
 def row_norms(values: Tensor, order: int) -> Tensor:
@@ -85,6 +87,7 @@ def row_norms(values: Tensor, order: int) -> Tensor:
     """
     flat = values if values.ndim == 2 else values.permute(0, *_memory_order(values)).reshape(len(values), -1)
     while flat.shape[1] > 1024:
+        # Each block of 512 values is replaced by its norm, which leaves the norm of the row as it is.
         whole = flat.shape[1] // 512 * 512
         blocks = torch.linalg.vector_norm(flat[:, :whole].unflatten(1, (-1, 512)), order, dim=2)
         flat = torch.cat([blocks, flat[:, whole:]], dim=1) if whole < flat.shape[1] else blocks

@@ -9,19 +9,21 @@ import torch
 from torch import Tensor
 
 from dptrain.errors import brief
+from dptrain.findings.about_settings import KernelFault, NoiseKernelUnused
 from dptrain.privacy.fused import is_plain
 from dptrain.privacy.randomness import InverseCdf, Keystream, chacha_words, gaussian, laplace, signed_uniform
 from dptrain.privacy.transfer import send
+from dptrain.privacy.whole_numbers import ceil_div
 
 DEVICE_TYPE = "cuda"
 _KINDS: dict[InverseCdf, str] = {gaussian: "gaussian", laplace: "laplace"}
-_BLOCKS = 128  # of the cipher, in one program: one for each thread of its four warps
+_BLOCKS = 128  # how many blocks of the cipher one program makes: one for each thread of its four warps
 # The cipher's additions wrap round, which TRITON_DEBUG=1 would report. Each multiply-add is written out.
 _OPTIONS = {"sanitize_overflow": False, "enable_fp_fusion": False}
 
 
 @cache
-def why_unavailable(device: torch.device) -> str | None:
+def why_unavailable(device: torch.device) -> NoiseKernelUnused | None:
     """None if the kernel is in use on this CUDA device, and otherwise the reason why it is not.
 
     The first call compiles the kernel and compares it with the `cryptography` package and torch, under a
@@ -30,11 +32,11 @@ def why_unavailable(device: torch.device) -> str | None:
     try:
         _kernel()
     except Exception as error:
-        return f"Triton is missing, or cannot be loaded ({brief(error)})"
+        return NoiseKernelUnused(KernelFault.NO_TRITON, brief(error))
     try:
         return _difference_from_the_reference(device)
     except Exception as error:  # Triton's failures have no common class: no C compiler, an old GPU, ...
-        return f"Triton cannot run the kernel ({brief(error)})"
+        return NoiseKernelUnused(KernelFault.CANNOT_RUN, brief(error))
 
 
 def in_use(device: torch.device) -> bool:
@@ -56,7 +58,8 @@ def suits(total: Tensor, scale: Tensor, shape: InverseCdf) -> bool:
 
 def add(total: Tensor, scale: Tensor, shape: InverseCdf, stream: Keystream) -> None:
     """Add `scale` times the noise of the stream's next ChaCha20 blocks to `total`. Ask `suits` first."""
-    _launch(total, scale, _KINDS[shape], *stream.claim_chacha(total.numel()))
+    key, first_block = stream.claim_chacha(total.numel())
+    _launch(total, scale, _KINDS[shape], key, first_block)
     torch.autograd.graph.increment_version(total)  # as any of torch's operations in place does
 
 
@@ -81,9 +84,11 @@ def _kernel_words(key: bytes, first_block: int, count: int, device: torch.device
 
 
 def _launch(out: Tensor, scale: Tensor, kind: str, key: bytes, first_block: int) -> None:
-    if (count := out.numel()) == 0:
+    count = out.numel()
+    if count == 0:
         return
-    kernel = _kernel().draw[(-(-count // (8 * _BLOCKS)),)]
+    programs = ceil_div(count, 8 * _BLOCKS)  # a block of the cipher is eight words
+    kernel = _kernel().draw[(programs,)]
     with torch.cuda.device(out.get_device()):  # Triton launches on the current device, whatever it is given
         kernel(out, scale, count, first_block, *struct.unpack("<4q", key), kind, _BLOCKS, **_OPTIONS)
 
@@ -93,17 +98,19 @@ def _kernel() -> ModuleType:
     return import_module("dptrain.privacy.noise_kernel")
 
 
-def _difference_from_the_reference(device: torch.device) -> str | None:
+def _difference_from_the_reference(device: torch.device) -> NoiseKernelUnused | None:
     # The check spans several programs, ends inside a block, and its counter passes 32 bits.
-    key, first_block, count = bytes(range(0, 256, 8)), 2**32 - 100, 3001
+    key = bytes(range(0, 256, 8))
+    first_block = 2**32 - 100
+    count = 3001
     expected = chacha_words(key, first_block, count)
     if not torch.equal(_kernel_words(key, first_block, count, device).cpu(), expected):
-        return "the kernel's cipher differs from the reference"
+        return NoiseKernelUnused(KernelFault.WRONG_CIPHER)
     for shape, kind in _KINDS.items():
         reference = torch.full((count + 2,), 2.0**-10, dtype=torch.float32, device="cpu")
         total = reference.to(device, copy=True)
         _launch(total[1:-1], total.new_full((), 4.0), kind, key, first_block)
         reference[1:-1] += 4 * shape(signed_uniform(expected.clone())).float()
         if not torch.equal(total.cpu(), reference):
-            return f"the kernel's {kind.capitalize()} noise differs from the reference"
+            return NoiseKernelUnused(KernelFault.WRONG_NOISE, kind.capitalize())
     return None

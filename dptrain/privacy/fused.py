@@ -39,7 +39,8 @@ def suits(total: Tensor, scale: Tensor, shape: InverseCdf) -> bool:
 
 def add(total: Tensor, scale: Tensor, shape: InverseCdf, stream: Keystream) -> None:
     """Add `scale` times the noise of the stream's next words to `total`. Ask `suits` first."""
-    extension, threads = _extension(), torch.get_num_threads()
+    extension = _extension()
+    threads = torch.get_num_threads()
     key, start = stream.claim(total.numel())
     extension.add(total.numpy(), scale.item(), key, start, shape is laplace, threads, extension.FEATURES)
     torch.autograd.graph.increment_version(total)  # as any of torch's operations in place does
@@ -62,9 +63,10 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def _agrees_with_the_reference(shape: InverseCdf) -> bool:
-    ours, reference = (Keystream(bytes(range(32)), "check") for _ in range(2))
-    for stream in (ours, reference):
+    fused = Keystream(bytes(range(32)), "check")
+    reference = Keystream(bytes(range(32)), "check")
+    for stream in (fused, reference):
         stream.claim(2**33 - 1001)  # The check starts inside a block, and its counter passes 32 bits.
     total = torch.zeros(2000, dtype=torch.float32, device="cpu")
-    add(total, total.new_ones(()), shape, ours)
+    add(total, total.new_ones(()), shape, fused)
     return torch.equal(total, reference.noise(len(total), shape).float())

@@ -27,8 +27,8 @@ class Layout:
         """A view of `flat` for each parameter, in that parameter's shape. Entries past `size` are ignored."""
         parts = flat[: self.size].split(self.sizes)
         return [
-            part.as_strided(like.shape, like.stride())
-            for part, like in zip(parts, self._templates, strict=True)
+            part.as_strided(template.shape, template.stride())
+            for part, template in zip(parts, self._templates, strict=True)
         ]
 
     def flatten(self, tensors: Iterable[Tensor]) -> Tensor:

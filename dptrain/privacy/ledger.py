@@ -37,7 +37,7 @@ class Ledger:
         self.steps = 0
         self.releases: dict[str, Release] = {}
         self._segments: dict[int, list[Charge]] = {}
-        self._length = 0
+        self._length = 0  # the bytes of the file's whole lines
         if path.exists():
             self._read(path)
         self.begin_segment()
@@ -64,10 +64,10 @@ class Ledger:
 
     def release_between_steps(self, name: str, release: Release) -> None:
         """As `release`, where the steps then go on under the same key, and so in the same segment."""
-        of_the_steps = self.segment
-        self._segments.setdefault(of_the_steps, [])
+        segment_of_steps = self.segment
+        self._segments.setdefault(segment_of_steps, [])
         self.release(name, release)
-        self.segment = of_the_steps
+        self.segment = segment_of_steps
 
     def merged_text(self) -> str:
         """The contents of an equal ledger: a line for each release, and then one for all the rest."""
@@ -82,12 +82,13 @@ class Ledger:
         lines.append(_line(len(lines), self.steps, merged(rest), {}))
         return "".join(f"{line}\n" for line in lines)
 
-    def _record(self, steps: int, charges: list[Charge], more: dict[str, Any]) -> None:
+    def _record(self, steps: int, charges: list[Charge], release_fields: dict[str, Any]) -> None:
         try:
-            self._append(self.path, _line(self.segment, steps, charges, more))
+            self._append(self.path, _line(self.segment, steps, charges, release_fields))
         except OSError as error:
             raise DptrainError(f"cannot write {self.path}: {error.strerror or error}") from error
-        self.steps, self._segments[self.segment] = steps, charges
+        self.steps = steps
+        self._segments[self.segment] = charges
 
     def _append(self, path: Path, line: str) -> None:
         data = f"{line}\n".encode()
@@ -104,22 +105,27 @@ class Ledger:
         self._length += len(data)
 
     def _read(self, path: Path) -> None:
-        for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
+        *whole_lines, _unfinished = path.read_bytes().split(b"\n")
+        for number, line in enumerate(whole_lines, start=1):
             try:
                 entry = json.loads(line)
                 if entry["format_version"] > FORMAT_VERSION:
                     raise DptrainError(f"{path} was written by a newer dptrain: upgrade to open it")
-                self._segments[entry["segment"]] = [Charge(**charge) for charge in entry["charges"]]
+                charges = [Charge(**charge) for charge in entry["charges"]]
+                self._segments[entry["segment"]] = charges
                 self.steps = max(self.steps, entry["steps"])
                 if "release" in entry:
-                    self.releases[entry["release"]] = Release(
-                        entry["value"], self._segments[entry["segment"]]
-                    )
+                    self.releases[entry["release"]] = Release(entry["value"], charges)
             except (ValueError, KeyError, TypeError) as error:
                 raise DptrainError(f"{path}, line {number}, is damaged ({brief(error)})") from error
             self._length += len(line) + 1
 
 
-def _line(segment: int, steps: int, charges: list[Charge], more: dict[str, Any]) -> str:
-    entry = {"format_version": FORMAT_VERSION, "segment": segment, "steps": steps}
-    return json.dumps(entry | {"charges": [charge.as_json() for charge in charges]} | more)
+def _line(segment: int, steps: int, charges: list[Charge], release_fields: dict[str, Any]) -> str:
+    entry = {
+        "format_version": FORMAT_VERSION,
+        "segment": segment,
+        "steps": steps,
+        "charges": [charge.as_json() for charge in charges],
+    }
+    return json.dumps(entry | release_fields)

@@ -2,8 +2,10 @@
 
 import math
 
+from dptrain.privacy.whole_numbers import ceil_div
+
 MOST_LOOKS = 5
-LOOK_SHARE = 0.04  # of the test side's budget, in squares, for each look
+LOOK_SHARE = 0.04  # each look's share of the test side's budget, which is measured as 1 / multiplier^2
 _MOST_NOISE = 0.1  # the standard deviation of a look's noise, on a metric that goes from 0 to 1
 _MOST_REPORTS = 100
 
@@ -12,7 +14,7 @@ def report_steps(steps: int, size: int, batch_size: int) -> list[int]:
     """The last step of each epoch; in a run of very many epochs, of every few."""
     epochs = math.ceil(steps * batch_size / size)
     stride = math.ceil(epochs / _MOST_REPORTS)
-    return [-(-epoch * size // batch_size) for epoch in range(stride, epochs + 1, stride)]
+    return [ceil_div(epoch * size, batch_size) for epoch in range(stride, epochs + 1, stride)]
 
 
 def look_steps(steps: int, reports: list[int], test_multiplier: float, test_units: float) -> tuple[int, ...]:
@@ -21,7 +23,8 @@ def look_steps(steps: int, reports: list[int], test_multiplier: float, test_unit
     They are evenly spread before the last step, and are among `reports` if there are enough of those.
     `test_units` is the expected number, from the noised count. So no row has a say in these steps.
     """
-    if test_multiplier / math.sqrt(LOOK_SHARE) > _MOST_NOISE * test_units:
+    look_multiplier = test_multiplier / math.sqrt(LOOK_SHARE)
+    if look_multiplier > _MOST_NOISE * test_units:
         return ()
     ends = [step for step in reports if step < steps]
     choices = ends if len(ends) >= MOST_LOOKS else range(1, steps)

@@ -9,13 +9,24 @@ from dptrain.privacy.clipping import Clipped, Masks, Space
 from dptrain.privacy.compression import Compression
 from dptrain.privacy.contribution import UnitGradients
 from dptrain.privacy.layout import Layout
-from dptrain.privacy.noise import NoNoise
+from dptrain.privacy.noise import Noise, NoNoise
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream
 
 
 class Mechanism:
-    """With several ranks, exactly one is given a `noise_key`, and `sum_ranks` adds up in place over all."""
+    """Turns the gradients of a batch's units into one noised update.
+
+    The sum is a flat vector [coordinates + 1]. Its last entry is the count by which adaptive clipping moves
+    its bound, and stays 0 under the other rules.
+
+    Args:
+        plan: gives the clipping rule, the kind and scale of the noise, and the divisor.
+        layout: where each parameter lies in the flat vector.
+        compression: may choose public coordinates, and may make the update sparse.
+        noise_key: the secret behind the noise. Of several ranks, exactly one has it.
+        sum_ranks: replaces a tensor, in place, by its sum over all ranks.
+    """
 
     def __init__(
         self,
@@ -25,32 +36,42 @@ class Mechanism:
         noise_key: bytes | None,
         sum_ranks: Callable[[Tensor], None] = lambda total: None,
     ) -> None:
-        self.plan, self.layout, self.compression = plan, layout, compression
+        self.plan = plan
+        self.layout = layout
+        self.compression = compression
         self.space = Space(plan.noise.order, tuple(layout.names), compression.released, layout.device)
         self.bound = torch.tensor(plan.rule.bound(self.space), dtype=torch.float32, device=layout.device)
-        self._latest = 0, self.bound  # the step and the bound of the latest update
-        self._noise, self._count_noise = (
-            plan.noise_source(Keystream(noise_key, purpose), layout.device) if noise_key else NoNoise()
-            for purpose in ("gradient noise", "count noise")
-        )
+        self._latest_step = 0
+        self._latest_bound = self.bound
+        self._noise: Noise = NoNoise()
+        self._count_noise: Noise = NoNoise()
+        if noise_key:
+            self._noise = plan.noise_source(Keystream(noise_key, "gradient noise"), layout.device)
+            self._count_noise = plan.noise_source(Keystream(noise_key, "count noise"), layout.device)
         self._sum_ranks = sum_ranks
         self.watch_norms: Callable[[Tensor], None] = lambda norms: None  # for privacy.insecure_logs alone
 
     @property
     def variance(self) -> Tensor:
         """The noise's variance on one released coordinate of the latest update. It is public."""
-        return self.plan.update_variance(*self._latest)
+        return self.plan.update_variance(self._latest_step, self._latest_bound)
 
     def release(self, step: int, chunks: Iterable[list[UnitGradients]]) -> Tensor:
-        """The noised mean of this step's units, as a new flat vector. A step without units gets noise too."""
-        plan, kept = self.plan, self.compression.coordinates(step)
+        """The noised mean of this step's units, as a new float32 vector [coordinates].
+
+        Each chunk has one entry for each parameter, with the gradients of some of the units. A step without
+        units gets noise too, or it would show that the batch was empty.
+        """
+        plan = self.plan
+        kept = self.compression.coordinates(step)
         total = self._clipped_sum(chunks, self._masks(kept))
         self._noise.add_to(total[:-1], plan.noise_scale(step, self.bound))
         if plan.adaptive:
             self._count_noise.add_to(total[-1:], torch.full_like(self.bound, plan.count_scale(step)))
         self._sum_kept(total, kept)
         update = total.div_(plan.divisor)
-        self._latest = step, self.bound.clone()
+        self._latest_step = step
+        self._latest_bound = self.bound.clone()
 
         if plan.adaptive:
             self.bound.copy_(plan.adaptive.next_bound(self.bound, update[-1]))
@@ -63,7 +84,7 @@ class Mechanism:
 
     def _clipped_sum(self, chunks: Iterable[list[UnitGradients]], masks: Masks) -> Tensor:
         """The flat sum of this rank's clipped units, with the adaptive count as its last entry."""
-        # A new vector, since whoever keeps an update must not see the next raw sum in it.
+        # The vector is new each step. If it were reused, whoever kept an update would see the next raw sum.
         total = self.layout.zeros(extra=1)
         sums = self.layout.views(total)
         for gradients in chunks:
@@ -87,4 +108,6 @@ class Mechanism:
             return
         sent = torch.cat([total[kept], total[-1:]])
         self._sum_ranks(sent)
-        total.zero_().index_copy_(0, kept, sent[:-1])[-1:] = sent[-1:]
+        total.zero_()
+        total.index_copy_(0, kept, sent[:-1])
+        total[-1:] = sent[-1:]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.findings.about_settings import NoiseKernelUnused
 from dptrain.privacy import device_noise, fused
 from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, signed_uniform
 from dptrain.privacy.transfer import send
@@ -27,7 +28,7 @@ class NoiseKind(Protocol):
 
     name: ClassVar[str]
     accounted_as: ClassVar[str]  # the distribution that the accountant is told of
-    order: ClassVar[int]  # of the norm in which the sensitivity must be bounded
+    order: ClassVar[int]  # 2 if the sensitivity must be bounded in the L2 norm, and 1 if in L1
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
         """A source that draws this noise from `stream`."""
@@ -41,7 +42,8 @@ class NoiseKind(Protocol):
 class Gaussian(NoiseKind):
     """Independent Gaussian noise."""
 
-    name = accounted_as = "gaussian"
+    name = "gaussian"
+    accounted_as = "gaussian"
     order = 2
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
@@ -58,7 +60,8 @@ class Gaussian(NoiseKind):
 class Laplace(NoiseKind):
     """Independent Laplace noise, for a sensitivity in L1."""
 
-    name = accounted_as = "laplace"
+    name = "laplace"
+    accounted_as = "laplace"
     order = 1
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
@@ -75,7 +78,8 @@ class Laplace(NoiseKind):
 class Correlated(NoiseKind):
     """Gaussian noise that later steps partly cancel. It is sound only with the cyclic sampler."""
 
-    name, accounted_as = "correlated", "gaussian"
+    name = "correlated"
+    accounted_as = "gaussian"
     order = 2
     bands: int = 1
 
@@ -103,7 +107,8 @@ class Independent:
     """Fresh noise on every coordinate, worked out in float64. A CUDA device makes its own if it can."""
 
     def __init__(self, stream: Keystream, shape: InverseCdf) -> None:
-        self._stream, self._shape = stream, shape
+        self._stream = stream
+        self._shape = shape
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
         """Add `scale` times fresh noise to the flat `total`. The host never waits for a device's queue."""
@@ -113,7 +118,7 @@ class Independent:
             self._add_on_host(total, scale)
         else:
             for part in total.split(_SENT_AT_ONCE):
-                part.addcmul_(self._sent(len(part), total.device), scale)
+                part.addcmul_(self._sent_from_host(len(part), total.device), scale)
 
     def _add_on_host(self, total: Tensor, scale: Tensor) -> None:
         if fused.suits(total, scale, self._shape):
@@ -122,7 +127,7 @@ class Independent:
         for block in total.split(BLOCK):  # This is the reference path.
             block.addcmul_(self._stream.noise(len(block), self._shape).float(), scale)
 
-    def _sent(self, count: int, device: torch.device) -> Tensor:
+    def _sent_from_host(self, count: int, device: torch.device) -> Tensor:
         """float32 [count] on `device`: noise of unit scale."""
         if device.type == "cuda":  # the only device that is sure to have float64, and is faster at it
             return self._shape(signed_uniform(send(self._stream.words(count), device))).float()
@@ -161,23 +166,25 @@ def independent(stream: Keystream, shape: InverseCdf, device: torch.device) -> N
     return Independent(stream, shape)
 
 
-def device_notes(device: torch.device) -> list[str]:
-    """A note if `device` is a CUDA device on which the kernel fails its check, and otherwise none."""
-    if device.type != device_noise.DEVICE_TYPE or device_noise.in_use(device):
+def device_notes(device: torch.device) -> list[NoiseKernelUnused]:
+    """A finding if `device` is a CUDA device on which the kernel fails its check, and otherwise none."""
+    if device.type != device_noise.DEVICE_TYPE:
         return []
-    return [
-        "The noise's random bits are made on the host and copied to the GPU, which is as private but slower: "
-        f"{device_noise.why_unavailable(device)}."
-    ]
+    finding = device_noise.why_unavailable(device)
+    return [] if finding is None else [finding]
 
 
 @cache
 def banded_variance(bands: int) -> float:
     """The stationary variance of Banded's noise, for standard normal fresh noise and a scale of 1."""
     coefficients = np.array(banded_coefficients(bands))
-    return float(np.sum(coefficients**2) * np.mean(np.abs(np.fft.fft(coefficients, 64 * bands)) ** -2.0))
+    # The noise is white noise of variance |c|^2 through the filter 1 / C, whose gain is the mean of |C|^-2
+    # over the frequencies (Parseval's identity).
+    spectrum = np.abs(np.fft.fft(coefficients, 64 * bands))
+    return float(np.sum(coefficients**2) * np.mean(spectrum**-2.0))
 
 
 def banded_coefficients(bands: int) -> list[float]:
     """The first `bands` Taylor coefficients of (1 - x)^(-1/2), the square root of the prefix-sum operator."""
-    return np.cumprod([1.0, *((2 * j - 1) / (2 * j) for j in range(1, bands))]).tolist()
+    ratios = [(2 * j - 1) / (2 * j) for j in range(1, bands)]  # c_j / c_(j-1)
+    return np.cumprod([1.0, *ratios]).tolist()

@@ -14,7 +14,7 @@ from torch import Tensor
 from dptrain.errors import SettingError
 from dptrain.privacy import clipping, sampling
 from dptrain.privacy.accounting import rough_epsilon, spent
-from dptrain.privacy.charge import BOTH, TEST, Charge
+from dptrain.privacy.charge import BOTH, TEST, Charge, one_gaussian
 from dptrain.privacy.count import selection_failure
 from dptrain.privacy.least_noise import LONG_RUN, calibrate_multiplier, last_step
 from dptrain.privacy.looks import LOOK_SHARE
@@ -27,10 +27,15 @@ DEFAULT_EPSILON = 3.0
 
 @dataclass(frozen=True)
 class Plan:
-    """The parts of a run that its guarantee depends on. A combination that is unsound cannot be made."""
+    """The parts of a run that its guarantee depends on. A combination that is unsound cannot be made.
+
+    A run's releases come in this order, and the methods that end in `charges` give the cost of each: the
+    survey, the preprocessing's statistics, the steps with their looks at the test rows, the recalibration of
+    the model's outputs, and the final metrics. `calibrated` makes a plan that keeps within an epsilon.
+    """
 
     size: int  # the number of units: counted, declared or noised
-    batch_size: int
+    batch_size: int  # the expected number of units in a step
     steps: int
     sampler: sampling.Sampler
     rule: clipping.Rule
@@ -51,30 +56,33 @@ class Plan:
     looks: tuple[int, ...] = ()  # the steps after which the test side is looked at
 
     def __post_init__(self) -> None:
-        correlated = isinstance(self.noise, Correlated)
-        bands = [getattr(part, "bands", None) for part in (self.noise, self.sampler)]
-        unsound = {
-            "clip=none leaves the sensitivity unbounded, so no noise gives privacy: add noise=none": (
-                isinstance(self.rule, clipping.Unclipped) and self.multiplier != 0
-            ),
-            "clip=adaptive shares the budget by a formula for Gaussian noise, which fails for "
-            f"noise={self.noise.name}": self.adaptive and self.noise.accounted_as != "gaussian",
-            "noise=correlated is accounted at one scale, which clip=adaptive would change between steps": (
-                correlated and self.adaptive
-            ),
-            "noise=correlated is accounted at one scale, which noise.decay would change between steps": (
-                correlated and self.decay != "none"
-            ),
-            "noise=correlated is accounted for its own cyclic sampler, not for "
-            f"sampler={self.sampler.name}": bands[0] != bands[1],
-            "sampler.path lists units by position, so one more unit would move all those after it to other "
-            "batches: leave it out, or set privacy.scope=training if the positions are public": (
-                self.covers_folder and self.sampler.adjacency != sampling.ADD_OR_REMOVE
-            ),
-        }
-        for reason, applies in unsound.items():
-            if applies:
-                raise SettingError(reason)
+        if isinstance(self.rule, clipping.Unclipped) and self.multiplier != 0:
+            raise SettingError(
+                "clip=none leaves the sensitivity unbounded, so no noise gives privacy: add noise=none"
+            )
+        if self.adaptive and self.noise.accounted_as != "gaussian":
+            raise SettingError(
+                "clip=adaptive shares the budget by a formula for Gaussian noise, which fails for "
+                f"noise={self.noise.name}"
+            )
+        if isinstance(self.noise, Correlated) and self.adaptive:
+            raise SettingError(
+                "noise=correlated is accounted at one scale, which clip=adaptive would change between steps"
+            )
+        if isinstance(self.noise, Correlated) and self.decay != "none":
+            raise SettingError(
+                "noise=correlated is accounted at one scale, which noise.decay would change between steps"
+            )
+        if getattr(self.noise, "bands", None) != getattr(self.sampler, "bands", None):
+            raise SettingError(
+                "noise=correlated is accounted for its own cyclic sampler, not for "
+                f"sampler={self.sampler.name}"
+            )
+        if self.covers_folder and self.sampler.adjacency != sampling.ADD_OR_REMOVE:
+            raise SettingError(
+                "sampler.path lists units by position, so one more unit would move all those after it to "
+                "other batches: leave it out, or set privacy.scope=training if the positions are public"
+            )
 
     @property
     def sample_rate(self) -> float:
@@ -83,7 +91,10 @@ class Plan:
 
     @property
     def divisor(self) -> int:
-        """The expected number of clipped units. The realised number is private."""
+        """What the noised sum is divided by: the expected number of clipped units.
+
+        The number that a step really took is private, so dividing by that would be a release of its own.
+        """
         return self.microbatches or self.batch_size
 
     @property
@@ -112,7 +123,9 @@ class Plan:
     def noise_scale(self, step: int, bound: Tensor) -> Tensor:
         """The scale of the noise on the clipped sum, at the current clip bound.
 
-        The sum and an adaptive count are one release, so their z^-2 add up to that of the step.
+        Under adaptive clipping, the sum and the count are charged as one Gaussian release at the step's
+        multiplier z. That holds if z_sum^-2 + z_count^-2 = z^-2 (Andrew et al. 2021), so each of them has z
+        over the root of its share.
         """
         if self.multiplier == 0:
             return torch.zeros_like(bound)
@@ -140,12 +153,13 @@ class Plan:
         if self.statistics_multiplier is None:
             return []
         failure = selection_failure(self.delta)  # of category names
-        return [Charge("gaussian", self.statistics_multiplier, 1.0, 1, failure=failure)]
+        return [one_gaussian(self.statistics_multiplier, failure=failure)]
 
     def calibration_charges(self) -> list[Charge]:
         """What the recalibration costs."""
-        multiplier = self.calibration_multiplier
-        return [] if multiplier is None else [Charge("gaussian", multiplier, 1.0, 1)]
+        if self.calibration_multiplier is None:
+            return []
+        return [one_gaussian(self.calibration_multiplier)]
 
     def opening_charges(self) -> list[Charge]:
         """What is charged when a run commits to the plan. The recalibration is paid for ahead."""
@@ -166,7 +180,7 @@ class Plan:
     def _test_charge(self, share: float) -> Charge:
         """Gaussian releases whose shares sum to 1 compose to one at `test_multiplier`."""
         assert self.test_multiplier is not None
-        return Charge("gaussian", self.test_multiplier / math.sqrt(share), 1.0, 1, self.test_payers)
+        return one_gaussian(self.test_multiplier / math.sqrt(share), side=self.test_payers)
 
     def test_charges(self) -> list[Charge]:
         """What all the looks and the final metrics cost."""
@@ -179,9 +193,11 @@ class Plan:
         charges = self.all_charges()
         shared = [charge for charge in charges if charge.side == BOTH]
         target = max(self.epsilon(charges), self.epsilon(shared) + 1e-3)
-        least = calibrate_multiplier(
-            lambda z: self.epsilon(shared + replace(self, test_multiplier=z).test_charges()), target
-        )
+
+        def test_epsilon(multiplier: float) -> float:
+            return self.epsilon(shared + replace(self, test_multiplier=multiplier).test_charges())
+
+        least = calibrate_multiplier(test_epsilon, target)
         # The margin keeps rounding from taking the sum of the looks and the final metrics past the target.
         return replace(self, test_multiplier=least * (1 + 1e-6))
 
@@ -195,9 +211,11 @@ class Plan:
 
     def stop_within_budget(self, earlier: list[Charge], start: int) -> int:
         """The step at which training from step `start` must stop, given what was charged before it."""
-        return last_step(
-            lambda stop: self.epsilon(earlier + self.charges(start, stop)), self.budget, start, self.steps
-        )
+
+        def epsilon_at(stop: int) -> float:
+            return self.epsilon(earlier + self.charges(start, stop))
+
+        return last_step(epsilon_at, self.budget, start, self.steps)
 
     def cut_to(self, steps: int) -> "Plan":
         """The same plan, with the same noise at each step, but ending after `steps`."""
@@ -230,13 +248,18 @@ def calibrated(
     if multiplier is not None and epsilon is None:
         plan = replace(draft, multiplier=multiplier)
         cost = plan.epsilon(plan.all_charges())
-        plan = with_calibration(with_statistics(plan, cost, statistics_share), cost, calibration_share)
+        plan = with_statistics(plan, cost, statistics_share)
+        plan = with_calibration(plan, cost, calibration_share)
         return replace(plan, budget=plan.epsilon(plan.all_charges()))
 
     target = epsilon or DEFAULT_EPSILON
-    draft = with_calibration(with_statistics(draft, target, statistics_share), target, calibration_share)
-    plan = replace(draft, multiplier=multiplier or _least_multiplier(draft, target), budget=target)
-    affordable = plan.stop_within_budget(plan.charges_before_training() + plan.test_charges(), 0)
+    draft = with_statistics(draft, target, statistics_share)
+    draft = with_calibration(draft, target, calibration_share)
+    if multiplier is None:
+        plan = replace(draft, multiplier=_least_multiplier(draft, target), budget=target)
+    else:
+        plan = replace(draft, multiplier=multiplier, budget=target)
+    affordable = plan.stop_within_budget(plan.charges_before_training() + plan.test_charges(), start=0)
     if affordable == 0:
         raise SettingError(
             f"one step at noise.multiplier={multiplier} already passes privacy.epsilon={target:g}"
@@ -252,7 +275,9 @@ def _least_multiplier(draft: Plan, target: float) -> float:
 
     start = 2.0
     if draft.steps > LONG_RUN:
-        with suppress(SettingError, ArithmeticError):  # whether any noise is enough is not for a guess to say
+        # Each epsilon of a long run is slow, so a rough one says where to begin. If that search fails, the
+        # accountant still decides whether any noise is enough.
+        with suppress(SettingError, ArithmeticError):
             start = calibrate_multiplier(lambda z: rough_epsilon(charges(z), draft.delta), target)
     return calibrate_multiplier(lambda z: draft.epsilon(charges(z)), target, start)
 
@@ -270,12 +295,10 @@ def with_statistics(plan: Plan, epsilon: float, share: float | None) -> Plan:
 
 def with_calibration(plan: Plan, epsilon: float, share: float) -> Plan:
     """The plan with the noise at which the recalibration, taken alone, would cost `share` of `epsilon`."""
-    return (
-        replace(plan, calibration_multiplier=_multiplier_of_one_release(plan, epsilon * share))
-        if share
-        else plan
-    )
+    if not share:
+        return plan
+    return replace(plan, calibration_multiplier=_multiplier_of_one_release(plan, epsilon * share))
 
 
 def _multiplier_of_one_release(plan: Plan, epsilon: float) -> float:
-    return calibrate_multiplier(lambda z: plan.epsilon([Charge("gaussian", z, 1.0, 1)]), max(epsilon, 1e-3))
+    return calibrate_multiplier(lambda z: plan.epsilon([one_gaussian(z)]), max(epsilon, 1e-3))

@@ -19,6 +19,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from torch import Tensor
 
+from dptrain.privacy.whole_numbers import ceil_div
+
 BLOCK = 1 << 16  # values made at once: the words and their float64 copy stay in the CPU's cache
 _ZEROS = memoryview(bytes(8 * BLOCK))
 _TWISTER_WORDS = 624
@@ -55,11 +57,13 @@ def signed_uniform(words: Tensor) -> Tensor:
 def chacha_words(key: bytes, first_block: int, count: int) -> Tensor:
     """int64 [count] on the CPU: ChaCha20's stream from `first_block` on, with a counter of 64 bits."""
     words = torch.empty(count, dtype=torch.int64, device="cpu")
-    block, rest = first_block, words.numpy()
+    block = first_block
+    rest = words.numpy()
     while len(rest):
         # The library refuses to carry out of the counter's low 32 bits, so the cipher starts anew there.
         blocks = min(BLOCK // 8, 2**32 - block % 2**32)
-        part, rest = rest[: 8 * blocks], rest[8 * blocks :]
+        part = rest[: 8 * blocks]
+        rest = rest[8 * blocks :]
         cipher = Cipher(algorithms.ChaCha20(key, block.to_bytes(16, "little")), None).encryptor()
         part[:] = np.frombuffer(cipher.update(_ZEROS[: part.nbytes]), "<i8")
         block += blocks
@@ -67,11 +71,15 @@ def chacha_words(key: bytes, first_block: int, count: int) -> Tensor:
 
 
 class Keystream:
-    """A stream of random numbers derived from a key. Streams with different purposes are independent."""
+    """A stream of secret random words, each of 64 bits, and the draws that are made from them.
+
+    The cipher's key is derived from `key` and `purpose`, so streams with different purposes are independent.
+    No word is ever given out twice: repeated noise could be subtracted away.
+    """
 
     def __init__(self, key: bytes, purpose: str) -> None:
         self._key = hashlib.blake2b(purpose.encode(), key=key, digest_size=32).digest()
-        # No key serves two ciphers.
+        # ChaCha20 gets a key of its own, so that no key is used with two ciphers.
         self._chacha_key = hashlib.blake2b(
             purpose.encode(), key=key, digest_size=32, person=b"ChaCha20"
         ).digest()
@@ -100,7 +108,8 @@ class Keystream:
         """
         if count < 0:
             raise ValueError(f"cannot draw {count} words")
-        return self._chacha_key, self.claim(-(-count // 8))[1]
+        _, first_block = self.claim(ceil_div(count, 8))
+        return self._chacha_key, first_block
 
     def words(self, count: int) -> Tensor:
         """Uniform int64 values on the CPU."""
@@ -132,7 +141,8 @@ class _TorchAndPythonStates:
     """A snapshot of Python's global generator, and of torch's for the CPU and for `device`."""
 
     def __init__(self, device: torch.device | None = None) -> None:
-        self._python, self._torch = random.getstate(), torch.get_rng_state()
+        self._python = random.getstate()
+        self._torch = torch.get_rng_state()
         self._device = device if device is not None and device.type in ("cuda", "mps") else None
         if self._device is not None:
             self._on_device = torch.get_device_module(self._device).get_rng_state(self._device)
@@ -178,9 +188,9 @@ def generators_restored(device: torch.device | None = None) -> Iterator[None]:
 
 @contextmanager
 def forked_generators(device: torch.device) -> Iterator[None]:
-    """Meanwhile the global generators are new ones, keyed by a draw from torch's and as secret as that is.
+    """Within this, the global generators are new ones, keyed by a draw from torch's and as secret as that is.
 
-    Code that runs for one unit can then seed them, and no other unit's draws become known by that.
+    Code that runs for one unit may then seed them, and that reveals nothing of any other unit's draws.
     """
     key = torch.randint(256, (32,), dtype=torch.uint8, device="cpu").numpy().tobytes()
     with generators_restored(device):
@@ -206,7 +216,8 @@ class SecretGenerators:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """A context in which the global generators have new secret states, and are then restored."""
-        callers, callers_numpy = _TorchAndPythonStates(self._device), get_bit_generator()
+        callers = _TorchAndPythonStates(self._device)
+        callers_numpy = get_bit_generator()
         try:
             set_bit_generator(self._numpy)
             _seed_generators(self._stream, self._device)
@@ -217,7 +228,11 @@ class SecretGenerators:
 
 
 def _seed_generators(stream: Keystream, device: torch.device) -> None:
-    """This runs at every step, so it takes all its words in one draw."""
+    """Give Python's, NumPy's and torch's global generators secret states.
+
+    This runs at every step, so it takes all its words in one draw: four for Python, four for NumPy, one for
+    torch's seed, and the rest for the state of torch's CPU generator.
+    """
     words = stream.words(_TWISTER_WORDS + 9).numpy()
     random.seed(int.from_bytes(words[:4].tobytes()))
     np.random.seed(words[4:8].view(np.uint32))

@@ -16,13 +16,14 @@ from dp_accounting.rdp import RdpAccountant, compute_epsilon
 from dptrain.privacy.charge import Charge, by_side, failure_chance
 from dptrain.privacy.search import search_divergences
 
-# An account saves one of these, so none may be taken away.
+# The orders at which divergences are computed. An account saves one of them, so none may be removed.
 ORDERS = np.array(
     [*np.linspace(1.1, 10.9, 50), *range(11, 64), 80, 96, 128, 192, 256, 384, 512, 1024, 4096], np.float64
 )
 # Over several runs, this share of delta is kept for the chance that a private selection fails.
 FAILURE_SHARE = 0.1
-_ODOMETER_ORDERS = np.abs(ORDERS[:, None] - (1 + 0.1 * 2.0 ** np.arange(16))).argmin(0)  # as positions
+# The positions in ORDERS of the 16 orders that `adaptive_runs_epsilon` tries. Their excesses over 1 double.
+_ODOMETER_ORDERS = np.abs(ORDERS[:, None] - (1 + 0.1 * 2.0 ** np.arange(16))).argmin(0)
 
 
 def renyi_epsilon(charges: Sequence[Charge], delta: float) -> float:
@@ -30,18 +31,24 @@ def renyi_epsilon(charges: Sequence[Charge], delta: float) -> float:
     pure = [charge for charge in charges if charge.noise != "gaussian" and charge.candidate is None]
     added = sum(charge.count * charge.pure_epsilon for charge in pure)
     others = divergences([charge for charge in charges if charge not in pure])
-    return min(added + _epsilon(others, delta), _epsilon(others + divergences(pure), delta))
+    with_pure_added = added + _epsilon(others, delta)
+    with_pure_composed = _epsilon(others + divergences(pure), delta)
+    return min(with_pure_added, with_pure_composed)
 
 
 def divergences(charges: Sequence[Charge]) -> np.ndarray:
     """[orders]: upper bounds on the Renyi divergences of one side's charges together."""
+    # Divergences of one order add up under composition (Mironov 2017). None stands for "outside any search".
     by_candidate: dict[int | None, np.ndarray] = {None: np.zeros(len(ORDERS))}
     for charge in charges:
-        by_candidate[charge.candidate] = by_candidate.get(charge.candidate, 0) + _of_one(charge)
+        by_candidate[charge.candidate] = by_candidate.get(charge.candidate, 0) + _divergences_of_charge(
+            charge
+        )
     total = by_candidate.pop(None)
     if by_candidate:  # a run of a search is one of its candidates, and so no worse than the worst
         mean_runs = max(charge.mean_runs or 0 for charge in charges)
-        total = total + search_divergences(ORDERS, np.max(list(by_candidate.values()), axis=0), mean_runs)
+        worst_run = np.max(list(by_candidate.values()), axis=0)
+        total = total + search_divergences(ORDERS, worst_run, mean_runs)
     return total
 
 
@@ -67,12 +74,13 @@ class Filter:
     def best(epsilon: float, delta: float) -> "Filter":
         """The filter that admits the most Gaussian noise, whose divergence is proportional to the order."""
         filters = (Filter(epsilon, delta, order) for order in ORDERS.tolist())
-        return max(filters, key=lambda each: each.cap / each.order)
+        return max(filters, key=lambda candidate: candidate.cap / candidate.order)
 
     @property
     def cap(self) -> float:
         """The divergence that amounts to `epsilon` at `delta` (Canonne, Kamath and Steinke 2020)."""
-        failure, order = FAILURE_SHARE * self.delta, self.order
+        failure = FAILURE_SHARE * self.delta
+        order = self.order
         conversion = math.log1p(-1 / order) - math.log((self.delta - failure) * order) / (order - 1)
         return self.epsilon + math.log1p(-failure) - conversion
 
@@ -84,7 +92,8 @@ class Filter:
         """About the epsilon of a run whose cost is `room`: a little under that of one Gaussian release."""
         if room <= 1e-9 * abs(self.cap):
             return 0.0
-        return 0.95 * float(get_epsilon_gaussian(math.sqrt(self.order / (2 * room)), self.delta))
+        multiplier = math.sqrt(self.order / (2 * room))  # a Gaussian's divergence is order / (2 z^2)
+        return 0.95 * float(get_epsilon_gaussian(multiplier, self.delta))
 
     def admits(self, cost: float, failure: float) -> bool:
         """Whether runs with these sums of `cost` and of `failure_chance` stay within the budget."""
@@ -96,7 +105,7 @@ def fixed_runs_epsilon(runs: Sequence[Sequence[Charge]], delta: float) -> float:
     failure = sum(map(failure_chance, runs))
     if failure >= delta:
         return math.inf
-    return _epsilon(sum(map(run_divergences, runs), 0 * ORDERS), delta - failure) - math.log1p(-failure)
+    return _epsilon(_summed_divergences(runs), delta - failure) - math.log1p(-failure)
 
 
 def adaptive_runs_epsilon(runs: Sequence[Sequence[Charge]], delta: float) -> float:
@@ -109,16 +118,21 @@ def adaptive_runs_epsilon(runs: Sequence[Sequence[Charge]], delta: float) -> flo
     failure = FAILURE_SHARE * delta if any(map(failure_chance, runs)) else 0.0
     if sum(map(failure_chance, runs)) > failure:
         return math.inf
-    total = sum(map(run_divergences, runs), 0 * ORDERS)
-    each = (1 - FAILURE_SHARE) * delta / len(_ODOMETER_ORDERS)
-    return float((total - math.log(each) / (ORDERS - 1))[_ODOMETER_ORDERS].min()) - math.log1p(-failure)
+    delta_per_order = (1 - FAILURE_SHARE) * delta / len(_ODOMETER_ORDERS)
+    epsilons = _summed_divergences(runs) - math.log(delta_per_order) / (ORDERS - 1)
+    return float(epsilons[_ODOMETER_ORDERS].min()) - math.log1p(-failure)
+
+
+def _summed_divergences(runs: Sequence[Sequence[Charge]]) -> np.ndarray:
+    return sum(map(run_divergences, runs), np.zeros(len(ORDERS)))
 
 
 def _epsilon(curve: np.ndarray, delta: float) -> float:
-    return float(compute_epsilon(ORDERS, curve, delta)[0])
+    epsilon, _best_order = compute_epsilon(ORDERS, curve, delta)
+    return float(epsilon)
 
 
-def _of_one(charge: Charge) -> np.ndarray:
+def _divergences_of_charge(charge: Charge) -> np.ndarray:
     if charge.multiplier < 1e-6:
         return np.full(len(ORDERS), math.inf if charge.count else 0.0)
     if charge.noise == "gaussian":

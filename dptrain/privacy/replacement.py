@@ -22,9 +22,11 @@ def replacement_epsilon(charges: Sequence[Charge], delta: float) -> float:
     failure = failure_chance(charges)
     if failure >= delta:
         return math.inf
-    charges, delta = [replace(charge, failure=0.0) for charge in charges], delta - failure
+    charges = [replace(charge, failure=0.0) for charge in charges]
+    delta -= failure
     epsilon = spent(charges, delta).epsilon
     while epsilon < _LARGEST:
+        # Any guess is sound, since it is checked. This one is usually just large enough.
         guess = 1.1 * epsilon + 0.05 * min(epsilon, 20) ** 1.5 + 0.01
         epsilon = spent(charges, delta / (1 + math.exp(guess))).epsilon
         if epsilon <= guess:

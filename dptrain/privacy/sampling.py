@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,22 +17,30 @@ from torch import Tensor
 
 from dptrain.privacy.randomness import Keystream, signed_uniform
 from dptrain.privacy.schedule import Schedule
+from dptrain.privacy.whole_numbers import ceil_div, joined_ranges
 
-ADD_OR_REMOVE, ZERO_OUT = "add-or-remove", "zero-out"
+# The adjacencies: which two datasets the guarantee makes hard to tell apart.
+ADD_OR_REMOVE = "add-or-remove"  # one of them has one more unit
+ZERO_OUT = "zero-out"  # in one of them, one unit keeps its place and contributes nothing
 
-# (noise multiplier, sampling rate, count): releases that one unit may take part in.
-Exposure = tuple[float, float, int]
+
+class Exposure(NamedTuple):
+    """Equal releases that one unit may take part in."""
+
+    multiplier: float
+    rate: float  # the chance that each of them takes the unit; 1 where no amplification is claimed
+    releases: int
 
 
 class Sampler(Protocol):
-    """Chooses each step's units."""
+    """Chooses each step's units. `exposures` must describe to the accountant exactly what `batches` does."""
 
     name: ClassVar[str]  # as in summary.json
     adjacency: ClassVar[str]  # which datasets are neighbours in its guarantee
     description: ClassVar[str]  # for the statement; {unit} and {sample_rate} are filled in
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
-        """The units of each step from `start` on, none twice in a step."""
+        """For each step from `start` on, int64 [batch]: distinct numbers below `units`."""
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
         """The releases that one unit is exposed to at worst in steps [start, stop) of one `batches` call."""
@@ -40,10 +48,11 @@ class Sampler(Protocol):
 
 @dataclass(frozen=True)
 class Poisson(Sampler):
-    """Each step takes each unit independently."""
+    """Each step takes each unit independently and secretly, which amplifies the privacy of its noise."""
 
     rate: float
-    name, adjacency = "poisson", ADD_OR_REMOVE
+    name = "poisson"
+    adjacency = ADD_OR_REMOVE
     description = (
         "Poisson: each step took each {unit} independently and secretly, with probability {sample_rate:.6g}"
     )
@@ -55,7 +64,7 @@ class Poisson(Sampler):
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
         """One release per step at the sampling rate, grouped by noise multiplier."""
-        return [(multiplier, self.rate, count) for multiplier, count in schedule.stairs(start, stop)]
+        return [Exposure(multiplier, self.rate, count) for multiplier, count in schedule.stairs(start, stop)]
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,8 @@ class Cyclic(Sampler):
 
     rate: float  # within the group whose turn it is
     bands: int
-    name, adjacency = "cyclic poisson", ADD_OR_REMOVE
+    name = "cyclic poisson"
+    adjacency = ADD_OR_REMOVE
     description = (
         "cyclic Poisson: secret random groups took turns, at an overall rate of {sample_rate:.6g} a step"
     )
@@ -75,14 +85,13 @@ class Cyclic(Sampler):
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         """A Poisson sample of each group in turn, without end. Each call draws the groups anew."""
         group_of_unit = stream.integers(units, self.bands)
-        for members in itertools.cycle(
-            [(group_of_unit == group).nonzero()[:, 0] for group in range(self.bands)]
-        ):
+        groups = [(group_of_unit == group).nonzero()[:, 0] for group in range(self.bands)]
+        for members in itertools.cycle(groups):
             yield members[poisson_draw(len(members), self.rate, stream)]
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
         """One release per `bands` steps, rounded up, at the group's rate and the steps' lowest multiplier."""
-        return [(schedule.at(stop - 1), self.rate, math.ceil((stop - start) / self.bands))]
+        return [Exposure(schedule.at(stop - 1), self.rate, math.ceil((stop - start) / self.bands))]
 
 
 @dataclass(frozen=True)
@@ -94,23 +103,28 @@ class Shuffle(Sampler):
 
     size: int
     batch_size: int
-    name, adjacency = "shuffle", ZERO_OUT
+    name = "shuffle"
+    adjacency = ZERO_OUT
     description = "shuffled batches, for which no amplification by sampling is claimed"
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         """The batches of one new permutation per epoch, without those of the steps before `start`."""
         for first, stop in self._epochs(start):
-            yield from stream.permutation(units).tensor_split(stop - first)[max(start - first, 0) :]
+            batches = stream.permutation(units).tensor_split(stop - first)
+            already_taken = max(start - first, 0)
+            yield from batches[already_taken:]
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
         """One unsampled release for each epoch that the steps touch, at its lowest multiplier among them."""
         lowest = schedule.rounds(start, stop, lambda step: step * self.batch_size // self.size)
-        return [(multiplier, 1.0, count) for multiplier, count in lowest.items()]
+        return [Exposure(multiplier, 1.0, count) for multiplier, count in lowest.items()]
 
     def _epochs(self, start: int) -> Iterator[tuple[int, int]]:
         """The first step and the stop of the epoch that holds step `start`, and of each later one."""
         for epoch in itertools.count(start * self.batch_size // self.size):
-            yield -(-epoch * self.size // self.batch_size), -(-(epoch + 1) * self.size // self.batch_size)
+            first = ceil_div(epoch * self.size, self.batch_size)
+            stop = ceil_div((epoch + 1) * self.size, self.batch_size)
+            yield first, stop
 
 
 @dataclass(frozen=True)
@@ -118,7 +132,8 @@ class Fixed(Sampler):
     """A public list of batches, replayed in order. No amplification is claimed."""
 
     stored: tuple[Tensor, ...]
-    name, adjacency = "fixed", ZERO_OUT
+    name = "fixed"
+    adjacency = ZERO_OUT
     description = "a fixed public list of batches, for which no amplification by sampling is claimed"
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
@@ -134,20 +149,22 @@ class Fixed(Sampler):
         """
         # Any len(stored) steps in a row use each batch once.
         lowest = schedule.rounds(start, stop, lambda step: (step - start) // len(self.stored))
-        return [(multiplier, 1.0, self._most_uses * count) for multiplier, count in lowest.items()]
+        return [Exposure(multiplier, 1.0, self._most_uses * count) for multiplier, count in lowest.items()]
 
     @cached_property
     def _most_uses(self) -> int:
         """The largest number of batches that one unit is in."""
-        return int(torch.cat(self.stored).unique(return_counts=True)[1].max())
+        _, uses = torch.cat(self.stored).unique(return_counts=True)
+        return int(uses.max())
 
 
 @dataclass(frozen=True)
 class SecretPlaces(Sampler):
     """Shuffled or fixed batches of places, of which each unit draws one, independently and secretly.
 
-    By position, one more unit would move all those after it to other batches. Here it moves none, so the
-    same charges hold for adding or removing a unit. Units may share a place, so the batches vary in size.
+    If units were batched by their position in the data, one more unit would move all those after it to other
+    batches. Here it moves none, so the charges of the places also hold for adding or removing a unit. Units
+    may share a place, so the batches vary in size.
     """
 
     of_places: Shuffle | Fixed
@@ -157,20 +174,19 @@ class SecretPlaces(Sampler):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        """That of the sampler which deals the places."""
+        """The name of the sampler that batches the places."""
         return self.of_places.name
 
     def batches(self, units: int, stream: Keystream, start: int) -> Iterator[Tensor]:
         """The units whose place is in each batch of places. Each call draws the places anew."""
-        places, by_place = stream.integers(units, self.places).sort()
+        sorted_places, units_by_place = stream.integers(units, self.places).sort()
         for batch in self.of_places.batches(self.places, stream, start):
-            firsts = torch.searchsorted(places, batch)
-            counts = torch.searchsorted(places, batch, right=True) - firsts
-            shifts = firsts - (counts.cumsum(0) - counts)
-            yield by_place[torch.arange(int(counts.sum())) + shifts.repeat_interleave(counts)]
+            firsts = torch.searchsorted(sorted_places, batch)
+            counts = torch.searchsorted(sorted_places, batch, right=True) - firsts
+            yield units_by_place[joined_ranges(firsts, counts)]
 
     def exposures(self, schedule: Schedule, start: int, stop: int) -> list[Exposure]:
-        """Those of one place."""
+        """A unit has one place, so it is exposed to the releases that one place is."""
         return self.of_places.exposures(schedule, start, stop)
 
 
@@ -185,10 +201,14 @@ def poisson_draw(units: int, rate: float, stream: Keystream) -> Tensor:
     """
     if rate == 1 or units == 0:
         return torch.arange(units)
-    taken, last = [], -1.0
+    gaps_at_once = int(1.1 * rate * units) + 16  # usually enough to pass the last unit
+    taken = []
+    last = -1.0
     while last < units - 1:
-        uniform = np.abs(signed_uniform(stream.words(int(1.1 * rate * units) + 16)).numpy())
-        taken.append(last + np.cumsum(np.floor(np.log(uniform) / math.log1p(-rate)) + 1))
+        uniform = np.abs(signed_uniform(stream.words(gaps_at_once)).numpy())
+        # P(gap > k) = (1 - rate)^k, so this is the inverse of the geometric distribution function.
+        gaps = np.floor(np.log(uniform) / math.log1p(-rate)) + 1
+        taken.append(last + np.cumsum(gaps))
         last = float(taken[-1][-1])
     positions = np.concatenate(taken)
     return torch.from_numpy(positions[positions < units].astype(np.int64))

@@ -32,7 +32,8 @@ class Schedule:
     def stairs(self, start: int, stop: int) -> Iterator[tuple[float, int]]:
         """Each multiplier in the steps [start, stop), with its number of steps."""
         for first, last, multiplier in zip((0, *self.stops), self.stops, self.multipliers, strict=False):
-            if (count := min(last, stop) - max(first, start)) > 0:
+            count = min(last, stop) - max(first, start)
+            if count > 0:
                 yield multiplier, count
 
     def rounds(self, start: int, stop: int, round_of: Callable[[int], int]) -> Counter[float]:
@@ -43,11 +44,16 @@ class Schedule:
         """
         lowest: Counter[float] = Counter()
         for multiplier, count in self.stairs(start, stop):
-            # A round counts at its last step, and the one that `stop` cuts short counts too.
-            ended = round_of(start + count) if start + count < stop else round_of(stop - 1) + 1
-            lowest[multiplier] += ended - round_of(start)
-            start += count
-        return +lowest
+            # The multiplier never rises, so a round has its lowest at its last step, and is counted there.
+            end = start + count
+            if end < stop:
+                rounds_ended = round_of(end) - round_of(start)
+            else:  # the round that `stop` cuts short counts too
+                rounds_ended = round_of(stop - 1) + 1 - round_of(start)
+            if rounds_ended > 0:
+                lowest[multiplier] += rounds_ended
+            start = end
+        return lowest
 
 
 def decaying(multiplier: float, decay: str, rate: float | None, steps: int) -> Schedule:
@@ -59,14 +65,25 @@ def decaying(multiplier: float, decay: str, rate: float | None, steps: int) -> S
     if decay == "none":
         return Schedule((steps,), (multiplier,))
     if rate is None:
-        rate = {"time": 1 / steps, "step": 1 - 0.5 ** (1 / steps)}.get(decay, math.log(2) / steps)
+        rate = _halving_rate(decay, steps)
 
     def drop(step: int) -> float:
+        """log(z_0 / z_step), which rises with the step."""
         return -_LOG_DECAY[decay](rate, step)
 
     if steps <= STAIRS:
         stops = list(range(1, steps + 1))
     else:
         levels = [drop(steps - 1) * stair / STAIRS for stair in range(1, STAIRS)]
-        stops = sorted({bisect_left(range(steps), level, key=drop) for level in levels} - {0} | {steps})
-    return Schedule(tuple(stops), tuple(multiplier * math.exp(-drop(stop - 1)) for stop in stops))
+        crossings = {bisect_left(range(steps), level, key=drop) for level in levels}
+        stops = sorted((crossings - {0}) | {steps})
+    multipliers = [multiplier * math.exp(-drop(stop - 1)) for stop in stops]
+    return Schedule(tuple(stops), tuple(multipliers))
+
+
+def _halving_rate(decay: str, steps: int) -> float:
+    if decay == "time":
+        return 1 / steps
+    if decay == "step":
+        return 1 - 0.5 ** (1 / steps)
+    return math.log(2) / steps

@@ -12,6 +12,7 @@ RUN_SHARE = 0.5  # about how much of a search's epsilon one of its runs has
 
 def search_charges(plans: Sequence[Plan], mean_runs: float) -> list[Charge]:
     """What the runs of a search cost. The survey and the preprocessing are made once, before it."""
+    # Candidates that cost the same are listed once, since only the worst of them counts.
     runs = dict.fromkeys((*_training_charges(plan), *plan.test_charges()) for plan in plans)
     return [
         replace(charge, candidate=number, mean_runs=mean_runs)
@@ -28,29 +29,37 @@ def _training_charges(plan: Plan) -> list[Charge]:
 def calibrated_search(drafts: Sequence[Plan], mean_runs: float, epsilon: float) -> list[Plan]:
     """The drafts with the least noise, in training and on the scores, that keeps all within `epsilon`.
 
-    They must have the same size, delta, survey and preprocessing. Scores that the training units pay for
-    too have their noise in the drafts already.
+    They must have the same size, delta, survey and preprocessing. Where the training units pay for the
+    scores too, the drafts already have the scores' noise.
     """
-    first, before = drafts[0], [*drafts[0].survey, *drafts[0].statistics_charges()]
+    first = drafts[0]
+    before_search = [*first.survey, *first.statistics_charges()]
 
-    def training_cost(pairs: Sequence[tuple[Plan, float]]) -> float:
-        plans = [replace(draft, multiplier=multiplier) for draft, multiplier in pairs]
-        return first.epsilon(before + search_charges(plans, mean_runs))
+    def training_epsilon(plans: Sequence[Plan]) -> float:
+        return first.epsilon(before_search + search_charges(plans, mean_runs))
 
-    def least_alone(draft: Plan) -> float:
-        return calibrate_multiplier(lambda z: training_cost([(draft, z)]), epsilon)
-
-    def test_cost(multiplier: float) -> float:
-        scoring = replace(first.cut_to(0), calibration_multiplier=None, test_multiplier=multiplier)
-        return first.epsilon(
-            [each for each in before if each.side == BOTH] + search_charges([scoring], mean_runs)
-        )
+    def least_multiplier_alone(draft: Plan) -> float:
+        return calibrate_multiplier(lambda z: training_epsilon([replace(draft, multiplier=z)]), epsilon)
 
     # Candidates that differ only in what follows the noise, such as the learning rate, are calibrated once.
     kinds = [tuple(_training_charges(replace(draft, multiplier=1.0))) for draft in drafts]
-    alone = {kind: least_alone(draft) for kind, draft in dict(zip(kinds, drafts, strict=True)).items()}
-    pairs = [(draft, alone[kind]) for draft, kind in zip(drafts, kinds, strict=True)]
+    draft_of_kind = dict(zip(kinds, drafts, strict=True))
+    multiplier_of_kind = {kind: least_multiplier_alone(draft) for kind, draft in draft_of_kind.items()}
+
+    def scaled_by(factor: float) -> list[Plan]:
+        return [
+            replace(draft, multiplier=multiplier_of_kind[kind] * factor)
+            for draft, kind in zip(drafts, kinds, strict=True)
+        ]
+
+    def test_epsilon(multiplier: float) -> float:
+        scores_alone = replace(first.cut_to(0), calibration_multiplier=None, test_multiplier=multiplier)
+        paid_by_both_sides = [charge for charge in before_search if charge.side == BOTH]
+        return first.epsilon(paid_by_both_sides + search_charges([scores_alone], mean_runs))
+
     # Which candidate costs the most differs between the orders, so together they may need a little more.
-    more = calibrate_multiplier(lambda times: training_cost([(d, z * times) for d, z in pairs]), epsilon, 1.0)
-    test = first.test_multiplier or calibrate_multiplier(test_cost, epsilon)
-    return [replace(draft, multiplier=z * more, test_multiplier=test, budget=epsilon) for draft, z in pairs]
+    factor = calibrate_multiplier(lambda factor: training_epsilon(scaled_by(factor)), epsilon, start=1.0)
+    test_multiplier = first.test_multiplier
+    if not test_multiplier:
+        test_multiplier = calibrate_multiplier(test_epsilon, epsilon)
+    return [replace(plan, test_multiplier=test_multiplier, budget=epsilon) for plan in scaled_by(factor)]

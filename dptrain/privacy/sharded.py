@@ -5,6 +5,7 @@ divided. Each coordinate is in exactly one shard, and so gets noise exactly once
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Protocol
 
 import torch
@@ -22,7 +23,7 @@ BUCKET_SIZE = 1 << 22  # coordinates that are sent at once
 
 
 class Collectives(Protocol):
-    """What is needed of distributed/ranks.py's Distributed."""
+    """How the ranks talk to each other. `Distributed` in distributed/ranks.py implements it."""
 
     rank: int
     count: int
@@ -38,9 +39,10 @@ class Collectives(Protocol):
 
 
 class ShardedMechanism(Mechanism):
-    """Its updates are laid out as `own`. Every rank is given a `noise_key`, and no two are given the same.
+    """A mechanism whose updates are this rank's shards, laid out as `own`.
 
     Each parameter is flattened, padded to a multiple of the number of ranks, and cut into equal shards.
+    Every rank is given a `noise_key`, and no two are given the same.
     """
 
     def __init__(
@@ -57,7 +59,9 @@ class ShardedMechanism(Mechanism):
         if compression.kept < layout.size:
             raise ValueError("a compression that chooses among all the coordinates cannot be sharded")
         super().__init__(plan, layout, compression, noise_key)
-        self._own, self._ranks, self._buckets = own, ranks, buckets(layout.sizes)
+        self._own = own
+        self._ranks = ranks
+        self._buckets = buckets(layout.sizes)
         if ranks.rank != 0:  # the count is one number, which is not sharded
             self._count_noise = NoNoise()
 
@@ -84,7 +88,7 @@ class ShardedMechanism(Mechanism):
             for piece in packed.split(max(1, BUCKET_SIZE // self._ranks.count), 1):
                 total[start : start + piece.shape[1]] += self._ranks.scattered_sum(list(piece))
                 start += piece.shape[1]
-            del sums, packed, piece
+            del sums, packed, piece  # frees the bucket before the next is made
         return True
 
     def _sum_kept(self, total: Tensor, kept: Tensor | None) -> None:
@@ -100,10 +104,11 @@ def unpadded(shards: Tensor, shape: torch.Size) -> Tensor:
 
 def buckets(sizes: list[int]) -> list[slice]:
     """Runs of consecutive tensors of these sizes, each small enough to be held whole for a moment."""
-    starts, held = [], 0
-    for at, size in enumerate(sizes):
-        if at == 0 or held + size > BUCKET_SIZE:
-            starts.append(at)
+    starts = []
+    held = 0
+    for position, size in enumerate(sizes):
+        if position == 0 or held + size > BUCKET_SIZE:
+            starts.append(position)
             held = 0
         held += size
-    return [slice(*ends) for ends in zip(starts, [*starts[1:], len(sizes)], strict=True)]
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(sizes)])]

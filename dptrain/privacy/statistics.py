@@ -30,10 +30,12 @@ class Statistics:
     def threshold(self, share: float, most: int) -> float:
         """The noised count that a name must pass, in a release of that share with `most` names a unit.
 
-        A name that one unit alone has starts from 1 or less. The chance that any of its names passes is thus
-        within that share of `failure`.
+        A name that one unit alone has starts from 1 or less, so only the noise can lift it past this. By a
+        union bound, the chance that any of that unit's names passes is within that share of `failure`.
         """
-        return 1 - self.deviation(1.0, share) * float(scipy.special.ndtri(self.failure * share / most))
+        chance_per_name = self.failure * share / most
+        deviations_above = -float(scipy.special.ndtri(chance_per_name))
+        return 1 + self.deviation(1.0, share) * deviations_above
 
     def release(self, values: np.ndarray, sensitivity: float, share: float) -> np.ndarray:
         """`values` plus noise. Adding or removing one unit must move them by at most `sensitivity` in L2."""

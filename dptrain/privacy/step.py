@@ -19,10 +19,22 @@ Gradients = Callable[[Tensor, Tensor | None], Iterable[list[UnitGradients]]]
 
 
 class PrivateStep:
-    """Takes the steps [start, stop) of a plan under one key. Of several ranks, only the leader has a ledger.
+    """Takes the steps [start, stop) of a plan under one secret key.
 
     All ranks hold `key` and so draw the same batch, of which each takes its own share. Everything random
     about a batch is drawn before that division, so the number of ranks does not change the result.
+
+    Args:
+        mechanism: turns the gradients of a batch into a noised update. It holds the plan.
+        units: the rows of each unit that the sampler may choose.
+        gradients: computes the gradient of each unit.
+        key: the secret behind the sampling and the dropout. The mechanism has another for the noise.
+        ledger: where the steps are charged. Of several ranks, only the leader has one.
+        start: the number of steps that the run took before, if it is resumed.
+        stop: the step at which the budget ends.
+        views: the number of augmented views of each row, or None without augmentation.
+        rank: this process's number, from 0.
+        ranks: the number of processes.
     """
 
     def __init__(
@@ -38,10 +50,16 @@ class PrivateStep:
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
-        self.mechanism, self.start, self.stop = mechanism, start, stop
+        self.mechanism = mechanism
+        self.start = start
+        self.stop = stop
         self.taken = start  # the steps of the run so far, those before a resume included
-        self._units, self._gradients, self._ledger = units, gradients, ledger
-        self._views, self._rank, self._ranks = views, rank, ranks
+        self._units = units
+        self._gradients = gradients
+        self._ledger = ledger
+        self._views = views
+        self._rank = rank
+        self._ranks = ranks
         self._stream = Keystream(key, "sampling")
         self._batches = mechanism.plan.sampler.batches(units.count, self._stream, start)
         self._generators = SecretGenerators(
@@ -71,6 +89,7 @@ class PrivateStep:
         """Draw a batch, yield the gradients of this rank's share of its units, and count the step."""
         dealt = 0
         for rows in self._units.rows(next(self._batches), self._stream):
+            # The units are dealt to the ranks in turn, like cards, and the deal goes on from size to size.
             mine = slice((self._rank - dealt) % self._ranks, None, self._ranks)
             dealt += len(rows)
             if self._views is None:
@@ -79,5 +98,6 @@ class PrivateStep:
             rows = rows.repeat_interleave(self._views, dim=1)  # a row's views stay within its unit
             seeds = self._stream.integers(rows.numel(), 2**62).view(rows.shape)
             yield from self._gradients(rows[mine], seeds[mine])
-        # Counted before the noise is added: an interrupt after that must not leave a trace of an unpaid step.
+        # The step is counted before its noise is added. So an interrupt that comes after the noise, when the
+        # update may already have left a trace, finds a step that will be charged for.
         self.taken += 1

@@ -15,6 +15,7 @@ import scipy
 
 from dptrain.privacy.statistics import Statistics
 
+_SENSITIVITY = 1.0  # of every release here, in L2
 _FALSE_ALARMS = 1e-3  # the chance that noise alone decides anything in one release
 
 
@@ -30,13 +31,13 @@ class Tally:
     """Releases about some rows, which together spend `share` of the budget of `statistics`."""
 
     statistics: Statistics
-    weights: np.ndarray  # [rows]: those of a unit's rows sum to 1
+    weights: np.ndarray  # [rows]: one over the number of rows of each row's unit, so a unit's sum to 1
     owners: np.ndarray  # int64 [rows]: the number of each row's unit
     share: float = 1 - 1e-9  # the margin keeps rounding from taking a sum of shares past 1
 
     @staticmethod
     def of(statistics: Statistics, rows: int, users: np.ndarray | None) -> "Tally":
-        """For that many rows. `users` says whose each is; without it, each row is a unit."""
+        """A tally of that many rows. `users` is int64 [rows], their people, or None if rows are units."""
         owners = np.arange(rows) if users is None else users
         return Tally(statistics, 1 / np.bincount(owners)[owners], owners)
 
@@ -47,7 +48,7 @@ class Tally:
     @property
     def deviation(self) -> float:
         """The standard deviation of the noise on a release that spends all of this budget."""
-        return self.statistics.deviation(1.0, self.share)
+        return self.statistics.deviation(_SENSITIVITY, self.share)
 
     def sums(self, *blocks: Any) -> Noised:
         """The noised sum [width] of each unit's mean vector.
@@ -59,19 +60,21 @@ class Tally:
 
     def streamed_sums(self, blocks: Iterable[Any]) -> Noised:
         """As `sums`, for blocks that are made one at a time."""
-        total, start = np.zeros(()), 0
+        total = np.zeros(())
+        start = 0
         for block in blocks:
             rows = scipy.sparse.csr_matrix(block, dtype=np.float64, copy=True)
-            rows.sum_duplicates()
+            rows.sum_duplicates()  # a place that is listed twice would make the norm too low
             with np.errstate(over="ignore", invalid="ignore"):
                 norms = np.sqrt(np.asarray(rows.power(2).sum(axis=1)).ravel())
+            # A unit's weights sum to 1 and each row is clipped to a norm of 1, so its mean is within 1 too.
             factors = np.where(np.isfinite(norms), 1 / np.fmax(norms, 1), 0.0)
             rows.data = np.nan_to_num(rows.data, nan=0.0, posinf=0.0, neginf=0.0)
             total = total + rows.T @ (factors * self.weights[start : start + len(norms)])
             start += len(norms)
         if start != len(self.weights):
             raise RuntimeError(f"{start} rows were handed to a tally of {len(self.weights)}")
-        return Noised(self.statistics.release(total, 1.0, self.share), self.deviation)
+        return Noised(self.statistics.release(total, _SENSITIVITY, self.share), self.deviation)
 
     def threshold(self, most: int) -> float:
         """The noised count that a name must pass, if a unit votes for `most` names at most."""
@@ -86,17 +89,23 @@ class Tally:
         and to the first `most` in sorted order if it has more (Gopi et al. 2020, "weighted Gaussian").
         """
         distinct = sorted(set(names))
-        places = {name: at for at, name in enumerate(distinct)}
-        ranks = np.array([places[name] for name in names], np.int64)[codes]
+        rank_of_name = {name: rank for rank, name in enumerate(distinct)}
+        ranks = np.array([rank_of_name[name] for name in names], np.int64)[codes]
+
+        # A vote is a distinct pair of a unit and a name. The votes are sorted by unit, and then by name.
         width = max(len(distinct), 1)
         units, ranks = np.divmod(np.unique(self.owners[rows] * width + ranks), width)
-        kept = np.arange(len(units)) - np.searchsorted(units, units) < most
-        units, ranks = units[kept], ranks[kept]
-        exact = np.bincount(ranks, np.bincount(units)[units] ** -0.5, len(distinct))
-        counts = self.statistics.release(exact.astype(np.float64), 1.0, self.share)
+        earlier_votes_of_unit = np.arange(len(units)) - np.searchsorted(units, units)
+        kept = earlier_votes_of_unit < most
+        units = units[kept]
+        ranks = ranks[kept]
+
+        vote_weights = np.bincount(units)[units] ** -0.5  # k votes of 1 / sqrt(k) have a norm of 1
+        exact = np.bincount(ranks, vote_weights, minlength=len(distinct))
+        counts = self.statistics.release(exact.astype(np.float64), _SENSITIVITY, self.share)
         # A name without a vote, such as one that only test rows have, is no candidate.
         passed = np.flatnonzero((exact > 0) & (counts > self.threshold(most)))
-        return {distinct[at]: float(counts[at]) for at in passed}
+        return {distinct[rank]: float(counts[rank]) for rank in passed}
 
     def select_one_each(self, names: Sequence[str], codes: np.ndarray, most: int) -> dict[str, float]:
         """As `select`, where row i has the name names[codes[i]], or none if that code is negative."""
@@ -111,8 +120,7 @@ def beyond_noise(deviation: float, counts: int) -> float:
 
 def one_hot(places: np.ndarray, width: int, values: np.ndarray | float = 1.0) -> "scipy.sparse.csr_matrix":
     """A sparse matrix [rows, width] with `values` at each row's `places`, which are [rows] or [rows, k]."""
-    each = math.prod(places.shape[1:])
+    places_per_row = math.prod(places.shape[1:])
+    row_starts = places_per_row * np.arange(len(places) + 1)
     data = np.broadcast_to(values, places.shape).astype(np.float64).ravel()
-    return scipy.sparse.csr_matrix(
-        (data, places.ravel(), each * np.arange(len(places) + 1)), (len(places), width)
-    )
+    return scipy.sparse.csr_matrix((data, places.ravel(), row_starts), shape=(len(places), width))

@@ -8,4 +8,6 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on `device`, by a copy that does not make the host wait for a GPU."""
     if not tensor.is_cpu or device.type in ("cpu", "mps"):  # MPS could read the memory after it is freed
         return tensor.to(device)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)

@@ -10,7 +10,8 @@ from support import config_of
 
 from dptrain.errors import SettingError
 from dptrain.privacy import accounting
-from dptrain.privacy.accounting import Charge, max_true_positive_rate, spent
+from dptrain.privacy.accounting import max_true_positive_rate, spent
+from dptrain.privacy.charge import Charge
 from dptrain.privacy.least_noise import last_step
 from dptrain.privacy.schedule import decaying
 from dptrain.reports.formatting import shown

@@ -16,13 +16,15 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from privacy import test_contract as contract
 from privacy.without_gpu import compiling, interpreting, loaded
 from scipy import stats
-from test_layering import imports_of
+from test_layering import importers
 
 from dptrain.config.schema import CompressConfig
+from dptrain.findings.about_settings import KernelFault, NoiseKernelUnused
 from dptrain.privacy import device_noise, noise
 from dptrain.privacy.compression import ScoreMask
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.randomness import Keystream, chacha_words, gaussian, laplace, new_key, signed_uniform
+from dptrain.reports.wording import words as worded
 from dptrain.training.masks import make_compression
 
 KERNEL = Path(device_noise.__file__).with_name("noise_kernel.py")
@@ -228,7 +230,7 @@ def test_the_noise_is_what_the_accountant_was_told(interpreted, files, monkeypat
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
 def test_the_noise_that_the_host_sends_is_the_cpus(shape, kind, monkeypatch):
     monkeypatch.setattr(noise, "send", send := Mock(side_effect=lambda values, device: values))
-    sent = noise.Independent(stream(), shape)._sent(1000, torch.device(kind))
+    sent = noise.Independent(stream(), shape)._sent_from_host(1000, torch.device(kind))
     assert torch.equal(sent, stream().noise(1000, shape).float())
     assert send.call_args.args[0].dtype == (torch.int64 if kind == "cuda" else torch.float32)
 
@@ -248,7 +250,9 @@ def test_a_rank_without_the_kernel_draws_the_same_masks(device, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(device_noise, "chacha_words", lambda *_: pytest.fail("the host made the words"))
         by_kernel = masks(device)
-    monkeypatch.setattr(device_noise, "why_unavailable", lambda device: "no Triton")
+    monkeypatch.setattr(
+        device_noise, "why_unavailable", lambda device: NoiseKernelUnused(KernelFault.NO_TRITON)
+    )
     monkeypatch.setattr(device_noise, "_launch", lambda *_: pytest.fail("the kernel was used"))
     assert masks(device) == by_kernel
     assert len(by_kernel[0]) == 152 and set(by_kernel[0]) != set(by_kernel[1])
@@ -270,7 +274,7 @@ def test_on_cuda_the_scores_alone_decide_a_masks_ties_and_order(where):
 
 
 def assert_the_host_takes_over(reason):
-    (note,) = noise.device_notes(CPU)
+    (note,) = map(worded, noise.device_notes(CPU))
     assert "made on the host" in note and reason in note and "\n" not in note
     added = drawn(noise.Gaussian().source(stream(), CPU), 100, CPU)
     torch.testing.assert_close(added, stream().noise(100, gaussian).float())
@@ -317,8 +321,8 @@ def test_other_devices_get_no_note_and_never_load_the_kernel(unchecked, monkeypa
 
 
 def test_only_the_kernels_own_file_imports_triton():
-    importers = {file.name for file, name in imports_of("privacy") if re.search("triton|noise_kernel", name)}
-    assert importers == {KERNEL.name}
+    assert importers("triton") == {"dptrain.privacy.noise_kernel"}
+    assert not importers("dptrain.privacy.noise_kernel")  # device_noise.py loads it only for a GPU
 
 
 # Compiling
@@ -359,7 +363,7 @@ def host_never_waits():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("reason", [None, "no Triton"], ids=["kernel", "host"])
+@pytest.mark.parametrize("reason", [None, NoiseKernelUnused(KernelFault.NO_TRITON)], ids=["kernel", "host"])
 def test_noise_and_masks_never_make_the_host_wait_for_the_gpu(reason, monkeypatch):
     total, scale = torch.zeros(100_000, device="cuda"), torch.ones((), device="cuda")
     if reason:

@@ -1,7 +1,7 @@
 import pytest
 
 from dptrain.errors import DptrainError
-from dptrain.privacy.accounting import Charge
+from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger, Release
 
 

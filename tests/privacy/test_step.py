@@ -12,7 +12,7 @@ from torch import nn
 
 from dptrain.distributed.ranks import Ranks
 from dptrain.errors import DptrainError
-from dptrain.privacy.accounting import Charge
+from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.randomness import generators_restored, new_key
 from dptrain.training.trainer import Segment, Trainer
