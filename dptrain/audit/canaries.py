@@ -71,14 +71,20 @@ class Canaries(Problem):
         precision: Precision,
         device: torch.device,
     ) -> None:
-        self.design, self._included, self._basis = design, included.to(device), design.basis().to(device)
+        self.design = design
+        self._included = included.to(device)
+        self._basis = design.basis().to(device)
         self.module = _Layers(nn.Linear(design.side, design.side, bias=False) for _ in range(design.layers))
         self.module.to(device)
-        numbers = (included | (adjacency == ZERO_OUT)).nonzero()[:, 0]
-        columns = Stored(numbers.to(device), self._inputs), Stored(numbers.to(device), self._targets)
-        self.rows = Rows(dict(zip((INPUT, TARGET), columns, strict=True)), device=device)
-        self.engine_name, self.engine = engine, ENGINES[engine](UnitLoss(self.module, self._loss, precision))
-        self.chunk_rows, self.findings = 1024, []
+        has_row = torch.ones_like(included) if adjacency == ZERO_OUT else included
+        numbers = has_row.nonzero()[:, 0].to(device)
+        inputs = Stored(numbers, self._inputs)
+        targets = Stored(numbers, self._targets)
+        self.rows = Rows({INPUT: inputs, TARGET: targets}, device=device)
+        self.engine_name = engine
+        self.engine = ENGINES[engine](UnitLoss(self.module, self._loss, precision))
+        self.chunk_rows = 1024
+        self.findings = []
         self.failures = Failures()
         self._length = _OVERSHOOT
         self.sampled = torch.zeros_like(self._included)  # which canaries the latest step took
@@ -133,14 +139,20 @@ class Attacker:
         bands = plan.noise.bands if isinstance(plan.noise, Correlated) else 1
         self._rate = plan.sampler.rate if isinstance(plan.sampler, Cyclic) else plan.sample_rate
         self._coefficients = banded_coefficients(bands)
-        self._updates: deque[Tensor] = deque(maxlen=bands)  # the latest first, as is the next
-        self._whitened: deque[Tensor] = deque(maxlen=bands)
+        self._updates: deque[Tensor] = deque(maxlen=bands)  # the latest first
+        self._whitened: deque[Tensor] = deque(maxlen=bands)  # the latest first
         self._log_ratios = torch.zeros(bands, canaries, dtype=torch.float64)  # for each group it may be in
-        self._jumps, self._previous = torch.zeros(2, canaries, dtype=torch.float64)
+        self._jumps = torch.zeros(canaries, dtype=torch.float64)  # the summed changes from step to step
+        self._previous = torch.zeros(canaries, dtype=torch.float64)
 
     def watch(self, step: int, update: Tensor, noise: float, sampled: Tensor) -> None:
-        """Take in one step's noised sum along each canary, and its noise scale, both over the clip bound."""
-        noise, bands = max(noise, _LEAST_NOISE), len(self._coefficients)
+        """Take in one step.
+
+        `update` is float64 [canaries], the noised sum along each canary, and `noise` is the noise's scale.
+        Both are divided by the clip bound. `sampled` is bool [canaries], true for those in the batch.
+        """
+        noise = max(noise, _LEAST_NOISE)
+        bands = len(self._coefficients)
         if bands > 1:
             update = self._without_correlation(update)
         if step > 0:

@@ -22,7 +22,8 @@ _TAIL_EPSILONS = (1.0, 2.0, 4.0)
 # The shares of a bettor's wealth that one wrong guess loses. Small ones suit many canaries.
 _STAKES = 2.0 ** -np.arange(0.5, 10)
 # The noise is searched between the claimed one divided and multiplied by this, to within 0.4%.
-_WIDEST_SCALE, _HALVINGS = 32.0, 11
+_WIDEST_SCALE = 32.0
+_HALVINGS = 11
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,16 @@ def curve_lower_bound(
     observations, one for each canary, even if each score uses all the observations.
     """
     guesses = _guesses(attacks, included)
-    bound, low, high = 0.0, -math.log(_WIDEST_SCALE), math.log(_WIDEST_SCALE)
+    bound = 0.0
+    # A bisection on the logarithm of the factor by which the noise is scaled.
+    low = -math.log(_WIDEST_SCALE)
+    high = math.log(_WIDEST_SCALE)
     for _ in range(_HALVINGS):  # the first scale is 1, so the claim itself is what decides the verdict
         middle = (low + high) / 2
         scaled = [replace(charge, multiplier=charge.multiplier * math.exp(middle)) for charge in charges]
         if has_curve(scaled, delta) and _refutes(guesses, len(included), scaled):
-            bound, high = spent(scaled, delta).epsilon, middle
+            bound = spent(scaled, delta).epsilon
+            high = middle
         else:
             low = middle
     return bound
@@ -68,10 +73,10 @@ def _guesses(attacks: list[np.ndarray], included: np.ndarray) -> list[_Guesses]:
     guesses = []
     for scores in attacks:
         right = int(((scores > np.median(scores)) == included).sum())
-        guesses.append(_Guesses(0.0, 2, right, len(included) - right))
+        guesses.append(_Guesses(epsilon=0.0, sides=2, right=right, wrong=len(included) - right))
     for epsilon in _TAIL_EPSILONS:
         named = included[attacks[0] > epsilon]
-        guesses.append(_Guesses(epsilon, 1, int(named.sum()), int((~named).sum())))
+        guesses.append(_Guesses(epsilon, sides=1, right=int(named.sum()), wrong=int((~named).sum())))
     return guesses
 
 
@@ -86,12 +91,13 @@ def _refutes(guesses: list[_Guesses], canaries: int, charges: list[Charge]) -> b
     """
     curve = distribution(charges)
     log_wealths = []
-    for each in guesses:
-        expected_gain = each.sides * float(curve.get_delta_for_epsilon(each.epsilon)) / 2
-        bets = _STAKES * math.exp(-each.epsilon)
-        won = each.right * np.log1p(bets) + each.wrong * np.log1p(-_STAKES)
+    for guess in guesses:
+        expected_gain = guess.sides * float(curve.get_delta_for_epsilon(guess.epsilon)) / 2
+        bets = _STAKES * math.exp(-guess.epsilon)
+        won = guess.right * np.log1p(bets) + guess.wrong * np.log1p(-_STAKES)
         log_wealths.append(won - canaries * np.log1p(bets * expected_gain))
-    return bool(logsumexp(log_wealths) - math.log(np.size(log_wealths)) >= -math.log(1 - CONFIDENCE))
+    log_mean_wealth = logsumexp(log_wealths) - math.log(np.size(log_wealths))
+    return bool(log_mean_wealth >= -math.log(1 - CONFIDENCE))
 
 
 def best_lower_bound(attacks: list[np.ndarray], included: np.ndarray, delta: float) -> float:
@@ -114,17 +120,20 @@ def best_lower_bound(attacks: list[np.ndarray], included: np.ndarray, delta: flo
 
 def lower_bound(canaries: int, guesses: int, right: int, delta: float, level: float) -> float:
     """The largest epsilon under which this many right guesses have a probability below `level`."""
-    low, high = 0.0, 30.0
+    low = 0.0
+    high = 30.0
     for _ in range(30):
         middle = (low + high) / 2
-        low, high = (
-            (middle, high) if _p_value(canaries, guesses, right, middle, delta) < level else (low, middle)
-        )
+        if _p_value(canaries, guesses, right, middle, delta) < level:
+            low = middle
+        else:
+            high = middle
     return low
 
 
 def _p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: float) -> float:
     """A binomial tail, as for randomised response, plus what delta can add to it."""
-    chance, fewer = expit(epsilon), np.arange(1, right + 1)
+    chance = expit(epsilon)  # that one guess is right, at most
+    fewer = np.arange(1, right + 1)
     slope = np.max(np.cumsum(binom.pmf(right - fewer, guesses, chance)) / fewer, initial=0)
     return float(binom.sf(right - 1, guesses, chance) + 2 * canaries * delta * slope)

@@ -10,6 +10,7 @@ from dptrain.audit.canaries import Attacker
 from dptrain.audit.lower_bound import best_lower_bound, curve_lower_bound, lower_bound
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
+from dptrain.findings.about_settings import AuditChange, AuditDiffers, CurveObstacle, WeakerAuditBound
 from dptrain.observer import Observer, no_progress
 from dptrain.privacy import noise
 from dptrain.privacy.accounting import spent
@@ -116,6 +117,19 @@ def test_the_command_exits_with_the_verdict(cli, tmp_path, monkeypatch, faulty, 
     summary = summary_of(tmp_path / "run")
     assert result.status == status and verdict in result.out
     assert (summary["audit_passed"], summary["confidence"], summary["canaries"]) == (not faulty, 0.95, 2**14)
+
+
+def test_an_audit_says_how_it_differs_from_the_run_and_why_its_bound_is_weaker(monkeypatch):
+    monkeypatch.setattr(attack, "MOST_CANARIES", 2**8)
+    observer = Observer()
+    heard = []
+    observer.note = heard.append
+    settings = settings_of("clip=value compress=public compress.dataset=mnist compress.percentile=0.5")
+    attack.run_audit(settings, observer)
+    assert heard == [
+        AuditDiffers(AuditChange.RANDOM_MASK),
+        WeakerAuditBound(CurveObstacle.MASK_ON_SIGN_PATTERNS),
+    ]
 
 
 def test_a_run_without_privacy_passes_with_a_large_bound():
