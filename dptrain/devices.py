@@ -16,12 +16,14 @@ def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     ranks_here = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), local_rank + 1)
     alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
-    present = {
+    present = {  # in the order that device=auto prefers
         "cuda": torch.cuda.is_available(),
         "mps": alone and torch.backends.mps.is_available(),
         "cpu": True,
     }
-    kind = next(filter(present.get, present)) if wanted == "auto" else wanted
+    kind = wanted
+    if wanted == "auto":
+        kind = next(name for name, is_present in present.items() if is_present)
     if not present.get(kind):
         raise SettingError(
             f"device={kind}: this machine, or its build of torch, has no {kind.upper()} device; "

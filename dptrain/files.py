@@ -77,7 +77,7 @@ def write_folder(path: Path, files: Mapping[str, bytes | str]) -> None:
 
 
 def level_dates(paths: Iterable[Path], moment: float) -> None:
-    """Give the files and folders one date. One that is another user's keeps its own."""
+    """Give the files and folders one date. Any that belong to another user are skipped."""
     for path in paths:
         with suppress(OSError):
             os.utime(path, (moment, moment))

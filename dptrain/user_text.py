@@ -3,22 +3,27 @@
 import re
 import unicodedata
 
-_WHOLE = re.compile(r"(-?\d+)[.,](?!000$)0+")  # 1,000 may be a thousand
-
+# A whole number with zeros after its point, such as 1.0. Three zeros are left alone: 1,000 may be a thousand.
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,](?!000$)0+")
+# Curly quotes and long dashes, and the plain characters that stand for them.
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u201e\u2010\u2013\u2014\u2212", "'''" + '"""----')
 
 
 def fold(text: str, typography: bool = True) -> str:
     """One form for the spellings of a value: any case, spacing or Unicode form, a final stop, 1 or 1.0.
 
-    With `typography`, curly quotes and dashes are plain ones. Hashes that saved runs depend on lack that.
+    With `typography`, curly quotes and dashes become plain ones. It is turned off for the hashes that saved
+    runs depend on, which were made without it.
     """
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text)
-        text = text.translate(_TYPOGRAPHY) if typography else text
+        if typography:
+            text = text.translate(_TYPOGRAPHY)
     text = " ".join(text.casefold().split())
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text.rstrip(".") or text
+    whole_number = _WHOLE_NUMBER.fullmatch(text)
+    if whole_number:
+        return whole_number[1]
+    return text.rstrip(".") or text  # a text of nothing but stops keeps them
 
 
 def quoted(text: str) -> str:

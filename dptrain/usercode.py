@@ -10,19 +10,6 @@ from typing import Any
 
 from dptrain.errors import DptrainError, brief
 
-_has_run = False
-
-
-def note_user_code() -> None:
-    """Record that this process runs code of the user's own."""
-    global _has_run
-    _has_run = True
-
-
-def user_code_has_run() -> bool:
-    """Whether this process may hold objects of the user's own, such as an open file."""
-    return _has_run
-
 
 def call_target(key: str, target: str | None, *arguments: Any) -> Any:
     """Call what the setting `key` names. Any failure becomes a message that names the setting."""
@@ -42,7 +29,6 @@ def find_target(key: str, target: str | None) -> Callable[..., Any]:
         raise DptrainError(f"{key} must be FILE.py:NAME or package.module:NAME, not {target!r}")
     if place.endswith(".py") and not Path(place).is_file():
         raise DptrainError(f"{key}: no such file: {place}")
-    note_user_code()
     try:
         module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
     except Exception as error:
@@ -62,7 +48,8 @@ def _import_file(path: Path) -> ModuleType:
     search_also(path.resolve().parent)  # the file may import its neighbours
     spec = importlib.util.spec_from_file_location(f"dptrain_user_{path.stem}", path)
     assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module  # dataclasses and pickle look a class's module up by its name
     spec.loader.exec_module(module)
     return module
 

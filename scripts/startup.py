@@ -47,6 +47,17 @@ def seconds(program: str, arguments: str, folder: Path) -> float:
     return time.perf_counter() - began
 
 
+def comparison(times: dict[str, list[float]]) -> str:
+    medians = {name: statistics.median(rounds) for name, rounds in times.items()}
+    parts = [
+        f"{name} {medians[name]:.2f} s ({min(rounds):.2f} to {max(rounds):.2f})"
+        for name, rounds in times.items()
+    ]
+    if "other" in medians:
+        parts.append(f"ratio {medians['this'] / medians['other']:.2f}")
+    return ", ".join(parts)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commands", nargs="*", help=f"of {', '.join(COMMANDS)}; all by default")
@@ -59,11 +70,14 @@ def main() -> None:
     programs = {}
     for name, program in named.items():
         if program is not None:
-            found = shutil.which(program) or parser.error(f"{program} is not an executable")
-            programs[name] = str(Path(found).absolute())
+            executable = shutil.which(program)
+            if executable is None:
+                parser.error(f"{program} is not an executable")
+            programs[name] = str(Path(executable).absolute())
 
     with tempfile.TemporaryDirectory() as temporary:
-        folder, commands = Path(temporary), options.commands or list(COMMANDS)
+        folder = Path(temporary)
+        commands = options.commands or list(COMMANDS)
         write_inputs(folder)
         trainer = programs.get("other", programs["this"])  # a later release reads an earlier one's runs
         if "predict_table" in commands:
@@ -75,13 +89,8 @@ def main() -> None:
             for _ in range(options.rounds + 1):
                 for name, program in programs.items():
                     times[name].append(seconds(program, COMMANDS[command], folder))
-            medians = {name: statistics.median(each[1:]) for name, each in times.items()}
-            parts = [
-                f"{name} {medians[name]:.2f} s ({min(each[1:]):.2f} to {max(each[1:]):.2f})"
-                for name, each in times.items()
-            ]
-            ratio = [f"ratio {medians['this'] / medians['other']:.2f}"] if options.against else []
-            print(f"{command}: {', '.join(parts + ratio)}", flush=True)
+            counted = {name: rounds[1:] for name, rounds in times.items()}
+            print(f"{command}: {comparison(counted)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -20,17 +21,18 @@ from dptrain.cli.gpus import own_gpu
 from dptrain.cli.slurm import is_fixed, requeued_on_warning
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import settings_of, short_errors
+from dptrain.config.idle_in_sweeps import leave_out_idle, marked
 from dptrain.config.overrides import by_key
-from dptrain.config.sweeping import leave_out_idle, marked
 from dptrain.errors import DptrainError
+from dptrain.findings.about_settings import SweepSettingInSingleRun
 from dptrain.reports.formatting import metric_name
 from dptrain.runs.folder import RunFolder, leads
 from dptrain.runs.restarts import restarts
-from dptrain.usercode import note_user_code, search_also
+from dptrain.usercode import search_also
 
 
 class _Refused(BaseException):
-    """Takes a DptrainError past Hydra, which would print all the overrides above it."""
+    """Carries a DptrainError past Hydra, which would print all the overrides above an ordinary exception."""
 
 
 def train(arguments: list[str]) -> int:
@@ -40,25 +42,24 @@ def train(arguments: list[str]) -> int:
         return 0
     line = CommandLine.of(arguments)
     if line.flags.shell_completion:
-        complete(line)
+        complete(line.overrides, _run_hydra)
         return 0
     line.check()
-    overrides = line.for_hydra(line.is_sweep())
+    overrides = line.for_hydra()
     if line.is_sweep() and line.trains:
         with short_errors():
             overrides = marked(overrides, line.loader, line.config_name)
-    if not leads() and restarts() and line.trains and _has_finished(line, overrides):
-        return 0  # the leader will not join the other ranks
-    if not leads():  # Hydra makes the folder that it is given, and only the leader has one
-        overrides = [
-            *(word for word in overrides if "hydra.run.dir" not in by_key([word])),
-            "hydra.run.dir=.",
-        ]
-    sys.argv[:] = ["dptrain", *overrides, *line.flag_words()]  # the overrides must be one unbroken stretch
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come here, in place of Hydra's own report
+    if not leads():
+        if restarts() and line.trains and _has_finished(line, overrides):
+            return 0  # the leader will not join the other ranks
+        # Hydra makes the folder that it is given, and only the leader may make the run's.
+        overrides = [word for word in overrides if "hydra.run.dir" not in by_key([word])]
+        overrides.append("hydra.run.dir=.")
     try:
         with short_errors(lambda: by_key(line.overrides)), sweep.closing_table() as outcome:
-            hydra.main(CONFIG_PATH, CONFIG_NAME, version_base=HYDRA_VERSION)(job)()
+            _run_hydra(
+                overrides + line.flag_words()
+            )  # Hydra takes the overrides only in one unbroken stretch
     except _Refused as refused:
         raise refused.args[0] from None
     except OSError as error:
@@ -66,42 +67,63 @@ def train(arguments: list[str]) -> int:
     return 1 if outcome.failed else 0
 
 
+def _run_hydra(arguments: list[str]) -> None:
+    """Hydra reads its arguments from sys.argv, and installs tab completion for the name in sys.argv[0]."""
+    sys.argv[:] = ["dptrain", *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and does not report them itself
+    hydra.main(CONFIG_PATH, CONFIG_NAME, version_base=HYDRA_VERSION)(job)()
+
+
 def job(config: DictConfig) -> float | None:
-    """One run. It returns its metric, for sweepers."""
-    runtime = HydraConfig.get()
-    if set(runtime.callbacks) - {"sweep"}:  # that one is ours, from conf/runtime.yaml
-        note_user_code()
-    folder = RunFolder(runtime.runtime.output_dir)
-    overrides, typed_in = list(runtime.overrides.task), _folder_left(runtime.runtime.cwd)
-    if runtime.mode != RunMode.MULTIRUN:
-        for key in by_key(runtime.overrides.hydra):
-            if key.replace("/", ".").startswith(("hydra.sweep", "hydra.launcher")) and leads():
-                ConsoleObserver().note(f"{key} does nothing without -m.")
-        try:
-            with requeued_on_warning(is_fixed(runtime.run)):
-                return _metric(launch.start(settings_of(config, typed_in), folder, by_key(overrides)))
-        except DptrainError as error:
-            if leads():
-                folder.remove_if_empty()
-            raise _Refused(error) from error
+    """What Hydra calls for each run. It returns the run's metric, for sweepers."""
+    hydra_config = HydraConfig.get()
+    folder = RunFolder(hydra_config.runtime.output_dir)
+    typed_in = _folder_left(hydra_config.runtime.cwd)
+    run = _job_of_sweep if hydra_config.mode == RunMode.MULTIRUN else _single_run
+    return _metric(run(config, hydra_config, folder, typed_in))
+
+
+def _single_run(
+    config: DictConfig, hydra_config: HydraConf, folder: RunFolder, typed_in: Path | None
+) -> dict[str, Any]:
+    for key in by_key(hydra_config.overrides.hydra):
+        if key.replace("/", ".").startswith(("hydra.sweep", "hydra.launcher")) and leads():
+            ConsoleObserver().note(SweepSettingInSingleRun(key))
+    try:
+        with requeued_on_warning(is_fixed(hydra_config.run)):
+            return launch.start(settings_of(config, typed_in), folder, by_key(hydra_config.overrides.task))
+    except DptrainError as error:
+        if leads():
+            folder.remove_if_empty()
+        raise _Refused(error) from error
+
+
+def _job_of_sweep(
+    config: DictConfig, hydra_config: HydraConf, folder: RunFolder, typed_in: Path | None
+) -> dict[str, Any]:
     with loading_libraries():  # here, since --help does not need torch
         from dptrain.runs.sweep_folder import GRID_SWEEPER, job_status
 
-    number, console = int(runtime.job.num), ConsoleObserver()
+    number = int(hydra_config.job.num)
+    overrides = list(hydra_config.overrides.task)
+    sweep_folder = Path(hydra_config.runtime.cwd, hydra_config.sweep.dir)
+    chosen_from_results = hydra_config.sweeper._target_ != GRID_SWEEPER
+    console = ConsoleObserver()
     console.line(f"\nJob {number}: {' '.join(word.removeprefix('++') for word in overrides)}", "bold")
     try:
-        with job_status(folder.path, number, overrides, runtime.sweeper._target_ != GRID_SWEEPER):
+        with job_status(folder.path, number, overrides, chosen_from_results):
             left_out = leave_out_idle(config, overrides)
-            for key, reason in left_out.items():
-                console.note(f"{key} is left out of this job: {reason}.")
+            for finding in left_out:
+                console.note(finding)
+            typed = by_key(overrides).keys() - {finding.key for finding in left_out}
             settings = settings_of(config, typed_in)
             with (
-                requeued_on_warning(is_fixed(runtime.sweep)),
-                own_gpu(Path(runtime.runtime.cwd, runtime.sweep.dir), runtime.launcher, config.device.kind),
+                requeued_on_warning(is_fixed(hydra_config.sweep)),
+                own_gpu(sweep_folder, hydra_config.launcher, config.device.kind),
             ):
                 if folder.holds(settings):  # a sweep starts in an empty folder, so this job was requeued
-                    return _metric(launch.resume(settings, folder))
-                return _metric(launch.start(settings, folder, by_key(overrides).keys() - left_out.keys()))
+                    return launch.resume(settings, folder)
+                return launch.start(settings, folder, typed)
     except DptrainError as error:
         ConsoleObserver(stderr=True).line(f"Job {number} failed: {error}", "red")
         raise
@@ -124,6 +146,7 @@ def _folder_left(typed_in: str) -> Path | None:
 
 def _metric(summary: dict[str, Any]) -> float | None:
     name = metric_name(summary)
-    if name in summary.get("drowned_metrics", []):  # a sweeper needs a number, and gets the worst
+    if name in summary.get("drowned_metrics", []):
+        # The noise has drowned the metric. A sweeper needs a number, so it gets the worst one.
         return 0.0 if "accuracy" in name else math.inf
     return summary.get(name)

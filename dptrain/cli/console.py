@@ -18,6 +18,8 @@ from dptrain.observer import Observer
 from dptrain.reports.formatting import label, metric_name, results, shown, with_interval
 from dptrain.reports.wording import words
 
+_NOT_PRIVATE = "NOT PRIVATE"  # the name of the fact that a run without a guarantee has
+
 
 def printable(text: str) -> str:
     """The text with control characters escaped: a file's contents could use them to drive the terminal."""
@@ -29,7 +31,7 @@ class ConsoleObserver(Observer):
 
     def __init__(self, stderr: bool = False) -> None:
         self._console = Console(stderr=stderr, highlight=False)
-        self._caveat = ""
+        self._epsilon_suffix = ""
 
     def line(self, text: str, style: str = "") -> None:
         """Print the text in a Rich `style`, with control characters escaped and without wrapping it."""
@@ -56,9 +58,8 @@ class ConsoleObserver(Observer):
         for name in header or ("", ""):
             table.add_column(Text(name), overflow="fold")
         for row in rows:
-            table.add_row(
-                *(Text(printable(cell), "bold red" if row[0] == "NOT PRIVATE" else "") for cell in row)
-            )
+            style = "bold red" if row[0] == _NOT_PRIVATE else ""
+            table.add_row(*(Text(printable(cell), style) for cell in row))
         self._console.print(table)
 
     def progress(self, items: Iterable[Any], title: str, total: int) -> Iterator[Any]:
@@ -83,21 +84,22 @@ class ConsoleObserver(Observer):
 
     def planned(self, facts: dict[str, str]) -> None:
         """Print the plan. If it is not private, each later epoch's line will say so too."""
-        self._caveat = " (NOT PRIVATE)" if "NOT PRIVATE" in facts else ""
+        self._epsilon_suffix = f" ({_NOT_PRIVATE})" if _NOT_PRIVATE in facts else ""
         self.facts("Plan", facts)
 
     def reported(self, metrics: dict[str, Any]) -> None:
         """Print one line for an epoch."""
-        names = dict.fromkeys(("test_loss", metric_name(metrics), "kernels_kept"))
-        parts = [f"{label(name)} {with_interval(name, metrics)}" for name in names if name in metrics]
-        where = [f"epoch {metrics['epoch']:5.1f}", f"step {metrics['step']}"]
-        self.line("  ".join([*where, *parts, f"epsilon {shown(metrics['epsilon'])}{self._caveat}"]))
+        parts = [f"epoch {metrics['epoch']:5.1f}", f"step {metrics['step']}"]
+        names = dict.fromkeys(("test_loss", metric_name(metrics), "kernels_kept"))  # the first two may be one
+        parts += [f"{label(name)} {with_interval(name, metrics)}" for name in names if name in metrics]
+        parts.append(f"epsilon {shown(metrics['epsilon'])}{self._epsilon_suffix}")
+        self.line("  ".join(parts))
 
     def finished(self, summary: dict[str, Any], folder: str, seconds: float | None) -> None:
         """Print the final metrics, the privacy spent, any time taken and the run folder."""
         facts = results(summary)
         epsilon = f"epsilon {shown(summary['epsilon'])} at delta {summary['delta']:g}"
-        facts["Privacy" if summary["private"] else "NOT PRIVATE"] = epsilon
+        facts["Privacy" if summary["private"] else _NOT_PRIVATE] = epsilon
         if seconds is not None:
             facts["Time"] = f"{seconds:.1f} s"
         self.facts("Result", facts | {"Run folder": folder})

@@ -14,7 +14,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from dptrain.files import writing
 
-_VISIBLE, _SWEEPS_VISIBLE = "CUDA_VISIBLE_DEVICES", "DPTRAIN_SWEEP_GPUS"
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_SWEEPS_VISIBLE = "DPTRAIN_SWEEP_GPUS"  # what the command itself had there, as JSON, since it may be unset
 
 
 def offer_gpus(launcher: Any) -> None:
@@ -25,19 +26,20 @@ def offer_gpus(launcher: Any) -> None:
 
 @contextmanager
 def own_gpu(sweep: Path, launcher: Any, device: str) -> Iterator[None]:
-    """Make a GPU the current one that no running job of the sweep has, or else share them evenly."""
+    """Within this, the current GPU is one that no other job of the sweep has. More jobs share them evenly."""
     import torch
 
     if _hides_gpus(launcher) and _SWEEPS_VISIBLE in os.environ:  # CUDA has not read the variable yet
         os.environ.pop(_VISIBLE, None)
-        if (visible := json.loads(os.environ[_SWEEPS_VISIBLE])) is not None:
+        visible = json.loads(os.environ[_SWEEPS_VISIBLE])
+        if visible is not None:
             os.environ[_VISIBLE] = visible
     if device not in ("auto", "cuda") or not torch.cuda.is_available() or torch.cuda.device_count() < 2:
         yield
         return
-    turn, lock = _first_free(sweep / ".gpus")
+    slot, lock = _first_free_slot(sweep / ".gpus")
     try:
-        torch.cuda.set_device(turn % torch.cuda.device_count())
+        torch.cuda.set_device(slot % torch.cuda.device_count())
         yield
     finally:
         gc.collect()
@@ -50,13 +52,13 @@ def _hides_gpus(launcher: Any) -> bool:
     return launcher._target_.endswith("submitit_launcher.LocalLauncher") and launcher.gpus_per_node != 0
 
 
-def _first_free(folder: Path) -> tuple[int, BaseFileLock]:
+def _first_free_slot(folder: Path) -> tuple[int, BaseFileLock]:
     """The lowest number that no job on this machine holds, and its lock, which also ends with the process."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        for turn in count():
-            lock = FileLock(folder / f"{socket.gethostname()}-{turn}", timeout=0)
+        for slot in count():
+            lock = FileLock(folder / f"{socket.gethostname()}-{slot}", timeout=0)
             with suppress(Timeout):
                 lock.acquire()
                 break
-    return turn, lock
+    return slot, lock

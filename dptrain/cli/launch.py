@@ -8,19 +8,26 @@ from dptrain.allocator import keep_freed_memory
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.idle_settings import idle_notes
-from dptrain.config.loading import Settings, is_benchmark
+from dptrain.config.known_keys import is_benchmark
+from dptrain.config.loading import Settings
+from dptrain.findings.about_settings import OutsideTheScope
 from dptrain.observer import Observer
+from dptrain.reports.wording import words
 from dptrain.runs.folder import RunFolder, is_restart_of, leads, new_run, read_record
 from dptrain.runs.moved import moves_explained, remember_places
 from dptrain.runs.restarts import STARTS_AGAIN, restarts
 
 
 class _Resuming(ConsoleObserver):
-    """Saves where the run's files now are, once they have passed every check."""
+    """The console of a resumed run. It also saves the new paths of files that have moved.
+
+    It does that when it hears the plan, because the files have passed every check by then.
+    """
 
     def __init__(self, settings: Settings, folder: RunFolder) -> None:
         super().__init__()
-        self._settings, self._folder = settings, folder
+        self._settings = settings
+        self._folder = folder
 
     def planned(self, facts: dict[str, str]) -> None:
         """Save the places, and print the plan."""
@@ -37,8 +44,11 @@ def start(settings: Settings, folder: RunFolder, typed: Collection[str] = ()) ->
         return resume(settings, folder)
     with new_run(settings, folder, resumable=True) as locked:
         console = ConsoleObserver()
-        for note in [*idle_notes(settings, typed), *[STARTS_AGAIN] * (restarts() > 0)] if locked else []:
-            console.note(note)
+        if locked is not None:  # only the leader has the folder, and only it speaks
+            for finding in idle_notes(settings, typed):
+                console.note(finding)
+            if restarts():
+                console.note(STARTS_AGAIN)
         return _train(settings, locked, console)
 
 
@@ -58,10 +68,10 @@ def resume(settings: Settings, folder: RunFolder) -> dict[str, Any]:
 
 
 def _train(settings: Settings, folder: RunFolder | None, console: ConsoleObserver) -> dict[str, Any]:
+    """Run the job, and print its result. Ranks other than the leader have no `folder`, and print nothing."""
     began = time.monotonic()
     keep_freed_memory()
     with loading_libraries():
-        from dptrain.reports.facts import unprotected_line
         from dptrain.training.job import run_job
 
     if folder is None:
@@ -69,5 +79,5 @@ def _train(settings: Settings, folder: RunFolder | None, console: ConsoleObserve
     summary = run_job(settings, folder, console)
     console.finished(summary, str(folder.path), time.monotonic() - began)
     if summary["private"] and summary["scope"] != "folder" and not is_benchmark(settings["dataset"]["kind"]):
-        console.line(f"Not protected: {unprotected_line(summary)}.", "yellow")
+        console.line(words(OutsideTheScope(summary["unit"], summary["held_out_share"])), "yellow")
     return summary

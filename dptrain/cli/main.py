@@ -7,34 +7,30 @@ import time
 from dptrain.cli.application import train
 from dptrain.cli.commands import COMMANDS
 from dptrain.cli.console import ConsoleObserver
-from dptrain.cli.startup import end_process
 from dptrain.errors import DptrainError
 from dptrain.runs.folder import leads
 
 
 def main() -> None:
     """Run the command that sys.argv names, and exit with its status."""
-    sys.exit(_status())
+    sys.exit(_run(sys.argv[1:]))
 
 
-def command() -> None:
-    """The same for the installed `dptrain`, which has no caller to return to, and so can end sooner."""
-    end_process(_status())
+command = main  # the name that installed `dptrain` scripts call
 
 
-def _status() -> int:
-    arguments = sys.argv[1:]
+def _run(arguments: list[str]) -> int:
+    """The command's exit status. An error that is meant for the user is printed without a traceback."""
     try:
-        # A sub-command's word must be off the arguments before Hydra sees them.
-        named = arguments and arguments[0] in COMMANDS
-        status = COMMANDS[arguments[0]](arguments[1:]) if named else train(arguments)
+        if arguments and arguments[0] in COMMANDS:
+            return COMMANDS[arguments[0]](arguments[1:])
+        return train(arguments)
     except DptrainError as error:
         if not leads():
             time.sleep(3)  # if the leader has the same error, it reports it and torchrun ends this rank
         ConsoleObserver(stderr=True).line(f"dptrain: {error}", "red")
-        status = 1
+        return 1
     except KeyboardInterrupt as interrupt:
         if leads():
             ConsoleObserver(stderr=True).line(f"dptrain: {str(interrupt) or 'Interrupted.'}")
-        status = 128 + getattr(interrupt, "signal_number", signal.SIGINT)
-    return status
+        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)  # as a shell reports a signal

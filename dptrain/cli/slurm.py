@@ -19,7 +19,7 @@ MOST_REQUEUES = 20  # so that a job whose start-up alone outlasts its limit does
 
 
 def allow_requeues(hydra: DictConfig) -> None:
-    """Hydra's submitit_slurm requeues no job at its time limit by default, since few programs can resume."""
+    """Let submitit_slurm requeue a job at its time limit. By default it does not, as few programs resume."""
     typed = "hydra.launcher.max_num_timeout" in by_key(hydra.overrides.hydra)
     if hydra.launcher.get("max_num_timeout") == 0 and not typed:
         with read_write(hydra.launcher):
@@ -36,17 +36,19 @@ def is_fixed(place: Any) -> bool:
 def requeued_on_warning(fixed: bool = True) -> Iterator[None]:
     """In a batch script, SIGUSR1 and SIGUSR2 stop the run, and requeue the job if its folder is `fixed`."""
     in_script = "SLURM_JOB_ID" in os.environ and "SUBMITIT_EXECUTOR" not in os.environ
-    numbers = [number for number in WARNINGS if in_script and signal.getsignal(number) == signal.SIG_DFL]
-    for number in numbers:
+    handled = []
+    if in_script:  # a signal that already has a handler keeps it
+        handled = [number for number in WARNINGS if signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
         signal.signal(number, stop_at_once)
     try:
         yield
     except Interrupted as stop:
-        if stop.signal_number not in numbers or not leads():
+        if stop.signal_number not in handled or not leads():
             raise
         raise Interrupted(f"{stop}\n{_requeue(fixed)}", stop.signal_number) from None
     finally:
-        for number in numbers:
+        for number in handled:
             signal.signal(number, signal.SIG_DFL)
 
 
@@ -58,13 +60,13 @@ def _requeue(fixed: bool) -> str:
     if restarts() >= MOST_REQUEUES:
         return f"Job {job} is not requeued, since it has been {restarts()} times already."
     # SLURM answers a requeue with SIGTERM, and its warning may come twice.
-    before = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGTERM, *WARNINGS)}
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGTERM, *WARNINGS)}
     try:
         done = subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"Job {job} could not be requeued ({brief(error)})."
     finally:
-        for number, handler in before.items():
+        for number, handler in handlers.items():
             signal.signal(number, handler)
     if done.returncode:
         return f"Job {job} could not be requeued (scontrol: {' '.join(done.stderr.split())})."

@@ -15,11 +15,16 @@ from dptrain.cli.gpus import offer_gpus
 from dptrain.cli.slurm import allow_requeues
 from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
+from dptrain.findings.about_settings import RunFolderInSweep
 from dptrain.runs import restarts
 
 
 class SweepStart(Callback):
-    """Hydra's closing callback is skipped after a failed job, so only the opening one is used."""
+    """What Hydra calls before a sweep's first job. conf/runtime.yaml and stored sweeps name this class.
+
+    Hydra skips its closing callback after a failed job. So this one leaves the sweep's folder in `folder`,
+    and `closing_table` ends the sweep.
+    """
 
     folder: ClassVar[Path | None] = None
 
@@ -35,9 +40,7 @@ class SweepStart(Callback):
         if in_use and not _is_restart(config, folder):
             raise SystemExit(f"dptrain: {folder} already holds runs: choose another hydra.sweep.dir")
         if "hydra.run.dir" in by_key(config.hydra.overrides.hydra):
-            ConsoleObserver().note(
-                "hydra.run.dir does nothing in a sweep: hydra.sweep.dir chooses its folder."
-            )
+            ConsoleObserver().note(RunFolderInSweep())
         restarts.claim(folder)
         allow_requeues(config.hydra)
         offer_gpus(config.hydra.launcher)
@@ -52,13 +55,16 @@ def _is_restart(config: DictConfig, folder: Path) -> bool:
     from dptrain.runs.sweep_folder import GRID_SWEEPER
 
     before = OmegaConf.load(saved).hydra
-    same = before.overrides.task == config.hydra.overrides.task and before.sweeper == config.hydra.sweeper
-    return same and before.sweeper._target_ == GRID_SWEEPER
+    return (
+        before.overrides.task == config.hydra.overrides.task
+        and before.sweeper == config.hydra.sweeper
+        and before.sweeper._target_ == GRID_SWEEPER
+    )
 
 
 @dataclass
 class Outcome:
-    """Known once the sweep has ended."""
+    """Whether any job failed. `closing_table` fills this in when the sweep has ended."""
 
     failed: bool = False
 
@@ -66,7 +72,8 @@ class Outcome:
 @contextmanager
 def closing_table() -> Iterator[Outcome]:
     """Prints the table however the sweep ends. A failure that the table shows is not raised again."""
-    outcome, SweepStart.folder = Outcome(), None
+    outcome = Outcome()
+    SweepStart.folder = None  # it stays so for a single run, which gets no table
     try:
         yield outcome
     except BaseException as error:
@@ -84,10 +91,11 @@ def _close(folder: Path | None) -> bool:
     from dptrain.reports.sweep_table import table, total_sentence
     from dptrain.runs.sweep_folder import composed_totals, read_jobs, write_sweep_files
 
-    jobs, console = read_jobs(folder), ConsoleObserver()
+    jobs = read_jobs(folder)
     if not jobs:
         return False
     totals = composed_totals(folder)
+    console = ConsoleObserver()
     console.line("")
     console.table("Sweep", *table(jobs))
     for total in totals:

@@ -16,24 +16,15 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
-from dptrain.config.loading import (
-    GROUPS,
-    KEYS,
-    Settings,
-    flattened,
-    nested,
-    normalised,
-    option_keys,
-    parse,
-    refuse_changes,
-    unknown_key,
-)
+from dptrain.config.known_keys import GROUPS, KEYS, option_keys, unknown_key
+from dptrain.config.loading import Settings, flattened, nested, parse, refuse_changes
+from dptrain.config.normalising import normalised
 from dptrain.config.overrides import for_hydra
 from dptrain.errors import SettingError
 
 # How a file is read, and the times that risks are given for. These may differ for `evaluate` and `predict`.
-_OF_THE_FILE = ("header", "separator", "multiline", "encoding", "sheet", "decimal", "day_first", "missing")
-_READING = (*(f"dataset.{key}" for key in _OF_THE_FILE), "objective.times")
+_FILE_KEYS = ("header", "separator", "multiline", "encoding", "sheet", "decimal", "day_first", "missing")
+_READING_KEYS = (*(f"dataset.{key}" for key in _FILE_KEYS), "objective.times")
 _MOST_CANDIDATES = 256
 _LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 
@@ -48,21 +39,28 @@ def _suggested(key: str, otherwise: Any = None, *, _root_: DictConfig) -> Any:
     return otherwise
 
 
+def _default_delta(scope: str) -> float | None:
+    """${default_delta:SCOPE}. Under the folder scope, delta is left to follow from the noised count."""
+    return None if scope == "folder" else 1e-5
+
+
 OmegaConf.register_new_resolver("suggested", _suggested, replace=True)
-OmegaConf.register_new_resolver(
-    "default_delta", lambda scope: None if scope == "folder" else 1e-5, replace=True
-)
+OmegaConf.register_new_resolver("default_delta", _default_delta, replace=True)
 
 
 def composed(overrides: list[str]) -> tuple[Settings, str]:
-    """The settings and the run folder. A caller's own Hydra application is left as it was."""
-    theirs, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    """The settings and the run folder that these KEY=VALUE words give, with the defaults in conf/.
+
+    The caller may be a Hydra application itself. Its Hydra is set aside meanwhile, and is then put back.
+    """
+    callers_hydra = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
     try:
         with short_errors(), initialize_config_module("dptrain.conf", job_name="dptrain", version_base="1.3"):
             config = compose("config", for_hydra(overrides), return_hydra_config=True)
             return settings_of(config), config.hydra.run.dir
     finally:
-        GlobalHydra.instance().hydra = theirs
+        GlobalHydra.instance().hydra = callers_hydra
 
 
 class Candidate(NamedTuple):
@@ -74,22 +72,26 @@ class Candidate(NamedTuple):
 
 def composed_candidates(overrides: list[str]) -> tuple[list[Candidate], str]:
     """A candidate for each combination of the values in KEY=a,b,c or KEY=range(...), and the run folder."""
+    too_many = _MOST_CANDIDATES + 1  # a range may be huge, so no more than this is ever listed
     with short_errors():
         parsed = OverridesParser.create().parse_overrides(for_hydra(overrides, sweep=True))
-        swept = [each for each in parsed if each.is_sweep_override()]
-        if not swept or not all(each.is_discrete_sweep() for each in swept):
+        swept = [override for override in parsed if override.is_sweep_override()]
+        if not swept or not all(override.is_discrete_sweep() for override in swept):
             raise SettingError(
                 "dptrain tune needs a list of values to search, such as optimizer.lr=0.01,0.1,1"
             )
-        values = [list(islice(each.sweep_string_iterator(), _MOST_CANDIDATES + 1)) for each in swept]
-    combinations = list(islice(product(*values), _MOST_CANDIDATES + 1))
-    if len(combinations) > _MOST_CANDIDATES:
+        values = [list(islice(override.sweep_string_iterator(), too_many)) for override in swept]
+    combinations = list(islice(product(*values), too_many))
+    if len(combinations) == too_many:
         raise SettingError(f"dptrain tune takes at most {_MOST_CANDIDATES} combinations of values")
-    fixed = [word for word, each in zip(overrides, parsed, strict=True) if not each.is_sweep_override()]
+    swept_keys = [override.get_key_element() for override in swept]
+    fixed = [
+        word for word, override in zip(overrides, parsed, strict=True) if not override.is_sweep_override()
+    ]
     candidates = []
     for combination in combinations:
-        choices = dict(zip((each.get_key_element() for each in swept), combination, strict=True))
-        settings, place = composed([*fixed, *map("=".join, choices.items())])
+        choices = dict(zip(swept_keys, combination, strict=True))
+        settings, place = composed(fixed + [f"{key}={value}" for key, value in choices.items()])
         parse(settings)
         candidates.append(Candidate(choices, settings))
     return candidates, place
@@ -124,16 +126,20 @@ def saved_settings(saved: Settings, overrides: list[str], reading: bool = False)
     """
     for word in overrides:
         if "=" not in word:
-            raise SettingError(f"{word} is not KEY=VALUE" + "; give one INPUT, a file or a folder" * reading)
+            hint = "; give one INPUT, a file or a folder" if reading else ""
+            raise SettingError(f"{word} is not KEY=VALUE{hint}")
     with short_errors():
         parsed = OverridesParser.create().parse_overrides(for_hydra(overrides))
-    changes = {
-        f"{o.key_or_group}.kind" if o.key_or_group in GROUPS else o.key_or_group: o.value() for o in parsed
-    }
+    changes: dict[str, Any] = {}
     if reading:  # a model trained on a GPU is often used where there is none
-        changes = {"device.kind": "auto"} | changes
+        changes["device.kind"] = "auto"
+    for override in parsed:
+        key = override.key_or_group
+        if key in GROUPS:
+            key = f"{key}.kind"
+        changes[key] = override.value()
     settings = normalised(nested(flattened(saved) | changes))
-    refuse_changes(saved, settings, _READING if reading else ())
+    refuse_changes(saved, settings, _READING_KEYS if reading else ())
     parse(settings)
     return settings
 
@@ -142,27 +148,40 @@ def saved_settings(saved: Settings, overrides: list[str], reading: bool = False)
 def short_errors(given: Callable[[], dict[str, Any]] = dict) -> Iterator[None]:
     """Turns Hydra's and OmegaConf's errors into SettingErrors of a line or two.
 
-    Defaults are looked up by some choices, such as model.tune, so a failed lookup is first blamed on a
-    choice among the `given` values that does not exist.
+    `given` returns the values that were chosen, by key. It is called only if an interpolation fails.
     """
     try:
         yield
     except MissingConfigException as error:
         raise _unknown_option(error) from error
+    except InterpolationResolutionError as error:
+        raise _unknown_choice(given()) or _shortened(error) from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        for key, value in given().items() if isinstance(error, InterpolationResolutionError) else ():
-            options = KEYS[key].metadata.get("options") if key in KEYS else None
-            if options and value not in options and "${" not in str(value):
-                raise SettingError(f"{key}={value} is not one of {', '.join(options)}") from error
-        if match := re.search(r"Could not override '([\w./]+)'", str(error)):
-            raise (
-                _unused_setting(match[1]) if match[1] in KEYS else unknown_key(match[1], list(KEYS))
-            ) from error
-        if match := re.search(r"Error parsing override '(.*)'\nmissing EQUAL", str(error)):
-            raise SettingError(
-                f"{match[1]} is neither a command nor KEY=VALUE: see dptrain --help"
-            ) from error
-        raise SettingError(" ".join(str(error).strip().splitlines()[:2])) from error
+        raise _shortened(error) from error
+
+
+def _unknown_choice(given: dict[str, Any]) -> SettingError | None:
+    """The error for the first of the `given` values that is not among its setting's options, if any.
+
+    Some defaults are looked up by a choice such as model.tune. A mistake there first shows as a failed
+    interpolation, whose own message would name the wrong key.
+    """
+    for key, value in given.items():
+        options = KEYS[key].metadata.get("options") if key in KEYS else None
+        if options and value not in options and "${" not in str(value):
+            return SettingError(f"{key}={value} is not one of {', '.join(options)}")
+    return None
+
+
+def _shortened(error: Exception) -> SettingError:
+    """Hydra raises one class for many mistakes, so only its message tells them apart."""
+    message = str(error)
+    if match := re.search(r"Could not override '([\w./]+)'", message):
+        key = match[1]
+        return _unused_setting(key) if key in KEYS else unknown_key(key, list(KEYS))
+    if match := re.search(r"Error parsing override '(.*)'\nmissing EQUAL", message):
+        return SettingError(f"{match[1]} is neither a command nor KEY=VALUE: see dptrain --help")
+    return SettingError(" ".join(message.strip().splitlines()[:2]))
 
 
 def _without_hydra(config: DictConfig) -> DictConfig:
@@ -185,9 +204,8 @@ def _unknown_option(error: MissingConfigException) -> SettingError:
             f'{group}={option} is an extra. In your clone of dptrain, run: pip install ".[{extra}]"'
         )
     options = list(error.options or [])
-    close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(option, options, 1))
-    return SettingError(
-        f"{group}={option} is not one of {', '.join(options)}.{close}"
-        if options
-        else str(error).splitlines()[0]
-    )
+    if not options:
+        return SettingError(str(error).splitlines()[0])
+    nearest = difflib.get_close_matches(option, options, n=1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return SettingError(f"{group}={option} is not one of {', '.join(options)}.{hint}")

@@ -28,7 +28,8 @@ class Range:
         )
 
     def __str__(self) -> str:
-        limits = [f"{name.replace('_', ' ')} {at:g}" for name, at in vars(self).items() if at is not None]
+        given = {name: limit for name, limit in vars(self).items() if limit is not None}
+        limits = [f"{name.replace('_', ' ')} {limit:g}" for name, limit in given.items()]
         return f"a finite number {' and '.join(limits)}".strip()
 
 

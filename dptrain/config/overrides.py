@@ -10,8 +10,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from dptrain.config.loading import GROUPS, KEYS, takes_list, unknown_key
-from dptrain.config.words import split_items, split_words
+from dptrain.config.known_keys import GROUPS, KEYS, owning_key, takes_list, unknown_key
+from dptrain.config.splitting import split_items, split_words
 from dptrain.errors import SettingError
 
 # Overrides as Python callers give them: words, a mapping of keys to values, or one string of words.
@@ -19,17 +19,20 @@ Overrides = Iterable[str] | Mapping[str, Any] | str
 
 _FOLDERS = ("hydra.run.dir", "hydra.sweep.dir")
 _COLUMN_LISTS = ("dataset.drop", "dataset.categorical")
-_OVERRIDE = re.compile(r"(\+{0,2})([\w./@-]+)=(.*)", re.DOTALL)
+_OVERRIDE = re.compile(r"(?P<plus>\+{0,2})(?P<key>[\w./@-]+)=(?P<value>.*)", re.DOTALL)
 
 
 def as_words(overrides: Overrides) -> list[str]:
     """The overrides as the KEY=VALUE words of a command line."""
-    if isinstance(overrides, Mapping):
-        return [
-            f"{key}={value if isinstance(value, str | Path) else _literal(value)}"
-            for key, value in overrides.items()
-        ]
-    return split_words(overrides) if isinstance(overrides, str) else list(overrides)
+    if isinstance(overrides, str):
+        return split_words(overrides)
+    if not isinstance(overrides, Mapping):
+        return list(overrides)
+    words = []
+    for key, value in overrides.items():
+        typed = value if isinstance(value, str | Path) else _literal(value)
+        words.append(f"{key}={typed}")
+    return words
 
 
 def for_hydra(overrides: list[str], sweep: bool = False) -> list[str]:
@@ -39,7 +42,7 @@ def for_hydra(overrides: list[str], sweep: bool = False) -> list[str]:
 
 def by_key(overrides: Iterable[str]) -> dict[str, str]:
     """The value of each KEY=VALUE as it was typed, by its key without any +."""
-    return {match[2]: match[3] for match in map(_OVERRIDE.fullmatch, overrides) if match}
+    return {match["key"]: match["value"] for match in map(_OVERRIDE.fullmatch, overrides) if match}
 
 
 def quoted(text: str) -> str:
@@ -56,54 +59,75 @@ def _rewritten(argument: str, sweep: bool) -> str:
         return f"{key}={value}"
     if key.startswith(("hydra.", "hydra/")) and key not in _FOLDERS:
         return argument
-    owner = ".".join(key.split(".")[:2])  # clip.bounds.x is an entry of clip.bounds
+    owner = owning_key(key)
     if owner.endswith(".kind"):
         raise SettingError(f"{key} only names the option: write {key.removesuffix('.kind')}={value}")
     if owner not in KEYS and key not in _FOLDERS:
         raise unknown_key(key, [*KEYS, *GROUPS])
-    if key in _FOLDERS or KEYS[owner].metadata.get("path"):
-        return f"{plus}{key}={_path(value, sweep and key not in _FOLDERS)}"
-    return f"{plus}{key}={_value(owner, value, sweep)}"
+    if key in _FOLDERS:
+        value = _rewritten_paths(value, sweep=False)
+    elif KEYS[owner].metadata.get("path"):
+        value = _rewritten_paths(value, sweep)
+    else:
+        value = _rewritten_value(owner, value, sweep)
+    return f"{plus}{key}={value}"
 
 
-def _path(value: str, sweep: bool) -> str:
-    if value in ("null", "") or (value[0] in "'\"" and _parses(value, sweep)):
-        return value or "null"
-    several = sweep and not Path(value).expanduser().exists()
-    paths = [
-        str(Path(part).expanduser()) if part.startswith("~/") else part
-        for part in (value.split(",") if several else [value])
-    ]
-    return ",".join(
-        quoted(path.replace("${", r"\${") if "${" in path and Path(path).exists() else path) for path in paths
-    )
+def _rewritten_paths(value: str, sweep: bool) -> str:
+    """A path, quoted. In a sweep, commas divide several paths, unless the whole value names a file."""
+    if value in ("null", ""):
+        return "null"
+    if value[0] in "'\"" and _parses(value, sweep):
+        return value
+    if sweep and not Path(value).expanduser().exists():
+        return ",".join(map(_quoted_path, value.split(",")))
+    return _quoted_path(value)
 
 
-def _value(key: str, value: str, sweep: bool) -> str:
-    # A separator's own character, and a Windows share, whose two backslashes Hydra would read as one.
-    if value == "," or value.isspace() or (value.startswith("\\\\") and "," not in value):
+def _quoted_path(path: str) -> str:
+    if path.startswith("~/"):
+        path = str(Path(path).expanduser())
+    if "${" in path and Path(path).exists():  # it is part of the file's name, and no interpolation
+        path = path.replace("${", r"\${")
+    return quoted(path)
+
+
+def _rewritten_value(key: str, value: str, sweep: bool) -> str:
+    """A value that is not a path, quoted or put in brackets where Hydra could not parse it as it is."""
+    is_separator = value == "," or value.isspace()
+    is_windows_share = value.startswith("\\\\") and "," not in value  # Hydra would drop one backslash
+    if is_separator or is_windows_share:
         return quoted(value)
     if _parses(value, sweep):
         return value
-    listed = value.startswith("[") and value.endswith("]")
+    if value.startswith("[") and value.endswith("]"):
+        return f"[{_rewritten_items(key, value[1:-1])}]"
     may_be_list = takes_list(key) or key in _COLUMN_LISTS or KEYS[key].metadata.get("untyped")
-    if listed or (may_be_list and not sweep):
-        return f"[{','.join(_item(key, item) for item in split_items(value[1:-1] if listed else value))}]"
+    if may_be_list and not sweep:
+        return f"[{_rewritten_items(key, value)}]"
     if "," in value and not value.startswith("{"):
         if sweep:
-            return ",".join(_item(key, item) for item in split_items(value))
-        if KEYS[key].metadata:
+            return _rewritten_items(key, value)
+        if KEYS[key].metadata:  # a number or a choice, which has no comma of its own
             raise SettingError(f"{key}={value} lists several values: add -m to sweep over them")
     return quoted(value)
 
 
-def _item(key: str, item: str) -> str:
-    """One item of a list. In a column's name, such as "Dose, 1.50", a number keeps its spelling."""
-    respelled = key in _COLUMN_LISTS and re.fullmatch(r"[-+]?\d*\.\d*0", item)
-    return item if item and _parses(item, False) and not respelled else quoted(item)
+def _rewritten_items(key: str, text: str) -> str:
+    """The items between commas, each quoted if it needs to be."""
+    items = []
+    for item in split_items(text):
+        # Hydra would read the end of a column's name such as "Dose, 1.50" as the number 1.5.
+        would_be_respelled = key in _COLUMN_LISTS and re.fullmatch(r"[-+]?\d*\.\d*0", item)
+        if item and _parses(item, sweep=False) and not would_be_respelled:
+            items.append(item)
+        else:
+            items.append(quoted(item))
+    return ",".join(items)
 
 
 def _parses(value: str, sweep: bool) -> bool:
+    """Whether Hydra takes the value as it is. Outside a sweep, it must not read it as several."""
     try:
         override = OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
@@ -112,8 +136,11 @@ def _parses(value: str, sweep: bool) -> bool:
 
 
 def _literal(value: Any) -> str:
+    """A Python value in Hydra's grammar."""
     if isinstance(value, Mapping):
         return quoted(json.dumps(dict(value)))
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_literal, value))}]"
-    return quoted(value) if isinstance(value, str) else "null" if value is None else str(value)
+    if isinstance(value, str):
+        return quoted(value)
+    return "null" if value is None else str(value)

@@ -6,8 +6,10 @@ from typing import Any
 from dptrain.config import fields
 
 # Squares of bounds in this range neither overflow nor vanish in float32.
-SMALLEST_BOUND, LARGEST_BOUND = 1e-9, 1e9
-MAX_STEPS, MAX_UNITS = 10**8, 10**12
+SMALLEST_BOUND = 1e-9
+LARGEST_BOUND = 1e9
+MAX_STEPS = 10**8
+MAX_UNITS = 10**12
 EACH_ROW = "row"  # the value of dataset.user which declares that each row is a different person
 
 

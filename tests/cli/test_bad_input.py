@@ -2,7 +2,11 @@ import pytest
 import torch
 from support import assert_refused, config_of
 
-BAD = {
+from dptrain.errors import SettingError
+from dptrain.training.planning import make_plan
+
+# These are refused when the overrides are composed and parsed, before anything else is looked at.
+BAD_SETTINGS = {
     "noise.multipler=1": "did you mean noise.multiplier?",
     "+noise.multipler=1": "did you mean noise.multiplier?",
     "++epsilon=1": "did you mean privacy.epsilon?",
@@ -20,23 +24,33 @@ BAD = {
     "train.steps=1.5": "train.steps",
     "train.engine=quick": "not one of auto, fast",
     "compress.percentile=90": "write compress.percentile=0.9",
-    "train.batch_size=5000": "larger than the dataset",
-    "train.epochs=1e8": "the limit is",
     "clip.quantile=0.3": "belongs to clip=adaptive",
     "+clip.quantile=0.3": "belongs to clip=adaptive",
     "noise=none noise.multiplier=1": "does nothing",
+    "noise=correlated noise.decay=exp": "noise.decay",
     "noise.decay_rate=0.1": "without noise.decay",
     "train.flip=false": "without train.augmentations",
     "device.loss_scale=8": "without device.precision=fp16",
+    "compress=public": "needs public rows",
+    "objective.ways=3": "belongs to objective=meta",
+}
+# These are refused by the plan, given only the number of units.
+BAD_PLANS = {
+    "train.batch_size=5000": "larger than the dataset",
+    "train.epochs=1e8": "the limit is",
     "noise.multiplier=0.5 privacy.epsilon=0.1": "already passes",
     "clip=none": "add noise=none",
     "noise=none privacy.epsilon=1": "without noise",
     "clip=adaptive noise=laplace": "noise=laplace",
     "clip=adaptive noise=correlated": "one scale",
-    "noise=correlated noise.decay=exp": "noise.decay",
     "noise=correlated sampler=shuffle": "cyclic sampler",
     "noise=correlated noise.bands=50": "use at most",
-    "compress=public": "needs public rows",
+}
+# The first three stand for the tables above. The others need the data, the model or the objective.
+BAD_RUNS = {
+    "trian": "neither a command nor KEY=VALUE",
+    "noise.multiplier=-1": "noise.multiplier must be",
+    "clip=none": "add noise=none",
     "compress=public compress.dataset=digits": "private dataset",
     "compress=mask compress.path=gone.safetensors": "gone.safetensors",
     "sampler=fixed sampler.path=gone.json": "gone.json",
@@ -54,17 +68,35 @@ BAD = {
     "objective=meta objective.head=zeros": "not one of auto, zero",
     "objective=meta objective.inner_lr=-1 objective.proximal=-5": "objective.inner_lr must be",
     "objective=meta objective.inner_lr=½": "could not be converted",
-    "objective.ways=3": "belongs to objective=meta",
     "objective=regression": "one class a row",
     "dataset=mnist dataset.path=gone": "no such file or folder",
     "dataset=arrays": "needs dataset.path",
 }
 
 
-@pytest.mark.parametrize("overrides", BAD)
+def assert_short(error, words):
+    assert words in str(error.value) and len(str(error.value).splitlines()) <= 2
+
+
+@pytest.mark.parametrize("overrides", BAD_SETTINGS)
+def test_a_bad_setting_gets_a_short_message(overrides):
+    with pytest.raises(SettingError) as error:
+        config_of(*overrides.split())
+    assert_short(error, BAD_SETTINGS[overrides])
+
+
+@pytest.mark.parametrize("overrides", BAD_PLANS)
+def test_a_bad_plan_gets_a_short_message(overrides):
+    config = config_of(*overrides.split())
+    with pytest.raises(SettingError) as error:
+        make_plan(config, 1437)
+    assert_short(error, BAD_PLANS[overrides])
+
+
+@pytest.mark.parametrize("overrides", BAD_RUNS)
 def test_bad_input_gets_a_short_message_before_training(cli, tmp_path, overrides):
     result = cli(*overrides.split(), "hydra.run.dir=run")
-    assert_refused(result, BAD[overrides])
+    assert_refused(result, BAD_RUNS[overrides])
     assert "epoch" not in result.out
     assert not (tmp_path / "run").exists()
 

@@ -14,8 +14,21 @@ from support import assert_refused, config_of
 import dptrain
 from dptrain.cli.flags import CommandLine
 from dptrain.config.composition import composed
-from dptrain.config.idle_settings import why_refused
-from dptrain.config.overrides import as_words
+from dptrain.config.idle_settings import idle_notes, why_refused
+from dptrain.config.overrides import as_words, by_key
+from dptrain.findings.about_settings import (
+    AuditChange,
+    AuditDiffers,
+    CurveObstacle,
+    IdleInJob,
+    IdleSettings,
+    KernelFault,
+    NoiseKernelUnused,
+    NotOfThisOption,
+    WeakerAuditBound,
+    WhyIdle,
+)
+from dptrain.reports import wording
 
 
 def saved(folder):
@@ -58,25 +71,22 @@ def test_completion_installs_and_answers_in_every_shell(cli, monkeypatch, shell)
         ("e", "epsilon evaluate experiment= explain export"),
         ("cli", "clip. clip="),
         ("epsilon clip=adaptive clip.q", "clip.quantile="),
-        ("clip.", "clip.norm="),
+        ("-m clip=adaptive,global clip.q", "clip.quantile="),
         ("dataset=table dataset.path=Größe(1).csv dataset.la", "dataset.label="),
-        ("noise.decay=", "noise.decay=exp noise.decay=none noise.decay=step noise.decay=time"),
-        ("train.flip=f", "train.flip=false"),
-        ("-m clip=global,p", "clip=global,per_layer"),
-        ("dataset.path=da", "dataset.path=data.csv"),
-        ("resume r", "runs/"),
-        ("resume runs dataset.p", "dataset.path="),
-        ("hydra.job.chd", "hydra.job.chdir="),
-        ("--mu", "--multirun"),
-        ("clip=mistaken se", "seed="),
+        ("dataset.path=./da", "dataset.path=./data.csv"),
+        ("dataset.path=./gone/", ""),
+        ("resume o", ""),  # so that the shell offers outputs/
+        ("--no-such-flag", ""),
+        ("clip=mistaken se", ""),
+        ("nothing.here", ""),
     ],
 )
-def test_completion_knows_commands_keys_choices_and_files(cli, tmp_path, monkeypatch, typed, answers):
-    (tmp_path / "runs").mkdir()
+def test_completion_knows_commands_options_keys_and_files(cli, tmp_path, monkeypatch, typed, answers):
     for name in ("data.csv", "da$(date).csv"):  # bash would run the second
         (tmp_path / name).touch()
     monkeypatch.setenv("COMP_LINE", f"dptrain {typed}")
-    assert cli("-sc", "query=bash").out.split() == answers.split()
+    result = cli("-sc", "query=bash")
+    assert (result.out.split(), result.err) == (answers.split(), "")
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
@@ -133,39 +143,68 @@ def test_a_setting_that_acts_in_some_job_of_a_sweep_is_accepted(cli, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("key", "cause", "idle", "acting"),
+    ("cause", "idle", "acting", "finding"),
     [
-        ("privacy.epsilon", "noise.kind", "none", "gaussian"),
-        ("train.flip", "train.augmentations", None, 2),
-        ("model.rank", "model.tune", "head", "lora"),
-        ("device.loss_scale", "device.precision", "bf16", "fp16"),
-        ("optimizer.beta2", "optimizer.kind", "sgd", "adam"),
+        ("noise.kind", "none", "gaussian", NotOfThisOption("noise.decay", "noise", "none")),
+        ("noise.kind", "none", "gaussian", IdleInJob("privacy.epsilon", WhyIdle.NOISE_IS_NONE)),
+        ("train.augmentations", None, 2, IdleInJob("train.flip", WhyIdle.NO_AUGMENTATIONS)),
+        ("model.tune", "head", "lora", IdleInJob("model.rank", WhyIdle.NOT_LORA)),
+        ("device.precision", "bf16", "fp16", IdleInJob("device.loss_scale", WhyIdle.NOT_FP16)),
+        ("optimizer.kind", "sgd", "adam", NotOfThisOption("optimizer.beta2", "optimizer", "sgd")),
     ],
 )
-def test_which_jobs_leave_a_setting_out(key, cause, idle, acting):
-    assert why_refused(key, {cause: idle}) and not why_refused(key, {cause: acting})
+def test_which_jobs_leave_a_setting_out(cause, idle, acting, finding):
+    assert why_refused(finding.key, {cause: idle}) == finding
+    assert why_refused(finding.key, {cause: acting}) is None
 
 
 @pytest.mark.parametrize(
-    ("words", "note"),
+    ("typed", "idle", "reason"),
     [
-        ("compress.error_feedback=true", "compress.error_feedback does nothing: compress.percentile=1"),
-        ("compress=random compress.refresh=5", "compress=random and compress.refresh do nothing"),
-        ("objective=meta objective.first_order=true objective.cg_steps=2", "objective.cg_steps does nothing"),
-        ("objective=meta objective.gate_l1=0.1", "objective.gate_l1 does nothing"),
-        ("noise.decay=exp", "noise.decay does nothing: noise.multiplier=0"),
-        ("train.steps=5 train.epochs=2", "train.epochs does nothing"),
+        ("compress.error_feedback=true", "compress.error_feedback", WhyIdle.ALL_COORDINATES_KEPT),
+        (
+            "compress=random compress.refresh=5",
+            "compress=random compress.refresh",
+            WhyIdle.ALL_COORDINATES_KEPT,
+        ),
+        (
+            "objective=meta objective.first_order=true objective.cg_steps=2",
+            "objective.cg_steps",
+            WhyIdle.FIRST_ORDER,
+        ),
+        ("objective=meta objective.gate_l1=0.1", "objective.gate_l1", WhyIdle.NOTHING_PRUNED),
+        ("noise.multiplier=0 noise.decay=exp", "noise.decay", WhyIdle.MULTIPLIER_IS_ZERO),
+        ("train.steps=5 train.epochs=2", "train.epochs", WhyIdle.STEPS_GIVEN),
         (
             "train.steps=5 optimizer.warmup_steps=5 optimizer.schedule=cosine",
-            "optimizer.schedule does nothing",
+            "optimizer.schedule",
+            WhyIdle.WARMUP_THROUGHOUT,
         ),
-        ("train.steps=5 compress.percentile=0.5 compress.error_feedback=true", ""),
+        ("train.steps=5 compress.percentile=0.5 compress.error_feedback=true", "", None),
     ],
 )
-def test_an_idle_setting_gets_a_note(cli, words, note):
-    result = cli("epsilon", "dataset.size=1000", "noise.multiplier=0", *words.split())
+def test_an_idle_setting_is_found(typed, idle, reason):
+    settings, _ = composed(typed.split())
+    expected = [IdleSettings(tuple(idle.split()), reason)] if idle else []
+    assert idle_notes(settings, by_key(typed.split())) == expected
+
+
+def test_epsilon_notes_idle_settings(cli):
+    result = cli(
+        "epsilon", "dataset.size=1000", "noise.multiplier=0", "compress=random", "compress.refresh=5"
+    )
     assert result.status == 0
-    assert note in result.err and result.err.count("Note:") == bool(note)
+    assert "Note: compress=random and compress.refresh do nothing: compress.percentile=1" in result.err
+
+
+def test_every_reason_of_a_finding_has_words():
+    findings = [
+        *(IdleInJob("key", reason) for reason in WhyIdle),
+        *map(AuditDiffers, AuditChange),
+        *map(WeakerAuditBound, CurveObstacle),
+        *map(NoiseKernelUnused, KernelFault),
+    ]
+    assert len(set(map(wording.words, findings))) == len(findings)
 
 
 def test_training_notes_idle_settings_from_the_command_and_from_python(cli):

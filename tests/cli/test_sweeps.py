@@ -6,7 +6,8 @@ import pytest
 import torch
 from support import assert_refused, summary_of, weights_of
 
-from dptrain.privacy.accounting import Charge, spent
+from dptrain.privacy.accounting import spent
+from dptrain.privacy.charge import Charge
 
 SHORT = ("train.steps=4", "hydra.sweep.dir=sweep")
 

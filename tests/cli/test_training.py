@@ -12,8 +12,9 @@ import yaml
 from safetensors.torch import load_file
 from support import assert_refused, config_of, metrics_of, summary_of, weights_of
 
-from dptrain.config.loading import GROUPS
-from dptrain.privacy.accounting import Charge, spent
+from dptrain.config.known_keys import GROUPS
+from dptrain.privacy.accounting import spent
+from dptrain.privacy.charge import Charge
 
 SHORT = ("train.steps=4", "noise.multiplier=2")
 

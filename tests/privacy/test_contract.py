@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 from support import config_of, flat_weights, trainer_of
 from torch import nn
 
-from dptrain.config.loading import GROUPS, option_keys
+from dptrain.config.known_keys import GROUPS, option_keys
 from dptrain.distributed.ranks import Ranks
 from dptrain.errors import SettingError
 from dptrain.gradients.checks.engine_choice import ENGINES

@@ -1,4 +1,9 @@
-"""Settings that act in only some jobs of a sweep. They get Hydra's ++, and the other jobs leave them out."""
+"""Settings that act in only some jobs of a sweep.
+
+In `-m compress=none,topk compress.percentile=0.1`, a job with compress=none would refuse the percentile. So
+before the sweep, such a setting is marked with Hydra's ++, which any job accepts. Each job then leaves out
+the marked settings that do nothing in it.
+"""
 
 from collections.abc import Callable, Iterable
 from itertools import product
@@ -12,8 +17,9 @@ from omegaconf import DictConfig, open_dict
 
 from dptrain.config import idle_settings
 from dptrain.config.composition import unresolved
-from dptrain.config.loading import GROUPS, KEYS, option_keys
+from dptrain.config.known_keys import KEYS, owning_key
 from dptrain.config.overrides import by_key
+from dptrain.findings.about_settings import IdleInJob, NotOfThisOption
 
 
 def marked(overrides: list[str], loader: ConfigLoader, config_name: str) -> list[str]:
@@ -24,27 +30,30 @@ def marked(overrides: list[str], loader: ConfigLoader, config_name: str) -> list
     """
     parser = OverridesParser.create(loader)
     parsed = parser.parse_overrides(overrides)
-    own = [override.input_line or "" for override in parsed if override.is_hydra_override()]
+    hydras_overrides = [override.input_line or "" for override in parsed if override.is_hydra_override()]
 
     def load(words: Iterable[str], mode: RunMode) -> DictConfig:
-        return loader.load_configuration(config_name, [*own, *words], mode)
+        return loader.load_configuration(config_name, [*hydras_overrides, *words], mode)
 
     # Hydra composes the sweep itself too, with the default option of each group that is swept.
-    whole = load((each.input_line or "" for each in parsed if _is_option(each)), RunMode.MULTIRUN)
-    in_files = (whole.hydra.sweeper.get("params") or {}).items()
-    parsed_in_files = parser.parse_overrides([f"{key}={value}" for key, value in in_files])
-    deciding = [each for each in (*parsed_in_files, *parsed) if _decides(each)]
-    if not any(each.is_discrete_sweep() for each in deciding):
+    options = [override.input_line or "" for override in parsed if _is_option(override)]
+    sweep_config = load(options, RunMode.MULTIRUN)
+    swept_in_files = sweep_config.hydra.sweeper.get("params") or {}
+    parsed_in_files = parser.parse_overrides([f"{key}={value}" for key, value in swept_in_files.items()])
+    deciding = [override for override in (*parsed_in_files, *parsed) if _decides(override)]
+    if not any(override.is_discrete_sweep() for override in deciding):
         return overrides
-    jobs = _jobs(deciding, lambda words: load(words, RunMode.RUN))
-    in_whole = unresolved(whole)
+    jobs = _settings_of_jobs(deciding, lambda words: load(words, RunMode.RUN))
+    sweep_settings = unresolved(sweep_config)
 
     def needs_mark(override: Override) -> bool:
         key = override.key_or_group
-        if override.is_delete() or _owner(key) not in KEYS:
+        if override.is_delete() or owning_key(key) not in KEYS:
             return False
         acts = [idle_settings.why_refused(key, flat) is None for flat in jobs]
-        return any(acts) and not (all(acts) and _owner(key) in in_whole)
+        if all(acts):  # Hydra would still refuse it if the sweep's own config lacked it
+            return owning_key(key) not in sweep_settings
+        return any(acts)
 
     return [
         f"++{word.lstrip('+')}" if needs_mark(override) else word
@@ -52,22 +61,29 @@ def marked(overrides: list[str], loader: ConfigLoader, config_name: str) -> list
     ]
 
 
-def leave_out_idle(config: DictConfig, overrides: list[str]) -> dict[str, str]:
-    """Take out of a job's config each marked setting that does nothing in it. Returns why, by key."""
-    flat, reasons = unresolved(config), {}
+def leave_out_idle(config: DictConfig, overrides: list[str]) -> list[IdleInJob | NotOfThisOption]:
+    """Take out of a job's config each marked setting that does nothing in it. Returns a finding for each."""
+    flat = unresolved(config)
+    left_out = []
     for key in by_key(word for word in overrides if word.startswith("++")):
-        if _owner(key) in KEYS and (reason := idle_settings.why_refused(key, flat)):
-            reasons[key] = reason
-            group, name = _owner(key).split(".")
-            with open_dict(config):
-                if group in GROUPS and name not in option_keys(group, flat[f"{group}.kind"]):
-                    config[group].pop(name, None)
-                else:
-                    config[group][name] = idle_settings.default(key, flat)
-    return reasons
+        if owning_key(key) not in KEYS:
+            continue
+        finding = idle_settings.why_refused(key, flat)
+        if finding is None:
+            continue
+        left_out.append(finding)
+        group, name = owning_key(key).split(".")
+        with open_dict(config):
+            if isinstance(finding, NotOfThisOption):
+                config[group].pop(name, None)
+            else:
+                config[group][name] = idle_settings.default(key, flat)
+    return left_out
 
 
-def _jobs(overrides: list[Override], load: Callable[[Iterable[str]], DictConfig]) -> list[dict[str, Any]]:
+def _settings_of_jobs(
+    overrides: list[Override], load: Callable[[Iterable[str]], DictConfig]
+) -> list[dict[str, Any]]:
     """The flat settings for each combination of the options, and of the values that make others idle."""
     choices: dict[str, list[str]] = {}
     for override in overrides:
@@ -91,8 +107,4 @@ def _decides(override: Override) -> bool:
 
 def _is_option(override: Override) -> bool:
     """Whether it chooses a file of a group, of ours or of the user's."""
-    return not override.is_hydra_override() and _owner(override.key_or_group) not in KEYS
-
-
-def _owner(key: str) -> str:
-    return ".".join(key.split(".")[:2])  # clip.bounds.x is an entry of clip.bounds
+    return not override.is_hydra_override() and owning_key(override.key_or_group) not in KEYS
