@@ -12,14 +12,18 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from dptrain import torch_private
+from dptrain.torch_private import tree_map_only
 
 aten = torch.ops.aten
-_COPIES = (aten.clone, aten._to_copy)
+_COPIES = (aten.clone, torch_private.to_copy)
 _IGNORE_VALUES = (
     *(aten.empty_like, aten.zeros_like, aten.ones_like, aten.full_like),
     *(aten.new_empty, aten.new_empty_strided, aten.new_zeros, aten.new_ones, aten.new_full),
 )
+# What a deferred parameter has among its attributes, beside any that its user has given it.
+OWN_ATTRIBUTES = ("template", "memory", "_view", torch_private.PARAMETER_MARK)
 
 
 @dataclass
@@ -31,29 +35,39 @@ class Memory:
 
 
 class Deferred(Tensor):
-    """A tensor on `device` with the shape, strides and type of `like`, whose values are view(memory)."""
+    """A tensor on `device` whose values are view(memory), fetched anew for each operation that reads them.
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    Its shape, strides and type are those of `template`, a tensor on the meta device.
+    """
+
+    __torch_function__ = torch_private.NO_TORCH_FUNCTION
     defers_copies: ClassVar[bool] = True
-    like: Tensor
+    template: Tensor
     memory: Memory
     _view: Callable[[Tensor], Tensor]
 
     def __new__(
         cls,
-        like: Tensor,
+        template: Tensor,
         device: torch.device,
         memory: Memory,
         view: Callable[[Tensor], Tensor] = lambda values: values,
     ) -> "Deferred":
-        """`like` is a tensor on the meta device."""
+        """Make the tensor, and fetch nothing yet."""
         with torch.inference_mode(False):  # a view must count writes along with its weight
-            self: Deferred = Tensor._make_wrapper_subclass(
-                cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
+            self: Deferred = torch_private.make_wrapper_subclass(
+                cls,
+                template.shape,
+                template.stride(),
+                template.storage_offset(),
+                dtype=template.dtype,
+                device=device,
             )
-        torch._C._set_conj(self, like.is_conj())  # torch notes these two on a view, and applies them later
-        torch._C._set_neg(self, like.is_neg())
-        self.like, self.memory, self._view = like, memory, view
+        torch_private.mark_conjugated(self, template.is_conj())
+        torch_private.mark_negated(self, template.is_neg())
+        self.template = template
+        self.memory = memory
+        self._view = view
         return self
 
     def fetched(self) -> Tensor:
@@ -64,38 +78,40 @@ class Deferred(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs, first = kwargs or {}, args[0] if args else None
+        kwargs = kwargs or {}
+        first = args[0] if args else None
         if isinstance(first, Deferred):
             if torch.Tag.inplace_view in func.tags:
                 raise RuntimeError(f"{func} would change the shape of a sharded weight in place")
             if func.is_view:
-                rest, options = args[1:], kwargs
-                return first._viewed(lambda values: func(values, *rest, **options))
+                other_args = args[1:]  # the view must not hold `first` itself
+                return first._viewed(lambda values: func(values, *other_args, **kwargs))
             if func.overloadpacket in _COPIES and cls.defers_copies and first.memory.written is None:
                 return first._copied(func, kwargs)
             if func.overloadpacket in _IGNORE_VALUES:
-                return func(torch.empty_like(first.like, device=first.device), *args[1:], **kwargs)
-        for at, argument in enumerate(func._schema.arguments):
+                return func(torch.empty_like(first.template, device=first.device), *args[1:], **kwargs)
+        for at, argument in enumerate(torch_private.schema_of(func).arguments):
             if argument.alias_info is not None and argument.alias_info.is_write:
                 given = args[at] if at < len(args) else kwargs.get(argument.name)
                 tree_map_only(Deferred, Deferred._prepare_for_write, given)
-        args, kwargs = tree_map_only(Deferred, Deferred.fetched, (args, kwargs))
-        return func(*args, **kwargs)
+        fetched_args, fetched_kwargs = tree_map_only(Deferred, Deferred.fetched, (args, kwargs))
+        return func(*fetched_args, **fetched_kwargs)
 
     def _viewed(self, operation: Callable[[Tensor], Any]) -> Any:
         """The operation gives one view, or a list of them."""
-        view, like = self._view, operation(self.like)
-        if isinstance(like, Tensor):
-            return Deferred(like, self.device, self.memory, lambda values: operation(view(values)))
-        return [self._viewed(lambda values, at=at: operation(values)[at]) for at in range(len(like))]  # type: ignore[misc]
+        view = self._view
+        template = operation(self.template)
+        if isinstance(template, Tensor):
+            return Deferred(template, self.device, self.memory, lambda values: operation(view(values)))
+        return [self._viewed(lambda values, at=at: operation(values)[at]) for at in range(len(template))]  # type: ignore[misc]
 
     def _copied(self, func: Any, kwargs: dict[str, Any]) -> "Deferred":
-        view, fetch = self._view, self.memory.fetch
-        like = func(
-            self.like, **{name: kwargs[name] for name in ("dtype", "memory_format") if name in kwargs}
-        )
+        view = self._view
+        fetch = self.memory.fetch
+        layout = {name: kwargs[name] for name in ("dtype", "memory_format") if name in kwargs}
+        template = func(self.template, **layout)
         device = kwargs.get("device") or self.device
-        return Deferred(like, device, Memory(lambda: func(view(fetch()), **kwargs)))
+        return Deferred(template, device, Memory(lambda: func(view(fetch()), **kwargs)))
 
     def _prepare_for_write(self) -> None:
         if self.memory.written is None:
@@ -113,9 +129,10 @@ class Deferred(Tensor):
         if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
             raise RuntimeError("a sharded weight cannot change its shape, type or device")
         if not isinstance(values, Deferred):
-            own = torch.empty_like(self.like, device=self.device).copy_(values)
-            values = Deferred(self.like, self.device, Memory(lambda: own))
-        self.memory, self._view = values.memory, values._view
+            own = torch.empty_like(self.template, device=self.device).copy_(values)
+            values = Deferred(self.template, self.device, Memory(lambda: own))
+        self.memory = values.memory
+        self._view = values._view
 
     def numpy(self, *, force: bool = False) -> Any:
         """A copy of the values."""
@@ -137,10 +154,10 @@ class Deferred(Tensor):
         return f"Deferred(shape={list(self.shape)}, dtype={self.dtype}, device={self.device})"
 
 
-def deferred(like: Tensor, fetch: Callable[[], Tensor], device: torch.device | str = "cpu") -> Deferred:
-    """A tensor with the shape and type of `like`, whose values `fetch` gives, contiguous and on `device`."""
+def deferred(template: Tensor, fetch: Callable[[], Tensor], device: torch.device | str = "cpu") -> Deferred:
+    """A tensor with the shape and type of `template`. `fetch` gives its values, contiguous, on `device`."""
     return Deferred(
-        torch.empty(like.shape, dtype=like.dtype, device="meta"), torch.device(device), Memory(fetch)
+        torch.empty(template.shape, dtype=template.dtype, device="meta"), torch.device(device), Memory(fetch)
     )
 
 
@@ -157,7 +174,8 @@ def is_sharded(module: torch.nn.Module) -> bool:
 @contextmanager
 def copies_made_at_once() -> Iterator[None]:
     """For code that may keep a copy of a weight. A deferred copy would follow the weight as it trains."""
-    before, Deferred.defers_copies = Deferred.defers_copies, False
+    before = Deferred.defers_copies
+    Deferred.defers_copies = False
     try:
         yield
     finally:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import torch
 import torch.distributed as distributed
@@ -19,7 +19,16 @@ T = TypeVar("T")
 # by its closed sockets.
 _WAITING_TIMEOUT = timedelta(hours=2)
 _TRANSFER_TIMEOUT = timedelta(minutes=10)
-_WAITS, _LEAVES = -1, -2  # what a rank says at a roll call, unless it names an operation that it needs
+# The operations of a rank that asks for none of those that were offered.
+_WAITS = -1
+_LEAVES = -2
+
+
+class _Answer(NamedTuple):
+    """What one rank says at a roll call."""
+
+    operation: int  # the index of an offered operation, or else _WAITS or _LEAVES
+    number: int = 0
 
 
 class RankLostError(RunError):
@@ -29,7 +38,8 @@ class RankLostError(RunError):
 class Ranks:
     """The collective operations of a run. This base class is for a single process, where they are trivial."""
 
-    rank, count = 0, 1
+    rank = 0
+    count = 1
 
     @property
     def leads(self) -> bool:
@@ -64,7 +74,8 @@ class Distributed(Ranks):
     """
 
     def __init__(self, device: torch.device) -> None:
-        self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
+        self.rank = distributed.get_rank()
+        self.count = distributed.get_world_size()
         self._parted: str | None = None  # why there can be no further collective
         self._offered: list[Callable[[int, bool], object]] = []
         with self._together():
@@ -101,14 +112,16 @@ class Distributed(Ranks):
     def highest(self, number: int = 0) -> int:
         """Wait for all the ranks, and return the highest of their numbers."""
         while True:
-            said = self._roll_call(_WAITS, int(number))[0]
-            if all(operation == _WAITS for operation, _ in said):
-                return max(number for _, number in said)
+            answers, _ = self._roll_call(_Answer(_WAITS, int(number)))
+            if all(answer.operation == _WAITS for answer in answers):
+                return max(answer.number for answer in answers)
 
     def leave(self) -> None:
         """Serve the other ranks until they have all called this. One that waits for more gets an error."""
-        while any(operation != _LEAVES for operation, _ in self._roll_call(_LEAVES, 0)[0]):
-            pass
+        while True:
+            answers, _ = self._roll_call(_Answer(_LEAVES))
+            if all(answer.operation == _LEAVES for answer in answers):
+                return
 
     def from_leader(self, make: Callable[[], T]) -> T:
         """The leader alone calls `make`; every rank gets its result."""
@@ -118,9 +131,9 @@ class Distributed(Ranks):
             distributed.broadcast_object_list(box, group=self._hosts, group_src=0)
         return cast(T, box[0])
 
-    def tensor_from_leader(self, like: Tensor, make: Callable[[], Tensor]) -> Tensor:
-        """The same for a tensor with the shape and type of `like`, which arrives on the CPU."""
-        tensor = torch.empty(like.shape, dtype=like.dtype, device="cpu")
+    def tensor_from_leader(self, template: Tensor, make: Callable[[], Tensor]) -> Tensor:
+        """`from_leader` for a tensor with the shape and type of `template`, which arrives on the CPU."""
+        tensor = torch.empty(template.shape, dtype=template.dtype, device="cpu")
         if self.leads:
             tensor.copy_(make().detach())
         self.highest()
@@ -130,7 +143,8 @@ class Distributed(Ranks):
 
     def agree(self, make: Callable[[], object]) -> bool:
         """Whether `make` gives every rank the same value."""
-        own, values = make(), [object()] * self.count
+        own = make()
+        values = [object()] * self.count
         self.highest()
         with self._together():
             distributed.all_gather_object(values, own, group=self._hosts)
@@ -143,22 +157,32 @@ class Distributed(Ranks):
         """
         self._offered.append(operation)
         index = len(self._offered) - 1
-        return lambda number: cast(T, self._roll_call(index, number)[1])
 
-    def _roll_call(self, operation: int, number: int) -> tuple[list[tuple[int, int]], object]:
-        """What each rank said, and the result of this rank's operation, once all that were asked for ran."""
-        answers, result = torch.empty(self.count, 2, dtype=torch.int64, device="cpu"), None
+        def ask(number: int) -> T:
+            _, result = self._roll_call(_Answer(index, number))
+            return cast(T, result)
+
+        return ask
+
+    def _roll_call(self, own: _Answer) -> tuple[list[_Answer], object]:
+        """Exchange answers with all the ranks, and run each operation that any of them asks for.
+
+        Returns every rank's answer, and the result of the operation that this rank asked for, if it did.
+        """
+        gathered = torch.empty(self.count, 2, dtype=torch.int64, device="cpu")
+        own_result = None
         with self._together():
-            distributed.all_gather(list(answers), answers.new_tensor([operation, number]), group=self._hosts)
-            said = [(each[0], each[1]) for each in answers.tolist()]
-            for asked in sorted({each for each in said if each[0] >= 0}):
-                if asked == (operation, number):
-                    result = self._offered[operation](number, True)
+            distributed.all_gather(list(gathered), gathered.new_tensor(own), group=self._hosts)
+            answers = [_Answer(*row) for row in gathered.tolist()]
+            for asked in sorted({answer for answer in answers if answer.operation >= 0}):
+                operation = self._offered[asked.operation]
+                if asked == own:
+                    own_result = operation(asked.number, True)
                 else:
-                    self._offered[asked[0]](asked[1], False)
-        if operation == _WAITS and (_LEAVES, 0) in said:
+                    operation(asked.number, False)
+        if own.operation == _WAITS and _Answer(_LEAVES) in answers:
             raise RankLostError("another rank has stopped")
-        return said, result
+        return answers, own_result
 
     @contextmanager
     def _together(self) -> Iterator[None]:

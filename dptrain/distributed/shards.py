@@ -16,8 +16,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed import DeviceMesh, all_gather
 
+from dptrain import torch_private
 from dptrain.allocator import return_freed_memory
-from dptrain.deferred import Deferred, deferred
+from dptrain.deferred import OWN_ATTRIBUTES, Deferred, deferred
 from dptrain.distributed.ranks import Distributed, RankLostError
 from dptrain.errors import DptrainError
 from dptrain.privacy.sharded import buckets, unpadded
@@ -26,13 +27,19 @@ _BUCKETS_HELD = 2  # since a layer's weights may lie on both sides of a bucket's
 
 
 class Shards:
-    """Shards the module, which is on the CPU, onto `device`. All ranks then have the leader's weights."""
+    """One rank's share of a module's weights. Every rank must make its `Shards` at the same time.
+
+    The module must be on the CPU. Afterwards it has the leader's weights on every rank, as deferred tensors
+    on `device`, until `hand_back`. The weights are gathered a bucket of parameters at a time.
+    """
 
     def __init__(self, module: nn.Module, ranks: Distributed, device: torch.device) -> None:
-        self._module, self._ranks, self._device = module, ranks, device
+        self._module = module
+        self._ranks = ranks
+        self._device = device
         self._parameters = [p for p in module.parameters() if p.is_floating_point() and p.numel()]
         self._holders: list[Any] = []  # FSDP2's modules, one for each bucket
-        self._held: dict[int, list[Tensor]] = {}  # the buckets that were used last, whole, the latest last
+        self._held: dict[int, list[Tensor]] = {}  # the gathered buckets, in the order of their last use
         self.own: dict[Tensor, Tensor] = {}  # this rank's flat shard of each parameter, to change in place
         self._originals: list[Deferred] = []  # what each parameter is until something writes to it
         self._ask_for_bucket = ranks.offer(self._gather_bucket)
@@ -61,10 +68,10 @@ class Shards:
         self._tidy()
 
     def refuse_writes(self) -> None:
-        """A write to a parameter has reached only this rank's passing copy, and would be lost."""
+        """Raise an error if a parameter was written to. That reached only a passing copy, and is lost."""
         for parameter, original in zip(self._parameters, self._originals, strict=True):
             if original.memory.written is not None or vars(parameter)["memory"] is not original.memory:
-                name = next(name for name, each in self._module.named_parameters() if each is parameter)
+                name = next(name for name, other in self._module.named_parameters() if other is parameter)
                 raise DptrainError(
                     f"the model or a callback changed the parameter {name}, which under train.shard=true "
                     "only the optimizer can do. Compute a changed copy instead"
@@ -98,16 +105,18 @@ class Shards:
         return_freed_memory()
 
     def _padded(self, whole: Tensor) -> Tensor:
-        flat, missing = whole.detach().reshape(-1), -whole.numel() % self._ranks.count
+        flat = whole.detach().reshape(-1)
+        missing = -whole.numel() % self._ranks.count
         return F.pad(flat, (0, missing)) if missing else flat
 
     def _whole(self, bucket: int, at: int, shape: torch.Size) -> Tensor:
+        """The values of the parameter at that position in a bucket, which is gathered unless it is held."""
         tensors = self._held.pop(bucket, None)
         if tensors is None:
             while len(self._held) >= _BUCKETS_HELD:
                 del self._held[next(iter(self._held))]
             # The engine that needs the weights may be watching every call of a torch function.
-            with torch._C.DisableTorchFunction():
+            with torch_private.without_function_modes():
                 tensors = self._ask_for_bucket(bucket)
         self._held[bucket] = tensors
         return unpadded(tensors[at], shape)
@@ -128,10 +137,8 @@ class Shards:
 
 def _refuse_held_parameters(module: nn.Module) -> None:
     """Each parameter must stay the same object. Whatever else refers to it would escape the engines."""
-    for layer in module.modules():  # weight_norm and its like keep their last result, and its graph
-        results = {name: each for name, each in vars(layer).items() if getattr(each, "grad_fn", None)}
-        vars(layer).update({name: each.detach() for name, each in results.items()})
-        del results
+    for layer in module.modules():
+        _detach_results(layer)
     with _parameters_swappable(module):
         for name, parameter in module.named_parameters():
             if not _swapped(parameter, parameter.data):
@@ -141,11 +148,18 @@ def _refuse_held_parameters(module: nn.Module) -> None:
                 )
 
 
+def _detach_results(layer: nn.Module) -> None:
+    """weight_norm and its like keep their last result, whose graph holds the parameters."""
+    attributes = vars(layer)
+    for name, value in attributes.items():
+        if getattr(value, "grad_fn", None):
+            attributes[name] = value.detach()
+
+
 def _swapped(parameter: nn.Parameter, values: Tensor) -> bool:
     """Give that very object these values, of any class. torch refuses while a view or a graph holds it."""
     new = nn.Parameter(values, parameter.requires_grad)
-    of_deferred = ("like", "memory", "_view", "_is_param")
-    vars(new).update({name: value for name, value in vars(parameter).items() if name not in of_deferred})
+    vars(new).update({name: value for name, value in vars(parameter).items() if name not in OWN_ATTRIBUTES})
     for _ in range(2):
         with suppress(RuntimeError):
             torch.utils.swap_tensors(parameter, new)
@@ -155,10 +169,12 @@ def _swapped(parameter: nn.Parameter, values: Tensor) -> bool:
 
 
 def _register_anew(module: nn.Module, parameter: nn.Parameter, values: Tensor) -> None:
+    """Put a new parameter with these values wherever the module has one that cannot be swapped."""
     new = nn.Parameter(values, parameter.requires_grad)
     for layer in module.modules():
-        for name in [name for name, held in layer._parameters.items() if held is parameter]:
-            setattr(layer, name, new)
+        for name, held in list(torch_private.own_parameters(layer).items()):
+            if held is parameter:
+                setattr(layer, name, new)
 
 
 @contextmanager
@@ -166,10 +182,10 @@ def _parameters_swappable(module: nn.Module) -> Iterator[None]:
     """A recurrent layer keeps weak references to its weights, which would stop a swap."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
     for layer in layers:
-        layer._init_flat_weights()  # which drops any weight that weight_norm has since replaced
-        layer._flat_weight_refs = []
+        torch_private.list_recurrent_weights(layer)
+        torch_private.drop_weak_references(layer)
     try:
         yield
     finally:
         for layer in layers:
-            layer._init_flat_weights()
+            torch_private.list_recurrent_weights(layer)

@@ -15,10 +15,11 @@ from torch.overrides import TorchFunctionMode
 
 from dptrain.gradients.engine import Batch, copied
 from dptrain.gradients.stacked import unwrapped
+from dptrain.torch_private import version_of
 
 _Result = TypeVar("_Result")
 
-# How vmap refuses to let a unit write to a tensor that all share.
+# The errors by which vmap refuses to let a unit write to a tensor that all the units share.
 WRITE_TO_SHARED = r"vmap: .*in-?place|doesn't match the broadcast shape"
 # An empty tensor is always made to be written to, as stochastic depth does with its random draws.
 _EMPTY = frozenset([torch.empty, torch.empty_like, Tensor.new_empty])
@@ -33,14 +34,16 @@ _FILLED = frozenset(
 class Batchable(TorchFunctionMode):
     """Gives each unit its own copy of a new tensor, since vmap lets no unit write to one that all share.
 
-    `fills` extends that from empty tensors to those that start with values.
+    It always does so for an empty tensor. With `fills`, it also does so for one that starts with values, as
+    that of torch.zeros does. The caller must set `any_unit` once vmap is running.
     """
 
     def __init__(self, fills: bool) -> None:
         super().__init__()
         self.any_unit = torch.empty(0)  # a tensor that vmap maps over
         self._makers = _EMPTY | _FILLED if fills else _EMPTY
-        self._uniform: tuple[Tensor, int] | None = None  # the latest torch.rand([]), and its version
+        self._uniform_draw: Tensor | None = None  # the result of the latest torch.rand([])
+        self._uniform_version = 0
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -53,22 +56,24 @@ class Batchable(TorchFunctionMode):
             return torch.zeros(args[0].shape, dtype=torch.bool, device=args[0].device)
         result = func(*args, **kwargs)
         if func is torch.rand and result.ndim == 0:
-            self._uniform = result, unwrapped(result)._version
+            self._uniform_draw = result
+            self._uniform_version = version_of(unwrapped(result))
         elif func in self._makers and not result.requires_grad:
             own = self.any_unit.new_empty(result.shape, dtype=result.dtype, device=result.device)
             return own if func in _EMPTY else own.copy_(result)
         return result
 
     def _is_uniform(self, tensor: Tensor) -> bool:
-        draw, version = self._uniform or (None, 0)
-        return tensor is draw and unwrapped(tensor)._version == version
+        """Whether this is the latest draw and nothing has written to it, so that it cannot be below zero."""
+        return tensor is self._uniform_draw and version_of(unwrapped(tensor)) == self._uniform_version
 
 
 class Fills:
     """Finds out, for each shape of row, whether the model writes a unit's values into a tensor of constants.
 
-    That is not assumed, since another model reads its constants, and vmap lets it read no tensor that is a
-    unit's own. For the same reason the answer does not depend on the data.
+    `Batchable` cannot simply copy all such tensors. Some models read their constants into Python, and vmap
+    refuses that for a tensor that is a unit's own. As a model under vmap can read none of a unit's values,
+    the answer does not depend on the data.
     """
 
     def __init__(self) -> None:
@@ -80,11 +85,14 @@ class Fills:
         if shapes in self._fills:
             return compute(units, self._fills[shapes])
         try:
-            result, self._fills[shapes] = compute(copied(units), False), False
+            fills = False
+            result = compute(copied(units), fills)
         except RuntimeError as error:
             if not re.search(WRITE_TO_SHARED, str(error)):
                 raise
-            result, self._fills[shapes] = compute(units, True), True
+            fills = True
+            result = compute(units, fills)
+        self._fills[shapes] = fills
         return result
 
 
@@ -95,13 +103,15 @@ def as_if_compiled() -> Iterator[None]:
     transformers then builds its attention mask without first looking whether anything is masked.
     """
     # The public function is replaced, since the state behind it differs between torch's releases. A module
-    # that is imported meanwhile may keep the replacement, which is therefore right afterwards too.
-    before, running = torch.compiler.is_compiling, True
-    torch.compiler.is_compiling = lambda: running or before()
+    # that is imported meanwhile may keep the replacement, so that must give the right answer afterwards too.
+    original = torch.compiler.is_compiling
+    running = True
+    torch.compiler.is_compiling = lambda: running or original()
     try:
         yield
     finally:
-        torch.compiler.is_compiling, running = before, False
+        torch.compiler.is_compiling = original
+        running = False
 
 
 def _is_zero(value: object = None) -> bool:
@@ -109,15 +119,16 @@ def _is_zero(value: object = None) -> bool:
 
 
 def _index_copy(tensor: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """vmap would take the units one by one, and copy all of them for each in the backward pass."""
+    """For index_copy_, vmap takes the units one by one, and its backward pass copies them all each time."""
     return tensor.copy_(tensor.index_copy(dim, index, source))
 
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
-    """tensor[mask] = number, without listing the places, whose count depends on the unit."""
+    """Does `tensor[mask] = number` without listing the places, since their count differs between units."""
     is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
     if is_mask and isinstance(value, int | float) and index.shape == tensor.shape[: index.ndim]:
-        tensor.masked_fill_(index[(..., *[None] * (tensor.ndim - index.ndim))], value)
+        new_axes = [None] * (tensor.ndim - index.ndim)
+        tensor.masked_fill_(index[(..., *new_axes)], value)
     else:
         tensor[index] = value
 
@@ -132,7 +143,7 @@ def _is_contiguous(tensor: Tensor, memory_format: torch.memory_format = torch.co
 
 
 def _adaptive_mean(input: Tensor, output_size: Any) -> Tensor:
-    """To one pixel, torch sets the result's strides in place, which vmap does for one unit at a time."""
+    """When it pools to one pixel, torch sets the result's strides in place, which vmap does unit by unit."""
     if output_size not in (1, (1, 1), [1, 1]) or input.ndim != 4 or input.stride(1) != 1:
         return F.adaptive_avg_pool2d(input, output_size)
     return input.movedim(1, -1).mean((1, 2), keepdim=True).movedim(-1, 1)

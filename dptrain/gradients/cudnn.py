@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-# Only these run without it, so the convolutions of the same model keep their speed.
+# Only these methods run without cuDNN, so the convolutions of the same model keep their speed.
 _METHODS = (
     (nn.RNNBase, "flatten_parameters"),
     (nn.RNN, "forward"),
@@ -24,7 +24,10 @@ _METHODS = (
 @contextmanager
 def recurrence_without_cudnn(device: torch.device) -> Iterator[None]:
     """Meanwhile recurrent layers use torch's own kernels, and `flatten_parameters` does nothing."""
-    originals = [] if device.type == "cpu" else [(kind, name, vars(kind)[name]) for kind, name in _METHODS]
+    if device.type == "cpu":
+        yield
+        return
+    originals = [(kind, name, vars(kind)[name]) for kind, name in _METHODS]
     try:
         for kind, name, method in originals:
             setattr(kind, name, _without_cudnn(method))
@@ -37,10 +40,11 @@ def recurrence_without_cudnn(device: torch.device) -> Iterator[None]:
 def _without_cudnn(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        was_enabled = torch.backends.cudnn.enabled
+        torch.backends.cudnn.enabled = False
         try:
             return method(*arguments, **keywords)
         finally:
-            torch.backends.cudnn.enabled = before
+            torch.backends.cudnn.enabled = was_enabled
 
     return call

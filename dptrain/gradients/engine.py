@@ -23,10 +23,14 @@ class Engine(Protocol):
     """Turns a chunk of units into one gradient a unit."""
 
     def __call__(self, units: Batch) -> list[UnitGradients]:
-        """For tensors [units, rows in each, ...], each unit's gradient. The tensors may be overwritten.
+        """Each unit's gradient of its `UnitLoss`.
 
-        There is one entry a trainable parameter, in the order of `module.parameters()`. A unit's gradient
-        depends on its own rows and on the weights, and on nothing else. Nothing is changed or kept.
+        `units` holds tensors [units, rows in each, ...], which the engine may overwrite. The result has one
+        entry for each trainable parameter, in the order of `module.parameters()`, and each entry stands for a
+        tensor [units, *parameter shape].
+
+        A unit's gradient depends on its own rows and on the weights, and on nothing else. The model is left
+        as it was, and nothing of the rows is kept.
         """
 
 
@@ -48,20 +52,27 @@ class UnitLoss:
     def __call__(
         self, parameters: dict[str, Tensor], rows: Batch, around: AbstractContextManager[object] | None = None
     ) -> Tensor:
-        """A scalar, computed in isolation. `parameters` stand in for the module's own of those names."""
+        """The loss, a scalar, of one unit's `rows` [rows, ...]. It is computed within `isolation`.
+
+        `parameters` stand in for the module's own of those names. `around` is entered while the model and
+        the loss run, so that an engine can see the torch functions that they call.
+        """
         with self.isolation(parameters):
             return self.unisolated(rows, around)
 
     def isolation(self, parameters: dict[str, Tensor]) -> AbstractContextManager[None]:
-        """Whatever model and loss write to themselves meanwhile is lost. A backward pass needs it too."""
+        """A context that undoes what model and loss write to themselves. A backward pass needs one too."""
         return isolated(self.module, parameters, self.users_loss)
 
     def unisolated(self, rows: Batch, around: AbstractContextManager[object] | None = None) -> Tensor:
         """The same scalar, for a caller that has entered `isolation` itself."""
-        device, around = any_tensor(rows).device, around or nullcontext()
+        device = any_tensor(rows).device
+        if around is None:
+            around = nullcontext()
         with self.precision.autocast(device), recurrence_without_cudnn(device), around, BoundedLookups():
             losses = self.loss(rows)
-        mean, scale = losses.float().mean(), self.precision.loss_scale
+        mean = losses.float().mean()
+        scale = self.precision.loss_scale
         return mean if scale == 1 else mean * scale
 
 

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from dptrain.errors import DptrainError, RunError, brief
+from dptrain.findings.about_gradients import UnitsFailed
 
 Result = TypeVar("Result")
-_MOST_IN_EXCESS = 16  # failures beyond the number of successes, which no one unit can bring about
+# A run stops once failures outnumber successes by this many, which no one unit can bring about.
+_MOST_IN_EXCESS = 16
 
 
 @dataclass
@@ -42,31 +44,31 @@ class Failures:
     def __init__(self) -> None:
         self.count = 0
         self._excess = 0.0
-        self._first = ""
-        self._latest = ""
+        self._first_error = ""
+        self._latest_error = ""
 
     def add(self, error: Exception) -> None:
         """Note that a unit or a row failed on its own."""
         self.count += 1
-        self._latest = str(error).splitlines()[0] if isinstance(error, DptrainError) else brief(error)
-        self._first = self._first or self._latest
+        self._latest_error = str(error).splitlines()[0] if isinstance(error, DptrainError) else brief(error)
+        if not self._first_error:
+            self._first_error = self._latest_error
 
     def weigh(self, tried: int, failed: float) -> None:
-        """Stop the run if most of the latest units failed. One with many rows counts as one here."""
-        self._excess = max(0.0, self._excess + failed - (tried - failed))
+        """Stop the run if most of the latest units failed. Both numbers count units, and not rows."""
+        succeeded = tried - failed
+        self._excess = max(0.0, self._excess + failed - succeeded)
         if self._excess >= _MOST_IN_EXCESS:
-            raise RunError(f"most units now fail, so the run stops: {self._latest}")
+            raise RunError(f"most units now fail, so the run stops: {self._latest_error}")
 
-    def findings(self) -> list[str]:
-        """A note on the failures, if there were any."""
+    def findings(self) -> list[UnitsFailed]:
+        """A remark on the failures, if there were any."""
         if not self.count:
             return []
-        return [
-            f"a unit failed {self.count:,} time(s), and added nothing there. The first error: {self._first}"
-        ]
+        return [UnitsFailed(self.count, self._first_error)]
 
     def surviving(self, work: Callable[[Tensor], Result], items: Tensor) -> Iterator[Result]:
-        """`work` on all the `items` at once, or else on each alone. One that fails then is left out."""
+        """Yields `work` of all the `items`, or after an error of each alone, without those that fail."""
         with attempted() as attempt:
             result = work(items)
         if attempt.error is None:

@@ -28,7 +28,8 @@ class LoopEngine:
             stacks[parameter][unit] = gradient
 
         for unit in range(count):
-            # No unit is run twice, so one that fails at random has no say in how often another does.
+            # An error is caught here, so that no unit is run twice. Otherwise one unit's failure would give
+            # the others, which may fail at random, a second try.
             with attempted() as attempt:
                 self._differentiate(indexed(units, unit), partial(store, unit))
             if attempt.error is None:
@@ -41,13 +42,17 @@ class LoopEngine:
         return [Dense(stack) for stack in stacks]
 
     def visit(self, units: Batch, receive: Callable[[int, int, Tensor], None]) -> None:
-        """Call receive(unit, parameter, gradient) for each parameter that a unit uses, and keep nothing."""
+        """Call receive(unit, parameter, gradient) for each parameter that a unit uses, and keep nothing.
+
+        The unit and the parameter are given by their positions.
+        """
         for unit in range(len(any_tensor(units))):
             self._differentiate(indexed(units, unit), partial(receive, unit))
 
     def _differentiate(self, rows: Batch, receive: Callable[[int, Tensor], None]) -> None:
         def hand_over(parameter: int, copy: Tensor) -> None:
-            gradient, copy.grad = copy.grad, None
+            gradient = copy.grad
+            copy.grad = None
             if gradient is not None:
                 receive(parameter, self._loss.precision.unscaled(gradient.to_dense()))
 
@@ -58,7 +63,8 @@ class LoopEngine:
             for name, parameter in self._loss.module.named_parameters()
         }
         with self._loss.isolation(copies), forked_generators(any_tensor(rows).device):
-            loss, trainable = self._loss.unisolated(copied(rows)), [copies[name] for name in self._parameters]
+            loss = self._loss.unisolated(copied(rows))
+            trainable = [copies[name] for name in self._parameters]
             for parameter, copy in enumerate(trainable):
                 copy.grad = None
                 copy.register_post_accumulate_grad_hook(partial(hand_over, parameter))

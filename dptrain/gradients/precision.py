@@ -1,6 +1,5 @@
 """Mixed precision. Only the model runs in 16 bits: norms, sums and noise are float32 or better."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,15 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dptrain.torch_private import (
+    HAS_RAW_FP32_PRECISION,
+    compiler_is_loaded,
+    get_fp32_precision,
+    set_fp32_precision,
+)
+
 DEFAULT_LOSS_SCALE = 256.0
 
 # torch's `fp32_precision` settings. One that is "none" follows its backend's "all", and that the generic one.
 _FLOAT32_SETTINGS = [("generic", "all"), *product(("cuda", "mkldnn"), ("all", "matmul", "conv", "rnn"))]
-# The public attributes call these, but that of oneDNN's "all" writes the generic setting.
-_get, _set = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
 # cuDNN's default is TF32 unless a setting above it says otherwise. torch 2.16 can put that state back. In
 # 2.14 it comes back as plain TF32, as it does after torch's own cudnn.flags.
-_AS_STORED: dict[str, Any] = {"raw": True} if hasattr(torch.backends, "_get_fp32_precision_state") else {}
+_AS_STORED: dict[str, Any] = {"raw": True} if HAS_RAW_FP32_PRECISION else {}
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,12 @@ def exact_gradients() -> Iterator[None]:
     detection would raise an error on one unit's NaN, which must only drop that unit. A model from
     torch.compile runs as the plain one, since the compiler cannot follow the fast engine.
     """
-    with _full_products(), torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+    with _float32_products(), torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         if torch.is_anomaly_enabled():
             stack.enter_context(torch.autograd.set_detect_anomaly(False))
-        if "torch._dynamo" in sys.modules:  # or else nothing is compiled, and importing it takes a second
+        if compiler_is_loaded():
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
@@ -72,18 +76,22 @@ def exact_gradients() -> Iterator[None]:
 
 
 @contextmanager
-def _full_products() -> Iterator[None]:
-    """torch has older and newer settings for this, and raises errors where they disagree, so all are set."""
-    shown = {key: _get(*key) for key in _FLOAT32_SETTINGS}
+def _float32_products() -> Iterator[None]:
+    """A context in which products of float32 are computed in full float32.
+
+    torch has older and newer settings for this, and raises errors where they disagree, so all are set.
+    """
+    shown = {key: get_fp32_precision(*key) for key in _FLOAT32_SETTINGS}
     if set(shown.values()) <= {"ieee", "none"}:
         yield
         return
     stored = {}
     for key in _FLOAT32_SETTINGS:  # once those above it are cleared, a setting shows its own value
-        stored[key] = _get(*key, **_AS_STORED)
-        _set(*key, "none")
+        stored[key] = get_fp32_precision(*key, **_AS_STORED)
+        set_fp32_precision(*key, "none")
     with warnings.catch_warnings(action="ignore"):  # torch 2.9 warns, once, of the older settings
-        older_matmul, older_cudnn = torch.get_float32_matmul_precision(), _older_cudnn_flag()
+        older_matmul = torch.get_float32_matmul_precision()
+        older_cudnn = _older_cudnn_flag()
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
     try:
@@ -92,15 +100,16 @@ def _full_products() -> Iterator[None]:
         torch.set_float32_matmul_precision(older_matmul)
         torch.backends.cudnn.allow_tf32 = older_cudnn
         for key in _FLOAT32_SETTINGS:
-            _set(*key, stored[key], **_AS_STORED)
-            if _get(*key) != shown[key]:  # it was cuDNN's default, and followed a setting above it
-                _set(*key, "none")
+            set_fp32_precision(*key, stored[key], **_AS_STORED)
+            # If it shows another value now, it was cuDNN's default, and followed a setting above it.
+            if get_fp32_precision(*key) != shown[key]:
+                set_fp32_precision(*key, "none")
 
 
 def _older_cudnn_flag() -> bool:
     """cudnn.allow_tf32, which torch gives only while the newer settings agree with it."""
-    _set("cuda", "conv", "tf32")
-    _set("cuda", "rnn", "tf32")
+    set_fp32_precision("cuda", "conv", "tf32")
+    set_fp32_precision("cuda", "rnn", "tf32")
     try:
         return torch.backends.cudnn.allow_tf32
     except RuntimeError:

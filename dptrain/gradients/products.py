@@ -15,12 +15,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dptrain.torch_private import onednn_linear, onednn_reordered_weight
+
 # Below these, oneDNN's copies and calls cost more than it saves.
-_FEWEST_MULTIPLICATIONS, _NARROWEST = 12_000_000, 32
+_FEWEST_MULTIPLICATIONS = 12_000_000
+_NARROWEST = 32
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """F.linear for inputs [rows, in]. Only their gradient may be asked for."""
+    """F.linear for inputs [rows, in]. The result need not pass a gradient to the weight or the bias."""
     is_dense = weight.is_contiguous() or weight.T.is_contiguous()
     if is_dense and _suits(inputs, weight.T) and not torch.is_autocast_enabled("cpu"):
         return _Linear.apply(inputs, weight.detach(), None if bias is None else bias.detach())
@@ -40,14 +43,14 @@ def add_product(total: Tensor, outputs: Tensor, inputs: Tensor) -> None:
 
 def multiplying_by(matrix: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
     """For a recurrence: the function inputs [rows, in] @ `matrix`, with the matrix prepared once."""
-    if _suits(matrix.new_empty(rows, len(matrix)), matrix, _FEWEST_MULTIPLICATIONS // 8):
-        return partial(_onednn, weight=torch.ops.mkldnn._reorder_linear_weight(matrix.T.contiguous(), rows))
+    if _suits(matrix.new_empty(rows, len(matrix)), matrix, fewest=_FEWEST_MULTIPLICATIONS // 8):
+        return partial(_onednn, weight=onednn_reordered_weight(matrix.T.contiguous(), rows))
     return partial(torch.mm, mat2=matrix.contiguous())
 
 
 @cache
 def prefers_onednn() -> bool:
-    """Whether this is such a processor, and no setting makes oneDNN round more than the norms allow for."""
+    """Whether the processor is AMD's with AVX-512, and no setting makes oneDNN round more than float32."""
     if torch.backends.cpu.get_cpu_capability() != "AVX512" or not torch.backends.mkldnn.is_available():
         return False
     if any(name.endswith("_DEFAULT_FPMATH_MODE") for name in os.environ):
@@ -69,6 +72,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _suits(left: Tensor, right: Tensor, fewest: int | None = None) -> bool:
+    """Whether oneDNN should compute left @ right."""
     sizes = (*left.shape, right.shape[1])
     if math.prod(sizes) < (fewest or _FEWEST_MULTIPLICATIONS) or min(sizes) < _NARROWEST:
         return False
@@ -78,11 +82,11 @@ def _suits(left: Tensor, right: Tensor, fewest: int | None = None) -> bool:
 def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """inputs @ weight.T + bias."""
     bias = None if bias is None else bias.contiguous()
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-    return product
+    return onednn_linear(inputs, weight, bias, "none", [], "")  # with no activation after it
 
 
 def _padded(rows: Tensor) -> Tensor:
     """Contiguous, with up to a sixteenth more rows, of zeros: oneDNN compiles each new shape for 1 ms."""
-    missing = -len(rows) % (1 << len(rows).bit_length() - 5)
+    multiple = 2 ** (len(rows).bit_length() - 5)
+    missing = -len(rows) % multiple
     return torch.cat([rows, rows.new_zeros(missing, rows.shape[1])]) if missing else rows.contiguous()

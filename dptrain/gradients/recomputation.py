@@ -10,22 +10,23 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
-from torch.utils._pytree import tree_flatten, tree_unflatten
 from torch.utils.checkpoint import checkpoint
 
 from dptrain.gradients.engine import Batch, Loss
 from dptrain.gradients.stacked import inside_vmap, on_all_units
+from dptrain.torch_private import tree_flatten, tree_unflatten
 
-# The fast engine's pass over a loss and units. It notes the parameters' gradients, and returns those of
-# the listed tensors.
+# The fast engine's forward and backward pass over a loss and units. It records the parameters' gradients,
+# and returns those of the listed tensors.
 Backward = Callable[[Loss, Batch, list[Tensor]], list[Tensor | None]]
 _OUTPUT_GRADIENT = "output gradient"
 
 
 def recomputed(layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """layer(*args, **kwargs), which must draw nothing at random.
+    """layer(*args, **kwargs), without keeping its activations.
 
-    It returns a tensor, or a tuple of which only the first part needs a gradient.
+    The layer runs twice, so it must draw nothing at random. It returns a tensor, or a tuple of which only the
+    first part needs a gradient.
     """
     tensors = [leaf for leaf in tree_flatten((args, kwargs))[0] if isinstance(leaf, Tensor)]
     if has_torch_function(tensors):
@@ -50,14 +51,15 @@ def without_activations(
     tensors = {str(at): leaf for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
 
     def loss(rows: Batch) -> Tensor:
-        """Its gradients are those that the chain rule gives for the layer."""
+        """The output times its gradient. By the chain rule, this has the gradients that the layer needs."""
         args, kwargs = tree_unflatten([rows.get(str(at), leaf) for at, leaf in enumerate(leaves)], structure)
         return (_first(layer(*args, **kwargs)) * rows[_OUTPUT_GRADIENT]).sum()
 
     def gradients(output_gradient: Tensor, inputs: list[Tensor]) -> list[Tensor | None]:
         units = dict(zip(tensors, inputs, strict=True)) | {_OUTPUT_GRADIENT: output_gradient}
-        found = iter(backward(loss, units, [each for each in inputs if each.requires_grad]))
-        return [next(found) if each.requires_grad else None for each in inputs]
+        differentiable = [tensor for tensor in inputs if tensor.requires_grad]
+        input_gradients = iter(backward(loss, units, differentiable))
+        return [next(input_gradients) if tensor.requires_grad else None for tensor in inputs]
 
     with torch.no_grad(), recorder:
         result = layer(*args, **kwargs)

@@ -6,26 +6,41 @@ and one iteration is made before each step, as one forward pass of ordinary trai
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.parametrize import ParametrizationList, is_parametrized
 from torch.nn.utils.spectral_norm import SpectralNorm
 
+from dptrain.torch_private import (
+    CONV_FORWARD,
+    SpectralParametrization,
+    drop_forward_pre_hooks,
+    forward_pre_hooks,
+    singular_vectors,
+)
+
+_CONVOLUTIONS = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}  # by the number of the weight's axes
 _STOCK_METHODS = [
-    (kind.forward, getattr(kind, "_conv_forward", None))
-    for kind in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    (kind.forward, getattr(kind, CONV_FORWARD, None)) for kind in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 ]
+
+
+class _Normalised(NamedTuple):
+    """A weight before its normalisation, and its left and right singular vectors."""
+
+    weight: Tensor
+    u: Tensor
+    v: Tensor
 
 
 def iterates(layer: nn.Module) -> bool:
     """Whether the layer makes a power iteration in training mode, and does nothing else differently there."""
-    if isinstance(layer, _SpectralNorm):
+    if isinstance(layer, SpectralParametrization):
         return True
-    if not any(_hooks(layer)) or getattr(layer, "dropout", False) or layer._modules:
+    if not any(_hooks(layer)) or getattr(layer, "dropout", False) or list(layer.children()):
         return False
     return type(layer).forward.__module__.startswith("torch.nn.")
 
@@ -37,24 +52,22 @@ def power_iteration(module: nn.Module) -> None:
         for hook in _hooks(layer):
             hook.compute_weight(layer, do_power_iteration=True)
         if isinstance(layer, ParametrizationList):
-            norms = [part for part in layer if isinstance(part, _SpectralNorm)]
+            norms = [part for part in layer if isinstance(part, SpectralParametrization)]
             for norm in norms:
                 norm.train()
             if norms:
-                layer()
+                layer()  # computing the weight makes the iteration
             for norm in norms:
                 norm.eval()
 
 
 def dividable_layers(module: nn.Module) -> list[nn.Module]:
     """The linear and convolution layers whose weight is spectrally normalised, and not otherwise changed."""
-    found = []
-    for layer in module.modules():
-        methods = (getattr(layer, name, None) for name in ("forward", "_conv_forward"))
-        is_stock = tuple(getattr(method, "__func__", method) for method in methods) in _STOCK_METHODS
-        if is_stock and getattr(layer, "groups", 1) == 1 and _weight_and_vectors(layer) is not None:
-            found.append(layer)
-    return found
+    return [
+        layer
+        for layer in module.modules()
+        if _has_stock_methods(layer) and getattr(layer, "groups", 1) == 1 and _normalised(layer) is not None
+    ]
 
 
 def divide_inputs(layers: list[nn.Module]) -> None:
@@ -64,35 +77,44 @@ def divide_inputs(layers: list[nn.Module]) -> None:
     isolation, which undoes it.
     """
     for layer in layers:
-        if (parts := _weight_and_vectors(layer)) is None:  # it has been given a hook since
+        normalised = _normalised(layer)
+        if normalised is None:  # the layer has been given a hook since it was listed
             continue
-        layer.forward = partial(_forward, layer, parts)
+        layer.forward = partial(_forward, layer, normalised)
         if any(_hooks(layer)):
-            layer._forward_pre_hooks = type(layer._forward_pre_hooks)()
+            drop_forward_pre_hooks(layer)
 
 
-def _forward(layer: Any, parts: Any, input: Tensor) -> Tensor:
-    weight, u, v = parts
+def _forward(layer: Any, normalised: _Normalised, input: Tensor) -> Tensor:
+    weight, u, v = normalised
     if isinstance(layer, nn.Linear):
-        product, apply = F.linear, F.linear
+        multiply = F.linear
+        apply_layer = F.linear
     else:
-        product, apply = (F.conv1d, F.conv2d, F.conv3d)[weight.ndim - 3], layer._conv_forward
+        multiply = _CONVOLUTIONS[weight.ndim]
+        apply_layer = getattr(layer, CONV_FORWARD)
     with torch.autocast(input.device.type, enabled=False):
-        singular_value = (product(v.view(1, *weight.shape[1:]), weight).flatten() * u).sum()
-    return apply(input / singular_value, weight, layer.bias)
+        singular_value = (multiply(v.view(1, *weight.shape[1:]), weight).flatten() * u).sum()
+    return apply_layer(input / singular_value, weight, layer.bias)
 
 
-def _weight_and_vectors(layer: Any) -> tuple[Tensor, Tensor, Tensor] | None:
-    """The weight before its normalisation, and its left and right singular vectors."""
-    hooks = list(layer._forward_pre_hooks.values())
+def _has_stock_methods(layer: nn.Module) -> bool:
+    """Whether it computes what torch's own linear or convolution layer does, with nothing overridden."""
+    methods = (getattr(layer, name, None) for name in ("forward", CONV_FORWARD))
+    return tuple(getattr(method, "__func__", method) for method in methods) in _STOCK_METHODS
+
+
+def _normalised(layer: Any) -> _Normalised | None:
+    """None unless one spectral normalisation, of either kind, is all that is done to the layer's weight."""
+    hooks = list(forward_pre_hooks(layer).values())
     if [type(hook) for hook in hooks] == [SpectralNorm] and (hooks[0].name, hooks[0].dim) == ("weight", 0):
-        return layer.weight_orig, layer.weight_u, layer.weight_v
+        return _Normalised(layer.weight_orig, layer.weight_u, layer.weight_v)
     chain: Any = layer.parametrizations.weight if is_parametrized(layer, "weight") else []
-    if not hooks and [type(part) for part in chain] == [_SpectralNorm] and chain[0].dim == 0:
-        return chain.original, chain[0]._u, chain[0]._v
+    if not hooks and [type(part) for part in chain] == [SpectralParametrization] and chain[0].dim == 0:
+        return _Normalised(chain.original, *singular_vectors(chain[0]))
     return None
 
 
 def _hooks(layer: nn.Module) -> Iterator[SpectralNorm]:
-    """Those of torch's older interface, torch.nn.utils.spectral_norm."""
-    return (hook for hook in layer._forward_pre_hooks.values() if isinstance(hook, SpectralNorm))
+    """The layer's hooks from torch's older interface, torch.nn.utils.spectral_norm."""
+    return (hook for hook in forward_pre_hooks(layer).values() if isinstance(hook, SpectralNorm))

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch as functorch
 
+from dptrain import torch_private
 from dptrain.deferred import Deferred
 
 _NO_BATCHING_RULE = "There is a performance drop"  # how torch's warning begins
-_watchers: list[set[str]] = []
+_watchers: list[set[str]] = []  # one for each `unit_by_unit_operations` that is open
 
 
 def for_each_unit(function: Callable[..., Any], *arguments: Any, shared: int = 0) -> Any:
@@ -47,38 +47,40 @@ def unit_by_unit_operations() -> Iterator[set[str]]:
 def on_all_units(function: Callable[..., Any], any_unit: Tensor, *tensors: Tensor) -> Any:
     """Inside vmap, call `function` once on `tensors` with the units as their first axis.
 
-    It must treat the units independently, and return a tensor or a tuple of tensors with that axis first.
+    vmap no longer keeps the units apart there, so `function` must. It returns a tensor [units, ...], or a
+    tuple of them.
+
     `any_unit` is any tensor that vmap maps over, so that `tensors` may also be ones that all units share,
     such as position ids.
     """
     if not is_innermost(any_unit):
         raise RuntimeError("the model calls a transform of torch.func around this layer")
-    level = functorch.maybe_get_level(any_unit)
-    units = functorch.get_unwrapped(any_unit).shape[functorch.maybe_get_bdim(any_unit)]
-    vmap = functorch.pop_dynamic_layer_stack()
+    level = torch_private.level_of(any_unit)
+    units = torch_private.unwrap_once(any_unit).shape[torch_private.batch_axis_of(any_unit)]
+    vmap = torch_private.pop_transform()
     try:
         result = function(*(_stacked(tensor, level, units) for tensor in tensors))
     finally:
-        functorch.push_dynamic_layer_stack(vmap)
+        torch_private.push_transform(vmap)
     if isinstance(result, Tensor):
-        return functorch._add_batch_dim(result, 0, level)
-    return tuple(functorch._add_batch_dim(part, 0, level) for part in result)
+        return torch_private.wrap_batched(result, 0, level)
+    return tuple(torch_private.wrap_batched(part, 0, level) for part in result)
 
 
 def is_innermost(any_unit: Tensor) -> bool:
     """Whether the vmap over the units is running, with no transform of the model's own inside it."""
-    return functorch.maybe_current_level() == functorch.maybe_get_level(any_unit)
+    return torch_private.innermost_level() == torch_private.level_of(any_unit)
 
 
 def inside_vmap() -> bool:
     """Whether torch.vmap or torch.func.grad is running, under which no shape may depend on the data."""
-    return torch._C._are_functorch_transforms_active()
+    return torch_private.transforms_are_active()
 
 
 def unwrapped(tensor: Tensor) -> Tensor:
-    """The ordinary tensor behind one that vmap maps over. Only that counts the writes to it."""
-    while functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = functorch.get_unwrapped(tensor)
+    """The ordinary tensor behind one that vmap maps over. Only its version counts the writes."""
+    while torch_private.is_wrapped(tensor):
+        tensor = torch_private.unwrap_once(tensor)
     return tensor
 
 
@@ -89,7 +91,8 @@ def address(tensor: Tensor) -> int:
 
 
 def _stacked(tensor: Tensor, level: int, units: int) -> Tensor:
-    inner, axis = functorch._unwrap_batched(tensor, level)
+    """[units, ...] for a tensor within vmap. One that the units share is repeated, without a copy."""
+    inner, axis = torch_private.unwrap_batched(tensor, level)
     if axis is None:
         return inner.expand(units, *inner.shape)
     return inner.movedim(axis, 0) if axis else inner

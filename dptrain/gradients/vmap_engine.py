@@ -31,10 +31,11 @@ class _Differentiable(Batchable):
 
 
 class VmapEngine:
-    """torch.vmap over torch.func.grad: the first fallback."""
+    """torch.vmap over torch.func.grad. It is tried where the fast engine fails, and before the loop."""
 
     def __init__(self, loss: UnitLoss) -> None:
-        self._loss, self._fills = loss, Fills()
+        self._loss = loss
+        self._fills = Fills()
         self._parameters = loss.trainable()
 
     def __call__(self, units: Batch) -> list[UnitGradients]:

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from dptrain.gradients.forms import Outer, Rewritten, combine
+from dptrain.gradients.forms.combining import combine
+from dptrain.gradients.forms.outer import Outer, Rewritten
 from dptrain.gradients.lookups import BoundedLookups
 
 IDS, MASK = torch.tensor([0, 299]), np.array([[True, False], [False, True]])

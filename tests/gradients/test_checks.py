@@ -13,6 +13,7 @@ from torch import nn
 
 from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
+from dptrain.findings.about_gradients import EnginePassedOver, WrongGradients
 from dptrain.gradients.rules import RULES
 from dptrain.gradients.rules.linear import Linear
 
@@ -82,15 +83,6 @@ def test_a_write_that_the_check_cannot_see_is_thrown_away():
     assert layer.seen == 0
 
 
-def test_a_branch_on_the_data_falls_back_and_names_the_layer():
-    layer = Model(lambda m, x: x if x.abs().sum() > 0 else -x)
-    problem = trainer(around(layer)).problem
-    assert problem.engine_name == "loop"
-    assert all("layer 1 (Model)" in note for note in problem.findings) and len(problem.findings) == 2
-    with pytest.raises(DptrainError, match="fast engine cannot run layer 1"):
-        trainer(around(layer), "train.engine=fast")
-
-
 class LinearTooLarge(Linear):
     def weight_gradients(self, inputs, gradient, units, shape):
         return super().weight_gradients(1.2 * inputs, gradient, units, shape)
@@ -102,7 +94,7 @@ def test_a_wrong_rule_is_noticed(monkeypatch):
     problem = trainer(around(nn.Tanh())).problem
     assert (problem.engine_name, problem.findings) == (
         "vmap",
-        ["The fast engine differs from the reference in layer 0 (Linear)"],
+        [EnginePassedOver("fast", WrongGradients("layer 0 (Linear)"))],
     )
 
 

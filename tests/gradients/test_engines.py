@@ -1,3 +1,5 @@
+"""Every engine gives the gradients of one backward pass a unit, on models that are easy to get wrong."""
+
 import random
 
 import pytest
@@ -6,12 +8,13 @@ import torch.nn.functional as F
 from reference import Model, assert_isolated, assert_matches, unit_loss
 from torch import nn
 
-from dptrain.gradients.checks.batchnorm import set_training
 from dptrain.gradients.checks.chunk_size import prefer_channels_last
 from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.gradients.fast_engine import FastEngine
-from dptrain.gradients.forms import Lookup, Outer
+from dptrain.gradients.forms.embedding_tables import Lookup
+from dptrain.gradients.forms.outer import Outer
 from dptrain.gradients.spectral import power_iteration
+from dptrain.gradients.training_mode import set_training
 
 
 def head(*layers):

@@ -9,6 +9,7 @@ from support import config_of, trainer_of
 from torch import nn
 
 from dptrain.errors import DptrainError
+from dptrain.reports.wording import words
 
 
 def trainer(*layers, objective="classification"):
@@ -64,7 +65,7 @@ def test_torchscript_is_refused(maker):
 
 
 def test_a_final_softmax_is_noted():
-    assert "softmax" in problem(nn.Linear(6, 2), nn.Softmax(1)).findings[0]
+    assert "softmax" in words(problem(nn.Linear(6, 2), nn.Softmax(1)).findings[0])
     assert not problem(nn.Linear(6, 2), nn.LogSoftmax(1)).findings
 
 
@@ -84,7 +85,7 @@ def test_a_final_softmax_is_noted():
 )
 def test_a_final_activation_is_noted_where_the_loss_takes_logits(objective, last, name):
     notes = trainer(nn.Linear(6, 2), last, objective=objective).problem.findings
-    assert [note.rpartition("its final ")[2] for note in notes] == ([f"{name}."] if name else [])
+    assert [words(note).rpartition("its final ")[2] for note in notes] == ([f"{name}."] if name else [])
 
 
 def test_batchnorm_on_the_inputs_keeps_their_level_and_mixes_no_rows():

@@ -1,7 +1,6 @@
-"""Models as people bring them run on the fast engine, and those that cannot are told what to change."""
+"""Models as people bring them run on the fast engine, or on another if they must."""
 
 import copy
-import time
 from functools import partial
 
 import pytest
@@ -11,16 +10,16 @@ from reference import Model, assert_isolated, assert_matches, unit_loss
 from safetensors.torch import load_file
 from support import config_of, flat_weights, trainer_of
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 import dptrain
 from dptrain.data.rows import INPUT, TARGET
 from dptrain.errors import DptrainError
 from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.gradients.fast_engine import FastEngine
-from dptrain.gradients.forms import Outer, Routed, Tied
+from dptrain.gradients.forms.embedding_tables import Tied
+from dptrain.gradients.forms.outer import Outer
+from dptrain.gradients.forms.routed import Routed
 from dptrain.gradients.precision import exact_gradients
-from dptrain.privacy.contribution import Dense
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48}
 DECODER = SIZES | {"num_key_value_heads": 1, "head_dim": 16}
@@ -282,61 +281,3 @@ def test_spectral_norm_never_turns_off_a_layers_own_dropout():
     layer = nn.utils.parametrizations.spectral_norm(Dropping(6, 3))
     trainer(layer, torch.randn(4, 6)).step()
     assert layer.training
-
-
-def test_an_engine_that_gives_nan_is_passed_over(monkeypatch):
-    def broken(loss):
-        return lambda units: [Dense(each.dense() * torch.nan) for each in FastEngine(loss)(units)]
-
-    monkeypatch.setitem(ENGINES, "fast", broken)
-    assert "differs from" in trainer(nn.Linear(6, 3), torch.randn(4, 6)).problem.findings[0]
-
-
-class Reversed(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return -gradient
-
-
-def packed(m, x):
-    lengths = 1 + (x[:, 0] > 0).long()
-    sequences = nn.utils.rnn.pack_padded_sequence(x.view(-1, 2, 2), lengths, True, False)
-    return m.rnn(sequences)[1][0]
-
-
-@pytest.mark.parametrize(
-    ("function", "advice"),
-    [
-        (lambda m, x: x if x.abs().sum() > 0 else -x, "torch.where"),
-        (lambda m, x: x + 0 * x.sum().item(), "Keep them as tensors"),
-        (lambda m, x: x + 0 * x[x > 0].sum(), "multiply by a mask"),
-        (lambda m, x: Reversed.apply(x), "setup_context"),
-        (lambda m, x: checkpoint(torch.tanh, x, use_reentrant=False), "train.chunk_size"),
-        (lambda m, x: torch.arange(4.0).add_(x[0] * 0) * x, "x = x + y"),
-        (packed, "padded sequence"),
-    ],
-)
-def test_the_note_of_a_fallback_says_what_to_change(function, advice):
-    problem = trainer(around(function, rnn=nn.GRU(2, 4)), torch.randn(4, 6)).problem
-    assert problem.engine_name == "loop"
-    assert advice in problem.findings[0] and "issue" not in " ".join(problem.findings)
-
-
-def test_auto_leaves_an_engine_that_is_slower_than_the_loop(monkeypatch):
-    def slow(loss):
-        engine = FastEngine(loss)
-        return lambda units: (time.sleep(0.3 * (len(units[INPUT]) > 3)), engine(units))[1]
-
-    monkeypatch.setitem(ENGINES, "fast", slow)
-    assert trainer(around(lambda m, x: x), torch.randn(4, 6)).problem.engine_name == "fast"  # it is not timed
-    problem = trainer(
-        around(lambda m, x: x.take(torch.arange(x.numel())).view(x.shape)), torch.randn(4, 6)
-    ).problem
-    assert problem.engine_name != "fast"
-    assert (
-        "slower than the loop engine" in problem.findings[0] and "one by one in take" in problem.findings[0]
-    )

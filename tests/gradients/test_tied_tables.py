@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from reference import Model, assert_matches
 from torch import nn
 
-from dptrain.gradients import forms
+from dptrain.gradients.forms.embedding_tables import Lookup, Tied
+from dptrain.gradients.forms.outer import InPieces, Outer
 from dptrain.gradients.recomputation import recomputed
 from dptrain.gradients.rules import vocabulary
 
@@ -17,10 +18,10 @@ def tied(ids, embedded, hidden, outputs):
 
     def pieces():
         for rows in (slice(0, 3), slice(3, 6)):
-            yield rows, forms.Outer(hidden[:, None], outputs[:, None, :, rows], shape)
+            yield rows, Outer(hidden[:, None], outputs[:, None, :, rows], shape)
 
-    lookup = forms.Lookup(ids, embedded, torch.Size([6, shape[1]]))
-    return forms.Tied(lookup, forms.InPieces(pieces, 0))
+    lookup = Lookup(ids, embedded, torch.Size([6, shape[1]]))
+    return Tied(lookup, InPieces(pieces, 0))
 
 
 def factors(units=4, positions=5, width=8):

@@ -8,7 +8,8 @@ import torch
 from per_example import EXACT, flat
 
 import dptrain
-from dptrain.gradients import forms
+from dptrain.gradients.checks import engine_choice
+from dptrain.gradients.forms import embedding_tables, outer
 from dptrain.gradients.rules import vocabulary
 
 # Of different lengths, with tokens that repeat within a row and between its prompt and its completion.
@@ -36,10 +37,12 @@ def assert_exact(tmp_path, family, *overrides, by_person=False, tolerance=1e-4):
     """One step over all the rows, at a bound that clips every unit, so that each unit's norm counts."""
     path = tiny_lm.write_csv(tmp_path / "rows.csv", ("id", "q", "a"), *ROWS)
     units = [[row] for row in ROWS]
+    columns = ["dataset.prompt=q", "dataset.text=a"]
     if by_person:
+        columns.append("dataset.user=id")
         units = [[row for row in ROWS if row[0] == name] for name in ("ann", "bob", "cy", "di")]
-    words, bound = tiny_lm.tokenizer(), 0.001
-    columns = ["dataset.prompt=q", "dataset.text=a", *["dataset.user=id"] * by_person]
+    words = tiny_lm.tokenizer()
+    bound = 0.001
     step = [*EXACT, f"clip.norm={bound}", f"train.batch_size={len(units)}", f"hydra.run.dir={tmp_path}/run"]
     loop = dptrain.steps([*tiny_lm.settings(path, family), *columns, *step, *overrides])
     with torch.no_grad():  # half of each new adapter is zero, which leaves the other half without a gradient
@@ -68,18 +71,18 @@ def test_tied_models_are_exact_on_the_fast_engine(tmp_path, family, tune):
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2"])
 def test_without_the_cross_term_they_are_not(tmp_path, monkeypatch, family):
-    monkeypatch.setattr(forms, "cross_term", lambda ids, gradients, head: 0)
+    monkeypatch.setattr(embedding_tables, "cross_term", lambda ids, gradients, head: 0)
     # The check at start-up sees the fault too, and would move to another engine.
-    monkeypatch.setattr("dptrain.objectives.supervised.choose_engine", lambda *_: ("fast", []))
+    monkeypatch.setattr(engine_choice, "wrong_gradients", lambda *_: None)
     with pytest.raises(AssertionError, match="the sums differ"):
         assert_exact(tmp_path, family, "model.tune=all")
 
 
 def test_the_tied_table_is_never_written_out_for_an_example(tmp_path, monkeypatch):
-    monkeypatch.setattr("dptrain.objectives.supervised.choose_engine", lambda *_: ("fast", []))
-    for form in (forms.Tied, forms.InPieces):
+    monkeypatch.setattr(engine_choice, "wrong_gradients", lambda *_: None)
+    for form in (embedding_tables.Tied, outer.InPieces):
         monkeypatch.delattr(form, "dense")
-    assert_exact(tmp_path, "llama", "model.tune=all")
+    assert_exact(tmp_path, "llama", "model.tune=all", "train.engine=fast")
 
 
 @pytest.mark.parametrize("family", ["gemma2", "granite", "phi"])

@@ -1,4 +1,4 @@
-"""torch.vmap's errors, said in terms of the model's code and of what its author can change."""
+"""Finding what in a model's code made torch.vmap fail, so that its author can be told what to change."""
 
 import re
 import traceback
@@ -7,54 +7,43 @@ from pathlib import Path
 import torch
 
 from dptrain.errors import brief
+from dptrain.findings.about_gradients import CodeLine, Obstacle, Obstructed, Raises
 from dptrain.gradients.batchable import WRITE_TO_SHARED
 
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
-# The first pattern that matches gives the advice: of these, in the lines of code that led to the error,
-_BY_CODE = {
-    r"pack_padded_sequence|pack_sequence|batch_sizes": (
-        "it packs sequences by their lengths{at}. Run the layer on the padded sequence and mask its outputs, "
-        "or give items of different lengths, which need no padding"
-    ),
-    r"expert.*(nonzero|torch\.where)": (
-        "it picks each expert's tokens itself{at}. In transformers, set experts_implementation='grouped_mm'"
-    ),
-    r"\bcheckpoint\(|recompute_fn": (
-        "it uses activation checkpointing{at}. Turn that off, since train.chunk_size bounds the memory"
-    ),
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])  # torch and dptrain
+# The first pattern that matches decides. These are looked for first, in the code that led to the error.
+_IN_CODE = {
+    Obstacle.PACKED_SEQUENCES: r"pack_padded_sequence|pack_sequence|batch_sizes",
+    Obstacle.OWN_ROUTING: r"expert.*(nonzero|torch\.where)",
+    Obstacle.CHECKPOINTING: r"\bcheckpoint\(|recompute_fn",
 }
-# and then of these, in its message.
-_BY_MESSAGE = {
-    r"data-dependent control flow|is_nonzero|aten::equal|aten::allclose": (
-        "it branches on a tensor's values{at}. Compute both sides and choose with torch.where, or skip a "
-        "mere check while torch.compiler.is_compiling()"
-    ),
-    r"\.item\(\)|doesn't have storage": (
-        "it reads a tensor's values into Python or NumPy{at}. Keep them as tensors"
-    ),
-    r"dynamic shape|data-dependent|explicit positive num_classes": (
-        "it makes a tensor whose shape depends on the values{at}. Keep the shape fixed: multiply by a mask "
-        "in place of indexing with it, and give one_hot its num_classes"
-    ),
-    r"setup_context|generate_vmap_rule": (
-        "it calls an autograd.Function that torch.vmap cannot follow{at}. Give that a setup_context method "
-        "and generate_vmap_rule = True, or write it with torch's operations"
-    ),
-    WRITE_TO_SHARED + "|out=|in.?place": (
-        "it changes a tensor in place{at}. Make a new one, as `x = x + y` does and `x += y` does not"
-    ),
-    r"vmap|[Bb]atching rule": "torch.vmap lacks an operation that it uses{at}. Write that step another way",
+# These are looked for next, in the error's message.
+_IN_MESSAGE = {
+    Obstacle.BRANCH_ON_VALUES: r"data-dependent control flow|is_nonzero|aten::equal|aten::allclose",
+    Obstacle.VALUES_READ: r"\.item\(\)|doesn't have storage",
+    Obstacle.SHAPE_FROM_VALUES: r"dynamic shape|data-dependent|explicit positive num_classes",
+    Obstacle.AUTOGRAD_FUNCTION: r"setup_context|generate_vmap_rule",
+    Obstacle.WRITE_IN_PLACE: WRITE_TO_SHARED + "|out=|in.?place",
+    Obstacle.MISSING_OPERATION: r"vmap|[Bb]atching rule",
 }
 
 
-def explained(error: Exception) -> str:
-    """Why a model fails under vmap, where, and what to change; for any other error, its own message."""
+def diagnose(error: Exception, place: str) -> Obstructed | Raises:
+    """The obstacle behind an error that arose under vmap in `place`, or else the error as it is."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, _LIBRARIES))]
-    code = "\n".join(frame.line or "" for frame in frames[frames.index(own[-1]) if own else 0 :])
-    at = f", in line {own[-1].lineno} of {Path(own[-1].filename).name}" if own else ""
-    for table, text in ((_BY_CODE, code), (_BY_MESSAGE, str(error))):
-        for pattern, advice in table.items():
+    models_frames = [frame for frame in frames if not _is_in_library(frame.filename)]
+    line = None
+    if models_frames:
+        innermost = models_frames[-1]
+        line = CodeLine(Path(innermost.filename).name, innermost.lineno)
+        del frames[: frames.index(innermost)]
+    code = "\n".join(frame.line or "" for frame in frames)
+    for patterns, text in ((_IN_CODE, code), (_IN_MESSAGE, str(error))):
+        for obstacle, pattern in patterns.items():
             if re.search(pattern, text):
-                return advice.format(at=at)
-    return brief(error)
+                return Obstructed(place, obstacle, line)
+    return Raises(place, brief(error))
+
+
+def _is_in_library(filename: str) -> bool:
+    return any(Path(filename).is_relative_to(library) for library in _LIBRARIES)

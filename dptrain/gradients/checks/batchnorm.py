@@ -7,11 +7,11 @@ from collections.abc import Collection
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
-from torch.nn.modules.instancenorm import _InstanceNorm
 
 from dptrain.errors import DptrainError
-from dptrain.gradients import spectral
+from dptrain.gradients.training_mode import TrainingMode as TrainingMode  # MOVED
+from dptrain.gradients.training_mode import set_training as set_training  # MOVED
+from dptrain.torch_private import BatchNorm, BatchOrInstanceNorm, InstanceNorm
 
 _TORCH_BATCHNORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
@@ -24,23 +24,24 @@ def repair_batchnorm(
     `held` names the layers whose statistics a checkpoint holds, and which must therefore keep them.
     Returns the names of the replaced layers, and the names of those that `set_training` will freeze.
     """
-    replaced, frozen = [], []
-    # On the inputs themselves, GroupNorm would erase each row's level and scale, which carry the signal.
+    replaced = []
+    frozen = []
     first = next((layer for layer in module.modules() if list(layer.parameters(recurse=False))), None)
     for name, layer in module.named_modules():
-        if not isinstance(layer, _NormBase) or not (
-            isinstance(layer, _BatchNorm) or layer.track_running_stats
-        ):
-            continue
-        if isinstance(layer, _InstanceNorm):
-            replaceable = name not in held
-            wanted = policy == "group" or (policy == "auto" and not has_seen_data(layer))
-        else:
+        if isinstance(layer, BatchNorm):
             # A subclass may do more than normalise, and one channel alone would be normalised to a constant.
             replaceable = type(layer) in _TORCH_BATCHNORMS and layer.num_features > 1
-            wanted = policy == "group" or (
-                policy == "auto" and layer is not first and not has_seen_data(layer)
-            )
+            # On the inputs themselves, GroupNorm would erase each row's level and scale, which carry signal.
+            auto_may_replace = layer is not first
+        elif isinstance(layer, InstanceNorm) and layer.track_running_stats:
+            replaceable = name not in held
+            auto_may_replace = True
+        elif isinstance(layer, BatchOrInstanceNorm) and layer.track_running_stats:  # of neither kind
+            frozen.append(name)
+            continue
+        else:
+            continue
+        wanted = policy == "group" or (policy == "auto" and auto_may_replace and not has_seen_data(layer))
         if replaceable and (wanted or not layer.track_running_stats):
             replaced.append(name)
         elif layer.track_running_stats:
@@ -60,54 +61,32 @@ def replace_batchnorm(module: nn.Module, names: list[str]) -> None:
     """
     named = [module.get_submodule(name) for name in names]
     for layer in named:
-        if isinstance(layer, _InstanceNorm):
+        if isinstance(layer, InstanceNorm):
             layer.track_running_stats = False
-            layer.running_mean = layer.running_var = layer.num_batches_tracked = None
-    layers = (layer for layer in named if isinstance(layer, _BatchNorm))
-    replacements = {id(layer): _group_norm(layer) for layer in layers}
+            layer.running_mean = None
+            layer.running_var = None
+            layer.num_batches_tracked = None
+    replacements = {id(layer): _group_norm(layer) for layer in named if isinstance(layer, BatchNorm)}
     for name, layer in list(module.named_modules(remove_duplicate=False)):
         if id(layer) in replacements:
             module.set_submodule(name, replacements[id(layer)])
 
 
-def set_training(module: nn.Module) -> None:
-    """Put the module in training mode, except for the layers that would then write to their buffers."""
-    module.train()
-    for layer in module.modules():
-        if (isinstance(layer, _NormBase) and layer.track_running_stats) or spectral.iterates(layer):
-            layer.eval()
-
-
-class TrainingMode:
-    """Gets a module ready for each step, at little cost where nothing has to change."""
-
-    def __init__(self, module: nn.Module) -> None:
-        set_training(module)
-        self._module = module
-        self._modes = [(layer, layer.training) for layer in module.modules()]
-        self._is_spectral = any(map(spectral.iterates, module.modules()))
-
-    def begin_step(self) -> None:
-        """Return to training mode, which a caller's code may have left, and make any power iteration."""
-        if any(layer.training != mode for layer, mode in self._modes):
-            set_training(self._module)
-        if self._is_spectral:
-            spectral.power_iteration(self._module)
-
-
 def has_seen_data(layer: nn.Module) -> bool:
     """Whether the layer has running statistics other than the initial ones."""
-    if not isinstance(layer, _NormBase) or layer.running_mean is None or layer.running_var is None:
+    if not isinstance(layer, BatchOrInstanceNorm) or layer.running_mean is None or layer.running_var is None:
         return False
     return bool(torch.any(layer.running_mean != 0) or torch.any(layer.running_var != 1))
 
 
-def _group_norm(layer: _BatchNorm) -> nn.GroupNorm:
+def _group_norm(layer: BatchNorm) -> nn.GroupNorm:
     channels = layer.num_features
     # A group of one value normalises to 0, and a group of two to a sign, so groups must not be small.
     # BatchNorm1d may have no spatial positions, so it gets a single group.
     max_groups = 1 if isinstance(layer, nn.BatchNorm1d) else min(32, max(1, channels // 4))
     groups = max(count for count in range(1, max_groups + 1) if channels % count == 0)
     replacement = nn.GroupNorm(groups, channels, layer.eps, affine=False)
-    replacement.affine, replacement.weight, replacement.bias = layer.affine, layer.weight, layer.bias
+    replacement.affine = layer.affine
+    replacement.weight = layer.weight
+    replacement.bias = layer.bias
     return replacement

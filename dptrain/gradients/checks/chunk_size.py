@@ -12,17 +12,21 @@ from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import address
 
 # Set with scripts/bench.py: smaller chunks are slower, and larger ones only take more memory.
-_CPU_BYTES, _LARGE_CPU_BYTES = 64 << 20, 112 << 20
+_CPU_BYTES = 64 << 20
+_LARGE_CPU_BYTES = 112 << 20
 _MOST_BYTES_FOR_FROZEN = 1 << 30
-_CPU_BYTES_A_TENSOR, _MOST_BYTES_FOR_DEPTH = 2 << 20, 512 << 20
-_MOST_CPU_ROWS, _MOST_ROWS = 1536, 4096
+_CPU_BYTES_A_TENSOR = 2 << 20
+_MOST_BYTES_FOR_DEPTH = 512 << 20
+_MOST_CPU_ROWS = 1536
+_MOST_ROWS = 4096
 
 
 @torch.no_grad()
 def prefer_channels_last(module: nn.Module, run: Callable[[], object]) -> None:
-    """Convolutions are faster so, but a model that calls `view` on their output cannot run that way.
+    """Put the weights of 2D convolutions in channels-last order, in which they run faster.
 
-    `run` tries the module on synthetic rows.
+    A model that calls `view` on their output fails in that order, and gets the usual one back. `run` tries
+    the module on synthetic rows.
     """
     if is_sharded(module):  # shards are cut from the weights in their usual order
         return
@@ -42,26 +46,35 @@ def chunk_rows(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -
 
     `written_out` says that the clipping needs each gradient in full.
     """
-    inputs = any_tensor(unit)
-    weights = sum(parameter.nbytes for parameter in loss.trainable().values())
-    activations = _activation_bytes(loss, indexed(unit, 0))
-    gradients = 2 * weights if written_out else sum(gradient.nbytes for gradient in engine(copied(unit)))
-    row = activations + gradients
-    if inputs.is_cuda:
-        budget = torch.cuda.mem_get_info(inputs.device)[0] // 6
+    device = any_tensor(unit).device
+    weight_bytes = sum(parameter.nbytes for parameter in loss.trainable().values())
+    row_bytes = _activation_bytes(loss, indexed(unit, 0))
+    if written_out:
+        row_bytes += 2 * weight_bytes
     else:
-        # Each chunk reads all the weights and adds to all their sums, so a large model wants large chunks.
-        budget = max(_CPU_BYTES, min(24 * weights, _LARGE_CPU_BYTES), 3 * weights)
-        # Each chunk also takes a fixed time for each layer.
-        budget = max(budget, min(len(loss.trainable()) * _CPU_BYTES_A_TENSOR, _MOST_BYTES_FOR_DEPTH))
-        frozen = sum(parameter.nbytes for parameter in loss.module.parameters()) - weights
-        budget = max(budget, min(2 * frozen, _MOST_BYTES_FOR_FROZEN))
-        budget *= 1 if inputs.is_cpu else 8
-    return max(1, min(budget // row, _MOST_CPU_ROWS if inputs.is_cpu else _MOST_ROWS))
+        row_bytes += sum(gradient.nbytes for gradient in engine(copied(unit)))
+    most_rows = _MOST_CPU_ROWS if device.type == "cpu" else _MOST_ROWS
+    return max(1, min(_chunk_bytes(loss, weight_bytes, device) // row_bytes, most_rows))
+
+
+def _chunk_bytes(loss: UnitLoss, weight_bytes: int, device: torch.device) -> int:
+    """The memory that a chunk may take, for a model with that many bytes of trainable weights."""
+    if device.type == "cuda":
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        return free_bytes // 6
+    # Each chunk reads all the weights and adds to all their sums, so a large model wants large chunks.
+    for_weights = max(min(24 * weight_bytes, _LARGE_CPU_BYTES), 3 * weight_bytes)
+    frozen_bytes = sum(parameter.nbytes for parameter in loss.module.parameters()) - weight_bytes
+    for_frozen = min(2 * frozen_bytes, _MOST_BYTES_FOR_FROZEN)
+    # Each chunk also takes a fixed time for each layer.
+    for_depth = min(len(loss.trainable()) * _CPU_BYTES_A_TENSOR, _MOST_BYTES_FOR_DEPTH)
+    on_cpu = max(_CPU_BYTES, for_weights, for_frozen, for_depth)
+    return on_cpu if device.type == "cpu" else 8 * on_cpu
 
 
 def _activation_bytes(loss: UnitLoss, row: Batch) -> int:
-    saved: dict[int, int] = {}
+    """The bytes of the row, and of what autograd keeps for it, apart from the weights."""
+    saved: dict[int, int] = {}  # the sizes of the saved tensors' memory, by its address
 
     def note(tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Deferred):
@@ -71,6 +84,6 @@ def _activation_bytes(loss: UnitLoss, row: Batch) -> int:
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         # In float32, since autocast would save a copy of each weight, which does not grow with the rows.
         replace(loss, precision=Precision())({}, copied(row))
-    shared = set(map(address, loss.module.parameters()))
-    given = sum(tensor.nbytes for tensor in row.values())
-    return given + sum(size for start, size in saved.items() if start not in shared)
+    weights = set(map(address, loss.module.parameters()))
+    input_bytes = sum(tensor.nbytes for tensor in row.values())
+    return input_bytes + sum(size for start, size in saved.items() if start not in weights)

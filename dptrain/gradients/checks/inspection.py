@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,15 +12,17 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dptrain.errors import DptrainError, brief
+from dptrain.gradients.checks.random_draws import shared_draws as shared_draws  # MOVED
 from dptrain.gradients.engine import Batch, any_tensor, copied
-from dptrain.privacy.randomness import GeneratorStates, forked_generators, generators_restored
+from dptrain.privacy.randomness import generators_restored
+from dptrain.torch_private import version_of
 
 # Runs the module on a batch, and returns its outputs or the losses.
 Run = Callable[[Batch], Any]
 
 
 class _Call(NamedTuple):
-    """One call of a layer. The layer None is the whole Run."""
+    """One call of a layer, with copies of its tensors. A `layer` of None stands for the whole `Run`."""
 
     layer: str | None
     inputs: list[Tensor]
@@ -40,10 +43,10 @@ def open_layers(module: nn.Module) -> Iterator[list[str]]:
     def leave(*_: Any) -> None:
         running.pop()
 
-    with _hooks() as hooks:
+    with ExitStack() as hooks:
         for name, layer in module.named_modules():
-            hooks.append(layer.register_forward_pre_hook(lambda *_, name=name: running.append(name)))
-            hooks.append(layer.register_forward_hook(leave))
+            hooks.enter_context(layer.register_forward_pre_hook(lambda *_, name=name: running.append(name)))
+            hooks.enter_context(layer.register_forward_hook(leave))
         yield running
 
 
@@ -69,71 +72,61 @@ def refuse_leaks(module: nn.Module, run: Run, batch: Batch, others: Batch) -> bo
     `batch` and `others` are different rows, at least three of each. Returns whether a row's result depends
     on the other rows through something that is no layer, such as a loss that averages over the batch.
     """
-    stored = dict(module.named_parameters()) | dict(module.named_buffers())
-    before = {name: tensor.clone() for name, tensor in stored.items()}
-    # A write counts even if it changes nothing yet, as with an embedding whose rows are still under max_norm.
-    versions = {name: parameter._version for name, parameter in module.named_parameters()}
+    before = {name: tensor.clone() for name, tensor in _stored(module).items()}
+    versions = {name: version_of(parameter) for name, parameter in module.named_parameters()}
+    # Row 1 of `batch`, with other rows on each side of it.
     among_others = {name: torch.cat([others[name][:1], batch[name][1:2], others[name][2:]]) for name in batch}
     with _RunningStatistics() as statistics:
-        first, mixed, again = (_trace(module, run, rows) for rows in (batch, among_others, batch))
-
-    for name, tensor in (dict(module.named_parameters()) | dict(module.named_buffers())).items():
-        written = tensor._version != versions.get(name, tensor._version)
-        written |= name in versions and any(map(tensor.is_set_to, statistics.updated))
-        if written or name not in before or not _same(tensor, before[name], 0):
-            layer, _, own = name.rpartition(".")
-            raise DptrainError(
-                f"{describe(module, layer)} changes its {own} when it runs, which would store raw data"
-            )
-    for call, repeated in zip(first, again, strict=False):
-        if (
-            call.output is not None
-            and repeated.output is not None
-            and not _same(call.output, repeated.output)
-        ):
-            where = "the loss" if call.layer is None else describe(module, call.layer)
-            raise DptrainError(f"{where} gives two answers for one input, so it may keep raw data")
+        first = _trace(module, run, batch)
+        mixed = _trace(module, run, among_others)
+        again = _trace(module, run, batch)
+    _refuse_writes(module, before, versions, statistics.updated)
+    _refuse_two_answers(module, first, again)
 
     rows = len(any_tensor(batch))
-    if not _has_rows(first[-1].output, rows) or _same_row(first[-1].output, mixed[-1].output, rows):
+    if not _row_changed(first[-1].output, mixed[-1].output, rows):
         return False
-    for call, other in zip(first, mixed, strict=False):
-        given = [(a, b) for a, b in zip(call.inputs, other.inputs, strict=False) if _has_rows(a, rows)]
-        same_inputs = bool(given) and all(_same_row(a, b, rows) for a, b in given)
-        changed = _has_rows(call.output, rows) and not _same_row(call.output, other.output, rows)
-        if call.layer is not None and same_inputs and changed:
-            raise DptrainError(f"{describe(module, call.layer)} lets one row's output depend on other rows")
+    _refuse_mixing_layers(module, first, mixed, rows)
     return True
 
 
-def shared_draws(run: Callable[[], object], device: torch.device) -> str | None:
-    """How `run` draws random numbers, if it is in a way that is unsound for several units at once.
-
-    torch.vmap gives each unit its own draw from torch's global generators, by its position in the chunk. That
-    is sound only while those are secret. A draw from any other library would be shared by the whole chunk.
-    """
-    with forked_generators(device), _OwnSeeds() as seeds:
-        before = GeneratorStates()
-        run()
-        others = [name for name in before.moved() if name != "torch"]
-    if others:
-        return f"draws from {others[0]}'s random generator, where torch's would give each unit its own draw"
-    return "seeds a random generator, or has one of its own" if seeds.seen else None
+def _stored(module: nn.Module) -> dict[str, Tensor]:
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
 
 
-class _OwnSeeds(TorchFunctionMode):
-    """Notices a torch function that is called with a generator, or after the global one was seeded."""
+def _refuse_writes(
+    module: nn.Module, before: dict[str, Tensor], versions: dict[str, int], statistics: list[Tensor]
+) -> None:
+    """`versions` are those that the parameters had, and `statistics` are the tensors that were updated."""
+    for name, tensor in _stored(module).items():
+        # A write to a parameter counts even if it changes nothing yet, as with an embedding whose rows are
+        # still under max_norm.
+        written = name in versions and (
+            version_of(tensor) != versions[name] or any(map(tensor.is_set_to, statistics))
+        )
+        if written or name not in before or not _same(tensor, before[name], tolerance=0):
+            layer, _, own_name = name.rpartition(".")
+            raise DptrainError(
+                f"{describe(module, layer)} changes its {own_name} when it runs, which would store raw data"
+            )
 
-    def __enter__(self) -> "_OwnSeeds":
-        self.seen, self._seed = False, torch.initial_seed()
-        return super().__enter__()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        self.seen |= kwargs.get("generator") is not None or torch.initial_seed() != self._seed
-        return func(*args, **kwargs)
+def _refuse_two_answers(module: nn.Module, first: list[_Call], again: list[_Call]) -> None:
+    for call, repeated in zip(first, again, strict=False):
+        if call.output is None or repeated.output is None:
+            continue
+        if not _same(call.output, repeated.output):
+            where = "the loss" if call.layer is None else describe(module, call.layer)
+            raise DptrainError(f"{where} gives two answers for one input, so it may keep raw data")
+
+
+def _refuse_mixing_layers(module: nn.Module, first: list[_Call], mixed: list[_Call], rows: int) -> None:
+    """Refuse a layer that gets the same input for the shared row in both runs, and gives another output."""
+    for call, other in zip(first, mixed, strict=False):
+        inputs = [(a, b) for a, b in zip(call.inputs, other.inputs, strict=False) if _has_rows(a, rows)]
+        same_inputs = bool(inputs) and all(_same_row(a, b, rows) for a, b in inputs)
+        if call.layer is not None and same_inputs and _row_changed(call.output, other.output, rows):
+            raise DptrainError(f"{describe(module, call.layer)} lets one row's output depend on other rows")
 
 
 class _RunningStatistics(TorchFunctionMode):
@@ -150,26 +143,30 @@ class _RunningStatistics(TorchFunctionMode):
         if func in (F.batch_norm, F.instance_norm):
             given = inspect.signature(func).bind(*args, **kwargs).arguments
             if given.get("training") or given.get("use_input_stats"):
-                pair = given.get("running_mean"), given.get("running_var")
-                self.updated += [each for each in pair if each is not None]
+                for name in ("running_mean", "running_var"):
+                    if given.get(name) is not None:
+                        self.updated.append(given[name])
         return func(*args, **kwargs)
 
 
 def _trace(module: nn.Module, run: Run, batch: Batch) -> list[_Call]:
-    """Each layer's call, in the order in which they finish, and then the run's. Dropout repeats itself."""
-    given: list[list[Tensor]] = []
+    """Each layer's call, in the order in which they finish, and then that of the whole run.
+
+    The random generators are put back afterwards, so every trace has the same dropout.
+    """
+    open_inputs: list[list[Tensor]] = []  # of the layers that are running
     calls: list[_Call] = []
 
     def entered(layer: nn.Module, arguments: Any, keywords: Any) -> None:
-        given.append(list(_tensors((arguments, keywords))))
+        open_inputs.append(list(_tensors((arguments, keywords))))
 
-    def left(name: str) -> Callable[..., None]:
-        return lambda _, __, output: calls.append(_Call(name, given.pop(), next(_tensors(output), None)))
+    def left(name: str, layer: nn.Module, arguments: Any, output: Any) -> None:
+        calls.append(_Call(name, open_inputs.pop(), next(_tensors(output), None)))
 
-    with _hooks() as hooks, generators_restored(any_tensor(batch).device):
+    with ExitStack() as hooks, generators_restored(any_tensor(batch).device):
         for name, layer in module.named_modules():
-            hooks.append(layer.register_forward_pre_hook(entered, with_kwargs=True))
-            hooks.append(layer.register_forward_hook(left(name)))
+            hooks.enter_context(layer.register_forward_pre_hook(entered, with_kwargs=True))
+            hooks.enter_context(layer.register_forward_hook(partial(left, name)))
         result = run_or_refuse(module, run, batch)
     return [*calls, _Call(None, [], next(_tensors(result), None))]
 
@@ -187,26 +184,27 @@ def _has_rows(tensor: Tensor | None, rows: int) -> bool:
     return tensor is not None and tensor.shape[:1] == (rows,)
 
 
+def _row_changed(a: Tensor | None, b: Tensor | None, rows: int) -> bool:
+    return _has_rows(a, rows) and not _same_row(a, b, rows)
+
+
 def _same_row(a: Tensor | None, b: Tensor | None, rows: int) -> bool:
-    """Row 1 is the one that both batches have; it has a neighbour on each side."""
+    """Whether both have rows, and agree in row 1, which is the one that both batches share."""
     return a is not None and b is not None and _has_rows(a, rows) and _has_rows(b, rows) and _same(a[1], b[1])
 
 
 def _same(a: Tensor, b: Tensor, tolerance: float = 1e-4) -> bool:
-    a, b = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in (a, b))
+    """Whether they are equal, to within `tolerance` times the largest finite value of `a`."""
+    a = _as_real(a)
+    b = _as_real(b)
     if a.layout != torch.strided and a.layout == b.layout:
-        a, b = (t.to_sparse().coalesce().values() for t in (a, b))
+        a = a.to_sparse().coalesce().values()
+        b = b.to_sparse().coalesce().values()
     if a.shape != b.shape or not a.is_floating_point() or a.numel() == 0:
         return torch.equal(a, b)
     scale = float(a.nan_to_num(0.0, 0.0, 0.0).abs().max())
     return torch.allclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-@contextmanager
-def _hooks() -> Iterator[list[Any]]:
-    hooks: list[Any] = []
-    try:
-        yield hooks
-    finally:
-        for hook in hooks:
-            hook.remove()
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

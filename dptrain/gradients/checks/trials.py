@@ -12,17 +12,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from dptrain.gradients.cudnn import recurrence_without_cudnn
+from dptrain.torch_private import DispatchMode, assert_async, schema_of, tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 # The names that torch's operations give to their arguments of ids and of class numbers.
 _INDICES = frozenset(["index", "indices", "target", "repeats"])
 # These assert on numbers of any type, such as a probability above 1.
 _ASSERT_ON_VALUES = frozenset(
-    [aten.binary_cross_entropy, aten.multinomial, aten.bernoulli, aten.poisson, aten._assert_async]
+    [aten.binary_cross_entropy, aten.multinomial, aten.bernoulli, aten.poisson, assert_async]
 )
 
 
@@ -32,36 +31,48 @@ def trial(device: torch.device) -> Iterator[None]:
 
     That makes the host wait for the device, so it is not for a step.
     """
-    with recurrence_without_cudnn(device), nullcontext() if device.type == "cpu" else _FirstOnTheCpu():
+    guard = nullcontext() if device.type == "cpu" else _FirstOnTheCpu()
+    with recurrence_without_cudnn(device), guard:
         yield
 
 
-class _FirstOnTheCpu(TorchDispatchMode):
+class _FirstOnTheCpu(DispatchMode):
     supports_higher_order_operators = True  # such as torch.cond, which are passed on
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs, reads_values = kwargs or {}, getattr(func, "overloadpacket", None) in _ASSERT_ON_VALUES
-        indices = tree_leaves([args[at] for at in _places_of_indices(func) if at < len(args)])
-        if reads_values or any(
-            getattr(each, "dtype", None) in (torch.int32, torch.int64) for each in indices
-        ):
-            # Of an embedding's table only the number of rows matters.
-            given = (args[0][:, :1], *args[1:]) if func is aten.embedding.default else args
-            named = {name: value for name, value in kwargs.items() if name not in ("device", "generator")}
-            given, named = tree_map_only(Tensor, lambda each: _on_cpu(each, reads_values), (given, named))
-            with torch.random.fork_rng([]), suppress(NotImplementedError):  # the CPU may lack the kernel
-                func(*given, **named)
+        kwargs = kwargs or {}
+        reads_values = getattr(func, "overloadpacket", None) in _ASSERT_ON_VALUES
+        if reads_values or _takes_indices(func, args):
+            _try_on_cpu(func, args, kwargs, reads_values)
         return func(*args, **kwargs)
+
+
+def _takes_indices(func: Any, args: Any) -> bool:
+    candidates = tree_leaves([args[at] for at in _places_of_indices(func) if at < len(args)])
+    return any(getattr(candidate, "dtype", None) in (torch.int32, torch.int64) for candidate in candidates)
+
+
+def _try_on_cpu(func: Any, args: Any, kwargs: dict[str, Any], with_floats: bool) -> None:
+    if func is aten.embedding.default:  # only the number of the table's rows matters
+        args = (args[0][:, :1], *args[1:])
+    kwargs = {name: value for name, value in kwargs.items() if name not in ("device", "generator")}
+    args, kwargs = tree_map_only(Tensor, lambda tensor: _on_cpu(tensor, with_floats), (args, kwargs))
+    with torch.random.fork_rng([]), suppress(NotImplementedError):  # the CPU may lack the kernel
+        func(*args, **kwargs)
 
 
 @cache
 def _places_of_indices(func: Any) -> list[int]:
-    """A backward pass has only the indices of its forward pass, and a library's operation may mean others."""
-    if getattr(func, "namespace", None) != "aten" or "backward" in func._schema.name:
+    """The positions of the operation's arguments that hold indices and are worth trying.
+
+    A backward pass has only the indices of its forward pass. An operation from another library may use the
+    same names for something else.
+    """
+    if getattr(func, "namespace", None) != "aten" or "backward" in schema_of(func).name:
         return []
-    return [at for at, argument in enumerate(func._schema.arguments) if argument.name in _INDICES]
+    return [at for at, argument in enumerate(schema_of(func).arguments) if argument.name in _INDICES]
 
 
 def _on_cpu(tensor: Tensor, with_floats: bool) -> Tensor:

@@ -8,28 +8,36 @@ from torch import Tensor
 
 from dptrain.gradients.stacked import on_all_units
 
+_POSITIONAL = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+
 
 def fused_attention(
     recorder: Any, func: Callable[..., Tensor], types: Any, args: Any, kwargs: dict[str, Any]
 ) -> Tensor:
     """F.scaled_dot_product_attention, with the units folded into its batch axis."""
-    options = (
-        dict(zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), args, strict=False))
-        | kwargs
-    )
+    options = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
     tensors = {name: options.pop(name) for name in list(options) if isinstance(options[name], Tensor)}
     query = tensors["query"]
-    if query.ndim < 3 or any(
-        t.ndim > query.ndim or (t.ndim == query.ndim and len(t) > len(query)) for t in tensors.values()
-    ):
+    if query.ndim < 3 or any(_is_larger(tensor, query) for tensor in tensors.values()):
         return func(*args, **kwargs)
 
     def attend(*stacked: Tensor) -> Tensor:
-        folded = {name: t.flatten(0, 1) for name, t in zip(tensors, stacked, strict=True)}
+        folded = {name: tensor.flatten(0, 1) for name, tensor in zip(tensors, stacked, strict=True)}
         return func(**folded, **options).unflatten(0, (len(stacked[0]), -1))
 
-    aligned = (t[(None,) * (query.ndim - t.ndim)] for t in tensors.values())
-    return on_all_units(attend, recorder.any_unit, *(t.expand(len(query), *t.shape[1:]) for t in aligned))
+    return on_all_units(attend, recorder.any_unit, *(_aligned(tensor, query) for tensor in tensors.values()))
+
+
+def _is_larger(tensor: Tensor, query: Tensor) -> bool:
+    """Whether the query would have to be broadcast to this tensor's batch axis."""
+    return tensor.ndim > query.ndim or (tensor.ndim == query.ndim and len(tensor) > len(query))
+
+
+def _aligned(tensor: Tensor, query: Tensor) -> Tensor:
+    """A view with as many axes as the query has, and with its batch axis."""
+    new_axes = (None,) * (query.ndim - tensor.ndim)
+    tensor = tensor[new_axes]
+    return tensor.expand(len(query), *tensor.shape[1:])
 
 
 def multi_head_attention(

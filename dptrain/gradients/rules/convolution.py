@@ -9,15 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.gradients.forms import Sliced
+from dptrain.gradients.forms.zeros import Sliced
 from dptrain.gradients.rules.rule import Rule
-from dptrain.gradients.rules.windows import Windows
+from dptrain.gradients.rules.windows import CONVOLUTIONS, Windows
 from dptrain.privacy.contribution import UnitGradients
 
 Sizes = int | Sequence[int]
 Index = tuple[EllipsisType | slice, ...]
 
 _POINTWISE = Windows(kernel=(1, 1), stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
+_TRANSPOSED_CONVOLUTIONS = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
 _SMALL_PRODUCT = 200_000_000  # multiply-adds
 
 
@@ -34,13 +35,18 @@ class Convolution(Rule):
         dilation: Sizes = 1,
         groups: int = 1,
     ) -> None:
-        self.input, self.weight, self.bias = input, weight, bias
-        self.axes, kernel = weight.ndim - 1, tuple(weight.shape[2:])
-        stride, dilation = _per_axis(stride, kernel), _per_axis(dilation, kernel)
-        self._taps: Index = ()
-        if isinstance(padding, str):  # under "same", an odd total puts the extra at the end
-            halves = (step * (size - 1) // 2 for size, step in zip(kernel, dilation, strict=True))
-            before = tuple(half * (padding == "same") for half in halves)
+        self.input = input
+        self.weight = weight
+        self.bias = bias
+        self.axes = weight.ndim - 1
+        kernel = tuple(weight.shape[2:])
+        stride = _per_axis(stride, kernel)
+        dilation = _per_axis(dilation, kernel)
+        self._taps: Index = ()  # the part of the kernel that is used, or () for all of it
+        if isinstance(padding, str):
+            before = (0,) * len(kernel)
+            if padding == "same":  # an odd total puts the extra at the end
+                before = tuple(step * (size - 1) // 2 for size, step in zip(kernel, dilation, strict=True))
             self._windows = Windows(kernel, stride, before, dilation, groups)
         else:
             whole = Windows(kernel, stride, _per_axis(padding, kernel), dilation, groups)
@@ -50,8 +56,10 @@ class Convolution(Rule):
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """[rows, output channels, positions...], skipping any kernel taps that only ever meet padding."""
         assert weight is not None
-        windows, convolve = self._windows, (F.conv1d, F.conv2d, F.conv3d)[self.axes - 2]
-        weight = weight.detach()[self._taps] if self._taps else weight
+        windows = self._windows
+        convolve = CONVOLUTIONS[len(windows.kernel)]
+        if self._taps:
+            weight = weight.detach()[self._taps]
         if self._is_small_product(inputs, weight):
             return F.linear(inputs.permute(0, 2, 3, 1), weight[:, :, 0, 0], bias).permute(0, 3, 1, 2)
         return convolve(inputs, weight, bias, windows.stride, self._padding, windows.dilation, windows.groups)
@@ -60,8 +68,8 @@ class Convolution(Rule):
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
     ) -> UnitGradients:
         """The kernel's gradients [units, *shape]."""
-        found = self._windows.gradients(inputs, gradient, units)
-        return Sliced(found, self._taps, shape) if self._taps else found
+        gradients = self._windows.gradients(inputs, gradient, units)
+        return Sliced(gradients, self._taps, shape) if self._taps else gradients
 
     def _is_small_product(self, inputs: Tensor, weight: Tensor) -> bool:
         """Whether this is a 1x1 convolution that a CPU does sooner as a matrix product, in the same order.
@@ -71,7 +79,7 @@ class Convolution(Rule):
         if self._windows != _POINTWISE or not inputs.is_cpu or inputs.numel() * len(weight) > _SMALL_PRODUCT:
             return False
         is_one_pixel = inputs.shape[2:] == (1, 1)
-        return is_one_pixel or (inputs.stride(1) == 1 and not inputs.is_contiguous())
+        return is_one_pixel or _is_channels_last(inputs)
 
 
 class TransposedConvolution(Rule):
@@ -88,23 +96,30 @@ class TransposedConvolution(Rule):
         groups: int = 1,
         dilation: Sizes = 1,
     ) -> None:
-        self.input, self.weight, self.bias = input, weight, bias
-        self.axes, kernel = weight.ndim - 1, tuple(weight.shape[2:])
-        stride, padding, dilation = (_per_axis(each, kernel) for each in (stride, padding, dilation))
-        self._windows, self._output_padding = (
-            Windows(kernel, stride, padding, dilation, groups),
-            output_padding,
+        self.input = input
+        self.weight = weight
+        self.bias = bias
+        self.axes = weight.ndim - 1
+        kernel = tuple(weight.shape[2:])
+        self._windows = Windows(
+            kernel, _per_axis(stride, kernel), _per_axis(padding, kernel), _per_axis(dilation, kernel), groups
         )
+        self._output_padding = output_padding
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """[rows, output channels, positions...]."""
         assert weight is not None
-        own, convolve = (
-            self._windows,
-            (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self.axes - 2],
-        )
+        windows = self._windows
+        convolve = _TRANSPOSED_CONVOLUTIONS[len(windows.kernel)]
         return convolve(
-            inputs, weight, bias, own.stride, own.padding, self._output_padding, own.groups, own.dilation
+            inputs,
+            weight,
+            bias,
+            windows.stride,
+            windows.padding,
+            self._output_padding,
+            windows.groups,
+            windows.dilation,
         )
 
     def weight_gradients(
@@ -120,9 +135,13 @@ def joined_images(recorder: Any, func: Callable[..., Tensor], types: Any, args: 
     images = given.get("tensors", ())
     if len(given) != 2 or given.get("dim") != 1 or {image.ndim for image in images} != {4}:
         return func(*args, **kwargs)
-    if not all(image.stride(1) == 1 and not image.is_contiguous() for image in images):
+    if not all(_is_channels_last(image) for image in images):
         return func(*args, **kwargs)
     return torch.cat([image.permute(0, 2, 3, 1) for image in images], 3).permute(0, 3, 1, 2)
+
+
+def _is_channels_last(images: Tensor) -> bool:
+    return images.stride(1) == 1 and not images.is_contiguous()
 
 
 @lru_cache(maxsize=256)
@@ -131,15 +150,19 @@ def _without_idle_taps(whole: Windows, sizes: torch.Size) -> tuple[Windows, Inde
 
     In the last stage of an ImageNet model on small images, that saves eight ninths of the work or more.
     """
-    taps, padding = [], []
+    taps = []
+    padding = []
     for size, kernel, pad, stride in zip(sizes, whole.kernel, whole.padding, whole.stride, strict=True):
-        moves = (size + 2 * pad - kernel) // stride
-        first, stop = max(0, pad - moves * stride), min(kernel, pad + size)
-        if moves < 0 or first >= stop or (size + 2 * (pad - first) - (stop - first)) // stride != moves:
-            first, stop = 0, kernel
+        moves = (size + 2 * pad - kernel) // stride  # from the first window to the last
+        first = max(0, pad - moves * stride)
+        stop = min(kernel, pad + size)
+        moves_once_trimmed = (size + 2 * (pad - first) - (stop - first)) // stride
+        if moves < 0 or first >= stop or moves_once_trimmed != moves:
+            first = 0
+            stop = kernel
         taps.append(slice(first, stop))
         padding.append(pad - first)
-    kernels = tuple(each.stop - each.start for each in taps)
+    kernels = tuple(used.stop - used.start for used in taps)
     if kernels == whole.kernel or set(whole.dilation) != {1}:
         return whole, ()
     return Windows(kernels, whole.stride, tuple(padding), whole.dilation, whole.groups), (..., *taps)

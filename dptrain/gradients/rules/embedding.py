@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.gradients.forms import Lookup, summed_by_id
+from dptrain.gradients.forms.embedding_tables import Lookup, summed_by_id
 from dptrain.gradients.lookups import BoundedLookups
 from dptrain.gradients.rules.rule import Rule
 from dptrain.privacy.contribution import Dense, UnitGradients
@@ -28,7 +28,8 @@ class Embedding(Rule):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> None:
-        self.input, self.weight = input, weight
+        self.input = input
+        self.weight = weight
         self._padding = None if padding_idx is None else padding_idx % len(weight)
         self.applies = max_norm is None and not scale_grad_by_freq
 
@@ -43,10 +44,11 @@ class Embedding(Rule):
         """The gradients of the table rows that each unit used, or of a small table whole. Padding gets 0."""
         if self._padding is not None:
             gradient = torch.where((inputs == self._padding)[:, None], 0.0, gradient)
-        ids, rows = inputs.long().reshape(units, -1), gradient.reshape(units, -1, shape[1])
-        return (
-            Dense(summed_by_id(ids, rows, shape[0])) if shape[0] <= ids.shape[1] else Lookup(ids, rows, shape)
-        )
+        ids = inputs.long().reshape(units, -1)
+        rows = gradient.reshape(units, -1, shape[1])
+        if shape[0] <= ids.shape[1]:
+            return Dense(summed_by_id(ids, rows, shape[0]))
+        return Lookup(ids, rows, shape)
 
 
 def indexed_table(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
@@ -89,10 +91,8 @@ def _bags(
     if offsets is not None:
         ends = offsets[1:] if include_last_offset else F.pad(offsets[1:], (0, 1), value=len(input))
         places = torch.arange(len(input), device=input.device)
-        members, rows = (
-            members & (offsets[: len(ends), None] <= places) & (places < ends[:, None]),
-            rows[None],
-        )
+        members = members & (offsets[: len(ends), None] <= places) & (places < ends[:, None])
+        rows = rows[None]
     counts = members.sum(1, keepdim=True)
     if mode == "max":
         return torch.where(counts > 0, torch.where(members[..., None], rows, -torch.inf).max(1).values, 0.0)

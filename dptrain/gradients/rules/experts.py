@@ -1,11 +1,13 @@
 """The fast engine's rule for a mixture of experts, whose matrices are applied by one grouped product."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dptrain.gradients.forms import Routed, gram_is_cheaper
+from dptrain.gradients.forms.outer import gram_is_cheaper
+from dptrain.gradients.forms.routed import Routed
 from dptrain.gradients.rules.rule import Rule
 from dptrain.privacy.contribution import Dense, UnitGradients
 
@@ -21,15 +23,19 @@ class Experts(Rule):
     def __init__(
         self, input: Tensor, weight: Tensor, offs: Tensor | None = None, *more: object, **options: object
     ) -> None:
-        self.input, self.weight, self._transposed = input, weight, True  # as in linear.py
+        self.input = input
+        self.weight = weight
+        self._transposed = True  # whether the parameter is [experts, in, out]
         plain = all(option is None for option in (*more, *options.values()))
         self.applies = plain and offs is not None and (input.ndim, weight.ndim) == (2, 3)
         if self.applies and offs is not None:
-            self.by_row = [(torch.arange(len(input), device=input.device)[:, None] >= offs).sum(1)]
+            experts = (torch.arange(len(input), device=input.device)[:, None] >= offs).sum(1)
+            self.by_row = [experts]
 
     def use_transpose(self, parameter: Tensor) -> None:
         """Take the parameter [experts, out, in], and transpose it here."""
-        self.weight, self._transposed = parameter, False
+        self.weight = parameter
+        self._transposed = False
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """[rows, out]: each of the inputs [rows, in] times its own expert's matrix."""
@@ -51,7 +57,8 @@ class Experts(Rule):
         experts = self.by_row[0].reshape(units, -1)
         a = inputs.float().reshape(*experts.shape, -1)
         g = torch.where(experts[..., None] < shape[0], gradient.reshape(*experts.shape, -1), 0.0)
-        a, g = (g, a) if self._transposed else (a, g)
+        if self._transposed:
+            a, g = g, a
         routed = Routed(a, g, experts.clamp(max=shape[0] - 1), shape)
         # Writing them out multiplies every position for every expert.
         return routed if gram_is_cheaper(a.shape[1] // shape[0], *shape[1:]) else Dense(routed.dense())
@@ -63,16 +70,19 @@ def _in_blocks(inputs: Tensor, matrices: Tensor, experts: Tensor) -> Tensor:
     The rows are dealt into blocks of one size, each for one expert. Twice as many blocks as there are experts
     always suffice, so this is twice the arithmetic.
     """
-    groups, device = len(matrices) + 1, inputs.device  # the last group is the rows without an expert
-    size, blocks = -(-len(inputs) // groups), 2 * groups
-    counts = experts.new_zeros(groups).scatter_add_(0, experts, torch.ones_like(experts))
-    taken = (counts + size - 1) // size  # each group's blocks
-    ends, (ordered, order) = taken.cumsum(0), experts.sort(stable=True)
-    shifts = (ends - taken) * size - (counts.cumsum(0) - counts)
-    slots = torch.empty_like(order).scatter_(
-        0, order, torch.arange(len(order), device=device) + shifts[ordered]
-    )
-    owners = (torch.arange(blocks, device=device)[:, None] >= ends[:-2]).sum(1)
+    device = inputs.device
+    groups = len(matrices) + 1  # the last group is the rows without an expert
+    blocks = 2 * groups
+    size = math.ceil(len(inputs) / groups)  # the rows of a block
+    row_counts = experts.new_zeros(groups).scatter_add_(0, experts, torch.ones_like(experts))
+    block_counts = (row_counts + size - 1) // size
+    block_ends = block_counts.cumsum(0)
+    ordered, order = experts.sort(stable=True)
+    # How far each group's first row moves, from its place among the sorted rows to the start of its blocks.
+    shifts = (block_ends - block_counts) * size - (row_counts.cumsum(0) - row_counts)
+    slots = torch.empty_like(order)  # each row's place among all the blocks' rows
+    slots.scatter_(0, order, torch.arange(len(order), device=device) + shifts[ordered])
+    owners = (torch.arange(blocks, device=device)[:, None] >= block_ends[:-2]).sum(1)  # each block's expert
 
     dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else inputs.dtype
     dealt = inputs.new_zeros(blocks * size, inputs.shape[1]).index_copy(0, slots, inputs).to(dtype)

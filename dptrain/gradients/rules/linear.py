@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dptrain.gradients.forms import Outer
+from dptrain.gradients.forms.outer import Outer
 from dptrain.gradients.products import linear
 from dptrain.gradients.rules.rule import Rule
 
@@ -15,12 +15,15 @@ class Linear(Rule):
     _transposed = False  # whether the parameter is [in, out]
 
     def __init__(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.input, self.weight, self.bias = input, weight, bias
+        self.input = input
+        self.weight = weight
+        self.bias = bias
         self.applies = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
 
     def use_transpose(self, parameter: Tensor) -> None:
         """Take the parameter, and transpose it here."""
-        self.weight, self._transposed = parameter, not self._transposed
+        self.weight = parameter
+        self._transposed = not self._transposed
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """[rows, out] for inputs [rows, in]."""
@@ -29,8 +32,8 @@ class Linear(Rule):
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Outer:
         """The gradients in factored form: each unit's inputs and output gradients, not multiplied out."""
-        factors = [inputs.float().contiguous(), gradient]
-        a, g = (factor.reshape(units, 1, -1, factor.shape[1]) for factor in factors)
+        a = inputs.float().contiguous().reshape(units, 1, -1, inputs.shape[1])
+        g = gradient.reshape(units, 1, -1, gradient.shape[1])
         return Outer(g, a, shape) if self._transposed else Outer(a, g, shape)
 
 
@@ -40,7 +43,9 @@ class TransposedLinear(Linear):
     _transposed = True
 
     def __init__(self, input: Tensor, mat1: Tensor, mat2: Tensor, **options: object) -> None:
-        self.input, self.weight, self.bias = mat1, mat2, input
+        self.input = mat1
+        self.weight = mat2
+        self.bias = input
         self.applies = not options and not mat1.is_sparse and input.shape == mat2.shape[1:]
 
 
@@ -50,6 +55,7 @@ class Product(Linear):
     _transposed = True
 
     def __init__(self, input: Tensor, other: object = None, *more: object, **options: object) -> None:
-        self.input, self.weight = input, other if isinstance(other, Tensor) else None
+        self.input = input
+        self.weight = other if isinstance(other, Tensor) else None
         plain = not more and not options and input.layout == torch.strided
         self.applies = plain and self.weight is not None and self.weight.ndim == 2

@@ -15,7 +15,8 @@ compiled: ModuleType | None = None
 with suppress(ImportError):
     compiled = import_module("dptrain.gradients.rules._lstm")
 
-_sigmoid_backward, _tanh_backward = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
+_sigmoid_backward = torch.ops.aten.sigmoid_backward
+_tanh_backward = torch.ops.aten.tanh_backward
 
 
 class Recurrence(torch.autograd.Function):
@@ -31,10 +32,14 @@ class Recurrence(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         """Run the recurrence in the weight's type, and keep the gates after their activations."""
         gates = torch.add(inputs, bias, out=weight.new_empty(inputs.shape))
-        hiddens, cells = (gates.new_empty(len(gates) + 1, *hidden.shape) for _ in range(2))
-        squashed, (before, after) = torch.empty_like(cells[1:]), before_and_after(backwards)
-        initial, final = (-1, 0) if backwards else (0, -1)
-        hiddens[initial], cells[initial] = hidden, cell
+        hiddens = gates.new_empty(len(gates) + 1, *hidden.shape)
+        cells = gates.new_empty(len(gates) + 1, *hidden.shape)
+        squashed = torch.empty_like(cells[1:])  # the tanh of each new cell state
+        before, after = before_and_after(backwards)
+        initial = -1 if backwards else 0
+        final = 0 if backwards else -1
+        hiddens[initial] = hidden
+        cells[initial] = cell
         product = multiplying_by(weight.T, len(hidden))
         states = cells[before], cells[after], squashed, hiddens[after]
         with torch.autocast(weight.device.type, enabled=False):
@@ -48,8 +53,11 @@ class Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         """The gradients of the inputs, which are also those of the gates, and of the initial states."""
         gates, cells, squashed, weight = ctx.saved_tensors
-        of_hiddens, of_cell = (each.clone(memory_format=torch.contiguous_format) for each in gradients)
-        of_gates, (before, after) = torch.empty_like(gates), before_and_after(ctx.backwards)
+        # Here and below, `of_x` is the gradient of x.
+        of_hiddens = gradients[0].clone(memory_format=torch.contiguous_format)
+        of_cell = gradients[1].clone(memory_format=torch.contiguous_format)
+        of_gates = torch.empty_like(gates)
+        before, after = before_and_after(ctx.backwards)
         product = multiplying_by(weight, len(of_cell))
         tensors = of_hiddens[before], gates, of_gates, cells, squashed, of_hiddens[after]
         for of_hidden_before, own_gates, of_own_gates, *own in _each_time(not ctx.backwards, *tensors):
@@ -60,16 +68,18 @@ class Recurrence(torch.autograd.Function):
 
 def before_and_after(backwards: bool) -> tuple[slice, slice]:
     """Among the states [times + 1, ...], those that each time starts from, and those that it makes."""
-    early, late = slice(None, -1), slice(1, None)
+    early = slice(None, -1)
+    late = slice(1, None)
     return (late, early) if backwards else (early, late)
 
 
 def _each_time(backwards: bool, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
-    return list(zip(*tensors, strict=True))[:: -1 if backwards else 1]
+    times = list(zip(*tensors, strict=True))
+    return times[::-1] if backwards else times
 
 
 def _forward(*tensors: Tensor) -> None:
-    """One time. It activates `gates` + `product` in place, and writes the last three tensors."""
+    """One time step. It activates `gates` + `product` in place, and writes the last three tensors."""
     gates, product, cell, next_cell, squashed, hidden = tensors
     if compiled and gates.is_cpu and gates.dtype == torch.float32:
         compiled.forward(*(tensor.numpy() for tensor in tensors), cell.shape[1])
@@ -80,12 +90,13 @@ def _forward(*tensors: Tensor) -> None:
 
 
 def _backward(*tensors: Tensor) -> None:
-    """One time. It writes `of_gates`, and turns `of_cell` into the gradient of the cell state before."""
+    """One time step. It writes `of_gates`, and turns `of_cell` into the gradient of the cell state before."""
     gates, of_gates, cell, squashed, of_hidden, of_cell = tensors
     if compiled and gates.is_cpu and gates.dtype == torch.float32:
         compiled.backward(*(tensor.numpy() for tensor in tensors), cell.shape[1])
         return
-    (input_gate, forget_gate, candidate, output_gate), by_gate = gates.chunk(4, 1), of_gates.chunk(4, 1)
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+    by_gate = of_gates.chunk(4, 1)
     of_cell.addcmul_(of_hidden, _tanh_backward(output_gate, squashed))
     _sigmoid_backward(of_cell * candidate, input_gate, grad_input=by_gate[0])
     _sigmoid_backward(of_cell * cell, forget_gate, grad_input=by_gate[1])

@@ -1,7 +1,6 @@
 """Rules for normalisations that treat each row alone. Each computes weight x normalised input + bias."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,11 +8,14 @@ from torch import Tensor
 
 from dptrain.gradients.rules.rule import Rule, summed_by_unit
 from dptrain.privacy.contribution import Dense
+from dptrain.torch_private import group_norm_statistics
 
 
 class _Affine(Rule):
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Dense:
-        return self.bias_gradients(self.forward(inputs.float(), None, None).mul_(gradient), units)
+        # The weight's gradient is summed as the bias's is, once it is multiplied by the normalised input.
+        normalised = self.forward(inputs.float(), weight=None, bias=None)
+        return self.bias_gradients(normalised.mul_(gradient), units)
 
 
 class LayerNorm(_Affine):
@@ -27,8 +29,11 @@ class LayerNorm(_Affine):
         bias: Tensor | None = None,
         eps: float = 1e-5,
     ) -> None:
-        self.input, self.weight, self.bias = input, weight, bias
-        self._shape, self._eps = tuple(normalized_shape), eps
+        self.input = input
+        self.weight = weight
+        self.bias = bias
+        self._shape = tuple(normalized_shape)
+        self._eps = eps
         self.axes = len(self._shape)
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -52,9 +57,9 @@ class RMSNorm(LayerNorm):
     ) -> None:
         # The default eps is fixed here, because torch's depends on the dtype and `weight_gradients`
         # normalises the input again in float32.
-        super().__init__(
-            input, normalized_shape, weight, None, torch.finfo(torch.float32).eps if eps is None else eps
-        )
+        if eps is None:
+            eps = torch.finfo(torch.float32).eps
+        super().__init__(input, normalized_shape, weight, bias=None, eps=eps)
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The inputs [rows, *normalized_shape], divided by each row's root mean square, then scaled."""
@@ -72,21 +77,27 @@ class GroupNorm(_Affine):
         bias: Tensor | None = None,
         eps: float = 1e-5,
     ) -> None:
-        self.input, self.weight, self.bias = input, weight, bias
-        self._groups, self._eps = num_groups, eps
+        self.input = input
+        self.weight = weight
+        self.bias = bias
+        self._groups = num_groups
+        self._eps = eps
         self.axes = input.ndim - 1
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The inputs [rows, channels, ...], standardised in each row's groups, then scaled and shifted."""
         output = torch.group_norm(inputs, self._groups, weight, bias, self._eps)
         if weight is not None and weight.requires_grad and output.requires_grad:
-            saved: Any = output.grad_fn  # it holds each group's mean, and one over its deviation
-            self._means, self._scales = saved._saved_result1.detach(), saved._saved_result2.detach()
+            # Autograd has kept each group's mean, and one over its deviation.
+            means, scales = group_norm_statistics(output.grad_fn)
+            self._means = means.detach()
+            self._scales = scales.detach()
         return output
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Dense:
         """[units, channels]: the normalised input times the output gradient, summed within each unit."""
-        rows, by_group = len(inputs), (len(inputs), self._groups, -1)
+        rows = len(inputs)
+        by_group = (rows, self._groups, -1)
         positions = gradient.reshape(rows, shape[0], -1)
         products = (inputs.reshape(positions.shape) * positions).sum(2).view(by_group)
         centred = products.addcmul_(self._means.view(by_group), positions.sum(2).view(by_group), value=-1)
@@ -125,11 +136,17 @@ class FrozenBatchNorm(_Affine):
         momentum: float = 0.1,
         eps: float = 1e-5,
     ) -> None:
-        self.input, self.weight, self.bias = input, weight, bias
-        self._mean, self._variance, self._eps = running_mean, running_var, eps
+        self.input = input
+        self.weight = weight
+        self.bias = bias
+        self._mean = running_mean
+        self._variance = running_var
+        self._eps = eps
         self.axes = input.ndim - 1
         self.applies = not training
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The inputs [rows, channels, ...], standardised by running statistics, then scaled and shifted."""
-        return F.batch_norm(inputs, self._mean, self._variance, weight, bias, False, 0.0, self._eps)
+        return F.batch_norm(
+            inputs, self._mean, self._variance, weight, bias, training=False, momentum=0.0, eps=self._eps
+        )

@@ -13,7 +13,8 @@ from dptrain.gradients.rules.linear import Linear
 from dptrain.gradients.rules.lstm import Recurrence, before_and_after
 from dptrain.gradients.stacked import on_all_units
 
-State = tuple[Tensor, ...]
+State = tuple[Tensor, ...]  # the hidden state, and for an LSTM the cell state
+# The next state, from the linear layers' outputs for the input and the hidden state, and the present state.
 Cell = Callable[[Tensor, Tensor, State], State]
 Layer = Callable[[Tensor], Tensor]
 
@@ -26,7 +27,8 @@ def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
 
 def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     width = state[0].shape[-1]
-    (gates_i, new_i), (gates_h, new_h) = from_input.split(2 * width, -1), from_hidden.split(2 * width, -1)
+    gates_i, new_i = from_input.split(2 * width, -1)
+    gates_h, new_h = from_hidden.split(2 * width, -1)
     reset, update = (gates_i + gates_h).sigmoid().chunk(2, -1)
     new = new_i.addcmul(reset, new_h).tanh()
     return (new.addcmul(update, state[0] - new),)
@@ -56,8 +58,9 @@ def cell(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs:
     inputs, before, input_weight, hidden_weight, input_bias, hidden_bias = args
     state = (before,) if isinstance(before, Tensor) else tuple(before)
     with recorder:
-        parts = F.linear(inputs, input_weight, input_bias), F.linear(state[0], hidden_weight, hidden_bias)
-    state = CELLS[func](*parts, state)
+        from_input = F.linear(inputs, input_weight, input_bias)
+        from_hidden = F.linear(state[0], hidden_weight, hidden_bias)
+    state = CELLS[func](from_input, from_hidden, state)
     return state[0] if isinstance(before, Tensor) else state
 
 
@@ -66,30 +69,40 @@ def layer(recorder: Any, func: Callable[..., Any], types: Any, args: Any, kwargs
     if kwargs or not isinstance(args[3], bool):  # a packed sequence, whose lengths depend on the data
         return func(*args, **kwargs)
     sequence, initial, weights, biased, layers, dropout, training, bidirectional, batch_first = args
-    initial = (initial,) if isinstance(initial, Tensor) else initial
+    if isinstance(initial, Tensor):
+        initial = (initial,)
     directions = 2 if bidirectional else 1
     per_cell = len(weights) // (layers * directions)
-    sequence, final_states = sequence if batch_first else sequence.transpose(0, 1), []
+    final_states = []
     for depth in range(layers):
+        if not batch_first:
+            sequence = sequence.transpose(0, 1)
         outputs = []
         for index in range(depth * directions, (depth + 1) * directions):
-            own, state = weights[index * per_cell : (index + 1) * per_cell], [part[index] for part in initial]
+            own_weights = weights[index * per_cell : (index + 1) * per_cell]
+            state = [part[index] for part in initial]
             hidden, *state = _direction(
-                recorder, LAYERS[func], sequence, state, own, biased, backwards=index % directions == 1
+                recorder,
+                LAYERS[func],
+                sequence,
+                state,
+                own_weights,
+                biased,
+                backwards=index % directions == 1,
             )
             outputs.append(hidden)
             final_states.append(state)
         sequence = torch.cat(outputs, -1) if bidirectional else outputs[0]
-        # The draws are dealt in the order of the model's own axes.
-        sequence = sequence if batch_first else sequence.transpose(0, 1)
+        if not batch_first:  # before the dropout, so that its draws fall as they do in torch's own layer
+            sequence = sequence.transpose(0, 1)
         sequence = F.dropout(sequence, dropout, training and depth < layers - 1)
-        sequence = sequence if batch_first or depth == layers - 1 else sequence.transpose(0, 1)
     return sequence.contiguous(), *(torch.stack(parts) for parts in zip(*final_states, strict=True))
 
 
 def written_out(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """What a layer's or a cell's `func` returns, by plain operations, for an engine that has no recorder."""
-    return (layer if func in LAYERS else cell)(_NoRecorder(), func, (), args, kwargs)
+    rewrite = layer if func in LAYERS else cell
+    return rewrite(_NoRecorder(), func, (), args, kwargs)
 
 
 class _NoRecorder(nullcontext[None]):
@@ -111,8 +124,12 @@ def _direction(
     `weights` are those of the input and of the hidden state, then their biases and an LSTM's projection, if
     there are any.
     """
-    input_bias, hidden_bias = weights[2:4] if biased else (None, None)
-    inner = [(weights[1], hidden_bias), *[(weights[-1], None)] * (len(weights) % 2)]
+    input_bias = weights[2] if biased else None
+    hidden_bias = weights[3] if biased else None
+    inner = [(weights[1], hidden_bias)]  # the weight and bias of each linear layer within the recurrence
+    is_projected = len(weights) % 2 == 1
+    if is_projected:
+        inner.append((weights[-1], None))
     with recorder:
         from_inputs = F.linear(sequence, weights[0], input_bias)
         if not all(recorder.knows(*pair) for pair in inner):  # as under weight normalisation
@@ -121,8 +138,9 @@ def _direction(
 
     def all_units(from_inputs: Tensor, *state: Tensor) -> State:
         units, rows, times, _ = from_inputs.shape
-        from_inputs, state = from_inputs.flatten(0, 1), tuple(part.flatten(0, 1) for part in state)
-        if cell is _lstm and len(inner) == 1:
+        from_inputs = from_inputs.flatten(0, 1)
+        state = tuple(part.flatten(0, 1) for part in state)
+        if cell is _lstm and not is_projected:
             results = _lstm_steps(recorder, from_inputs, state, backwards, *inner[0])
         else:
             layers = [_at_each_time(recorder, *pair, units * rows, times) for pair in inner]
@@ -141,7 +159,8 @@ def _steps(
     project: Layer | None = None,
 ) -> State:
     """The recurrence, over `from_inputs` [rows, times, gates]. Each row is on its own."""
-    order, outputs = slice(None, None, -1 if backwards else 1), []
+    order = slice(None, None, -1 if backwards else 1)
+    outputs = []
     for from_input in from_inputs.unbind(1)[order]:
         state = cell(from_input, hidden(state[0]), state)
         if project is not None:
@@ -154,16 +173,17 @@ def _lstm_steps(
     recorder: Any, from_inputs: Tensor, state: State, backwards: bool, weight: Tensor, bias: Tensor | None
 ) -> State:
     """`_steps` for all the units' rows. The hidden layer's outputs have the gradient of `from_inputs`."""
-    matrix, real_bias = recorder.real[id(weight)].detach(), recorder.real[id(bias)]
+    matrix = recorder.real[id(weight)].detach()
+    real_bias = recorder.real[id(bias)]
     added = matrix.new_zeros(len(matrix)) if real_bias is None else real_bias.detach()
     seen: list[Tensor] = []  # filled below, before the backward pass asks for it
-    rule, shape = Linear(weight, weight, bias), list(from_inputs.shape)
-    gates = recorder.tapped(rule, seen.pop, from_inputs.flatten(0, 1), shape)
+    gates = recorder.tapped(
+        _hidden_rule(weight, bias), seen.pop, from_inputs.flatten(0, 1), list(from_inputs.shape)
+    )
     hiddens, cell = Recurrence.apply(gates.transpose(0, 1), *state, matrix, added, backwards)
     before, after = before_and_after(backwards)
-    seen.append(
-        hiddens.detach()[before].transpose(0, 1).clone(memory_format=torch.contiguous_format).flatten(0, 1)
-    )
+    hidden_inputs = hiddens.detach()[before].transpose(0, 1)
+    seen.append(hidden_inputs.clone(memory_format=torch.contiguous_format).flatten(0, 1))
     return hiddens[after].transpose(0, 1), hiddens[0 if backwards else -1], cell
 
 
@@ -173,11 +193,12 @@ def _at_each_time(recorder: Any, weight: Tensor, bias: Tensor | None, rows: int,
     Each call adds its product to its own slice of one tensor of biases. The gradient of that tensor is thus
     the gradient of all the calls' outputs.
     """
-    matrix, real_bias = recorder.real[id(weight)].detach().T, recorder.real[id(bias)]
+    matrix = recorder.real[id(weight)].detach().T
+    real_bias = recorder.real[id(bias)]
     start = matrix.new_zeros(matrix.shape[1]) if real_bias is None else real_bias.detach()
     seen: list[Tensor] = []
     biases = recorder.tapped(
-        Linear(weight, weight, bias),
+        _hidden_rule(weight, bias),
         lambda: torch.stack(seen, 1).flatten(0, 1),
         start.expand(rows * times, -1),
         [rows, times, len(start)],
@@ -185,7 +206,13 @@ def _at_each_time(recorder: Any, weight: Tensor, bias: Tensor | None, rows: int,
     slices = biases.unbind(1)
 
     def call(inputs: Tensor) -> Tensor:
-        seen.append(inputs.detach() if seen else inputs.detach().clone())  # the model holds the first state
+        # The first state is copied, since the model holds it and may change it.
+        seen.append(inputs.detach() if seen else inputs.detach().clone())
         return torch.addmm(slices[len(seen) - 1], inputs, matrix)
 
     return call
+
+
+def _hidden_rule(weight: Tensor, bias: Tensor | None) -> Linear:
+    """A rule that is only asked for gradients. Its input is never read, so any tensor will do."""
+    return Linear(input=weight, weight=weight, bias=bias)

@@ -12,8 +12,9 @@ from dptrain.privacy.contribution import Dense, UnitGradients
 class Rule(ABC):
     """How to run one call to a torch function on all units at once, and get each unit's gradients from it.
 
-    A subclass is built from the arguments of the function that it stands for. Its methods get tensors whose
-    first axis runs over all the units' rows, unit by unit.
+    A subclass is built inside vmap, from the arguments of the function that it stands for, so its attributes
+    are tensors as one unit sees them. Its methods are called outside vmap. They get the real parameters, and
+    tensors whose first axis runs over all the units' rows, with the first unit's rows first.
     """
 
     input: Tensor
@@ -36,7 +37,11 @@ class Rule(ABC):
     def weight_gradients(
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
     ) -> UnitGradients:
-        """Each unit's gradient of the weight, which has `shape`. `gradient` is that of the output."""
+        """Each unit's gradient [units, *shape] of the weight, in any form.
+
+        `inputs` [rows, ...] are those of `forward`, and `gradient` [rows, ...] is that of its output, in
+        float32. Each of the `units` has equally many rows.
+        """
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
         """Each unit's gradient of the bias, [units, channels], where the channels are the second axis."""

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from dptrain.gradients.forms import InPieces, Outer
+from dptrain.gradients.forms.outer import InPieces, Outer
 from dptrain.gradients.rules.rule import Rule
 from dptrain.gradients.stacked import inside_vmap
 from dptrain.privacy.contribution import Dense
@@ -35,7 +35,7 @@ def token_losses(
         return losses_of_logits(logits if cap is None else cap * (logits / cap).tanh(), targets)
     flat = hidden.flatten(0, -2)
     logits_in_pieces = _Logits(flat, targets.flatten(), weight, bias, cap)
-    return _Losses.apply(logits_in_pieces, True, flat, weight, bias).view(targets.shape)
+    return _Losses.apply(logits_in_pieces, flat, weight, bias).view(targets.shape)
 
 
 def losses_of_logits(logits: Tensor, targets: Tensor) -> Tensor:
@@ -60,17 +60,22 @@ class _Logits:
             self.places = torch.arange(len(targets), device=targets.device)
         self.hidden = self._masked(hidden.detach()[self.places].to(self.dtype))
         self._targets = self._masked(targets[self.places, None])
-        self.weight, self._bias, self._cap = weight.detach(), None if bias is None else bias.detach(), cap
+        self.weight = weight.detach()
+        self._bias = None if bias is None else bias.detach()
+        self._cap = cap
         self._pieces = [slice(at, min(at + PIECE, len(weight))) for at in range(0, len(weight), PIECE)]
         piece_bytes = max(len(self.places), 1) * PIECE * self.dtype.itemsize
+        # The pieces that start below this token are kept, by their start.
         self._kept_below = PIECE * (KEPT_BYTES // piece_bytes) if torch.is_grad_enabled() else 0
         self._kept: dict[int, Tensor] = {}
 
     def losses(self) -> Tensor:
         """The cross-entropy [positions]. It is NaN for a target outside the vocabulary."""
-        totals, chosen = [], torch.full_like(self._targets, torch.nan, dtype=torch.float32)
+        totals = []
+        chosen = torch.full_like(self._targets, torch.nan, dtype=torch.float32)  # the targets' logits
         for piece in self._pieces:
-            logits, (place, inside) = self._logits(piece), self._targets_in(piece)
+            logits = self._logits(piece)
+            place, inside = self._targets_in(piece)
             totals.append(logits.logsumexp(1))
             chosen = torch.where(inside, logits.gather(1, place), chosen)
         normaliser = torch.stack(totals, 1).logsumexp(1, keepdim=True)
@@ -80,10 +85,10 @@ class _Logits:
     def gradients(self) -> Iterator[tuple[slice, Tensor]]:
         """For each piece, the gradient [positions, piece] of each position's loss for the layer's outputs."""
         for piece in self._pieces:
-            logits, (place, inside) = self._logits(piece), self._targets_in(piece)
-            gradient = self._masked(
-                (logits - self._normaliser).exp_().scatter_add_(1, place, -inside.float())
-            )
+            logits = self._logits(piece)
+            place, inside = self._targets_in(piece)
+            probabilities = (logits - self._normaliser).exp_()
+            gradient = self._masked(probabilities.scatter_add_(1, place, -inside.float()))
             yield piece, gradient if self._cap is None else gradient * (1 - (logits / self._cap).square())
 
     def _masked(self, values: Tensor) -> Tensor:
@@ -106,23 +111,26 @@ class _Logits:
 
 
 class _Losses(torch.autograd.Function):
-    """`of_layer` says whether the backward pass also gives the gradients of the weight and the bias."""
+    """The losses [positions] of `logits`. The other arguments are the tensors that get its gradients."""
 
     @staticmethod
     def forward(
-        ctx: Any, logits: _Logits, of_layer: bool, hidden: Tensor, weight: Tensor, bias: Tensor | None
+        ctx: Any, logits: _Logits, hidden: Tensor, weight: Tensor | None, bias: Tensor | None
     ) -> Tensor:
-        ctx.logits, ctx.of_layer = logits, of_layer
+        ctx.logits = logits
         losses = hidden.new_zeros(len(hidden), dtype=torch.float32)
         return losses.index_copy_(0, logits.places, logits.losses())
 
     @staticmethod
     def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
-        logits, (scales,) = ctx.logits, output_gradients
-        weight, own_scales = logits.weight, scales[logits.places, None]
+        logits = ctx.logits
+        weight = logits.weight
+        (scales,) = output_gradients
+        own_scales = scales[logits.places, None]
+        _, _, weight_needs_gradient, bias_needs_gradient = ctx.needs_input_grad
         of_hidden = torch.zeros_like(logits.hidden, dtype=torch.float32)
-        of_weight = torch.zeros_like(weight) if ctx.of_layer and ctx.needs_input_grad[3] else None
-        of_bias = weight.new_zeros(len(weight)) if ctx.of_layer and ctx.needs_input_grad[4] else None
+        of_weight = torch.zeros_like(weight) if weight_needs_gradient else None
+        of_bias = weight.new_zeros(len(weight)) if bias_needs_gradient else None
         for piece, gradient in logits.gradients():
             of_hidden += gradient.to(logits.dtype) @ weight[piece].to(logits.dtype)
             if of_weight is not None:
@@ -130,7 +138,7 @@ class _Losses(torch.autograd.Function):
             if of_bias is not None:
                 of_bias[piece] = own_scales[:, 0] @ gradient
         spread = of_hidden.new_zeros(len(scales), weight.shape[1])
-        return None, None, spread.index_copy_(0, logits.places, own_scales * of_hidden), of_weight, of_bias
+        return None, spread.index_copy_(0, logits.places, own_scales * of_hidden), of_weight, of_bias
 
 
 class TokenLosses(Rule):
@@ -141,17 +149,23 @@ class TokenLosses(Rule):
     def __init__(
         self, hidden: Tensor, targets: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None
     ) -> None:
-        self.input, self.by_row, self.weight, self.bias, self._cap = hidden, [targets], weight, bias, cap
+        self.input = hidden
+        self.by_row = [targets]
+        self.weight = weight
+        self.bias = bias
+        self._cap = cap
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The losses [positions] for inputs [positions, width]."""
         assert weight is not None
         self._logits = _Logits(inputs, self.by_row[0], weight, bias, self._cap)
-        return _Losses.apply(self._logits, False, inputs, weight, bias)
+        # Autograd is not given the weight and the bias, whose gradients come from the methods below.
+        return _Losses.apply(self._logits, inputs, None, None)
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> InPieces:
         """A linear layer's Outer for each piece of the vocabulary, over the positions that have a target."""
-        logits, by_unit = self._logits, _ByUnit(self.by_row[0].reshape(units, -1))
+        logits = self._logits
+        by_unit = _ByUnit(self.by_row[0].reshape(units, -1))
         scaled = by_unit(gradient[logits.places, None] * logits.hidden)[:, None]
 
         def pieces() -> Iterator[tuple[slice, Outer]]:
@@ -162,8 +176,10 @@ class TokenLosses(Rule):
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
         """[units, vocabulary]."""
-        by_unit, scales = _ByUnit(self.by_row[0].reshape(units, -1)), gradient[self._logits.places, None]
-        return Dense(torch.cat([by_unit(scales * each).sum(1) for _, each in self._logits.gradients()], 1))
+        by_unit = _ByUnit(self.by_row[0].reshape(units, -1))
+        scales = gradient[self._logits.places, None]
+        by_piece = [by_unit(scales * outputs).sum(1) for _, outputs in self._logits.gradients()]
+        return Dense(torch.cat(by_piece, 1))
 
 
 class _ByUnit:
@@ -173,7 +189,8 @@ class _ByUnit:
     """
 
     def __init__(self, targets: Tensor) -> None:
-        self._units, self._slots = len(targets), None
+        self._units = len(targets)
+        self._slots = None
         if not targets.is_cpu:  # every position is there already
             return
         has_target = targets >= 0

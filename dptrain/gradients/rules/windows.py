@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dptrain.gradients.forms import Outer, as_parameter, gram_is_cheaper
+from dptrain.gradients.forms.outer import Outer, as_parameter, gram_is_cheaper
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 # _windows.c, if the install could compile it. Without it, torch's operations give the same gradients.
@@ -23,6 +23,8 @@ with suppress(ImportError):
 # The unfolded patches are many times larger than the input. On a CPU they are made a few units at a time, so
 # that they stay in its cache.
 _PATCH_BYTES = 4 << 20
+
+CONVOLUTIONS = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}  # by the number of spatial axes
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,16 @@ class Windows:
 
         `inputs` are [rows, in, sizes...], and `gradient` is that of the output [rows, out, positions...].
         """
-        channels, width = gradient.shape[1], inputs.shape[1] // self.groups
+        channels = gradient.shape[1]
+        width = inputs.shape[1] // self.groups
         shape = torch.Size([channels, width, *self.kernel])
-        padded, gradient = self._padded(inputs.float(), gradient.shape[2:]), gradient.movedim(1, -1)
+        padded = self._padded(inputs.float(), gradient.shape[2:])
+        gradient = gradient.movedim(1, -1)
         windows = self._windows(padded, gradient.shape[1:-1]).unflatten(0, (units, -1))
         outputs = gradient.reshape(units, -1, self.groups, channels // self.groups)
-        positions, width_in, width_out = outputs.shape[1], math.prod(shape[1:]), outputs.shape[3]
+        positions = outputs.shape[1]
+        width_in = math.prod(shape[1:])
+        width_out = outputs.shape[3]
         is_depthwise = width == width_out == 1
         copied = 0 if math.prod(self.kernel) == 1 else positions * width_in
         if not is_depthwise and gram_is_cheaper(positions, width_in, width_out, copied):
@@ -81,11 +87,11 @@ class Windows:
         """A view [rows, groups, positions..., kernel..., channels of a group] of the padded input."""
         width = padded.shape[-1] // self.groups
         row, *steps = (math.prod(padded.shape[axis:]) for axis in range(1, padded.ndim))
-        moves = [
-            step * by for each in (self.stride, self.dilation) for step, by in zip(steps, each, strict=True)
-        ]
+        between_windows = [step * stride for step, stride in zip(steps, self.stride, strict=True)]
+        between_taps = [step * dilation for step, dilation in zip(steps, self.dilation, strict=True)]
         return padded.as_strided(
-            (len(padded), self.groups, *positions, *self.kernel, width), (row, width, *moves, 1)
+            (len(padded), self.groups, *positions, *self.kernel, width),
+            (row, width, *between_windows, *between_taps, 1),
         )
 
     def _patches(self, windows: Tensor) -> Tensor:
@@ -97,7 +103,8 @@ class Windows:
         self, padded: Tensor, windows: Tensor, outputs: Tensor, shape: torch.Size
     ) -> Tensor:
         assert compiled is not None
-        axes, first_tap = list(zip(windows.shape, windows.stride(), strict=True)), 3 + len(self.kernel)
+        axes = list(zip(windows.shape, windows.stride(), strict=True))
+        first_tap = 3 + len(self.kernel)
         products = padded.new_empty(len(windows), *self.kernel, shape[1], shape[0])
         compiled.products(
             *(tensor.numpy() for tensor in (products, padded, outputs.float().contiguous())),
@@ -109,9 +116,13 @@ class Windows:
 
     def _depthwise_products(self, padded: Tensor, gradient: Tensor) -> Tensor:
         """[rows, channels, kernel...]: each channel of each row, convolved with its own output gradient."""
-        convolve = (F.conv1d, F.conv2d, F.conv3d)[len(self.kernel) - 1]
-        images, kernels = (tensor.movedim(-1, 1).flatten(0, 1) for tensor in (padded, gradient))
-        products = convolve(images[None], kernels[:, None], None, self.dilation, 0, self.stride, len(images))
+        convolve = CONVOLUTIONS[len(self.kernel)]
+        images = padded.movedim(-1, 1).flatten(0, 1)
+        kernels = gradient.movedim(-1, 1).flatten(0, 1)
+        # The output gradient is the kernel here, so the stride and the dilation change places.
+        products = convolve(
+            images[None], kernels[:, None], stride=self.dilation, dilation=self.stride, groups=len(images)
+        )
         return products[0][(slice(None), *(slice(size) for size in self.kernel))].contiguous()
 
 
