@@ -1,1 +1,6 @@
-"""Using a finished model: to predict, generate, explain and export. trained.py is the place to start."""
+"""Using a finished model: to predict, evaluate, generate, explain and export.
+
+trained.py is the place to start. Its `Trained` is what `dptrain.load` returns and what the commands call, and
+it gives every finding to an observer, so that Python and the command say the same things. Nothing here
+spends budget: what it makes from the weights and the saved encoding alone is post-processing.
+"""

@@ -10,79 +10,95 @@ from dptrain.data.records.reference_row import ReferenceRow
 from dptrain.data.rows import INPUT, Batch
 from dptrain.data.source import NewRows
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_scoring import (
+    FewerColumnsThanReasons,
+    KeptCellsNotCovered,
+    KeptColumnRenamed,
+    ReasonsNotCovered,
+    ThresholdRule,
+)
 from dptrain.formats.grid import Grid
 from dptrain.inference.explain.reasons import Reasons
 from dptrain.inference.explain.scores import Scores
 from dptrain.inference.predict_options import Options
 from dptrain.objectives.objective import Prediction, Predictor
-from dptrain.objectives.shared.thresholds import decision_of
+from dptrain.objectives.shared.thresholds import Decision, decision_of
+from dptrain.reports.formatting import rounded
 from dptrain.tables.column_places import input_places, kept_places
 from dptrain.tables.kept_cells import typed_cells
-from dptrain.user_text import quoted
 
 if TYPE_CHECKING:
     import pandas
 
-_OWN_DATA = "the scored people's own data, and epsilon does not cover them"
-
 
 class Lines:
-    """Makes each row's prediction, with its cut and its reasons. It runs the model, also when it is built."""
+    """Makes each row's prediction, with its cut and its reasons. It runs the model, also when it is built.
+
+    `columns` names the cells of a line, and `findings` are about the options.
+    """
 
     def __init__(self, predictor: Predictor, options: Options) -> None:
-        self._objective, self._network = objective, network = predictor.objective, predictor.network
-        self.columns, self.findings = list(objective.columns(network)), list[str]()
-        self._decision, self._reasons = decision_of(objective, network.encoding), None
+        self._objective = predictor.objective
+        self._network = predictor.network
+        self.columns = list(self._objective.columns(self._network))
+        self.findings: list[Finding] = []
+
+        self._decision = decision_of(self._objective, self._network.encoding)
         if options.thresholds:
             if self._decision is None:
                 raise DptrainError(
                     "--threshold has no effect on this run, whose prediction is not a class or labels"
                 )
             self._decision = self._decision.at(options.thresholds)
-            self.findings.append(self._decision.in_words())
+            self.findings.append(_threshold_rule(self._decision))
+
+        self._reasons = None
         if options.reasons:
-            self._reasons = self._finder(options.reasons, options.score)
-            parts = ("", "_value", "_effect")
-            self.columns += ["explained"]
-            self.columns += [f"reason_{at + 1}{part}" for at in range(self._reasons.count) for part in parts]
+            self._reasons = self._reason_finder(options.reasons, options.score)
+            if self._reasons.count < options.reasons:
+                self.findings.append(FewerColumnsThanReasons(self._reasons.count))
+            self.findings.append(ReasonsNotCovered())
+            self.columns.append("explained")
+            for rank in range(1, self._reasons.count + 1):
+                self.columns += [f"reason_{rank}", f"reason_{rank}_value", f"reason_{rank}_effect"]
 
-    def _finder(self, count: int, score: str | None) -> Reasons:
-        reference = ReferenceRow.of(self._network.encoding)
-        if reference is None:
-            raise DptrainError("--reasons names a table's columns, and this run is not on dataset=table")
-        scores, width = Scores(self._objective, self._network, reference), len(reference.columns)
-        if not scores.names:
-            raise DptrainError("--reasons explains a score, and this run's prediction has none")
-        if count > width:
-            self.findings.append(
-                f"the run has {width} input column(s), so a row has no more reasons than that"
-            )
-        self.findings.append(f"reasons are {_OWN_DATA}")
-        place = None if score is None else scores.place(score)
-        return Reasons(scores, reference, self._decision, min(count, width), place)
-
-    def of(self, found: NewRows) -> Callable[[list[int], Batch], list[Prediction]]:
-        """A function from the row numbers and the tensors of a batch of `found` to its lines."""
-        encoding, reasons, grid = self._network.encoding, self._reasons, found.grid
-        if reasons is None or grid is None:
+    def maker(self, given: NewRows) -> Callable[[list[int], Batch], list[Prediction]]:
+        """A function from the row numbers and the tensors of a batch of `given` to its lines."""
+        reasons = self._reasons
+        if reasons is None or given.grid is None:
             return lambda _, batch: self._predictions(batch)
+        encoding = self._network.encoding
         names = [column["name"] for column in required(encoding.table).columns]
-        cells = [typed_cells(grid, at) for at in input_places(grid, required(encoding.layout))]
+        places = input_places(given.grid, required(encoding.layout))
+        cells = [typed_cells(given.grid, place) for place in places]
 
         def with_reasons(numbers: list[int], batch: Batch) -> list[Prediction]:
-            why = reasons(batch[INPUT])  # first, since a user's model may change its inputs
+            explanations = reasons(batch[INPUT])  # first, since a user's model may change its inputs
             lines = self._predictions(batch)
-            for row, line, (score, effects) in zip(numbers, lines, why, strict=True):
-                line.append(score)
-                for column, effect in effects:
-                    line += [names[column], cells[column](row), float(f"{effect:.4g}")]
-                line += ["", "", 0.0] * (reasons.count - len(effects))
+            for row, line, explanation in zip(numbers, lines, explanations, strict=True):
+                line.append(explanation.score)
+                for column, effect in explanation.effects:
+                    line += [names[column], cells[column](row), rounded(effect, digits=4)]
+                unused = reasons.count - len(explanation.effects)
+                line += ["", "", 0.0] * unused
             return lines
 
         return with_reasons
 
+    def _reason_finder(self, count: int, score: str | None) -> Reasons:
+        reference = ReferenceRow.of(self._network.encoding)
+        if reference is None:
+            raise DptrainError("--reasons names a table's columns, and this run is not on dataset=table")
+        scores = Scores(self._objective, self._network, reference)
+        if not scores.names:
+            raise DptrainError("--reasons explains a score, and this run's prediction has none")
+        place = None if score is None else scores.place(score)
+        return Reasons(scores, reference, self._decision, min(count, len(reference.columns)), place)
+
     def _predictions(self, batch: Batch) -> list[Prediction]:
-        lines, decision = self._objective.predict(self._network, batch), self._decision
+        lines = self._objective.predict(self._network, batch)
+        decision = self._decision
         if decision is not None and decision.cuts:
             for line in lines:
                 chances = list(map(float, line[-len(decision.names) :]))
@@ -91,36 +107,50 @@ class Lines:
         return lines
 
 
+def _threshold_rule(decision: Decision) -> ThresholdRule:
+    cuts = tuple((decision.names[place], cut) for place, cut in decision.cuts.items())
+    return ThresholdRule(tuple(decision.names), decision.exclusive, cuts)
+
+
 class Kept:
-    """The input's columns that come first in the output. Those of a `frame` keep their own values."""
+    """The input's columns that come first in the output.
+
+    `columns` are their names in the output, and `places` their positions in the input. The cells of a file
+    are kept as they were typed, and those of a DataFrame keep their own values.
+    """
 
     def __init__(
         self, keep: list[str], grid: Grid | None, frame: "pandas.DataFrame | None", taken: list[str]
     ) -> None:
         """`taken` are the names of the output's other columns."""
         self.columns: list[Any] = []
-        self.places, self.findings = list[int](), list[str]()
+        self.places: list[int] = []
+        self.findings: list[Finding] = []
         self._cells: list[Callable[[int], Any]] = []
         if not keep:
             return
-        grid = grid if frame is None else frames.header_of(frame)
+        if frame is not None:
+            grid = frames.header_of(frame)
         if grid is None:
             raise DptrainError(
                 "--keep carries columns through from a table or a file of texts, and these rows have none"
             )
         self.places = kept_places(grid, keep)
-        self.findings.append(f"kept cells are {_OWN_DATA}")
-        own = [grid.name(at) or f"column {at}" if frame is None else frame.columns[at] for at in self.places]
-        for at, wanted in zip(self.places, own, strict=True):
-            name = wanted
-            while name in (*taken, *self.columns) or (name != wanted and name in own):
+        self.findings.append(KeptCellsNotCovered())
+        if frame is None:
+            input_names = [grid.name(place) or f"column {place}" for place in self.places]
+            self._cells = [typed_cells(grid, place) for place in self.places]
+        else:
+            input_names = [frame.columns[place] for place in self.places]
+            self._cells = [frame.iloc[:, place].array.__getitem__ for place in self.places]
+        for input_name in input_names:
+            name = input_name
+            # A new name must not be that of a later kept column either.
+            while name in (*taken, *self.columns) or (name != input_name and name in input_names):
                 name = f"input_{name}"
-            if name != wanted:
-                self.findings.append(f"the kept column {quoted(str(wanted))} is written as {quoted(name)}")
+            if name != input_name:
+                self.findings.append(KeptColumnRenamed(str(input_name), name))
             self.columns.append(name)
-            self._cells.append(
-                typed_cells(grid, at) if frame is None else frame.iloc[:, at].array.__getitem__
-            )
 
     def cells(self, row: int) -> list[Any]:
         """The kept cells of the row with this number."""

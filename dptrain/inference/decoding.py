@@ -1,6 +1,6 @@
 """How `generate` chooses each token. This is checked before torch is loaded."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,47 +40,47 @@ class Decoding:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value, whole = getattr(self, setting.name), setting.metadata["kind"] is int
-            if value is None and setting.default is None:
-                continue
-            if (
-                not isinstance(value, Integral if whole else Real)
-                or float(value) not in setting.metadata["range"]
-            ):
-                wanted = str(setting.metadata["range"]).replace("finite", "whole" if whole else "finite")
-                raise DptrainError(f"{flag(setting.name)} must be {wanted}, not {value!r}")
-        reasons = {
-            "--top-k and --top-p act on sampling, which --temperature 0 turns off": (
-                self.temperature == 0 and bool(self.top_k or self.top_p)
-            ),
-            "--count samples its texts; with --beams or --temperature 0 they would all be the same": (
-                self.count is not None and (self.beams > 1 or not self.samples)
-            ),
-            "--length-penalty does nothing without --beams": self.length_penalty != 1 and self.beams == 1,
-        }
-        for reason in filter(reasons.get, reasons):
-            raise DptrainError(reason)
+            _check_number(setting, getattr(self, setting.name))
+        if self.temperature == 0 and (self.top_k or self.top_p):
+            raise DptrainError("--top-k and --top-p act on sampling, which --temperature 0 turns off")
+        if self.count is not None and (self.beams > 1 or not self.samples):
+            raise DptrainError(
+                "--count samples its texts; with --beams or --temperature 0 they would all be the same"
+            )
+        if self.length_penalty != 1 and self.beams == 1:
+            raise DptrainError("--length-penalty does nothing without --beams")
 
     @property
     def samples(self) -> bool:
         """Whether tokens are drawn at random. A prompt gets the likeliest ones unless a setting says so."""
-        return self.temperature != 0 and bool(self.temperature or self.top_k or self.top_p or self.count)
+        if self.temperature == 0:
+            return False
+        return any(value is not None for value in (self.temperature, self.top_k, self.top_p, self.count))
 
     def for_transformers(self) -> dict[str, Any]:
         """The settings by their names in a GenerationConfig."""
-        sampling = {
-            "temperature": float(self.temperature or 1),
-            "top_k": self.top_k or 0,
-            "top_p": self.top_p or 1.0,
-        }
-        return {
+        settings: dict[str, Any] = {
             "do_sample": self.samples,
             "num_beams": self.beams,
             "length_penalty": self.length_penalty,
             "repetition_penalty": float(self.repetition_penalty),
             "no_repeat_ngram_size": self.no_repeat_ngram,
-            **(sampling if self.samples else {}),
         }
+        if self.samples:
+            settings["temperature"] = float(self.temperature or 1)
+            settings["top_k"] = self.top_k or 0  # 0 keeps every token
+            settings["top_p"] = self.top_p or 1.0
+        return settings
+
+
+def _check_number(setting: Field[Any], value: Any) -> None:
+    if value is None and setting.default is None:
+        return
+    allowed = setting.metadata["range"]
+    whole = setting.metadata["kind"] is int
+    if not isinstance(value, Integral if whole else Real) or float(value) not in allowed:
+        wanted = str(allowed).replace("finite", "whole") if whole else str(allowed)
+        raise DptrainError(f"{flag(setting.name)} must be {wanted}, not {value!r}")
 
 
 def flag(name: str) -> str:

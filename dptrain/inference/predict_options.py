@@ -24,26 +24,40 @@ class Options:
     @classmethod
     def of(cls, keep: Any = None, threshold: Any = None, reasons: Any = None, score: Any = None) -> "Options":
         """The options as they were typed or passed. Values that fit no run are refused."""
-        if reasons is not None and (
-            type(reasons) is bool or not isinstance(reasons, Integral) or int(reasons) < 1
-        ):
+        if reasons is not None and not _is_count(reasons):
             raise DptrainError(f"--reasons must be a whole number of at least 1, not {reasons!r}")
         if score is not None and reasons is None:
             raise DptrainError("--score chooses the score that --reasons explains, so it needs --reasons N")
-        thresholds: dict[str | None, float] = {}
-        for name, cut in (pair for entry in _listed(threshold) for pair in _named_cuts(entry)):
-            if name in thresholds:
-                raise DptrainError(f"--threshold is given twice{f' for {name!r}' * (name is not None)}")
-            thresholds[name] = _checked_cut(cut)
-        count, named = None if reasons is None else int(reasons), None if score is None else str(score)
-        return cls(list(map(str, _listed(keep))), thresholds, count, named)
+        return cls(
+            keep=[str(column) for column in _listed(keep)],
+            thresholds=_thresholds(threshold),
+            reasons=None if reasons is None else int(reasons),
+            score=None if score is None else str(score),
+        )
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 
 
 def _listed(value: Any) -> list[Any]:
-    several = (
-        isinstance(value, Iterable) and not isinstance(value, str | Mapping) and getattr(value, "ndim", 1) > 0
-    )
-    return [] if value is None else list(value) if several else [value]
+    """None, one value or several, as a list. A string, a dict and an array without axes are each one."""
+    if value is None:
+        return []
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+        return [value]
+    return list(value)
+
+
+def _thresholds(given: Any) -> dict[str | None, float]:
+    thresholds: dict[str | None, float] = {}
+    for entry in _listed(given):
+        for name, cut in _named_cuts(entry):
+            if name in thresholds:
+                which = "" if name is None else f" for {name!r}"
+                raise DptrainError(f"--threshold is given twice{which}")
+            thresholds[name] = _checked_cut(cut)
+    return thresholds
 
 
 def _named_cuts(entry: Any) -> list[tuple[str | None, Any]]:

@@ -14,8 +14,8 @@ from typing import IO, BinaryIO
 from dptrain.files import replacing, writing
 from dptrain.objectives.objective import Prediction
 
-# What starts like a formula and is none: a sign alone, a number, or a telephone number with a space after
-# its country code. None can call a function or name a cell, or is a sum that would be worked out.
+# These texts start like a formula, but a spreadsheet works nothing out from them: a sign alone, a number,
+# and a telephone number with a space after its country code.
 _HARMLESS = re.compile(r"[-+]|[-+][.,]?\d+([.,' ]\d+)*\.?([eE][-+]?\d+)?%?|\+\d+ \(?\d[\d ()-]*")
 
 
@@ -38,10 +38,12 @@ def in_order(numbered: Iterable[tuple[int, Prediction]]) -> Iterator[Prediction]
     with ExitStack() as stack:
         waiting: IO[bytes] | None = None
         offsets: dict[int, int] = {}
-        turn = end = 0
+        turn = 0
+        end = 0
         for number, line in numbered:
             if number != turn:
-                waiting = waiting or stack.enter_context(tempfile.TemporaryFile())
+                if waiting is None:
+                    waiting = stack.enter_context(tempfile.TemporaryFile())
                 offsets[number] = waiting.seek(end)
                 end += waiting.write(f"{json.dumps(line)}\n".encode())
                 continue
@@ -54,8 +56,9 @@ def in_order(numbered: Iterable[tuple[int, Prediction]]) -> Iterator[Prediction]
 
 
 def _write(file: BinaryIO, header: list[str], rows: Iterable[Prediction]) -> int:
-    writer, count = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace")), 0
+    writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
     writer.writerow(map(_cell, header))
+    count = 0
     for row in rows:
         writer.writerow(map(_cell, row))
         count += 1

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import nn
@@ -22,7 +22,8 @@ from dptrain.data.texts import tokenizing
 from dptrain.data.texts.sequences import Format
 from dptrain.devices import choose_device
 from dptrain.errors import DptrainError, brief
-from dptrain.findings import Fault, raise_objections, to_show
+from dptrain.findings import Fault, Finding, raise_objections, to_show
+from dptrain.findings.about_scoring import PromptsFromOwnData, RowsWithoutPrediction, TextsOfUnprotectedRun
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import NUMBER
 from dptrain.gradients.checks.trials import trial
@@ -40,7 +41,8 @@ from dptrain.objectives.objective import Prediction, Predictor
 from dptrain.objectives.shared.passes import LENGTH_FOR_PREDICTION, rows_at_once
 from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
-from dptrain.reports.effects_record import Effects
+from dptrain.reports.effects_record import Effects, gaps, why_not_covered
+from dptrain.reports.guarantee_record import Guarantee
 from dptrain.reports.wording import objections_worded
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.moved import moves_explained
@@ -50,8 +52,29 @@ if TYPE_CHECKING:
     import pandas
 
 
+class _Predictions(NamedTuple):
+    columns: list[str]  # of a line, without the kept ones
+    numbered: Iterator[tuple[int, Prediction]]  # each line with its row's number, in no set order
+    kept: Kept
+
+
 class Trained:
-    """A finished run. `summary` is its summary.json; the model is built when it is first needed."""
+    """A finished run or an export, as `dptrain.load` returns it.
+
+        trained = dptrain.load("run")
+        scores = trained.predict("new.csv", keep="id")
+
+    New rows go through the preprocessing that the run saved, so they are given in the form that it was
+    trained on. Nothing here spends budget or changes the folder. The model is built when it is first needed.
+
+    Bad input raises DptrainError. Each note that the command would print, such as one about a cell that
+    could not be read, goes to the observer, and `dptrain.load` makes it a DptrainWarning.
+
+    Attributes:
+        summary: The contents of summary.json, with the guarantee and the test metrics.
+        config: The run's settings.
+        encoding: How rows become tensors. `encoding.outputs` names the classes, the labels or the targets.
+    """
 
     def __init__(
         self,
@@ -61,12 +84,22 @@ class Trained:
         support: Any = None,
         model: nn.Module | None = None,
     ) -> None:
+        """Open the run in `folder`, with its `settings` as they apply now.
+
+        `support` are labelled rows that a run with objective=meta adapts to before it predicts. `model` is
+        the module of a run that was given one from Python, and it gets the run's weights.
+        """
         if not folder.summary.exists():
             raise DptrainError(f"{folder.path} has not finished: dptrain resume continues it")
         self.summary = read_record(folder.summary)
-        self._folder, self.config, self._observer = folder, parse(settings), observer
-        self._objective, self.encoding = build_objective(self.config.objective), read_encoding(folder)
-        self._settings, self._support, self._given = settings, support, model
+        self.config = parse(settings)
+        self._objective = build_objective(self.config.objective)
+        self.encoding = read_encoding(folder)
+        self._folder = folder
+        self._settings = settings
+        self._observer = observer
+        self._support = support
+        self._given_model = model
         self._device = choose_device(self.config.device.kind)
 
     @property
@@ -82,21 +115,30 @@ class Trained:
         reasons: int | None = None,
         score: str | None = None,
     ) -> "pandas.DataFrame":
-        """One row for each of `rows`, in their order, with the columns that `dptrain predict` writes.
+        """The predictions, as a DataFrame with the columns that `dptrain predict` writes.
 
-        `rows` is the path of a file or a folder. It may also be a DataFrame or a list of dicts for a run on a
-        table or on text, a list of strings for one on text, a Dataset or a list of items for one on a
-        Dataset, and one array for one on arrays or a built-in dataset. The result has a DataFrame's index.
-        The other arguments are the command's flags: `keep` lists columns, and `threshold` may be a dict.
+        Args:
+            rows: The path of a file or a folder, or data like the run's own. A run on a table or on text
+                takes a DataFrame or a list of dicts, and one on text also a list of strings. A run on a
+                Dataset takes a Dataset or a list of items. One on arrays or a benchmark takes an array.
+            keep: The columns of `rows` to put first, such as an id.
+            threshold: The probability from which a class is predicted. A number is for the second of two
+                classes, or for every label. A dict gives one for each class or label that it names.
+            reasons: For a table, how many of the columns that moved a row's score most to name.
+            score: The score that `reasons` explain, such as "p_yes".
+
+        Returns:
+            One row for each of `rows`, in their order. It has the index of a DataFrame or a Series that was
+            given. Kept cells and reasons are the scored people's own data, which epsilon does not cover.
         """
         import pandas
 
         frame = self._as_frame(rows)
         if frame is not None:
-            # A frame without rows still has its columns checked, and gives the usual columns and types.
+            # A frame without rows gets a blank one. So its columns are checked, and the types are the usual.
             rows = frame if len(frame) else frame.reset_index(drop=True).reindex([0])
-        columns, numbered, kept = self._numbered(rows, Options.of(keep, threshold, reasons, score))
-        lines = _sorted(numbered)
+        columns, numbered, kept = self._predictions(rows, Options.of(keep, threshold, reasons, score))
+        lines = [line for _, line in sorted(numbered, key=lambda pair: pair[0])]
         if frame is None:
             lines = [[*kept.cells(row), *line] for row, line in enumerate(lines)]
             index = rows.index if isinstance(rows, pandas.Series) else None
@@ -107,41 +149,107 @@ class Trained:
         return result
 
     def stream(self, rows: Any, **options: Any) -> tuple[list[str], Iterator[Prediction]]:
-        """The column names, and each row's prediction as it is asked for. `options` are as in `predict`."""
-        columns, numbered, kept = self._numbered(rows, Options.of(**options))
+        """As `predict`, for more predictions than fit in memory. The arguments are the same.
+
+        Returns:
+            The column names, and an iterator that makes each row's list of cells as it is asked for.
+        """
+        columns, numbered, kept = self._predictions(rows, Options.of(**options))
         lines = ([*kept.cells(row), *line] for row, line in enumerate(in_order(numbered)))
         return [*kept.columns, *columns], lines
 
-    def generate(self, prompts: Any = None, prompt: str | None = None, **decoding: Any) -> list[str]:
-        """A language model's completion of each of `prompts`, or without any, `count` texts that it samples.
+    def evaluate(self, rows: Any = None) -> dict[str, Any]:
+        """The exact metrics, as `dptrain evaluate` prints them. They have no noise, and are not private.
 
-        `prompts` is the path of a file, or a list of strings or of lists of messages. The other arguments
-        are the flags of `dptrain generate`, such as `count`, `max_new_tokens`, `temperature` and `beams`.
+        Args:
+            rows: Labelled rows, in any form that `predict` takes. Without them, the run's own test rows are
+                read again, which an export cannot do.
+
+        Returns:
+            The number of `rows`, and each metric by its name in summary.json, such as "test_accuracy".
         """
-        return [str(text) for (text,) in self.texts(prompts, Decoding(**decoding), prompt)[1]]
+        objective = self.predictor.objective
+        network = self.predictor.network
+        if rows is None:
+            test = self._own_test_rows()
+        else:
+            test = self._read(rows, objective, network.encoding.outputs, labelled=True).rows
+        with self._running():
+            batches = (batch for _, batch in self._batches(test))
+            metrics = objective.evaluate(network, batches, True)
+        return {"rows": len(test)} | {f"test_{name}": value for name, value in metrics.items()}
+
+    def effects(self, rows: Any = None, score: str | None = None) -> Effects:
+        """What each column of a table contributes to the prediction: the numbers behind `dptrain explain`.
+
+        Each column is varied while the others are held at a reference row.
+
+        Args:
+            rows: Rows to take category names and usual values from. Epsilon does not cover the result then.
+                Without them, only the weights and the saved preprocessing are used.
+            score: The one score to show, such as "p_yes".
+
+        Returns:
+            A dict of JSON values, whose fields `dptrain.reports.effects_record.Effects` describes.
+        """
+        if self.encoding.table is None:
+            raise DptrainError("explanations are of a table's columns, and this run is not on dataset=table")
+        objective = self.predictor.objective
+        network = self.predictor.network
+        given = None
+        if rows is not None:
+            given = self._read(rows, objective, network.encoding.outputs, labelled=False)
+        with self._running():
+            effects = column_effects(objective, network, score, given, PLOTS_IN_A_PAGE)
+        if effects is None:
+            raise DptrainError(
+                "this run's predictions are not finite numbers, so there is nothing to explain"
+            )
+        if self._support is not None:  # the model was adapted to rows, so they show in its effects
+            effects["from_rows"] = True
+        self._note(gaps(effects))
+        if reason := why_not_covered(effects, Guarantee.of(self.summary).private):
+            self._observer.note(reason)
+        return effects
+
+    def generate(self, prompts: Any = None, prompt: str | None = None, **decoding: Any) -> list[str]:
+        """The texts that a language model writes. They carry the run's guarantee, unless a warning says not.
+
+        Args:
+            prompts: The path of a file, a list of strings, or a list of conversations, each a list of
+                messages. Without any, `count` texts are sampled from no prompt.
+            prompt: The file's column of prompts, if it is not the run's own.
+            **decoding: The other flags of `dptrain generate`, such as `count`, `max_new_tokens`,
+                `temperature`, `beams` and `seed`. `dptrain.inference.decoding.Decoding` lists them.
+
+        Returns:
+            The completion of each prompt, without that prompt, or else the samples.
+        """
+        _, lines = self.texts(prompts, Decoding(**decoding), prompt)
+        return [str(text) for (text,) in lines]
 
     def texts(
         self, prompts: Any, decoding: Decoding, column: str | None = None, keep: Any = None
     ) -> tuple[list[str], Iterable[Prediction]]:
-        """The column names and the rows that `dptrain generate` writes."""
-        format, request = self.text_format, self._request(self._objective)
+        """As `generate`, but with the column names and the rows that `dptrain generate` writes."""
+        text_format = self.text_format
         if (prompts is None) == (decoding.count is None):
             raise DptrainError("give either an INPUT of prompts, or --count N to sample texts from no prompt")
         if (column or keep) and not isinstance(prompts, str | Path):
             raise DptrainError("--prompt and --keep name columns of an INPUT file, and there is none")
 
-        def writer() -> Writer:
-            return Writer(
-                self.model, format, tokenizing.context_length(self.config.model), decoding, self._observer
-            )
-
         if decoding.count is not None:
-            return ["text"], ([text] for text in writer().samples(decoding.count))
-        asked = corpus.read_prompts(request, format, required(self.encoding.layout), prompts, column)
-        kept = Kept(Options.of(keep).keep, asked.grid, None, ["text"])
-        for note in (*to_show(asked.grid.findings if asked.grid else []), *kept.findings):
-            self._observer.note(note)
-        texts = writer().completions(asked.tokens, asked.where)
+            samples = self._writer(decoding).samples(decoding.count)
+            self._note(self._limits_of_texts(prompts))
+            return ["text"], ([text] for text in samples)
+        request = self._request(self._objective)
+        asked = corpus.read_prompts(request, text_format, required(self.encoding.layout), prompts, column)
+        kept = Kept(Options.of(keep).keep, asked.grid, frame=None, taken=["text"])
+        if asked.grid is not None:
+            self._note(asked.grid.findings)
+        self._note(kept.findings)
+        texts = self._writer(decoding).completions(asked.tokens, asked.where)
+        self._note(self._limits_of_texts(prompts))
         return [*kept.columns, "text"], ([*kept.cells(row), text] for row, text in enumerate(texts))
 
     @cached_property
@@ -151,137 +259,131 @@ class Trained:
             raise DptrainError("only a run with objective=causal_lm writes texts: use dptrain predict")
         return corpus.saved_format(self._request(self._objective), self.encoding)
 
-    def effects(self, rows: Any = None, score: str | None = None) -> Effects:
-        """What `dptrain explain` shows, as reports/effects_record.py describes.
+    @cached_property
+    def predictor(self) -> Predictor:
+        """The model with the objective that scores it. A meta-learned model is first adapted to `support`."""
 
-        With `rows`, the result is not private.
-        """
-        if self.encoding.table is None:
-            raise DptrainError("explanations are of a table's columns, and this run is not on dataset=table")
-        objective, network = self.predictor.objective, self.predictor.network
-        given = (
-            None if rows is None else self._read(rows, objective, network.encoding.outputs, labelled=False)
-        )
-        with self._running():
-            found = column_effects(objective, network, score, given, PLOTS_IN_A_PAGE)
-        if found is None:
-            raise DptrainError(
-                "this run's predictions are not finite numbers, so there is nothing to explain"
-            )
-        return found | {"from_rows": rows is not None or self._support is not None}
+        def read_support(objective: Targets, outputs: list[str]) -> Rows:
+            return self._read(self._support, objective, outputs, labelled=True).rows
 
-    def evaluate(self, rows: Any = None) -> dict[str, Any]:
-        """The metrics, which are not private, on labelled rows such as a DataFrame, or on the test rows."""
-        objective, network = self.predictor.objective, self.predictor.network
-        if rows is not None:
-            test: Rows | None = self._read(rows, objective, network.encoding.outputs, labelled=True).rows
-        elif self.predictor.has_test_rows:
-            self._folder.refuse_export("test rows: name a labelled file, as in dptrain evaluate DIR INPUT")
-            with moves_explained(self._settings):
-                found = reader(self.config.dataset.kind).read(self._request(objective))
-                source = found.under(self.encoding.survey)
-                _, test = source.encode(self.encoding)
-            for note in to_show(source.findings):
-                self._observer.note(note)
-        else:
-            raise DptrainError(
-                "name the labelled rows to test the adapted model on: "
-                "dptrain evaluate RUN INPUT --support ROWS"
-            )
-        if test is None:
-            raise DptrainError(
-                "the run has no test rows: name a labelled file, as in dptrain evaluate RUN INPUT"
-            )
-        with self._running():
-            metrics = objective.evaluate(network, (batch for _, batch in self._batches(test)), True)
-        return {"rows": len(test)} | {f"test_{name}": value for name, value in metrics.items()}
+        module = self._model.forward or self._model.module
+        network = Network(module, self.encoding, fitted=self._objective.has_own_loss)
+        support = None if self._support is None else read_support
+        with torch.no_grad(), trial(self._device), moves_explained(self._settings):
+            return self._objective.predictor(network, self._device, self.config.dataset, support)
 
     @cached_property
     def _model(self) -> Model:
         config = self.config.model
-        if self._given is None and config.kind == "custom" and config.target is None:
+        if self._given_model is None and config.kind == "custom" and config.target is None:
             raise DptrainError(
                 "this run's model was given from Python, and a run folder holds no code: pass it again, as "
                 "dptrain.load(RUN, model=...), or set model.target=FILE.py:NAME"
             )
         with generators_restored(), moves_explained(self._settings):
             # The export of a merged language model is a published model itself, with nothing more to load.
-            whole = config.name == str(self._folder.path.absolute())
-            weights = Weights({}, [], "") if whole else saved_weights(self._folder)
-            model = restore_model(config, self.encoding, weights, self._given)
+            is_published_model = config.name == str(self._folder.path.absolute())
+            weights = Weights({}, [], "") if is_published_model else saved_weights(self._folder)
+            model = restore_model(config, self.encoding, weights, self._given_model)
         (model.forward or model.module).to(self._device)
         return model
 
-    @cached_property
-    def predictor(self) -> Predictor:
-        """The model with the objective that scores it."""
-
-        def support(objective: Targets, outputs: list[str]) -> Rows:
-            return self._read(self._support, objective, outputs, labelled=True).rows
-
-        module = self._model.forward or self._model.module
-        network = Network(module, self.encoding, fitted=self._objective.has_own_loss)
-        with torch.no_grad(), trial(self._device), moves_explained(self._settings):
-            return self._objective.predictor(
-                network, self._device, self.config.dataset, None if self._support is None else support
-            )
-
-    def _numbered(
-        self, rows: Any, options: Options
-    ) -> tuple[list[str], Iterator[tuple[int, Prediction]], Kept]:
-        """The column names, each prediction with its row's number in no set order, and the kept columns."""
-        objective, network = self.predictor.objective, self.predictor.network
+    def _predictions(self, rows: Any, options: Options) -> _Predictions:
+        """Read and check the rows now. They are scored as the result's `numbered` is consumed."""
+        predictor = self.predictor
         with self._running():
-            lines = Lines(self.predictor, options)
-        found = self._read(rows, objective, network.encoding.outputs, labelled=False)
-        columns = lines.columns if found.names is None else [*lines.columns, "file"]
-        kept = Kept(options.keep, found.grid, self._as_frame(rows), columns)
-        for note in (*lines.findings, *kept.findings):
-            self._observer.note(note)
+            lines = Lines(predictor, options)
+        given = self._read(rows, predictor.objective, predictor.network.encoding.outputs, labelled=False)
+        columns = lines.columns if given.names is None else [*lines.columns, "file"]
+        kept = Kept(options.keep, given.grid, self._as_frame(rows), taken=columns)
+        self._note([*lines.findings, *kept.findings])
+        return _Predictions(columns, self._numbered_lines(given, lines), kept)
 
-        def numbered() -> Iterator[tuple[int, Prediction]]:
-            broken, predict = 0, lines.of(found)
-            for numbers, batch in self._batches(found.rows):
-                # This is left before yielding, or the caller's code would run without gradients.
-                with self._running():
-                    predicted = predict(numbers.tolist(), batch)
-                broken += sum(map(_is_broken, predicted))
-                for number, line in zip(numbers.tolist(), predicted, strict=True):
-                    yield number, line if found.names is None else [*line, found.names[number]]
-            if broken:
-                self._observer.note(
-                    f"{broken} rows have no prediction: the model's output for them is not finite"
-                )
+    def _numbered_lines(self, given: NewRows, lines: Lines) -> Iterator[tuple[int, Prediction]]:
+        make_lines = lines.maker(given)
+        broken = 0
+        for numbers, batch in self._batches(given.rows):
+            # This block ends before the yield, or the caller's code would run without gradients.
+            with self._running():
+                predicted = make_lines(numbers.tolist(), batch)
+            broken += sum(map(_is_broken, predicted))
+            for number, line in zip(numbers.tolist(), predicted, strict=True):
+                if given.names is not None:
+                    line = [*line, given.names[number]]
+                yield number, line
+        if broken:
+            self._observer.note(RowsWithoutPrediction(broken))
 
-        return columns, numbered(), kept
+    def _own_test_rows(self) -> Rows:
+        if not self.predictor.has_test_rows:
+            raise DptrainError(
+                "name the labelled rows to test the adapted model on: "
+                "dptrain evaluate RUN INPUT --support ROWS"
+            )
+        self._folder.refuse_export("test rows: name a labelled file, as in dptrain evaluate DIR INPUT")
+        with moves_explained(self._settings):
+            data = reader(self.config.dataset.kind).read(self._request(self.predictor.objective))
+            source = data.under(self.encoding.survey)
+            _, test = source.encode(self.encoding)
+        self._note(source.findings)
+        if test is None:
+            raise DptrainError(
+                "the run has no test rows: name a labelled file, as in dptrain evaluate RUN INPUT"
+            )
+        return test
+
+    def _writer(self, decoding: Decoding) -> Writer:
+        module = self.model
+        context = tokenizing.context_length(self.config.model)
+        return Writer(module, self.text_format, context, decoding, self._observer)
+
+    def _limits_of_texts(self, prompts: Any) -> list[Finding]:
+        """Why the texts for these prompts have no guarantee, or what the run's guarantee leaves out."""
+        guarantee = Guarantee.of(self.summary)
+        if not guarantee.private:
+            return [TextsOfUnprotectedRun()]
+        dataset = self.config.dataset
+        own_files = [Path(path).resolve() for path in (dataset.path, dataset.test_path) if path]
+        if isinstance(prompts, str | Path) and Path(prompts).expanduser().resolve() in own_files:
+            return [PromptsFromOwnData()]
+        return list(guarantee.earlier_training())
+
+    def _note(self, findings: Iterable[Finding]) -> None:
+        for finding in to_show(findings):
+            self._observer.note(finding)
 
     def _as_frame(self, rows: Any) -> "pandas.DataFrame | None":
         """The rows as a DataFrame, if they are given as one to a run that finds its inputs in columns."""
-        in_columns = self.encoding.layout is not None and not isinstance(rows, str | Path)
-        return frames.as_frame(rows) if in_columns else None
+        if self.encoding.layout is None or isinstance(rows, str | Path):
+            return None
+        return frames.as_frame(rows)
 
     def _request(self, objective: Targets) -> Request:
-        config, progress = self.config, self._observer.progress
-        return Request(config.dataset, config.model, objective, progress, self.encoding)
+        return Request(
+            self.config.dataset, self.config.model, objective, self._observer.progress, self.encoding
+        )
 
     def _read(self, rows: Any, objective: Targets, outputs: list[str], labelled: bool) -> NewRows:
+        """New rows under the run's encoding, whose classes are `outputs`. Their findings are noted."""
         kind = self.config.dataset.kind
-        if not isinstance(rows, str | Path) and not getattr(reader(kind), "TAKES_GIVEN_ROWS", False):
+        is_path = isinstance(rows, str | Path)
+        if not is_path and not getattr(reader(kind), "TAKES_GIVEN_ROWS", False):
             raise DptrainError(
                 f"a run on dataset={kind} reads new rows from a file or a folder: give its path"
             )
-        if (frame := self._as_frame(rows)) is not None:
-            spellings = self.encoding.spellings
-            comma = self.config.dataset.decimal == "comma" or spellings.get(NUMBER)
-            rows = frames.as_grid(frame, self.encoding, labelled, bool(comma))
-        source = Path(rows).expanduser() if isinstance(rows, str | Path) else GivenRows(rows)
+        frame = self._as_frame(rows)
+        if frame is not None:
+            decimal_comma = self.config.dataset.decimal == "comma" or bool(
+                self.encoding.spellings.get(NUMBER)
+            )
+            rows = frames.as_grid(frame, self.encoding, labelled, decimal_comma)
+        source = Path(rows).expanduser() if is_path else GivenRows(rows)
         encoding = replace(self.encoding, outputs=outputs)
         with objections_worded():
-            found = reader(kind).read_new(self._request(objective), encoding, source, labelled)
-            raise_objections(found.findings, [Fault.LOSS])
-        for note in to_show(found.findings):
-            self._observer.note(note)
-        return found
+            given = reader(kind).read_new(self._request(objective), encoding, source, labelled)
+            raise_objections(given.findings, [Fault.LOSS])
+        self._note(given.findings)
+        return given
 
     def _batches(self, rows: Rows) -> Iterator[tuple[torch.Tensor, Batch]]:
         at_once = self.config.train.chunk_size or rows_at_once(self.encoding)
@@ -290,6 +392,7 @@ class Trained:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        """Within this, the model is in eval mode without gradients, and its failures become DptrainErrors."""
         self.predictor.network.module.eval()
         try:
             with torch.no_grad(), trial(self._device):
@@ -298,9 +401,6 @@ class Trained:
             raise DptrainError(f"the model fails on these rows ({brief(error)})") from error
 
 
-def _sorted(numbered: Iterator[tuple[int, Prediction]]) -> list[Prediction]:
-    return [line for _, line in sorted(numbered, key=lambda pair: pair[0])]
-
-
 def _is_broken(line: Prediction) -> bool:
+    """Whether the model's output was not finite, which leaves no prediction or a number that is none."""
     return line == [""] or any(isinstance(cell, float) and not math.isfinite(cell) for cell in line)

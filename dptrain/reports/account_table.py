@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dptrain.reports.formatting import shown, shown_below
+from dptrain.reports.formatting import shown, shown_below, shown_budget
 
 
 def runs_table(balance: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -13,16 +13,23 @@ def runs_table(balance: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 def balance_facts(balance: dict[str, Any]) -> dict[str, str]:
     """The total, and what is spent and left, as labelled lines for the console."""
-    left = f"enough for one more run at about epsilon {shown_below(balance['left'])}"
+    left = "nothing"
+    if balance["left"]:
+        left = (
+            f"{1 - balance['share_spent']:.1%}, enough for one more run at about epsilon "
+            f"{shown_below(balance['left'])}"
+        )
     facts = {
-        "Total": f"epsilon {shown(balance['total'])} at delta {balance['delta']:g} for one {balance['unit']} "
+        "Total": f"{shown_budget(balance['total'], balance['delta'])} for one {balance['unit']} "
         f"({balance['adjacency']} adjacency), however each run's settings are chosen",
         "Spent": f"{balance['share_spent']:.1%} of the budget, which is epsilon {shown(balance['spent'])} if "
         "the runs were all settled beforehand",
-        "Left": f"{1 - balance['share_spent']:.1%}, {left}" if balance["left"] else "nothing",
+        "Left": left,
     }
-    if open_runs := sum(run["scope"] != "folder" for run in balance["runs"]):
+    partly_covered = sum(run["scope"] != "folder" for run in balance["runs"])
+    if partly_covered:
         facts["Not covered"] = (
-            f"the test rows, the count and the classes of {open_runs} run(s) without privacy.scope=folder"
+            f"the test rows, the count and the classes of {partly_covered} run(s) without "
+            "privacy.scope=folder"
         )
     return facts

@@ -7,12 +7,15 @@ from typing import Any
 from dptrain.data.texts.sequences import CHAT, PLAIN, PROMPTED
 from dptrain.formats.column_settings import as_list
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER
-from dptrain.reports.facts import RunFacts
 from dptrain.reports.formatting import results
 from dptrain.reports.hand_over import limits, verdict
-from dptrain.reports.statement import as_text
+from dptrain.reports.markdown import as_text, bullets, document
+from dptrain.reports.run_facts import RunFacts
 
-DIGEST, PIXELS, ARRAY = "digest", "pixels", "array"  # the kinds of input beside those of a table's columns
+# The kinds of input beside those of a table's columns.
+DIGEST = "digest"
+PIXELS = "pixels"
+ARRAY = "array"
 _MEANINGS = {
     NUMBER: "a number",
     DATE: "days since 1970-01-01, UTC",
@@ -134,115 +137,133 @@ class TextUsage:
 
 
 def model_card(facts: RunFacts, settings: dict[str, Any], usage: Signature | TextUsage | str) -> str:
-    """The card as Markdown. `settings` are the export's own, and `usage` may be why there is no ONNX file."""
-    summary = facts.summary
-    described = [
-        f"{key.removesuffix('.kind')}: {settings[key]}"
-        for key in ("model.kind", "objective.kind", "dataset.kind")
-    ]
-    named = {
-        "starts from": [name for name in as_list(settings.get("model.name")) if not _is_place(name)],
-        "predicts": as_list(settings.get("dataset.label")),
-        "outputs": facts.outputs,
-    }
-    described += [f"{what}: {', '.join(map(str, names))}" for what, names in named.items() if names]
-    measured = [f"{name}: {value}" for name, value in results(summary).items()]
-    parts = [
+    """The card as Markdown.
+
+    `facts` and `settings`, which are by dotted key, are the export's own. `usage` says how the model is
+    called without dptrain. For a model that has no ONNX file, it is the reason.
+    """
+    blocks = [
         "# Model card",
         f"**{as_text(verdict(facts))}**",
         *map(as_text, limits(facts)),
-        *(as_text(f"Warning: {warning}.") for warning in summary.get("warnings", [])),
+        *(as_text(f"Warning: {warning}.") for warning in facts.saved_warnings),
         "[privacy.md](privacy.md) says what is protected, what is public and what is not covered.",
         "## The model",
-        _listed(described),
+        bullets(_description(facts, settings)),
         "## Test results",
-        f"These are within epsilon. Each interval allows for their noise.\n\n{_listed(measured)}"
-        if measured
-        else "None are given, since the run has none that epsilon covers. `dptrain evaluate THIS_FOLDER "
-        "LABELLED_ROWS` measures the model on rows of your own.",
-        *(_generating(usage) if isinstance(usage, TextUsage) else _scoring(settings, usage)),
+        _test_results(facts),
     ]
-    return "\n\n".join(parts) + "\n"
+    if isinstance(usage, TextUsage):
+        blocks += _generating(usage)
+    else:
+        blocks += ["## Scoring with dptrain", _with_dptrain(settings), "## Scoring without dptrain"]
+        if isinstance(usage, Signature):
+            blocks += _with_onnx(usage)
+        else:
+            blocks.append(f"There is no model.onnx: {usage}.")
+    return document(blocks)
 
 
-def _is_place(name: str) -> bool:
+def _description(facts: RunFacts, settings: dict[str, Any]) -> list[str]:
+    lines = [f"{group}: {settings[f'{group}.kind']}" for group in ("model", "objective", "dataset")]
+    published = [name for name in as_list(settings.get("model.name")) if not _is_folder(name)]
+    for title, names in (
+        ("starts from", published),
+        ("predicts", as_list(settings.get("dataset.label"))),
+        ("outputs", facts.preprocessing.outputs),
+    ):
+        if names:
+            lines.append(f"{title}: {', '.join(map(str, names))}")
+    return lines
+
+
+def _is_folder(name: str) -> bool:
     return name == "." or Path(name).is_absolute()
 
 
-def _generating(usage: TextUsage) -> list[str]:
-    # transformers opens an adapter too, but its version 5.0 then leaves the weights as they were.
-    package, loader = (
-        ("peft", "AutoPeftModelForCausalLM") if usage.adapter else ("transformers", "AutoModelForCausalLM")
+def _test_results(facts: RunFacts) -> str:
+    lines = [f"{title}: {value}" for title, value in results(facts.summary).items()]
+    if lines:
+        return f"These are within epsilon. Each interval allows for their noise.\n\n{bullets(lines)}"
+    return (
+        "None are given, since the run has none that epsilon covers. `dptrain evaluate THIS_FOLDER "
+        "LABELLED_ROWS` measures the model on rows of your own."
     )
+
+
+def _generating(usage: TextUsage) -> list[str]:
+    if usage.adapter:
+        # transformers opens an adapter too, but its version 5.0 then leaves the weights as they were.
+        package = "peft"
+        loader = "AutoPeftModelForCausalLM"
+        contents = "a LoRA adapter. peft opens it, with the base model that adapter_config.json names"
+    else:
+        package = "transformers"
+        loader = "AutoModelForCausalLM"
+        contents = "the whole model and its tokenizer"
     example = _TEXT_EXAMPLE.format(package=package, loader=loader, inputs=_TEXT_INPUTS[usage.form])
     return [
         "## Generating with dptrain",
         "    dptrain generate THIS_FOLDER PROMPTS -o texts.csv",
         "## Generating without dptrain",
-        "This folder holds a LoRA adapter. peft opens it, with the base model that adapter_config.json names."
-        if usage.adapter
-        else "This folder holds the whole model and its tokenizer.",
-        f"```python\n{example}\n```",
-    ]
-
-
-def _scoring(settings: dict[str, Any], onnx: Signature | str) -> list[str]:
-    return [
-        "## Scoring with dptrain",
-        _with_dptrain(settings),
-        "## Scoring without dptrain",
-        *([f"There is no model.onnx: {onnx}."] if isinstance(onnx, str) else _with_onnx(onnx)),
+        f"This folder holds {contents}.",
+        _code_block(example),
     ]
 
 
 def _with_dptrain(settings: dict[str, Any]) -> str:
-    own_code = "model.target" in settings
-    command = f"    dptrain predict THIS_FOLDER ROWS -o scores.csv{' model.target=FILE.py:NAME' * own_code}"
-    code = " The model's code is not in this folder: its owner has it." * own_code
-    return f"{command}\n\nFrom Python, `dptrain.load` opens the folder.{code}"
+    command = "    dptrain predict THIS_FOLDER ROWS -o scores.csv"
+    from_python = "From Python, `dptrain.load` opens the folder."
+    if "model.target" in settings:
+        command += " model.target=FILE.py:NAME"
+        from_python += " The model's code is not in this folder: its owner has it."
+    return f"{command}\n\n{from_python}"
 
 
 def _with_onnx(onnx: Signature) -> list[str]:
-    output, first = onnx.output, onnx.inputs[0]
-    rows = [
-        [
-            port.name,
-            port.dtype,
-            port.full_shape,
-            _MEANINGS[port.kind] + f" ({port.unit})" * bool(port.unit),
-        ]
-        for port in onnx.inputs
-    ]
-    table = [
-        f"| {' | '.join(map(as_text, row))} |"
-        for row in (["Input", "Type", "Shape", "Holds"], ["---"] * 4, *rows)
-    ]
-    if first.shape:
-        example = _ARRAY_EXAMPLE.format(dtype=first.dtype, shape=first.full_shape, name=first.name)
-        rules = [_IMAGE_RULES] * (first.kind == PIXELS)
-    else:
-        dates = [port.name for port in onnx.inputs if port.kind == DATE]
-        digests = any(port.kind == DIGEST for port in onnx.inputs)
-        example = _TABLE_EXAMPLE.format(
-            definitions=_DIGEST_DEFINITION.format(missing=ascii(onnx.missing_words)) * digests,
-            branches=_DATE_BRANCH.format(names=ascii(dates)) * bool(dates) + _DIGEST_BRANCH * digests,
-        )
-        rules = [_TABLE_RULES]
-    holds = (
-        "Its columns are those of `dptrain predict`:"
-        if onnx.scores
-        else "It holds the model's plain outputs."
-    )
-    return [
+    blocks = [
         "model.onnx holds the preprocessing, the model and any calibration. It runs in onnxruntime, with "
         "which it gave the model's own scores for made-up rows.",
-        "\n".join(table),
-        *rules,
-        f"{as_text(f'The one output is {output.name}, {output.dtype} {output.full_shape}.')} {holds}",
-        *([_listed([f"column {at}: {name}" for at, name in enumerate(onnx.scores)])] if onnx.scores else []),
-        f"```python\n{example}\n```",
+        _table_of_inputs(onnx.inputs),
     ]
+    first = onnx.inputs[0]
+    if first.shape:
+        example = _ARRAY_EXAMPLE.format(dtype=first.dtype, shape=first.full_shape, name=first.name)
+        if first.kind == PIXELS:
+            blocks.append(_IMAGE_RULES)
+    else:  # each input is one column of a table
+        example = _table_example(onnx)
+        blocks.append(_TABLE_RULES)
+
+    output = as_text(f"The one output is {onnx.output.name}, {onnx.output.dtype} {onnx.output.full_shape}.")
+    if onnx.scores:
+        blocks.append(f"{output} Its columns are those of `dptrain predict`:")
+        blocks.append(bullets(f"column {number}: {name}" for number, name in enumerate(onnx.scores)))
+    else:
+        blocks.append(f"{output} It holds the model's plain outputs.")
+    return [*blocks, _code_block(example)]
 
 
-def _listed(lines: list[str]) -> str:
-    return "\n".join(f"- {as_text(line)}" for line in lines)
+def _table_of_inputs(inputs: list[Port]) -> str:
+    rows = [["Input", "Type", "Shape", "Holds"], ["---", "---", "---", "---"]]
+    for port in inputs:
+        meaning = _MEANINGS[port.kind]
+        if port.unit:
+            meaning += f" ({port.unit})"
+        rows.append([port.name, port.dtype, port.full_shape, meaning])
+    return "\n".join(f"| {' | '.join(map(as_text, row))} |" for row in rows)
+
+
+def _table_example(onnx: Signature) -> str:
+    definitions = ""
+    branches = ""
+    if dates := [port.name for port in onnx.inputs if port.kind == DATE]:
+        branches += _DATE_BRANCH.format(names=ascii(dates))
+    if any(port.kind == DIGEST for port in onnx.inputs):
+        definitions = _DIGEST_DEFINITION.format(missing=ascii(onnx.missing_words))
+        branches += _DIGEST_BRANCH
+    return _TABLE_EXAMPLE.format(definitions=definitions, branches=branches)
+
+
+def _code_block(code: str) -> str:
+    return f"```python\n{code}\n```"

@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,16 +11,28 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-# Users' text is never read as mathematics, and stays text for the browser's fonts to draw.
-# The salt fixes the ids in a file, which are otherwise random.
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "dptrain",
-    "font.size": 10,
+    "text.parse_math": False,  # a user's text is never read as mathematics
+    "svg.fonttype": "none",  # text stays text, for the browser's fonts to draw
+    "svg.hashsalt": "dptrain",  # this fixes the ids in a file, which are otherwise random
 }
 _COLOUR = "#1f5fa8"
 _GREY = "#5b6573"
+
+
+@contextmanager
+def plot_style(settings: dict[Any, Any]) -> Iterator[None]:
+    """Within this, figures have the reports' style and these further settings of matplotlib."""
+    with rc_context(_STYLE | settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # matplotlib's own fonts need not have the user's letters
+        yield
+
+
+def svg_bytes(figure: Figure) -> bytes:
+    """The figure as an SVG file without a date."""
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return image.getvalue()
 
 
 class Guide(NamedTuple):
@@ -46,8 +59,7 @@ class Plot:
 
     def svg(self) -> bytes:
         """The plot as the bytes of an SVG file."""
-        with rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")
+        with plot_style({"font.size": 10}):
             figure = Figure(figsize=(4.6, 3))
             axes = figure.add_axes((0.17, 0.2, 0.79, 0.76), xlabel=self.x_name, ylabel=self.y_name)
             axes.spines[["top", "right"]].set_visible(False)
@@ -63,7 +75,8 @@ class Plot:
             if self.smoothing:
                 axes.plot(self.xs, smoothed(self.ys, self.smoothing), color=_COLOUR)
             if self.bars:
-                axes.vlines(self.xs, *zip(*self.bars, strict=True), color=_COLOUR, alpha=0.4)
+                lows, highs = zip(*self.bars, strict=True)
+                axes.vlines(self.xs, lows, highs, color=_COLOUR, alpha=0.4)
             if self.guide:
                 axes.plot(self.guide.xs, self.guide.ys, "--", color=_GREY, linewidth=1, label=self.guide.name)
                 axes.set_position((0.17, 0.17, 0.79, 0.74))  # which leaves room for the legend above
@@ -72,13 +85,13 @@ class Plot:
                 axes.set(xlim=(0, None), ylim=(0, None))
                 axes.xaxis.set_major_formatter(PercentFormatter(1))
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
-            figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
-        return image.getvalue()
+            return svg_bytes(figure)
 
 
 def smoothed(values: Sequence[float], decay: float) -> list[float]:
     """The exponential moving average at each value, corrected for its bias towards 0 at the start."""
-    total, means = 0.0, []
+    total = 0.0
+    means = []
     for count, value in enumerate(values, 1):
         total = decay * total + (1 - decay) * value
         means.append(total / (1 - decay**count))

@@ -20,12 +20,14 @@ from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.renyi import adaptive_runs_epsilon
 from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT
 from dptrain.reports.facts import Scope
+from dptrain.reports.formatting import TEST_EVIDENCE
 from dptrain.reports.page import sweep_page
-from dptrain.reports.sweep_table import JobFacts
+from dptrain.reports.sweep_table import JobFacts, SweepTotal
 from dptrain.runs.commitment import adjacency_of, saved_caveats
 from dptrain.runs.folder import RunFolder, read_record, write_record
 
-JOB_FILE, SWEEP_FILE = "job.json", "sweep.json"
+JOB_FILE = "job.json"
+SWEEP_FILE = "sweep.json"
 GRID_SWEEPER = "hydra._internal.core_plugins.basic_sweeper.BasicSweeper"  # which looks at no result
 
 
@@ -49,17 +51,20 @@ def read_jobs(sweep: Path) -> list[JobFacts]:
     """The jobs that were started below that folder, in their order."""
     jobs = []
     for path in sweep.rglob(JOB_FILE):
-        status, folder = read_record(path), RunFolder(path.parent)
-        summary = read_record(folder.summary) if folder.summary.exists() else None
-        overrides = {
-            key.lstrip("+"): value for key, _, value in (text.partition("=") for text in status["overrides"])
-        }
-        error = None if summary else status["error"] or "did not finish"
+        status = read_record(path)
+        overrides = {}
+        for override in status["overrides"]:
+            key, _, value = override.partition("=")
+            overrides[key.lstrip("+")] = value
+        summary = _summary_without_evidence(RunFolder(path.parent))
+        error = None
+        if summary is None:
+            error = status["error"] or "did not finish"
         jobs.append(JobFacts(status["number"], overrides, summary, error))
     return sorted(jobs, key=lambda job: job.number)
 
 
-def composed_totals(sweep: Path) -> list[dict[str, Any]]:
+def composed_totals(sweep: Path) -> list[SweepTotal]:
     """One total for each kind of dataset, over all that its jobs were charged for, failed ones too.
 
     Files of one kind may overlap, so they count as one dataset. Guarantees for different units do not
@@ -73,14 +78,23 @@ def composed_totals(sweep: Path) -> list[dict[str, Any]]:
     return [_total(dataset, folders) for dataset, folders in groups.items()]
 
 
-def write_sweep_files(sweep: Path, jobs: list[JobFacts], totals: list[dict[str, Any]]) -> None:
+def write_sweep_files(sweep: Path, jobs: list[JobFacts], totals: list[SweepTotal]) -> None:
     """Write sweep.json and report.html. All the files get one date, as a finished run's do."""
-    write_record(sweep / SWEEP_FILE, {"composed": totals, "jobs": [asdict(job) for job in jobs]})
+    record = {"composed": [asdict(total) for total in totals], "jobs": [asdict(job) for job in jobs]}
+    write_record(sweep / SWEEP_FILE, record)
     write_whole(RunFolder(sweep).report, sweep_page(jobs, totals))
     paths = [sweep / SWEEP_FILE, RunFolder(sweep).report, *sweep.glob("multirun.yaml"), sweep]
     for status in sweep.rglob(JOB_FILE):
         paths += [status, *RunFolder(status.parent).own_files(), status.parent]
     level_dates(paths, min(path.stat().st_mtime for path in paths))
+
+
+def _summary_without_evidence(folder: RunFolder) -> dict[str, Any] | None:
+    """A finished job's summary. The data of its plots stays in the job's own folder."""
+    if not folder.summary.exists():
+        return None
+    summary = read_record(folder.summary)
+    return {name: value for name, value in summary.items() if not name.startswith(TEST_EVIDENCE)}
 
 
 def _delta(config: Config, folder: RunFolder) -> float:
@@ -90,36 +104,44 @@ def _delta(config: Config, folder: RunFolder) -> float:
     return delta_for(read_record(folder.plan)["size"]) if folder.plan.exists() else DEFAULT_DELTA
 
 
-def _total(dataset: str, folders: list[RunFolder]) -> dict[str, Any]:
+def _total(dataset: str, folders: list[RunFolder]) -> SweepTotal:
     configs = [parse(folder.settings()) for folder in folders]
     runs = [Ledger(folder.ledger).charges for folder in folders]
     deltas = list(map(_delta, configs, folders))
     adaptive = any(read_record(folder.path / JOB_FILE)["adaptive"] for folder in folders)
-    if adaptive:  # only the first job's delta was chosen from no result
-        delta, epsilon = deltas[0], adaptive_runs_epsilon(runs, deltas[0])
+    if adaptive:
+        delta = deltas[0]  # the later jobs' deltas may have been chosen from results
+        epsilon = adaptive_runs_epsilon(runs, delta)
     else:
         charges = [charge for run in runs for charge in run]
-        same_split = len({repr((c.dataset, c.objective, c.model)) for c in configs}) == 1
+        # Jobs that may split the data differently can each train on a unit that another tests on.
+        splits = {repr((config.dataset, config.objective, config.model)) for config in configs}
+        if len(splits) > 1:
+            charges = on_both_sides(charges)
         delta = max(deltas)
-        epsilon = spent(charges if same_split else on_both_sides(charges), delta).epsilon
-    one_unit = (
-        len({build_objective(config.objective).unit_identity(config.dataset) for config in configs}) == 1
+        epsilon = spent(charges, delta).epsilon
+
+    reasons = sorted({reason for folder in folders for reason in _why_not_private(folder, epsilon)})
+    units = {build_objective(config.objective).unit_identity(config.dataset) for config in configs}
+    same_units = len(units) == 1
+    if not same_units:
+        reasons.insert(0, "the runs protect different units")
+    all_add_or_remove = all(adjacency_of(config) == ADD_OR_REMOVE for config in configs)
+    return SweepTotal(
+        dataset=dataset,
+        runs=len(folders),
+        epsilon=epsilon if same_units and math.isfinite(epsilon) else None,
+        delta=delta,
+        adjacency=ADD_OR_REMOVE if all_add_or_remove else ZERO_OUT,
+        scope="folder" if all(config.covers_folder for config in configs) else "training",
+        adaptive=adaptive,
+        private=not reasons,
+        reasons=reasons,
     )
-    scopes = [
-        Scope.of(flattened(folder.settings()), "", folder.earlier_runs(), saved_caveats(folder))
-        for folder in folders
-    ]
-    reasons = sorted({reason for scope in scopes for reason in scope.why_not_private(epsilon)})
-    return {
-        "dataset": dataset,
-        "runs": len(folders),
-        "epsilon": epsilon if one_unit and math.isfinite(epsilon) else None,
-        "delta": delta,
-        "adjacency": ADD_OR_REMOVE
-        if all(adjacency_of(config) == ADD_OR_REMOVE for config in configs)
-        else ZERO_OUT,
-        "scope": "folder" if all(config.covers_folder for config in configs) else "training",
-        "adaptive": adaptive,
-        "private": one_unit and not reasons,
-        "reasons": reasons if one_unit else ["the runs protect different units", *reasons],
-    }
+
+
+def _why_not_private(folder: RunFolder, epsilon: float) -> list[str]:
+    """What in one job voids a total of that epsilon."""
+    settings = flattened(folder.settings())
+    scope = Scope.of(settings, unit="", earlier_runs=folder.earlier_runs(), caveats=saved_caveats(folder))
+    return scope.why_not_private(epsilon)

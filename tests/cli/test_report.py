@@ -1,3 +1,5 @@
+"""report.html, for a run and for a sweep."""
+
 import base64
 import csv
 import json

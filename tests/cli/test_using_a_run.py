@@ -1,3 +1,5 @@
+"""From training to predictions, for each kind of target."""
+
 import csv
 import json
 
@@ -11,8 +13,15 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import dptrain
+from dptrain.reports.plots import Plot
 
 X = np.random.default_rng(0).normal(size=(900, 5)).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def without_plots(monkeypatch):
+    """No test here reads a report, and drawing one takes longer than the training."""
+    monkeypatch.setattr(Plot, "svg", lambda plot: b"")
 
 
 def train(cli, tmp_path, y, *overrides):
@@ -57,6 +66,8 @@ def test_predictions_carry_the_original_labels_as_text_and_agree_with_the_metric
     )
 
     assert_refused(cli("predict", "run", "new.npz", "-o", "data.npz"), "would overwrite")
+    assert_refused(cli("predict", "run", "new.npz", "data.npz", "-o", "out.csv"), "one INPUT")
+    assert_refused(cli("predict", "run", "new.npz", "-o", "out.xlsx"), "written as CSV")
     assert_refused(cli("predict", "run", "gone.npz", "-o", "x.csv"), "gone.npz")
     assert_refused(cli("evaluate", "run", "new.npz"), "no array named y")
     assert_refused(cli("evaluate", "elsewhere"), "not a run folder")
@@ -99,12 +110,6 @@ def test_python_trains_the_callers_model_on_the_callers_data(tmp_path, capsys):
     assert capsys.readouterr().out == ""
     with pytest.raises(dptrain.DptrainError, match=r"noise\.multiplier"):
         dptrain.run(["noise.multipler=1"])
-
-
-def test_predict_refuses_a_second_input_and_another_format(cli, tmp_path):
-    train(cli, tmp_path, X[:, 0] > 0, "train.steps=1")
-    assert_refused(cli("predict", "run", "new.npz", "data.npz", "-o", "out.csv"), "one INPUT")
-    assert_refused(cli("predict", "run", "new.npz", "-o", "out.xlsx"), "written as CSV")
 
 
 def test_a_run_that_diverges_says_so(cli):

@@ -14,9 +14,12 @@ from exported import WARDS, predicted, scored_as_the_card_says, session_of, succ
 from support import assert_refused, summary_of
 
 import dptrain
+from dptrain.findings.about_scoring import OnnxObstacle
 from dptrain.inference.export import onnx_file
 from dptrain.inference.export.allowed import OF_THE_SIZE
 from dptrain.releases import survey_release
+from dptrain.reports import hand_over, statement_lines
+from dptrain.reports.statement_lines import Fact, Statement
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format1"
 FILES = {
@@ -92,7 +95,7 @@ def without_onnx(monkeypatch):
     """Tracing takes most of an export's time."""
 
     def refuse(trained):
-        raise onnx_file.NoOnnxFile("it is not wanted")
+        raise onnx_file.Unconvertible(OnnxObstacle.NOT_CONVERTED)
 
     monkeypatch.setattr(onnx_file, "onnx_file", refuse)
 
@@ -140,6 +143,51 @@ def test_no_export_holds_the_exact_count(cli, monkeypatch, without_onnx, scope):
         assert "exact number of training units" in statement
 
 
+@pytest.fixture(scope="module")
+def counted(tmp_path_factory):
+    """A private run whose own statement gives the exact number of its rows, 437."""
+    folder = tmp_path_factory.mktemp("counted")
+    rows = write_table(folder / "rows.csv", 437)
+    run = train(
+        folder / "run", *TABLE, f"dataset.path={rows}", "dataset.label=sick", "dataset.test_share=0", EXACT
+    )
+    assert "437" in (run / "privacy.md").read_text("utf-8")
+    return run
+
+
+def reword_the_size(monkeypatch):
+    monkeypatch.setattr(statement_lines, "_size", lambda facts: f"We trained on {facts.size} rows.")
+
+
+def test_the_exact_count_stays_out_however_its_sentence_is_worded(cli, counted, monkeypatch, without_onnx):
+    reword_the_size(monkeypatch)
+    succeeded(cli("export", counted, "-o", "out"))
+    assert_not_written("out", 437)
+    assert "exact number of training units" in Path("out/privacy.md").read_text("utf-8")
+
+
+def test_planted_fault_an_export_that_lets_the_size_in_is_caught(cli, counted, monkeypatch, without_onnx):
+    reword_the_size(monkeypatch)
+    monkeypatch.setattr(hand_over, "EXPORTED", hand_over.EXPORTED | {Fact.SIZE})
+    succeeded(cli("export", counted, "-o", "out"))
+    assert "We trained on 437 rows." in Path("out/privacy.md").read_text("utf-8")
+    with pytest.raises(AssertionError, match=r"privacy\.md"):
+        assert_not_written("out", 437)
+
+
+def test_a_new_kind_of_line_stays_out_of_an_export(cli, counted, monkeypatch, without_onnx):
+    def with_a_new_line(facts):
+        return [*general_limits(facts), Statement(kind=object(), text=f"There were {facts.size} rows.")]
+
+    general_limits = statement_lines._general_limits
+    monkeypatch.setattr(statement_lines, "_general_limits", with_a_new_line)
+    own_copy = shutil.copytree(counted, "run")
+    succeeded(cli("report", own_copy))
+    assert "There were 437 rows." in Path("run/report.html").read_text("utf-8")
+    succeeded(cli("export", own_copy, "-o", "out"))
+    assert_not_written("out", 437)
+
+
 def test_the_cards_example_gives_predicts_scores_also_for_new_categories(cli, clinic, bundle):
     rows = write_table(
         "new.csv", 120, [*WARDS, "never seen", "7", "2.5", "ST", "I\u0302le-de-France"], seed=1
@@ -153,12 +201,12 @@ def test_the_cards_example_gives_predicts_scores_also_for_new_categories(cli, cl
 def test_the_file_takes_any_number_of_rows_and_gives_nan_where_it_is_unsure(bundle):
     session = session_of(bundle)
     feed = {
-        each.name: np.full(3, "", object) if each.type == "tensor(string)" else np.zeros(3)
-        for each in session.get_inputs()
+        port.name: np.full(3, "", object) if port.type == "tensor(string)" else np.zeros(3)
+        for port in session.get_inputs()
     }
     feed["ward"] = np.array(["a", "\u00ea\u0323", "a"], object)
     feed["age"] = np.array([50, 50, np.inf])
-    assert [each.name for each in session.get_outputs()] == ["scores_"]
+    assert [port.name for port in session.get_outputs()] == ["scores_"]
     assert np.isnan(session.run(None, feed)[0]).all(1).tolist() == [False, True, True]
     assert session.run(None, {name: values[:0] for name, values in feed.items()})[0].shape == (0, 2)
 
@@ -341,7 +389,7 @@ def test_a_run_without_an_onnx_file_says_why_and_predicts_the_same(cli, name):
     assert "there is no model.onnx" in succeeded(cli("export", folder / "run", "-o", "out")).out
     assert "There is no model.onnx: " in Path("out/model_card.md").read_text("utf-8")
     assert not [key for key in summary_of(Path("out")) if "accuracy" in key]
-    support = ["--support", folder / "support.npz"] * (name == "meta")
+    support = ["--support", folder / "support.npz"] if name == "meta" else []
     for run, scores in ((folder / "run", "run.csv"), ("out", "out.csv")):
         succeeded(cli("predict", run, folder / recorded["input"], *support, "-o", scores))
     assert Path("run.csv").read_bytes() == Path("out.csv").read_bytes()

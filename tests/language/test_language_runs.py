@@ -14,6 +14,7 @@ from tiny_lm import read_csv, turns, write_csv
 
 import dptrain
 from dptrain.data.texts.tokenizing import quiet_transformers
+from dptrain.errors import DptrainError, DptrainWarning
 from dptrain.training.trainer import Trainer
 
 ANSWERS = {"cat": "purrs", "a dog": "barks, then", "sum": "=1+1", "bee": 'a "hum"\nhm'}
@@ -21,6 +22,9 @@ COLUMNS = ["dataset.prompt=q", "dataset.text=a"]
 ONE_STEP = ["train.steps=1", "dataset.test_share=0"]
 SHORT = ["--max-new-tokens", 2]
 BY_HEART = ["noise=none", "clip=none", "train.steps=60", "optimizer.lr=0.03", "model.tune=all"]
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::dptrain.errors.DptrainWarning")
 
 
 def run_in(place, path, *overrides, family="gpt2"):
@@ -51,8 +55,8 @@ def private(tmp_path_factory):
 
 
 def perplexity(model):
-    each = [tiny_lm.own_loss(model, tiny_lm.tokenizer(), *row) for row in ANSWERS.items()]
-    return math.exp(sum(loss.item() * count for loss, count in each) / sum(count for _, count in each))
+    losses = [tiny_lm.own_loss(model, tiny_lm.tokenizer(), *row) for row in ANSWERS.items()]
+    return math.exp(sum(loss.item() * count for loss, count in losses) / sum(count for _, count in losses))
 
 
 def opened(folder):
@@ -81,7 +85,8 @@ def test_prompts_are_completed_in_their_order_and_stay_text(cli, tmp_path, taugh
 
 
 def test_from_python_the_texts_are_as_written(taught):
-    assert dptrain.load(taught).generate(["sum", "cat"]) == ["=1+1", "purrs"]
+    with pytest.warns(DptrainWarning, match="The run is NOT private"):
+        assert dptrain.load(taught).generate(["sum", "cat"]) == ["=1+1", "purrs"]
 
 
 def test_a_synthetic_corpus_states_its_guarantee_and_a_seed_repeats_it(cli, tmp_path, private):
@@ -98,19 +103,24 @@ def test_a_synthetic_corpus_states_its_guarantee_and_a_seed_repeats_it(cli, tmp_
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "message"),
     [
-        ([], "either an INPUT"),
-        (["asked.csv", "--count", 2], "either an INPUT"),
-        (["--count", 2, "--beams", 2], "would all be the same"),
-        (["asked.csv", "--top-p", 2], "--top-p must be"),
-        (["asked.csv"], "--prompt names another column"),
-        (["asked.csv", "--prompt", "question"], "line 3: the prompt has 100 tokens"),
+        ({}, "either an INPUT"),
+        ({"prompts": ["cat"], "count": 2}, "either an INPUT"),
+        ({"count": 2, "beams": 2}, "would all be the same"),
+        ({"prompts": ["cat"], "top_p": 2}, "--top-p must be"),
     ],
 )
-def test_what_generate_refuses(cli, tmp_path, taught, arguments, words):
+def test_what_generate_refuses(taught, arguments, message):
+    with pytest.raises(DptrainError, match=message):
+        dptrain.load(taught).generate(**arguments)
+
+
+def test_a_file_of_prompts_that_is_refused_leaves_no_output(cli, tmp_path, taught):
     write_csv(tmp_path / "asked.csv", ("id", "question"), (1, "cat"), (2, "c" * 99))
-    assert_refused(cli("generate", taught, *arguments, "-o", "out.csv"), words)
+    command = ["generate", taught, "asked.csv", "-o", "out.csv"]
+    assert_refused(cli(*command), "--prompt names another column")
+    assert_refused(cli(*command, "--prompt", "question"), "line 3: the prompt has 100 tokens")
     assert not (tmp_path / "out.csv").exists()
 
 
@@ -179,11 +189,19 @@ def test_a_run_on_an_export_states_the_guarantee_that_the_export_came_with(cli, 
     run = run_in(tmp_path, rows, *COLUMNS, *ONE_STEP, f"model.name={tmp_path / 'shared'}")
     assert [earlier["private"] for earlier in summary_of(run)["earlier_runs"]] == [False]
     assert "earlier training, NOT private" in cli("generate", run, "--count", 1, "-o", "a.csv", *SHORT).err
+    with pytest.warns(DptrainWarning, match="earlier training, NOT private"):
+        dptrain.load(run).generate(count=1, max_new_tokens=2)
 
 
-def test_completions_of_the_training_prompts_are_not_called_private(cli, private):
-    result = cli("generate", private, private.parent / "texts.csv", "-o", "a.csv", *SHORT)
+def test_completions_of_the_training_prompts_are_not_called_private_and_python_hears_that_too(cli, private):
+    prompts = private.parent / "texts.csv"
+    result = cli("generate", private, prompts, "-o", "a.csv", *SHORT)
     assert "NOT private" in result.err and "epsilon" not in result.err
+    notes = [line.removeprefix("Note: ") for line in result.err.splitlines() if line.startswith("Note: ")]
+    with pytest.warns(DptrainWarning) as heard:
+        dptrain.load(private).generate(prompts, max_new_tokens=2)
+    assert [str(warning.message) for warning in heard if warning.category is DptrainWarning] == notes
+    assert any("NOT private" in note for note in notes)
 
 
 def test_adapters_with_one_factor_frozen_are_saved_whole(cli, tmp_path, rows):

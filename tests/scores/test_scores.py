@@ -23,24 +23,38 @@ import dptrain
 from dptrain import DptrainError
 from dptrain.data.encoding import Encoding, TableInputs
 from dptrain.data.records.reference_row import ReferenceRow
+from dptrain.errors import DptrainWarning
+from dptrain.findings.about_scoring import (
+    EffectsFromRows,
+    FewerColumnsThanReasons,
+    KeptCellsNotCovered,
+    KeptColumnRenamed,
+    ReasonsNotCovered,
+    ThresholdRule,
+)
 from dptrain.inference.explain.effects import column_effects
 from dptrain.inference.explain.reasons import Reasons
 from dptrain.inference.explain.scores import Scores
 from dptrain.inference.predict_options import Options
 from dptrain.inference.predictions import write_predictions
+from dptrain.inference.trained import Trained
 from dptrain.models.network import Network
 from dptrain.objectives.classification import Classification
 from dptrain.objectives.regression import Regression
 from dptrain.objectives.shared.thresholds import Decision
+from dptrain.observer import Observer
 from dptrain.reports import effects_page as report
 from dptrain.reports.effects_plot import svg
 from dptrain.reports.formatting import shown
+from dptrain.reports.wording import words
+from dptrain.runs.folder import RunFolder
 from dptrain.tables import features
 from dptrain.tables.values import Reading, category_digests
 
 FIRST_RELEASE = Path(__file__).parents[1] / "fixtures/format1"
 NEW = patients().head(40)
 EXACT = "privacy.scope=training"  # so that no noise decides the types or the classes
+pytestmark = pytest.mark.filterwarnings("ignore::dptrain.errors.DptrainWarning")
 INPUTS = ["age", "weight", "ward", "code", "smoker", "visit"]
 
 
@@ -143,22 +157,39 @@ def test_only_what_a_spreadsheet_would_work_out_is_guarded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("options", "message"),
     [
-        (["--keep", "id,wart"], "did you mean 'ward'"),
-        (["--keep", "id,"], "empty name"),
-        (["--keep", "id,ID"], "twice"),
-        (["--threshold", "sick=0.2"], "'ill', 'well'"),
-        (["--threshold", "ill=0.2,well=0.3"], "leave a class"),
-        (["--reasons", "0"], "at least 1"),
-        (["--score", "p_ill"], "needs --reasons"),
-        (["--reasons", "1", "--score", "risk"], "'p_ill', 'p_well'"),
-        *((["--threshold", cut], "from 0 to 1") for cut in ("1.5", "-0.1", "nan", "ill=20%", "", "0,2")),
+        ({"keep": "id,wart"}, "did you mean 'ward'"),
+        ({"keep": "id,"}, "empty name"),
+        ({"keep": "id,ID"}, "twice"),
+        ({"threshold": "sick=0.2"}, "'ill', 'well'"),
+        ({"threshold": "ill=0.2,well=0.3"}, "leave a class"),
+        ({"reasons": 1, "score": "risk"}, "'p_ill', 'p_well'"),
     ],
 )
-def test_a_bad_flag_is_refused_and_leaves_no_file(cli, run, tmp_path, flags, message):
+def test_an_option_that_does_not_fit_the_run_is_refused(trained, options, message):
+    with pytest.raises(DptrainError, match=message):
+        trained.predict(NEW, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"reasons": 0}, "at least 1"),
+        ({"score": "p_ill"}, "needs --reasons"),
+        *(({"threshold": cut}, "from 0 to 1") for cut in ("1.5", "-0.1", "nan", "ill=20%", "", "0,2")),
+    ],
+)
+def test_an_option_that_fits_no_run_is_refused(options, message):
+    with pytest.raises(DptrainError, match=message):
+        Options.of(**options)
+
+
+def test_a_bad_flag_leaves_no_file(cli, run, tmp_path):
     NEW.to_csv("new.csv", index=False)
-    assert_refused(cli("predict", run, "new.csv", "-o", "out.csv", *flags), message)
+    assert_refused(
+        cli("predict", run, "new.csv", "-o", "out.csv", "--keep", "id,wart"), "did you mean 'ward'"
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
 
 
@@ -414,9 +445,10 @@ def test_names_from_an_input_are_marked_and_stay_out_of_the_run_folder(cli, tmp_
     assert_refused(cli("explain", "run", rows), "not covered by epsilon")
     assert_refused(cli("explain", "run", "-o", "run/report.html"), "would overwrite")
     assert_refused(cli("explain", "run", "-o", "a.png"), "FILE.html")
-    assert "NOT covered by epsilon" in cli("explain", "run", rows, "-o", "named.html").out
-    assert "saved no category name for ward" in cli("explain", "run", "-o", "plain.html").out
-    named, plain = Path("named.html").read_text(), Path("plain.html").read_text()
+    assert "NOT covered by epsilon" in cli("explain", "run", rows, "-o", "named.html").err
+    assert "saved no category name for ward" in cli("explain", "run", "-o", "plain.html").err
+    named = Path("named.html").read_text()
+    plain = Path("plain.html").read_text()
     assert "NOT covered by epsilon" in named and "Covered by epsilon" not in named
     for ward in pd.read_csv(rows).ward.dropna().unique():
         assert f"<td>{ward}</td>" in named and ward not in plain
@@ -475,8 +507,9 @@ def test_an_input_gives_the_usual_values(trained):
     assert ward["levels"] == [["North", pytest.approx(trained.effects(rows)["reference"])]]
 
 
-def test_coverage_follows_the_run():
-    summary, own = {"private": True, "epsilon": 1.0, "scope": "training"}, {"from_rows": False}
+def test_coverage_follows_the_run(trained):
+    summary = trained.summary | {"scope": "training"}
+    own = {"from_rows": False}
     assert "list of classes" in report.coverage(own, summary).text
     assert "list of classes" not in report.coverage(own, summary | {"scope": "folder"}).text
     assert not report.coverage(own, summary | {"private": False}).covered
@@ -510,3 +543,71 @@ def test_plots_and_bars_are_bounded_and_odd_columns_are_drawn():
     assert ["curve" in each for each in found["columns"]] == [True] * 12 + [False] * 28
     nn.init.constant_(wide.module.bias, torch.nan)
     assert column_effects(Regression(), wide) is None
+
+
+# What the command and Python say
+
+
+def findings_of(run, use):
+    """The findings that the run's observer hears while `use(trained)` runs."""
+    findings = []
+    observer = Observer()
+    observer.note = findings.append
+    folder = RunFolder(run)
+    use(Trained(folder, folder.settings(), observer))
+    return findings
+
+
+def test_each_option_gives_its_findings(run):
+    rows = NEW.assign(prediction="mine")
+    options = {"keep": "prediction", "threshold": {"ill": 0.2}, "reasons": 9}
+    assert findings_of(run, lambda trained: trained.predict(rows, **options)) == [
+        ThresholdRule(names=("ill", "well"), exclusive=True, cuts=(("ill", 0.2),)),
+        FewerColumnsThanReasons(columns=6),
+        ReasonsNotCovered(),
+        KeptCellsNotCovered(),
+        KeptColumnRenamed("prediction", written_as="input_prediction"),
+    ]
+    assert findings_of(run, lambda trained: trained.predict(NEW)) == []
+    assert EffectsFromRows() in findings_of(run, lambda trained: trained.effects(NEW))
+
+
+@pytest.mark.parametrize(
+    ("exclusive", "names", "cuts", "said"),
+    [
+        (True, "ab", {"a": 0.2}, "is 'a' where its probability is at least 0.2, and else 'b';"),
+        (True, "abc", {"c": 0.2}, "and else the likeliest other class"),
+        (False, "ab", {"a": 0.2, "b": 0.2}, "lists each label whose probability is at least 0.2"),
+        (False, "ab", {"b": 0.2}, "lists 'b' where its probability is at least 0.2, and any other label"),
+    ],
+)
+def test_a_threshold_is_put_into_words(exclusive, names, cuts, said):
+    assert said in words(ThresholdRule(tuple(names), exclusive, tuple(cuts.items())))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "use"),
+    [
+        (
+            ["predict", "-o", "out.csv", "--keep", "id", "--threshold", "0.3", "--reasons", "9"],
+            lambda trained: trained.predict("flawed.csv", keep="id", threshold=0.3, reasons=9),
+        ),
+        (["evaluate"], lambda trained: trained.evaluate("flawed.csv")),
+        (["explain", "-o", "out.html"], lambda trained: trained.effects("flawed.csv")),
+    ],
+    ids=["predict", "evaluate", "explain"],
+)
+def test_python_hears_each_note_of_the_command(cli, run, trained, arguments, use):
+    flawed = patients().head(300).astype(str)
+    flawed.loc[3, "code"] = "007"
+    flawed.loc[5, "age"] = "n/a"
+    flawed.loc[7:, "ward"] = "west"
+    flawed.to_csv("flawed.csv", index=False)
+    command, *flags = arguments
+    result = cli(command, run, "flawed.csv", *flags)
+    assert result.status == 0, result.err
+    notes = [line.removeprefix("Note: ") for line in result.err.splitlines() if line.startswith("Note: ")]
+    with pytest.warns(DptrainWarning) as heard:
+        use(trained)
+    assert [str(warning.message) for warning in heard] == notes
+    assert any("'007'" in note for note in notes)

@@ -6,8 +6,7 @@ reports/effects_record.py describes the result.
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,20 +19,66 @@ from dptrain.formats.grid import DATE, Cells
 from dptrain.inference.explain.scores import NUMBERS_AT_ONCE, Scores
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Scorer
-from dptrain.objectives.shared.thresholds import decision_of
-from dptrain.reports.effects_record import Effects
+from dptrain.objectives.shared.thresholds import Decision, decision_of
+from dptrain.reports.effects_record import ColumnEffect, Drawing, Effects
+from dptrain.reports.formatting import rounded
 from dptrain.tables.column_places import input_places
 from dptrain.tables.dates import DAY_ZERO
 from dptrain.tables.values import Reading, category_name
 
-PLOTS_IN_A_REPORT, PLOTS_IN_A_PAGE = 12, 48
-MOST_BARS, MOST_SCORES = 10, 4
+PLOTS_IN_A_REPORT = 12
+PLOTS_IN_A_PAGE = 48
+_MOST_BARS = 10
+_MOST_SCORES = 4
 _MOST_NAMES = 200  # that are taken from given rows, for one column
 _MOST_SAMPLED = 5000  # given rows, from which the usual values are taken
-_POINTS, _FEWEST_POINTS = 65, 7  # on a curve. A very wide table has fewer, to keep within _NUMBERS_IN_ALL.
+_POINTS = 65  # on a curve. A very wide table has fewer, to keep within _NUMBERS_IN_ALL.
+_FEWEST_POINTS = 7
 _NUMBERS_IN_ALL = 2**25
+_WRITABLE_DAYS = (-693_593, 2_958_465)  # the years 1 to 9999, in days from DAY_ZERO
 
-Levels = tuple[list[str], Tensor]  # names of values, and the column's own inputs for each
+
+class _Levels(NamedTuple):
+    """Some values of one column."""
+
+    names: list[str]
+    inputs: Tensor  # [values, the column's own inputs]
+
+
+class _Spread(NamedTuple):
+    """The widest range of a score over some values of a column, and the values at its ends, in words."""
+
+    size: float
+    lowest: str
+    highest: str
+
+
+class _Measured(NamedTuple):
+    column: ReferenceColumn
+    effect: ColumnEffect
+    drawing: Drawing
+
+
+class _Variations:
+    """The shown scores of the reference row, with other values in one of its columns."""
+
+    def __init__(self, scores: Scores, reference: ReferenceRow, shown: list[int]) -> None:
+        self._scores = scores
+        self._row = reference.inputs
+        self._shown = shown
+        self.all_finite = True  # of the scores so far
+
+    def __call__(self, column: ReferenceColumn, inputs: Tensor) -> Tensor:
+        """[values, shown scores], for `inputs` [values, the column's own inputs]."""
+        parts = []
+        for part in inputs.split(max(1, NUMBERS_AT_ONCE // len(self._row))):
+            rows = self._row.repeat(len(part), 1)
+            rows[:, column.positions] = part
+            parts.append(self._scores(rows)[:, self._shown])
+        scores = torch.cat(parts)
+        if not scores.isfinite().all():
+            self.all_finite = False
+        return scores
 
 
 def column_effects(
@@ -46,6 +91,7 @@ def column_effects(
     """The effects; None if the run is not on a table, or if its predictions are not finite numbers.
 
     `score` names the one score to show. `given` are rows to take names and values from, which is not private.
+    The `plots` columns with the largest effects get what it takes to draw them.
     """
     reference = ReferenceRow.of(network.encoding)
     if reference is None:
@@ -72,152 +118,210 @@ def _effects(
     given: NewRows | None,
     plots: int,
 ) -> Effects | None:
-    encoding, scores = network.encoding, Scores(objective, network, reference)
-    base, row, finite = scores(reference.inputs[None])[0], reference.inputs, [True]
+    encoding = network.encoding
+    scores = Scores(objective, network, reference)
+    base = scores(reference.inputs[None])[0]
     if not len(base) or not base.isfinite().all():
         return None
-    decision = decision_of(objective, encoding)
-    shown = [len(base) - 1] if score is None else [scores.place(score)]
-    if score is None and decision is not None and not decision.is_binary:
-        shown = sorted(base.argsort(descending=True, stable=True)[:MOST_SCORES].tolist())
-    points = int(np.clip(_NUMBERS_IN_ALL // (len(reference.columns) * len(row)), _FEWEST_POINTS, _POINTS))
-    units = required(encoding.table).units
+    shown, left_out = _shown_scores(scores, base, score, decision_of(objective, encoding))
+    vary = _Variations(scores, reference, shown)
+    affordable_points = _NUMBERS_IN_ALL // (len(reference.columns) * len(reference.inputs))
+    points = int(np.clip(affordable_points, _FEWEST_POINTS, _POINTS))
 
-    def scored(column: ReferenceColumn, own: Tensor) -> Tensor:
-        """[values, shown]: the scores of the reference row, with these inputs in place of the column's."""
-        parts = []
-        for part in own.split(max(1, NUMBERS_AT_ONCE // len(row))):
-            rows = row.repeat(len(part), 1)
-            rows[:, column.positions] = part
-            parts.append(scores(rows)[:, shown])
-            finite.append(bool(parts[-1].isfinite().all()))
-        return torch.cat(parts)
-
-    found: list[tuple[dict[str, Any], dict[str, Any], ReferenceColumn]] = []
-    seen = _given_levels(given, reference, encoding)
-    for column, unit, levels in zip(reference.columns, units, seen, strict=False):
-        named: dict[str, Any] = {key: column.description[key] for key in ("name", "kind")} | {
-            "unit": unit or "",
-            "noise": 0.0,
-        }
+    measured = []
+    units = required(encoding.table).units  # which go on to the label columns
+    given_levels = _given_levels(given, reference, encoding)
+    for column, unit, levels in zip(reference.columns, units, given_levels, strict=False):
         if column.is_category:
-            ranked, drawn = _of_categories(column, partial(scored, column), levels)
+            measured.append(_measure_categories(column, unit or "", levels, vary))
         else:
-            ranked, drawn = _of_quantity(column, partial(scored, column), levels, unit or "", points)
-        found.append((named | ranked, drawn, column))
-    found.sort(key=lambda each: (each[0]["spread"] is None, each[0]["noise"] - (each[0]["spread"] or 0)))
-    for ranked, drawn, column in found[:plots]:
-        ranked |= drawn | {"missing": scored(column, column.missing())[0].tolist()}
-    effects = {
-        "scores": [_title(scores.names, at, encoding) for at in shown],
-        "scores_left_out": 0 if score or (decision and decision.is_binary) else len(base) - len(shown),
-        "reference": base[shown].tolist(),
-        "from_rows": given is not None,
-        "columns": [ranked for ranked, _, _ in found],
-    }
-    return effects if all(finite) else None
+            measured.append(_measure_quantity(column, unit or "", levels, vary, points))
+    measured.sort(key=lambda entry: _rank(entry.effect))
+    for column, effect, drawing in measured[:plots]:
+        effect.update(drawing)
+        effect["missing"] = vary(column, column.missing())[0].tolist()
+    if not vary.all_finite:
+        return None
+    return Effects(
+        scores=[_title(scores.names, place, encoding) for place in shown],
+        scores_left_out=left_out,
+        reference=base[shown].tolist(),
+        from_rows=given is not None,
+        columns=[entry.effect for entry in measured],
+    )
 
 
-def _of_quantity(
-    column: ReferenceColumn, scored: Callable[[Tensor], Tensor], levels: Levels | None, unit: str, points: int
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What ranks a number or a date, and what is drawn of it."""
+def _shown_scores(
+    scores: Scores, base: Tensor, score: str | None, decision: Decision | None
+) -> tuple[list[int], int]:
+    """The positions of the scores to show, and how many are left out. `base` are the reference row's."""
+    last = len(base) - 1
+    if score is not None:
+        return [scores.place(score)], 0
+    if decision is None:
+        return [last], len(base) - 1
+    if decision.is_binary:
+        return [last], 0  # one probability gives the other
+    likeliest = base.argsort(descending=True, stable=True)[:_MOST_SCORES].tolist()
+    return sorted(likeliest), len(base) - len(likeliest)
+
+
+def _rank(effect: ColumnEffect) -> tuple[bool, float]:
+    """The key that puts the largest effects beyond the noise first, and the unknown ones last."""
+    spread = effect["spread"]
+    return spread is None, effect["noise"] - (spread or 0)
+
+
+def _measure_quantity(
+    column: ReferenceColumn, unit: str, levels: _Levels | None, vary: _Variations, points: int
+) -> _Measured:
+    """A number or a date: along its usual range, or if that is unknown, at a few values."""
     span = column.usual_range()
 
     def in_words(value: float) -> str:
         if column.description["kind"] == DATE:
-            return str(DAY_ZERO + np.timedelta64(int(np.clip(value, -693_593, 2_958_465)), "D"))
-        # Enough digits to tell the values of a narrow column apart, such as years.
-        digits = 3 + (int(np.log10(max(abs(value) / (span[1] - span[0] or 1), 1))) if span else 0)
-        return f"{float(f'{value:.{digits}g}'):,.12g} {unit}".strip()
+            return str(DAY_ZERO + np.timedelta64(int(np.clip(value, *_WRITABLE_DAYS)), "D"))
+        digits = 3
+        if span is not None:  # the values of a narrow column, such as years, need more to be told apart
+            width = span[1] - span[0] or 1
+            digits += int(np.log10(max(abs(value) / width, 1)))
+        return f"{rounded(value, digits):,.12g} {unit}".strip()
 
-    rough = column.sample is None and not column.description.get("clear", True)
-    ranked = {"held_at": in_words(column.centre), "rough": rough}
+    usual_values_known = span is not None or levels is not None
     if span is not None:
         values = np.linspace(*span, points)
-        found = scored(column.inputs(values))
-        drawn = {"curve": {"values": values.tolist(), "scores": found.tolist()}}
-        return ranked | _spread(found, lambda at: in_words(values[at])), drawn
-    values = np.sort(column.trial_values)
-    names, inputs = levels or (list(map(in_words, values)), column.inputs(values))
-    found = scored(inputs)
-    ranked |= _spread(found, names.__getitem__) | ({} if levels else {"spread": None})
-    return ranked, {"levels": list(map(list, zip(names, found.tolist(), strict=True))), "left_out": 0}
+        scores = vary(column, column.inputs(values))
+        spread = _spread(scores, lambda at: in_words(values[at]))
+        drawing = Drawing(curve={"values": values.tolist(), "scores": scores.tolist()})
+    else:
+        if levels is None:
+            values = np.sort(column.trial_values)
+            levels = _Levels(list(map(in_words, values)), column.inputs(values))
+        scores = vary(column, levels.inputs)
+        spread = _spread(scores, levels.names.__getitem__)
+        pairs = zip(levels.names, scores.tolist(), strict=True)
+        drawing = Drawing(levels=[list(pair) for pair in pairs], left_out=0)
+    effect = ColumnEffect(
+        name=column.description["name"],
+        kind=column.description["kind"],
+        unit=unit,
+        noise=0.0,
+        held_at=in_words(column.centre),
+        rough=column.sample is None and not column.description.get("clear", True),
+        spread=spread.size if usual_values_known else None,
+        lowest=spread.lowest,
+        highest=spread.highest,
+    )
+    return _Measured(column, effect, drawing)
 
 
-def _of_categories(
-    column: ReferenceColumn, scored: Callable[[Tensor], Tensor], levels: Levels | None
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What ranks a column of categories, and what is drawn of it."""
-    common, saved = column.common(), column.names
-    names, inputs = levels or (saved or [f"(unnamed {at + 1})" for at in range(len(common))], common)
-    both = scored(torch.cat([inputs, column.shared()]))
-    found, others = both[: len(names)], both[len(names) :]
-    # Most shared inputs belong to no category and hold only noise, so they rank a column as a last resort.
-    rough = len(names) < 2 and levels is None
-    ranked = _spread(both if rough else found, lambda at: names[at] if at < len(names) else "(unnamed)")
-    if rough:  # 32 normal values seldom span more than 7.5 of their median absolute deviations
-        deviation = (others - others.median(0).values).abs().median(0).values.max()
-        ranked["noise"] = min(7.5 * float(deviation), ranked["spread"])
-    held_at = (
-        f"an even mix of {len(common)} categories" if len(common) > 1 else "an even mix of all categories"
-    )
-    if len(common) == 1:
-        held_at = saved[0] if saved else "its one common category"
-    if column.sample is not None:
-        held_at = "its mix in the rows given"
-    order = (
-        found[:, int((both.amax(0) - both.amin(0)).argmax())].argsort(descending=True, stable=True).tolist()
-    )
-    bars = order if len(order) <= MOST_BARS else order[: MOST_BARS // 2] + order[-MOST_BARS // 2 :]
-    drawn = {"levels": [[names[at], found[at].tolist()] for at in bars], "left_out": len(order) - len(bars)}
+def _measure_categories(
+    column: ReferenceColumn, unit: str, levels: _Levels | None, vary: _Variations
+) -> _Measured:
+    """A column of categories: at those of the given rows, or else at the common ones that the run saved."""
+    common = column.common()
+    from_rows = levels is not None
     if levels is None:
-        drawn["others"] = [others.amin(0).tolist(), others.amax(0).tolist()]
-    return ranked | {"held_at": held_at, "rough": rough, "unnamed": not saved and levels is None}, drawn
+        unnamed = [f"(unnamed {number + 1})" for number in range(len(common))]
+        levels = _Levels(column.names or unnamed, common)
+    names = levels.names
+    all_scores = vary(column, torch.cat([levels.inputs, column.shared()]))
+    scores = all_scores[: len(names)]
+    shared_scores = all_scores[len(names) :]
+
+    # Most of the inputs that rare categories share belong to no category, and hold only noise. So they rank a
+    # column only if it has no two categories to compare.
+    rough = len(names) < 2 and not from_rows
+    noise = 0.0
+    if rough:
+        spread = _spread(all_scores, lambda at: names[at] if at < len(names) else "(unnamed)")
+        deviations = (shared_scores - shared_scores.median(0).values).abs().median(0).values
+        # 32 normal values seldom span more than 7.5 of their median absolute deviations.
+        noise = min(7.5 * float(deviations.max()), spread.size)
+    else:
+        spread = _spread(scores, names.__getitem__)
+    effect = ColumnEffect(
+        name=column.description["name"],
+        kind=column.description["kind"],
+        unit=unit,
+        noise=noise,
+        spread=spread.size,
+        lowest=spread.lowest,
+        highest=spread.highest,
+        held_at=_held_categories(column, len(common)),
+        rough=rough,
+        unnamed=not column.names and not from_rows,
+    )
+
+    bars = scores[:, _widest(all_scores)].argsort(descending=True, stable=True).tolist()
+    if len(bars) > _MOST_BARS:
+        bars = bars[: _MOST_BARS // 2] + bars[-_MOST_BARS // 2 :]
+    drawing = Drawing(
+        levels=[[names[at], scores[at].tolist()] for at in bars], left_out=len(names) - len(bars)
+    )
+    if not from_rows:
+        drawing["others"] = [shared_scores.amin(0).tolist(), shared_scores.amax(0).tolist()]
+    return _Measured(column, effect, drawing)
 
 
-def _spread(found: Tensor, name: Callable[[int], str]) -> dict[str, Any]:
-    """The widest range of a score among `found` [values, scores], and the values at its ends."""
-    widest = found[:, int((found.amax(0) - found.amin(0)).argmax())]
-    lowest, highest = int(widest.argmin()), int(widest.argmax())
-    return {
-        "spread": float(widest[highest] - widest[lowest]),
-        "lowest": name(lowest),
-        "highest": name(highest),
-    }
+def _held_categories(column: ReferenceColumn, common: int) -> str:
+    """What the reference row holds in a column that has this many common categories."""
+    if column.sample is not None:
+        return "its mix in the rows given"
+    if common == 0:
+        return "an even mix of all categories"
+    if common == 1:
+        return column.names[0] if column.names else "its one common category"
+    return f"an even mix of {common} categories"
 
 
-def _title(names: list[str], at: int, encoding: Encoding) -> str:
+def _widest(scores: Tensor) -> int:
+    """The position of the score that varies most in `scores` [values, scores]."""
+    return int((scores.amax(0) - scores.amin(0)).argmax())
+
+
+def _spread(scores: Tensor, name_of: Callable[[int], str]) -> _Spread:
+    widest = scores[:, _widest(scores)]
+    lowest = int(widest.argmin())
+    highest = int(widest.argmax())
+    return _Spread(float(widest[highest] - widest[lowest]), name_of(lowest), name_of(highest))
+
+
+def _title(names: list[str], place: int, encoding: Encoding) -> str:
     """A score's column, with the name and the unit of the target if it is on a target's scale."""
     if encoding.target_scale is None or not len(names) == len(encoding.outputs) == len(encoding.target_scale):
-        return names[at]
+        return names[place]
     table = required(encoding.table)
-    units = table.units[len(table.columns) :]
-    return f"predicted {encoding.outputs[at]}" + (f" ({units[at]})" if at < len(units) and units[at] else "")
+    target_units = table.units[len(table.columns) :]
+    title = f"predicted {encoding.outputs[place]}"
+    if place < len(target_units) and target_units[place]:
+        title += f" ({target_units[place]})"
+    return title
 
 
-def _given_levels(given: NewRows | None, reference: ReferenceRow, encoding: Encoding) -> list[Levels | None]:
+def _given_levels(given: NewRows | None, reference: ReferenceRow, encoding: Encoding) -> list[_Levels | None]:
     """For each column of categories or without a scale, the values that the given rows show, if any."""
     if given is None or given.grid is None:
         return [None] * len(reference.columns)
-    grid, rows = given.grid, given.rows
+    rows = given.rows
 
-    def levels(column: ReferenceColumn, cells: Cells) -> Levels | None:
+    def levels(column: ReferenceColumn, cells: Cells) -> _Levels | None:
         if column.usual_range() is not None:
             return None
         examples = _examples(column, cells)
         parts = torch.tensor(examples).split(max(1, NUMBERS_AT_ONCE // len(reference.inputs)))
         inputs = torch.cat([rows.inputs.take(part)[:, column.positions] for part in parts])
         present = (inputs != column.missing()).any(1).nonzero()[:, 0]
-        if not column.is_category and len(present):
+        if not len(present):
+            return None
+        if not column.is_category:
             rising = present[inputs[present, 0].argsort()]
-            present = rising[(torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95]) * len(rising)).long().unique()]
-        return (
-            ([cells.text(examples[at]) for at in present.tolist()], inputs[present]) if len(present) else None
-        )
+            quantiles = torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95])
+            present = rising[(quantiles * len(rising)).long().unique()]
+        return _Levels([cells.text(examples[at]) for at in present.tolist()], inputs[present])
 
-    places = input_places(grid, required(encoding.layout))
-    return [levels(column, grid.columns[at]) for column, at in zip(reference.columns, places, strict=True)]
+    cells = [given.grid.columns[place] for place in input_places(given.grid, required(encoding.layout))]
+    return [levels(*pair) for pair in zip(reference.columns, cells, strict=True)]
 
 
 def _examples(column: ReferenceColumn, cells: Cells) -> list[int]:
@@ -225,7 +329,9 @@ def _examples(column: ReferenceColumn, cells: Cells) -> list[int]:
     if not column.is_category:
         return np.unique(np.linspace(0, len(cells.codes) - 1, _MOST_NAMES).astype(int)).tolist()
     codes, first_rows, counts = np.unique(cells.codes, return_index=True, return_counts=True)
-    reading, totals, examples = Reading.of(column.description), Counter[str](), dict[str, int]()
+    reading = Reading.of(column.description)
+    totals: Counter[str] = Counter()
+    examples: dict[str, int] = {}
     for at in np.argsort(-counts, kind="stable")[: 10 * _MOST_NAMES]:
         name = category_name(cells.values[int(codes[at])].as_py(), reading)
         totals[name] += int(counts[at])

@@ -5,6 +5,7 @@ value. This asks nothing of the model but to be run, and no row has a part in an
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,13 @@ from dptrain.inference.explain.scores import NUMBERS_AT_ONCE, Scores
 from dptrain.objectives.shared.thresholds import Decision
 
 _SPARE = 9  # in a wide table, how many more columns than were asked for are tried in each direction
+
+
+class Explanation(NamedTuple):
+    """One row's reasons. A column without an effect is left out, so a row may have fewer than were asked."""
+
+    score: str  # the name of the score that is explained
+    effects: list[tuple[int, float]]  # (column, effect) pairs, from the largest effect down
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,8 @@ class Reasons:
     count: int
     score: int | None = None
 
-    def __call__(self, inputs: Tensor) -> list[tuple[str, list[tuple[int, float]]]]:
-        """For each row: the name of the score, and (column, effect) pairs from the largest effect down.
-
-        A column that has no effect is left out, so a row may have fewer than `count`.
-        """
+    def __call__(self, inputs: Tensor) -> list[Explanation]:
+        """The explanation of each row of `inputs` [rows, model inputs]."""
         inputs = inputs.cpu()
         chosen = self._explained(inputs)
         tried = self._candidates(inputs, chosen)
@@ -38,21 +43,23 @@ class Reasons:
         parts = zip(inputs.split(at_once), tried.split(at_once), chosen.split(at_once), strict=True)
         effects = torch.cat([self._effects(*part) for part in parts]).nan_to_num(0, 0, 0)
         order = effects.abs().argsort(dim=1, descending=True, stable=True)[:, : self.count]
-        rows = zip(
-            chosen.tolist(), tried.gather(1, order).tolist(), effects.gather(1, order).tolist(), strict=True
-        )
-        return [
-            (self.scores.names[score], [pair for pair in zip(columns, sizes, strict=True) if pair[1]])
-            for score, columns, sizes in rows
-        ]
+        top_columns = tried.gather(1, order).tolist()
+        top_effects = effects.gather(1, order).tolist()
+        explanations = []
+        for score, columns, sizes in zip(chosen.tolist(), top_columns, top_effects, strict=True):
+            pairs = [(column, size) for column, size in zip(columns, sizes, strict=True) if size != 0]
+            explanations.append(Explanation(self.scores.names[score], pairs))
+        return explanations
 
     def _explained(self, inputs: Tensor) -> Tensor:
-        """int64 [rows]: the score that was named; else the positive or the leading class's; else the last."""
+        """int64 [rows]: the position of the score that is explained for each row."""
         decision = self.decision
         if self.score is not None:
             return torch.full((len(inputs),), self.score)
-        if decision is None or decision.is_binary:
-            return torch.full((len(inputs),), decision.positive if decision else len(self.scores.names) - 1)
+        if decision is None:
+            return torch.full((len(inputs),), len(self.scores.names) - 1)
+        if decision.is_binary:
+            return torch.full((len(inputs),), decision.positive)
         return torch.tensor([decision.leading(row) for row in self.scores(inputs).tolist()])
 
     def _candidates(self, inputs: Tensor, chosen: Tensor) -> Tensor:
@@ -62,7 +69,8 @@ class Reasons:
         effect, and the largest in each direction are tried. That misses none where the score rises with one
         linear output, as with two classes, a label or a quantity.
         """
-        width, each_way = len(self.reference.columns), self.count + _SPARE
+        width = len(self.reference.columns)
+        each_way = self.count + _SPARE
         slopes = self.scores.slopes(inputs, chosen) if width > 2 * each_way else None
         if slopes is None:
             return torch.arange(width).expand(len(inputs), width)
@@ -73,16 +81,17 @@ class Reasons:
 
     def _effects(self, inputs: Tensor, tried: Tensor, chosen: Tensor) -> Tensor:
         """float64 [rows, candidates]: the effect of each column that is tried."""
-        reference, owners = self.reference.inputs, self.reference.owners
+        reference = self.reference.inputs
         # Each row's first variant is the row itself.
         variants = inputs[:, None].repeat(1, tried.shape[1] + 1, 1)
         variant_of = tried.new_zeros(len(inputs), len(self.reference.columns))
         variant_of.scatter_(1, tried, torch.arange(1, tried.shape[1] + 1).expand_as(tried))
-        places = variant_of[:, owners]  # [rows, model inputs]: the variant in which each input is replaced
+        # [rows, model inputs]: the variant in which each input is replaced
+        places = variant_of[:, self.reference.owners]
         variants.scatter_(1, places[:, None], reference.expand_as(inputs)[:, None])
         variants[:, 0] = inputs
-        found = self.scores(variants.flatten(0, 1)).unflatten(0, variants.shape[:2])
-        found = found[torch.arange(len(inputs)), :, chosen]
+        scores = self.scores(variants.flatten(0, 1)).unflatten(0, variants.shape[:2])
+        scores = scores[torch.arange(len(inputs)), :, chosen]
         # Rounding differs within a batch, and must not make a reason of a column that is at its reference.
-        differs = found.new_zeros(found.shape).scatter_add_(1, places, (inputs != reference).double()) > 0
-        return (found[:, :1] - found).where(differs, 0)[:, 1:]
+        differs = scores.new_zeros(scores.shape).scatter_add_(1, places, (inputs != reference).double()) > 0
+        return (scores[:, :1] - scores).where(differs, 0)[:, 1:]

@@ -12,20 +12,25 @@ from dptrain.objectives.supervised import OutputVector
 from dptrain.user_text import quoted
 
 NUMBERS_AT_ONCE = 2**20  # the most inputs in one batch of made-up rows, which then fits a CPU's cache
+_MOST_LISTED = 12  # scores, in an error
 
 
 class Scores:
     """`names` are the prediction's numeric columns. The module must be in eval mode, without gradients."""
 
     def __init__(self, objective: Scorer, network: Network, reference: ReferenceRow) -> None:
-        self._objective, self._network = objective, network
+        self._objective = objective
+        self._network = network
         self._device = next(network.module.parameters(), torch.empty(0)).device
-        columns, count = objective.columns(network), self(reference.inputs[None]).shape[1]
+        columns = objective.columns(network)
+        count = self(reference.inputs[None]).shape[1]
         self.names = columns[len(columns) - count :]
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """float64 [rows, names] on the CPU, for inputs [rows, model inputs]."""
-        objective, network, batch = self._objective, self._network, {INPUT: inputs.to(self._device)}
+        objective = self._objective
+        network = self._network
+        batch = {INPUT: inputs.to(self._device)}
         if isinstance(objective, OutputVector):
             return objective.scores(objective.final_outputs(network, batch).cpu().double(), network.encoding)
         lines = objective.predict(network, batch)
@@ -37,21 +42,23 @@ class Scores:
 
         The calibration is left out: it keeps the order of the scores, but may be flat in places.
         """
-        objective, network = self._objective, self._network
-        if not isinstance(objective, OutputVector):
+        if not isinstance(self._objective, OutputVector):
             return None
         with torch.enable_grad():
             inputs = inputs.detach().requires_grad_()
-            outputs = network.outputs({INPUT: inputs.to(self._device).clone()}).reshape(len(inputs), -1)
-            total = (
-                objective.scores(outputs.cpu().double(), network.encoding).gather(1, chosen[:, None]).sum()
-            )
-            return torch.autograd.grad(total, inputs, allow_unused=True)[0] if total.requires_grad else None
+            outputs = self._network.outputs({INPUT: inputs.to(self._device).clone()}).reshape(len(inputs), -1)
+            scores = self._objective.scores(outputs.cpu().double(), self._network.encoding)
+            total = scores.gather(1, chosen[:, None]).sum()
+            if not total.requires_grad:
+                return None
+            return torch.autograd.grad(total, inputs, allow_unused=True)[0]
 
     def place(self, name: str) -> int:
         """The position of the column that `--score` names."""
         for spelling in (name, f"p_{name}", f"prediction_{name}"):
             if spelling in self.names:
                 return self.names.index(spelling)
-        listed = ", ".join(map(quoted, self.names[:12])) + ", ..." * (len(self.names) > 12)
+        listed = ", ".join(map(quoted, self.names[:_MOST_LISTED]))
+        if len(self.names) > _MOST_LISTED:
+            listed += ", ..."
         raise DptrainError(f"--score: the run has no score {quoted(name)}, but {listed}")

@@ -1,25 +1,24 @@
 """What an export may hold of a run's settings, summary and files. What is not listed here stays behind."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from dptrain.config.loading import KEYS, Settings, flattened, nested
+from dptrain.reports.formatting import has_noised_metrics
 from dptrain.runs.folder import BASE_MODEL, EXPORTED
 
 # Beside the groups `model` and `objective`, the settings that say how new rows are read.
-_SETTINGS = {
-    *("privacy.scope", "noise.kind", "noise.multiplier"),
-    *(
-        f"dataset.{key}"
-        for key in ("kind", "label", "time", "user", "text", "prompt", "messages", "classes", "drop")
-    ),
-    *(f"dataset.{key}" for key in ("missing", "skip_unlabelled", "header", "separator", "multiline")),
-    *(f"dataset.{key}" for key in ("encoding", "sheet", "decimal", "day_first", "features")),
-    *(f"dataset.{key}" for key in ("image_size", "channels", "memory_gb", "pad", "lengths")),
-}
-# Those that whoever uses the export may give, and that have to be there for that.
-_OPEN = {"device.kind": "auto", "train.chunk_size": None}
+_DATASET_KEYS = (
+    *("kind", "label", "time", "user", "text", "prompt", "messages", "classes", "drop"),
+    *("missing", "skip_unlabelled", "header", "separator", "multiline"),
+    *("encoding", "sheet", "decimal", "day_first", "features"),
+    *("image_size", "channels", "memory_gb", "pad", "lengths"),
+)
+_SETTINGS = {"privacy.scope", "noise.kind", "noise.multiplier", *(f"dataset.{key}" for key in _DATASET_KEYS)}
+# Whoever uses an export may override these, and an override needs its key to be there. They get these values.
+_OVERRIDABLE = {"device.kind": "auto", "train.chunk_size": None}
 _CODE = ("model.target", "objective.target")
 
 _GUARANTEE = (
@@ -42,70 +41,73 @@ _OF_AN_EARLIER_RUN = ("private", "scope", "epsilon", "delta", "unit", "adjacency
 
 # What it takes to build a pre-trained model and its tokenizer again. The weights are the run's own.
 _BASE_FILES = (
-    *(
-        "config.json",
-        "tokenizer_config.json",
-        "tokenizer.json",
-        "special_tokens_map.json",
-        "added_tokens.json",
-    ),
-    *("vocab.*", "merges.txt", "*.model"),
+    *("config.json", "tokenizer_config.json", "tokenizer.json", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.*", "merges.txt", "*.model"),
 )
 
 
 def shared_settings(settings: Settings) -> Settings:
     """The settings that scoring needs, without any path."""
     flat = flattened(settings)
-    shared = {
-        key: value
-        for key, value in flat.items()
-        if (key in _SETTINGS or key.startswith(("model.", "objective.")))
-        and not KEYS[key].metadata.get("path")
-    }
+    shared = {key: value for key, value in flat.items() if _is_for_scoring(key)}
     if flat["dataset.kind"] != "custom":  # a file's saved layout names the columns that count
         shared.pop("dataset.drop", None)
     if _base_folder(settings):
         shared["model.name"] = BASE_MODEL
-    return nested(shared | _OPEN | {key: None for key in _CODE if key in flat})
+    return nested(shared | _OVERRIDABLE | {key: None for key in _CODE if key in flat})
+
+
+def _is_for_scoring(key: str) -> bool:
+    listed = key in _SETTINGS or key.startswith(("model.", "objective."))
+    return listed and not KEYS[key].metadata.get("path")
 
 
 def shared_summary(summary: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """The guarantee, and those of the size and the test metrics that are declared or have secret noise."""
-    noised = summary["private"] and summary["scope"] == "folder"
+    """The guarantee, with the size if it is declared or noised, and the test metrics if they are noised.
+
+    The noise of a run that is not private may be known, so it counts as none.
+    """
     names = [*_GUARANTEE, *_MODEL]
-    if noised or settings["dataset"].get("size") is not None:
+    size_is_noised = summary["private"] and summary["scope"] == "folder"
+    size_is_declared = settings["dataset"].get("size") is not None
+    if size_is_noised or size_is_declared:
         names += OF_THE_SIZE
-    if summary["private"] and "drowned_metrics" in summary:
-        names += [name for name in summary if name.startswith("test_")] + ["drowned_metrics", "metric_caps"]
-    earlier = [
-        {name: run[name] for name in _OF_AN_EARLIER_RUN if name in run}
-        | {"folder": "(not named in an export)"}
-        for run in summary.get("earlier_runs", [])
+    if summary["private"] and has_noised_metrics(summary):
+        names += [name for name in summary if name.startswith("test_")]
+        names += ["drowned_metrics", "metric_caps"]
+    earlier_runs = [
+        _only(_OF_AN_EARLIER_RUN, run) | {"folder": "(not named in an export)"}
+        for run in summary["earlier_runs"]
     ]
-    return {
-        EXPORTED: True,
-        **{name: summary[name] for name in names if name in summary},
-        "earlier_runs": earlier,
-    }
+    return {EXPORTED: True, **_only(names, summary), "earlier_runs": earlier_runs}
+
+
+def _only(names: Iterable[str], record: dict[str, Any]) -> dict[str, Any]:
+    return {name: record[name] for name in names if name in record}
 
 
 def base_model_files(settings: Settings) -> dict[str, bytes]:
     """If model.name is a local folder: its configuration and tokenizer, by their place in the export."""
     folder = _base_folder(settings)
-    files = [file for pattern in _BASE_FILES for file in folder.glob(pattern)] if folder else []
-    return {
-        f"{BASE_MODEL}/{file.name}": without_places(file)
-        if file.name.endswith("config.json")
-        else file.read_bytes()
-        for file in files
-    }
+    if folder is None:
+        return {}
+    files = {}
+    for pattern in _BASE_FILES:
+        for file in folder.glob(pattern):
+            is_configuration = file.name.endswith("config.json")
+            files[f"{BASE_MODEL}/{file.name}"] = (
+                without_places(file) if is_configuration else file.read_bytes()
+            )
+    return files
 
 
 def _base_folder(settings: Settings) -> Path | None:
     """The local folder that model.name names, even if it is gone; None for a name on a hub."""
     name = str(settings["model"].get("name") or "").removeprefix("local-dir:")
-    local = name and (Path(name).is_absolute() or Path(name).is_dir() or name.startswith((".", "~")))
-    return Path(name).expanduser() if local else None
+    if not name:
+        return None
+    is_local = Path(name).is_absolute() or Path(name).is_dir() or name.startswith((".", "~"))
+    return Path(name).expanduser() if is_local else None
 
 
 def without_places(file: Path) -> bytes:

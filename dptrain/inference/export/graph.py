@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from torch import Tensor
 
 from dptrain.reports.card import Port
 
 # The operator sets by domain. Strings can be joined and matched from version 20 of the standard one.
-STANDARD, MACHINE_LEARNING, ONNXRUNTIME = "", "ai.onnx.ml", "com.microsoft"
+STANDARD = ""
+MACHINE_LEARNING = "ai.onnx.ml"
+ONNXRUNTIME = "com.microsoft"
 VERSIONS = {STANDARD: 20, MACHINE_LEARNING: 3, ONNXRUNTIME: 1}
 
 
@@ -47,7 +49,7 @@ class Graph:
     def ops(self, kind: str, outputs: int, *inputs: Any, **attributes: Any) -> list[Value]:
         """Add an operation with several outputs, and return them."""
         names = [self._name() for _ in range(outputs)]
-        given = [each if isinstance(each, Value) else self._constant(each) for each in inputs]
+        given = [value if isinstance(value, Value) else self._constant(value) for value in inputs]
         self.nodes.append(helper.make_node(kind, [*given], [*names], **attributes))
         return names
 
@@ -55,9 +57,14 @@ class Graph:
         """Each key's entry in the table, or else the default. Keys and entries are strings or int64."""
         if not table:
             return self.op("Expand", default, self.op("Shape", keys))
-        key, entry = ("string" if isinstance(each, str) else "int64" for each in (next(iter(table)), default))
-        lists = {f"keys_{key}s": [*table], f"values_{entry}s": [*table.values()], f"default_{entry}": default}
-        return self.op("LabelEncoder", keys, domain=MACHINE_LEARNING, **lists)
+        key_type = "string" if isinstance(next(iter(table)), str) else "int64"
+        entry_type = "string" if isinstance(default, str) else "int64"
+        attributes = {
+            f"keys_{key_type}s": list(table),
+            f"values_{entry_type}s": list(table.values()),
+            f"default_{entry_type}": default,
+        }
+        return self.op("LabelEncoder", keys, domain=MACHINE_LEARNING, **attributes)
 
     def among(self, texts: Value, chosen: Collection[str]) -> Value:
         """Whether each text is one of the chosen."""
@@ -85,15 +92,15 @@ class Graph:
         """
         # This is a Loop, because onnxruntime's Scan reuses its buffers, to which StringConcat appends.
         body = replace(self, nodes=[])
-        position, going_on, *given = (self._name() for _ in range(states + 2))
-        found = step(body, *given, body.op("Gather", texts, position, axis=1))
-        described = helper.make_tensor_value_info
-        inputs, outputs = (
-            [described(condition, TensorProto.BOOL, [])]
-            + [described(name, TensorProto.STRING, [None]) for name in names]
-            for condition, names in ((going_on, given), (body.op("Identity", going_on), found))
-        )
-        inputs.insert(0, described(position, TensorProto.INT64, []))
+        position = self._name()
+        going_on = self._name()
+        states_before = [self._name() for _ in range(states)]
+        states_after = step(body, *states_before, body.op("Gather", texts, position, axis=1))
+        inputs = [
+            helper.make_tensor_value_info(position, TensorProto.INT64, []),
+            *_loop_values(going_on, states_before),
+        ]
+        outputs = _loop_values(body.op("Identity", going_on), states_after)
         length = self.op("Gather", self.op("Shape", texts), 1)
         empty = self.op("Expand", "", self.op("Shape", texts, end=1))
         loop = helper.make_graph(body.nodes, self._name(), inputs, outputs)
@@ -103,8 +110,17 @@ class Graph:
         return Value(f"{self.prefix}{next(self._numbers)}")
 
     def _constant(self, value: Any) -> Value:
-        name, array = self._name(), np.asarray(value)
-        self.constants.append(
-            numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array, name)
-        )
+        name = self._name()
+        array = np.asarray(value)
+        if array.dtype.kind == "U":
+            array = array.astype(object)
+        self.constants.append(numpy_helper.from_array(array, name))
         return name
+
+
+def _loop_values(condition: Value, states: Sequence[Value]) -> list[ValueInfoProto]:
+    """The types of what a Loop carries from one turn to the next."""
+    return [
+        helper.make_tensor_value_info(condition, TensorProto.BOOL, []),
+        *(helper.make_tensor_value_info(state, TensorProto.STRING, [None]) for state in states),
+    ]

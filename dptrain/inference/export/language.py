@@ -23,7 +23,8 @@ def merged_files(trained: Trained) -> dict[str, bytes]:
 
 def adapter_files(trained: Trained, weights: dict[str, Tensor]) -> dict[str, bytes]:
     """The adapters alone in peft's format, and the tokenizer, by file name."""
-    factors, layers = adapter_alone(weights), adapted_layers(weights)
+    factors = adapter_alone(weights)
+    layers = adapted_layers(weights)
     rank = len(weights[f"{layers[0]}.lora_A.weight"])
     settings = require("peft", "text", "dptrain export --adapter").LoraConfig(
         task_type="CAUSAL_LM",
@@ -42,12 +43,10 @@ def _saved(part: Any, **options: Any) -> dict[str, bytes]:
     """What the part's `save_pretrained` writes. Only an adapter's configuration may name a folder."""
     with tempfile.TemporaryDirectory() as folder, quiet_transformers():
         part.save_pretrained(folder, **options)
-        return {
-            file.relative_to(folder).as_posix(): (
-                without_places(file)
-                if file.name in ("config.json", "tokenizer_config.json")
-                else file.read_bytes()
-            )
-            for file in Path(folder).rglob("*")
-            if file.is_file()
-        }
+        files = {}
+        for file in Path(folder).rglob("*"):
+            if file.is_file():
+                may_name_folders = file.name in ("config.json", "tokenizer_config.json")
+                contents = without_places(file) if may_name_folders else file.read_bytes()
+                files[file.relative_to(folder).as_posix()] = contents
+        return files

@@ -6,7 +6,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,14 @@ from torch import Tensor, nn
 from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError, brief
+from dptrain.findings.about_scoring import NoOnnxFile, OnnxObstacle
 from dptrain.inference.export.graph import STANDARD, VERSIONS, Encoded, Graph, Value
 from dptrain.inference.export.table_inputs import declared_missing, table_inputs
 from dptrain.inference.export.tensor_inputs import tensor_inputs
 from dptrain.inference.trained import Trained
 from dptrain.models.network import Network, logits
 from dptrain.objectives import build_objective
+from dptrain.objectives.objective import Predictor
 from dptrain.objectives.supervised import OutputVector, Supervised
 from dptrain.reports.card import Port, Signature
 from dptrain.tables.values import MISSING
@@ -34,12 +35,12 @@ _IR_VERSION = 10  # the oldest that holds all that torch writes, so that older r
 _TOLERANCE = 1e-3  # of the check, in units of the largest score or 1. Rounding alone stays far below it.
 
 
-@dataclass
-class NoOnnxFile(Exception):
-    """Why no file can be made. `reason` goes into the card, and `detail`, which may name paths, does not."""
+class Unconvertible(Exception):
+    """No ONNX file can be made, and `finding` says why."""
 
-    reason: str
-    detail: str = ""
+    def __init__(self, obstacle: OnnxObstacle, error: str = "") -> None:
+        self.finding = NoOnnxFile(obstacle, error)
+        super().__init__(self.finding)
 
 
 class _Outputs(nn.Module):
@@ -47,7 +48,8 @@ class _Outputs(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.module, self._network = network.module, network
+        self.module = network.module  # as a submodule, so that the tracer finds its weights
+        self._network = network
 
     def forward(self, inputs: Tensor) -> Tensor:
         return logits(self._network({INPUT: inputs})).float()
@@ -61,7 +63,8 @@ class _Scores(nn.Module):
 
     def __init__(self, objective: OutputVector | None, encoding: Encoding) -> None:
         super().__init__()
-        self._objective, self._encoding = objective, encoding
+        self._objective = objective
+        self._encoding = encoding
 
     def forward(self, outputs: Tensor) -> Tensor:
         if self._objective is None:
@@ -73,45 +76,34 @@ class _Scores(nn.Module):
 
 
 def onnx_file(trained: Trained) -> tuple[bytes, Signature]:
-    """The file's contents, and its inputs and output for the card. Raises NoOnnxFile if there can be none."""
-    config = trained.config
+    """The file's contents, and its inputs and output for the card. Raises Unconvertible if there is none."""
+    predictor = _convertible_predictor(trained)
+    network = predictor.network
+    dataset = trained.config.dataset
     table = trained.encoding.table
-    if not isinstance(build_objective(config.objective), Supervised):
-        raise NoOnnxFile("this model is first adapted to labelled rows, which takes dptrain")
-    if config.dataset.kind == "text":
-        raise NoOnnxFile("texts become inputs by a tokenizer or by hashed n-grams, which ONNX does not have")
-    if not trained.encoding.structure.has_one_fixed_input:
-        raise NoOnnxFile("a row of this dataset is not one array of a fixed shape")
-    try:
-        predictor = trained.predictor
-    except DptrainError as error:
-        raise NoOnnxFile("the model could not be built where it was exported", str(error)) from error
-
-    columns = table.columns if table else []
-    names = [column["name"] for column in columns]
-    prefix = "~" * (1 + max((len(name) - len(name.lstrip("~")) for name in names), default=0))
-    graph = Graph(prefix)  # no column's name starts with that, so none can clash with a name in the graph
+    column_names = [column["name"] for column in table.columns] if table else []
+    graph = Graph(_unused_prefix(column_names))
     if table is not None:
-        units = table.units[: len(columns)]
-        encoded = table_inputs(graph, columns, units, config.dataset)
+        encoded = table_inputs(graph, table.columns, table.units[: len(table.columns)], dataset)
     else:
         encoded = tensor_inputs(graph, trained.encoding)
 
     # A user's own loss leaves its predictions to another objective, if it has one.
     scorer = getattr(predictor.objective, "scorer", predictor.objective)
     objective = scorer if isinstance(scorer, OutputVector) else None
-    name = "scores" if objective else "outputs"
-    while name in names:
-        name += "_"
+    output_name = "scores" if objective else "outputs"
+    while output_name in column_names:
+        output_name += "_"
     try:
-        values, traced = encoded.expected, []
-        for stage in (_Outputs(predictor.network), _Scores(objective, predictor.network.encoding)):
+        values = encoded.expected
+        traced = []
+        for stage in (_Outputs(network), _Scores(objective, network.encoding)):
             with _quiet(), torch.no_grad():
                 traced.append(_traced(stage.eval(), values))
                 values = stage(values.clone())
         expected = values.numpy()
-        scores = objective.columns(predictor.network)[-expected.shape[1] :] if objective else []
-        output = Port(name, "", "float64", list(expected.shape[1:]))
+        scores = objective.columns(network)[-expected.shape[1] :] if objective else []
+        output = Port(output_name, kind="", dtype="float64", shape=list(expected.shape[1:]))
         model = _joined(graph, encoded, traced, output)
         helper.set_model_props(
             model, {"scores": json.dumps(scores), "private": json.dumps(trained.summary["private"])}
@@ -119,13 +111,31 @@ def onnx_file(trained: Trained) -> tuple[bytes, Signature]:
         contents = model.SerializeToString()
         onnx.checker.check_model(contents)
     except Exception as error:  # the exporter raises many kinds, and a user's model any
-        raise NoOnnxFile(
-            "torch could not convert this model to ONNX", brief(error.__cause__ or error)
-        ) from error
+        raise Unconvertible(OnnxObstacle.NOT_CONVERTED, brief(error.__cause__ or error)) from error
     _check(contents, encoded.made_up, expected)
-    return contents, Signature(
-        encoded.ports, output, scores, sorted(MISSING | declared_missing(config.dataset))
-    )
+    missing_words = sorted(MISSING | declared_missing(dataset))
+    return contents, Signature(encoded.ports, output, scores, missing_words)
+
+
+def _convertible_predictor(trained: Trained) -> Predictor:
+    if not isinstance(build_objective(trained.config.objective), Supervised):
+        raise Unconvertible(OnnxObstacle.ADAPTS_FIRST)
+    if trained.config.dataset.kind == "text":
+        raise Unconvertible(OnnxObstacle.TEXT_INPUTS)
+    if not trained.encoding.structure.has_one_fixed_input:
+        raise Unconvertible(OnnxObstacle.NO_FIXED_SHAPE)
+    try:
+        return trained.predictor
+    except DptrainError as error:
+        raise Unconvertible(OnnxObstacle.NOT_BUILT, str(error)) from error
+
+
+def _unused_prefix(names: list[str]) -> str:
+    """A run of tildes that starts none of the names, so that none clashes with a name in the graph."""
+    prefix = "~"
+    while any(name.startswith(prefix) for name in names):
+        prefix += "~"
+    return prefix
 
 
 def _traced(stage: nn.Module, example: Tensor) -> onnx.ModelProto:
@@ -156,7 +166,8 @@ def _forget_origin(message: Any) -> None:
         if field.name in ("doc_string", "metadata_props"):
             message.ClearField(field.name)
         elif field.message_type is not None:
-            for part in [value] if hasattr(value, "ListFields") else value:
+            is_repeated = not hasattr(value, "ListFields")
+            for part in value if is_repeated else [value]:
                 _forget_origin(part)
 
 
@@ -173,45 +184,45 @@ def _joined(graph: Graph, encoded: Encoded, traced: list[onnx.ModelProto], outpu
         result = graph.op("Where", unsure, np.nan, result)
     graph.nodes.append(helper.make_node("Identity", [result], [output.name]))
 
-    def declared(port: Port) -> onnx.ValueInfoProto:
-        kind = (
-            TensorProto.STRING
-            if port.dtype == "string"
-            else helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
-        )
-        return helper.make_tensor_value_info(port.name, kind, ["rows", *port.shape])
-
     whole = helper.make_graph(
         graph.nodes,
         "dptrain",
-        list(map(declared, encoded.ports)),
-        [declared(output)],
+        [_value_info(port) for port in encoded.ports],
+        [_value_info(output)],
         graph.constants,
     )
     versions = {node.domain: VERSIONS[node.domain] for node in graph.nodes if node.domain in VERSIONS}
-    versions |= {each.domain: each.version for stage in traced for each in stage.opset_import}
+    versions |= {opset.domain: opset.version for stage in traced for opset in stage.opset_import}
     return helper.make_model(
         whole,
-        opset_imports=[helper.make_opsetid(*each) for each in versions.items()],
+        opset_imports=[helper.make_opsetid(domain, version) for domain, version in versions.items()],
         ir_version=_IR_VERSION,
         producer_name="dptrain",
     )
 
 
+def _value_info(port: Port) -> onnx.ValueInfoProto:
+    if port.dtype == "string":
+        element_type: int = TensorProto.STRING
+    else:
+        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
+    return helper.make_tensor_value_info(port.name, element_type, ["rows", *port.shape])
+
+
 def _check(contents: bytes, rows: dict[str, np.ndarray], expected: np.ndarray) -> None:
     """Refuse a file that does not give the model's own scores for the made-up rows, together and for one."""
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
+    options.log_severity_level = 4  # fatal errors only
     tolerance = _TOLERANCE * np.abs(np.nan_to_num(expected)).max(initial=1)
     try:
         session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
         for count in (len(expected), 1):
-            (found,) = session.run(None, {name: values[:count] for name, values in rows.items()})
-            np.testing.assert_allclose(found, expected[:count], 0, tolerance, strict=True)
+            (scores,) = session.run(None, {name: values[:count] for name, values in rows.items()})
+            np.testing.assert_allclose(scores, expected[:count], rtol=0, atol=tolerance, strict=True)
     except AssertionError as error:
-        raise NoOnnxFile("the converted model gave other scores than the model itself") from error
+        raise Unconvertible(OnnxObstacle.OTHER_SCORES) from error
     except Exception as error:  # onnxruntime's errors have no common class
-        raise NoOnnxFile("onnxruntime could not run the converted model", brief(error)) from error
+        raise Unconvertible(OnnxObstacle.NOT_RUN, brief(error)) from error
 
 
 @contextmanager

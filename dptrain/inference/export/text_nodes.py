@@ -6,8 +6,9 @@ characters, [texts, longest] with empty strings as padding, and Python's own tab
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 from onnx import TensorProto
 
@@ -16,14 +17,25 @@ from dptrain.user_text import fold
 
 _TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # as by Cells.of
 _WHOLE = r"-?\p{Nd}+[.,](0{1,2}|0{4,})"  # as in `fold`
-_nfc, _nfd, _nfkc = (partial(unicodedata.normalize, form) for form in ("NFC", "NFD", "NFKC"))
+_nfc = partial(unicodedata.normalize, "NFC")
+_nfd = partial(unicodedata.normalize, "NFD")
+_nfkc = partial(unicodedata.normalize, "NFKC")
+
+
+class _CombiningClasses(NamedTuple):
+    """Unicode's combining classes, by character. A character whose class would be 0 is left out."""
+
+    first: dict[str, int]  # of the first part of its decomposition
+    last: dict[str, int]  # of the last part
+    joining: dict[str, int]  # its own, if it can join an earlier character
 
 
 class Spellings:
     """The forms of some strings [texts]. Each adds its nodes to the graph when it is first asked for."""
 
     def __init__(self, graph: Graph, texts: Value) -> None:
-        self._graph, self._folded = graph, dict[bool, Value]()
+        self._graph = graph
+        self._folded: dict[bool, Value] = {}  # a cache for `folded`
         self._characters = self._stripped(self._stripped(self._split(texts), _TRIMMED), _TRIMMED, left=True)
         self.trimmed = self._joined(self._characters)
         separate = self._split(self._joined(self._mapped(self._characters, _compatible())))
@@ -33,15 +45,16 @@ class Spellings:
     @cached_property
     def unsure(self) -> Value:
         """Whether a text has accents that Unicode's form NFKC might reorder, or join across another one."""
-        graph, (first, last, joining) = self._graph, _combining_classes()
+        graph = self._graph
+        classes = _combining_classes()
         before = graph.op("Slice", self._normal_characters, [0], [-1], [1])
         after = graph.op("Slice", self._normal_characters, [1], [2**62], [1])
 
         def rising(low: Value, high: Value) -> Value:
             return graph.op("And", graph.op("Less", 0, low), graph.op("Less", low, high))
 
-        reordered = rising(graph.look_up(after, first, 0), graph.look_up(before, last, 0))
-        joined = rising(graph.look_up(before, first, 0), graph.look_up(after, joining, 0))
+        reordered = rising(graph.look_up(after, classes.first, 0), graph.look_up(before, classes.last, 0))
+        joined = rising(graph.look_up(before, classes.first, 0), graph.look_up(after, classes.joining, 0))
         return graph.op("Less", 0, graph.count(graph.op("Or", reordered, joined)))
 
     def among(self, words: Collection[str]) -> Value:
@@ -91,8 +104,8 @@ class Spellings:
         return self._graph.scan(characters, 1, lambda body, *parts: [body.op("StringConcat", *parts)])[0]
 
     def _mapped(self, characters: Value, table: Mapping[str, str]) -> Value:
-        found = self._graph.look_up(characters, table, "")
-        return self._graph.op("Where", self._graph.op("Equal", found, ""), characters, found)
+        mapped = self._graph.look_up(characters, table, "")
+        return self._graph.op("Where", self._graph.op("Equal", mapped, ""), characters, mapped)
 
     def _stripped(self, characters: Value, unwanted: str, left: bool = False) -> Value:
         """The characters with padding in place of the unwanted ones at the right end, or at the left."""
@@ -113,13 +126,18 @@ def _composed(graph: Graph, done: Value, last: Value, character: Value) -> list[
 def _in_any_case(word: str) -> str:
     """A pattern for the texts that `lower` turns into the word."""
     parts = []
-    for letter in re.finditer("i\u0307|.", word, re.DOTALL):  # a dotted capital I has two in lower case
-        forms = {letter[0], letter[0].upper(), letter[0].title(), _nfc(letter[0].upper()), "\u1e9e"}
-        fitting = (
-            form for form in forms if (word[: letter.start()] + form + word[letter.end() :]).lower() == word
-        )
-        parts.append("|".join(sorted("".join(rf"\x{{{ord(each):x}}}" for each in form) for form in fitting)))
+    for match in re.finditer("i\u0307|.", word, re.DOTALL):  # a dotted capital I is two letters in lower case
+        letter = match[0]
+        before = word[: match.start()]
+        after = word[match.end() :]
+        forms = {letter, letter.upper(), letter.title(), _nfc(letter.upper()), "\u1e9e"}  # a capital sharp s
+        fitting = [form for form in forms if (before + form + after).lower() == word]
+        parts.append("|".join(sorted(map(_by_code_points, fitting))))
     return "(?:" + "".join(f"(?:{part})" for part in parts) + ")"
+
+
+def _by_code_points(text: str) -> str:
+    return "".join(rf"\x{{{ord(character):x}}}" for character in text)
 
 
 @cache
@@ -130,28 +148,45 @@ def _all_characters() -> list[str]:
 
 @cache
 def _compatible() -> dict[str, str]:
-    return {each: form for each in _all_characters() if (form := _nfkc(each)) != each}
+    """The form NFKC of each character that it changes."""
+    return _changed_by(_nfkc, _all_characters())
+
+
+@cache
+def _stable_characters() -> list[str]:
+    """Those that the form NFKC leaves as they are."""
+    return [character for character in _all_characters() if character not in _compatible()]
 
 
 @cache
 def _compositions() -> dict[str, str]:
     """By each pair of characters that Unicode joins, the one that they become."""
-    split = ((each, _nfd(each)) for each in _all_characters() if each not in _compatible())
-    return {_nfc(parts[:-1]) + parts[-1]: each for each, parts in split if parts != each}
+    decomposed = _changed_by(_nfd, _stable_characters())
+    return {_nfc(parts[:-1]) + parts[-1]: character for character, parts in decomposed.items()}
 
 
 @cache
-def _combining_classes() -> list[dict[str, int]]:
-    """By character: the class of its first part, of its last, and its own if it can join an earlier one."""
-    first, last = (
-        {each: found for each in _all_characters() if (found := unicodedata.combining(_nfd(each)[end]))}
-        for end in (0, -1)
-    )
-    return [first, last, {pair[-1]: first[pair[-1]] for pair in _compositions() if pair[-1] in first}]
+def _combining_classes() -> _CombiningClasses:
+    first = {}
+    last = {}
+    for character in _all_characters():
+        parts = _nfd(character)
+        if first_class := unicodedata.combining(parts[0]):
+            first[character] = first_class
+        if last_class := unicodedata.combining(parts[-1]):
+            last[character] = last_class
+    joining = {pair[-1]: first[pair[-1]] for pair in _compositions() if pair[-1] in first}
+    return _CombiningClasses(first, last, joining)
 
 
 @cache
 def _folded_characters(typography: bool) -> dict[str, str]:
     """What `fold` makes of each character that it changes in a text of the form NFKC."""
-    normal = (each for each in _all_characters() if each not in _compatible())
-    return {each: form for each in normal if (form := fold(each, typography) or " ") != each}
+    # `fold` trims a space that stands alone, but within a text any kind of space becomes a plain one.
+    return _changed_by(lambda character: fold(character, typography) or " ", _stable_characters())
+
+
+def _changed_by(change: Callable[[str], str], characters: list[str]) -> dict[str, str]:
+    """What `change` makes of each of the characters that it does not leave as it is."""
+    forms = zip(characters, map(change, characters), strict=True)
+    return {character: form for character, form in forms if form != character}

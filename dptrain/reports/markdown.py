@@ -1,0 +1,22 @@
+"""Plain text as Markdown."""
+
+import re
+from collections.abc import Iterable
+
+# The characters that mark text up. An underscore does so only at the edge of a word.
+_MARKUP = re.compile(r"([\\`*\[\]<>&|~]|(?<![^\W_])_|_(?![^\W_]))")
+
+
+def as_text(line: str) -> str:
+    """The line, escaped. Column names and labels are the user's, and must not become markup."""
+    return _MARKUP.sub(r"\\\1", " ".join(line.split()))
+
+
+def bullets(lines: Iterable[str]) -> str:
+    """A list with one item for each line, escaped."""
+    return "\n".join(f"- {as_text(line)}" for line in lines)
+
+
+def document(blocks: Iterable[str]) -> str:
+    """A file's contents, from its headings, paragraphs and lists."""
+    return "\n\n".join(blocks) + "\n"
