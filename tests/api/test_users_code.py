@@ -16,7 +16,8 @@ from torch import nn
 import dptrain
 from dptrain.privacy.compression import TopK
 
-UNITS, WIDTH = 12, 64
+UNITS = 12
+WIDTH = 64
 
 
 def cross_entropy(model, batch):
@@ -151,8 +152,10 @@ def test_what_is_noted_inside_an_attribute_reaches_no_other_unit(tmp_path, kind,
         def loss(self, model, x):
             return linear(model, self.scaled(x) if owner == "loss" else x)
 
-    model, other = Noting(1, 1, bias=False), Noting(1, 1).requires_grad_(False)
-    model.store, other.store = make(), make()
+    model = Noting(1, 1, bias=False)
+    other = Noting(1, 1).requires_grad_(False)
+    model.store = make()
+    other.store = make()
     total, _ = noiseless_sum(
         tmp_path, model, [torch.tensor([1e3]), *torch.ones(9, 1)], loss=other.loss, bound=1
     )
@@ -185,7 +188,8 @@ def test_a_layer_that_is_rebuilt_for_the_longest_row_is_not_saved(tmp_path):
     class Growing(nn.Module):
         def __init__(self):
             super().__init__()
-            self.head, self.positions = nn.Linear(1, 2), self.table(64)
+            self.head = nn.Linear(1, 2)
+            self.positions = self.table(64)
 
         def table(self, length):
             holder = nn.Module()
@@ -213,7 +217,8 @@ def test_a_parameter_that_is_used_through_a_plain_list_trains(tmp_path):
 
 
 def test_a_loss_that_calls_backward_leaves_no_raw_gradient_on_the_model(tmp_path):
-    model, left = nn.Linear(3, 2), []
+    model = nn.Linear(3, 2)
+    left = []
     weight = model.weight
 
     def adversarial(model, batch):
@@ -234,7 +239,8 @@ def test_a_loss_that_calls_backward_leaves_no_raw_gradient_on_the_model(tmp_path
 
 
 def test_an_interrupt_after_the_noise_is_charged_for_what_it_leaves_in_the_residual(tmp_path, monkeypatch):
-    after_noise, calls = TopK.after_noise, []
+    after_noise = TopK.after_noise
+    calls = []
 
     def interrupted(self, update):
         calls.append(after_noise(self, update))
@@ -261,7 +267,8 @@ def test_the_checks_on_real_rows_move_no_generator_whose_state_is_known(tmp_path
         draws.append(torch.rand(()).item())
         return torch.optim.SGD(parameters, 0.1)
 
-    draws, rows = [], [(torch.randn(3 + row), row % 2) for row in range(20)]
+    draws = []
+    rows = [(torch.randn(3 + row), row % 2) for row in range(20)]
     for name in "ab":
         settings = ["train.steps=1", "noise.multiplier=1", f"hydra.run.dir={tmp_path / name}"]
         dptrain.run(settings, Sampling(1, 2), rows, optimizer=optimizer)

@@ -52,7 +52,8 @@ def test_zips_read_like_folders_and_a_shared_alphabet_is_not_tested(folder, tmp_
     for part in omniglot.SPLITS[1]:
         shutil.make_archive(str(tmp_path / "dptrain" / "omniglot" / part), "zip", folder, part)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    unpacked, zipped = read(folder), read(None)
+    unpacked = read(folder)
+    zipped = read(None)
     assert torch.equal(everything(unpacked.train.inputs), everything(zipped.train.inputs))
     tested = [zipped.encoding.outputs[number] for number in zipped.test.targets.unique()]
     assert tested == ["Tagalog/character01", "Tagalog/character02"]
@@ -61,7 +62,8 @@ def test_zips_read_like_folders_and_a_shared_alphabet_is_not_tested(folder, tmp_
 
 
 def test_new_rows_are_encoded_like_test_rows(folder, tmp_path):
-    source, drawings = read(folder), folder / omniglot.SPLITS[1][1] / "Tagalog"
+    source = read(folder)
+    drawings = folder / omniglot.SPLITS[1][1] / "Tagalog"
     x = np.stack([np.asarray(Image.open(path).convert("L")) for path in sorted(drawings.rglob("*.png"))])
     np.savez(tmp_path / "new.npz", x=x, y=[9] * 3 + [10] * 3)
     for path, expected in ((drawings, ["character01", "character02"]), (tmp_path / "new.npz", ["9", "10"])):

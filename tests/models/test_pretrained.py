@@ -48,7 +48,8 @@ def test_timm_weights_load_into_the_plain_module(timm_folder, tune):
     import timm
 
     config = ModelConfig(kind="timm", name=timm_folder, tune=tune)
-    model, pixels = trained(config, IMAGES), torch.rand(3, 1, 20, 20)
+    model = trained(config, IMAGES)
+    pixels = torch.rand(3, 1, 20, 20)
     plain = timm.create_model("test_resnet", num_classes=3).eval()
     plain.load_state_dict(model.export())
     large = torch.nn.functional.interpolate(pixels, 32, mode="bilinear")

@@ -74,7 +74,8 @@ def test_a_blank_image_has_finite_features(models, kind):
 
 
 def test_linear_features_have_one_norm_and_ignore_the_pixel_scale(models):
-    features, batch = models["scatter_linear"].features, images(5, *SHAPE)
+    features = models["scatter_linear"].features
+    batch = images(5, *SHAPE)
     torch.testing.assert_close(features(batch).norm(dim=1), torch.full((5,), FEATURE_NORM))
     torch.testing.assert_close(features(40 * batch + 128), features(batch), rtol=0, atol=0.01)
 

@@ -80,7 +80,8 @@ def test_two_columns_are_the_tokenizers_pair(tmp_path, pairs, types, tune):
         return_token_type_ids=types > 1,
         return_tensors="pt",
     )
-    logits, trained = plain(**given).logits, dptrain.load(tmp_path / "run")
+    logits = plain(**given).logits
+    trained = dptrain.load(tmp_path / "run")
     expected = logits.softmax(1)[:, 1].tolist()
     assert trained.predict(PAIRS)["p_1"].tolist() == pytest.approx(expected, abs=1e-4)
     assert trained.predict(pairs)["p_1"].tolist() == pytest.approx(expected * 2, abs=1e-4)

@@ -135,7 +135,8 @@ def test_a_module_comes_back_as_it_came(tmp_path):
 class Bytes(nn.Module):
     def __init__(self):
         super().__init__()
-        self.table, self.head = nn.Embedding(201, 2), nn.LazyLinear(2)
+        self.table = nn.Embedding(201, 2)
+        self.head = nn.LazyLinear(2)
 
     def forward(self, ids):
         return self.head(self.table(ids + 1).flatten(1))
@@ -147,7 +148,8 @@ def own_loss(model, batch):
 
 @pytest.mark.parametrize("loss", [None, own_loss])
 def test_bytes_are_ids_for_a_model_that_looks_them_up(tmp_path, loss):
-    ids, model = torch.arange(152, 200, dtype=torch.uint8).view(16, 3), Bytes()
+    ids = torch.arange(152, 200, dtype=torch.uint8).view(16, 3)
+    model = Bytes()
     overrides = ["objective.like=classification"] if loss else []
     assert run(tmp_path, model, ids, *overrides, loss=loss)["engine"] == "fast"
     assert_predicts_like(tmp_path, Bytes(), ids, model(ids.long()))
@@ -160,13 +162,15 @@ def test_bytes_are_ids_for_a_model_that_casts_them_itself(tmp_path):
         def forward(self, ids):
             return super().forward(ids.long())
 
-    ids, model = torch.arange(48, dtype=torch.uint8).view(16, 3), Casts()
+    ids = torch.arange(48, dtype=torch.uint8).view(16, 3)
+    model = Casts()
     run(tmp_path, model, ids)
     assert_predicts_like(tmp_path, Casts(), ids, model(ids))
 
 
 def test_bytes_are_scaled_for_any_other_model(tmp_path):
-    pixels, model = torch.arange(48, dtype=torch.uint8).view(16, 3), nn.Linear(3, 2)
+    pixels = torch.arange(48, dtype=torch.uint8).view(16, 3)
+    model = nn.Linear(3, 2)
     run(tmp_path, model, pixels)
     assert_predicts_like(tmp_path, nn.Linear(3, 2), pixels, model(pixels / 255))
 
@@ -175,7 +179,8 @@ def test_bytes_are_scaled_for_any_other_model(tmp_path):
     "form", [torch.Tensor.to_sparse, lambda row: sparse.csr_matrix(np.array([row.numpy()]))]
 )
 def test_sparse_inputs_and_labels_are_written_out(tmp_path, form):
-    x, model = X[:, 0].relu(), nn.Linear(6, 2)
+    x = X[:, 0].relu()
+    model = nn.Linear(6, 2)
     labels = [form(row) for row in (x[:, :2] > 0).float()]
     run(tmp_path, model, list(map(form, x)), "objective=multilabel", labels=labels)
     found = dptrain.load(tmp_path / "run", model=model).predict([(form(row),) for row in x])
@@ -199,7 +204,8 @@ def torchs_state():
 
 @pytest.mark.parametrize("setting", SETTINGS.values(), ids=SETTINGS)
 def test_a_callers_global_settings_have_no_effect_and_are_kept(tmp_path, setting):
-    model, original = normed(nn.Identity()), torchs_state()
+    model = normed(nn.Identity())
+    original = torchs_state()
     try:
         setting()
         before = torchs_state()
