@@ -12,6 +12,7 @@ from support import assert_refused, summary_of
 from torch import nn
 
 import dptrain
+from dptrain.data.labels import Labels
 from dptrain.objectives import custom
 from dptrain.objectives.shared import supervised_problem
 
@@ -255,7 +256,12 @@ def test_the_command_takes_a_loss_and_scores_classes_as_usual(cli, tmp_path):
     assert result.status == 0 and summary["engine"] == "fast" and summary["test_accuracy"] > 0.7
     assert json.loads(cli("evaluate", "run").out)["test_loss"] == pytest.approx(summary["test_loss"])
     assert_refused(cli("objective=custom"), "objective.target=FILE.py:NAME")
-    assert_refused(cli("objective=custom", "objective.target=own.py:loss", "objective.like=meta"), "like")
+
+
+@pytest.mark.parametrize("like", ["meta", "custom"])
+def test_like_must_name_an_objective_that_scores_rows(like):
+    with pytest.raises(dptrain.DptrainError, match=f"like={like} cannot score"):
+        custom.Custom(like=like).name_outputs(Labels("the labels", str))
 
 
 def test_like_reads_a_tables_quantities_and_predicts_in_their_units(cli, tmp_path):

@@ -11,6 +11,7 @@ from support import assert_refused, summary_of, weights_of
 from torch import nn
 
 import dptrain
+from dptrain.objectives import build_objective
 from dptrain.objectives.shared import supervised_problem
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
@@ -158,4 +159,5 @@ def test_which_runs_are_calibrated(cli):
     assert multiplier() is multiplier("dataset=text", OFF) is None
     assert multiplier("dataset=text", "clip=none", "noise=none") is None
     assert_refused(cli("objective=tokens", "objective.calibration_share=0.3"), "calibration_share")
-    assert_refused(cli("objective.calibration_share=1"), "calibration_share")
+    with pytest.raises(dptrain.DptrainError, match="calibration_share"):
+        build_objective({"kind": "classification", "calibration_share": 1.0})

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 import dptrain
-from dptrain.data.caveats import Objection
 from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels
-from dptrain.data.outputs import fitting_rows
+from dptrain.data.outputs import row_targets
 from dptrain.data.readers.npz import labels_of
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError
+from dptrain.findings.about_rows import ManyUnfitLabels, UnfitLabels
 from dptrain.objectives import build_objective
 from dptrain.privacy.statistics import PublicFacts
 from dptrain.privacy.tally import Tally
@@ -43,9 +43,8 @@ def objective(kind):
 
 
 def fitted(kind, given, outputs):
-    """Whose label fits, the targets, and the notes."""
-    notes = []
-    return *fitting_rows(objective(kind), given, outputs, {}, notes), notes
+    """Whose label fits, the targets, and the findings."""
+    return row_targets(objective(kind), given, outputs, {})
 
 
 def test_signs_are_two_classes(tmp_path):
@@ -68,16 +67,17 @@ def test_signs_in_arrays_and_as_several_labels():
     assert objective("classification").targets(signs, selected["names"]).tolist() == [1, 0, 1, 0]
     fits, targets, (note,) = fitted("multilabel", labels([[-1, 1], [1, -1], [-1, 0]]), ["0", "1"])
     assert fits.tolist() == [True, True, False] and targets[fits].tolist() == [[0, 1], [1, 0]]
-    assert "item 2 is left out" in note and "-1 or 1 throughout" in note
+    assert note.place == "item 2" and "-1 or 1 throughout" in note.rule
 
 
 @pytest.mark.parametrize("kind", ["classification", "tokens", "meta"])
 def test_one_label_past_the_classes_gets_a_note_and_several_an_objection(kind):
     fits, _, (note,) = fitted(kind, labels([0, 1] * 4 + [7], kind), ["0", "1"])
     assert fits.tolist() == [True] * 8 + [False]
-    assert "item 8 is left out" in note and "the label 7" in note and not isinstance(note, Objection)
-    *_, (_, objection) = fitted(kind, labels([0, 1] * 4 + [7] * 3, kind), ["0", "1"])
-    assert isinstance(objection, Objection) and "item 8" in objection and "dataset.classes" in objection
+    assert isinstance(note, UnfitLabels) and note.place == "item 8" and "7" in note.label
+    *_, (note, objection) = fitted(kind, labels([0, 1] * 4 + [7] * 3, kind), ["0", "1"])
+    assert objection == ManyUnfitLabels(note)
+    assert (note.place, note.count) == ("item 8", 3) and "dataset.classes" in note.rule
 
 
 def test_such_a_label_is_named_under_a_loss_that_would_not_notice(tmp_path):

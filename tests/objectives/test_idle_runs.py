@@ -13,6 +13,7 @@ from dptrain.data.items.item_tensors import ItemReader
 from dptrain.data.items.scan import scan
 from dptrain.data.source import Request
 from dptrain.findings.about_objectives import ZeroGradients
+from dptrain.findings.about_rows import NotFiniteItems
 from dptrain.objectives.classification import Classification
 from dptrain.observer import no_progress
 
@@ -60,6 +61,17 @@ def test_no_step_is_charged(tmp_path, labels, overrides, loss, message):
         dptrain.run([*BASE, *overrides, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 2), rows, loss)
     lines = [line for file in tmp_path.rglob("ledger*") for line in file.read_text().splitlines()]
     assert {json.loads(line).get("release") for line in lines} <= {"count", "survey"}
+
+
+def test_units_that_all_fail_are_refused_with_their_error(tmp_path):
+    def loss(model, batch):
+        if batch[0].min() > 50:  # only on the real rows
+            raise ValueError("out of range")
+        return model(batch[0]).sum(1)
+
+    rows = torch.utils.data.TensorDataset(X[:8] + 100)
+    with pytest.raises(dptrain.DptrainError, match=r"learn nothing: a unit failed .* out of range"):
+        dptrain.run([*BASE, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 2), rows, loss)
 
 
 def test_a_constant_loss_is_noted_but_not_in_the_folder():
@@ -117,6 +129,6 @@ def test_the_unit_that_is_tried_reaches_no_other():
 def test_a_dataset_with_some_such_items_has_a_note():
     rows = list(zip(torch.cat([X[:13], WITH_NAN[13:]]), Y, strict=True))
     config = config_of("dataset=custom")
-    reader = ItemReader.like(rows[0], Request(config.dataset, config.model, Classification()), [])
-    (note,) = scan(rows, "the Dataset", reader, 1, no_progress).findings
-    assert "item 13 has NaN or infinite numbers (3 items in all)" in note
+    reader = ItemReader.from_first_item(rows[0], Request(config.dataset, config.model, Classification()))
+    (finding,) = scan(rows, "the Dataset", reader, 1, no_progress).findings
+    assert isinstance(finding, NotFiniteItems) and finding.place.endswith("item 13") and finding.count == 3

@@ -11,16 +11,17 @@ import torch
 from support import assert_refused, config_of
 
 import dptrain
-from dptrain.data.caveats import Objection
 from dptrain.data.found_classes import FoundClasses
 from dptrain.data.labels import Labels, declared_classes
-from dptrain.data.outputs import fitting_rows
+from dptrain.data.outputs import row_targets
 from dptrain.data.structure import Spec
 from dptrain.data.survey import CLASSES
+from dptrain.findings import Objection
 from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
+from dptrain.reports.wording import words
 
 CLASSIFICATION = build_objective({"kind": "classification"})
 SHORT = ["privacy.epsilon=1", "train.steps=1", "objective.calibration_share=0"]
@@ -46,9 +47,8 @@ def selected(labels):
 
 
 def objections(labels, outputs, objective=CLASSIFICATION):
-    notes = []
-    fitting_rows(objective, labels, outputs, {CLASSES: {"names": outputs}}, notes)
-    return [note for note in notes if isinstance(note, Objection)]
+    findings = row_targets(objective, labels, outputs, {CLASSES: {"names": outputs}}).findings
+    return [finding for finding in findings if isinstance(finding, Objection)]
 
 
 def advice_in(message):
@@ -111,7 +111,7 @@ def test_a_missed_class_of_ten_units_is_an_objection_and_fewer_are_a_slip():
     one_person = np.arange(3050).clip(max=3000)
     assert not objections(column(common | {"Died": 50}, one_person), outputs)
     (objection,) = objections(column(common | {"died": 3, "Died": 7, "Ann Smith": 1}), outputs)
-    assert "'Died'" in objection and advice_in(objection) == "dataset.classes=[Died,Ill,Well]"
+    assert objection.name == "Died" and advice_in(words(objection)) == "dataset.classes=[Died,Ill,Well]"
 
 
 def test_a_label_that_is_no_class_is_not_advised_as_one():
@@ -122,7 +122,7 @@ def test_a_label_that_is_no_class_is_not_advised_as_one():
 def test_a_missed_class_of_tokens_is_an_objection_too():
     labels = items({0: 1500, 1: 1500, 4: 10}, kept=Spec("target", "1", [1], "int64"))
     (objection,) = objections(labels, ["0", "1"], build_objective({"kind": "tokens"}))
-    assert advice_in(objection) == "dataset.classes=5"
+    assert advice_in(words(objection)) == "dataset.classes=5"
 
 
 @pytest.mark.parametrize(

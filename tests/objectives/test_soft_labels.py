@@ -60,12 +60,10 @@ def test_arrays_and_tables_give_soft_labels_too(cli, tmp_path):
         "a.csv": ("dataset=table", "dataset.label=[cat,dog]"),
     }
     for file, overrides in data.items():
-        assert (
-            cli(
-                *overrides, f"dataset.path={file}", "noise=none", "clip=none", f"hydra.run.dir={file}.run"
-            ).status
-            == 0
+        result = cli(
+            *overrides, f"dataset.path={file}", "noise=none", "clip=none", f"hydra.run.dir={file}.run"
         )
+        assert result.status == 0, result.err
         assert summary_of(tmp_path / f"{file}.run")["test_accuracy"] > 0.95
         assert np.abs(dptrain.load(f"{file}.run").predict(file)["p_dog"] - chance).mean() < 0.03
 
@@ -78,17 +76,8 @@ def test_only_a_table_is_held_to_a_thousand_classes(cli, tmp_path):
     )
     quick = "model=linear", "noise=none", "train.steps=1", "dataset.test_share=0"
     assert cli("dataset=arrays", "dataset.path=a.npz", *quick, "hydra.run.dir=arrays").status == 0
-    assert (
-        cli(
-            "dataset=text",
-            "dataset.path=a.csv",
-            "dataset.label=y",
-            "dataset.features=16",
-            *quick,
-            "hydra.run.dir=text",
-        ).status
-        == 0
-    )
+    text = "dataset=text", "dataset.path=a.csv", "dataset.label=y", "dataset.features=16"
+    assert cli(*text, *quick, "hydra.run.dir=text").status == 0
     dptrain.run([*quick, "hydra.run.dir=custom"], dataset=[(1.0, label) for label in labels])
     for run, inputs in (("arrays", 1), ("text", 16), ("custom", 1)):
         assert summary_of(tmp_path / run)["trainable_weights"] == 1200 * (inputs + 1)

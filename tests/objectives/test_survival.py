@@ -1,13 +1,13 @@
 """objective=survival, from its loss and its noised releases to whole runs."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas
 import pytest
 import torch
-from support import assert_refused
+from support import assert_refused, config_of
 
 import dptrain
 from dptrain.data.baseline import BASELINE, Baseline
@@ -15,12 +15,17 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.estimates.follow_up import FollowUp
 from dptrain.data.estimates.life_table import LifeTable, noised_counts
 from dptrain.data.labels import Labels
+from dptrain.data.readers import table as table_reader
+from dptrain.data.source import Request
+from dptrain.findings import Fault, raise_objections
 from dptrain.findings.about_objectives import SeveralCensoredValues
 from dptrain.metrics.exact.survival_metrics import concordance, observed_risk
 from dptrain.objectives.survival import Survival
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
+from dptrain.reports.wording import objections_worded
+from dptrain.training.planning import checked_objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # notes on the rows
 SURVIVAL = ["dataset=table", "objective=survival", "dataset.label=died", "dataset.time=days", "device=cpu"]
@@ -224,25 +229,42 @@ def test_several_values_that_are_no_event_are_noted():
     assert findings == (SeveralCensoredValues("rows.csv", ("alive", "moved")),)
 
 
+def read(rows, folder, *overrides):
+    """Checks the settings and reads the rows as a run would, and trains nothing."""
+    rows.to_csv(folder / "rows.csv", index=False)
+    config = config_of(*SURVIVAL, f"dataset.path={folder}/rows.csv", *overrides)
+    objective = checked_objective(asdict(config))
+    with objections_worded():
+        unsurveyed = table_reader.read(Request(config.dataset, config.model, objective))
+        source = unsurveyed.under(unsurveyed.answers(statistics(0.01)))
+        raise_objections(source.findings, [Fault.LOSS])
+
+
 @pytest.mark.parametrize(
-    ("column", "cell", "words"),
+    ("column", "cell", "message"),
     [
-        ("days", -3, ["line 9", "'-3'", "negative time"]),
-        ("days", "2021-03-04", ["line 9", "is a date"]),
-        ("days", "NA", ["line 9", "time is missing"]),
-        ("died", 2, ["line 9", "objective.event"]),
+        ("days", "2021-03-04", "line 9.* is a date"),
+        ("days", "NA", "line 9.* time is missing"),
+        ("died", 2, "(?s)line 9.* objective.event"),
     ],
 )
-def test_bad_cells_are_refused_before_anything_is_spent(cli, tmp_path, column, cell, words):
+def test_bad_cells_are_refused(tmp_path, column, cell, message):
     rows = table()
     rows.loc[7:12, column] = cell
+    with pytest.raises(dptrain.DptrainError, match=message):
+        read(rows, tmp_path, "dataset.test_share=0")
+
+
+def test_the_command_refuses_negative_times_before_anything_is_spent(cli, tmp_path):
+    rows = table()
+    rows.loc[7:12, "days"] = -3
     rows.to_csv("rows.csv", index=False)
-    assert_refused(cli(*SHORT, "dataset.test_share=0"), *words)
+    assert_refused(cli(*SHORT, "dataset.test_share=0"), "line 9", "'-3'", "negative time")
     assert not list(tmp_path.rglob("ledger.jsonl"))
 
 
 @pytest.mark.parametrize(
-    ("override", "words"),
+    ("override", "message"),
     [
         ("objective=classification", "dataset.time has no effect"),
         ("dataset.time=null", "needs dataset.time"),
@@ -251,19 +273,24 @@ def test_bad_cells_are_refused_before_anything_is_spent(cli, tmp_path, column, c
         ("dataset.label=[died,age]", "one column"),
         ("dataset.classes=2", "objective.event"),
         ("dataset.bounds={days:[-1,9]}", "below 0"),
-        ("dataset.statistics_share=0", "dataset.bounds"),
         ("objective.event=dead", "has no event"),
         ("objective.times=[0]", "above 0"),
         ("objective.times=[5,5.0]", "twice"),
     ],
 )
-def test_a_bad_setting_is_refused(cli, override, words):
+def test_a_bad_setting_is_refused(tmp_path, override, message):
+    with pytest.raises(dptrain.DptrainError, match=message):
+        read(table(), tmp_path, override)
+
+
+def test_times_need_bounds_or_a_budget(cli):
     table().to_csv("rows.csv", index=False)
-    assert_refused(cli(*SHORT, override), words)
+    assert_refused(cli(*SHORT, "dataset.statistics_share=0"), "dataset.bounds")
 
 
-def test_other_datasets_are_refused(cli):
-    assert_refused(cli("objective=survival"), "dataset=table")
+def test_other_datasets_are_refused():
+    with pytest.raises(dptrain.DptrainError, match="dataset=table"):
+        checked_objective(asdict(config_of("objective=survival")))
 
 
 def test_one_missing_time_or_odd_event_is_left_out_and_zero_is_a_time(cli, tmp_path):

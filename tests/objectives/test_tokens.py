@@ -1,15 +1,20 @@
 """objective=tokens, on sequences and on images."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from per_example import assert_exact, assert_nothing_spent, noiseless_sum
 from sklearn.metrics import accuracy_score, jaccard_score
-from support import assert_refused
+from support import assert_refused, config_of
 from torch import nn
 
 import dptrain
+from dptrain.data.labels import Labels
+from dptrain.objectives.tokens import Tokens
+from dptrain.training.planning import checked_objective
 
 TOKENS = "objective=tokens"
 PAD = "dataset.pad={ids:0,labels:-100}"
@@ -107,18 +112,21 @@ def test_arrays_are_segmented_from_the_command(cli, tmp_path):
         "import torch\ndef build(shape, n): return torch.nn.Conv2d(shape[0], n, 1)"
     )
     arrays = "dataset=arrays", "dataset.path=a.npz", TOKENS
-    assert (
-        cli(
-            *arrays, "model=custom", "model.target=net.py:build", "optimizer.lr=0.1", "hydra.run.dir=run"
-        ).status
-        == 0
-    )
+    own_model = "model=custom", "model.target=net.py:build"
+    result = cli(*arrays, *own_model, "optimizer.lr=0.1", "train.steps=40", "hydra.run.dir=run")
+    assert result.status == 0, result.err
     assert dptrain.load("run").evaluate()["test_accuracy"] > 0.9
     lines = dptrain.load("run").predict(np.where(x[:1] > 0, 5.0, -5.0))["prediction"][0].split(";")
     assert [list(map(int, line.split())) for line in lines] == (x[0, 0] > 0).tolist()
     assert_refused(cli(*arrays, "dataset.classes=2"), "needs outputs [2, 3, 4, 2] or [2, 2, 3, 4]")
-    assert_refused(cli(TOKENS), "tensor of whole class numbers")
-    assert_refused(cli(*arrays, "train.augmentations=2"), "not its labels")
+
+
+def test_one_class_a_row_and_random_views_are_refused():
+    labels = Labels("the digits", str, numbers=np.arange(4))
+    with pytest.raises(dptrain.DptrainError, match="tensor of whole class numbers"):
+        Tokens().selects_classes(labels)
+    with pytest.raises(dptrain.DptrainError, match="not its labels"):
+        checked_objective(asdict(config_of(TOKENS, "train.augmentations=2")))
 
 
 def changed(row, **parts):

@@ -44,7 +44,7 @@ def as_tasks(source: Unsurveyed, settings: MetaSettings, dataset: DatasetConfig)
     encoding = settled.fit(None)
     train, test = settled.encode(encoding)
     tasks = _class_tasks(settings, encoding, train, test)
-    findings = [*settled.findings, *tasks.findings]
+    findings = [*settled.findings, *settled.findings_under(encoding), *tasks.findings]
     return Unsurveyed.without_questions(replace(tasks, findings=findings, held_out=settled.held_out))
 
 
@@ -88,6 +88,10 @@ class PersonalTasks:
         """The wrapped source's training and test rows, which must have one input of one shape."""
         _require_one_input(encoding)
         return self.people.encode(encoding)
+
+    def findings_under(self, encoding: Encoding) -> list[Finding]:
+        """What the wrapped source finds under that encoding."""
+        return self.people.findings_under(encoding)
 
 
 def _class_tasks(settings: MetaSettings, encoding: Encoding, train: Rows, test: Rows | None) -> EncodedSource:

@@ -71,21 +71,6 @@ class Decision:
             places = list(range(len(chances)))
         return max(places, key=chances.__getitem__)
 
-    def in_words(self) -> str:
-        """The rule, as a sentence for the console."""
-        if not self.exclusive and len(self.cuts) == len(self.names) and len({*self.cuts.values()}) == 1:
-            return f"prediction lists each label whose probability is at least {self.cuts[0]:g}"
-        rules = " or ".join(
-            f"{quoted(self.names[at])} where its probability is at least {cut:g}"
-            for at, cut in self.cuts.items()
-        )
-        if self.is_binary:
-            other = quoted(self.names[1 - self.positive])
-            return f"prediction is {rules}, and else {other}; --threshold CLASS=T chooses the class"
-        if self.exclusive:
-            return f"prediction is {rules}, and else the likeliest other class"
-        return f"prediction lists {rules}, and any other label that is likelier than not"
-
     def _place(self, name: str) -> int:
         if name in self.names:
             return self.names.index(name)
