@@ -1,9 +1,16 @@
-"""Starting real torchrun processes on loopback."""
+"""Starting real torchrun processes on loopback, and what the jobs in them share."""
 
+import gc
 import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
+from unittest import mock
+
+from dptrain.training.trainer import Trainer
+
+RANK = int(os.environ.get("RANK", 0))
 
 
 def torchrun(ranks, *arguments, cwd):
@@ -34,3 +41,25 @@ def output_of(process):
         return process.communicate(timeout=200)[0]
     finally:
         process.terminate()
+
+
+def speed_up():
+    """For a rank, what conftest.py does for the tests. Plots and collections take longer than a tiny run."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+    mock.patch("dptrain.reports.plots.Plot.svg", return_value=b"").start()
+    mock.patch("dptrain.reports.effects_plot.svg", return_value=b"").start()
+
+
+@contextmanager
+def signalled(number, step, rank=0):
+    """That rank sends itself the signal as the step ends."""
+    apply = Trainer.apply_gradients
+
+    def apply_and_signal(trainer):
+        apply(trainer)
+        if (trainer.steps_done, RANK) == (step, rank):
+            os.kill(os.getpid(), number)
+
+    with mock.patch.object(Trainer, "apply_gradients", apply_and_signal):
+        yield

@@ -1,15 +1,14 @@
 """The jobs of test_sharding.py. Run by torchrun, this file does them all sharded, and is then killed."""
 
 import json
-import os
 import signal
 import sys
 import warnings
-from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import torch
+from launching import RANK, signalled, speed_up
 from safetensors.torch import save_file
 from torch import nn
 
@@ -20,7 +19,6 @@ from dptrain.privacy.ledger import Ledger
 from dptrain.runs.folder import RunFolder
 from dptrain.training.trainer import Trainer
 
-RANK = int(os.environ.get("RANK", 0))
 NOISELESS = ["device=cpu", "noise=none", "privacy.insecure_seed=5", "train.steps=3", "clip.norm=0.1"]
 STOPPED = [*NOISELESS, "model=mlp", "train.steps=6", "optimizer=adam", "average=ema", "model.freeze=[*.bias]"]
 COMMANDS = {
@@ -100,7 +98,8 @@ def train_module(name, *overrides):
     def keep(line):
         with torch.inference_mode():
             kept.append({name: tensor.clone() for name, tensor in module.state_dict().items()})
-        views.extend([module.layer.weight.T] if name == "wide" else [])  # then it cannot be swapped back
+        if name == "wide":
+            views.append(module.layer.weight.T)  # then it cannot be swapped back
 
     before = list(module.parameters())
     settings = [*NOISELESS, "train.batch_size=12", "train.steps=4", *overrides, f"hydra.run.dir={name}"]
@@ -161,20 +160,6 @@ def train_commands(commands, files, *overrides):
         dptrain.run([*NOISELESS, *own, *overrides, f"hydra.run.dir={name}"])
 
 
-@contextmanager
-def signalled(number, step, rank=0):
-    """That rank sends itself the signal as the step ends."""
-    apply = Trainer.apply_gradients
-
-    def apply_and_signal(trainer):
-        apply(trainer)
-        if (trainer.steps_done, RANK) == (step, rank):
-            os.kill(os.getpid(), number)
-
-    with mock.patch.object(Trainer, "apply_gradients", apply_and_signal):
-        yield
-
-
 def train_until_stopped(name, *overrides, rank=0):
     """What the run says as it stops."""
     try:
@@ -228,7 +213,8 @@ def charges_seen_by_the_other_rank():
 
 
 def main(files, commands):
-    shard, said = "train.shard=true", {}
+    shard = "train.shard=true"
+    said = {}
     for name in commands:
         sharded.BUCKET_SIZE = SMALL_BUCKETS.get(name, 1 << 20)
         train_commands({name: commands[name]}, files, shard)
@@ -257,4 +243,5 @@ def main(files, commands):
 
 
 if __name__ == "__main__":
+    speed_up()
     main(sys.argv[1], json.loads(sys.argv[2]))

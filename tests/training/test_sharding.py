@@ -1,6 +1,5 @@
 """train.shard=true on two real ranks, against one process. They are started once, for all the jobs."""
 
-import contextlib
 import importlib.util
 import json
 import math
@@ -48,8 +47,16 @@ def assert_same_run(found, expected):
         assert line == other | numbers
 
 
-def check_noiseless_runs(sharded, alone, commands):
+def train_alone(alone, commands):
+    """What one process makes of the jobs. It returns each module, with the weights that its callback kept."""
     jobs.train_commands(commands, alone)
+    jobs.train_with_odd_row(jobs.Ignoring, "ignoring")
+    jobs.train_covered(alone)
+    jobs.train_until_stopped("reference")
+    return {name: jobs.train_module(name) for name in jobs.MODULES}
+
+
+def check_noiseless_runs(sharded, alone, commands):
     for name in commands:
         assert_same_run(sharded / name, alone / name)
         assert_same_tensors(
@@ -58,9 +65,8 @@ def check_noiseless_runs(sharded, alone, commands):
         assert summary_of(sharded / name)["engine"] == summary_of(alone / name)["engine"]
 
 
-def check_callers_modules(sharded, alone):
-    for name in jobs.MODULES:
-        module, kept = jobs.train_module(name)
+def check_callers_modules(sharded, alone, modules):
+    for name, (module, kept) in modules.items():
         assert_same_run(sharded / name, alone / name)
         assert summary_of(sharded / name)["engine"] == ("loop" if name == "branching" else "fast")
         for rank in range(2):
@@ -70,7 +76,6 @@ def check_callers_modules(sharded, alone):
 
 def check_going_on_past_a_failing_row(sharded, alone):
     """The row adds zero. Its rank tries the rest of the chunk again, while the other one waits."""
-    jobs.train_with_odd_row(jobs.Ignoring, "ignoring")
     leader, other = (json.loads((sharded / f"said.{rank}.json").read_text()) for rank in range(2))
     assert leader["raised"] == 0 < other["raised"]
     assert_same_run(sharded / "failing", alone / "ignoring")
@@ -78,7 +83,6 @@ def check_going_on_past_a_failing_row(sharded, alone):
 
 def check_default_scope(sharded, alone):
     """Shards draw other noise for the weights, and the same for everything else."""
-    jobs.train_covered(alone)
     found, expected = summary_of(sharded / "covered"), summary_of(alone / "covered")
     for name in ("scope", "epsilon", "dataset_size", "noise_multiplier"):
         assert found[name] == expected[name]
@@ -93,7 +97,9 @@ def check_noise(sharded):
     for name in jobs.NOISY:
         weights, summary = load_file(sharded / name / "model.safetensors"), summary_of(sharded / name)
         shards = torch.cat([tensor.view(2, -1) for tensor in weights.values()], 1)
-        deviation = summary["noise_multiplier"] * summary["sensitivity"] * math.sqrt(1 + (name == "laplace"))
+        deviation = summary["noise_multiplier"] * summary["sensitivity"]
+        if name == "laplace":
+            deviation *= math.sqrt(2)
         assert shards.std(1).tolist() == pytest.approx([deviation] * 2, rel=0.08)  # five standard errors
         assert abs(shards.corrcoef()[0, 1]) < 5 / math.sqrt(shards.shape[1])
         assert (shards.abs() < 1).float().mean() < 0.005, "some weights got no noise"
@@ -132,20 +138,23 @@ def check_kill(run, cli):
 
 
 def test_two_sharded_ranks_do_what_one_process_does(tmp_path, cli):
-    alone, sharded = tmp_path, tmp_path / "sharded"
+    alone = tmp_path  # the working folder
+    sharded = tmp_path / "sharded"
     sharded.mkdir()
     tiny_lm.write_csv(alone / "table.csv", "aby", *([n, n % 7, int(n % 7 > n % 5)] for n in range(200)))
     commands = jobs.COMMANDS | language_jobs(alone)
-    for name in ("stopped_alone", "reference"):
-        jobs.train_until_stopped(name)
-    output = output_of(torchrun(2, jobs.__file__, str(alone), json.dumps(commands), cwd=sharded))
+    jobs.train_until_stopped("stopped_alone")  # which the ranks resume
+    process = torchrun(2, jobs.__file__, str(alone), json.dumps(commands), cwd=sharded)
+    try:
+        modules = train_alone(alone, commands)  # while the ranks work
+    finally:
+        output = output_of(process)
     assert (sharded / "killed").exists(), output
 
-    with contextlib.chdir(alone):
-        check_noiseless_runs(sharded, alone, commands)
-        check_callers_modules(sharded, alone)
-        check_going_on_past_a_failing_row(sharded, alone)
-        check_default_scope(sharded, alone)
+    check_noiseless_runs(sharded, alone, commands)
+    check_callers_modules(sharded, alone, modules)
+    check_going_on_past_a_failing_row(sharded, alone)
+    check_default_scope(sharded, alone)
     check_noise(sharded)
     check_refusals_and_charges(sharded)
     check_stops_and_resumes(sharded, alone, cli)
