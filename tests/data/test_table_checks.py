@@ -1,15 +1,20 @@
-"""What stops a run on a table, what settles it, and what is only noted: through the command."""
+"""What stops a run on a table, what settles it, and what is only remarked on."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
+import pandas
 import pytest
-from own_data import settings, statistics, unsurveyed, write
+from own_data import read, request, settings, statistics, unsurveyed, write
 from support import assert_refused, summary_of
 
 import dptrain
 from dptrain.data.estimates import column_types
+from dptrain.data.readers import table
 from dptrain.errors import DptrainError
+from dptrain.findings.about_cells import IncompleteRows, ScalesReused, UnreadableCells, UnscaledColumns
+from dptrain.findings.about_rows import RepeatedIds
 from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
@@ -31,10 +36,17 @@ def charged(tmp_path):
     return [path.name for path in tmp_path.rglob("*.jsonl") if path.stat().st_size]
 
 
-@pytest.mark.parametrize("more", [[], ["dataset.drop=patient_id"], ["privacy.scope=training"]])
-def test_people_who_repeat_are_asked_about_before_anything_is_charged(train, tmp_path, more):
-    assert_refused(train(VISITS, *more), "dataset.user=patient_id", "dataset.user=row")
+def test_people_who_repeat_are_asked_about_before_anything_is_charged(train, tmp_path):
+    assert_refused(train(VISITS), "dataset.user=patient_id", "dataset.user=row")
     assert not charged(tmp_path)
+
+
+@pytest.mark.parametrize(("drop", "scope"), [("patient_id", "folder"), (None, "training")])
+def test_dropping_the_ids_or_narrowing_the_scope_does_not_settle_that(tmp_path, drop, scope):
+    config = settings("table", write(tmp_path / "a.csv", VISITS), label="y", drop=drop)
+    config.privacy.scope = scope
+    with pytest.raises(DptrainError, match=r"dataset\.user=patient_id"):
+        unsurveyed(config)
 
 
 @pytest.mark.parametrize(("user", "units"), [("patient_id", 240), ("row", 480)])
@@ -84,6 +96,39 @@ def test_a_stray_cell_cannot_add_a_column_to_a_file_without_a_header(train, tmp_
     rows[4][2] = ""
     assert train(rows, "dataset.header=false", "hydra.run.dir=tidy", label=0).status == 0
     assert json.loads((tmp_path / "tidy/preprocessing.json").read_text())["details"]["layout"]["width"] == 2
+
+
+@pytest.mark.parametrize("setting", [{"drop": ["AGE"]}, {"user": "0"}])
+def test_a_json_key_is_named_exactly(tmp_path, setting):
+    lines = [json.dumps(dict(zip(VISITS[0], row, strict=True))) for row in VISITS[1:]]
+    with pytest.raises(DptrainError, match="exact name"):
+        unsurveyed(settings("table", write(tmp_path / "a.jsonl", lines), label="y", **setting))
+
+
+def test_a_sheet_needs_a_header(tmp_path):
+    pandas.DataFrame(VISITS[1:40]).to_excel(tmp_path / "a.xlsx", index=False, header=False)
+    with pytest.raises(DptrainError, match="has no header"):
+        unsurveyed(settings("table", tmp_path / "a.xlsx", label=2, header=False, user="row"))
+
+
+def test_a_source_has_the_findings_from_before_the_survey_and_does_not_add_to_them(tmp_path):
+    rows = [*VISITS, ["P900", 30, ""], ["P901", "8S", 1]]
+    waiting = table.read(request(settings("table", write(tmp_path / "a.csv", rows), label="y")))
+    source = waiting.under(waiting.answers(statistics(0.01)))
+    assert [type(finding) for finding in waiting.findings] == [RepeatedIds, IncompleteRows]
+    assert source.findings[:2] == waiting.findings and isinstance(source.findings[2], UnreadableCells)
+
+
+def test_only_a_new_run_is_told_where_its_scales_came_from(tmp_path):
+    source = read(settings("table", write(tmp_path / "a.csv", VISITS), label="y", user="patient_id"))
+    encoding = source.fit(None)
+
+    def findings(**encodings):
+        return replace(source, request=replace(source.request, **encodings)).findings_under(encoding)
+
+    assert findings() == [UnscaledColumns(("age",))]
+    assert findings(earlier=encoding) == [ScalesReused()]
+    assert findings(saved=encoding) == findings(saved=encoding, earlier=encoding) == []
 
 
 def wide_table(path, rows, columns):

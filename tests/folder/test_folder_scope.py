@@ -160,9 +160,8 @@ def test_a_resumed_run_draws_nothing_again(cli, tmp_path, monkeypatch):
     assert (
         list(before) == ["count", "survey", "look after step 1"] and before.items() <= after.releases.items()
     )
-    assert (summary["dataset_size"], summary["steps"]) == (before["count"].value["answer"], 2) and summary[
-        "epsilon"
-    ] <= 8
+    assert (summary["dataset_size"], summary["steps"]) == (before["count"].value["answer"], 2)
+    assert summary["epsilon"] <= 8
 
     (tmp_path / "run/summary.json").unlink()
     assert cli("resume", "run").status == 0
@@ -290,9 +289,8 @@ def test_a_rare_class_number_is_kept_where_the_callers_model_has_an_output_for_i
     rows = [(row["x"], row["label"]) for row in clinic.items([{"label": 2}])]
     dptrain.run([*clinic.FOLDER, f"hydra.run.dir={tmp_path}/run"], nn.Linear(4, 3), rows)
     assert saved(tmp_path)["outputs"] == ["0", "1", "2"]
-    with pytest.raises(
-        dptrain.DptrainError, match=r"dataset\.classes"
-    ):  # so that row decides no more than that
+    # Without that row the run is refused, so the row decides nothing that is saved.
+    with pytest.raises(dptrain.DptrainError, match=r"dataset\.classes"):
         dptrain.run([*clinic.FOLDER, f"hydra.run.dir={tmp_path}/other"], nn.Linear(4, 3), rows[1:])
 
 
@@ -368,14 +366,6 @@ def test_a_test_dataset_that_lists_its_classes_in_another_order_is_matched_by_na
         dptrain.run(
             [*words, "dataset.classes=2", f"hydra.run.dir={tmp_path}/numbered"], nn.Linear(4, 2), pair
         )
-
-
-def test_a_json_key_is_named_exactly_and_a_sheet_needs_a_header(cli, tmp_path):
-    for setting in ("dataset.drop=[WARD]", "dataset.user=0"):
-        assert_refused(cli(*clinic.json_table(tmp_path), *RUN, setting), "exact name")
-    pandas.DataFrame(clinic.visits(20)).to_excel(tmp_path / "a.xlsx", index=False, header=False)
-    sheet = ["dataset=table", "dataset.path=a.xlsx", "dataset.label=7", "dataset.header=false"]
-    assert_refused(cli(*sheet, *RUN), "has no header")
 
 
 def test_one_cell_of_bytes_does_not_empty_its_column(cli, tmp_path):
