@@ -99,9 +99,6 @@ def row_targets(objective: Targets, labels: Labels, outputs: list[str], answers:
     return RowTargets(fits, targets, findings)
 
 
-fitting_rows = lambda *arguments: row_targets(*arguments[:4])[:2]  # noqa: E731  # MOVED
-
-
 def _object_to_selected_classes(labels: Labels, outputs: list[str], lost: np.ndarray) -> Objection | None:
     """An objection if the `lost` rows do not fit because of how the survey selected the classes."""
     if not labels.selected:

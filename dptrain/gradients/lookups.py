@@ -8,8 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
-from dptrain.gradients.checks.id_inputs import CastsToIds as CastsToIds  # MOVED
-from dptrain.gradients.checks.id_inputs import table_sizes as table_sizes  # MOVED
 from dptrain.gradients.index_bounds import ASSERTING, call_within_range
 
 # The functions that look up ids in a table, with the names of their first two arguments.

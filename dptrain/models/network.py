@@ -13,9 +13,9 @@ from dptrain.data.rows import Batch
 from dptrain.data.structure import Template, children, is_dict
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
+from dptrain.gradients.checks.id_inputs import CastsToIds
 from dptrain.gradients.engine import any_tensor
 from dptrain.gradients.isolation import isolated
-from dptrain.gradients.lookups import CastsToIds
 
 _POSITIONAL_KINDS = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

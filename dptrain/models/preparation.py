@@ -21,14 +21,10 @@ from dptrain.findings.about_models import (
     WeightsWidened,
     abridged,
 )
-from dptrain.gradients.checks.batchnorm import (
-    has_seen_data,
-    repair_batchnorm,
-    replace_batchnorm,
-    set_training,
-)
+from dptrain.gradients.checks.batchnorm import has_seen_data, repair_batchnorm, replace_batchnorm
+from dptrain.gradients.checks.id_inputs import table_sizes
 from dptrain.gradients.checks.inspection import run_or_refuse
-from dptrain.gradients.lookups import table_sizes
+from dptrain.gradients.training_mode import set_training
 from dptrain.models import build_model
 from dptrain.models.lending import HALF_TYPES
 from dptrain.models.model import Model

@@ -30,9 +30,8 @@ from dptrain.data.rows import TARGET, Batch
 from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
-from dptrain.gradients.checks.engine_choice import choose_engine as choose_engine  # MOVED
+from dptrain.gradients.checks.id_inputs import table_sizes
 from dptrain.gradients.engine import any_tensor, copied, indexed
-from dptrain.gradients.lookups import table_sizes
 from dptrain.metrics.calibration.curves import Calibration
 from dptrain.metrics.common import Metrics, finite
 from dptrain.metrics.estimates import Estimates
@@ -40,13 +39,8 @@ from dptrain.metrics.noised.noised_losses import loss_estimates
 from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Objective, Prediction, Predictor, Setup, Support
-from dptrain.objectives.shared import supervised_problem  # MOVED
-from dptrain.objectives.shared.passes import refuse_failing_rows as refuse_failing_rows  # MOVED
 from dptrain.objectives.shared.supervised_problem import SupervisedProblem
 from dptrain.privacy.tally import Tally
-
-supervised_problem.choose_engine = lambda *given: choose_engine(*given)  # MOVED
-supervised_problem.refuse_failing_rows = lambda *given: refuse_failing_rows(*given)  # MOVED
 
 
 @dataclass

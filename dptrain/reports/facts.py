@@ -101,11 +101,6 @@ def guarantee(
     }
 
 
-def unprotected_line(summary: dict[str, Any]) -> str:
-    """Whom the run with this summary leaves out, if it is private under privacy.scope=training."""
-    return phrases.left_unprotected(summary["held_out_share"], summary["unit"])
-
-
 def plan_facts(plan: Plan, charges: list[Charge], scope: Scope) -> dict[str, str]:
     """The plan and what it will cost, as lines for the console by their labels."""
     fields = guarantee(plan, charges, plan.steps, scope)

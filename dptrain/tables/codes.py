@@ -62,9 +62,6 @@ def restore_zeros(
     return replace(cells, values=pa.array(texts, pa.large_string())), [example]
 
 
-restored = lambda title, cells, known, _: restore_zeros(title, cells, known)[0]  # noqa: E731  # MOVED
-
-
 def _shortest(code: str) -> str:
     """The code without the zeros that a number would lose."""
     if "." in code:

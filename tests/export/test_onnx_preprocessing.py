@@ -119,7 +119,7 @@ def test_categories_take_the_readers_inputs(described):
     exact = Reading.of(column).exact
     cells = cells_of(ORDINARY, TEXT if exact else None)
     values = Values(Grid(Path(), ["x"], [cells], np.arange(len(ORDINARY)), has_schema=exact), DATASET)
-    restored = cells if exact else codes.restored("x", cells, partial(features.knows, column), [])
+    restored = cells if exact else codes.restore_zeros("x", cells, partial(features.knows, column))[0]
     digests, rows = values.categories(0, Reading.of(column), restored), np.arange(len(ORDINARY))
     expected = features.encode([column], [digests], rows).take(torch.from_numpy(rows))
 

@@ -8,7 +8,7 @@ from support import config_of, trainer_of
 from torch import nn
 
 from dptrain.errors import DptrainError
-from dptrain.objectives import supervised
+from dptrain.objectives.shared import supervised_problem
 
 IDS = torch.arange(16)[:, None].repeat(1, 2).float() % 5
 LOOKUPS = {
@@ -37,7 +37,7 @@ def clipped_sum(lookup, engine, inputs):
 @pytest.mark.parametrize("lookup", LOOKUPS.values(), ids=LOOKUPS)
 def test_a_unit_with_an_id_outside_the_table_adds_nothing(lookup, engine, monkeypatch):
     # As for a Dataset that draws such an id only after the check.
-    monkeypatch.setattr(supervised, "refuse_failing_rows", lambda *_: None)
+    monkeypatch.setattr(supervised_problem, "refuse_failing_rows", lambda *_: None)
     hostile = torch.cat([torch.tensor([[7.0, 23.0]]), IDS[1:]])
     without = clipped_sum(lookup, engine, IDS[1:])
     assert without.norm() > 1

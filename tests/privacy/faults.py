@@ -10,7 +10,7 @@ from dptrain.errors import DptrainError
 from dptrain.gradients import loop_engine
 from dptrain.gradients.chunks import Chunks
 from dptrain.gradients.engine import any_tensor
-from dptrain.gradients.forms import Outer
+from dptrain.gradients.forms.outer import Outer
 from dptrain.gradients.rules import linear
 from dptrain.privacy import clipping, noise, step
 from dptrain.privacy.contribution import Dense

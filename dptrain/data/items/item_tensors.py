@@ -102,8 +102,6 @@ class ItemReader:
             reader.findings.append(TextPartsLeftOut(left_out))
         return reader
 
-    like = staticmethod(lambda first, request, _: ItemReader.from_first_item(first, request))  # MOVED
-
     @property
     def padded_names(self) -> list[str]:
         """The tensors that dataset.pad names."""

@@ -9,8 +9,6 @@ import torch
 from torch import nn
 
 from dptrain.errors import DptrainError
-from dptrain.gradients.training_mode import TrainingMode as TrainingMode  # MOVED
-from dptrain.gradients.training_mode import set_training as set_training  # MOVED
 from dptrain.torch_private import BatchNorm, BatchOrInstanceNorm, InstanceNorm
 
 _TORCH_BATCHNORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)

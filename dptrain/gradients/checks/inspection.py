@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from dptrain.errors import DptrainError, brief
-from dptrain.gradients.checks.random_draws import shared_draws as shared_draws  # MOVED
 from dptrain.gradients.engine import Batch, any_tensor, copied
 from dptrain.privacy.randomness import generators_restored
 from dptrain.torch_private import version_of

@@ -11,5 +11,3 @@ very numbers.
     zeros.py             Gradients that are zero, wholly or in part: Zero and Sliced.
     combining.py         Adds up the uses of a parameter, in the cheapest form.
 """
-
-from dptrain.gradients.forms.outer import Outer as Outer  # MOVED

@@ -196,7 +196,8 @@ def _restored_codes(column: Description) -> dict[str, str]:
     # The reader restores only codes that it does not know. So it is asked about a spelling of each that it
     # cannot know, with more zeros at both ends than it would ever restore.
     unknown = _cells([f"0000{code}{'000' if '.' in code else '.000'}" for code in shortest])
-    found = codes.restored("", unknown, partial(features.knows, column), []).values.to_pylist()
+    restored, _ = codes.restore_zeros("", unknown, partial(features.knows, column))
+    found = restored.values.to_pylist()
     return {code: name for code, name in zip(shortest, found, strict=True) if name in bare}
 
 

@@ -14,9 +14,10 @@ from dptrain.data.synthetic import Probe
 from dptrain.errors import DptrainError, brief
 from dptrain.findings import Finding
 from dptrain.findings.about_objectives import TasksNotVectorised
-from dptrain.gradients.checks.inspection import describe, refuse_leaks, shared_draws
+from dptrain.gradients.checks.id_inputs import table_sizes
+from dptrain.gradients.checks.inspection import describe, refuse_leaks
+from dptrain.gradients.checks.random_draws import shared_draws
 from dptrain.gradients.isolation import isolated
-from dptrain.gradients.lookups import table_sizes
 from dptrain.objectives.meta.implicit import inner_loop, meta_gradient
 from dptrain.objectives.meta.learner import Learner
 from dptrain.objectives.meta.task_settings import MetaSettings, Tasks, TaskShape

@@ -13,9 +13,9 @@ from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_objectives import Expected, HeadStartsAtZero, RandomTestTasks
 from dptrain.gradients import spectral
+from dptrain.gradients.checks.id_inputs import table_sizes
 from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.failures import Failures
-from dptrain.gradients.lookups import table_sizes
 from dptrain.metrics.common import Metrics
 from dptrain.metrics.estimates import Estimates
 from dptrain.metrics.noised.noised_classes import task_estimates, task_look

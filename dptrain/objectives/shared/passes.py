@@ -12,9 +12,10 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Batch, Column, Rows
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError, brief
+from dptrain.gradients.checks.id_inputs import CastsToIds, table_sizes
 from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.isolation import isolated
-from dptrain.gradients.lookups import BoundedLookups, CastsToIds, OutsideTableError, table_sizes
+from dptrain.gradients.lookups import BoundedLookups, OutsideTableError
 from dptrain.models.network import Network
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.transfer import send

@@ -16,14 +16,14 @@ from dptrain.errors import DptrainError, brief
 from dptrain.findings import Finding
 from dptrain.findings.about_objectives import LossMixesRows, TakesPersonsId, UnusedInputs
 from dptrain.gradients.checks import chunk_size, inspection
-from dptrain.gradients.checks.batchnorm import TrainingMode, set_training
 from dptrain.gradients.checks.engine_choice import ENGINES, choose_engine
+from dptrain.gradients.checks.id_inputs import table_sizes
 from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.failures import Failures
 from dptrain.gradients.isolation import isolated
-from dptrain.gradients.lookups import table_sizes
 from dptrain.gradients.loop_engine import LoopEngine
+from dptrain.gradients.training_mode import TrainingMode, set_training
 from dptrain.metrics.calibration.curves import Calibration
 from dptrain.metrics.calibration.folding import fold_into_last_layer
 from dptrain.metrics.common import Metrics
