@@ -1,11 +1,9 @@
-"""One item of a user's Dataset as named tensors: taken apart, converted, and padded if asked."""
+"""One item of a user's Dataset as named tensors: converted, and padded if asked."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, replace
-from datetime import date
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -16,17 +14,16 @@ from torch import Tensor
 from torchvision.transforms.functional import to_tensor
 
 from dptrain.data.items import unpadding
+from dptrain.data.items.item_parts import is_text, is_within, part_of, roles_of, taken_apart, without_parts
 from dptrain.data.rows import INPUT, LENGTH, TARGET, Batch
 from dptrain.data.source import Request
-from dptrain.data.structure import Spec, Structure, Template, children, dtype_of, is_dict
-from dptrain.errors import DptrainError, SettingError
+from dptrain.data.structure import Spec, Structure, children, dtype_of, is_dict
+from dptrain.errors import SettingError
 from dptrain.findings import Finding
 from dptrain.findings.about_rows import TextPartsLeftOut
-from dptrain.formats.column_settings import as_list
 
 # Saved runs are padded by these again in `predict`, so they must never change.
 DEFAULT_LENGTHS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
-_LABEL_KEYS = ("labels", "label")
 _LONGEST_ID = 100  # characters
 
 
@@ -70,18 +67,18 @@ class ItemReader:
         is_spare_part = len(children(structure.template)) > 2 and user != structure.label
         self._user = user if is_dict(structure.template) or is_spare_part else None
         self._texts: list[str] = []  # the parts that must be text, as they were in the first item
-        self._in_label = {spec.path for spec in structure.specs if _within(spec.path, structure.label)}
+        self._in_label = {spec.path for spec in structure.specs if is_within(spec.path, structure.label)}
 
     @staticmethod
     def from_first_item(first: Any, request: Request, whole: Collection[str] = ()) -> "ItemReader":
         """A reader of items like `first`. Its structure has the shapes of that one item."""
-        template, values = _taken_apart(first)
-        roles = _roles(template, values, isinstance(first, Mapping), request)
+        template, values = taken_apart(first)
+        roles = roles_of(template, values, isinstance(first, Mapping), request)
         own_model = request.model.kind == "custom"
         unpadded = request.saved.structure.unpadded if request.saved else unpadding.has_mask(values)
         # The shapes and types are found by reading the item under a structure that lacks them.
         draft = Structure(
-            _without(template, {*roles.texts, *roles.dropped}),
+            without_parts(template, {*roles.texts, *roles.dropped}),
             roles.label,
             [Spec(roles.name_in_batch(path), path, shape=[], dtype="") for path in roles.tensors],
             roles.person,
@@ -121,12 +118,12 @@ class ItemReader:
         keyed = is_dict(structure.template)
         if isinstance(item, Mapping) and not keyed:
             item = (item,)  # the input of an (input, label) item, given alone
-        _, values = _taken_apart(item)
+        _, values = taken_apart(item)
         expected = len(children(structure.template))
         if isinstance(item, tuple | list) and (keyed or len(item) > max(expected, 2)):
             raise ValueError(f"it is a tuple of {len(item)} parts")
         for path in self._texts:  # or else the first item alone would decide how that part is read
-            if not _is_text(values.get(path)) and not _is_blank(values.get(path)):
+            if not is_text(values.get(path)) and not _is_blank(values.get(path)):
                 raise ValueError(
                     f"its part {path} is not text: make the items alike, or name an input in dataset.drop"
                 )
@@ -142,7 +139,7 @@ class ItemReader:
             by_path = {paths[name]: tensor for name, tensor in tensors.items()}
             cut, unlike = unpadding.unpadded(by_path, values, self.whole)
             tensors = {name: cut[paths[name]] for name in tensors}
-        label = None if TARGET in tensors or structure.label is None else _part(item, structure.label)
+        label = None if TARGET in tensors or structure.label is None else part_of(item, structure.label)
         scalars = {}
         if keyed:
             scalars = {
@@ -205,129 +202,6 @@ class ItemReader:
         if tensor.min() < 0:
             raise ValueError("it has a negative token; give quantities as floats")
         return tensor.long()
-
-
-@dataclass(frozen=True)
-class _Roles:
-    """What each part of an item is for, by its path."""
-
-    label: str | None
-    person: str | None  # if the id is a number, which stays among the tensors
-    inputs: list[str]
-    tensors: list[str]  # the inputs, the person, and the label if the objective keeps it
-    texts: list[str]  # these are left out, since no model takes them
-    text_labels: list[str]  # the label, if the objective would have kept it, but it is text
-    dropped: list[str]
-
-    def name_in_batch(self, path: str) -> str:
-        if self.inputs == [path]:
-            return INPUT
-        return TARGET if path == self.label else f"part {path}"
-
-
-def _roles(template: Template, values: dict[str, Any], keyed: bool, request: Request) -> _Roles:
-    """The roles of the first item's parts, as `_taken_apart` gives them."""
-    dataset = request.dataset
-    dropped = [str(path) for path in as_list(dataset.drop)]
-    label = _label_path(template, dataset.label, dropped)
-    for path in dropped:
-        if path not in values or path == label:
-            raise SettingError(f"dataset.drop: {path} is not among an item's inputs ({', '.join(values)})")
-    texts = [path for path, value in values.items() if _is_text(value) and path not in (label, *dropped)]
-    tensors = [path for path in values if path not in (*texts, *dropped)]
-    person = dataset.user if keyed and dataset.user in tensors else None
-    inputs = [path for path in tensors if path != person and not _within(path, label)]
-    if not inputs:
-        raise DptrainError("the items have no input made of numbers; turn texts into token ids first")
-    if len(inputs) > 1 and request.model.kind != "custom":
-        raise DptrainError(
-            f"model={request.model.kind} takes one input, and the items have {', '.join(inputs)}: "
-            "use model=custom, leave some out with dataset.drop, or name a person's id in dataset.user"
-        )
-    text_labels = []
-    if label is not None and request.objective.keeps_labels and _is_text(values.get(label)):
-        text_labels = [label]
-    if text_labels or not request.objective.keeps_labels:
-        tensors = [path for path in tensors if not _within(path, label)]
-    return _Roles(label, person, inputs, tensors, texts, text_labels, dropped)
-
-
-def _taken_apart(item: Any, path: str = "") -> tuple[Template, dict[str, Any]]:
-    """The item's template, and its parts by path. Inside an item, a list of numbers is one part."""
-    if isinstance(item, Tensor | int | float):  # the usual case first, since this runs for every item
-        return path or "0", {path or "0": item}
-    if isinstance(item, Mapping):
-        if not all(isinstance(key, str) for key in item):
-            raise ValueError("the keys of its dict are not all strings")
-        kind = "dict"
-        parts = dict(item)
-    elif isinstance(item, tuple | list) and (not path or _holds_parts(item)):
-        kind = "named" if hasattr(item, "_fields") else "tuple"
-        parts = {str(at): part for at, part in enumerate(item)}
-    else:
-        return path or "0", {path or "0": item}
-    templates: dict[str, Template] = {}
-    values: dict[str, Any] = {}
-    for key, part in parts.items():
-        templates[key], inside = _taken_apart(part, f"{path}.{key}" if path else key)
-        values |= inside
-    if kind == "named":
-        return {kind: dict(zip(item._fields, templates.values(), strict=True))}, values
-    if kind == "dict":
-        return {kind: templates}, values
-    return {kind: list(templates.values())}, values
-
-
-def _holds_parts(value: tuple | list) -> bool:
-    return isinstance(value, tuple) and any(
-        isinstance(part, Mapping | Image.Image) or (isinstance(part, Tensor) and part.ndim > 0)
-        for part in value
-    )
-
-
-def _label_path(template: Template, wanted: Any, dropped: list[str]) -> str | None:
-    keyed = is_dict(template)
-    parts = list(children(template))
-    if wanted is None:
-        if keyed:
-            return next((key for key in _LABEL_KEYS if key in parts), None)
-        kept = [at for at in map(str, range(len(parts))) if at not in dropped]
-        return kept[-1] if len(kept) > 1 else None
-    if not keyed or str(wanted) not in parts:
-        hint = f"these have {', '.join(parts)}" if keyed else "a tuple's label is its last part"
-        raise SettingError(f"dataset.label={wanted} must be a key of items that are dicts; {hint}")
-    return str(wanted)
-
-
-def _part(item: Any, key: str) -> Any:
-    if isinstance(item, Mapping):
-        return item.get(key)
-    if isinstance(item, tuple | list) and key.isdecimal() and int(key) < len(item):
-        return item[int(key)]
-    return None
-
-
-def _without(template: Template, paths: set[str]) -> Template:
-    """The template less those parts. In a tuple None keeps their place."""
-    if template is None or isinstance(template, str):
-        return None if template in paths else template
-    parts = {key: _without(child, paths) for key, child in children(template).items()}
-    if "dict" in template:
-        return {"dict": {key: child for key, child in parts.items() if child is not None}}
-    return {"named": parts} if "named" in template else {"tuple": list(parts.values())}
-
-
-def _within(path: str, outer: str | None) -> bool:
-    return outer is not None and (path == outer or path.startswith(f"{outer}."))
-
-
-def _is_text(value: Any) -> bool:
-    """Whether it is a string, or a list of strings, such as the words that token ids were made from."""
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind in "US"
-    if isinstance(value, list | tuple) and value:
-        return _is_text(value[0])
-    return isinstance(value, str | bytes | PurePath | date)
 
 
 def _is_blank(value: Any) -> bool:
