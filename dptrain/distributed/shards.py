@@ -2,7 +2,9 @@
 
 FSDP2 is not put on the model itself. Its hooks would replace the engines' stand-ins for the parameters, and
 need every rank to run the same layers equally often. It holds the weights in modules of their own instead,
-and the model's parameters become deferred tensors that ask those for their values.
+and the model's parameters become deferred tensors that ask those for their values. A rank asks for a
+bucket at a roll call (see ranks.py), and all gather it. So ranks may differ in their number of units, in the
+lengths of their rows, and in the branches that the model takes.
 """
 
 import gc

@@ -62,7 +62,7 @@ class ShardedMechanism(Mechanism):
         self._own = own
         self._ranks = ranks
         self._buckets = buckets(layout.sizes)
-        if ranks.rank != 0:  # the count is one number, which is not sharded
+        if ranks.rank != 0:  # the adaptive count is not sharded, so rank 0 alone noises it
             self._count_noise = NoNoise()
 
     def _clipped_sum(self, chunks: Iterable[list[UnitGradients]], masks: Masks) -> Tensor:

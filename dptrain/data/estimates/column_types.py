@@ -26,7 +26,9 @@ def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> 
     """The type of each column by its name, from the training `rows`.
 
     A row divides its vote among all the columns, so in a wide table the noise can decide. In the columns
-    where it may have, the rows vote again, but only where they disagree, which few do.
+    where it may have, the rows vote again, but only where they disagree, which few do. The level that a
+    count must pass rises with the number of columns, so that a wide table has no more false alarms than a
+    narrow one. Below a few hundred units a type can still be wrong, which `check_vote` catches.
     """
     if not columns:
         return {}

@@ -20,7 +20,7 @@ DEFAULT_FEATURES = 4096
 # most of the clip bound.
 NORM = 4.0
 _BLOCK = 4096
-# In scripts written without spaces (Thai, Japanese, Chinese), each character is a token.
+# In scripts written without spaces (Thai, Japanese, Chinese), each character is a token, with its marks.
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
 # Thai, Lao, Myanmar and Khmer. Their marks end a token, which would otherwise be a whole phrase.

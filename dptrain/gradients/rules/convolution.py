@@ -75,6 +75,7 @@ class Convolution(Rule):
         """Whether this is a 1x1 convolution that a CPU does sooner as a matrix product, in the same order.
 
         oneDNN compiles a kernel for each shape, and with Poisson sampling most steps bring a new one.
+        It keeps them all, so the first tens of steps are slower, and memory grows by up to about 200 MB.
         """
         if self._windows != _POINTWISE or not inputs.is_cpu or inputs.numel() * len(weight) > _SMALL_PRODUCT:
             return False
