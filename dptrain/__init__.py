@@ -1,4 +1,4 @@
-"""Train PyTorch models with differential privacy. docs/python.md describes the names exported here."""
+"""Train PyTorch models with differential privacy. docs/reference/python.md describes these names."""
 
 from dptrain.api import load, run, steps
 from dptrain.errors import DptrainError, DptrainWarning

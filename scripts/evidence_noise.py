@@ -2,7 +2,7 @@
 
     python scripts/evidence_noise.py
 
-Prints the table in docs/evidence.md. Nothing is trained: the scores are those of a calibrated model.
+Prints a table in docs/figures.md. Nothing is trained: the scores are those of a calibrated model.
 """
 
 import numpy as np

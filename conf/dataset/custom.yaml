@@ -1,4 +1,4 @@
-# Your own torch or Hugging Face Dataset, whose items are tensors, tuples or dicts. See docs/datasets.md.
+# Your own torch or Hugging Face Dataset, whose items are tensors, tuples or dicts. See docs/reference/python.md.
 defaults:
   - override /model@_global_.model: mlp
   - override /optimizer@_global_.optimizer: adam

@@ -1,4 +1,4 @@
-# Your own images, as FOLDER/CLASS/IMAGE. See docs/images.md.
+# Your own images, as FOLDER/CLASS/IMAGE. See docs/how-to/images-and-texts.md.
 defaults:
   - override /model@_global_.model: cnn
   - override /optimizer@_global_.optimizer: adam

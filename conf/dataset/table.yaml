@@ -1,11 +1,11 @@
-# Your own table: CSV, TSV, xlsx, Parquet, JSON Lines, Stata, SPSS or SAS. See docs/tables.md.
+# Your own table: CSV, TSV, xlsx, Parquet, JSON Lines, Stata, SPSS or SAS. See docs/how-to/tables.md.
 # A column is given by its name, or by its position from 0 (-1 is the last).
 defaults:
   - override /model@_global_.model: tabular
   - override /optimizer@_global_.optimizer: adam
 
 kind: table
-path: null  # the file, or a folder of Parquet parts; docs/table-files.md has the formats
+path: null  # the file, or a folder of Parquet parts; docs/reference/data-files.md has the formats
 label: null  # the column to predict; several, as [a,b], for objective=multilabel or regression
 time: null  # objective=survival: the column of times until the event, or until follow-up ended without it
 user: null  # the column that says whose row it is, which protects people; or row, if each row is a different person

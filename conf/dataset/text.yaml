@@ -1,5 +1,5 @@
 # Your own texts, as a column of a table: CSV, TSV, xlsx, Parquet, JSON Lines, Stata, SPSS or SAS.
-# See docs/text.md.
+# See docs/how-to/images-and-texts.md.
 # A column is given by its name, or by its position from 0 (-1 is the last).
 defaults:
   - override /model@_global_.model: linear

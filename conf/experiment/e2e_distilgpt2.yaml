@@ -1,6 +1,6 @@
 # @package _global_
 # The E2E restaurant descriptions, with the recipe of Li et al. 2022 (arXiv:2110.05679). It is meant for a GPU.
-# Give it dataset.path=trainset.csv dataset.test_path=devset.csv; docs/language.md says where they are from.
+# Give it dataset.path=trainset.csv dataset.test_path=devset.csv; docs/figures.md says where they are from.
 defaults:
   - override /dataset: text
   - override /model: hf_lm

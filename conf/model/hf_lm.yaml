@@ -1,4 +1,4 @@
-# A pre-trained causal language model, for objective=causal_lm; needs the `text` extra. See docs/language.md.
+# A pre-trained causal language model, for objective=causal_lm; needs the `text` extra. See docs/how-to/language-models.md.
 kind: hf_lm
 name: distilbert/distilgpt2  # a repository on the Hugging Face hub, or a folder
 tune: lora  # what trains: lora (adapters on the linear layers of the blocks), bias or all
@@ -14,7 +14,7 @@ suggests:  # defaults for train and optimizer, by what trains
   adam_momentum: 0.5  # at 0.9, a short run would rest on its first few gradients and their noise
   sgd_lr: ${.${..tune}.sgd_lr}  # from the line of model.tune below
   adam_lr: ${.${..tune}.adam_lr}  # likewise from below
-  lora: {sgd_lr: 0.3, adam_lr: 0.008}  # docs/language.md says how the rates were chosen
+  lora: {sgd_lr: 0.3, adam_lr: 0.008}  # docs/figures.md says how the rates were chosen
   bias: {sgd_lr: 0.3, adam_lr: 0.01}  # likewise
   all: {sgd_lr: 0.1, adam_lr: 0.003}  # likewise
   head: ${.lora}  # so that this mode, which a language model lacks, is refused by name

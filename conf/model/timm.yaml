@@ -1,4 +1,4 @@
-# A pre-trained image model from timm; needs the `timm` extra. See docs/pretrained.md.
+# A pre-trained image model from timm; needs the `timm` extra. See docs/how-to/images-and-texts.md.
 kind: timm
 name: resnet18.a1_in1k  # a name in timm, a repository on the Hugging Face hub, or a folder
 tune: head  # what trains: head (features are computed once), bias, lora or all; the head always does
@@ -13,6 +13,6 @@ suggests:  # defaults for train and optimizer, by what trains
   sgd_lr: ${.${..tune}.sgd_lr}  # likewise from below
   adam_lr: ${.${..tune}.adam_lr}  # likewise from below
   head: {epochs: 40, sgd_lr: 0.1, adam_lr: 0.005}  # steps on stored features are cheap
-  bias: {epochs: 5, sgd_lr: 0.3, adam_lr: 0.009}  # docs/pretrained.md says how the rates were chosen
+  bias: {epochs: 5, sgd_lr: 0.3, adam_lr: 0.009}  # docs/figures.md says how the rates were chosen
   lora: {epochs: 5, sgd_lr: 0.1, adam_lr: 0.006}  # likewise
   all: {epochs: 5, sgd_lr: 0.01, adam_lr: 0.0002}  # likewise

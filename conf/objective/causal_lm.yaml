@@ -1,2 +1,2 @@
-# Predict each token from those before it, with dataset=text and model=hf_lm. See docs/language.md.
+# Predict each token from those before it, with dataset=text and model=hf_lm. See docs/how-to/language-models.md.
 kind: causal_lm

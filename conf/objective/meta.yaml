@@ -1,4 +1,4 @@
-# Implicit MAML: learn a start that adapts to a new task from a few rows. A task is the unit (docs/meta.md).
+# Implicit MAML: learn a start that adapts to a new task from a few rows. A task is the unit (docs/how-to/meta-learning.md).
 kind: meta
 
 ways: null  # classes in a task; null is 5. With dataset.user a task is a person, and has all the classes

@@ -22,7 +22,7 @@ from dptrain.models.changes import Changes
 from dptrain.models.model import Model
 from dptrain.models.pretrained.hub_code import OWN_CODE_ONLY, no_hub_kernels
 
-DEFAULT_RANK = 32  # docs/language.md says how it was chosen
+DEFAULT_RANK = 32  # docs/figures.md says how it was chosen
 # What models' configurations call the bound on their logits.
 _CAP_NAMES = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
 

@@ -1,6 +1,6 @@
 """Whether predicted probabilities can be trusted: exact metrics, and the data of the report's evidence.
 
-docs/evidence.md defines each. noised/noised_risks.py estimates the same with noise.
+docs/concepts/calibration.md defines each. noised/noised_risks.py estimates the same with noise.
 """
 
 from typing import Any
