@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
 from dptrain.user_text import fold, quoted
 
 MAX_COLUMNS = 4096
 MAX_CELL = 100_000  # characters
-NUMBER, DATE, CATEGORY, TEXT = "number", "date", "category", "text"
+_NAMES_SHOWN = 12
+
+# What a column can hold.
+NUMBER = "number"
+DATE = "date"
+CATEGORY = "category"
+TEXT = "text"
 
 # A row of a file, with the number of the line that it starts on.
 Row = tuple[int, list[str]]
@@ -27,13 +34,13 @@ Row = tuple[int, list[str]]
 class Cells:
     """One column of text. Row i holds values[codes[i]], so each distinct value is processed only once."""
 
-    values: pa.Array
-    codes: np.ndarray
+    values: pa.Array  # [distinct values], of large_string
+    codes: np.ndarray  # [rows]
     declared: str | None = None  # what a typed file says that the column holds: NUMBER, CATEGORY or TEXT
 
     @classmethod
     def of(cls, texts: pa.ChunkedArray, declared: str | None = None) -> "Cells":
-        """The column of these texts, trimmed of surrounding white space. A null becomes the empty string."""
+        """The column of these large_string texts, without surrounding white space. A null becomes empty."""
         trimmed = pc.utf8_trim(texts.fill_null(""), " \t\r\n\0\xa0\ufeff\u200b\u3000")
         encoded = trimmed.combine_chunks().dictionary_encode()
         return cls(encoded.dictionary, encoded.indices.to_numpy(), declared)
@@ -72,18 +79,29 @@ def flags(mask: pa.Array) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Grid:
-    """A file's columns of text, with what is needed to point to a cell in a message."""
+    """A file's columns of text, with what is needed to point to a cell in a message.
+
+    Attributes:
+        path: The file, as messages name it.
+        names: The name of each column, which may be empty. None if the file has no header.
+        columns: The cells of each column.
+        lines: [rows], the number that each row has in the file, from 1.
+        separator: None unless the file is delimited text.
+        findings: What was found while the file was read.
+        has_schema: Whether the file gives each column a type, rather than each cell or none.
+        counted_in: What `lines` counts, if not a text file's lines or another file's rows.
+        keyed: Whether the names come from the rows themselves, as JSON keys do. Then only an exact name finds
+            a column, or one row's spelling or order of its keys could decide which it is.
+    """
 
     path: Path
-    names: list[str] | None  # None without a header
+    names: list[str] | None
     columns: list[Cells]
-    lines: np.ndarray  # where each row is in the file
-    separator: str | None = None  # None unless the file is delimited text
-    findings: list[str] = field(default_factory=list)
-    has_schema: bool = False  # whether the file gives each column a type, rather than each cell or none
-    counted_in: str | None = None  # what `lines` counts, if not a text file's lines or another file's rows
-    # Whether the names come from the rows themselves, as JSON keys do. Then only an exact name finds a
-    # column, or one row's spelling or order of its keys could decide which it is.
+    lines: np.ndarray
+    separator: str | None = None
+    findings: tuple[Finding, ...] = ()
+    has_schema: bool = False
+    counted_in: str | None = None
     keyed: bool = False
 
     def __len__(self) -> int:
@@ -92,7 +110,9 @@ class Grid:
     @property
     def row_word(self) -> str:
         """What a message calls a place in `lines`."""
-        return self.counted_in or ("line" if self.separator else "row")
+        if self.counted_in:
+            return self.counted_in
+        return "line" if self.separator else "row"
 
     def name(self, column: int) -> str:
         """The column's name in the header, or "column 3" if the file has no header."""
@@ -102,16 +122,20 @@ class Grid:
         """The column as a message refers to it: "column 'age'", or "column 3" without a header."""
         return f"column {quoted(self.names[column])}" if self.names else f"column {column}"
 
+    def place(self, line: object) -> str:
+        """A line of the file for a message, such as "a.csv, line 7" or "a.xlsx, row 7"."""
+        return f"{self.path}, {self.row_word} {line}"
+
     def where(self, row: int) -> str:
-        """The row's place for a message, such as "a.csv, line 7" or "a.xlsx, row 7"."""
-        return f"{self.path}, {self.row_word} {self.lines[row]}"
+        """The `place` of one of the grid's rows."""
+        return self.place(self.lines[row])
 
     def cell(self, row: int, column: int) -> str:
         """A cell's place and text for a message, such as "a.csv, line 7: 'x' in column 'age'"."""
         return f"{self.where(row)}: {quoted(self.columns[column].text(row))} in {self.title(column)}"
 
     def take(self, rows: np.ndarray) -> "Grid":
-        """The grid of the given rows, which keep their line numbers. It shares this grid's `notes`."""
+        """The grid of the given rows, which keep their line numbers."""
         return replace(self, columns=[cells.take(rows) for cells in self.columns], lines=self.lines[rows])
 
     def find(self, key: str, wanted: Any) -> int:
@@ -122,9 +146,9 @@ class Grid:
         if self.keyed and str(wanted) not in (self.names or []):
             cause = missing_column_message(self.path, self.names or [], str(wanted))
             raise DptrainError(f"{key} takes a JSON key's exact name, and {cause}")
-        found = find_name(self.names or [], str(wanted))
-        if found is not None:
-            return found
+        position = find_name(self.names or [], str(wanted))
+        if position is not None:
+            return position
         width = len(self.columns)
         if is_position(wanted):
             if not -width <= int(wanted) < width:
@@ -135,6 +159,14 @@ class Grid:
         raise DptrainError(f"{key}: {missing_column_message(self.path, self.names, str(wanted))}")
 
 
+def blank_rows(grid: Grid) -> np.ndarray:
+    """bool [rows]: whether all the cells of each row are empty."""
+    blank = np.ones(len(grid), bool)
+    for cells in grid.columns:
+        blank &= cells.among({""})[cells.codes]
+    return blank
+
+
 def is_position(wanted: Any) -> bool:
     """Whether `wanted` is written as a whole number, and so can mean a column's position."""
     return re.fullmatch(r"-?\d+", str(wanted)) is not None
@@ -142,7 +174,10 @@ def is_position(wanted: Any) -> bool:
 
 def name_key(name: str) -> str:
     """A name without case or punctuation, so that `Cost (EUR)` and `cost_eur` compare equal."""
-    return name if is_position(name) else re.sub(r"[\W_]+", "", fold(name)) or name
+    if is_position(name):
+        return name
+    key = re.sub(r"[\W_]+", "", fold(name))
+    return key or name  # A name that is all punctuation, such as %, stays as it is.
 
 
 def find_name(names: list[str], wanted: str) -> int | None:
@@ -163,8 +198,12 @@ def find_name(names: list[str], wanted: str) -> int | None:
 def missing_column_message(path: Path, names: list[str], wanted: str) -> str:
     """The message for a missing column. It suggests a similar name, or lists the first few names."""
     close = difflib.get_close_matches(wanted, names, n=1)
-    listed = ", ".join(quoted(name) for name in names[:12]) + (", ..." if len(names) > 12 else "")
-    advice = f"did you mean {quoted(close[0])}?" if close else f"its first row has {listed}"
+    if close:
+        advice = f"did you mean {quoted(close[0])}?"
+    else:
+        advice = "its first row has " + ", ".join(map(quoted, names[:_NAMES_SHOWN]))
+        if len(names) > _NAMES_SHOWN:
+            advice += ", ..."
     return f"{path} has no column {quoted(wanted)}; {advice}"
 
 

@@ -1,8 +1,7 @@
-"""From the rows of a file to a grid: titles, the header, blank rows and ragged rows."""
+"""From the rows of a text file or a sheet to a grid: side notes, ragged rows, blank rows and totals."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -10,17 +9,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dptrain.data.caveats import Caveat
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_files import SideNotesLeftOut, Subtotals
 from dptrain.formats import header
-from dptrain.formats.grid import Cells, Grid, Row, check_width
-from dptrain.formats.header import Expected, Start, filled
+from dptrain.formats.grid import Cells, Grid, Row, blank_rows
+from dptrain.formats.header import Expected, filled
 from dptrain.formats.merges import Merges
+from dptrain.formats.table_top import TableTop, read_top
 from dptrain.user_text import quoted
 
-SAMPLE_ROWS = 200
 BLOCK_CELLS = 1 << 16  # cells held as Python strings at once
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|summe|gesamt):?", re.IGNORECASE)
+_SUBTOTAL_WORDS = {"total", "totals", "subtotal", "subtotals", "sub-total"}
 
 
 class RaggedError(DptrainError):
@@ -28,171 +29,135 @@ class RaggedError(DptrainError):
 
 
 def arrange(
-    path: Path, rows: Iterator[Row], separator: str | None, expected: Expected, merges: Merges | None = None
+    path: Path, rows: Iterable[Row], separator: str | None, expected: Expected, merges: Merges | None = None
 ) -> Grid:
-    """The grid of a file's rows, without any title above the table or blank rows at its end.
+    """The grid of a file whose header, if it has one, is a row like the others.
 
-    Rows of empty cells that lie between other rows are kept; the caller decides what to do with them.
+    A title above the table and blank rows at its end are left out. Blank rows between others are kept.
+
+    Args:
+        path: The file, for messages.
+        rows: Each row's number in the file, from 1, and the texts of its cells.
+        separator: That of delimited text, where a row with too few cells is a fault. With None, as for a
+            sheet, such a row is filled up with empty cells.
+        expected: What the format's reader was given.
+        merges: A sheet's merged cells.
     """
-    head, sample = _first_rows(path, rows)
-    short = header.above_row_names(sample, expected) if separator else None
-    if short is not None:
-        sample[short] = sample[short][0], ["", *sample[short][1]]
-    start = header.find_start(path, merges.header_once(sample) if merges else sample, expected)
-    if short is not None and (start.at, start.header) != (short, True):
-        raise header.unclear_header_error(path, sample[short][0])
-    if merges and start.header:
-        start = _last_header_row(path, sample, start, merges, expected)
-    first_line, first = sample[start.at]
-    usual = Counter(len(cells) for _, cells in sample[start.at :]).most_common(1)[0][0]
-    if start.header:
-        width = filled(first)
-    else:
-        width = usual if separator else max(filled(cells) for _, cells in sample[start.at :])
-    body: Iterator[Row] = chain((row for row in head if row[0] >= first_line + start.header), rows)
-    findings = [f"{path}: skipped {start.at} line(s) of title above line {first_line}"] if start.at else []
-    if merges and merges.below(first_line - (not start.header)):
-        body = merges.across(body, width)
-        findings.append(f"{path}: the value of a merged cell is read in all the cells that it covers")
-    if start.header and (not separator or len(first) == usual > width):
-        body = _without_side_notes(path, body, width, usual if separator else None, findings)
-    # Separators at the end of every row are harmless. A sheet's rows have no length of their own.
-    lengths = {width, max(usual, width), max(len(first), width)} if separator else None
-    lines, columns = _columns(_rows_of_width(path, body, width, lengths), width)
-    if merges and start.at:
-        first = merges.names(sample[start.at], sample[start.at - 1])
-    names = [" ".join(name.split()) for name in first[:width]] if start.header else None
-    grid = Grid(path, names, columns, lines, separator, findings)
-    if short is not None:
-        findings.append(f"{path}: the header is one name short, so column 0 is taken for row names, as in R")
-    if start.guessed:
-        header.check_guess(grid, first_line, expected)
-    return _trimmed(grid)
+    rows = iter(rows)
+    merges = merges or Merges()
+    top = read_top(path, rows, separator is not None, expected, merges)
+    records = _FittedRows(path, merges.across(chain(top.records, rows), top.width), separator, top)
+    lines, columns = _columns(iter(records), top.width)
+    grid = Grid(path, top.names, columns, lines, separator)
+
+    findings = list(top.findings)
+    if records.first_side_note:
+        line, text = records.first_side_note
+        findings.append(SideNotesLeftOut(grid.place(line), text, records.side_notes))
+    if top.guessed:
+        findings += header.check_guess(grid, top.line, expected)
+    grid = _without_blank_end(grid)
+    if len(grid) and top.width > 1:
+        _refuse_totals(grid)
+        findings += _subtotals(grid)
+    return replace(grid, findings=tuple(findings))
 
 
-def _first_rows(path: Path, rows: Iterator[Row]) -> tuple[list[Row], list[Row]]:
-    """The rows from the first filled one up to SAMPLE_ROWS filled ones, and those filled ones alone."""
-    head, sample = [], []
-    for row in rows:
-        if filled(row[1]):
-            check_width(path, filled(row[1]))
-            sample.append(row)
-        if sample:
-            head.append(row)
-        if len(sample) == SAMPLE_ROWS:
-            break
-    if not sample:
-        raise DptrainError(f"{path} is empty")
-    return head, sample
+class _FittedRows:
+    """The rows, padded or cut to the table's width. Side notes that are cut off are counted on the way."""
 
+    def __init__(self, path: Path, rows: Iterable[Row], separator: str | None, top: TableTop) -> None:
+        self.first_side_note: tuple[int, str] | None = None  # its line and its text
+        self.side_notes = 0
+        self._path = path
+        self._rows = rows
+        self._separator = separator
+        self._top = top
 
-def _last_header_row(
-    path: Path, sample: list[Row], start: Start, merges: Merges, expected: Expected
-) -> Start:
-    """Where cells of the header are merged downwards, its last row has the most specific names."""
-    bottom = merges.bottom(sample[start.at][0])
-    last = max(at for at, (line, _) in enumerate(sample) if line <= bottom)
-    if last > start.at and header.could_be_record(sample, last, expected):
-        raise DptrainError(
-            f"{path}: merged cells join the header to row {sample[last][0]}, which could be data: split them"
+    def __iter__(self) -> Iterator[Row]:
+        width = self._top.width
+        for line, cells in self._rows:
+            if len(cells) == width:
+                yield line, cells
+            elif self._may_have_side_notes(len(cells)):
+                self._count_side_notes(line, cells[width:])
+                yield line, cells[:width]
+            elif filled(cells):
+                self._refuse_if_ragged(line, cells)
+                yield line, (cells + [""] * width)[:width]
+            elif self._separator is None or width == 1:  # In other text, an empty line is no row.
+                yield line, [""] * width
+
+    def _may_have_side_notes(self, length: int) -> bool:
+        """In text, the header must leave room for them. A row that is longer has a stray separator."""
+        if self._top.names is None or length < self._top.width:
+            return False
+        return self._separator is None or length == self._top.first_length == self._top.usual_length
+
+    def _count_side_notes(self, line: int, cells: list[str]) -> None:
+        notes = [cell for cell in cells if cell.strip()]
+        if notes and not self.first_side_note:
+            self.first_side_note = (line, notes[0])
+        self.side_notes += len(notes)
+
+    def _refuse_if_ragged(self, line: int, cells: list[str]) -> None:
+        width = self._top.width
+        used = filled(cells)
+        if used > width:
+            beyond = f"{quoted(cells[used - 1])} is beyond the last column"
+            if self._separator is None:
+                raise RaggedError(f"{self._path}, row {line}: {beyond} of the table; delete it")
+            raise self._wrong_length(line, cells, f": {beyond}")
+        # Separators at the end of every row are harmless. A sheet's rows have no length of their own.
+        is_usual = len(cells) > width and len(cells) in (self._top.usual_length, self._top.first_length)
+        if self._separator is not None and not is_usual:
+            raise self._wrong_length(line, cells)
+
+    def _wrong_length(self, line: int, cells: list[str], detail: str = "") -> RaggedError:
+        width = self._top.width
+        return RaggedError(
+            f"{self._path}, line {line} has {len(cells)} cell(s) where the table has {width}{detail}. "
+            "Is a value missing, or does one hold the separator without quotes?"
         )
-    return start._replace(at=last)
-
-
-def _without_side_notes(
-    path: Path, rows: Iterator[Row], width: int, length: int | None, findings: list[str]
-) -> Iterator[Row]:
-    """The rows without their cells to the right of the header's last name, which are noted.
-
-    In a text file a row must have the usual `length`, since a longer one has a stray separator instead.
-    """
-    first, count = "", 0
-    for line, cells in rows:
-        if len(cells) > width and length in (None, len(cells)):
-            extra = [cell for cell in cells[width:] if cell.strip()]
-            if extra and not first:
-                first = f"{path}, {'line' if length else 'row'} {line}: {quoted(extra[0])}"
-            count += len(extra)
-            cells = cells[:width]
-        yield line, cells
-    if count:
-        findings.append(f"{first} is under no column name and is left out ({count:,} such cell(s) in all)")
-
-
-def _rows_of_width(path: Path, rows: Iterator[Row], width: int, lengths: set[int] | None) -> Iterator[Row]:
-    """The rows, padded or cut to `width` cells. `lengths` are the cell counts allowed in a text file."""
-    for line, cells in rows:
-        if len(cells) != width:
-            used = filled(cells)
-            if not used and lengths and width > 1:
-                continue
-            beyond = f"{quoted(cells[used - 1])} is beyond the last column" if used > width else ""
-            if beyond and not lengths:
-                raise RaggedError(f"{path}, row {line}: {beyond} of the table; delete it")
-            if beyond or (used and lengths and len(cells) not in lengths):
-                raise RaggedError(
-                    f"{path}, line {line} has {len(cells)} cell(s) where the table has {width}"
-                    f"{beyond and ': '}{beyond}. "
-                    "Is a value missing, or does one hold the separator without quotes?"
-                )
-            cells = (cells + [""] * width)[:width]
-        yield line, cells
 
 
 def _columns(rows: Iterator[Row], width: int) -> tuple[np.ndarray, list[Cells]]:
+    """Each row's number in the file, and the cells of each column."""
     lines = [np.zeros(0, np.int64)]
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    chunks_by_column: list[list[pa.Array]] = [[] for _ in range(width)]
     while block := list(islice(rows, max(256, BLOCK_CELLS // width))):
         lines.append(np.array([line for line, _ in block]))
-        for column, texts in zip(chunks, zip(*(cells for _, cells in block), strict=True), strict=True):
-            column.append(pa.array(texts, pa.large_string()))
+        texts_by_column = zip(*(cells for _, cells in block), strict=True)
+        for chunks, texts in zip(chunks_by_column, texts_by_column, strict=True):
+            chunks.append(pa.array(texts, pa.large_string()))
     columns = []
-    while chunks:  # frees each column's text as soon as it is encoded
-        columns.append(Cells.of(pa.chunked_array(chunks.pop(0), pa.large_string())))
+    while chunks_by_column:  # This frees each column's text as soon as it is encoded.
+        columns.append(Cells.of(pa.chunked_array(chunks_by_column.pop(0), pa.large_string())))
     return np.concatenate(lines), columns
 
 
-def blank_rows(grid: Grid) -> np.ndarray:
-    """bool [rows]: whether all the cells of each row are empty."""
-    blank = np.ones(len(grid), bool)
-    for cells in grid.columns:
-        blank &= cells.among({""})[cells.codes]
-    return blank
+def _without_blank_end(grid: Grid) -> Grid:
+    filled_rows = np.flatnonzero(~blank_rows(grid))
+    length = filled_rows[-1] + 1 if len(filled_rows) else 0
+    return grid.take(np.arange(length)) if length < len(grid) else grid
 
 
-def _trimmed(grid: Grid) -> Grid:
-    """The grid without the blank rows at its end. A last row of totals is refused."""
-    used = np.flatnonzero(~blank_rows(grid))
-    if not len(used):
-        return replace(grid, lines=grid.lines[:0])
-    if used[-1] + 1 < len(grid):
-        grid = grid.take(np.arange(used[-1] + 1))
-    last = [cells.text(len(grid) - 1) for cells in grid.columns]
-    first_filled = next(at for at, text in enumerate(last) if text)
+def _refuse_totals(grid: Grid) -> None:
+    """Refuse a last row that starts with a word such as "Total", which no other row has in that column."""
+    last_row = len(grid) - 1
+    texts = [cells.text(last_row) for cells in grid.columns]
+    first_filled = next(column for column, text in enumerate(texts) if text)
     cells = grid.columns[first_filled]
-    occurs_once = cells.counts[cells.codes[-1]] == 1
-    if (
-        len(last) > 1
-        and occurs_once
-        and _TOTAL.fullmatch(last[first_filled])
-        and (first_filled == 0 or "" in last)
-    ):
-        raise DptrainError(f"{grid.where(len(grid) - 1)} is a row of totals, not a record: delete it")
-    _note_subtotals(grid)
-    return grid
+    if _TOTAL.fullmatch(texts[first_filled]) and cells.counts[cells.codes[last_row]] == 1:
+        raise DptrainError(f"{grid.where(last_row)} is a row of totals, not a record: delete it")
 
 
-def _note_subtotals(grid: Grid) -> None:
-    """Add a note about rows that look like subtotals. They are not refused: "total" can be a category."""
+def _subtotals(grid: Grid) -> list[Finding]:
+    """Rows that look like subtotals are noted and not refused, since "total" can be a category."""
     first, *others = grid.columns
-    named = first.among({"total", "totals", "subtotal", "subtotals", "sub-total"})[first.codes]
-    if others and named.any():
-        named &= np.any([cells.among({""})[cells.codes] for cells in others], axis=0)
-        if named.any():
-            grid.findings.append(
-                Caveat(
-                    "rows that look like subtotals are read as records. Delete them: the guarantee does not "
-                    "cover a sum of other records",
-                    f"{grid.where(int(named.argmax()))} looks like a subtotal ({named.sum():,} in all)",
-                )
-            )
+    subtotals = first.among(_SUBTOTAL_WORDS)[first.codes]
+    if subtotals.any():
+        subtotals &= np.any([cells.among({""})[cells.codes] for cells in others], axis=0)
+    if not subtotals.any():
+        return []
+    return [Subtotals(grid.where(int(subtotals.argmax())), int(subtotals.sum()))]

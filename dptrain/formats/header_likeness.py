@@ -8,6 +8,7 @@ from dptrain.formats.nonanswers import is_nonanswer
 from dptrain.user_text import fold
 
 LONGEST = 300  # characters of a cell that are looked at
+MANY_COLUMNS = 5  # no record is expected to have a value of its own in this many columns of few values
 _NUMERIC = re.compile(r"[-+(]?[.,]?\d[\d.,:/ e+-]*\)?")  # numbers and most dates
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # A number with a sign, a limit or a unit, a date with a named month, and a time.
@@ -28,7 +29,7 @@ _NAME_WORDS = frozenset(
 
 
 @dataclass(frozen=True)
-class Likeness:
+class Signs:
     """The columns of one row, sorted by what their cells suggest. A column can be in several sets."""
 
     data: set[int]  # the cell recurs below, or is a number above numbers
@@ -42,40 +43,60 @@ class Likeness:
         """How many signs of a header the row has that a record with rare values would not have."""
         return len(self.worded) + len(self.familiar)
 
+    @property
+    def suggest_names(self) -> bool:
+        """One sign is too few: a record can have a word for a number, and rare values in its other cells."""
+        return len(self.apart) >= MANY_COLUMNS or (len(self.apart | self.worded) >= 2 and self.proofs >= 2)
 
-def likeness(row: Sequence[str], below: Sequence[Sequence[str]], missing: Collection[str] = ()) -> Likeness:
+    @property
+    def suggest_record(self) -> bool:
+        """Whether more of the row's cells are like those below them than stand apart."""
+        return len(self.data) > len(self.apart)
+
+    @property
+    def could_be_record(self) -> bool:
+        """Whether some cells could be values, and the proofs of a header do not outnumber them."""
+        return len(self.doubtful) >= max(self.proofs, 1)
+
+
+def signs_of(row: Sequence[str], below: Sequence[Sequence[str]], missing: Collection[str] = ()) -> Signs:
     """What the cells of `row` are like, given the rows `below` it and the words in dataset.missing."""
-    found, declared = Likeness(set(), set(), set(), set(), set()), set(map(fold, missing))
+    signs = Signs(data=set(), apart=set(), doubtful=set(), worded=set(), familiar=set())
+    missing_words = set(map(fold, missing))
+
+    def is_missing(text: str) -> bool:
+        return text in missing_words or is_nonanswer(text)
+
     for column in range(max([len(row), *map(len, below)])):
         cell = row[column][:LONGEST] if column < len(row) else ""
-        values, text = column_of(below, column), fold(cell)
+        values = column_of(below, column)
         if not cell:
-            # A header leaves an index unnamed, and a column of side notes.
-            if 2 * len(values) > len(below) and (column or len(set(values)) < len(values)):
-                found.doubtful.add(column)
+            # A header may leave two columns unnamed: an index, and one of side notes, which is mostly empty.
+            is_index = column == 0 and len(set(values)) == len(values)
+            if 2 * len(values) > len(below) and not is_index:
+                signs.doubtful.add(column)
             continue
-        numeric = _mostly(_NUMERIC, values)
-        if text in values or (numeric and _NUMERIC.fullmatch(text)):
-            found.data.add(column)
-        elif values and (numeric or len(set(values)) <= len(values) / 4):
-            found.apart.add(column)
-        given = [value for value in values if value not in declared and not is_nonanswer(value)]
-        quantities = _mostly(_QUANTITY, given)
+        text = fold(cell)
+        above_numbers = _mostly(_NUMERIC, values)
+        if text in values or (above_numbers and _NUMERIC.fullmatch(text)):
+            signs.data.add(column)
+        elif values and (above_numbers or len(set(values)) <= len(values) / 4):
+            signs.apart.add(column)
+        answers = [value for value in values if not is_missing(value)]
+        above_quantities = _mostly(_QUANTITY, answers)
         if (
-            column in found.data
-            or text in declared
-            or is_nonanswer(text)
+            column in signs.data
+            or is_missing(text)
             or _QUANTITY.fullmatch(text)
-            or (not quantities and _shaped_like(text, given))
+            or (not above_quantities and _shaped_like(text, answers))
         ):
-            found.doubtful.add(column)
+            signs.doubtful.add(column)
             continue
-        if quantities:
-            found.worded.add(column)
-        words = _words(cell)
-        if len(words) <= 3 and any(word not in _words(" ".join(values)) for word in _NAME_WORDS & words):
-            found.familiar.add(column)
-    return found
+        if above_quantities:
+            signs.worded.add(column)
+        if _is_familiar_name(cell, values):
+            signs.familiar.add(column)
+    return signs
 
 
 def column_of(rows: Sequence[Sequence[str]], column: int) -> list[str]:
@@ -86,7 +107,8 @@ def column_of(rows: Sequence[Sequence[str]], column: int) -> list[str]:
 def numbers_are_names(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether the row's numbers count its columns, or one is far from those below it, as a year would be."""
     numbers = {at: float(cell) for at, cell in enumerate(row) if re.fullmatch(r"\d+(\.\d+)?", cell)}
-    if len(numbers) > 1 and len({number - at for at, number in numbers.items()}) == 1:
+    offsets = {number - at for at, number in numbers.items()}
+    if len(numbers) > 1 and len(offsets) == 1:
         return True
     for at, number in numbers.items():
         values = [float(text) for text in column_of(below, at) if re.fullmatch(r"-?\d+(\.\d+)?", text)]
@@ -97,6 +119,15 @@ def numbers_are_names(row: Sequence[str], below: Sequence[Sequence[str]]) -> boo
 
 def _mostly(pattern: re.Pattern[str], values: list[str]) -> bool:
     return sum(bool(pattern.fullmatch(text)) for text in values) > len(values) / 2
+
+
+def _is_familiar_name(cell: str, values: list[str]) -> bool:
+    """Whether the cell is short, and has a word that usually names a column and is in none of the values."""
+    words = _words(cell)
+    name_words = _NAME_WORDS & words
+    if len(words) > 3 or not name_words:
+        return False
+    return not name_words <= _words(" ".join(values))
 
 
 def _words(text: str) -> set[str]:
@@ -119,4 +150,5 @@ def _shaped_like(text: str, values: list[str]) -> bool:
 
 
 def _shape(text: str) -> str:
+    """The text with an "a" for each letter and a 9 for each number, so that P12 and Q7 are both a9."""
     return re.sub(r"\d+", "9", re.sub(r"[^\W\d]", "a", text))

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -15,14 +16,23 @@ import pyarrow as pa
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
-from dptrain.formats import text_lines, typed_columns
+from dptrain.findings import Finding
+from dptrain.findings.about_files import KeyInNoRow, ListsReadAsValues
 from dptrain.formats.grid import Cells, Grid, check_width, find_name
 from dptrain.formats.header import Expected
+from dptrain.formats.text_lines import TextLines, preview
+from dptrain.formats.typed_columns import NO_CELL, NUMBER_CELL, OTHER_CELL, TEXT_CELL, by_majority
 from dptrain.user_text import quoted
 
 _START = re.compile(
-    r'\s*(\[?\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*[\n,])|\[\s*\]\s*$|\[+["\d][^\n]*,[^\n]*\]\s*\n)'
+    r"""\s*(
+        \[?\s*\{\s*("(\\.|[^"\\])*"\s*:|\}\s*[\n,])  # an object, alone or in an array
+        | \[\s*\]\s*$                                # an empty array
+        | \[+["\d][^\n]*,[^\n]*\]\s*\n               # a line that is a list, which gets a clear refusal
+    )""",
+    re.VERBOSE,
 )
+_ARRAY_START = re.compile(r"\s*\[\s*(\{|\]|$)")
 _PREFACE = re.compile(r"(\s*(#|//|```).*\n)*")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")  # files that were joined have a byte-order mark each
 
@@ -38,93 +48,119 @@ class _Object(list[tuple[str, Any]]):
 _DECODER = json.JSONDecoder(
     parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_Object, strict=False
 )
-_MARKS: dict[type, int] = {_Number: typed_columns.NUMBER_CELL, str: typed_columns.TEXT_CELL}
 
 
 @dataclass
 class _Column:
-    """The cells of the rows that have one key."""
+    """The cells of the rows that have one key. `codes` point into `texts`, which has each text once."""
 
     rows: "array[int]" = field(default_factory=lambda: array("i"))
     codes: "array[int]" = field(default_factory=lambda: array("i"))
-    marks: bytearray = field(default_factory=bytearray)
+    cell_types: bytearray = field(default_factory=bytearray)
     texts: dict[str, int] = field(default_factory=lambda: {"": 0})
     has_lists: bool = False
 
     def add(self, row: int, value: Any) -> None:
         kind = type(value)
-        self.has_lists |= kind is list
-        text = value if kind in _MARKS else "" if value is None or kind is _Object else _spelled(value)
+        if kind is _Number:
+            text = value
+            cell_type = NUMBER_CELL
+        elif kind is str:
+            text = value
+            cell_type = TEXT_CELL
+        else:
+            is_empty = value is None or kind is _Object  # A filled object has become columns of its own.
+            text = "" if is_empty else json.dumps(value, ensure_ascii=False)
+            cell_type = OTHER_CELL
+            self.has_lists |= kind is list
         self.rows.append(row)
         self.codes.append(self.texts.setdefault(text, len(self.texts)))
-        self.marks.append(_MARKS.get(kind, typed_columns.OTHER_CELL))
+        self.cell_types.append(cell_type)
 
     def cells(self, length: int) -> Cells:
         texts = [text.encode(errors="replace") for text in self.texts]  # half an emoji has no UTF-8
         distinct = Cells.of(pa.chunked_array([pa.array(texts, pa.large_string())]))
-        codes, marks = np.zeros(length, np.int32), np.full(length, typed_columns.NO_CELL)
         rows = np.array(self.rows, np.int64)
-        codes[rows], marks[rows] = self.codes, self.marks
-        return typed_columns.by_majority(distinct.take(codes), marks)
+        codes = np.zeros(length, np.int32)
+        codes[rows] = self.codes
+        cell_types = np.full(length, NO_CELL)
+        cell_types[rows] = self.cell_types
+        return by_majority(distinct.take(codes), cell_types)
 
 
 def recognises(start: bytes) -> bool:
     """Whether a file with these first bytes is JSON, perhaps below comments, which `read` refuses by line."""
-    return _START.match(_PREFACE.sub("", text_lines.preview(start), count=1)) is not None
+    return _START.match(_PREFACE.sub("", preview(start), count=1)) is not None
 
 
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The file's objects as rows. A key that an object lacks is an empty cell, as null is."""
-    findings: list[str] = []
-    word, objects = _objects(path, text_lines.lines(path, config.encoding, findings, limit=-1))
-    columns: dict[str, _Column] = {}
+    text = TextLines(path, config.encoding, limit=-1)
+    row_word, values = _numbered_values(path, iter(text))
+    lines, columns = _columns(path, row_word, values)
+    findings: list[Finding] = list(text.findings)
+    if expected.is_training_file:
+        _check_training_keys(path, columns, len(lines), expected)
+    elif expected.keyed:
+        for name in expected.names:
+            columns.setdefault(name, _Column())
+    else:
+        for name in _absent_keys(list(columns), expected.names):
+            columns[name] = _Column()
+            findings.append(KeyInNoRow(path, name))
+    check_width(path, len(columns))
+    findings += [ListsReadAsValues(path, name) for name, column in columns.items() if column.has_lists]
+    cells = [column.cells(len(lines)) for column in columns.values()]
+    names = [name.encode(errors="replace").decode() for name in columns]
+    return Grid(
+        path, names, cells, lines, findings=tuple(findings), counted_in=row_word, keyed=expected.keyed
+    )
+
+
+def _columns(
+    path: Path, row_word: str, values: Iterator[tuple[int, Any]]
+) -> tuple[np.ndarray, dict[str, _Column]]:
+    """Each row's number in the file, and the column of each key."""
+    columns: dict[str, _Column] = defaultdict(_Column)
     lines = array("q")
-    for row, (number, item) in enumerate(objects):
+    for row, (number, item) in enumerate(values):
         if type(item) is not _Object:
-            raise DptrainError(f'{path}, {word} {number} is not a JSON object, such as {{"age": 41}}')
+            raise DptrainError(f'{path}, {row_word} {number} is not a JSON object, such as {{"age": 41}}')
         lines.append(number)
-        for name, value in _leaves(item, ""):
-            column = columns.get(name) or columns.setdefault(name, _Column())
+        for name, value in _leaves(item, prefix=""):
+            column = columns[name]
             if column.rows and column.rows[-1] == row:
-                raise DptrainError(f"{path}, {word} {number} has the key {quoted(name)} twice")
+                raise DptrainError(f"{path}, {row_word} {number} has the key {quoted(name)} twice")
             column.add(row, value)
     if not lines:
         raise DptrainError(f"{path} is empty")
     # An object that is null in some rows is no column of its own.
     parents = {name[: dot.start()] for name in columns for dot in re.finditer(r"\.", name)}
-    columns = {name: each for name, each in columns.items() if name not in parents or len(each.texts) > 1}
-    if expected.key:
-        _check_training_keys(path, columns, len(lines), expected)
-    elif expected.keyed:
-        columns |= {name: _Column() for name in expected.names if name not in columns}
-    else:
-        columns |= _absent_keys(path, list(columns), expected.names, findings)
-    check_width(path, len(columns))
-    for name in (name for name, column in columns.items() if column.has_lists):
-        findings.append(f"{path}: {quoted(name)} holds lists, each of which is read as one value")
-    cells = [column.cells(len(lines)) for column in columns.values()]
-    names = [name.encode(errors="replace").decode() for name in columns]
-    return Grid(path, names, cells, np.array(lines), findings=findings, counted_in=word, keyed=expected.keyed)
+    kept = {name: column for name, column in columns.items() if name not in parents or len(column.texts) > 1}
+    return np.array(lines), kept
 
 
-def _objects(path: Path, lines: Iterator[str]) -> tuple[str, Iterator[tuple[int, Any]]]:
+def _numbered_values(path: Path, lines: Iterator[str]) -> tuple[str, Iterator[tuple[int, Any]]]:
     """What the file's rows are counted in, and each row's number and value."""
-    filled = ((number, line) for number, line in enumerate(lines, 1) if not _SPACE.fullmatch(line))
-    number, first = next(filled, (1, ""))
-    if first.strip() != "{" and not re.match(r"\s*\[\s*(\{|\]|$)", first):
-        return "line", (
-            (at, v) for at, line in chain([(number, first)], filled) for v in _values(path, line, at)
-        )
-    values = _values(path, first + "".join(lines), number)
-    return "record", enumerate((item for v in values for item in (v if type(v) is list else [v])), 1)
+    filled = ((number, line) for number, line in enumerate(lines, start=1) if not _SPACE.fullmatch(line))
+    first_number, first_line = next(filled, (1, ""))
+    if first_line.strip() == "{" or _ARRAY_START.match(first_line):  # A row may then span lines.
+        values = _values(path, first_line + "".join(lines), first_number)
+        records = chain.from_iterable(value if type(value) is list else [value] for value in values)
+        return "record", enumerate(records, start=1)
+    numbered_lines = chain([(first_number, first_line)], filled)
+    return "line", (
+        (number, value) for number, line in numbered_lines for value in _values(path, line, number)
+    )
 
 
 def _values(path: Path, text: str, line: int) -> Iterator[Any]:
     """The JSON values in `text`, which starts at this line of the file."""
-    at, text = 0, text.rstrip()
-    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+    text = text.rstrip()
+    start = _after_space(text, 0)
+    while start < len(text):
         try:
-            value, at = _DECODER.raw_decode(text, space.end())
+            value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             place = f"{path}, line {line + error.lineno - 1}"
             raise DptrainError(
@@ -133,18 +169,21 @@ def _values(path: Path, text: str, line: int) -> Iterator[Any]:
         except RecursionError:
             raise DptrainError(f"{path}, line {line}: the JSON is nested too deeply") from None
         yield value
+        start = _after_space(text, end)
+
+
+def _after_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
 
 
 def _leaves(item: _Object, prefix: str) -> Iterator[tuple[str, Any]]:
+    """The object's keys and values. Those of a nested object get names such as bp.systolic."""
     for key, value in item:
         if type(value) is _Object and value:
             yield from _leaves(value, f"{prefix}{key.strip()}.")
         else:
             yield prefix + key.strip(), value
-
-
-def _spelled(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _check_training_keys(path: Path, columns: dict[str, _Column], length: int, expected: Expected) -> None:
@@ -157,11 +196,10 @@ def _check_training_keys(path: Path, columns: dict[str, _Column], length: int, e
         raise DptrainError(f"the rows of {path} differ in their keys, so give dataset.label by its name")
 
 
-def _absent_keys(path: Path, names: list[str], needed: list[str], findings: list[str]) -> dict[str, _Column]:
-    """Empty columns for the keys that no row has, as writers omit nulls. A misspelled key is not one."""
+def _absent_keys(names: list[str], needed: list[str]) -> list[str]:
+    """The needed keys that no row has because writers omit nulls. There are none if one seems misspelled."""
     absent = [name for name in needed if find_name(names, name) is None]
     spare = [name for name in names if find_name(needed, name) is None]
     if len(absent) == len(needed) or any(difflib.get_close_matches(name, spare) for name in absent):
-        return {}
-    findings.extend(f"{path}: no row has the key {quoted(name)}, so it is read as missing" for name in absent)
-    return {name: _Column() for name in absent}
+        return []
+    return absent

@@ -2,89 +2,98 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from dptrain.formats.grid import Row
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet.cell_range import CellRange
 
 HEADER_ROWS = 3  # the most that a merged header is expected to have
 
 
-class Range(NamedTuple):
-    """The cells that are merged: rows by their numbers, columns from 0, and both with the last included."""
-
-    top: int
-    bottom: int
-    left: int
-    right: int
-
-
 class Merges:
-    """A sheet's merged ranges. A row that is blank in the file stays blank, and so do titles and banners."""
+    """A sheet's merged ranges, as openpyxl has them: rows and columns count from 1.
 
-    def __init__(self, ranges: Iterable[Range] = ()) -> None:
-        self._by_top: dict[int, list[Range]] = defaultdict(list)
-        for each in ranges:
-            self._by_top[each.top].append(each)
-        self._wide: dict[
-            int, list[Range]
-        ] = {}  # for each row that `down` gave, its ranges of several columns
+    Values are repeated in two steps: `down` before the header is sought, and `across` only below it. So a
+    title or a banner stays one cell, and a row that is blank in the file stays blank.
+    """
+
+    def __init__(self, ranges: Iterable["CellRange"] = ()) -> None:
+        self._starting_in: dict[int, list[CellRange]] = defaultdict(list)  # by row
+        for merged in ranges:
+            self._starting_in[merged.min_row].append(merged)
+        # For each row that `down` has given, its ranges of several columns.
+        self._wide_in: dict[int, list[CellRange]] = defaultdict(list)
 
     def down(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The sheet's rows, with the value of each range repeated down its first column."""
-        current: dict[int, tuple[Range, str]] = {}  # by first column
+        open_ranges: dict[int, tuple[CellRange, str]] = {}  # by first column, from 0, with the value
         for number, cells in rows:
-            for each in self._by_top.get(number, ()):
-                if each.left < len(cells) and cells[each.left]:
-                    current[each.left] = each, cells[each.left]
-            if current and any(cells):
-                current = {left: entry for left, entry in current.items() if entry[0].bottom >= number}
-                for left, (each, text) in current.items():
-                    cells += [""] * (left + 1 - len(cells))
-                    cells[left] = cells[left] or text
-                    if each.right > left:
-                        self._wide.setdefault(number, []).append(each)
+            for merged in self._starting_in.get(number, ()):
+                column = merged.min_col - 1
+                if column < len(cells) and cells[column]:
+                    open_ranges[column] = (merged, cells[column])
+            if open_ranges and any(cells):
+                for column, (merged, text) in list(open_ranges.items()):
+                    if merged.max_row < number:
+                        del open_ranges[column]
+                        continue
+                    cells += [""] * (column + 1 - len(cells))
+                    cells[column] = cells[column] or text
+                    if merged.max_col > merged.min_col:
+                        self._wide_in[number].append(merged)
             yield number, cells
 
     def across(self, rows: Iterable[Row], width: int) -> Iterator[Row]:
         """Rows that came from `down`, with each value repeated across its range, up to `width` columns."""
         for number, cells in rows:
-            if number in self._wide and sum(map(bool, cells)) > 1:
+            if number in self._wide_in and _has_several_values(cells):
                 cells = self._spread(number, cells, width)
             yield number, cells
 
     def header_once(self, sample: list[Row]) -> list[Row]:
         """The first rows without what `down` repeated of a header, whose names would seem to be values."""
-        top = next((number for number, cells in sample if sum(map(bool, cells)) > 1), 0)
-        ends = {
-            each.left: each.bottom for each in self._by_top.get(top, ()) if each.bottom < top + HEADER_ROWS
-        }
-        return [
-            (number, ["" if top < number <= ends.get(at, 0) else cell for at, cell in enumerate(cells)])
-            for number, cells in sample
-        ]
+        top = next((number for number, cells in sample if _has_several_values(cells)), 0)
+        rows = {number: list(cells) for number, cells in sample}
+        for merged in self._starting_in.get(top, ()):
+            if merged.max_row >= top + HEADER_ROWS:
+                continue
+            for number in range(top + 1, merged.max_row + 1):
+                if merged.min_col <= len(rows.get(number, ())):
+                    rows[number][merged.min_col - 1] = ""
+        return list(rows.items())
 
     def bottom(self, number: int) -> int:
         """The last row of the ranges that start in this row: where a header of several rows ends."""
-        return max((each.bottom for each in self._by_top.get(number, ())), default=number)
+        return max((merged.max_row for merged in self._starting_in.get(number, ())), default=number)
 
-    def below(self, number: int) -> bool:
-        """Whether any range starts after this row."""
-        return any(top > number for top in self._by_top)
+    def any_from(self, number: int) -> bool:
+        """Whether any range starts in this row or below it."""
+        return any(top >= number for top in self._starting_in)
 
-    def names(self, header: Row, above: Row | None) -> list[str]:
+    def names(self, header: Row, above: Row) -> list[str]:
         """The header's cells. A name that is repeated gets the name of the group above it in front."""
-        number, cells = header
-        if above is None or above[0] != number - 1 or above[0] not in self._wide:
-            return cells
-        groups, counts = self._spread(*above, len(cells)), Counter(cells)
+        number, names = header
+        above_number, above_cells = above
+        if above_number != number - 1 or above_number not in self._wide_in:
+            return names
+        groups = self._spread(above_number, above_cells, len(names))
+        uses = Counter(names)
         return [
-            f"{group} {name}" if name and counts[name] > 1 else name
-            for group, name in zip(groups, cells, strict=False)
+            f"{group} {name}" if name and uses[name] > 1 else name
+            for group, name in zip(groups, names, strict=False)
         ]
 
     def _spread(self, number: int, cells: list[str], width: int) -> list[str]:
         cells = cells + [""] * (width - len(cells))
-        for each in self._wide[number]:
-            for column in range(each.left + 1, min(each.right + 1, width)):
-                cells[column] = cells[column] or cells[each.left]
+        for merged in self._wide_in[number]:
+            first_column = merged.min_col - 1
+            for column in range(first_column + 1, min(merged.max_col, width)):
+                cells[column] = cells[column] or cells[first_column]
         return cells
+
+
+def _has_several_values(cells: list[str]) -> bool:
+    """A title or a banner has only one."""
+    return sum(map(bool, cells)) > 1

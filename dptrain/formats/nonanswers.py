@@ -1,7 +1,7 @@
 """What people and survey programs write where there is no value.
 
-These words only raise a doubt about a header, or explain a value label. values.py has the shorter list of
-those that make a cell missing.
+These words only raise a doubt about a header, or explain a value label. tables/values.py has the shorter list
+of those that make a cell missing.
 """
 
 import re

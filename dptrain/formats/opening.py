@@ -11,43 +11,48 @@ import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
-from dptrain.formats import (
-    delimited,
-    grid_from_rows,
-    jsonlines,
-    parquet,
-    parquet_folder,
-    statistical,
-    unpacking,
-    workbook,
-)
+from dptrain.findings.about_files import EmptyRows
+from dptrain.formats import delimited, jsonlines, parquet, parquet_folder, statistical, unpacking, workbook
 from dptrain.formats.column_settings import as_list
 from dptrain.formats.given_rows import GivenRows
-from dptrain.formats.grid import MAX_CELL, Grid, flags
+from dptrain.formats.grid import MAX_CELL, Grid, blank_rows, flags
 from dptrain.formats.header import Expected
 
 
 @dataclass(frozen=True)
 class Format:
-    """A way to store a table. A new one is a module and an entry in FORMATS."""
+    """A way to store a table. The docstring of this package shows how to add one.
+
+    Attributes:
+        name: What messages call the format.
+        recognises: Whether a file has this format, given its first 4,096 bytes after unpacking.
+        read: Takes the file's path, the `dataset` settings and what is `Expected` of the header, and gives
+            the file's Grid. It may ignore the last two. `read_grid` then deals with blank rows, and refuses
+            a table without rows, repeated names and cells that are too long.
+        settings: The keys of `dataset` that `read` acts on. Those that only other formats list are refused.
+    """
 
     name: str
-    recognises: Callable[[bytes], bool]  # from the first bytes of the unpacked file
+    recognises: Callable[[bytes], bool]
     read: Callable[[Path, DatasetConfig, Expected], Grid]
-    settings: tuple[str, ...] = ()  # the keys of `dataset` that say how to read it
+    settings: tuple[str, ...] = ()
 
 
-TEXT = Format("text", lambda _: True, delimited.read, ("separator", "encoding", "multiline", "header"))
 JSON = Format("JSON", jsonlines.recognises, jsonlines.read, ("encoding",))
-FOLDER = Format("Parquet", lambda _: False, parquet_folder.read)
+# A file has the first of these formats that recognises it. Add a new one here.
 FORMATS = (
     Format("Parquet", parquet.recognises, parquet.read),
     Format("xlsx", workbook.recognises, workbook.read, ("sheet", "header")),
-    *(Format(each.name, each.recognises, each.read, ("encoding",)) for each in statistical.PACKAGES),
+    *(
+        Format(package.name, package.recognises, package.read, ("encoding",))
+        for package in statistical.PACKAGES
+    ),
     JSON,
-    TEXT,
 )
-# Formats that would be mistaken for text, by the pattern of their first bytes.
+# These two have no mark of their own. Any other file is delimited text, and any folder holds Parquet parts.
+TEXT = Format("text", lambda start: True, delimited.read, ("separator", "encoding", "multiline", "header"))
+FOLDER = Format("Parquet", lambda start: False, parquet_folder.read)
+# Formats without a reader that would be mistaken for text, by the pattern of their first bytes.
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file: save it as plain .xlsx or CSV",
     rb"RD[XA][23]\n|X\n\0\0\0[\2\3]": "in R's own format: save it with write.csv",
@@ -56,34 +61,17 @@ _REFUSED = {
 }
 
 
-def file_format(path: Path) -> Format:
-    """The format that the file's first bytes show."""
-    if path.is_dir():
-        return FOLDER
-    with unpacking.opened(path) as stream:
-        start = unpacking.peek(stream)
-    for mark, advice in _REFUSED.items():
-        if re.match(mark, start):
-            raise DptrainError(f"{path} is {advice}")
-    return next(each for each in FORMATS if each.recognises(start))
-
-
-def refuse_unused_settings(config: DatasetConfig, paths: list[Path]) -> None:
-    """Refuse a setting, such as dataset.sheet, that has no effect on the format of any of the files."""
-    formats, unset = [file_format(path) for path in paths], DatasetConfig()
-    idle = {key for each in FORMATS for key in each.settings}.difference(*(each.settings for each in formats))
-    for key in sorted(idle):
-        if getattr(config, key) != getattr(unset, key):
-            names = " or ".join(sorted({each.name for each in formats}))
-            raise DptrainError(f"dataset.{key} has no effect on a {names} file")
-
-
 def read_grid(
     path: Path | GivenRows, config: DatasetConfig, expected: Expected, keep_blank: bool = False
 ) -> Grid:
-    """The table in the file, as text cells. Blank rows are noted, and dropped unless `keep_blank`.
+    """The table in a file, as text cells.
 
-    Rows that a Python caller gives are a grid already, which frames.py has made.
+    Args:
+        path: The file, or the rows of a Python caller, which data/records/frames.py has made a grid already.
+        config: The settings, of which the file's format uses those that it lists.
+        expected: What is known of the header beforehand.
+        keep_blank: Whether rows without any value stay, as they must where each row gets a prediction.
+            They are noted either way.
     """
     if not isinstance(path, GivenRows):
         grid = _from_file(Path(path), config, expected)
@@ -94,39 +82,78 @@ def read_grid(
             "a run on a table reads new rows from a file, a DataFrame or a list of dicts, "
             f"not from a {type(path.rows).__name__}"
         )
-    blank = grid_from_rows.blank_rows(grid)
+    blank = blank_rows(grid)
     if blank.all() and not (keep_blank and isinstance(path, GivenRows)):
         raise DptrainError(f"{grid.path} is empty")
-    if blank.any():
-        fate = "kept an empty row, as missing values" if keep_blank else "skipped an empty row"
-        grid.findings.append(f"{grid.where(int(blank.argmax()))}: {fate} ({blank.sum():,} in all)")
-        grid = grid if keep_blank else grid.take(np.flatnonzero(~blank))
-    return grid
+    if not blank.any():
+        return grid
+    empty_rows = EmptyRows(grid.where(int(blank.argmax())), int(blank.sum()), kept=keep_blank)
+    if not keep_blank:
+        grid = grid.take(np.flatnonzero(~blank))
+    return replace(grid, findings=(*grid.findings, empty_rows))
+
+
+def file_format(path: Path) -> Format:
+    """The format that the file's first bytes show."""
+    if path.is_dir():
+        return FOLDER
+    with unpacking.opened(path) as stream:
+        start = unpacking.peek(stream)
+    for candidate in FORMATS:
+        if candidate.recognises(start):
+            return candidate
+    for mark, advice in _REFUSED.items():
+        if re.match(mark, start):
+            raise DptrainError(f"{path} is {advice}")
+    return TEXT
+
+
+def refuse_unused_settings(config: DatasetConfig, paths: list[Path]) -> None:
+    """Refuse a setting, such as dataset.sheet, that has no effect on the format of any of the files."""
+    formats = [file_format(path) for path in paths]
+    known_keys = {key for known in (*FORMATS, TEXT) for key in known.settings}
+    used_keys = {key for used in formats for key in used.settings}
+    defaults = DatasetConfig()
+    for key in sorted(known_keys - used_keys):
+        if getattr(config, key) != getattr(defaults, key):
+            names = " or ".join(sorted({used.name for used in formats}))
+            raise DptrainError(f"dataset.{key} has no effect on a {names} file")
 
 
 def _from_file(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
-    kind = file_format(path)
-    if kind is JSON and expected.alone and not expected.names and "json" not in "".join(path.suffixes):
-        kind = TEXT  # a plain list of texts, the first of which looks like JSON
-    grid = kind.read(path, config, replace(expected, missing=list(map(str, as_list(config.missing)))))
+    chosen = file_format(path)
+    if chosen is JSON and expected.alone and not expected.names and "json" not in "".join(path.suffixes):
+        chosen = TEXT  # It is a plain list of texts, the first of which looks like JSON.
+    missing_words = [str(word) for word in as_list(config.missing)]
+    grid = chosen.read(path, config, replace(expected, missing=missing_words))
     if not len(grid):
         raise DptrainError(f"{path} has a header but no rows")
-    _check_grid(grid)
+    _refuse_repeated_names(grid)
+    _refuse_long_cells(grid)
+    _refuse_repeated_header(grid)
     return grid
 
 
-def _check_grid(grid: Grid) -> None:
-    """Refuse duplicate column names, cells that are too long, and rows that repeat the header."""
+def _refuse_repeated_names(grid: Grid) -> None:
     for name, count in Counter(grid.names).items():
         if name and count > 1:
             raise DptrainError(f"{grid.path} has {count} columns named {name!r}: rename or delete one")
-    repeated = np.full(len(grid), grid.names is not None and len(grid.columns) > 1)
+
+
+def _refuse_long_cells(grid: Grid) -> None:
     for column, cells in enumerate(grid.columns):
-        long = flags(pc.greater(pc.utf8_length(cells.values), MAX_CELL))[cells.codes]
-        if long.any():
-            cell = grid.cell(int(long.argmax()), column)
+        too_long = flags(pc.greater(pc.utf8_length(cells.values), MAX_CELL))[cells.codes]
+        if too_long.any():
+            cell = grid.cell(int(too_long.argmax()), column)
             raise DptrainError(f"{cell} is past the limit of {MAX_CELL:,} characters")
-        if repeated.any():
-            repeated &= flags(pc.equal(cells.values, grid.name(column)))[cells.codes]
-    if repeated.any():
-        raise DptrainError(f"{grid.where(int(repeated.argmax()))} repeats the header: delete it")
+
+
+def _refuse_repeated_header(grid: Grid) -> None:
+    if grid.names is None or len(grid.columns) < 2:
+        return
+    repeats = np.ones(len(grid), bool)
+    for name, cells in zip(grid.names, grid.columns, strict=True):
+        repeats &= flags(pc.equal(cells.values, name))[cells.codes]
+        if not repeats.any():
+            return
+    raise DptrainError(f"{grid.where(int(repeats.argmax()))} repeats the header: delete it")

@@ -9,10 +9,19 @@ import pyarrow.parquet as pq
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError, brief
+from dptrain.findings import Finding
+from dptrain.findings.about_files import (
+    BytesReadAsEmpty,
+    DurationsReadAsNumbers,
+    NoDeclaredType,
+    TypeReadAsEmpty,
+)
 from dptrain.formats import unpacking
 from dptrain.formats.grid import Cells, Grid, check_width
 from dptrain.formats.header import Expected
 from dptrain.formats.typed_columns import declared_by
+
+_FINEST_UNIT_FIRST = ("ns", "us", "ms", "s")
 
 
 def recognises(start: bytes) -> bool:
@@ -22,13 +31,15 @@ def recognises(start: bytes) -> bool:
 
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The file's columns as text cells."""
-    table, findings = load(path), list[str]()
-    columns = [
-        column_cells(path, name, [column], findings)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    ]
+    table = load(path)
+    columns = []
+    findings: list[Finding] = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        cells, about_column = column_cells(path, name, [column])
+        columns.append(cells)
+        findings += about_column
     names = list(map(column_name, table.column_names))
-    return Grid(path, names, columns, np.arange(1, len(table) + 1), findings=findings, has_schema=True)
+    return Grid(path, names, columns, np.arange(1, len(table) + 1), findings=tuple(findings), has_schema=True)
 
 
 def load(path: Path) -> pa.Table:
@@ -46,50 +57,52 @@ def column_name(stored: str) -> str:
     return "" if stored.startswith("__index_level_") else stored.strip()
 
 
-def column_cells(path: Path, name: str, pieces: list[pa.ChunkedArray], findings: list[str]) -> Cells:
-    """A column from its pieces, one for each file. One that has no text is read as empty, with a note."""
+def column_cells(path: Path, name: str, pieces: list[pa.ChunkedArray]) -> tuple[Cells, list[Finding]]:
+    """A column from its pieces, one for each file. A piece whose type has no text is read as empty."""
+    findings: list[Finding] = []
     units = [piece.type.unit for piece in pieces if pa.types.is_duration(piece.type)]
     if units:
-        finest = min(units, key=["ns", "us", "ms", "s"].index)
-        pieces = [p.cast(pa.duration(finest)) if pa.types.is_duration(p.type) else p for p in pieces]
-        findings.append(f"{path}: column {name!r} holds durations, which are read as numbers of {finest}")
-    chunks, kinds = [], set()
+        unit = min(units, key=_FINEST_UNIT_FIRST.index)
+        pieces = [
+            piece.cast(pa.duration(unit)) if pa.types.is_duration(piece.type) else piece for piece in pieces
+        ]
+        findings.append(DurationsReadAsNumbers(path, name, unit))
+    chunks = []
+    declarations = set()
     for piece in pieces:
         try:
             texts = _as_text(piece)
-            chunks += texts.chunks
-            if texts.null_count > piece.null_count:
-                findings.append(
-                    f"{path}: column {name!r} has bytes that are not UTF-8, which are read as empty"
-                )
-            kinds |= set() if pa.types.is_null(piece.type) else {declared_by(piece.type)}
         except pa.ArrowException:
             chunks.append(pa.nulls(len(piece), pa.large_string()))
-            if (
-                note := f"{path}: column {name!r} holds {piece.type}, which is read as empty"
-            ) not in findings:
-                findings.append(note)
-    if len(kinds) > 1:
-        findings.append(f"{path}: the parts give column {name!r} different types, so its values decide")
-    return Cells.of(pa.chunked_array(chunks, pa.large_string()), kinds.pop() if len(kinds) == 1 else None)
+            findings.append(TypeReadAsEmpty(path, name, str(piece.type)))
+            continue
+        chunks += texts.chunks
+        if texts.null_count > piece.null_count:
+            findings.append(BytesReadAsEmpty(path, name))
+        if not pa.types.is_null(piece.type):
+            declarations.add(declared_by(piece.type))
+    if len(declarations) > 1:
+        findings.append(NoDeclaredType(path, name))
+    declared = declarations.pop() if len(declarations) == 1 else None
+    return Cells.of(pa.chunked_array(chunks, pa.large_string()), declared), list(dict.fromkeys(findings))
 
 
 def _as_text(piece: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Bytes are decoded cell by cell, so that one which is not UTF-8 does not empty its whole column."""
     stored = piece.type.value_type if pa.types.is_dictionary(piece.type) else piece.type
     if _holds_messages(stored):
-        spelled = [None if cell is None else json.dumps(cell, default=str) for cell in piece.to_pylist()]
-        return pa.chunked_array([spelled], pa.large_string())
-    if "binary" not in str(stored) or pa.types.is_nested(stored):
+        texts = [None if cell is None else json.dumps(cell, default=str) for cell in piece.to_pylist()]
+    elif "binary" in str(stored) and not pa.types.is_nested(stored):
+        # Bytes are decoded cell by cell, so that one which is not UTF-8 does not empty its whole column.
+        texts = [_decoded(cell) for cell in piece.to_pylist()]
+    else:
         return piece.cast(pa.large_string())
-    cells = piece.to_pylist()
-    return pa.chunked_array([[_decoded(cell) for cell in cells]], pa.large_string())
+    return pa.chunked_array([texts], pa.large_string())
 
 
 def _holds_messages(stored: pa.DataType) -> bool:
     """Whether each cell is a conversation, which is read as its JSON."""
-    item = getattr(stored, "value_type", stored)
-    return item != stored and pa.types.is_struct(item) and item.get_field_index("role") >= 0
+    item = getattr(stored, "value_type", None)  # only lists have one
+    return item is not None and pa.types.is_struct(item) and item.get_field_index("role") >= 0
 
 
 def _decoded(cell: bytes | None) -> str | None:

@@ -1,9 +1,14 @@
-"""A folder of Parquet parts as one grid, as Spark, Dask, DuckDB and Arrow write it."""
+"""A folder of Parquet parts as one grid, as Spark, Dask, DuckDB and Arrow write it.
+
+pyarrow.dataset cannot read it for us. It takes the columns from the first part and infers the type of a
+folder's value from all the others, so one person's part could decide how everybody is read. It also passes
+over hidden parts without a word, and follows links, which can give a row twice.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,12 +17,12 @@ import numpy as np
 import pyarrow as pa
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.data.caveats import Objection
 from dptrain.errors import DptrainError
-from dptrain.findings import Fault
+from dptrain.findings import Finding
+from dptrain.findings.about_files import ColumnEmptyInParts, NonPartsLeftOut, PartsDisagree
 from dptrain.formats import parquet, unpacking
 from dptrain.formats.column_settings import as_list
-from dptrain.formats.grid import TEXT, Grid, check_width, name_key
+from dptrain.formats.grid import TEXT, Cells, Grid, check_width, name_key
 from dptrain.formats.header import Expected
 from dptrain.formats.typed_columns import declared_by
 
@@ -27,84 +32,87 @@ _MARKERS = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|.*\
 _VERSIONED = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
-Part = dict[str, pa.ChunkedArray]  # one file's columns by name
+
+@dataclass(frozen=True)
+class _Part:
+    """One file of the folder. It has a column for each folder above it that is named like year=2024."""
+
+    file: Path
+    rows: int
+    columns: dict[str, pa.ChunkedArray]
+    stored: set[str]  # the names of the columns that the file itself holds
 
 
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The rows of all the parts, in the order of their names, with the columns matched by name."""
-    findings: list[str] = []
-    files = _parts(path, findings)
-    tables = [parquet.load(file) for file in files]
-    parts = [_columns(path, file, table) for file, table in zip(files, tables, strict=True)]
-    names = list(dict.fromkeys(name for part in parts for name in part))
+    files, findings = _part_files(path)
+    parts = [_read_part(path, file) for file in files]
+    names = list(dict.fromkeys(name for part in parts for name in part.columns))
     check_width(path, len(names))
+    spellings = Counter(map(name_key, names))
     columns = []
     for name in names:
-        pieces = [
-            part.get(name, pa.chunked_array([pa.nulls(len(table))]))
-            for part, table in zip(parts, tables, strict=True)
-        ]
-        cells = parquet.column_cells(path, name, pieces, findings)
-        if all(pa.types.is_null(piece.type) for piece in pieces):
-            cells = replace(cells, declared=TEXT)  # as it would be if one part had a text in it
-        stored = any(name in table.column_names for table in tables)  # a folder's name has no type
-        columns.append(cells if stored else replace(cells, declared=None))
-        lacking = [file for file, part in zip(files, parts, strict=True) if name not in part]
-        if lacking and parquet.column_name(name):
-            findings.append(
-                f"{lacking[0]} has no column {name!r}, so it is empty there ({len(lacking)} part(s))"
-            )
+        cells, about_column = _joined_column(path, name, parts)
+        columns.append(cells)
+        findings += about_column
         if parquet.column_name(name):
-            by_file = dict(zip(files, parts, strict=True))
-            from_a_folder = any(
-                name in part and name not in table.column_names
-                for part, table in zip(parts, tables, strict=True)
-            )
-            findings.extend(_objections(path, name, by_file, stored and from_a_folder, config))
-    lines = np.arange(1, sum(map(len, tables)) + 1)
-    return Grid(
-        path, list(map(parquet.column_name, names)), columns, lines, findings=findings, has_schema=True
-    )
+            lacking = [part.file for part in parts if name not in part.columns]
+            if lacking:
+                findings.append(ColumnEmptyInParts(lacking[0], name, len(lacking)))
+            findings += _objections(path, name, parts, spellings[name_key(name)], config)
+    lines = np.arange(1, sum(part.rows for part in parts) + 1)
+    names = list(map(parquet.column_name, names))
+    return Grid(path, names, columns, lines, findings=tuple(findings), has_schema=True)
+
+
+def _joined_column(folder: Path, name: str, parts: list[_Part]) -> tuple[Cells, list[Finding]]:
+    pieces = [part.columns.get(name, pa.chunked_array([pa.nulls(part.rows)])) for part in parts]
+    cells, findings = parquet.column_cells(folder, name, pieces)
+    if not any(name in part.stored for part in parts):
+        cells = replace(cells, declared=None)  # A folder's name has no type.
+    elif all(pa.types.is_null(piece.type) for piece in pieces):
+        cells = replace(cells, declared=TEXT)  # So it would be if one part had a text in it.
+    return cells, findings
 
 
 def _objections(
-    folder: Path, name: str, parts: dict[Path, Part], partly_stored: bool, config: DatasetConfig
-) -> list[Objection]:
+    folder: Path, name: str, parts: list[_Part], spellings: int, config: DatasetConfig
+) -> list[Finding]:
     """The parts must agree on a column, or else one person's part could decide its name or its type.
 
-    A name that the settings give is public. A type says how every cell is read, so it must not vary.
-    A column is `partly_stored` if some parts hold it, and others take it from a folder's name.
+    A name that the settings give is public, so some parts may lack it. That does not hold if the parts have
+    several `spellings` of it, since one part could then decide which of them the setting means.
     """
-    lacking = [file for file, part in parts.items() if name not in part]
-    # pandas gives the null type to a column that is empty in a part. If all do, it is read as text.
-    typed = [part for part in parts.values() if name in part and not pa.types.is_null(part[name].type)]
-    types = {_reading(part[name].type) for part in typed}
+
+    def is_named_in(*settings: Any) -> bool:
+        keys = {name_key(str(wanted)) for setting in settings for wanted in as_list(setting)}
+        return spellings == 1 and name_key(name) in keys
+
+    if is_named_in(config.drop):
+        return []
+    roles = [config.label, config.time, config.user, config.text, config.prompt, config.messages]
+    declarations = [config.categorical, list(config.bounds or {}), list(config.categories or {})]
+    lacking_part = None
+    if not is_named_in(*roles, *declarations):
+        lacking_part = next((part.file for part in parts if name not in part.columns), None)
+    types_differ = _types_differ(name, parts, config)
+    if lacking_part or types_differ:
+        return [PartsDisagree(folder, name, lacking_part, types_differ)]
+    return []
+
+
+def _types_differ(name: str, parts: list[_Part], config: DatasetConfig) -> bool:
+    """Whether some parts would have the column read in another way than others."""
+    having = [part for part in parts if name in part.columns]
+    storing = [part for part in having if name in part.stored]
+    if 0 < len(storing) < len(having):  # The others take it from a folder's name, which has no type.
+        return True
+    # pandas gives the null type to a column that is empty in a part. If all parts do, it is read as text.
+    typed = [part for part in having if not pa.types.is_null(part.columns[name].type)]
+    readings = {_reading(part.columns[name].type) for part in typed}
     if len(typed) < len(parts) and _may_be_one_unit(typed, config):
-        types.add(TEXT)
-    # With two spellings of a name, one part could decide which of them a setting means.
-    twins = {other for part in parts.values() for other in part if name_key(other) == name_key(name)}
-    named = [config.categorical, config.label, config.time, config.user, config.text, config.prompt]
-    named += [list(config.bounds or {}), list(config.categories or {}), config.messages]
-
-    def is_in(settings: list[Any]) -> bool:
-        keys = {name_key(str(each)) for setting in settings for each in as_list(setting)}
-        return len(twins) == 1 and name_key(name) in keys
-
-    if is_in([config.drop]):
-        return []
-    types_differ = len(types) > 1 or partly_stored
-    if lacking and not is_in(named):
-        cause = f"{lacking[0]} lacks"
-    elif types_differ:
-        cause = f"the parts of {folder} give different types to"
-    else:
-        return []
-    advice = "dataset.drop" if types_differ else "dataset.drop, dataset.categorical or dataset.bounds"
-    message = (
-        f"{cause} the column {name!r}, so a few people could decide what is saved of it.\n"
-        f"Write the parts with one schema, or name it in {advice}."
-    )
-    return [Objection(Fault.LEAK, message)]
+        readings.add(TEXT)
+    return len(readings) > 1
 
 
 def _reading(stored: pa.DataType) -> str | None:
@@ -112,78 +120,82 @@ def _reading(stored: pa.DataType) -> str | None:
     return str(stored) if pa.types.is_duration(stored) else declared_by(stored)
 
 
-def _may_be_one_unit(parts: list[Part], config: DatasetConfig) -> bool:
+def _may_be_one_unit(parts: list[_Part], config: DatasetConfig) -> bool:
     """Whether these parts have fewer than two rows between them, or under dataset.user fewer than two ids."""
     if config.ids is None:
-        return sum(len(next(iter(part.values()))) for part in parts) < 2
-    columns = [part[name] for part in parts for name in part if name_key(name) == name_key(str(config.ids))]
-    return len({each for column in columns for each in column.drop_null().unique()[:2].to_pylist()}) < 2
+        return sum(part.rows for part in parts) < 2
+    ids = set()
+    for part in parts:
+        for name, column in part.columns.items():
+            if name_key(name) == name_key(str(config.ids)):
+                ids.update(column.drop_null().unique()[:2].to_pylist())
+    return len(ids) < 2
 
 
-def _parts(folder: Path, findings: list[str]) -> list[Path]:
+def _read_part(folder: Path, file: Path) -> _Part:
+    table = parquet.load(file)
+    for name, count in Counter(table.column_names).items():
+        if count > 1:
+            raise DptrainError(f"{file} has {count} columns named {name!r}: rename or delete one")
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for folder_name in file.relative_to(folder).parent.parts:
+        name, equals, value = map(unquote, folder_name.partition("="))
+        if equals and name not in columns:
+            text = "" if value == _NO_VALUE else value
+            columns[name] = pa.chunked_array([pa.repeat(text, len(table))])
+    return _Part(file, len(table), columns, stored=set(table.column_names))
+
+
+def _part_files(folder: Path) -> tuple[list[Path], list[Finding]]:
     if any(any(folder.glob(pattern)) for pattern in _VERSIONED):
         raise DptrainError(
             f"{folder} is a Delta, Hudi or Iceberg table, whose parts can hold old copies of rows: "
             "export its current rows as Parquet"
         )
-    parts: list[Path] = []
-    others: list[Path] = []
-    for entry in _entries(folder):
-        (parts if _is_part(entry) else others).append(entry)
-    if not parts:
+    files = []
+    others = []
+    try:
+        for entry in _entries(folder):
+            if _is_part(entry):
+                files.append(entry)
+            else:
+                others.append(entry)
+    except OSError as error:
+        raise DptrainError(f"cannot read {error.filename or folder}: {error.strerror}") from error
+    if not files:
         raise DptrainError(
             f"{folder} is a folder without Parquet parts, and any other table is one file; "
             "for images use dataset=image_folder"
         )
     if others:
-        findings.append(
-            f"left out {others[0]}, which is hidden or not a Parquet part ({len(others):,} in all)"
-        )
-    return parts
+        return files, [NonPartsLeftOut(others[0], len(others))]
+    return files, []
 
 
 def _entries(folder: Path) -> Iterator[Path]:
-    """The files under the folder, with part-2 before part-10. Hidden and linked folders are not entered."""
-
-    def order(entry: Path) -> list[str | int]:
-        return [int(text) if at % 2 else text for at, text in enumerate(re.split(r"(\d+)", entry.name))]
-
-    try:
-        entries = sorted(sorted(folder.iterdir()), key=order)
-    except OSError as error:
-        raise DptrainError(f"cannot read {folder}: {error.strerror}") from error
-    for entry in entries:
-        if entry.is_dir() and not _hidden(entry) and not entry.is_symlink():
+    """The files under the folder. A hidden or linked folder is given itself, and is not entered."""
+    for entry in sorted(folder.iterdir(), key=_natural_order):
+        if entry.is_dir() and not _is_hidden(entry) and not entry.is_symlink():
             yield from _entries(entry)
         elif not _MARKERS.fullmatch(entry.name):
             yield entry
 
 
-def _hidden(entry: Path) -> bool:
+def _natural_order(entry: Path) -> tuple[list[str | int], Path]:
+    """A key that puts part-2 before part-10."""
+    pieces = re.split(r"(\d+)", entry.name)
+    return [int(piece) if piece.isdecimal() else piece for piece in pieces], entry
+
+
+def _is_hidden(entry: Path) -> bool:
     return entry.name.startswith(("_", ".")) and "=" not in entry.name
 
 
 def _is_part(entry: Path) -> bool:
     """A file named as Parquet is a part even if it is damaged, so that it is refused and not skipped."""
-    if _hidden(entry) or entry.is_dir():
+    if _is_hidden(entry) or entry.is_dir():
         return False
     if {".parquet", ".pq"}.intersection(entry.suffixes):
         return True
-    try:
-        with entry.open("rb") as stream:
-            return parquet.recognises(unpacking.peek(stream))
-    except OSError as error:
-        raise DptrainError(f"cannot read {entry}: {error.strerror}") from error
-
-
-def _columns(folder: Path, file: Path, table: pa.Table) -> Part:
-    """A part's columns by name, and one more for each folder above it that is named like year=2024."""
-    for name, count in Counter(table.column_names).items():
-        if count > 1:
-            raise DptrainError(f"{file} has {count} columns named {name!r}: rename or delete one")
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    for step in file.relative_to(folder).parent.parts:
-        name, equals, value = map(unquote, step.partition("="))
-        if equals and name not in columns:
-            columns[name] = pa.chunked_array([pa.repeat("" if value == _NO_VALUE else value, len(table))])
-    return columns
+    with entry.open("rb") as stream:
+        return parquet.recognises(unpacking.peek(stream))

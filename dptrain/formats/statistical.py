@@ -13,9 +13,12 @@ import pyarrow.compute as pc
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError, brief
 from dptrain.extras import require
+from dptrain.findings import Finding
+from dptrain.findings.about_files import LabelsFromCatalog
 from dptrain.formats import statistical_dates, unpacking, value_labels
 from dptrain.formats.grid import NUMBER, TEXT, Cells, Grid, check_width
 from dptrain.formats.header import Expected
+from dptrain.formats.typed_columns import float_texts
 
 Labels = dict[str, dict[Any, str]]  # by variable, the label of each code
 
@@ -27,8 +30,9 @@ class Package:
     name: str
     mark: bytes  # the pattern of a file's first bytes
     function: str  # pyreadstat's reader
-    dates: Callable[[str, np.ndarray], np.ndarray | None]  # see epochs.py
-    labels: Callable[[Any, Path, Any, list[str]], Labels]  # takes pyreadstat, the path, metadata and notes
+    dates: Callable[[str, np.ndarray], np.ndarray | None]  # see statistical_dates.py
+    declares_missing: bool = False  # whether a file lists the codes that stand for missing values
+    has_catalog: bool = False  # whether the value labels are in a file of their own
 
     def recognises(self, start: bytes) -> bool:
         """Whether a file with these first bytes has this format."""
@@ -37,36 +41,36 @@ class Package:
     def read(self, path: Path, config: DatasetConfig, expected: Expected) -> Grid:
         """The file's variables as text cells. Values that the file declares as missing are empty."""
         library = require("pyreadstat", "stats", f"{path}, a {self.name} file,")
-        findings: list[str] = []
         options = {"encoding": config.encoding} if config.encoding else {}
+        catalog = _find_catalog(path) if self.has_catalog else None
         try:
             # Its own conversion knows only some date formats, and wraps durations at 24 hours.
             frame, meta = getattr(library, self.function)(
                 _source(path), disable_datetime_conversion=True, **options
             )
-            meta.file_encoding = config.encoding or meta.file_encoding
-            labels = self.labels(library, path, meta, findings)
+            if self.has_catalog:
+                labels = _catalog_labels(library, catalog, meta) if catalog else {}
+            elif self.declares_missing:
+                labels = _labels_of_valid_codes(library, path, meta, config.encoding or meta.file_encoding)
+            else:
+                labels = meta.variable_value_labels
         except Exception as error:  # pyreadstat's errors have no common base
             hint = "; dataset.encoding names its encoding" if re.search("encod|codec", str(error)) else ""
             raise DptrainError(f"cannot read {path} as a {self.name} file: {brief(error)}{hint}") from error
         check_width(path, len(frame.columns))
+        findings: list[Finding] = [LabelsFromCatalog(path, catalog.name)] if catalog else []
         columns = []
         for name in frame.columns:
             stored = meta.readstat_variable_types[name]
             cells = self._cells(frame[name], stored, meta.original_variable_types.get(name) or "")
             if name in labels:
-                named = {_spelling(code, stored): str(label) for code, label in labels[name].items()}
-                title, measure = f"{path}: column {name!r}", meta.variable_measure.get(name)
-                cells = value_labels.applied(cells, named, measure, title, findings)
+                by_text = {_spelling(code, stored): str(label) for code, label in labels[name].items()}
+                measure = meta.variable_measure.get(name)
+                cells, about_labels = value_labels.applied(cells, by_text, measure, path, name)
+                findings += about_labels
             columns.append(cells)
-        return Grid(
-            path,
-            list(frame.columns),
-            columns,
-            np.arange(1, len(frame) + 1),
-            findings=findings,
-            has_schema=True,
-        )
+        lines = np.arange(1, len(frame) + 1)
+        return Grid(path, list(frame.columns), columns, lines, findings=tuple(findings), has_schema=True)
 
     def _cells(self, series: Any, stored: str, display: str) -> Cells:
         if stored == "string":
@@ -75,29 +79,26 @@ class Package:
         numbers = series.to_numpy(np.float64, na_value=np.nan)
         absent = ~np.isfinite(numbers)
         dates = self.dates(display, np.where(absent, 0, numbers))
-        texts = _number_texts(numbers, stored) if dates is None else _date_texts(dates)
-        texts = pc.if_else(absent, None, texts)
-        return Cells.of(pa.chunked_array([texts]), NUMBER if dates is None else None)
-
-
-def _number_texts(numbers: np.ndarray, stored: str) -> pa.Array:
-    """Whole numbers with all their digits, and the others in the fewest that give the stored value."""
-    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63)
-    integers = pa.array(np.where(whole, numbers, 0).astype(np.int64))
-    fractions = pa.array(numbers.astype(np.float32) if stored == "float" else numbers)
-    return pc.if_else(whole, integers.cast(pa.large_string()), fractions.cast(pa.large_string()))
+        if dates is None:
+            texts = float_texts(numbers, single_precision=stored == "float")
+            declared = NUMBER
+        else:
+            texts = _date_texts(dates)
+            declared = None
+        return Cells.of(pa.chunked_array([pc.if_else(absent, None, texts)]), declared)
 
 
 def _date_texts(dates: np.ndarray) -> pa.Array:
     texts = pa.array(np.datetime_as_string(dates.astype("datetime64[ms]")).tolist(), pa.large_string())
-    return pc.replace_substring(pc.replace_substring_regex(texts, r"(T00:00:00)?\.000$", ""), "T", " ")
+    without_zeros = pc.replace_substring_regex(texts, r"(T00:00:00)?\.000$", "")
+    return pc.replace_substring(without_zeros, "T", " ")
 
 
 def _spelling(code: Any, stored: str) -> str:
     """A labelled value as its cells spell it."""
-    return (
-        code.strip() if isinstance(code, str) else _number_texts(np.array([code], float), stored)[0].as_py()
-    )
+    if isinstance(code, str):
+        return code.strip()
+    return float_texts(np.array([code], float), single_precision=stored == "float")[0].as_py()
 
 
 def _source(path: Path) -> str | IO[bytes]:
@@ -105,43 +106,42 @@ def _source(path: Path) -> str | IO[bytes]:
     return str(source) if isinstance(source, Path) else source
 
 
-def _own_labels(library: Any, path: Path, meta: Any, findings: list[str]) -> Labels:
-    return meta.variable_value_labels
-
-
-def _valid_labels(library: Any, path: Path, meta: Any, findings: list[str]) -> Labels:
+def _labels_of_valid_codes(library: Any, path: Path, meta: Any, encoding: str) -> Labels:
     """The value labels of an SPSS file, without those of the codes that it declares as missing."""
-    options = {"metadataonly": True, "user_missing": True, "encoding": meta.file_encoding}
-    missing = library.read_sav(_source(path), **options)[1].missing_ranges
+    _, declared = library.read_sav(_source(path), metadataonly=True, user_missing=True, encoding=encoding)
+
+    def is_missing(name: str, code: Any) -> bool:
+        return any(span["lo"] <= code <= span["hi"] for span in declared.missing_ranges.get(name, ()))
+
     return {
-        name: {
-            code: label
-            for code, label in labels.items()
-            if not any(each["lo"] <= code <= each["hi"] for each in missing.get(name, ()))
-        }
+        name: {code: label for code, label in labels.items() if not is_missing(name, code)}
         for name, labels in meta.variable_value_labels.items()
     }
 
 
-def _catalog_labels(library: Any, path: Path, meta: Any, findings: list[str]) -> Labels:
-    """The value labels of each variable, from a catalog beside the data set."""
-    catalogs = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
-    catalog = next((each for each in catalogs if each.is_file()), None)
-    if catalog is None:
-        return {}
-    findings.append(f"{path}: value labels are taken from {catalog.name}")
-    formats = library.read_sas7bcat(str(catalog))[1].value_labels
-    by_name = {name.rstrip("0123456789."): labels for name, labels in formats.items()}  # without the width
-    used = {column: name.rstrip("0123456789.") for column, name in meta.variable_to_label.items()}
-    return {column: by_name[name] for column, name in used.items() if name in by_name}
+def _find_catalog(path: Path) -> Path | None:
+    candidates = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
+def _catalog_labels(library: Any, catalog: Path, meta: Any) -> Labels:
+    """The value labels of each SAS variable. The catalog has them under the name of the variable's format."""
+    _, catalog_meta = library.read_sas7bcat(str(catalog))
+    by_format = {_without_width(name): labels for name, labels in catalog_meta.value_labels.items()}
+    formats = {column: _without_width(name) for column, name in meta.variable_to_label.items()}
+    return {column: by_format[name] for column, name in formats.items() if name in by_format}
+
+
+def _without_width(sas_format: str) -> str:
+    return sas_format.rstrip("0123456789.")
 
 
 PACKAGES = (
+    Package("Stata", rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01", "read_dta", statistical_dates.stata),
+    Package("SPSS", rb"\$FL[23]@\(#\)", "read_sav", statistical_dates.spss, declares_missing=True),
+    Package("SPSS portable", rb".{40}ASCII SPSS PORT FILE", "read_por", statistical_dates.spss),
+    Package("SAS", rb"\0{12}\xc2\xea\x81\x60", "read_sas7bdat", statistical_dates.sas, has_catalog=True),
     Package(
-        "Stata", rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01", "read_dta", statistical_dates.stata, _own_labels
+        "SAS transport", rb"HEADER RECORD\*{7}LIB", "read_xport", statistical_dates.sas, has_catalog=True
     ),
-    Package("SPSS", rb"\$FL[23]@\(#\)", "read_sav", statistical_dates.spss, _valid_labels),
-    Package("SPSS portable", rb".{40}ASCII SPSS PORT FILE", "read_por", statistical_dates.spss, _own_labels),
-    Package("SAS", rb"\0{12}\xc2\xea\x81\x60", "read_sas7bdat", statistical_dates.sas, _catalog_labels),
-    Package("SAS transport", rb"HEADER RECORD\*{7}LIB", "read_xport", statistical_dates.sas, _catalog_labels),
 )

@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 _DAY = 86_400_000  # milliseconds
-_STATA_MONTHS = {"m": 1, "q": 3, "h": 6}
+_STATA_MONTHS = {"m": 1, "q": 3, "h": 6}  # in a month, a quarter and a half year
 _SPSS_DATES = re.compile(r"([AEJS]?DATE|DATETIME|YMDHMS|QYR|MOYR|WKYR)[\d.]*")
 _SAS_SECONDS = re.compile(
     r"(DATETIME|DATEAMPM|MDYAMPM|DT[A-Z]+|(E|B|IS)8601(D[TNZX]|LX)|NLDATM[A-Z]*|EURDFDT)[\d.]*"
@@ -27,11 +27,13 @@ def stata(display: str, numbers: np.ndarray) -> np.ndarray | None:
         return None
     unit = match[1] or "d"
     if unit in _STATA_MONTHS:
-        return np.datetime64("1960-01") + _whole(numbers * _STATA_MONTHS[unit], 1e8)
-    if unit == "w":  # each year has 52, and starts with the first
-        years, weeks = np.divmod(_whole(numbers, 1e8), 52)
+        return np.datetime64("1960-01") + _whole(numbers * _STATA_MONTHS[unit], limit=1e8)
+    if unit == "w":  # Stata's years have 52 weeks each, and week 1 starts on 1 January.
+        years, weeks = np.divmod(_whole(numbers, limit=1e8), 52)
         return (np.datetime64("1960") + years).astype("datetime64[D]") + 7 * weeks
-    return _after("1960-01-01", numbers * (_DAY if unit == "d" else 1))
+    if unit == "d":
+        return _after("1960-01-01", numbers * _DAY)
+    return _after("1960-01-01", numbers)
 
 
 def spss(display: str, numbers: np.ndarray) -> np.ndarray | None:
@@ -43,11 +45,13 @@ def sas(display: str, numbers: np.ndarray) -> np.ndarray | None:
     """SAS counts days or seconds from 1960."""
     if _SAS_SECONDS.fullmatch(display.upper()):
         return _after("1960-01-01", numbers * 1000)
-    return _after("1960-01-01", numbers * _DAY) if _SAS_DAYS.fullmatch(display.upper()) else None
+    if _SAS_DAYS.fullmatch(display.upper()):
+        return _after("1960-01-01", numbers * _DAY)
+    return None
 
 
 def _after(origin: str, milliseconds: np.ndarray) -> np.ndarray:
-    return np.datetime64(origin, "ms") + _whole(milliseconds, 1e18)
+    return np.datetime64(origin, "ms") + _whole(milliseconds, limit=1e18)
 
 
 def _whole(numbers: np.ndarray, limit: float) -> np.ndarray:

@@ -1,68 +1,85 @@
-"""The text of a file, in whichever encoding it was saved."""
+"""The lines of a text file, in whichever encoding it was saved.
 
-import codecs
+No library guesses the encoding from the statistics of the text, since one person's bytes could then change
+how everybody else's are read. A byte-order mark or the setting decides it. Without either, a file is UTF-8,
+and a line that is not valid UTF-8 is Windows-1252. Only a file whose start is no such text at all is tried as
+UTF-16.
+"""
+
 import io
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_files import ReadAsWindows1252
 from dptrain.formats import unpacking
 
 MAX_LINE = 4_000_000  # characters
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
+# Control characters, and the zero bytes of UTF-16. A single zero byte is how SQL Server writes an empty text.
+_NOT_TEXT = re.compile(rb"[\x01-\x08\x0e-\x1a]|(?:\0[^\0]){3}")
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of such a byte
 
 
-def lines(path: Path, encoding: str | None, findings: list[str], limit: int = MAX_LINE) -> Iterator[str]:
-    """The decoded lines of the file, which may be compressed. A `limit` of -1 allows any length.
+class TextLines:
+    """The decoded lines of a file, which may be compressed. `findings` is complete once all have been read.
 
-    Without a declared encoding or a byte-order mark, a line that is not UTF-8 is read as Windows-1252.
+    A byte-order mark overrules the declared `encoding`. A `limit` of -1 allows lines of any length.
     """
-    number = 0
-    try:
-        with unpacking.opened(path) as stream:
-            start = unpacking.peek(stream)
-            name = _encoding(start, encoding)
-            if not name and len(re.findall(rb"[\x01-\x08\x0e-\x1a]", start)) > len(start) / 50:
-                raise DptrainError(f"{path} is not a text table, nor in a format in docs/table-files.md")
-            text = io.TextIOWrapper(stream, name or "utf-8", errors="strict" if name else "surrogateescape")
-            while line := text.readline(limit):
-                number += 1
-                if len(line) == limit:
-                    raise DptrainError(f"{path}, line {number} is past the limit of {limit:,} characters")
-                if not line.isascii() and _UNDECODED.search(line):
-                    line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-                    note = f"{path} is not UTF-8 and was read as Windows-1252; dataset.encoding names another"
-                    if note not in findings:
-                        findings.append(note)
-                yield line
-    except UnicodeError as error:
+
+    def __init__(self, path: Path, encoding: str | None, limit: int = MAX_LINE) -> None:
+        self.path = path
+        self.findings: list[Finding] = []
+        self._declared = encoding
+        self._limit = limit
+
+    def __iter__(self) -> Iterator[str]:
+        with unpacking.opened(self.path) as stream:
+            encoding = self._encoding(unpacking.peek(stream))
+            errors = "surrogateescape" if encoding == "utf-8" and not self._declared else "strict"
+            number = 0
+            try:
+                text = io.TextIOWrapper(stream, encoding, errors)
+                while line := text.readline(self._limit):
+                    number += 1
+                    if len(line) == self._limit:
+                        raise DptrainError(
+                            f"{self.path}, line {number} is past the limit of {self._limit:,} characters"
+                        )
+                    if not line.isascii() and _NOT_UTF_8.search(line):
+                        # The whole line is decoded anew, as some runs of Windows-1252 are valid UTF-8 too.
+                        line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
+                        self.findings = [ReadAsWindows1252(self.path)]
+                    yield line
+            except UnicodeError as error:
+                raise DptrainError(
+                    f"{self.path} is not {encoding} text after line {number}: check dataset.encoding"
+                ) from error
+            except LookupError as error:
+                raise DptrainError(
+                    f"dataset.encoding={encoding} is not a text encoding; try cp1252"
+                ) from error
+
+    def _encoding(self, start: bytes) -> str:
+        encoding = json.detect_encoding(start)  # It looks at the first four bytes alone.
+        if encoding in _WITH_BYTE_ORDER_MARK:
+            return encoding
+        if self._declared:
+            return self._declared
+        if len(_NOT_TEXT.findall(start)) <= len(start) / 50:
+            return "utf-8"
+        if encoding.startswith("utf-16"):
+            return encoding
         raise DptrainError(
-            f"{path} is not {name} text after line {number}: check dataset.encoding"
-        ) from error
-    except LookupError as error:
-        raise DptrainError(f"dataset.encoding={encoding} is not a text encoding; try cp1252") from error
+            f"{self.path} is not a text table, nor in a format in docs/reference/data-files.md. "
+            "If it is text, set dataset.encoding"
+        )
 
 
 def preview(start: bytes) -> str:
     """A file's first bytes as text, well enough to recognise its format."""
-    return start.decode(_encoding(start, None) or "utf-8", errors="replace")
-
-
-def _encoding(start: bytes, declared: str | None) -> str | None:
-    """The encoding given by a byte-order mark, the setting or the zero bytes of UTF-16; None if unknown."""
-    marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
-    if marked or declared:
-        return marked or declared
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 8 and min(even, odd) < len(start) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+    return start.decode(json.detect_encoding(start), errors="replace")

@@ -9,26 +9,30 @@ from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError, brief
-from dptrain.formats import grid_from_rows, typed_columns, unpacking
+from dptrain.findings.about_files import FirstSheetRead
+from dptrain.formats import grid_from_rows, unpacking
 from dptrain.formats.grid import Grid, Row, find_name
 from dptrain.formats.header import Expected
-from dptrain.formats.merges import Merges, Range
+from dptrain.formats.merges import Merges
+from dptrain.formats.typed_columns import (
+    NO_CELL,
+    NUMBER_CELL,
+    OTHER_CELL,
+    TEXT_CELL,
+    by_majority,
+    datetime_text,
+)
 
 # Finds a percent sign in a cell's number format. One in quotes or after a backslash is only text.
 _PERCENT = re.compile(r"[0#?] ?%")
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
-_MARKS = {
-    int: typed_columns.NUMBER_CELL,
-    float: typed_columns.NUMBER_CELL,
-    str: typed_columns.TEXT_CELL,
-    type(None): typed_columns.NO_CELL,
-}
+_CELL_TYPES = {int: NUMBER_CELL, float: NUMBER_CELL, str: TEXT_CELL, type(None): NO_CELL}
 
 
 def recognises(start: bytes) -> bool:
@@ -40,30 +44,64 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The table in dataset.sheet, or in the first sheet. A formula gives its saved result."""
     with unpacking.opened(path) as stream:
         content = stream.read()
-    findings: list[str] = []
-    marks: dict[int, bytes] = {}  # by row, the type of each cell
-    with _faults(path):
-        book = _load(io.BytesIO(content), results=False)
-        sheet = book[_choose(path, [each.title for each in book.worksheets], config.sheet, findings)]
-        merges = Merges(_merged_ranges(sheet) if expected.merges else ())
+    with _faults_named(path):
+        book = _load(content, saved_results=False)
+        titles = [sheet.title for sheet in book.worksheets]
+        sheet = book[_chosen_title(path, titles, config.sheet)]
+        merges = Merges(_merged_ranges(sheet)) if expected.merges else Merges()
+    has_other_sheets = config.sheet is None and len(titles) > 1
+    rows = _SheetRows(path, sheet, content)
     try:
         grid = grid_from_rows.arrange(
-            path, merges.down(_rows(path, sheet, content, marks)), None, expected, merges
+            path, merges.down(rows), separator=None, expected=expected, merges=merges
         )
-    except DptrainError as error:  # the note, if any, says that there are other sheets
-        raise DptrainError("\n".join([str(error), *findings])) from error
-    width = len(grid.columns)
-    padded = (
-        marks.get(line, b"")[:width].ljust(width, bytes([typed_columns.NO_CELL]))
-        for line in grid.lines.tolist()
-    )
-    table = np.frombuffer(b"".join(padded), np.uint8).reshape(len(grid), width)
-    columns = list(map(typed_columns.by_majority, grid.columns, table.T)) if len(grid) else grid.columns
-    return replace(grid, columns=columns, findings=findings + grid.findings)
+    except DptrainError as error:
+        if not has_other_sheets:
+            raise
+        raise DptrainError(
+            f"{error}\n{path}: read the sheet {sheet.title!r} of {len(titles)}; dataset.sheet picks another"
+        ) from error
+    if has_other_sheets:
+        grid = replace(grid, findings=(FirstSheetRead(path, sheet.title, len(titles)), *grid.findings))
+    return replace(grid, columns=list(map(by_majority, grid.columns, rows.cell_types(grid).T)))
+
+
+class _SheetRows:
+    """The rows of a sheet as text. The types of their cells are kept on the way."""
+
+    def __init__(self, path: Path, sheet: Any, content: bytes) -> None:
+        self._path = path
+        self._sheet = sheet
+        self._content = content
+        self._types_by_row: dict[int, bytes] = {}
+
+    def __iter__(self) -> Iterator[Row]:
+        with _faults_named(self._path):
+            saved_rows = self._saved_rows()
+            for number, cells in _numbered_rows(self._sheet):
+                if any(cell.data_type == "f" for cell in cells):
+                    saved = next(row for saved_number, row in saved_rows if saved_number == number)
+                    _refuse_uncomputed(self._path, cells, saved)
+                    cells = saved
+                if cells:
+                    types = (_CELL_TYPES.get(type(cell.value), OTHER_CELL) for cell in cells)
+                    self._types_by_row[number] = bytes(types)
+                yield number, [_text(cell) for cell in cells]
+
+    def cell_types(self, grid: Grid) -> np.ndarray:
+        """[rows, columns]: the type of each cell of the grid that was made of these rows."""
+        width = len(grid.columns)
+        rows = (self._types_by_row.get(number, b"") for number in grid.lines.tolist())
+        padded = b"".join(types[:width].ljust(width, bytes([NO_CELL])) for types in rows)
+        return np.frombuffer(padded, np.uint8).reshape(len(grid), width)
+
+    def _saved_rows(self) -> Iterator[tuple[int, Any]]:
+        """A second pass, with results in place of formulas. It starts only when a formula is met."""
+        yield from _numbered_rows(_load(self._content, saved_results=True)[self._sheet.title])
 
 
 @contextmanager
-def _faults(path: Path) -> Iterator[None]:
+def _faults_named(path: Path) -> Iterator[None]:
     try:
         yield
     except DptrainError:
@@ -74,64 +112,43 @@ def _faults(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _rows(path: Path, sheet: Any, content: bytes, marks: dict[int, bytes]) -> Iterator[Row]:
-    """The row number and the cells as text of each row. The types of the cells are added to `marks`."""
-    with _faults(path):
-        results = _results(io.BytesIO(content), sheet.title)  # a second pass, started at the first formula
-        sheet.reset_dimensions()  # some programs record wrong ones, which would cut rows off
-        for number, cells in enumerate(sheet.iter_rows(), 1):
-            if any(cell.data_type == "f" for cell in cells):
-                saved = next(row for at, row in results if at == number)
-                _check_computed(path, cells, saved)
-                cells = saved
-            if cells:
-                marks[number] = bytes(
-                    _MARKS.get(type(cell.value), typed_columns.OTHER_CELL) for cell in cells
-                )
-            yield number, [_text(cell) for cell in cells]
-
-
-def _merged_ranges(sheet: Any) -> Iterator[Range]:
-    """openpyxl's streaming mode hides merges, and its other mode makes an object of each cell in them."""
-    from openpyxl.utils import range_boundaries
-
-    with sheet._get_source() as stream:
-        rest = b""
-        while block := stream.read(1 << 20):
-            tags, _, rest = (rest + block).rpartition(b">")
-            for reference in _MERGED.findall(tags) if b"mergeCell" in tags else ():
-                left, top, right, bottom = range_boundaries(reference.decode())
-                yield Range(top, bottom, left - 1, right - 1)
-
-
-def _load(stream: IO[bytes], results: bool) -> Any:
+def _load(content: bytes, saved_results: bool) -> Any:
     import openpyxl  # slow to import, and most tables are not workbooks
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # openpyxl warns about styles, which are not used
-        return openpyxl.load_workbook(stream, read_only=True, data_only=results)
+        return openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=saved_results)
 
 
-def _results(stream: IO[bytes], name: str) -> Iterator[tuple[int, Any]]:
-    sheet = _load(stream, results=True)[name]
-    sheet.reset_dimensions()
-    yield from enumerate(sheet.iter_rows(), 1)
+def _numbered_rows(sheet: Any) -> Iterator[tuple[int, Any]]:
+    sheet.reset_dimensions()  # some programs record wrong ones, which would cut rows off
+    return enumerate(sheet.iter_rows(), start=1)
 
 
-def _choose(path: Path, names: list[str], wanted: str | None, findings: list[str]) -> str:
-    if wanted is None:
-        if len(names) > 1:
-            findings.append(
-                f"{path}: read the sheet {names[0]!r} of {len(names)}; dataset.sheet picks another"
-            )
-        return names[0]
-    found = find_name(names, wanted)
-    if found is None:
-        raise DptrainError(f"dataset.sheet={wanted}: the sheets of {path} are {', '.join(names)}")
-    return names[found]
+def _merged_ranges(sheet: Any) -> Iterator[Any]:
+    """The sheet's merged ranges, from its XML.
+
+    openpyxl lists them only if it loads the whole workbook. It then makes an object of each cell that they
+    cover, which for whole rows or columns are millions, and erases any value that is stored in those cells.
+    """
+    from openpyxl.worksheet.cell_range import CellRange
+
+    with sheet._get_source() as stream:
+        rest = b""
+        while block := stream.read(1 << 20):
+            whole_tags, _, rest = (rest + block).rpartition(b">")
+            if b"mergeCell" in whole_tags:
+                yield from (CellRange(reference.decode()) for reference in _MERGED.findall(whole_tags))
 
 
-def _check_computed(path: Path, cells: Any, saved: Any) -> None:
+def _chosen_title(path: Path, titles: list[str], wanted: str | None) -> str:
+    position = 0 if wanted is None else find_name(titles, wanted)
+    if position is None:
+        raise DptrainError(f"dataset.sheet={wanted}: the sheets of {path} are {', '.join(titles)}")
+    return titles[position]
+
+
+def _refuse_uncomputed(path: Path, cells: Any, saved: Any) -> None:
     for cell, result in zip(cells, saved, strict=True):
         if cell.data_type == "f" and result.value is None and result.data_type == "n":
             raise DptrainError(
@@ -145,5 +162,5 @@ def _text(cell: Any) -> str:
     if type(value) in (int, float) and _PERCENT.search(cell.number_format or ""):
         return f"{Decimal(repr(value)).scaleb(2):f}%"  # as shown, and as the sheet would be saved in a CSV
     if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
+        return datetime_text(value)
     return "" if value is None else str(value)

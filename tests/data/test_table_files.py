@@ -9,7 +9,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from own_data import dense, encoded, read, real_data, settings, statistics, unsurveyed, write
+from own_data import dense, encoded, read, real_data, settings, statistics, told, unsurveyed, write
 from table_grids import scored
 
 from dptrain.data.rows import TARGET
@@ -130,7 +130,7 @@ def test_one_misfit_is_noted_and_several_are_refused(name, tmp_path):
     column, value, message = MISFITS[name]
     config = settings("table", write(tmp_path / "a.csv", with_cell(5, column, value)), label="outcome")
     source = read(config)
-    assert re.search(message, " ".join(source.findings))
+    assert re.search(message, told(source))
     if column != 4:  # each row to score must be read rightly
         with pytest.raises(DptrainError, match=message):
             scored(config, source.fit(None), tmp_path / "a.csv")
@@ -143,7 +143,7 @@ def test_a_class_of_one_row_is_left_out(tmp_path):
     path = write(tmp_path / "a.csv", with_cell(5, 4, "wel"))
     source = read(settings("table", path, label="outcome", test_share=0))
     assert (source.units, source.outputs.names) == (39, ["ill", "well"])
-    assert re.search("line 7 is left out.*'wel'", " ".join(source.findings))
+    assert re.search("line 7 is left out.*'wel'", told(source))
 
 
 def test_a_number_in_another_unit_is_missing_and_several_are_refused(tmp_path):
@@ -182,7 +182,7 @@ def test_signs_and_missing_codes(tmp_path):
 
 def test_what_is_left_out_is_noted(tmp_path):
     path = write(tmp_path / "a.csv", ["Ward 7", *with_cell(5, 4, "")[:9], ",,,,", *ROWS[8:]])
-    notes = " ".join(read(settings("table", path, label="outcome", skip_unlabelled=True)).findings)
+    notes = told(read(settings("table", path, label="outcome", skip_unlabelled=True)))
     assert "of title" in notes and "line 11: skipped an empty row" in notes
     assert "line 8 is left out, as it lacks its label" in notes
 
@@ -355,7 +355,7 @@ def test_ids_are_never_merged_silently(tmp_path):
         )
 
     assert source("1", "1,000", "1.000").units == 2
-    assert "count as one person" in " ".join(source("1aB", "1Ab", "2").findings)
+    assert "count as one person" in told(source("1aB", "1Ab", "2"))
     for placeholder in ("unknown", "-9"):
         with pytest.raises(DptrainError, match=r"line 4: its dataset\.user is missing"):
             source("1", placeholder, placeholder, "2")
@@ -363,6 +363,4 @@ def test_ids_are_never_merged_silently(tmp_path):
 
 def test_quotes_that_join_lines_are_noted(tmp_path):
     path = write(tmp_path / "a.csv", ["a,y", '"open', "and", 'shut",p', *["c,p", "d,q"] * 2])
-    assert "quotes join lines 2 to 4" in " ".join(
-        read(settings("table", path, label="y", test_share=0)).findings
-    )
+    assert "quotes join lines 2 to 4" in told(read(settings("table", path, label="y", test_share=0)))

@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from own_data import encoded, read, read_new, settings, write
+from own_data import encoded, read, read_new, settings, told, write
 from table_grids import declared, grid_of, new_grid, noted, texts
 
 from dptrain.errors import DptrainError
@@ -265,7 +265,7 @@ def test_a_fault_in_json_is_named(content, label, message, tmp_path):
 def test_a_key_of_one_row_is_not_saved_unless_a_setting_names_it(tmp_path):
     path = saved(tmp_path, JSONL * 9 + b'{"x": 1, "y": "a", "tests": {"HIV": 1}}\n')
     source = read(settings("table", path, label="y", test_share=0))
-    assert "HIV" not in repr(source.fit(None)) and "left out the key 'tests.HIV'" in " ".join(source.findings)
+    assert "HIV" not in repr(source.fit(None)) and "left out the key 'tests.HIV'" in told(source)
     source = read(settings("table", path, label="y", test_share=0, categorical="tests.HIV"))
     assert [column.name for column in source.columns] == ["tests.HIV", "x"]
 

@@ -6,6 +6,7 @@ from own_data import write
 from table_grids import caveats, grid_of, noted
 
 from dptrain.errors import DptrainError
+from dptrain.reports.wording import saved_words, words
 
 CITIES, ILLNESSES = ["London", "Leeds", "York"], ["flu", "cold"]
 CODED = [[f"P{1000 + i}", 20 + i % 50, CITIES[i % 3], ILLNESSES[i % 2]] for i in range(40)]
@@ -96,8 +97,8 @@ HEADERS = [
 def test_an_ordinary_header_is_guessed_and_shown(names, rows, tmp_path):
     grid = grid_of(write(tmp_path / "a.csv", [names, *rows]), -1)
     (note,) = caveats(grid)
-    assert grid.names == names and repr(names[-1]) in note
-    assert "'" not in note.saved and "a.csv" not in note.saved
+    assert grid.names == names and repr(names[-1]) in words(note)
+    assert "'" not in saved_words(note) and "a.csv" not in saved_words(note)
 
 
 @pytest.mark.parametrize(
@@ -118,5 +119,5 @@ def test_a_setting_confirms_the_header(names, rows, label, header, tmp_path):
 
 def test_subtotals_and_joined_lines_reach_the_statement(tmp_path):
     path = write(tmp_path / "a.csv", ["a,b,y", "p,1,0", "Subtotal,,1", '"q', "r", 's",2,1'])
-    saved = [note.saved for note in caveats(grid_of(path))]
+    saved = [saved_words(note) for note in caveats(grid_of(path))]
     assert len(saved) == 2 and not any(character.isdigit() for character in "".join(saved))

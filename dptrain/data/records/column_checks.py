@@ -18,8 +18,7 @@ from dptrain.findings.about_cells import (
     UnfamiliarColumn,
     UnitUnlikeTraining,
 )
-from dptrain.formats.grid import CATEGORY, NUMBER, Cells
-from dptrain.formats.grid_from_rows import blank_rows
+from dptrain.formats.grid import CATEGORY, NUMBER, Cells, blank_rows
 from dptrain.tables import codes, features
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import CONVENTION, Values

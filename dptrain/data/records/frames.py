@@ -3,18 +3,20 @@
 import datetime
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dptrain.data.encoding import Encoding, required
 from dptrain.errors import DptrainError
+from dptrain.findings import Finding
 from dptrain.formats import parquet
 from dptrain.formats.grid import CATEGORY, NUMBER, TEXT, Cells, Grid, find_name
+from dptrain.formats.typed_columns import datetime_text, float_texts
 from dptrain.tables.column_places import by_position
 from dptrain.tables.descriptions import Layout
 from dptrain.user_text import quoted
@@ -49,28 +51,56 @@ def as_grid(frame: "pandas.DataFrame", encoding: Encoding, labelled: bool, decim
     """
     if not len(frame):
         raise DptrainError(f"{_PLACE} has no rows")
-    layout, blank = required(encoding.layout), header_of(frame)
-    needed = [*layout["inputs"], *(layout["labels"] if labelled else [])]
-    names = blank.names or []
-    places = _by_name(names, needed) if layout["header"] else _by_number(frame, layout, needed)
+    layout = required(encoding.layout)
+    needed = list(layout["inputs"])
+    if labelled:
+        needed += layout["labels"]
+    blank = header_of(frame)
+    if layout["header"]:
+        names = blank.names
+        places = _by_name(names or [], needed)
+        columns = list(blank.columns)
+    else:
+        names = None
+        places = _by_number(frame, layout, needed)
+        columns = blank.columns[:1] * layout["width"]
     if not places:
         raise DptrainError(f"{_PLACE} has none of the run's columns, such as {quoted(str(needed[0]))}")
-    described = zip(layout["inputs"], encoding.table.columns if encoding.table else [], strict=False)
-    quantities = {column for column, each in described if each["kind"] != CATEGORY}
-    quantities |= set(layout["labels"] if encoding.target_scale else [])
-    columns = list(blank.columns) if layout["header"] else blank.columns[:1] * layout["width"]
+    quantities = _quantities(encoding, layout)
+    findings: list[Finding] = []
     for column, at in places.items():
-        cells = _cells(frame.iloc[:, at], column in quantities, decimal_comma, blank.findings)
+        series = frame.iloc[:, at]
+        if series.dtype.kind == "m":  # Durations are read as those of a Parquet file are.
+            pieces = [pa.chunked_array([pa.array(series)])]
+            cells, about_column = parquet.column_cells(_PLACE, str(series.name), pieces)
+            findings += about_column
+        else:
+            cells = _cells(series, column in quantities, decimal_comma)
         columns[at if layout["header"] else column] = cells
-    return Grid(_PLACE, names if layout["header"] else None, columns, blank.lines, None, blank.findings, True)
+    return replace(blank, names=names, columns=columns, findings=tuple(findings))
+
+
+def _quantities(encoding: Encoding, layout: Layout) -> set[Any]:
+    """The columns that the run does not read as categories, by their names or positions in `layout`."""
+    quantities = set()
+    if encoding.table:
+        described = zip(layout["inputs"], encoding.table.columns, strict=False)
+        quantities = {column for column, description in described if description["kind"] != CATEGORY}
+    if encoding.target_scale:
+        quantities.update(layout["labels"])
+    return quantities
 
 
 def _by_name(names: list[str], needed: list[str]) -> dict[Any, int]:
     """The position of each needed column that is there. The reader reports the others."""
-    places = {name: at for name in needed if (at := find_name(names, name)) is not None}
-    for at in places.values():
+    places = {}
+    for name in needed:
+        at = find_name(names, name)
+        if at is None:
+            continue
         if names.count(names[at]) > 1:
             raise DptrainError(f"{_PLACE} has several columns named {quoted(names[at])}: rename or drop one")
+        places[name] = at
     return places
 
 
@@ -84,7 +114,8 @@ def _by_number(frame: "pandas.DataFrame", layout: Layout, needed: list[int]) -> 
     places = numbered
     if not numbered or labels == list(range(len(labels))):
         places = by_position(layout, len(labels)) or numbered
-    if absent := [column for column in needed if column not in places]:
+    absent = [column for column in needed if column not in places]
+    if absent:
         raise DptrainError(
             f"{_PLACE} lacks column {absent[0]}. The training file had no header, so label the columns by "
             f"their positions in it, from 0 to {layout['width'] - 1}"
@@ -92,27 +123,25 @@ def _by_number(frame: "pandas.DataFrame", layout: Layout, needed: list[int]) -> 
     return {column: places[column] for column in needed}
 
 
-def _cells(series: "pandas.Series", quantity: bool, decimal_comma: bool, findings: list[str]) -> Cells:
+def _cells(series: "pandas.Series", quantity: bool, decimal_comma: bool) -> Cells:
     """The column as text. Every kind of null is an empty cell."""
     import pandas
 
-    if series.dtype.kind == "m":
-        return parquet.column_cells(
-            _PLACE, str(series.name), [pa.chunked_array([pa.array(series)])], findings
-        )
+    # Row i holds values[codes[i]], or a null if its code is -1.
     if series.dtype == object:  # factorize would take True for 1, and fails on lists
-        codes, distinct = np.where(series.isna(), -1, np.arange(len(series))), series.to_numpy()
+        codes = np.where(series.isna(), -1, np.arange(len(series)))
+        values = series.to_numpy()
     else:
         codes, index = pandas.factorize(series)
-        distinct = np.asarray(index) if index.dtype.kind in "fiub" else np.asarray(index, object)
-    if distinct.dtype.kind == "f" and distinct.dtype.itemsize > 2 and not decimal_comma:
-        whole = (distinct == np.floor(distinct)) & (np.abs(distinct) < 2**63)
-        integers = pa.array(np.where(whole, distinct, 0).astype(np.int64))
-        texts = pc.if_else(whole, *(each.cast(pa.large_string()) for each in (integers, pa.array(distinct))))
+        values = np.asarray(index) if index.dtype.kind in "fiub" else np.asarray(index, object)
+    if values.dtype.kind == "f" and values.dtype != np.float16 and not decimal_comma:
+        texts = float_texts(values)
     else:
-        texts = pa.array([_text(value, quantity, decimal_comma) for value in distinct], pa.large_string())
-    declared = NUMBER if distinct.dtype.kind in "fiu" else None
-    if pandas.api.types.infer_dtype(distinct[np.unique(codes[codes >= 0])]) == "string":
+        texts = pa.array([_text(value, quantity, decimal_comma) for value in values], pa.large_string())
+    declared = None
+    if values.dtype.kind in "fiu":
+        declared = NUMBER
+    elif pandas.api.types.infer_dtype(values[np.unique(codes[codes >= 0])]) == "string":
         declared = TEXT
     return Cells.of(pa.chunked_array([texts.take(pa.array(codes, mask=codes < 0))]), declared)
 
@@ -125,10 +154,12 @@ def _text(value: Any, quantity: bool, decimal_comma: bool) -> bytes:
         text = str(int(value) if quantity else value)
     elif isinstance(value, float | np.floating):
         # A missing value makes pandas hold whole numbers, such as codes, as floats.
-        text = str(int(value) if float(value).is_integer() and abs(float(value)) < 2**63 else value)
-        text += "0" * bool(quantity and decimal_comma and _COULD_BE_THOUSANDS.fullmatch(text))
+        is_whole = float(value).is_integer() and abs(float(value)) < 2**63
+        text = str(int(value) if is_whole else value)
+        if quantity and decimal_comma and _COULD_BE_THOUSANDS.fullmatch(text):
+            text += "0"
     elif isinstance(value, datetime.datetime):
-        text = value.isoformat(" ").removesuffix(" 00:00:00")
+        text = datetime_text(value)
     else:
         text = str(value)
     return text.encode(errors="replace")  # half an emoji has no UTF-8
