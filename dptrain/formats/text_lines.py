@@ -3,7 +3,7 @@
 No library guesses the encoding from the statistics of the text, since one person's bytes could then change
 how everybody else's are read. A byte-order mark or the setting decides it. Without either, a file is UTF-8,
 and a line that is not valid UTF-8 is Windows-1252. Only a file whose start is no such text at all is tried as
-UTF-16.
+UTF-16, which its first line must then show.
 """
 
 import io
@@ -20,8 +20,10 @@ from dptrain.formats import unpacking
 MAX_LINE = 4_000_000  # characters
 
 _WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
-# Control characters, and the zero bytes of UTF-16. A single zero byte is how SQL Server writes an empty text.
-_NOT_TEXT = re.compile(rb"[\x01-\x08\x0e-\x1a]|(?:\0[^\0]){3}")
+# Control characters, and a character between zero bytes, as in UTF-16. That may not be a separator, because
+# SQL Server writes an empty text as a zero byte.
+_NOT_TEXT = re.compile(rb"[\x01-\x08\x0e-\x1a]|\0[^\0\t\n\r,;|](?=\0)")
+_END_OF_CELL = re.compile(r"[\t\n\r,;|]")
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of such a byte
 
 
@@ -72,8 +74,11 @@ class TextLines:
             return self._declared
         if len(_NOT_TEXT.findall(start)) <= len(start) / 50:
             return "utf-8"
-        if encoding.startswith("utf-16"):
-            return encoding
+        first_line = start[: start.index(b"\n") + 2] if b"\n" in start else start  # a line break has 2 bytes
+        for byte_order in ("utf-16-le", "utf-16-be"):
+            text = first_line.decode(byte_order, errors="ignore")
+            if _END_OF_CELL.search(text) and "\0" not in text:
+                return byte_order
         raise DptrainError(
             f"{self.path} is not a text table, nor in a format in docs/reference/data-files.md. "
             "If it is text, set dataset.encoding"

@@ -3,11 +3,15 @@
 import bz2
 import datetime
 import gzip
+import inspect
 import io
 import json
 import lzma
+import re
 import sys
 import tarfile
+import textwrap
+import types
 import zipfile
 from decimal import Decimal
 
@@ -20,8 +24,10 @@ import pytest
 from own_data import encoded, read, read_new, settings, told, write
 from table_grids import declared, grid_of, new_grid, noted, texts
 
+from dptrain import formats
 from dptrain.errors import DptrainError
-from dptrain.formats import statistical_dates
+from dptrain.findings.about_files import ReadAsWindows1252
+from dptrain.formats import opening, statistical_dates
 from dptrain.formats.opening import refuse_unused_settings
 
 CSV, JSONL = b"x,y\n1.5,a\n2,b\n", b'{"x": 1.5, "y": "a"}\n{"x": 2, "y": "b"}\n'
@@ -79,6 +85,47 @@ def test_any_format_may_be_packed(packing, tmp_path):
 def test_what_cannot_be_opened_is_named(content, message, tmp_path):
     with pytest.raises(DptrainError, match=message):
         grid_of(saved(tmp_path, content))
+
+
+def test_the_packages_example_adds_a_format(monkeypatch, tmp_path):
+    frame = pd.DataFrame({"x": [1.5, 2] * 10, "y": ["a", "b"] * 10})
+    frame.to_feather(path := tmp_path / "a.feather")
+    with pytest.raises(DptrainError, match="Feather file: save it as Parquet"):
+        grid_of(path)
+
+    module_source, entry_source = re.findall(r":\n\n((?: {4}.*\n|\n)+)", inspect.getdoc(formats))[:2]
+    feather = types.ModuleType("feather")
+    exec(textwrap.dedent(module_source), vars(feather))
+    added = eval(entry_source.strip(), vars(opening) | {"feather": feather})
+    monkeypatch.setattr(opening, "FORMATS", opening.FORMATS + added)
+
+    grid = grid_of(saved(tmp_path, gzip.compress(path.read_bytes())))
+    assert texts(grid) == {name: cells * 10 for name, cells in CELLS.items()}
+    assert declared(grid) == {"x": "number", "y": "text"}
+    source = read(settings("table", path, label="y", test_share=0))
+    assert (source.units, source.outputs.names) == (20, ["a", "b"])
+    with pytest.raises(DptrainError, match=r"cannot read .*table"):
+        grid_of(saved(tmp_path, path.read_bytes()[:100]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-16", "utf-32", "utf-8-sig"])
+@pytest.mark.parametrize("name", ["x", "возраст", "一级", "उम्र"])
+def test_unicode_is_read_whichever_script_it_starts_in(name, encoding, tmp_path):
+    content = CSV.decode().replace("x", name).encode(encoding)
+    assert texts(grid_of(saved(tmp_path, content))) == {name: CELLS["x"], "y": CELLS["y"]}
+
+
+def test_one_rows_bytes_do_not_change_the_encoding_of_the_others(tmp_path):
+    utf_8 = "x,y\nKöln,a\n".encode()
+    grid = grid_of(path := saved(tmp_path, utf_8 + "Zürich,b\n".encode("cp1252")))
+    assert texts(grid)["x"] == ["Köln", "Zürich"] and grid.findings == (ReadAsWindows1252(path),)
+    with pytest.raises(DptrainError, match="is not a text table"):
+        grid_of(saved(tmp_path, utf_8 + "Zürich,b\n".encode("utf-16-le")))
+
+
+def test_sql_servers_zero_bytes_are_empty_cells(tmp_path):
+    grid = grid_of(saved(tmp_path, "a,b,c,d,y\n" + "1,\0,\0,\0,p\n" * 20))
+    assert [cells[0] for cells in texts(grid).values()] == ["1", "", "", "", "p"]
 
 
 @pytest.mark.parametrize("name", ["PAR1", "BZh9"])
@@ -153,6 +200,12 @@ def test_a_header_of_two_merged_rows_is_one_header(tmp_path):
     assert grid.names == ["id", "before sys", "dia", "after sys", "pulse", "y"] and len(grid) == 9
     with pytest.raises(DptrainError, match="row 2, which could be data"):
         grid_of(sheet(tmp_path, [["x", "y"], *([i, "ab"[i % 2]] for i in range(9))], "B1:B2"))
+
+
+def test_a_range_that_starts_above_the_table_holds_in_its_first_row(tmp_path):
+    rows = [["A"], [None, None, 1], ["B", "C", 2]]
+    grid = grid_of(sheet(tmp_path, rows, "A1:B2"), -1, header=False)
+    assert list(texts(grid).values()) == [["A", "B"], ["A", "C"], ["1", "2"]]
 
 
 def test_a_name_merged_over_two_columns_names_the_first(tmp_path):
