@@ -9,10 +9,10 @@ from dptrain.errors import SettingError
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from dptrain.config.loading import Settings
+    from dptrain.config.parsed import ParsedSettings
     from dptrain.inference.trained import Trained
     from dptrain.training.from_python import Steps
-    from dptrain.training.job import UserParts
+    from dptrain.training.stages.specify_run import UserParts
 
 Overrides = Iterable[str] | Mapping[str, Any] | str
 
@@ -31,28 +31,32 @@ def run(
     tensors, or tuples or dicts of tensors and numbers. `loss(model, batch)` gets items stacked in their own
     structure, and returns one loss a row. `optimizer(parameters)` returns an optimizer, or one and a
     scheduler. `callback(metrics)` gets each line of metrics.jsonl, and ends the run by returning True.
-    Bad input raises DptrainError, and a setting that does nothing gives a UserWarning. Under torchrun, ranks
-    other than the first get an empty dict. A job that SLURM has requeued continues its own run.
+    Bad input raises DptrainError, and a setting that does nothing gives a DptrainWarning. Under torchrun,
+    ranks other than the first get an empty dict. A job that SLURM has requeued continues its own run.
     """
+    from dptrain.findings.about_runs import RestartedInNewFolder
     from dptrain.models.lending import lent
     from dptrain.reports.python_warnings import WarningObserver
-    from dptrain.runs.folder import RunFolder, is_restart_of, leads
-    from dptrain.runs.restarts import STARTS_AGAIN, restarts
+    from dptrain.runs.folder import RunFolder
+    from dptrain.runs.new_run import is_restart_of, leads
+    from dptrain.runs.restarts import restarts
     from dptrain.training.from_python import run_from_python
-    from dptrain.training.job import UserParts
+    from dptrain.training.stages.specify_run import UserParts
 
     parts = UserParts(model, dataset, loss, optimizer, callback)
     settings, place = _settings(overrides, parts)
     folder = RunFolder(Path(place).absolute())
     if restarts() and leads() and not folder.in_use:
-        WarningObserver().note(STARTS_AGAIN)
-    if not (is_restart_of(settings, folder) and folder.summary.exists()):
+        WarningObserver().note(RestartedInNewFolder())
+    if not (is_restart_of(settings.plain, folder) and folder.summary.exists()):
         return run_from_python(settings, place, parts)
     finished = load(folder.path, model=model)
     if model is not None:  # the caller goes on to use it, so it gets the run's weights
         with lent(model):
             _ = finished.model
-    return finished.summary | {"run_dir": str(folder.path)} if leads() else {}
+    if not leads():
+        return {}
+    return finished.summary | {"run_dir": str(folder.path)}
 
 
 def steps(
@@ -71,10 +75,11 @@ def steps(
     left, the run folder is finished. The result has a `len`, the `model`, and afterwards the `summary`.
     """
     from dptrain.training.from_python import Steps
-    from dptrain.training.job import UserParts
+    from dptrain.training.stages.specify_run import UserParts
 
     parts = UserParts(model, dataset, loss, callback=callback, own_loop=True)
-    return Steps(*_settings(overrides, parts), parts)
+    settings, place = _settings(overrides, parts)
+    return Steps(settings, place, parts)
 
 
 def load(
@@ -99,44 +104,49 @@ def load(
     return Trained(folder, settings, WarningObserver(), support, model)
 
 
-def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[Settings, str]":
+def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[ParsedSettings, str]":
     """The settings and the run folder. Each part that is given selects the `custom` option of its group."""
     from dptrain.config.composition import composed
     from dptrain.config.idle_settings import idle_notes
-    from dptrain.config.loading import parse
     from dptrain.config.overrides import as_words, by_key
+    from dptrain.config.parsed import ParsedSettings
     from dptrain.reports.python_warnings import WarningObserver
 
     _check_model(parts.model)
-    for name in ("loss", "optimizer", "callback"):
-        value = getattr(parts, name)
-        if value is not None and not callable(value):
-            example = ", such as lambda parameters: torch.optim.Adam(parameters)" * (name == "optimizer")
-            raise SettingError(f"{name} must be a function{example}, not {type(value).__name__}")
-    arguments = {
-        "model": parts.model,
-        "dataset": parts.dataset,
-        "objective": parts.loss,
-        "optimizer": parts.optimizer,
-    }
-    given = [group for group, value in arguments.items() if value is not None]
+    _check_function("loss", parts.loss)
+    _check_function("optimizer", parts.optimizer, ", such as lambda parameters: torch.optim.Adam(parameters)")
+    _check_function("callback", parts.callback)
+    arguments = {"model": parts.model, "dataset": parts.dataset, "objective": parts.loss}
+    given_groups = [group for group, value in arguments.items() if value is not None]
+    own_optimizer = parts.own_loop or parts.optimizer is not None
     words = as_words(overrides)
+    _refuse_second_choices(words, given_groups, own_optimizer)
+
+    plain, place = composed([*words, *(f"{group}=custom" for group in given_groups)])
+    if own_optimizer:  # It takes the place of whatever a dataset or an experiment suggests.
+        plain["optimizer"] = {"kind": "custom", "target": None}
+    settings = ParsedSettings.of(plain)
+    for finding in idle_notes(plain, by_key(words)):
+        WarningObserver().note(finding)
+    return settings, place
+
+
+def _refuse_second_choices(words: list[str], given_groups: list[str], own_optimizer: bool) -> None:
+    """Refuse an override that chooses what an argument has already chosen."""
     for word in words:
         key = word.lstrip("+").partition("=")[0]
         group = key.partition(".")[0]
         if word == f"{group}=custom":
             continue
-        if group == "optimizer" and (parts.own_loop or "optimizer" in given):
+        if group == "optimizer" and own_optimizer:
             raise SettingError(f"{word} does nothing, since the optimizer is your own")
-        if key in given:
+        if key in given_groups:
             raise SettingError(f"{word} and an argument both choose the {group}: leave one out")
-    settings, place = composed([*words, *(f"{group}=custom" for group in given if group != "optimizer")])
-    if parts.own_loop or "optimizer" in given:  # in place of whatever a dataset or an experiment suggests
-        settings["optimizer"] = {"kind": "custom", "target": None}
-    parse(settings)
-    for note in idle_notes(settings, by_key(words)):
-        WarningObserver().note(note)
-    return settings, place
+
+
+def _check_function(name: str, value: object, example: str = "") -> None:
+    if value is not None and not callable(value):
+        raise SettingError(f"{name} must be a function{example}, not {type(value).__name__}")
 
 
 def _check_model(model: object) -> None:

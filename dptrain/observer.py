@@ -24,8 +24,8 @@ class Observer:
     def note(self, finding: Finding) -> None:
         """Hear something that the user should know, such as a change made to the model."""
 
-    def planned(self, facts: dict[str, str]) -> None:
-        """Hear the plan, before training."""
+    def planned(self, facts: dict[str, str], private: bool) -> None:
+        """Hear the plan before training, as lines by their labels, and whether the run has a guarantee."""
 
     def reported(self, metrics: dict[str, Any]) -> None:
         """Hear a line of metrics.jsonl, once it has been charged for and written."""

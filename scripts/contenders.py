@@ -21,8 +21,8 @@ from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
 from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import new_key
-from dptrain.training.job import make_setup, make_trainer
-from dptrain.training.planning import make_plan
+from dptrain.releases.planning import make_plan
+from dptrain.training.stages.build_trainer import make_setup, make_trainer
 from dptrain.training.trainer import Segment, Trainer
 
 Step = Callable[[], object]

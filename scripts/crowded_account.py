@@ -14,7 +14,7 @@ from pathlib import Path
 
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.renyi import fixed_runs_epsilon
-from dptrain.releases.account import read_account
+from dptrain.releases.account_file import read_account
 
 TOTAL = 4.0
 

@@ -70,7 +70,7 @@ def ledger_size(run: Path) -> int:
 
 def check(run: Path, log: Path) -> None:
     """Every file parses, the ledger covers every step that shows anywhere, and it is within the target."""
-    from dptrain.runs.checkpoint import read_tensors
+    from dptrain.runs.tensor_files import read_tensors
 
     shown = [int(step) for step in re.findall(r"  step (\d+)", log.read_text())]
     for staged in (file for staging in staging_folders(run) for file in staging.iterdir()):

@@ -20,7 +20,7 @@ from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 from sklearn.datasets import load_digits
 
 import dptrain
-from dptrain.cli.commands import tune
+from dptrain.cli.training_commands import tune
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.ledger import Ledger
 

@@ -8,20 +8,25 @@ from safetensors.torch import load_file
 
 from dptrain.config.composition import composed
 from dptrain.config.loading import parse
+from dptrain.config.parsed import ParsedSettings
 from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Rows, Stored
 from dptrain.distributed.ranks import Ranks
 from dptrain.models.preparation import prepare_model
 from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import new_key
-from dptrain.training.job import make_setup, make_trainer
-from dptrain.training.planning import make_plan
+from dptrain.releases.planning import make_plan
+from dptrain.training.stages.build_trainer import make_setup, make_trainer
 from dptrain.training.trainer import Segment
 
 
 @cache
 def _settings(overrides):
     return composed(list(overrides))[0]
+
+
+def settings_of(*overrides):
+    return ParsedSettings.of(_settings(overrides))
 
 
 def config_of(*overrides):

@@ -1,6 +1,7 @@
 """Which part of the package may import which. Imports inside functions and for type hints count too."""
 
 import ast
+import re
 from collections import Counter
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
@@ -115,6 +116,33 @@ def test_gradients_imports_no_config():
 
 def test_only_cli_imports_rich():
     assert set(map(part_of, importers("rich"))) == {"cli"}
+
+
+def test_the_words_of_findings_are_reached_through_reports():
+    assert set(map(part_of, importers("dptrain.findings.registry"))) == {"findings", "reports"}
+    assert not importers("dptrain.findings.words")
+
+
+def callers(pattern):
+    """The files with a call of something whose dotted name matches `pattern`."""
+    return {
+        path.relative_to(SOURCE).as_posix()
+        for path in SOURCE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Call) and re.search(pattern, ast.unparse(node.func))
+    }
+
+
+def test_budget_is_spent_in_few_named_places():
+    spending = r"\bStatistics$|ledger\.(charge|release|begin_segment)|account\.(release|reserve|finish)"
+    assert callers(spending) == {
+        "privacy/step.py",
+        "releases/committing.py",
+        "releases/final_releases.py",
+        "releases/search_release.py",
+        "releases/spending.py",
+        "releases/survey_release.py",
+    }
 
 
 def test_settings_and_findings_need_no_torch():

@@ -13,7 +13,7 @@ import torch
 from dptrain.audit.canaries import Attacker, Canaries, Design
 from dptrain.audit.lower_bound import CONFIDENCE, best_lower_bound, curve_lower_bound, has_curve
 from dptrain.config import Config
-from dptrain.config.loading import Settings, parse
+from dptrain.config.parsed import ParsedSettings
 from dptrain.config.schema import AverageConfig, CompressConfig
 from dptrain.devices import choose_device
 from dptrain.distributed.ranks import Ranks
@@ -26,7 +26,7 @@ from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.sampling import ZERO_OUT, Fixed, SecretPlaces
 from dptrain.reports.facts import guarantee
-from dptrain.training.planning import forecast
+from dptrain.training.forecast import forecast
 from dptrain.training.trainer import Segment, Trainer
 
 MOST_CANARIES = 2**16
@@ -37,9 +37,9 @@ _MOST_WRITTEN_OUT = 2**21  # coordinates of the gradients of one chunk, where th
 _MICROBATCHES = 2**56
 
 
-def run_audit(settings: Settings, observer: Observer) -> dict[str, Any]:
+def run_audit(settings: ParsedSettings, observer: Observer) -> dict[str, Any]:
     """Audit the mechanism that these settings describe, and return the fields of the audit's summary.json."""
-    config = parse(settings)
+    config = settings.config
     plan, scope = forecast(settings, observer.progress)
     changes = _changes_needed(plan, config)
     for change in changes:

@@ -1,4 +1,4 @@
-"""From an attacker's scores for canaries to a lower bound on epsilon. docs/audit.md has the argument.
+"""From an attacker's scores for canaries to a lower bound on epsilon. See docs/how-to/audit.md.
 
 Each canary is in the data by a fair coin. There are two bounds. `curve_lower_bound` tests the trade-off curve
 of the run's own charges and is nearly tight, but needs canaries that do not affect each other.

@@ -23,10 +23,12 @@ from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import settings_of, short_errors
 from dptrain.config.idle_in_sweeps import leave_out_idle, marked
 from dptrain.config.overrides import by_key
+from dptrain.config.parsed import ParsedSettings
 from dptrain.errors import DptrainError
 from dptrain.findings.about_settings import SweepSettingInSingleRun
 from dptrain.reports.formatting import metric_name
-from dptrain.runs.folder import RunFolder, leads
+from dptrain.runs.folder import RunFolder
+from dptrain.runs.new_run import leads
 from dptrain.runs.restarts import restarts
 from dptrain.usercode import search_also
 
@@ -57,9 +59,8 @@ def train(arguments: list[str]) -> int:
         overrides.append("hydra.run.dir=.")
     try:
         with short_errors(lambda: by_key(line.overrides)), sweep.closing_table() as outcome:
-            _run_hydra(
-                overrides + line.flag_words()
-            )  # Hydra takes the overrides only in one unbroken stretch
+            # Hydra takes the overrides only in one unbroken stretch.
+            _run_hydra(overrides + line.flag_words())
     except _Refused as refused:
         raise refused.args[0] from None
     except OSError as error:
@@ -91,7 +92,8 @@ def _single_run(
             ConsoleObserver().note(SweepSettingInSingleRun(key))
     try:
         with requeued_on_warning(is_fixed(hydra_config.run)):
-            return launch.start(settings_of(config, typed_in), folder, by_key(hydra_config.overrides.task))
+            settings = ParsedSettings.of(settings_of(config, typed_in))
+            return launch.start(settings, folder, by_key(hydra_config.overrides.task))
     except DptrainError as error:
         if leads():
             folder.remove_if_empty()
@@ -116,12 +118,12 @@ def _job_of_sweep(
             for finding in left_out:
                 console.note(finding)
             typed = by_key(overrides).keys() - {finding.key for finding in left_out}
-            settings = settings_of(config, typed_in)
+            settings = ParsedSettings.of(settings_of(config, typed_in))
             with (
                 requeued_on_warning(is_fixed(hydra_config.sweep)),
                 own_gpu(sweep_folder, hydra_config.launcher, config.device.kind),
             ):
-                if folder.holds(settings):  # a sweep starts in an empty folder, so this job was requeued
+                if folder.holds(settings.plain):  # A sweep starts in an empty folder, so this was requeued.
                     return launch.resume(settings, folder)
                 return launch.start(settings, folder, typed)
     except DptrainError as error:

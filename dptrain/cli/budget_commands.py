@@ -7,7 +7,7 @@ from dptrain.cli.arguments import WITHOUT_DATA_HELP, note_idle_settings, user_pa
 from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed
-from dptrain.config.loading import parse
+from dptrain.config.parsed import ParsedSettings
 
 
 def epsilon(arguments: list[str]) -> int:
@@ -18,14 +18,14 @@ def epsilon(arguments: list[str]) -> int:
         "--json", action="store_true", help="print the fields of summary.json that need no training"
     )
     options = parser.parse_intermixed_args(arguments)
-    settings, _ = composed(options.overrides)
-    parse(settings)
+    plain, _ = composed(options.overrides)
+    settings = ParsedSettings.of(plain)
     with loading_libraries():
         from dptrain.reports.facts import guarantee, plan_facts
-        from dptrain.training.planning import forecast
+        from dptrain.training.forecast import forecast
 
     plan, scope = forecast(settings, ConsoleObserver(stderr=True).progress)
-    note_idle_settings(settings, options.overrides, ConsoleObserver(stderr=True))
+    note_idle_settings(plain, options.overrides, ConsoleObserver(stderr=True))
     if options.json:
         print(json.dumps(guarantee(plan, plan.all_charges(), plan.steps, scope), indent=1))
     else:
@@ -44,7 +44,7 @@ def budget(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print the same as JSON")
     options = parser.parse_args(arguments)
     with loading_libraries():
-        from dptrain.releases.account import read_account
+        from dptrain.releases.account_file import read_account
         from dptrain.reports.account_table import balance_facts, runs_table
 
     balance = read_account(options.account).balance()

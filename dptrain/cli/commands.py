@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from dptrain.cli import budget_commands, model_commands, sharing_commands, training_commands
-from dptrain.cli.training_commands import tune as tune  # MOVED
 
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "resume": training_commands.resume,

@@ -82,9 +82,9 @@ class ConsoleObserver(Observer):
         """Print the finding in yellow, after "Note:"."""
         self.line(f"Note: {words(finding)}", "yellow")
 
-    def planned(self, facts: dict[str, str]) -> None:
+    def planned(self, facts: dict[str, str], private: bool) -> None:
         """Print the plan. If it is not private, each later epoch's line will say so too."""
-        self._epsilon_suffix = f" ({_NOT_PRIVATE})" if _NOT_PRIVATE in facts else ""
+        self._epsilon_suffix = "" if private else f" ({_NOT_PRIVATE})"
         self.facts("Plan", facts)
 
     def reported(self, metrics: dict[str, Any]) -> None:

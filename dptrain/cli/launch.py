@@ -9,13 +9,15 @@ from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.idle_settings import idle_notes
 from dptrain.config.known_keys import is_benchmark
-from dptrain.config.loading import Settings
+from dptrain.config.parsed import ParsedSettings
+from dptrain.findings.about_runs import RestartedInNewFolder
 from dptrain.findings.about_settings import OutsideTheScope
 from dptrain.observer import Observer
 from dptrain.reports.wording import words
-from dptrain.runs.folder import RunFolder, is_restart_of, leads, new_run, read_record
+from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.moved import moves_explained, remember_places
-from dptrain.runs.restarts import STARTS_AGAIN, restarts
+from dptrain.runs.new_run import is_restart_of, leads, new_run
+from dptrain.runs.restarts import restarts
 
 
 class _Resuming(ConsoleObserver):
@@ -24,41 +26,41 @@ class _Resuming(ConsoleObserver):
     It does that when it hears the plan, because the files have passed every check by then.
     """
 
-    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+    def __init__(self, settings: ParsedSettings, folder: RunFolder) -> None:
         super().__init__()
         self._settings = settings
         self._folder = folder
 
-    def planned(self, facts: dict[str, str]) -> None:
+    def planned(self, facts: dict[str, str], private: bool) -> None:
         """Save the places, and print the plan."""
-        remember_places(self._folder, self._settings)
-        super().planned(facts)
+        remember_places(self._folder, self._settings.plain)
+        super().planned(facts, private)
 
 
-def start(settings: Settings, folder: RunFolder, typed: Collection[str] = ()) -> dict[str, Any]:
+def start(settings: ParsedSettings, folder: RunFolder, typed: Collection[str] = ()) -> dict[str, Any]:
     """Train a new run in a free folder, and return its summary. `typed` are the keys of the overrides.
 
     A job that SLURM has started again continues its own run.
     """
-    if leads() and is_restart_of(settings, folder):
+    if leads() and is_restart_of(settings.plain, folder):
         return resume(settings, folder)
-    with new_run(settings, folder, resumable=True) as locked:
+    with new_run(settings.plain, folder, resumable=True) as locked:
         console = ConsoleObserver()
         if locked is not None:  # only the leader has the folder, and only it speaks
-            for finding in idle_notes(settings, typed):
+            for finding in idle_notes(settings.plain, typed):
                 console.note(finding)
             if restarts():
-                console.note(STARTS_AGAIN)
+                console.note(RestartedInNewFolder())
         return _train(settings, locked, console)
 
 
-def resume(settings: Settings, folder: RunFolder) -> dict[str, Any]:
+def resume(settings: ParsedSettings, folder: RunFolder) -> dict[str, Any]:
     """Continue the run in that folder, unless it has finished, and return its summary."""
     if not folder.summary.exists():
         console = _Resuming(settings, folder)
         if not leads():
             return _train(settings, None, console)
-        with folder.locked(), moves_explained(settings):
+        with folder.locked(), moves_explained(settings.plain):
             if not folder.summary.exists():  # its last writer may have finished meanwhile
                 return _train(settings, folder, console)
     summary = read_record(folder.summary)
@@ -67,7 +69,7 @@ def resume(settings: Settings, folder: RunFolder) -> dict[str, Any]:
     return summary
 
 
-def _train(settings: Settings, folder: RunFolder | None, console: ConsoleObserver) -> dict[str, Any]:
+def _train(settings: ParsedSettings, folder: RunFolder | None, console: ConsoleObserver) -> dict[str, Any]:
     """Run the job, and print its result. Ranks other than the leader have no `folder`, and print nothing."""
     began = time.monotonic()
     keep_freed_memory()
@@ -78,6 +80,6 @@ def _train(settings: Settings, folder: RunFolder | None, console: ConsoleObserve
         return run_job(settings, None, Observer())
     summary = run_job(settings, folder, console)
     console.finished(summary, str(folder.path), time.monotonic() - began)
-    if summary["private"] and summary["scope"] != "folder" and not is_benchmark(settings["dataset"]["kind"]):
+    if summary["private"] and summary["scope"] != "folder" and not is_benchmark(settings.config.dataset.kind):
         console.line(words(OutsideTheScope(summary["unit"], summary["held_out_share"])), "yellow")
     return summary

@@ -8,7 +8,7 @@ from dptrain.cli.application import train
 from dptrain.cli.commands import COMMANDS
 from dptrain.cli.console import ConsoleObserver
 from dptrain.errors import DptrainError
-from dptrain.runs.folder import leads
+from dptrain.runs.new_run import leads
 
 
 def main() -> None:

@@ -8,16 +8,14 @@ from typing import Any
 
 from dptrain.cli.arguments import MOVABLE_HELP, user_path
 from dptrain.cli.console import ConsoleObserver
-from dptrain.cli.output_paths import check_csv_output, check_page_output, data_paths
+from dptrain.cli.output_paths import check_csv_output, check_page_output
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import saved_settings
-from dptrain.config.loading import Settings
+from dptrain.config.parsed import ParsedSettings
 from dptrain.files import write_whole, writing
-from dptrain.findings.about_settings import PromptsAreOwnData, TextsOfNonPrivateRun
 from dptrain.inference.decoding import Decoding, flag
 from dptrain.inference.predict_options import Options
 from dptrain.reports.formatting import shown
-from dptrain.reports.wording import words
 from dptrain.runs.folder import RunFolder
 
 _MOST_PRINTED = 30  # columns; the page lists all
@@ -68,7 +66,7 @@ def predict(arguments: list[str]) -> int:
     asked = {name: getattr(options, name) for name in ("keep", "threshold", "reasons", "score")}
     Options.of(**asked)  # refuses bad flags before torch is loaded
     settings = saved_settings(options.run.settings(), options.overrides, reading=True)
-    check_csv_output(options.run, options.output, [options.input, options.support], settings)
+    check_csv_output(options.run, options.output, [options.input, options.support], settings.plain)
     with loading_libraries():
         from dptrain.inference.predictions import write_predictions
         from dptrain.inference.trained import Trained
@@ -95,7 +93,7 @@ def explain(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     rows, settings = _input_and_settings(options)
     page = options.output or options.run.path / "explain.html"
-    check_page_output(options.run, page, [rows, options.support], settings)
+    check_page_output(options.run, page, [rows, options.support], settings.plain)
     with loading_libraries():
         from dptrain.inference.trained import Trained
         from dptrain.reports import effects_page
@@ -108,10 +106,9 @@ def explain(arguments: list[str]) -> int:
     console.table("What each column contributes", header, ranked[:_MOST_PRINTED])
     if len(ranked) > _MOST_PRINTED:
         console.line(f"The page lists {len(ranked) - _MOST_PRINTED:,} more columns.")
-    for remark in effects_page.remarks(effects):
-        console.line(remark)
     coverage = effects_page.coverage(effects, trained.summary)
-    console.line(coverage.text, "" if coverage.covered else "bold red")
+    if coverage.covered:  # Otherwise `effects` has already said why not.
+        console.line(coverage.text)
     with writing(page):
         page.parent.mkdir(parents=True, exist_ok=True)
     write_whole(page, effects_page.page(effects, trained.summary))
@@ -124,7 +121,7 @@ def generate(arguments: list[str]) -> int:
     options = _generating_parser().parse_intermixed_args(arguments)
     decoding = Decoding(**{setting.name: getattr(options, setting.name) for setting in fields(Decoding)})
     prompts, settings = _input_and_settings(options)
-    check_csv_output(options.run, options.output, [prompts], settings)
+    check_csv_output(options.run, options.output, [prompts], settings.plain)
     with loading_libraries():
         from dptrain.inference.predictions import write_predictions
         from dptrain.inference.trained import Trained
@@ -133,23 +130,17 @@ def generate(arguments: list[str]) -> int:
     trained = Trained(options.run, settings, console)
     count = write_predictions(options.output, *trained.texts(prompts, decoding, options.prompt, options.keep))
     console.line(f"Wrote {count:,} texts to {options.output}")
-    if not trained.summary["private"]:
-        console.line(words(TextsOfNonPrivateRun()), "bold red")
-    elif prompts is not None and prompts.resolve() in data_paths(settings):
-        console.line(words(PromptsAreOwnData()), "bold red")
-    else:
+    if trained.why_texts_not_covered(prompts) is None:  # Otherwise `texts` has already said why not.
         console.line(_guarantee_of_texts(trained.summary, prompted=prompts is not None))
     return 0
 
 
 def _guarantee_of_texts(summary: dict[str, Any], prompted: bool) -> str:
-    from dptrain.reports.hand_over import earlier_training
-
     budget = f"epsilon {shown(summary['epsilon'])} at delta {summary['delta']:g}"
     sentences = [f"They carry the run's guarantee, as in its privacy.md: {budget} for one {summary['unit']}."]
     if prompted:
         sentences.append("They protect nothing about the prompts.")
-    return " ".join(sentences + earlier_training(summary))
+    return " ".join(sentences)
 
 
 def _generating_parser() -> ArgumentParser:
@@ -186,7 +177,7 @@ def _scoring_parser(name: str, description: str) -> ArgumentParser:
     return parser
 
 
-def _input_and_settings(options: Namespace) -> tuple[Path | None, Settings]:
+def _input_and_settings(options: Namespace) -> tuple[Path | None, ParsedSettings]:
     """The optional INPUT, and the run's settings with the overrides that follow it."""
     overrides = list(options.rest)
     rows = None

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from dptrain.config.overrides import by_key
 from dptrain.errors import brief
-from dptrain.runs.folder import leads
+from dptrain.runs.new_run import leads
 from dptrain.runs.restarts import restarts
 from dptrain.training.signals import WARNINGS, Interrupted, stop_at_once
 

@@ -10,9 +10,11 @@ from dptrain.cli.slurm import requeued_on_warning
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed, composed_candidates, saved_settings
 from dptrain.config.overrides import by_key
+from dptrain.config.parsed import ParsedSettings
 from dptrain.errors import DptrainError
 from dptrain.reports.formatting import audit_facts
-from dptrain.runs.folder import RunFolder, new_run, write_record
+from dptrain.runs.folder import RunFolder, write_record
+from dptrain.runs.new_run import new_run
 
 _MOST_MEAN_RUNS = 1000
 
@@ -38,14 +40,15 @@ def audit(arguments: list[str]) -> int:
     )
     parser.add_argument("overrides", nargs="*", help=WITHOUT_DATA_HELP)
     options = parser.parse_args(arguments)
-    settings, place = composed(options.overrides)
+    plain, place = composed(options.overrides)
+    settings = ParsedSettings.of(plain)
     folder = RunFolder(place)
     console = ConsoleObserver()
-    with new_run(settings, folder):
+    with new_run(plain, folder):
         with loading_libraries():
             from dptrain.audit.attack import run_audit
 
-        note_idle_settings(settings, options.overrides, console)
+        note_idle_settings(plain, options.overrides, console)
         summary = run_audit(settings, console)
         write_record(folder.summary, summary)
     console.facts("Audit", audit_facts(summary) | {"Run folder": str(folder.path)})
@@ -73,12 +76,12 @@ def tune(arguments: list[str]) -> int:
     candidates, place = composed_candidates(overrides)
     folder = RunFolder(place)
     console = ConsoleObserver()
-    with new_run(candidates[0].settings, folder):
+    with new_run(candidates[0].settings.plain, folder):
         keep_freed_memory()
         with loading_libraries():
             from dptrain.training.tuning import run_search
 
-        note_idle_settings(candidates[0].settings, options.overrides, console)
+        note_idle_settings(candidates[0].settings.plain, options.overrides, console)
         summary = run_search(candidates, options.mean_runs, folder, console)
     chosen = " ".join(f"{key}={value}" for key, value in summary["search"]["chosen"].items())
     console.line(f"Chosen: {chosen}", "bold")

@@ -17,9 +17,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
 from dptrain.config.known_keys import GROUPS, KEYS, option_keys, unknown_key
-from dptrain.config.loading import Settings, flattened, nested, parse, refuse_changes
+from dptrain.config.loading import Settings, flattened, nested, refuse_changes
 from dptrain.config.normalising import normalised
 from dptrain.config.overrides import for_hydra
+from dptrain.config.parsed import ParsedSettings
 from dptrain.errors import SettingError
 
 # How a file is read, and the times that risks are given for. These may differ for `evaluate` and `predict`.
@@ -67,7 +68,7 @@ class Candidate(NamedTuple):
     """One combination of the values that `dptrain tune` searches."""
 
     choices: dict[str, str]  # of the settings that have several values
-    settings: Settings
+    settings: ParsedSettings
 
 
 def composed_candidates(overrides: list[str]) -> tuple[list[Candidate], str]:
@@ -92,8 +93,7 @@ def composed_candidates(overrides: list[str]) -> tuple[list[Candidate], str]:
     for combination in combinations:
         choices = dict(zip(swept_keys, combination, strict=True))
         settings, place = composed(fixed + [f"{key}={value}" for key, value in choices.items()])
-        parse(settings)
-        candidates.append(Candidate(choices, settings))
+        candidates.append(Candidate(choices, ParsedSettings.of(settings)))
     return candidates, place
 
 
@@ -119,7 +119,7 @@ def settings_of(config: DictConfig, typed_in: Path | None = None) -> Settings:
     return settings
 
 
-def saved_settings(saved: Settings, overrides: list[str], reading: bool = False) -> Settings:
+def saved_settings(saved: Settings, overrides: list[str], reading: bool = False) -> ParsedSettings:
     """A saved run's settings, with the few changes that a later command may make.
 
     `reading` says that the run will read new rows, for `evaluate` or `predict`, and not train.
@@ -140,8 +140,7 @@ def saved_settings(saved: Settings, overrides: list[str], reading: bool = False)
         changes[key] = override.value()
     settings = normalised(nested(flattened(saved) | changes))
     refuse_changes(saved, settings, _READING_KEYS if reading else ())
-    parse(settings)
-    return settings
+    return ParsedSettings.of(settings)
 
 
 @contextmanager

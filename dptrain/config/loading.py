@@ -8,12 +8,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from dptrain.config.conflicts import refuse_conflicts
-from dptrain.config.known_keys import GROUPS as GROUPS  # MOVED
-from dptrain.config.known_keys import KEYS as KEYS  # MOVED
-from dptrain.config.known_keys import is_benchmark as is_benchmark  # MOVED
-from dptrain.config.known_keys import option_defaults as option_defaults  # MOVED
-from dptrain.config.known_keys import option_keys as option_keys  # MOVED
-from dptrain.config.known_keys import unknown_key
+from dptrain.config.known_keys import KEYS, unknown_key
 from dptrain.config.schema import Config
 from dptrain.errors import SettingError
 

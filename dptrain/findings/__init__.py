@@ -5,7 +5,7 @@ values and no sentence: `reports/wording/` has the words, in a module of the sam
 The class that a finding extends decides what becomes of it:
 
     Remark        is shown to the user and never saved, so it may quote cells and count rows.
-    PublicRemark  is shown, and saved in summary.json. It may depend on the settings and the model alone.
+    PublicRemark  is shown, and may be saved. It depends only on settings, the model and noised outputs.
     Caveat        bears on the guarantee. It is shown, and part of it may be saved in the privacy statement.
     Objection     stops a new run before it trains.
 
@@ -18,6 +18,7 @@ from enum import Enum, auto
 from typing import ClassVar
 
 from dptrain.errors import DptrainError
+from dptrain.findings.registry import words
 
 
 class Finding:
@@ -29,7 +30,7 @@ class Remark(Finding):
 
 
 class PublicRemark(Finding):
-    """Something that follows from the settings and the model alone. It is saved in summary.json."""
+    """Something that follows from public facts alone. Those about the model are saved in summary.json."""
 
 
 class Caveat(Finding):
@@ -52,18 +53,21 @@ class Fault(Enum):
 class Objection(Finding):
     """A reason to stop a new run. Its words name the cause, and the setting that settles it.
 
-    A reader returns it and never asks whether it applies: training/data_stage.py decides that.
+    A reader returns it and never asks whether it applies: training/stages/read_data.py decides that.
     """
 
     fault: ClassVar[Fault]
 
 
 class Objected(DptrainError):
-    """The work cannot go on, and `objection` says why. `reports.wording.objections_worded` gives it words."""
+    """The work cannot go on, and `objection` says why. The message is the objection's words."""
 
     def __init__(self, objection: Objection) -> None:
         super().__init__(objection)
         self.objection = objection
+
+    def __str__(self) -> str:
+        return words(self.objection)
 
 
 def raise_objections(findings: Iterable[Finding], faults: Collection[Fault]) -> None:

@@ -3,7 +3,7 @@
 `opening.read_grid` is the way in. It recognises a file's format by its first bytes, and calls that format's
 reader. What a text means, such as a number or a date, is decided later, in `tables/`.
 
-To add a format, write a module with two functions. This one, feather.py, would read Feather files:
+To add a format, write a module with two functions. This one, the module `feather`, would read Feather files:
 
     import numpy as np
     import pyarrow as pa

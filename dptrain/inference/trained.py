@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import nn
 
-from dptrain.config.loading import Settings, parse
+from dptrain.config.parsed import ParsedSettings
 from dptrain.data.encoding import required
 from dptrain.data.labels import Targets
 from dptrain.data.readers import corpus, reader
@@ -43,7 +43,6 @@ from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
 from dptrain.reports.effects_record import Effects, gaps, why_not_covered
 from dptrain.reports.guarantee_record import Guarantee
-from dptrain.reports.wording import objections_worded
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.moved import moves_explained
 from dptrain.runs.saved_model import read_encoding, saved_weights
@@ -79,7 +78,7 @@ class Trained:
     def __init__(
         self,
         folder: RunFolder,
-        settings: Settings,
+        settings: ParsedSettings,
         observer: Observer,
         support: Any = None,
         model: nn.Module | None = None,
@@ -92,11 +91,11 @@ class Trained:
         if not folder.summary.exists():
             raise DptrainError(f"{folder.path} has not finished: dptrain resume continues it")
         self.summary = read_record(folder.summary)
-        self.config = parse(settings)
+        self.config = settings.config
         self._objective = build_objective(self.config.objective)
         self.encoding = read_encoding(folder)
         self._folder = folder
-        self._settings = settings
+        self._settings = settings.plain
         self._observer = observer
         self._support = support
         self._given_model = model
@@ -252,6 +251,16 @@ class Trained:
         self._note(self._limits_of_texts(prompts))
         return [*kept.columns, "text"], ([*kept.cells(row), text] for row, text in enumerate(texts))
 
+    def why_texts_not_covered(self, prompts: Any) -> Finding | None:
+        """Why the texts for these prompts do not carry the run's guarantee, or None if they do."""
+        if not Guarantee.of(self.summary).private:
+            return TextsOfUnprotectedRun()
+        dataset = self.config.dataset
+        own_files = [Path(path).resolve() for path in (dataset.path, dataset.test_path) if path]
+        if isinstance(prompts, str | Path) and Path(prompts).expanduser().resolve() in own_files:
+            return PromptsFromOwnData()
+        return None
+
     @cached_property
     def text_format(self) -> Format:
         """How a language model's texts become tokens. Any other run is refused."""
@@ -339,14 +348,9 @@ class Trained:
 
     def _limits_of_texts(self, prompts: Any) -> list[Finding]:
         """Why the texts for these prompts have no guarantee, or what the run's guarantee leaves out."""
-        guarantee = Guarantee.of(self.summary)
-        if not guarantee.private:
-            return [TextsOfUnprotectedRun()]
-        dataset = self.config.dataset
-        own_files = [Path(path).resolve() for path in (dataset.path, dataset.test_path) if path]
-        if isinstance(prompts, str | Path) and Path(prompts).expanduser().resolve() in own_files:
-            return [PromptsFromOwnData()]
-        return list(guarantee.earlier_training())
+        if reason := self.why_texts_not_covered(prompts):
+            return [reason]
+        return list(Guarantee.of(self.summary).earlier_training())
 
     def _note(self, findings: Iterable[Finding]) -> None:
         for finding in to_show(findings):
@@ -379,9 +383,8 @@ class Trained:
             rows = frames.as_grid(frame, self.encoding, labelled, decimal_comma)
         source = Path(rows).expanduser() if is_path else GivenRows(rows)
         encoding = replace(self.encoding, outputs=outputs)
-        with objections_worded():
-            given = reader(kind).read_new(self._request(objective), encoding, source, labelled)
-            raise_objections(given.findings, [Fault.LOSS])
+        given = reader(kind).read_new(self._request(objective), encoding, source, labelled)
+        raise_objections(given.findings, [Fault.LOSS])
         self._note(given.findings)
         return given
 

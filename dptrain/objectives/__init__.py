@@ -12,7 +12,8 @@ a dataclass with a field for each key of that file. Nothing else asks which obje
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from dptrain.config.loading import option_keys, parse_part
+from dptrain.config.known_keys import option_keys
+from dptrain.config.loading import parse_part
 
 if TYPE_CHECKING:
     from dptrain.objectives.objective import Objective

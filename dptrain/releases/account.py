@@ -1,105 +1,26 @@
 """privacy.account: a file in which the runs on one dataset share a budget. privacy/renyi.py has the argument.
 
 Each cost is entered under the file's lock before anything that it pays for is shown or written, and is never
-taken back. The file is replaced whole, so a writer that is killed leaves the old one or the new one.
+taken back.
 """
 
-import json
 import secrets
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
-from dptrain.errors import DptrainError, SettingError, brief
-from dptrain.files import writing
+from dptrain.errors import DptrainError, SettingError
 from dptrain.privacy.charge import Charge, failure_chance, on_both_sides
 from dptrain.privacy.ledger import Release
-from dptrain.privacy.renyi import Filter, fixed_runs_epsilon, run_divergences
-from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT
+from dptrain.privacy.renyi import Filter, run_divergences
+from dptrain.releases.account_file import Book, Entry, locked, read_account, write_account
 from dptrain.reports.formatting import shown, shown_below
-from dptrain.runs.folder import RunFolder, read_record, refuse_newer, write_record
+from dptrain.runs.folder import RunFolder, read_record, write_record
 
-LOCK_SECONDS = 20.0  # A holder needs the lock for a few milliseconds.
 _NEARLY_ALL = 0.85  # of the total; a first run that asks for less is never given the whole account
 _RUN = "run"  # the entry for a run's preprocessing, training and test metrics
-
-
-@dataclass
-class Entry:
-    """Something that a run has paid for: the run itself, or a release that later runs may reuse."""
-
-    run: str  # the run's random name, which its folder has too
-    part: str
-    folder: str
-    scope: str
-    adjacency: str
-    charges: list[dict[str, Any]]
-    cost: float  # the Renyi divergence at the account's order
-    failure: float
-    key: str | None = None  # of a release: equal for the runs that would ask the same of the same rows
-    value: Any = None
-    starts: int = 0  # how often the run itself was started or resumed, which its folder counts too
-    finished: bool = False
-
-
-@dataclass
-class Book:
-    """The contents of an account's file."""
-
-    total: float
-    delta: float
-    order: float
-    unit: str
-    unit_identity: str
-    sole_run: str | None = None  # a first run that takes the whole budget by its own, tighter, accounting
-    entries: list[Entry] = field(default_factory=list)
-
-    @property
-    def filter(self) -> Filter:
-        """The rule by which runs are admitted."""
-        return Filter(self.total, self.delta, self.order)
-
-    @property
-    def cost(self) -> float:
-        """The part of the filter's cap that is used."""
-        return self.filter.cap if self.sole_run else sum(entry.cost for entry in self.entries)
-
-    @property
-    def left(self) -> float:
-        """About the largest privacy.epsilon that one more run can have."""
-        return self.filter.affordable_epsilon(self.filter.cap - self.cost)
-
-    def has_room_for(self, entry: Entry) -> bool:
-        """Whether the filter admits one more entry."""
-        failure = entry.failure + sum(each.failure for each in self.entries)
-        return self.sole_run is None and self.filter.admits(self.cost + entry.cost, failure)
-
-    def balance(self) -> dict[str, Any]:
-        """The total, what each run has taken of it, and what is left, as JSON values.
-
-        `spent` is an epsilon for runs that were all settled beforehand. What holds for any others is `total`.
-        """
-        runs: dict[str, dict[str, Any]] = {}
-        for entry in self.entries:
-            run = runs.setdefault(entry.run, {"folder": entry.folder, "scope": entry.scope, "share": 0.0})
-            run["share"] = 1.0 if self.sole_run else run["share"] + entry.cost / self.filter.cap
-        paid = [[Charge(**charge) for charge in entry.charges] for entry in self.entries]
-        zero_out = any(entry.adjacency == ZERO_OUT for entry in self.entries)
-        return {
-            "total": self.total,
-            "delta": self.delta,
-            "unit": self.unit,
-            "adjacency": ZERO_OUT if zero_out else ADD_OR_REMOVE,
-            "spent": min(fixed_runs_epsilon(paid, self.delta), self.total),
-            "share_spent": sum(run["share"] for run in runs.values()),
-            "left": self.left,
-            "runs": list(runs.values()),
-        }
 
 
 class Intent(NamedTuple):
@@ -150,7 +71,8 @@ class FileAccount(Account):
     """Opening it checks the file, and gives the run the name under which it pays."""
 
     def __init__(self, terms: Terms, folder: RunFolder) -> None:
-        self._terms, self._folder = terms, folder
+        self._terms = terms
+        self._folder = folder
         self._place = str(folder.path.resolve())
         name = _name_in(folder)
         self._starts = read_record(folder.account).get("starts", 0) if name else 0
@@ -176,7 +98,7 @@ class FileAccount(Account):
         self, name: str, key: str, drawn: Release, suits: Callable[[Release], bool], intent: Intent
     ) -> Release:
         """A release with this key that was paid for already and `suits`, or else `drawn`, now paid for."""
-        run_divergences(intent.charges)  # which is remembered, and so need not be computed under the lock
+        run_divergences(intent.charges)  # It is cached, and so need not be computed under the lock.
         with self._opened() as book:
             for entry in book.entries:
                 if (entry.part, entry.key) != (name, key):
@@ -206,15 +128,15 @@ class FileAccount(Account):
             for paid in self._reservations(book):
                 book.entries.remove(paid)
                 if entry.cost <= paid.cost * (1 + 1e-9) and entry.failure <= paid.failure:
-                    entry.charges, entry.cost = paid.charges, paid.cost
-                entry.cost, entry.failure = max(entry.cost, paid.cost), max(entry.failure, paid.failure)
+                    entry.charges = paid.charges
+                    entry.cost = paid.cost
+                entry.cost = max(entry.cost, paid.cost)
+                entry.failure = max(entry.failure, paid.failure)
             # A first run was chosen from no result, so its own guarantee holds as it stands.
-            first = book.sole_run == self._name or not (book.entries or book.has_room_for(entry))
-            if (
-                first
-                and _NEARLY_ALL * book.total <= intent.epsilon <= book.total
-                and intent.delta <= book.delta
-            ):
+            first_and_too_large = not book.entries and not book.has_room_for(entry)
+            may_be_sole = book.sole_run == self._name or first_and_too_large
+            takes_nearly_all = _NEARLY_ALL * book.total <= intent.epsilon <= book.total
+            if may_be_sole and takes_nearly_all and intent.delta <= book.delta:
                 book.sole_run = self._name
             else:
                 self._admit(book, entry, intent)
@@ -228,7 +150,7 @@ class FileAccount(Account):
             for paid in self._reservations(book):
                 book.entries.remove(paid)
                 self._write(book, replace(paid, finished=True))
-        self._starts = 0  # how often the run was stopped is no longer needed, and would show its timing
+        self._starts = 0  # How often the run was stopped is no longer needed, and would show its timing.
         self._save_name()
 
     def summary(self) -> dict[str, float] | None:
@@ -246,19 +168,26 @@ class FileAccount(Account):
     def _entry(
         self, book: Book, part: str, charges: Sequence[Charge], key: str | None = None, value: Any = None
     ) -> Entry:
-        terms, lines = self._terms, [charge.as_json() for charge in charges]
-        costs = book.filter.cost(charges), failure_chance(charges)
-        return Entry(self._name, part, self._place, terms.scope, terms.adjacency, lines, *costs, key, value)
+        return Entry(
+            run=self._name,
+            part=part,
+            folder=self._place,
+            scope=self._terms.scope,
+            adjacency=self._terms.adjacency,
+            charges=[charge.as_json() for charge in charges],
+            cost=book.filter.cost(charges),
+            failure=failure_chance(charges),
+            key=key,
+            value=value,
+        )
 
     def _admit(self, book: Book, entry: Entry, intent: Intent) -> None:
         """Refuse the entry, unless the budget has room for it."""
         if book.has_room_for(entry):
             return
-        advice = (
-            f"one more run can have about privacy.epsilon={shown_below(book.left)}"
-            if book.left
-            else "none is left"
-        )
+        advice = "none is left"
+        if book.left:
+            advice = f"one more run can have about privacy.epsilon={shown_below(book.left)}"
         if book.filter.admits(book.cost + entry.cost, 0.0) and not book.sole_run:
             advice = "its delta allows no more selections of names, so declare classes, categories and bounds"
         elif book.left and any(charge.candidate is not None for charge in intent.charges):
@@ -275,18 +204,18 @@ class FileAccount(Account):
 
     def _write(self, book: Book, entry: Entry) -> None:
         for each in book.entries:
-            each.folder = self._place if each.run == self._name else each.folder  # the run may have moved
+            if each.run == self._name:
+                each.folder = self._place  # The run may have moved.
         book.entries.append(entry)
-        record = asdict(book)
-        write_record(self._terms.path.resolve(), record | {"crc32": _checksum(record)})
+        write_account(self._terms.path, book)
 
     @contextmanager
     def _opened(self) -> Iterator[Book]:
         """The account under its lock. A new one has no file until it has an entry."""
         terms = self._terms
-        with _locked(terms.path):
+        with locked(terms.path):
             if terms.path.exists():
-                book = _read(terms.path)
+                book = read_account(terms.path)
             elif terms.total is None:
                 raise DptrainError(f"{terms.path} does not exist: privacy.total opens a new account")
             else:
@@ -305,51 +234,6 @@ class FileAccount(Account):
             yield book
 
 
-def read_account(path: Path) -> Book:
-    """The account in that file. No lock is needed, since the file is only ever replaced whole."""
-    if not path.exists():
-        raise DptrainError(f"no such account: {path}")
-    return _read(path)
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    lock = FileLock(f"{path.resolve()}.lock", timeout=LOCK_SECONDS)
-    with writing(path):
-        path.resolve().parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise DptrainError(
-                f"{path} is locked: another process has held {lock.lock_file} for {LOCK_SECONDS:g} seconds"
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _read(path: Path) -> Book:
-    try:
-        record = dict(json.loads(path.read_bytes()))
-        refuse_newer(path, record.pop("format_version"))
-        if record.pop("crc32") != _checksum(record):
-            raise ValueError("its checksum is wrong")
-        entries = [Entry(**entry) for entry in record.pop("entries")]
-        return Book(**record, entries=entries)
-    except OSError as error:
-        raise DptrainError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise DptrainError(
-            f"{path} is damaged, or is not an account ({brief(error)}), so what was spent is not known: "
-            "restore its latest copy"
-        ) from error
-
-
 def _name_in(folder: RunFolder) -> str | None:
     """The name under which the run in that folder pays, if it has one."""
     return read_record(folder.account).get("run") if folder.account.exists() else None
-
-
-def _checksum(record: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(record, sort_keys=True).encode())

@@ -2,20 +2,79 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
 
 from dptrain.gradients.precision import exact_gradients
 from dptrain.metrics.common import finite
-from dptrain.metrics.noised_estimates import Estimates
+from dptrain.metrics.estimates import Estimates
+from dptrain.objectives.objective import Problem
 from dptrain.privacy.charge import Charge
+from dptrain.privacy.layout import Layout
 from dptrain.privacy.ledger import Ledger, Release
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, SecretGenerators
 from dptrain.privacy.statistics import Statistics
-from dptrain.training.trainer import Trainer
 
-CALIBRATION, TEST_METRICS = "calibration", "test metrics"  # the releases' names in the ledger
+# The names of the last two releases in the ledger.
+CALIBRATION = "calibration"
+TEST_METRICS = "test metrics"
+
+
+class Measured(Protocol):
+    """What these releases need of a trainer."""
+
+    plan: Plan
+    problem: Problem
+    layout: Layout
+
+    @property
+    def steps_done(self) -> int:
+        """The steps of the run so far."""
+
+    def averaged_weights(self) -> AbstractContextManager[None]:
+        """Within this, the model has the weights that the run would end with."""
+
+
+class FinalReleases:
+    """Draws each release once for a run. It reaches the ledger before the caller sees it.
+
+    A release that the ledger already holds is read from there, so a resumed run never draws one again.
+    """
+
+    def __init__(self, trainer: Measured, ledger: Ledger, key: bytes) -> None:
+        self._trainer = trainer
+        self._ledger = ledger
+        self._key = key
+
+    def look(self) -> dict[str, float]:
+        """The leading metric of the present weights, with its interval. The plan must have a look here."""
+        name = look_name(self._trainer.steps_done)
+        if name not in self._ledger.releases:
+            self._ledger.release_between_steps(name, noised_look(self._trainer, self._key))
+        return self._ledger.releases[name].value
+
+    def calibration(self, ended_early: bool) -> dict[str, Any]:
+        """The calibration of the final weights, which the run paid for before its first step."""
+        if CALIBRATION not in self._ledger.releases:
+            curves = noised_calibration(self._trainer, self._key)
+            self._ledger.release(CALIBRATION, calibration_release(curves, ended_early))
+        return self._ledger.releases[CALIBRATION].value["curves"]
+
+    def test_metrics(self, ended_early: bool) -> dict[str, Any]:
+        """The noised test metrics of the final weights, as fields of the summary."""
+        if TEST_METRICS not in self._ledger.releases:
+            estimates = noised_metrics(self._trainer, self._key)
+            charges = [self._trainer.plan.final_metrics_charge()]
+            self._ledger.release(TEST_METRICS, metrics_release(estimates, charges, ended_early))
+        return self._ledger.releases[TEST_METRICS].value["metrics"]
+
+    def ended_early(self) -> bool | None:
+        """Whether the caller ended the run before its last step; None until a last release records that."""
+        for name in (CALIBRATION, TEST_METRICS):
+            if name in self._ledger.releases:
+                return self._ledger.releases[name].value["ended_early"]
+        return None
 
 
 def look_name(step: int) -> str:
@@ -36,60 +95,63 @@ def has_ended(ledger: Ledger) -> bool:
     return CALIBRATION in ledger.releases or TEST_METRICS in ledger.releases
 
 
-def noised_calibration(trainer: Trainer, key: bytes) -> dict[str, Any]:
+def noised_calibration(trainer: Measured, key: bytes) -> dict[str, Any]:
     """The calibration of the trainer's final weights, as the Gaussian release that its plan pays for."""
-    (charge,), size = trainer.plan.calibration_charges(), trainer.plan.size
+    (charge,) = trainer.plan.calibration_charges()
+    statistics = Statistics(charge.multiplier, Keystream(key, CALIBRATION))
     with _measuring(trainer, Keystream(key, "training rows")):
-        return trainer.problem.fit_calibration(
-            Statistics(charge.multiplier, Keystream(key, CALIBRATION)), size
-        )
+        return trainer.problem.fit_calibration(statistics, trainer.plan.size)
 
 
-def noised_look(trainer: Trainer, key: bytes) -> Release:
+def noised_look(trainer: Measured, key: bytes) -> Release:
     """The leading metric of the trainer's present weights with its interval, and what that costs."""
-    charge, name = trainer.plan.look_charge(), look_name(trainer.steps_done)
+    charge = trainer.plan.look_charge()
+    name = look_name(trainer.steps_done)
     with _measuring(trainer, Keystream(key, f"test rows of the {name}")):
         estimates = trainer.problem.noised_look(Statistics(charge.multiplier, Keystream(key, name)))
     fields: dict[str, float] = {}
     for metric, estimate in estimates.items():
         if math.isfinite(estimate.value) and math.isfinite(estimate.interval):
-            fields |= {metric: estimate.value, f"{metric}_interval": float(estimate.interval)}
+            fields[metric] = estimate.value
+            fields[f"{metric}_interval"] = float(estimate.interval)
     return Release(fields, [charge])
 
 
-def noised_metrics(trainer: Trainer, key: bytes) -> Estimates:
+def noised_metrics(trainer: Measured, key: bytes) -> Estimates:
     """The metrics of the trainer's final weights, as the Gaussian release that the caller must charge."""
     multiplier = trainer.plan.final_metrics_charge().multiplier
     with _measuring(trainer, Keystream(key, "test rows")):
         return trainer.problem.noised_metrics(Statistics(multiplier, Keystream(key, TEST_METRICS)))
 
 
-@contextmanager
-def _measuring(trainer: Trainer, stream: Keystream) -> Iterator[None]:
-    # A Dataset may be random, and one more item would shift every later item's known draws.
-    generators = SecretGenerators(stream, trainer.layout.device)
-    with trainer.average.applied(), exact_gradients(), generators.in_use():
-        yield
+def calibration_release(curves: dict[str, Any], ended_early: bool) -> Release:
+    """The calibration's line in the ledger. It has no charge of its own, since it was paid for in advance."""
+    return Release({"curves": curves, "ended_early": ended_early}, charges=[])
 
 
-def score(estimates: Estimates) -> float:
-    """The metric that a run is judged by, signed so that higher is better. A drowned one counts too."""
-    estimate = estimates[min(estimates, key=lambda name: name == "test_loss")]
-    if math.isnan(estimate.value):
-        return -math.inf
-    return estimate.value if estimate.higher_is_better else -estimate.value
-
-
-def as_release(estimates: Estimates, charges: list[Charge], ended_early: bool = False) -> Release:
-    """For the ledger. `metrics` holds the summary's fields: each metric, or None, with its interval."""
+def metrics_release(estimates: Estimates, charges: list[Charge], ended_early: bool) -> Release:
+    """The test metrics' line in the ledger. A metric that the noise has drowned is None there."""
     fields: dict[str, Any] = {}
+    drowned = []
+    caps = {}
     for name, estimate in estimates.items():
-        fields[name] = None if estimate.drowned else estimate.value
-        if not isinstance(estimate.value, dict):  # whose parts have intervals of their own
+        if estimate.drowned:
+            fields[name] = None
+            drowned.append(name)
+        else:
+            fields[name] = estimate.value
+            if estimate.cap is not None:
+                caps[name] = estimate.cap
+        if not isinstance(estimate.value, dict):  # A table's parts have intervals of their own.
             fields[f"{name}_interval"] = finite(float(estimate.interval))
-    clear = {name: estimate for name, estimate in estimates.items() if not estimate.drowned}
-    fields |= {
-        "drowned_metrics": [name for name in estimates if name not in clear],
-        "metric_caps": {name: estimate.cap for name, estimate in clear.items() if estimate.cap is not None},
-    }
+    fields["drowned_metrics"] = drowned
+    fields["metric_caps"] = caps
     return Release({"metrics": fields, "ended_early": ended_early}, charges)
+
+
+@contextmanager
+def _measuring(trainer: Measured, stream: Keystream) -> Iterator[None]:
+    # A Dataset may be random. Under a known seed, one more item would shift the draws of every later item.
+    generators = SecretGenerators(stream, trainer.layout.device)
+    with trainer.averaged_weights(), exact_gradients(), generators.in_use():
+        yield

@@ -27,12 +27,17 @@ from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import PublicFacts, Statistics
 from dptrain.releases.account import Account, Intent
 
-COUNT, SURVEY = "count", "survey"  # the releases' names
+# The names of the two releases in the ledger and in the account.
+COUNT = "count"
+SURVEY = "survey"
+# The dataset's settings that decide which units train, and those that have no say in the survey's answers.
 _OF_THE_SPLIT = ("kind", "path", "target", "test_path", "test_share", "user")
 _NOT_OF_THE_SURVEY = ("size", "statistics_share", "bins", "features", "image_size", "channels", "memory_gb")
 # A release of another run is reused unless it would take this much of this run's epsilon, or has this many
 # times the noise of a new one.
-_MOST_FOR_THE_COUNT, _MOST_FOR_THE_SURVEY, _MOST_NOISE = 0.25, 0.6, 4.0
+_MOST_FOR_THE_COUNT = 0.25
+_MOST_FOR_THE_SURVEY = 0.6
+_MOST_NOISE = 4.0
 _MARGIN = 0.97  # sampled steps cost an account a little more than one Gaussian release of the same epsilon
 
 
@@ -40,7 +45,8 @@ class PublicSurveyor:
     """For facts that are public: it answers exactly, and charges nothing."""
 
     def __init__(self, config: Config, source: Unsurveyed) -> None:
-        self._config, self._source = config, source
+        self._config = config
+        self._source = source
 
     def size(self) -> int:
         """dataset.size, or else the number of training units."""
@@ -57,7 +63,10 @@ class Surveyor:
     def __init__(
         self, config: Config, source: Unsurveyed, ledger: Ledger, account: Account, intent: Intent
     ) -> None:
-        self._config, self._source, self._ledger, self._account = config, source, ledger, account
+        self._config = config
+        self._source = source
+        self._ledger = ledger
+        self._account = account
         self._intent = intent
 
     def size(self) -> int:
@@ -78,7 +87,8 @@ class Surveyor:
 
     def answers(self, size: int, budget: Callable[[], float], delta: float) -> Answers:
         """The answers to the source's questions, at a small part of a run's `budget()` and `delta`."""
-        source, config = self._source, self._config
+        source = self._source
+        config = self._config
         if not source.questions:
             return {SIZE: size}
         epsilon = budget()
@@ -89,12 +99,11 @@ class Surveyor:
 
         def suits(saved: Release) -> bool:
             if config.dataset.kind == "custom" and config.dataset.target is None:
-                return False  # nothing tells one Dataset that was given from Python from another
+                return False  # Datasets that were given from Python cannot be told apart.
             failed = CLASSES in saved.value and (saved.value[CLASSES] or {}).get("names") == []
             affordable = spent(saved.charges, delta / 2).epsilon <= _MOST_FOR_THE_SURVEY * epsilon
-            return (
-                affordable and not failed and saved.charges[0].multiplier <= _MOST_NOISE * charge.multiplier
-            )
+            precise_enough = saved.charges[0].multiplier <= _MOST_NOISE * charge.multiplier
+            return affordable and precise_enough and not failed
 
         asked = {key: value for key, value in asdict(config.dataset).items() if key not in _NOT_OF_THE_SURVEY}
         about = [
@@ -109,6 +118,13 @@ class Surveyor:
     def _once(
         self, name: str, about: object, draw: Callable[[Keystream], Release], suits: Callable[[Release], bool]
     ) -> Any:
+        """The answer of the release `name`: from the ledger, or from the account, or else from `draw`.
+
+        Args:
+            about: All that the answer depends on, other than the rows. Its hash is saved, so its `repr` must
+                stay the same from release to release.
+            suits: Whether this run can use what an earlier run on the account has drawn.
+        """
         key = hashlib.sha256(repr([SPLIT, about]).encode(errors="backslashreplace")).hexdigest()[:16]
         if name not in self._ledger.releases:
             drawn = draw(Keystream(new_key(self._config.privacy.insecure_seed, name), name))
@@ -116,7 +132,7 @@ class Surveyor:
             value, charges = self._account.release(name, key, drawn, suits, self._intent)
             self._ledger.release(name, Release({"asked": key, "answer": value}, charges))
         saved = self._ledger.releases[name].value
-        if saved["asked"] != key:  # it may have read the units that are now on the test side
+        if saved["asked"] != key:  # It may have read the units that are now on the test side.
             raise DptrainError(
                 f"the dataset's settings have changed since its {name} was made: start a new run"
             )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dptrain.config.loading import is_benchmark
+from dptrain.config.known_keys import is_benchmark
 from dptrain.findings import Caveat
 from dptrain.privacy.accounting import max_true_positive_rate, spent
 from dptrain.privacy.charge import BOTH, Charge
@@ -14,7 +14,6 @@ from dptrain.privacy.replacement import replacement_epsilon
 from dptrain.reports import phrases
 from dptrain.reports.formatting import shown, shown_budget
 from dptrain.reports.guarantee_record import AttackBounds
-from dptrain.reports.phrases import plural as plural  # MOVED
 from dptrain.reports.wording import saved_words
 
 

@@ -1,9 +1,6 @@
 """The privacy.md of an export: the run's guarantee, said of the files that are handed over."""
 
-from typing import Any
-
 from dptrain.reports.answers import public_data_lines
-from dptrain.reports.guarantee_record import Guarantee
 from dptrain.reports.markdown import as_text, bullets, document
 from dptrain.reports.phrases import left_unprotected
 from dptrain.reports.run_facts import RunFacts
@@ -63,11 +60,6 @@ def limits(facts: RunFacts) -> list[str]:
         # The export holds no exact test metric, so it gives nothing away about the test rows.
         lines.append(f"Not protected: {left_unprotected(held_out_share=None, unit=guarantee.unit)}.")
     return [*lines, *map(words, guarantee.earlier_training())]
-
-
-def earlier_training(summary: dict[str, Any]) -> list[str]:  # TRANSITION: Trained.texts gives the finding
-    """A sentence on the runs that the starting weights came from, if there were any."""
-    return list(map(words, Guarantee.of(summary).earlier_training()))
 
 
 def export_statement(facts: RunFacts, size_shared: bool, names_base: bool = False) -> str:

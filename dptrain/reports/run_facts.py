@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dptrain.config.loading import is_benchmark
+from dptrain.config.known_keys import is_benchmark
 from dptrain.config.schema import EACH_ROW
 from dptrain.data.encoding import Encoding
 from dptrain.findings import Caveat

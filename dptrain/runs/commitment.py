@@ -11,9 +11,8 @@ from dptrain.config.loading import Settings, refuse_changes
 from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
 from dptrain.files import write_whole
-from dptrain.findings import Caveat
+from dptrain.findings import Caveat, Finding
 from dptrain.findings.about_runs import SavedCaveat, SavedVoidingCaveat
-from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.sampling import ADD_OR_REMOVE, ZERO_OUT, Fixed
 from dptrain.reports.wording import saved_words
@@ -33,28 +32,30 @@ class Commitment:
     origin: dict[str, Any]
     saved: bool = False
 
-    def save(self, settings: Settings, folder: RunFolder, ledger: Ledger) -> None:
-        """Charge the preprocessing and the recalibration, and only then write the former and the plan."""
-        ledger.charge(0, self.plan.opening_charges())
-        ledger.begin_segment()
-        self.write(settings, folder)
-
     def write(self, settings: Settings, folder: RunFolder) -> None:
         """Write the preprocessing, which must have been charged, and the plan."""
         plan = self.plan
         write_record(folder.preprocessing, self.encoding.as_json())
         if isinstance(plan.sampler, Fixed):
             write_whole(folder.batches, json.dumps([batch.tolist() for batch in plan.sampler.stored]))
-        budget = plan.budget if math.isfinite(plan.budget) else None
-        numbers = {"size": plan.size, "steps": plan.steps, "budget": budget}
-        noise = {"noise_multiplier": plan.multiplier, "statistics_multiplier": plan.statistics_multiplier}
-        noise["calibration_multiplier"] = plan.calibration_multiplier
-        test = {"test_multiplier": plan.test_multiplier, "test_payers": plan.test_payers, "looks": plan.looks}
-        write_record(folder.plan, numbers | noise | test | self.origin | {"settings": settings})
+        record = {
+            "size": plan.size,
+            "steps": plan.steps,
+            "budget": plan.budget if math.isfinite(plan.budget) else None,
+            "noise_multiplier": plan.multiplier,
+            "statistics_multiplier": plan.statistics_multiplier,
+            "calibration_multiplier": plan.calibration_multiplier,
+            "test_multiplier": plan.test_multiplier,
+            "test_payers": plan.test_payers,
+            "looks": plan.looks,
+            **self.origin,
+            "settings": settings,
+        }
+        write_record(folder.plan, record)
 
 
 def adjacency_of(config: Config) -> str:
-    """That of a run's guarantee. Batches that are dealt by public positions hide only what a unit holds."""
+    """The neighbours of a run's guarantee. Batches dealt by public positions hide only what a unit holds."""
     return ADD_OR_REMOVE if config.sampler.kind == "poisson" or config.covers_folder else ZERO_OUT
 
 
@@ -93,14 +94,15 @@ def saved_caveats(folder: RunFolder) -> list[Caveat]:
     return [SavedVoidingCaveat(text) if voids else SavedCaveat(text) for text, voids in saved.items()]
 
 
-def save_caveats(folder: RunFolder, findings: Sequence[str]) -> list[Caveat]:
-    """Add the caveats among `notes` to plan.json, and return all that it has.
+def save_caveats(folder: RunFolder, findings: Sequence[Finding]) -> list[Caveat]:
+    """Add the caveats among `findings` to plan.json, and return all that it has.
 
     None is ever taken back, since a run that is resumed on corrected files keeps what it has written.
     """
     record = read_record(folder.plan)
     before = record.get("caveats", {})
-    after = before | {saved_words(note): note.voids for note in findings if isinstance(note, Caveat)}
+    caveats = [finding for finding in findings if isinstance(finding, Caveat)]
+    after = before | {saved_words(caveat): caveat.voids for caveat in caveats}
     if after != before:
         write_record(folder.plan, record | {"caveats": after})
     return saved_caveats(folder)

@@ -1,7 +1,9 @@
-"""The run folder: its files, and the lock that keeps it to one writer. docs/runs.md gives the formats."""
+"""The run folder: its files, and the lock that keeps it to one writer.
+
+docs/reference/run-folder.md gives the formats.
+"""
 
 import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +13,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from dptrain.config.loading import Settings, flattened, parse
+from dptrain.config.loading import Settings, flattened
 from dptrain.errors import DptrainError, brief
 from dptrain.files import level_dates, remove_partial_writes, write_whole, writing
 from dptrain.runs import migrate, restarts
@@ -81,8 +83,10 @@ class RunFolder:
 
     def holds(self, settings: Settings) -> bool:
         """Whether it holds a run that was started with exactly these settings, paths and device included."""
-        trains = self.plan.exists() or not self.summary.exists()  # unlike an audit or an export
-        return self.config.is_file() and trains and self.settings() == yaml.safe_load(settings_text(settings))
+        is_audit_or_export = self.summary.exists() and not self.plan.exists()
+        if is_audit_or_export or not self.config.is_file():
+            return False
+        return self.settings() == yaml.safe_load(settings_text(settings))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -158,11 +162,10 @@ class RunFolder:
         except OSError as error:
             raise DptrainError(f"cannot read {self.config}: {error.strerror}") from error
         except ValueError as error:
-            repair = (
-                "Delete it, and the copy of the settings in plan.json is used."
-                if planned
-                else "The folder has no other copy of the settings: restore it, or start a new run."
-            )
+            if planned:
+                repair = "Delete it, and the copy of the settings in plan.json is used."
+            else:
+                repair = "The folder has no other copy of the settings: restore it, or start a new run."
             raise DptrainError(f"{damaged(self.config, str(error))}\n{repair}") from error
         if settings.get("model", {}).get("name") in (BASE_MODEL, THIS_FOLDER) and self.is_export:
             settings["model"]["name"] = str(self.path.absolute() / settings["model"]["name"])
@@ -191,36 +194,6 @@ def refuse_inside_a_run(output: Path, what: str) -> None:
                 f"{what} not covered by epsilon, and so must stay out of the run folder {place}, which "
                 "may be handed over: name another place with -o"
             )
-
-
-def leads() -> bool:
-    """False in the processes of torchrun other than the first, which alone has a run folder."""
-    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
-
-
-def is_restart_of(settings: Settings, folder: RunFolder) -> bool:
-    """Whether SLURM has started this job again, and the folder holds the run that it began."""
-    return restarts.is_own(folder.path) and folder.holds(settings)
-
-
-@contextmanager
-def new_run(settings: Settings, folder: RunFolder, resumable: bool = False) -> Iterator[RunFolder | None]:
-    """The locked folder of a new run, or None on a rank that does not lead.
-
-    If the run is `resumable`, a job that SLURM has started again gets its own unfinished folder back.
-    """
-    if not leads():
-        yield None
-        return
-    try:
-        parse(settings)
-        resumes = resumable and is_restart_of(settings, folder) and not folder.summary.exists()
-        with folder.locked() if resumes else folder.created(settings):
-            if resumable and not resumes:
-                restarts.claim(folder.path)
-            yield folder
-    finally:
-        folder.remove_if_empty()
 
 
 def settings_text(settings: Settings) -> str:
@@ -275,10 +248,11 @@ def _whole_settings(text: bytes, planned: Settings | None) -> Settings:
         raise ValueError(brief(error)) from error
     if not isinstance(settings, dict):
         raise ValueError("it holds no settings")
-    last = list(flattened(settings) or [""])[-1]
+    last = next(reversed(flattened(settings)), "")  # the key that the file ends with
     if all(isinstance(settings.get(group, {}), dict) for group in ("privacy", "noise", "train")):
         settings = migrate.settings(settings)
-    found, wanted = flattened(settings), flattened(planned or {"dataset": {"kind": None}})
+    found = flattened(settings)
+    wanted = flattened(planned or {"dataset": {"kind": None}})
     for key in wanted:
         if key not in found:
             raise ValueError(f"it lacks {key.removesuffix('.kind')}")

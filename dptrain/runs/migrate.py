@@ -16,7 +16,9 @@ Record = dict[str, Any]
 
 _OWN_SPELLINGS = "own spellings"  # as in data/records/surveyed.py; only a migrated survey has this answer
 _CLASS_LIST = "the list of classes"  # among a run's public facts, if it took that from the labels
-_FIRST_SPLIT, _SECOND_SPLIT, _THIRD_SPLIT = 1, 2, 3
+_FIRST_SPLIT = 1
+_SECOND_SPLIT = 2
+_THIRD_SPLIT = 3
 
 
 def settings(saved: Settings) -> Settings:

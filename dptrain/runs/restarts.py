@@ -6,10 +6,6 @@ from pathlib import Path
 from dptrain.files import write_whole, writing
 
 JOB_FILE = "slurm_job.txt"
-STARTS_AGAIN = (
-    "SLURM has started this job again, in a new folder. If it had begun this training, this is a second run, "
-    "whose epsilon adds to the first one's. With a fixed folder, a job resumes instead."
-)
 
 
 def restarts() -> int:

@@ -2,8 +2,8 @@
 
 from dptrain.data.encoding import Encoding
 from dptrain.models.preparation import Weights
-from dptrain.runs.checkpoint import read_tensors
 from dptrain.runs.folder import RunFolder, read_record
+from dptrain.runs.tensor_files import read_tensors
 
 
 def read_encoding(folder: RunFolder) -> Encoding:

@@ -2,22 +2,23 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from dptrain.config.loading import Settings, parse
-from dptrain.data.caveats import Caveat
+from dptrain.config import Config
+from dptrain.config.loading import parse
 from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError, brief
+from dptrain.findings import Finding
+from dptrain.findings.about_runs import StartsFromEarlierRun, StartsFromOtherOutputs
 from dptrain.models.checksums import checksum
 from dptrain.models.preparation import Weights
 from dptrain.objectives import build_objective
-from dptrain.reports.formatting import shown
-from dptrain.runs.checkpoint import read_tensors
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.saved_model import read_encoding, saved_weights
+from dptrain.runs.tensor_files import read_tensors
 
 
 @dataclass(frozen=True)
@@ -28,40 +29,46 @@ class StartingPoint:
     encoding: Encoding | None = None  # of the run that the weights are from, if it read the same kind of data
     origin: dict[str, Any] = field(default_factory=dict)  # for plan.json
 
-    def findings(self, encoding: Encoding) -> list[str]:
+    def findings(self, encoding: Encoding) -> list[Finding]:
         """What the user should hear about these weights, for a run with that encoding."""
-        key = "model.weights" if self.weights else "model.name"
-        findings: list[str] = [
-            Caveat(f"{key} comes from a run with epsilon {shown(run['epsilon'])}, not counted here.")
-            if run["private"]
-            else Caveat(f"{key} comes from a run that was NOT private.")
-            for run in self.origin.get("earlier_runs", [])[:1]
-        ]
+        findings: list[Finding] = []
+        if self.origin.get("earlier_runs"):
+            latest = self.origin["earlier_runs"][0]
+            setting = "model.weights" if self.weights else "model.name"
+            findings.append(StartsFromEarlierRun(setting, latest["epsilon"] if latest["private"] else None))
         if self.encoding is not None and self.encoding.outputs != encoding.outputs:
-            findings.append(
-                "model.weights was trained on other classes or targets, or on these in another order."
-            )
+            findings.append(StartsFromOtherOutputs())
         return findings
 
 
-def starting_point(settings: Settings) -> StartingPoint:
+class _DataAndUnits(NamedTuple):
+    """Texts that are equal for runs on the same data, and for runs on the same units."""
+
+    data: str | None  # None for data that was given from Python
+    units: str
+
+
+def starting_point(config: Config) -> StartingPoint:
     """What model.weights names, and any exported language model that model.name names."""
-    start, name = _named_weights(settings), settings["model"].get("name")
+    start = _named_weights(config)
+    name = config.model.name
     if name is None or not RunFolder(name).is_export:
         return start
     known = start.origin.get("earlier_runs", [])
-    base = _runs_behind(RunFolder(name), settings)
-    counted = any(run["folder"] == base[0]["folder"] for run in known)
-    return start if counted else replace(start, origin=start.origin | {"earlier_runs": known + base})
+    behind_base = _runs_behind(RunFolder(name), config)
+    if any(run["folder"] == behind_base[0]["folder"] for run in known):
+        return start
+    return replace(start, origin=start.origin | {"earlier_runs": known + behind_base})
 
 
-def _named_weights(settings: Settings) -> StartingPoint:
+def _named_weights(config: Config) -> StartingPoint:
     """What model.weights names: a finished run, an export, the weights in one, or any file of weights."""
-    if settings["model"].get("weights") is None:
+    if config.model.weights is None:
         return StartingPoint()
-    path = Path(settings["model"]["weights"])
+    path = Path(config.model.weights)
     folder = RunFolder(path if path.is_dir() else path.resolve().parent)
-    if not path.is_dir() and not (path.resolve() == folder.model and folder.summary.exists()):
+    is_model_of_a_run = path.resolve() == folder.model and folder.summary.exists()
+    if not path.is_dir() and not is_model_of_a_run:
         weights = Weights(_read_file(path), [], f"model.weights={path}")
         return StartingPoint(weights, None, {"weights_crc32": checksum(weights.tensors)})
     if not (folder.summary.exists() and folder.model.exists()):
@@ -70,40 +77,35 @@ def _named_weights(settings: Settings) -> StartingPoint:
         )
 
     weights = saved_weights(folder)
-    same_kind = folder.settings()["dataset"]["kind"] == settings["dataset"]["kind"]
-    origin = {"earlier_runs": _runs_behind(folder, settings), "weights_crc32": checksum(weights.tensors)}
+    same_kind = folder.settings()["dataset"]["kind"] == config.dataset.kind
+    origin = {"earlier_runs": _runs_behind(folder, config), "weights_crc32": checksum(weights.tensors)}
     return StartingPoint(weights, read_encoding(folder) if same_kind else None, origin)
 
 
-def _runs_behind(folder: RunFolder, settings: Settings) -> list[dict[str, Any]]:
-    """The guarantees of a finished run and of those before it, as a run with `settings` sees them."""
+def _runs_behind(folder: RunFolder, config: Config) -> list[dict[str, Any]]:
+    """The guarantees of a finished run and of those before it, as a run with `config` sees them."""
     summary = read_record(folder.summary)
-    theirs, ours = _data_and_units(folder.settings()), _data_and_units(settings)
+    theirs = _data_and_units(parse(folder.settings()))
+    ours = _data_and_units(config)
     latest = {key: summary[key] for key in ("private", "delta", "unit", "adjacency")}
-    latest |= {"folder": str(folder.path), "epsilon": summary["epsilon"], **theirs}
+    latest |= {"folder": str(folder.path), "epsilon": summary["epsilon"], **theirs._asdict()}
     latest["scope"] = summary["scope"]
-    # An export does not name its earlier runs' data, and says only whether their units were its own.
-    earlier = [
-        {"data": None, "units": theirs["units"] if run["same_units"] else None} | run
-        for run in folder.earlier_runs()
-    ]
-    return [
-        run
-        | {
-            "same_data": ours["data"] is not None and run["data"] == ours["data"],
-            "same_units": run["units"] == ours["units"],
-        }
-        for run in (latest, *earlier)
-    ]
+    runs = [latest]
+    for run in folder.earlier_runs():
+        # An export does not name its earlier runs' data, and says only whether their units were its own.
+        runs.append({"data": None, "units": theirs.units if run["same_units"] else None} | run)
+    for run in runs:
+        run["same_data"] = ours.data is not None and run["data"] == ours.data
+        run["same_units"] = run["units"] == ours.units
+    return runs
 
 
-def _data_and_units(settings: Settings) -> dict[str, str | None]:
-    """Texts that are equal for runs on the same data, and on the same units. Data from Python has none."""
-    config = parse(settings)
+def _data_and_units(config: Config) -> _DataAndUnits:
     dataset = config.dataset
-    place = dataset.path or dataset.target
-    data = None if dataset.kind == "custom" and place is None else place or dataset.kind
-    return {"data": data, "units": repr(build_objective(config.objective).unit_identity(dataset))}
+    data = dataset.path or dataset.target
+    if data is None and dataset.kind != "custom":
+        data = dataset.kind  # a benchmark
+    return _DataAndUnits(data, repr(build_objective(config.objective).unit_identity(dataset)))
 
 
 def _read_file(path: Path) -> dict[str, Tensor]:

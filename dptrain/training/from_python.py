@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from torch import nn
 
-from dptrain.config.loading import Settings
+from dptrain.config.parsed import ParsedSettings
 from dptrain.data.readers.custom import ForModel
 from dptrain.errors import DptrainError
 from dptrain.models.lending import lent
@@ -18,8 +18,10 @@ from dptrain.models.preparation import output_count
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import generators_restored
 from dptrain.reports.python_warnings import WarningObserver
-from dptrain.runs.folder import RunFolder, new_run
-from dptrain.training.job import Job, UserParts, opened_job, run_job
+from dptrain.runs.folder import RunFolder
+from dptrain.runs.new_run import new_run
+from dptrain.training.job import Job, opened_job, run_job
+from dptrain.training.stages.specify_run import UserParts
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Steps:
     finished, and stays so on the ranks that do not lead.
     """
 
-    def __init__(self, settings: Settings, place: str, parts: UserParts) -> None:
+    def __init__(self, settings: ParsedSettings, place: str, parts: UserParts) -> None:
         self.summary: dict[str, Any] = {}
         self.run_dir = str(Path(place).absolute())
         # The generator holds no reference to this object, so that dropping it finishes the run at once.
@@ -87,26 +89,28 @@ class Steps:
             yield from iter(self.__next__, None)
 
 
-def run_from_python(settings: Settings, place: str, parts: UserParts) -> dict[str, Any]:
+def run_from_python(settings: ParsedSettings, place: str, parts: UserParts) -> dict[str, Any]:
     """Train to the end, and return the summary with `run_dir`. The caller's generators are restored."""
     run_dir = Path(place).absolute()
     with (
         _model_returned(parts.model),
-        new_run(settings, RunFolder(run_dir), resumable=True) as folder,
+        new_run(settings.plain, RunFolder(run_dir), resumable=True) as folder,
         generators_restored(),
     ):
-        summary = run_job(settings, folder, WarningObserver(), _joined(settings, parts))
-    return summary | {"run_dir": str(run_dir)} if folder else {}
+        summary = run_job(settings, folder, WarningObserver(), _with_output_count(settings, parts))
+    if folder is None:  # This rank does not lead.
+        return {}
+    return summary | {"run_dir": str(run_dir)}
 
 
 def _handed_over(
-    settings: Settings, folder: RunFolder, parts: UserParts, summary: dict[str, Any]
+    settings: ParsedSettings, folder: RunFolder, parts: UserParts, summary: dict[str, Any]
 ) -> Generator[Job | Step, None, None]:
     """Yields the job, and then its steps. Once those end or it is closed, it fills in `summary`."""
     with (
         _model_returned(parts.model),
-        new_run(settings, folder) as locked,
-        opened_job(settings, locked, WarningObserver(), _joined(settings, parts)) as job,
+        new_run(settings.plain, folder) as locked,
+        opened_job(settings, locked, WarningObserver(), _with_output_count(settings, parts)) as job,
     ):
         interrupt = None
         try:
@@ -116,17 +120,18 @@ def _handed_over(
                     yield Step(number, job.loop.trainer.plan)
         except KeyboardInterrupt as error:  # the caller keeps the model, so it gets a statement too
             interrupt = error
-        if finished := job.loop.recorder.finish():
+        finished = job.loop.recorder.finish()  # It is empty on a rank that does not lead.
+        if finished:
             summary.update(finished, run_dir=str(folder.path))
         if interrupt is not None:
             raise interrupt
 
 
-def _joined(settings: Settings, parts: UserParts) -> UserParts:
+def _with_output_count(settings: ParsedSettings, parts: UserParts) -> UserParts:
     """The parts, with the caller's Dataset able to learn how many outputs the caller's model has."""
     if parts.model is None or parts.dataset is None:
         return parts
-    count = partial(output_count, parts.model, lengths=settings["dataset"].get("lengths"))
+    count = partial(output_count, parts.model, lengths=settings.config.dataset.lengths)
     return replace(parts, dataset=ForModel(parts.dataset, count))
 
 

@@ -41,12 +41,15 @@ class Loop:
         except RankLostError as error:
             raise RankLostError(f"{error}.\n{self.recorder.how_to_resume}") from error
         finally:
-            self.trainer.private_step.charge()  # however the loop ends, a caller may hold the weights
+            self.trainer.private_step.charge()  # However the loop ends, a caller may hold the weights.
 
     def _steps(self, signals: Sequence[int]) -> Generator[int, None, None]:
-        trainer, recorder = self.trainer, self.recorder
-        start, stop = trainer.steps_done, trainer.private_step.stop
-        plan, saved_at = trainer.plan, time.monotonic()
+        trainer = self.trainer
+        recorder = self.recorder
+        plan = trainer.plan
+        start = trainer.steps_done
+        stop = trainer.private_step.stop
+        saved_at = time.monotonic()
         reports = {*report_steps(plan.steps, plan.size, plan.batch_size), *plan.looks}
         for done in self.progress(range(start + 1, stop + 1), "training", stop - start):
             with self._checkpoint_on_failure():
@@ -57,11 +60,16 @@ class Loop:
                 trainer.apply_gradients()
             with self._checkpoint_on_failure():
                 stop_signal = self._agreed_signal(signals)
-            if done in reports or done == stop or time.monotonic() - saved_at > 60 * self.checkpoint_minutes:
+            checkpoint_is_old = time.monotonic() - saved_at > 60 * self.checkpoint_minutes
+            if done in reports or done == stop or checkpoint_is_old:
                 recorder.checkpoint()
                 saved_at = time.monotonic()
-            if done == stop or (done in reports and self.ranks.from_leader(recorder.report)):
+            if done == stop:
                 return
+            if done in reports:
+                callback_ends_run = self.ranks.from_leader(recorder.report)
+                if callback_ends_run:
+                    return
             if stop_signal:
                 self.ranks.from_leader(recorder.checkpoint)
                 raise Interrupted(
@@ -73,7 +81,8 @@ class Loop:
 
         The lowest number counts: a user's SIGINT before a scheduler's warning, and that before SIGTERM.
         """
-        lowest = -self.ranks.highest(-min(signals, default=signal.NSIG))
+        own_lowest = min(signals, default=signal.NSIG)  # NSIG is above every signal's number.
+        lowest = -self.ranks.highest(-own_lowest)
         return None if lowest == signal.NSIG else lowest
 
     @contextmanager

@@ -22,8 +22,7 @@ from dptrain.objectives.supervised import SupervisedProblem
 from dptrain.privacy import compression, device_noise
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.randomness import Keystream
-from dptrain.reports.wording import objections_worded
-from dptrain.runs.checkpoint import read_tensors
+from dptrain.runs.tensor_files import read_tensors
 
 _BUILT_IN = ("digits", "mnist", "fashion_mnist", "cifar10", "cifar100")
 
@@ -65,11 +64,11 @@ def public_scorer(
     order = torch.randperm(len(public), generator=torch.Generator().manual_seed(seed))[: 16 * count]
     if encoding.structure.has_one_fixed_input and len(encoding.structure.specs) == 1:
         # Only the chosen rows are made ready, since a frozen backbone's features are costly.
-        public = Rows.of(
-            Stored(public.inputs.take(order)), public.targets[order] if TARGET in public.columns else None
-        )
+        targets = public.targets[order] if TARGET in public.columns else None
+        public = Rows.of(Stored(public.inputs.take(order)), targets)
         order = torch.arange(len(order))
-    ready, turns = problem.ready(public, "public"), itertools.cycle(order.split(count))
+    ready = problem.ready(public, "public")
+    turns = itertools.cycle(order.split(count))
     trainable = problem.loss.trainable()
     layout = Layout(trainable.items())
 
@@ -100,10 +99,10 @@ def refuse_private_rows(settings: CompressConfig, dataset: DatasetConfig) -> Non
 
 def _public_rows(settings: CompressConfig, request: Request, encoding: Encoding) -> Rows:
     refuse_private_rows(settings, request.dataset)
-    kind, path = settings.dataset, settings.path
+    kind = settings.dataset
     if kind is None:
-        with objections_worded():
-            return reader(request.dataset.kind).read_new(request, encoding, Path(str(path)), True).rows
+        module = reader(request.dataset.kind)
+        return module.read_new(request, encoding, Path(str(settings.path)), labelled=True).rows
     if kind not in _BUILT_IN:
         raise DptrainError(
             f"compress.dataset={kind} is not one of {', '.join(_BUILT_IN)}; for a file set compress.path"
@@ -117,11 +116,14 @@ def _public_rows(settings: CompressConfig, request: Request, encoding: Encoding)
     return Rows.of(source.train.inputs, source.train.targets % max(len(encoding.outputs), 1))
 
 
-def _overlap(public: str, private: str) -> bool:
-    a, b = Path(public).resolve(), Path(private).resolve()
-    if a.is_dir():
-        return a.is_relative_to(b) or b.is_relative_to(a)
-    return a == b or (a.exists() and b.exists() and a.samefile(b))  # FILE.py:NAME is no file
+def _overlap(public_place: str, private_place: str) -> bool:
+    public = Path(public_place).resolve()
+    private = Path(private_place).resolve()
+    if public.is_dir():
+        return public.is_relative_to(private) or private.is_relative_to(public)
+    if public.exists() and private.exists():
+        return public.samefile(private)
+    return public == private  # FILE.py:NAME is no file.
 
 
 def _file_mask(path: Path, layout: Layout) -> Tensor:
@@ -133,17 +135,15 @@ def _file_mask(path: Path, layout: Layout) -> Tensor:
         }
     else:
         masks, _ = read_tensors(path)
-    for name in sorted(masks.keys() - layout.names):
-        raise DptrainError(f"{path}: {name} is not a trainable parameter")
+    unknown = masks.keys() - layout.names
+    if unknown:
+        raise DptrainError(f"{path}: {min(unknown)} is not a trainable parameter")
     flat = layout.zeros()
     for name, view in zip(layout.names, layout.views(flat), strict=True):
-        if (
-            name not in masks
-            or masks[name].shape != view.shape
-            or ((masks[name] != 0) & (masks[name] != 1)).any()
-        ):
+        mask = masks.get(name)
+        if mask is None or mask.shape != view.shape or ((mask != 0) & (mask != 1)).any():
             raise DptrainError(f"{path} needs an array {name} of 0s and 1s, shaped {list(view.shape)}")
-        view.copy_(masks[name])
+        view.copy_(mask)
     if not flat.any():
         raise DptrainError(f"{path} keeps no coordinate")
     return flat

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dptrain.config.schema import AverageConfig
 from dptrain.deferred import deferred
-from dptrain.distributed.ranks import Distributed, Ranks, under_torchrun
+from dptrain.distributed.ranks import Distributed, under_torchrun
 from dptrain.distributed.shards import Shards
 from dptrain.errors import SettingError
 from dptrain.objectives.objective import Problem
@@ -19,8 +19,8 @@ from dptrain.privacy.compression import Compression
 from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.sharded import ShardedMechanism, unpadded
-from dptrain.training.optimizers import Average
 from dptrain.training.trainer import Segment, Trainer
+from dptrain.training.weight_average import Average
 
 
 def require_torchrun() -> None:
@@ -32,17 +32,6 @@ def require_torchrun() -> None:
         )
 
 
-def sharding_notes(trainer: Trainer, writes_out: bool) -> list[str]:
-    """Where train.shard=true saves less than its user expects. `writes_out` is as in Setup."""
-    if not isinstance(trainer, ShardedTrainer):
-        return ["train.shard does nothing with one rank."]
-    engine = trainer.problem.engine_name
-    if engine == "fast" and not writes_out:
-        return []
-    cause = "This clipping, noise or compression" if writes_out else f"The {engine} engine"
-    return [f"{cause} needs each unit's gradient whole, so train.shard saves less memory than it could."]
-
-
 class ShardedTrainer(Trainer):
     """The arguments after `shards` are those of Trainer."""
 
@@ -51,8 +40,11 @@ class ShardedTrainer(Trainer):
     def __init__(
         self, shards: Shards, plan: Plan, problem: Problem, segment: Segment, ranks: Distributed, *rest: Any
     ) -> None:
-        self._shards, self._distributed = shards, ranks
-        if next(problem.module.parameters()).is_cpu:  # where a chunk's memory is in proportion to the weights
+        self._shards = shards
+        self._distributed = ranks
+        if next(
+            problem.module.parameters()
+        ).is_cpu:  # There a chunk's memory is in proportion to the weights.
             problem.chunk_rows = max(1, problem.chunk_rows // ranks.count)
         super().__init__(plan, problem, segment, ranks, *rest)
         self._shapes = dict(zip(self.layout.names, self.layout.shapes, strict=True))
@@ -87,9 +79,10 @@ class ShardedTrainer(Trainer):
     def _updated(self, named: dict[str, nn.Parameter]) -> dict[str, nn.Parameter]:
         return {name: nn.Parameter(self._shards.own[parameter]) for name, parameter in named.items()}
 
-    def _make_mechanism(self, compression: Compression, noise_key: bytes | None, ranks: Ranks) -> Mechanism:
-        layouts = self.layout, self._update_layout
-        return ShardedMechanism(self.plan, *layouts, compression, noise_key, self._distributed)
+    def _make_mechanism(self, compression: Compression, noise_key: bytes | None) -> Mechanism:
+        return ShardedMechanism(
+            self.plan, self.layout, self._update_layout, compression, noise_key, self._distributed
+        )
 
     def _make_average(self, config: AverageConfig) -> Average:
         return _ShardedAverage(
@@ -97,8 +90,10 @@ class ShardedTrainer(Trainer):
         )
 
     def _restore_tensor(self, name: str, saved: Tensor, live: Tensor | None) -> None:
-        if (weight := self._model_tensors.get(name)) is not None and weight in self._shards.own:
-            saved, live = self._shards.cut(saved.view(weight.shape)), self._shards.own[weight]
+        weight = self._model_tensors.get(name)
+        if weight is not None and weight in self._shards.own:
+            saved = self._shards.cut(saved.view(weight.shape))
+            live = self._shards.own[weight]
         elif self._is_sharded_state(name):
             saved = self._shards.cut(saved.view(self._whole_shape(name)))
         super()._restore_tensor(name, saved, live)
@@ -113,8 +108,11 @@ class ShardedTrainer(Trainer):
         return unpadded(self._ask_for_state(at), like.shape)
 
     def _whole_shape(self, name: str) -> torch.Size:
-        """For average/PARAMETER or optimizer/KEY/PARAMETER."""
-        return self._shapes[name.split("/", 1 if name.startswith("average/") else 2)[-1]]
+        """The shape of the parameter that average/PARAMETER or optimizer/KEY/PARAMETER belongs to."""
+        if name.startswith("average/"):
+            return self._shapes[name.removeprefix("average/")]
+        _, _, parameter = name.split("/", 2)
+        return self._shapes[parameter]
 
     @staticmethod
     def _is_sharded_state(name: str) -> bool:
@@ -126,7 +124,8 @@ class _ShardedAverage(Average):
 
     def __init__(self, shards: Shards, ranks: Distributed, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._shards, self._ask_for_swap = shards, ranks.offer(self._swap_own)
+        self._shards = shards
+        self._ask_for_swap = ranks.offer(self._swap_own)
 
     def swap(self) -> None:
         """Exchange the parameters and their averages, on every rank."""

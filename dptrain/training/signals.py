@@ -42,21 +42,25 @@ def deferred_signals() -> Iterator[list[int]]:
         received.append(number)
 
     before = _handlers_to_defer()
-    submitits = {n: handler for n, handler in before.items() if _of_submitit(handler) and _requeues(handler)}
+    of_submitit = {
+        number: handler for number, handler in before.items() if _of_submitit(handler) and _requeues(handler)
+    }
     for number in before:
         signal.signal(number, note)
     try:
         yield received
     except Interrupted as stop:
-        if submitits:
-            received.append(stop.signal_number)  # which may have reached only another rank
-            _let_submitit_requeue(submitits, received, str(stop))
+        if of_submitit:
+            received.append(stop.signal_number)  # It may have reached only another rank.
+            _let_submitit_requeue(of_submitit, received, str(stop))
         raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+    if signal.SIGINT in received:
+        return
     # After a warning in the last step, what remains, such as the evaluation, may not fit before the limit.
-    for number in received if signal.SIGINT not in received else []:
+    for number in received:
         if _requeues(before[number]):
             signal.raise_signal(number)
 
@@ -65,15 +69,16 @@ def _handlers_to_defer() -> dict[int, Any]:
     """By signal, the handlers that give way during the steps. Except for SIGINT, a caller's own stay."""
     if threading.current_thread() is not threading.main_thread():
         return {}
-    warnings = WARNINGS if "SLURM_JOB_ID" in os.environ else []
-    return {
-        number: handler
-        for number, handler in ((number, signal.getsignal(number)) for number in signal.valid_signals())
-        if number == signal.SIGINT
-        or (number in warnings and handler == signal.SIG_DFL)
-        or (number == signal.SIGTERM and (_of_submitit(handler) or not callable(handler)))
-        or _requeues(handler)
-    }
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    return {number: handler for number, handler in handlers.items() if _gives_way(number, handler)}
+
+
+def _gives_way(number: int, handler: Any) -> bool:
+    if number == signal.SIGINT or _requeues(handler):
+        return True
+    if number == signal.SIGTERM:
+        return _of_submitit(handler) or not callable(handler)
+    return number in WARNINGS and "SLURM_JOB_ID" in os.environ and handler == signal.SIG_DFL
 
 
 def _of_submitit(handler: Any) -> bool:
@@ -90,9 +95,12 @@ def _let_submitit_requeue(handlers: dict[int, Any], received: list[int], stopped
     A pre-emption begins with SIGTERM. Then comes either submitit's signal, or SLURM's own kill and requeue.
     """
     deadline = time.monotonic() + _SECONDS_UNTIL_KILLED
-    while not {signal.SIGINT, *handlers} & {*received} and time.monotonic() < deadline:
+    awaited = {signal.SIGINT, *handlers}
+    while awaited.isdisjoint(received) and time.monotonic() < deadline:
         time.sleep(0.05)
-    for number in handlers.keys() & received if signal.SIGINT not in received else []:
+    if signal.SIGINT in received:
+        return
+    for number in handlers.keys() & received:
         try:
             handlers[number](number, None)
         except Exception as error:  # it has timed out too often, or scontrol has failed

@@ -1,6 +1,7 @@
 """One training step, and the state that it carries to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,14 +25,9 @@ from dptrain.privacy.plan import Plan
 from dptrain.privacy.step import PrivateStep
 from dptrain.privacy.units import Units
 from dptrain.training.masks import make_compression
-from dptrain.training.optimizers import (
-    Average,
-    ConfiguredOptimization,
-    CustomOptimization,
-    Optimization,
-    OptimizerFactory,
-    with_shrinkage,
-)
+from dptrain.training.optimizers import ConfiguredOptimization, Optimization, with_shrinkage
+from dptrain.training.user_optimizer import CustomOptimization, OptimizerFactory
+from dptrain.training.weight_average import Average
 
 _CHUNK_SLACK = 0.25  # of a chunk size that was chosen here, and not by the user
 
@@ -52,8 +48,11 @@ class Segment:
 class Trainer:
     """The private step, and all the post-processing that follows it.
 
-    `optimizer` is the settings of a stock one, a user's function that makes one, or None in a
-    user's own loop.
+    Args:
+        problem: The model with its rows and its loss, as the objective has checked them.
+        optimizer: The settings of a stock one, a user's function that makes one, or None in their own loop.
+        chunk_size: The rows that pass through the model at once. Without it, the problem has chosen.
+        public_scores: For compress=public, a function that scores each coordinate on public rows.
     """
 
     can_save_alone = True  # whether the leader can write a checkpoint after the other ranks have failed
@@ -71,13 +70,18 @@ class Trainer:
         augmentation: Augmentation | None = None,
         public_scores: Callable[[], Tensor] | None = None,
     ) -> None:
-        named = {name: value for name, value in problem.module.named_parameters() if value.requires_grad}
-        self.plan, self.problem, self.layout = plan, problem, Layout(named.items())
-        self.parameters: list[nn.Parameter] = list(named.values())
+        self.plan = plan
+        self.problem = problem
+        self.ranks = ranks
+        trainable = {name: value for name, value in problem.module.named_parameters() if value.requires_grad}
+        self.parameters: list[nn.Parameter] = list(trainable.values())
+        self.layout = Layout(trainable.items())
+        updated = self._updated(trainable)
+        self._updated_parameters = list(updated.values())
+        self._update_layout = Layout(updated.items())
+
         compression = make_compression(compress, self.layout, segment.key, public_scores)
-        named = self._updated(named)
-        self._updated_parameters, self._update_layout = list(named.values()), Layout(named.items())
-        self.mechanism = mechanism = self._make_mechanism(compression, segment.noise_key, ranks)
+        self.mechanism = mechanism = self._make_mechanism(compression, segment.noise_key)
         chunks = Chunks(
             problem.rows.tolerating(problem.failures),
             problem.engine,
@@ -103,15 +107,14 @@ class Trainer:
         )
         # A user's code sees each update at once. A stock optimizer shows it to nobody before a checkpoint.
         self._charge_later = isinstance(optimizer, OptimizerConfig) and not segment.others_hold_weights
-        self._ranks = ranks
         self.optimization: Optimization
         if isinstance(optimizer, OptimizerConfig):
             optimizer = with_shrinkage(optimizer, plan)
-            self.optimization = ConfiguredOptimization(optimizer, named, lambda: mechanism.variance)
+            self.optimization = ConfiguredOptimization(optimizer, updated, lambda: mechanism.variance)
         elif optimizer is not None:
             self.optimization = CustomOptimization(optimizer, problem.module, segment.start)
         else:
-            self.optimization = Optimization(None, named)
+            self.optimization = Optimization(None, updated)
         self.average = self._make_average(average)
 
     @property
@@ -132,7 +135,7 @@ class Trainer:
         with exact_gradients():
             update = self.private_step.take(self._charge_later)
         if not self._charge_later:
-            self._ranks.highest()  # the other ranks wait until the leader has charged it
+            self.ranks.highest()  # The other ranks wait until the leader has charged it.
         # From here on all is post-processing.
         gradients = self._update_layout.views(update)
         for parameter, gradient in zip(self._updated_parameters, gradients, strict=True):
@@ -146,6 +149,15 @@ class Trainer:
         for parameter in self._updated_parameters:
             parameter.grad = None
         self.average.update(step)
+
+    @contextmanager
+    def averaged_weights(self) -> Iterator[None]:
+        """Within this, the model has the weights that the run would end with."""
+        self.average.swap()
+        try:
+            yield
+        finally:
+            self.average.swap()
 
     def state(self) -> dict[str, Tensor]:
         """All that a checkpoint holds. Each is noised or public: there is no key and no raw gradient."""
@@ -161,32 +173,34 @@ class Trainer:
 
         A tied weight may be there under each of its names.
         """
-        live, state = self._live_state() | self.frozen_weights(), dict(state)
+        live = self._live_state() | self.frozen_weights()
+        state = dict(state)
         for name, expected in self._published_checksum.items():
             if not torch.equal(state.pop(name), expected):
                 raise RuntimeError("model.name has other weights than when the run began")
         for name in self._weights().keys() - live.keys():
             state.pop(name, None)
-        if differing := live.keys() ^ {name for name in state if not name.startswith("optimizer/")}:
+        differing = live.keys() ^ {name for name in state if not name.startswith("optimizer/")}
+        if differing:
             raise KeyError(min(differing))
-        for name in sorted(state):  # in one order on all ranks, which may fetch each tensor together
+        for name in sorted(state):  # All ranks keep one order, since they may fetch each tensor together.
             self._restore_tensor(name, fetched(state[name]), live.get(name))
 
-    # sharding.py overrides the next four methods.
+    # ShardedTrainer overrides the next four methods.
 
     def _updated(self, named: dict[str, nn.Parameter]) -> dict[str, nn.Parameter]:
         """For each trainable parameter, the tensor that the optimizer updates."""
         return named
 
-    def _make_mechanism(self, compression: Compression, noise_key: bytes | None, ranks: Ranks) -> Mechanism:
-        return Mechanism(self.plan, self.layout, compression, noise_key, ranks.sum)
+    def _make_mechanism(self, compression: Compression, noise_key: bytes | None) -> Mechanism:
+        return Mechanism(self.plan, self.layout, compression, noise_key, self.ranks.sum)
 
     def _make_average(self, config: AverageConfig) -> Average:
         return Average(config, self._updated_parameters, self.plan.steps)
 
     def _restore_tensor(self, name: str, saved: Tensor, live: Tensor | None) -> None:
         if live is None:
-            self.optimization.restore({name: saved})
+            self.optimization.restore(name, saved)
         else:
             live.copy_(saved.view(live.shape))
 
@@ -205,9 +219,9 @@ class Trainer:
 
     def _each_once(self) -> dict[str, Tensor]:
         """The weights and buffers, with a tied one under its first name alone."""
-        return dict(
-            {id(tensor): (name, tensor) for name, tensor in reversed(self._weights().items())}.values()
-        )
+        weights = self._weights()
+        first_names = {id(tensor): name for name, tensor in reversed(weights.items())}
+        return {name: weights[name] for name in first_names.values()}
 
     def _frozen(self) -> dict[str, Tensor]:
         return {name: tensor.detach() for name, tensor in self._each_once().items() if _is_frozen(tensor)}
@@ -215,21 +229,22 @@ class Trainer:
     @cached_property
     def _published_checksum(self) -> dict[str, Tensor]:
         """What stands for the frozen weights of a model that gets them by name."""
-        return (
-            {"published_crc32": torch.tensor(int(checksum(self._frozen())))} if self.problem.published else {}
-        )
+        if not self.problem.published:
+            return {}
+        return {"published_crc32": torch.tensor(int(checksum(self._frozen())))}
 
     def _live_state(self) -> dict[str, Tensor]:
         state = {
             name: tensor.detach() for name, tensor in self._each_once().items() if not _is_frozen(tensor)
         }
         groups = {key: self.layout.views(flat) for key, flat in self.mechanism.compression.state.items()}
-        for key, tensors in (groups | {"average": self.average.values}).items():
-            state |= {
-                f"{key}/{name}": tensor for name, tensor in zip(self.layout.names, tensors, strict=False)
-            }
-        # Any other bound is the clipping rule's own, which a checkpoint must not overrule.
-        return state | ({"clip_bound": self.mechanism.bound} if self.plan.adaptive else {})
+        groups["average"] = self.average.values
+        for key, tensors in groups.items():
+            for name, tensor in zip(self.layout.names, tensors, strict=False):
+                state[f"{key}/{name}"] = tensor
+        if self.plan.adaptive:  # Any other bound is the clipping rule's own, which a checkpoint must not set.
+            state["clip_bound"] = self.mechanism.bound
+        return state
 
 
 def _is_frozen(tensor: Tensor) -> bool:

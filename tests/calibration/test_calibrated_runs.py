@@ -17,7 +17,6 @@ from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.statistics import Statistics
-from dptrain.training import recorder
 
 OFF = "objective.calibration_share=0"
 EXACT = "privacy.scope=training"  # the test metrics and the count
@@ -97,7 +96,7 @@ def test_a_resumed_run_keeps_its_one_calibration(patients, tmp_path, cli, monkey
     summary = train(patients, folder, *label, "train.steps=3")
     weights, encoding = weights_of(folder), (folder / "preprocessing.json").read_text()
     (folder / "summary.json").unlink()
-    monkeypatch.setattr(recorder, "noised_calibration", None)
+    monkeypatch.setattr("dptrain.releases.final_releases.noised_calibration", None)
     assert cli("resume", folder).status == 0
     assert torch.equal(weights_of(folder), weights)
     assert (folder / "preprocessing.json").read_text() == encoding

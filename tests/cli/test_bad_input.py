@@ -3,7 +3,7 @@ import torch
 from support import assert_refused, config_of
 
 from dptrain.errors import SettingError
-from dptrain.training.planning import make_plan
+from dptrain.releases.planning import make_plan
 
 # These are refused when the overrides are composed and parsed, before anything else is looked at.
 BAD_SETTINGS = {

@@ -49,7 +49,7 @@ def test_paths_and_modules_come_from_the_launch_folder_under_chdir(cli, tmp_path
 
 def test_a_pretrained_folder_comes_from_the_launch_folder_under_chdir(cli, tmp_path, monkeypatch):
     names = []
-    monkeypatch.setattr("dptrain.cli.launch.start", lambda now, *_: names.append(now["model"]["name"]) or {})
+    monkeypatch.setattr("dptrain.cli.launch.start", lambda now, *_: names.append(now.config.model.name) or {})
     (tmp_path / "net").mkdir()
     for name in ("net", "hub/net"):
         cli("model=timm", f"model.name={name}", "hydra.job.chdir=true")
@@ -136,7 +136,7 @@ def test_a_mistaken_line_gets_a_short_message(cli, words, message):
 )
 def test_a_setting_that_acts_in_some_job_of_a_sweep_is_accepted(cli, monkeypatch, words, key, values):
     jobs, (group, name) = [], key.split(".")
-    monkeypatch.setattr("dptrain.cli.launch.start", lambda settings, *_: jobs.append(settings) or {})
+    monkeypatch.setattr("dptrain.cli.launch.start", lambda settings, *_: jobs.append(settings.plain) or {})
     result = cli("-m", *words.split())
     assert [job[group].get(name, "absent") for job in jobs] == values, result.err
     assert result.out.count(f"{key} is left out of this job") == len(set(values)) - 1

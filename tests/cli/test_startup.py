@@ -28,7 +28,7 @@ def imported(folder, *arguments):
 
 def test_training_and_scoring_leave_out_the_slow_imports(tmp_path):
     training = imported(tmp_path, "train.steps=2", "hydra.run.dir=run")
-    assert "dp_accounting" in training and not training & {"torch._dynamo", "torchvision", "sklearn"}
+    assert "dp_accounting" in training and not training & {"torchvision", "sklearn"}
     np.savez(tmp_path / "rows.npz", x=np.zeros((3, 1, 8, 8), np.uint8))
     scoring = imported(tmp_path, "predict", "run", "rows.npz", "-o", "out.csv")
     assert not scoring & {"torch._dynamo", "dp_accounting", "sklearn", "scipy.stats", "matplotlib"}

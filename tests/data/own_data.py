@@ -18,7 +18,7 @@ from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.reports.wording import words
 from dptrain.runs.starting_point import StartingPoint
-from dptrain.training.planning import read_source
+from dptrain.training.stages.read_data import read_source
 
 
 def settings(kind, path=None, objective="classification", **keys):

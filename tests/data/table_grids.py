@@ -8,9 +8,8 @@ from dptrain.formats.header import Expected
 from dptrain.formats.opening import read_grid
 from dptrain.objectives import build_objective
 from dptrain.observer import no_progress
-from dptrain.reports.wording import objections_worded
 from dptrain.runs.starting_point import StartingPoint
-from dptrain.training.planning import read_source
+from dptrain.training.stages.read_data import read_source
 
 
 def grid_of(path, label="y", **keys):
@@ -47,9 +46,8 @@ def caveats(grid):
 
 def scored(config, encoding, path, labelled=False):
     """New rows, refused as `predict` and `evaluate` refuse them."""
-    with objections_worded():
-        new = own_data.read_new(config, encoding, path, labelled)
-        raise_objections(new.findings, [Fault.LOSS])
+    new = own_data.read_new(config, encoding, path, labelled)
+    raise_objections(new.findings, [Fault.LOSS])
     return new
 
 

@@ -62,8 +62,7 @@ class Runner:
 
         with (
             patch.multiple(Trainer, set_gradients=first_half, apply_gradients=second_half),
-            patch("dptrain.training.job.choose_device", choose),
-            patch("dptrain.training.tuning.choose_device", choose),
+            patch("dptrain.training.stages.specify_run.choose_device", choose),
             patch("dptrain.audit.attack.choose_device", choose),
             patch("dptrain.inference.trained.choose_device", choose),
             patch.object(Plot, "svg", lambda plot: b""),  # plots take longer than these jobs

@@ -83,7 +83,7 @@ def clinic(tmp_path_factory):
 @pytest.fixture(scope="module")
 def bundle(clinic, tmp_path_factory):
     """The export of that run, moved from where it was written."""
-    from dptrain.cli.export import export
+    from dptrain.cli.sharing_commands import export
 
     folder = tmp_path_factory.mktemp("elsewhere")
     assert export([str(clinic / "run"), "-o", str(clinic / "new" / "export")]) == 0

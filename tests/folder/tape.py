@@ -20,8 +20,7 @@ from dptrain.privacy import count, noise
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.statistics import PublicFacts, Statistics
 from dptrain.privacy.tally import Tally
-from dptrain.releases import survey_release
-from dptrain.training import recorder
+from dptrain.releases import final_releases, survey_release
 
 EVERYONE_EACH_STEP = "train.batch_size=1000000"
 
@@ -155,7 +154,7 @@ def recording(monkeypatch, tmp_path):
         return call
 
     for name in ("noised_look", "noised_metrics"):
-        monkeypatch.setattr(recorder, name, on_the_test_side(getattr(recorder, name)))
+        monkeypatch.setattr(final_releases, name, on_the_test_side(getattr(final_releases, name)))
     monkeypatch.setattr(Statistics, "release", on_release)
     monkeypatch.setattr(Tally, "select", on_select)
     monkeypatch.setattr(noise.Independent, "add_to", on_gradients)

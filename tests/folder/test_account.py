@@ -17,8 +17,8 @@ from dptrain.errors import SettingError
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger
-from dptrain.releases import account
-from dptrain.releases.account import FileAccount, Intent, Terms, read_account
+from dptrain.releases.account import FileAccount, Intent, Terms
+from dptrain.releases.account_file import read_account
 from dptrain.runs.folder import RunFolder
 
 ON_ACCOUNT = ["privacy.account=account.json", "train.steps=2", "privacy.epsilon=1"]
@@ -176,7 +176,7 @@ def test_a_damaged_account_stops_the_run_before_it_spends(cli, tmp_path, damage)
 
 
 def test_a_locked_account_stops_the_run_before_it_spends(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(account, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr("dptrain.releases.account_file.LOCK_SECONDS", 0.1)
     with FileLock(tmp_path / "account.json.lock"):
         assert_refused(cli(*ON_ACCOUNT, "privacy.total=5", "hydra.run.dir=run"), "is locked")
     assert not (tmp_path / "run").exists()

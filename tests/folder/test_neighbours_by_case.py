@@ -251,7 +251,7 @@ def test_a_person_with_very_many_rows_leaves_no_trace_of_the_time_they_took(
 
     monkeypatch.setattr(Chunks, "__call__", counted)
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: rows_done[0]))  # a second a row
-    monkeypatch.setattr("dptrain.training.planning.look_steps", lambda *arguments: ())
+    monkeypatch.setattr("dptrain.releases.planning.look_steps", lambda *arguments: ())
     words = [
         "train.batch_size=100",
         "train.steps=24",

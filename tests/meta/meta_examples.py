@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from dptrain.config import Config
+from dptrain.config.parsed import ParsedSettings
 from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, Rows, Stored
@@ -14,7 +15,7 @@ from dptrain.data.survey import Unsurveyed
 from dptrain.models import build_model
 from dptrain.models.model import Model
 from dptrain.objectives.objective import Setup
-from dptrain.training.planning import checked_objective
+from dptrain.training.stages.specify_run import checked_objective
 
 CPU = torch.device("cpu")
 SETTINGS = {"ways": 3, "shots": 2, "test_tasks": 12, "inner_steps": 2, "inner_lr": 0.15, "cg_steps": 2}
@@ -26,7 +27,7 @@ def configured(**settings):
 
 
 def objective_of(config):
-    return checked_objective(asdict(config))
+    return checked_objective(ParsedSettings(asdict(config), config))
 
 
 def as_tasks(source, config):

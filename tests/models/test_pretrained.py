@@ -84,9 +84,10 @@ def test_texts_are_cut_or_padded_to_the_declared_length(bert_folder, tmp_path):
     model = ModelConfig(kind="hf_text", name=bert_folder, max_tokens=6)
     found = text.read(Request(dataset, model, Classification()))
     source = found.under(found.answers(PublicFacts()))
-    train, _ = source.encode(source.fit(None))
+    encoding = source.fit(None)
+    train, _ = source.encode(encoding)
     assert torch.equal(train.inputs.take(torch.arange(2)), IDS[:2])
-    assert "1 text(s) reach" in words(source.findings[0])
+    assert "1 text(s) reach" in words(source.findings_under(encoding)[0])
 
 
 @pytest.mark.parametrize(("family", "findings"), [("gpt2", []), ("llama", [GainsTrainedForBiases()])])

@@ -7,9 +7,10 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from support import assert_refused, config_of
+from support import assert_refused, config_of, settings_of
 
 import dptrain
+from dptrain.config.parsed import ParsedSettings
 from dptrain.data.baseline import BASELINE, Baseline
 from dptrain.data.encoding import Encoding
 from dptrain.data.estimates.follow_up import FollowUp
@@ -24,8 +25,7 @@ from dptrain.objectives.survival import Survival
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
-from dptrain.reports.wording import objections_worded
-from dptrain.training.planning import checked_objective
+from dptrain.training.stages.specify_run import checked_objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # notes on the rows
 SURVIVAL = ["dataset=table", "objective=survival", "dataset.label=died", "dataset.time=days", "device=cpu"]
@@ -233,11 +233,10 @@ def read(rows, folder, *overrides):
     """Checks the settings and reads the rows as a run would, and trains nothing."""
     rows.to_csv(folder / "rows.csv", index=False)
     config = config_of(*SURVIVAL, f"dataset.path={folder}/rows.csv", *overrides)
-    objective = checked_objective(asdict(config))
-    with objections_worded():
-        unsurveyed = table_reader.read(Request(config.dataset, config.model, objective))
-        source = unsurveyed.under(unsurveyed.answers(statistics(0.01)))
-        raise_objections(source.findings, [Fault.LOSS])
+    objective = checked_objective(ParsedSettings(asdict(config), config))
+    unsurveyed = table_reader.read(Request(config.dataset, config.model, objective))
+    source = unsurveyed.under(unsurveyed.answers(statistics(0.01)))
+    raise_objections(source.findings, [Fault.LOSS])
 
 
 @pytest.mark.parametrize(
@@ -290,7 +289,7 @@ def test_times_need_bounds_or_a_budget(cli):
 
 def test_other_datasets_are_refused():
     with pytest.raises(dptrain.DptrainError, match="dataset=table"):
-        checked_objective(asdict(config_of("objective=survival")))
+        checked_objective(settings_of("objective=survival"))
 
 
 def test_one_missing_time_or_odd_event_is_left_out_and_zero_is_a_time(cli, tmp_path):

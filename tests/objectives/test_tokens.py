@@ -1,20 +1,18 @@
 """objective=tokens, on sequences and on images."""
 
-from dataclasses import asdict
-
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from per_example import assert_exact, assert_nothing_spent, noiseless_sum
 from sklearn.metrics import accuracy_score, jaccard_score
-from support import assert_refused, config_of
+from support import assert_refused, settings_of
 from torch import nn
 
 import dptrain
 from dptrain.data.labels import Labels
 from dptrain.objectives.tokens import Tokens
-from dptrain.training.planning import checked_objective
+from dptrain.training.stages.specify_run import checked_objective
 
 TOKENS = "objective=tokens"
 PAD = "dataset.pad={ids:0,labels:-100}"
@@ -126,7 +124,7 @@ def test_one_class_a_row_and_random_views_are_refused():
     with pytest.raises(dptrain.DptrainError, match="tensor of whole class numbers"):
         Tokens().selects_classes(labels)
     with pytest.raises(dptrain.DptrainError, match="not its labels"):
-        checked_objective(asdict(config_of(TOKENS, "train.augmentations=2")))
+        checked_objective(settings_of(TOKENS, "train.augmentations=2"))
 
 
 def changed(row, **parts):

@@ -19,7 +19,8 @@ from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import GeneratorStates, Keystream, SecretGenerators
 from dptrain.privacy.step import PrivateStep
 from dptrain.privacy.units import Units
-from dptrain.training import planning, trainer
+from dptrain.releases import planning
+from dptrain.training import trainer
 
 _PLACES = {}
 

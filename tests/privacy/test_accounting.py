@@ -14,8 +14,8 @@ from dptrain.privacy.accounting import max_true_positive_rate, spent
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.least_noise import last_step
 from dptrain.privacy.schedule import decaying
+from dptrain.releases.planning import make_plan
 from dptrain.reports.formatting import shown
-from dptrain.training.planning import make_plan
 
 
 def epsilon(multiplier, rate, count, delta=1e-5, noise="gaussian"):

@@ -16,7 +16,7 @@ from dptrain.privacy.accounting import max_true_positive_rate, spent
 from dptrain.privacy.charge import BOTH, COUNT, TEST, Charge
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.search_plan import calibrated_search, search_charges
-from dptrain.training.planning import draft_plan
+from dptrain.releases.planning import draft_plan
 
 DELTA = 1e-5
 AT_ONE = Charge("gaussian", 3.7307, 1.0, 1)  # epsilon 1

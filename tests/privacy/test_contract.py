@@ -24,7 +24,7 @@ from dptrain.distributed.ranks import Ranks
 from dptrain.errors import SettingError
 from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.privacy.units import Units
-from dptrain.training.planning import draft_plan
+from dptrain.releases.planning import draft_plan
 
 BOUND, MULTIPLIER, UNITS, BATCH, STEPS, BANDS = 0.7, 1.3, 24, 8, 160, 3
 COMMON = [

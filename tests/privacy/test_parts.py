@@ -12,7 +12,7 @@ from dptrain.privacy.compression import Compression, SampleTopK, ScoreMask, TopK
 from dptrain.privacy.contribution import Dense, row_norms
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.mechanism import Mechanism
-from dptrain.training.planning import make_plan
+from dptrain.releases.planning import make_plan
 
 LAYOUT = Layout([("weight", torch.zeros(4)), ("bias", torch.zeros(1))])
 

@@ -14,7 +14,7 @@ from dptrain.privacy.contribution import Dense
 from dptrain.privacy.layout import Layout
 from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.randomness import new_key
-from dptrain.training.planning import make_plan
+from dptrain.releases.planning import make_plan
 
 RANKS, SHAPES = 3, [(), (2,), (100, 61), (7, 5)]
 LAYOUT = Layout((str(shape), torch.empty(shape)) for shape in SHAPES)

@@ -37,7 +37,7 @@ def pin_first_split(cli, monkeypatch, settings):
     """
     succeeded(cli(*settings, "dataset.user=row", "train.steps=1", "hydra.run.dir=encoded"))
     encoding = replace(saved_encoding(RunFolder("encoded")), split=earlier_splits.FIRST)
-    monkeypatch.setattr("dptrain.training.job.saved_encoding", lambda folder: encoding)
+    monkeypatch.setattr("dptrain.training.stages.read_data.saved_encoding", lambda folder: encoding)
     return [f"dataset.classes=[{','.join(encoding.outputs)}]"] if "classes" in encoding.survey else []
 
 

@@ -21,6 +21,7 @@ from torch import nn
 
 import dptrain
 from dptrain import DptrainError
+from dptrain.config.parsed import ParsedSettings
 from dptrain.data.encoding import Encoding, TableInputs
 from dptrain.data.records.reference_row import ReferenceRow
 from dptrain.errors import DptrainWarning
@@ -195,7 +196,7 @@ def test_a_bad_flag_leaves_no_file(cli, run, tmp_path):
 
 def test_a_bad_threshold_is_refused_before_torch_is_loaded():
     code = (
-        "import sys\nfrom dptrain.cli.scoring import predict\n"
+        "import sys\nfrom dptrain.cli.model_commands import predict\n"
         "try: predict('run new.csv -o out.csv --threshold 2'.split())\n"
         "except Exception as error: print('torch' in sys.modules, error)"
     )
@@ -554,7 +555,7 @@ def findings_of(run, use):
     observer = Observer()
     observer.note = findings.append
     folder = RunFolder(run)
-    use(Trained(folder, folder.settings(), observer))
+    use(Trained(folder, ParsedSettings.of(folder.settings()), observer))
     return findings
 
 

@@ -14,6 +14,7 @@ from torch import nn
 
 import dptrain
 from dptrain.cli.launch import resume
+from dptrain.config.parsed import ParsedSettings
 from dptrain.privacy import sharded
 from dptrain.privacy.ledger import Ledger
 from dptrain.runs.folder import RunFolder
@@ -234,7 +235,7 @@ def main(files, commands):
     said["stopped_whole"] = train_until_stopped("stopped_whole", rank=1)
     folder = RunFolder(Path(files, "stopped_alone"))
     settings = folder.settings()
-    resume(settings | {"train": settings["train"] | {"shard": True}}, folder)
+    resume(ParsedSettings.of(settings | {"train": settings["train"] | {"shard": True}}), folder)
 
     said |= refusals() | {"charged": charges_seen_by_the_other_rank()}
     Path(f"said.{RANK}.json").write_text(json.dumps(said))

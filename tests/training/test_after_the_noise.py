@@ -34,7 +34,7 @@ def test_averages(kind):
     expected = history[0]
     for step, weights in enumerate(history[1:]):
         expected = weights.lerp(expected, min(0.3, (1 + step) / (10 + step)))
-    with built.average.applied():
+    with built.averaged_weights():
         torch.testing.assert_close(
             flat_weights(built), torch.stack(history[5:]).mean(0) if kind == "mean" else expected
         )

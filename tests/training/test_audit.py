@@ -9,13 +9,13 @@ from dptrain.audit import lower_bound as bounds
 from dptrain.audit.canaries import Attacker
 from dptrain.audit.lower_bound import best_lower_bound, curve_lower_bound, lower_bound
 from dptrain.config.composition import composed
-from dptrain.config.loading import parse
+from dptrain.config.parsed import ParsedSettings
 from dptrain.findings.about_settings import AuditChange, AuditDiffers, CurveObstacle, WeakerAuditBound
 from dptrain.observer import Observer, no_progress
 from dptrain.privacy import noise
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
-from dptrain.training.planning import forecast
+from dptrain.training.forecast import forecast
 
 # The multiplier is given, since calibrating it would take longer than the audit. Epsilon is 2.8.
 SMALL = "dataset.size=1000 train.batch_size=250 train.steps=8 noise.multiplier=1.5 privacy.insecure_seed=0"
@@ -38,7 +38,7 @@ def small_audits(monkeypatch):
 
 def settings_of(overrides):
     by_key = {override.split("=")[0]: override for override in f"{SMALL} device=cpu {overrides}".split()}
-    return composed(list(by_key.values()))[0]
+    return ParsedSettings.of(composed(list(by_key.values()))[0])
 
 
 def audited(overrides=""):
@@ -133,7 +133,9 @@ def test_an_audit_says_how_it_differs_from_the_run_and_why_its_bound_is_weaker(m
 
 
 def test_a_run_without_privacy_passes_with_a_large_bound():
-    settings = composed(["dataset.size=1000", "train.steps=40", "clip=none", "noise=none"])[0]
+    settings = ParsedSettings.of(
+        composed(["dataset.size=1000", "train.steps=40", "clip=none", "noise=none"])[0]
+    )
     summary = attack.run_audit(settings, Observer())
     assert summary["audit_passed"] and summary["epsilon"] is None and summary["epsilon_lower_bound"] > 4
 
@@ -141,7 +143,7 @@ def test_a_run_without_privacy_passes_with_a_large_bound():
 def test_each_run_has_its_own_coins_and_noise(monkeypatch):
     monkeypatch.setattr(attack, "_SIDES", (64,))
     settings = settings_of("")
-    attacks, included = attack._attack(forecast(settings, no_progress)[0], parse(settings), Observer())
+    attacks, included = attack._attack(forecast(settings, no_progress)[0], settings.config, Observer())
     assert len(np.unique(included.reshape(4, -1), axis=0)) == 4
     assert len(np.unique(attacks[0][~included])) == (~included).sum()
 
@@ -151,7 +153,7 @@ def test_a_costly_run_gets_fewer_canaries(monkeypatch):
     counts = []
     for steps in (100, 1000, 100_000):
         settings = settings_of(f"clip=value train.steps={steps} noise.multiplier=50")
-        design, runs = attack._affordable(forecast(settings, no_progress)[0], parse(settings))
+        design, runs = attack._affordable(forecast(settings, no_progress)[0], settings.config)
         counts.append(runs * design.canaries)
     assert counts[0] > counts[1] > counts[2] > 0
 

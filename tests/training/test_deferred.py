@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from dptrain.deferred import Deferred, copies_made_at_once, deferred, fetched
 from dptrain.gradients.forms.combining import combine
 from dptrain.gradients.forms.outer import Outer, Rewritten
-from dptrain.runs.checkpoint import read_tensors, write_tensors
+from dptrain.runs.tensor_files import read_tensors, write_tensors
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from launching import output_of, torchrun
 from support import metrics_of, summary_of, weights_of
 
 from dptrain.privacy.ledger import Ledger
-from dptrain.runs.checkpoint import read_tensors
+from dptrain.runs.tensor_files import read_tensors
 
 
 def train_alone(folder):

@@ -17,7 +17,6 @@ from dptrain import files
 from dptrain.privacy.ledger import Ledger
 from dptrain.runs.checkpoint import load_checkpoint, save_checkpoint
 from dptrain.runs.folder import RunFolder
-from dptrain.training import job
 from dptrain.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[2]
@@ -126,7 +125,7 @@ def test_noise_is_never_reused(cli, stopped, tmp_path, monkeypatch, seed):
         return np.corrcoef((middle - start).flatten(), (end - middle).flatten())[0, 1]
 
     assert abs(correlation("sound")) < 0.06
-    monkeypatch.setattr(job, "new_key", lambda *_: bytes(32))
+    monkeypatch.setattr("dptrain.training.stages.build_trainer.new_key", lambda *_: bytes(32))
     assert correlation("broken") > 0.9
 
 

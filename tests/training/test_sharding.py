@@ -17,7 +17,7 @@ from support import assert_refused, metrics_of, summary_of
 import dptrain
 from dptrain.distributed import ranks
 from dptrain.privacy.ledger import Ledger
-from dptrain.runs.checkpoint import read_tensors
+from dptrain.runs.tensor_files import read_tensors
 
 
 def language_jobs(files):

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from dptrain.config.loading import KEYS, Settings, flattened, nested
+from dptrain.config.known_keys import KEYS
+from dptrain.config.loading import Settings, flattened, nested
 from dptrain.reports.formatting import has_noised_metrics
 from dptrain.runs.folder import BASE_MODEL, EXPORTED
 

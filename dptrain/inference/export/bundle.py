@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from dptrain.config.loading import Settings, flattened
+from dptrain.config.loading import flattened
+from dptrain.config.parsed import ParsedSettings
 from dptrain.errors import DptrainError
 from dptrain.extras import require
 from dptrain.files import refuse_unless_free, write_folder
@@ -17,14 +18,14 @@ from dptrain.reports.card import Signature, TextUsage, model_card
 from dptrain.reports.hand_over import export_statement
 from dptrain.reports.run_facts import RunFacts
 from dptrain.reports.wording.about_scoring import ONNX_OBSTACLES
-from dptrain.runs.checkpoint import tensor_bytes
 from dptrain.runs.commitment import saved_caveats
 from dptrain.runs.folder import THIS_FOLDER, RunFolder, read_record, record_text, settings_text
 from dptrain.runs.saved_model import saved_weights
+from dptrain.runs.tensor_files import tensor_bytes
 
 
 def write_export(
-    run: RunFolder, settings: Settings, place: Path, observer: Observer, adapter: bool = False
+    run: RunFolder, settings: ParsedSettings, place: Path, observer: Observer, adapter: bool = False
 ) -> tuple[RunFacts, list[str]]:
     """Write the export of a finished run, whole or not at all. Returns what it states, and its files.
 
@@ -44,13 +45,13 @@ def write_export(
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         observer.note(WeightsNotFinite())
     files: dict[str, bytes | str] = {export.model.name: tensor_bytes(weights)}
-    export_settings = shared_settings(settings)
+    export_settings = shared_settings(settings.plain)
     names_base = False
     usage: Signature | TextUsage | str
     if build_objective(trained.config.objective).predicts_text:
         if adapter:
             files |= adapter_files(trained, weights)
-            base = settings["model"]["name"]
+            base = settings.plain["model"]["name"]
             export_settings["model"]["name"] = base
             names_base = Path(base).is_dir()
             if names_base:
@@ -62,11 +63,11 @@ def write_export(
     elif adapter:
         raise DptrainError("--adapter is for a language model, trained with objective=causal_lm")
     else:
-        files |= base_model_files(settings)
+        files |= base_model_files(settings.plain)
         usage = _add_onnx_file(files, export.onnx.name, trained, observer)
 
-    summary = shared_summary(trained.summary, settings)
-    facts = RunFacts.of(summary, flattened(settings), trained.encoding, saved_caveats(run))
+    summary = shared_summary(trained.summary, settings.plain)
+    facts = RunFacts.of(summary, flattened(settings.plain), trained.encoding, saved_caveats(run))
     # The statement alone is given the size in any case, since it must warn of a delta that is too large.
     statement = export_statement(
         replace(facts, size=trained.summary["dataset_size"]),

@@ -11,7 +11,7 @@ from dptrain.extras import require
 from dptrain.inference.export.allowed import without_places
 from dptrain.inference.trained import Trained
 from dptrain.models.changes import Changes, adapted_layers, adapter_alone, is_transposed
-from dptrain.runs.checkpoint import tensor_bytes
+from dptrain.runs.tensor_files import tensor_bytes
 
 
 def merged_files(trained: Trained) -> dict[str, bytes]:

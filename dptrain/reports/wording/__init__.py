@@ -7,11 +7,7 @@ A finding gets its words from one function, and a caveat from a second one too, 
         return f"{found.title} is empty"
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from dptrain.errors import DptrainError
-from dptrain.findings import Objected
+from dptrain.findings.registry import saved_words, words
 from dptrain.reports.wording import (  # noqa: F401 (importing them registers their words)
     about_cells,
     about_files,
@@ -23,15 +19,5 @@ from dptrain.reports.wording import (  # noqa: F401 (importing them registers th
     about_scoring,
     about_settings,
 )
-from dptrain.reports.wording.registry import saved_words, words
 
-__all__ = ["objections_worded", "saved_words", "words"]
-
-
-@contextmanager
-def objections_worded() -> Iterator[None]:
-    """Within this, an objection that stops the work becomes a DptrainError that has its words."""
-    try:
-        yield
-    except Objected as stop:
-        raise DptrainError(words(stop.objection)) from None
+__all__ = ["saved_words", "words"]

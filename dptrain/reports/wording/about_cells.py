@@ -1,7 +1,7 @@
 """The words for findings about the cells and columns of a table or a text file."""
 
 from dptrain.findings import about_cells
-from dptrain.reports.wording.registry import words
+from dptrain.findings.registry import words
 from dptrain.user_text import quoted
 
 _PLURALS = {"number": "numbers", "date": "dates", "category": "categories"}

@@ -1,7 +1,7 @@
 """The words for findings about files, and how they were read."""
 
 from dptrain.findings import about_files as files
-from dptrain.reports.wording.registry import saved_words, words
+from dptrain.findings.registry import saved_words, words
 from dptrain.user_text import quoted
 
 _NAMES_SHOWN = 12

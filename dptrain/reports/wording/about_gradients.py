@@ -15,7 +15,7 @@ from dptrain.findings.about_gradients import (
     UnitsFailed,
     WrongGradients,
 )
-from dptrain.reports.wording.registry import words
+from dptrain.findings.registry import words
 
 # What the model does, the line where it does so, and what to change.
 _ADVICE = {

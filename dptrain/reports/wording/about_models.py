@@ -10,7 +10,7 @@ from dptrain.findings.about_models import (
     WholeLogitsNeeded,
     abridged,
 )
-from dptrain.reports.wording.registry import words
+from dptrain.findings.registry import words
 
 
 @words.register

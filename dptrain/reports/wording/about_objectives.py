@@ -16,7 +16,7 @@ from dptrain.findings.about_objectives import (
     UnusedInputs,
     ZeroGradients,
 )
-from dptrain.reports.wording.registry import words
+from dptrain.findings.registry import words
 from dptrain.user_text import quoted
 
 _MOST_LISTED = 5

@@ -3,7 +3,7 @@
 import shlex
 
 from dptrain.findings import about_rows
-from dptrain.reports.wording.registry import saved_words, words
+from dptrain.findings.registry import saved_words, words
 from dptrain.user_text import quoted
 
 

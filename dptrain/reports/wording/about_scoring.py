@@ -23,7 +23,7 @@ from dptrain.findings.about_scoring import (
     UnnamedCategories,
     WeightsNotFinite,
 )
-from dptrain.reports.wording.registry import words
+from dptrain.findings.registry import words
 from dptrain.user_text import quoted
 
 _OWN_DATA = "the scored people's own data, and epsilon does not cover them"

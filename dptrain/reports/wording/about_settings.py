@@ -10,14 +10,12 @@ from dptrain.findings.about_settings import (
     NoiseKernelUnused,
     NotOfThisOption,
     OutsideTheScope,
-    PromptsAreOwnData,
     RunFolderInSweep,
     SweepSettingInSingleRun,
-    TextsOfNonPrivateRun,
     WeakerAuditBound,
     WhyIdle,
 )
-from dptrain.reports.wording.registry import words
+from dptrain.findings.registry import words
 
 _WHY_IDLE = {
     WhyIdle.ALL_COORDINATES_KEPT: "compress.percentile=1 keeps every coordinate",
@@ -110,16 +108,6 @@ def _outside_the_scope(found: OutsideTheScope) -> str:
     elif found.held_out_share is not None:
         who = f"any test rows, and {who}"
     return f"Not protected: {who}. privacy.scope=folder covers these too."
-
-
-@words.register
-def _texts_of_non_private_run(found: TextsOfNonPrivateRun) -> str:
-    return "The run is NOT private, so these texts may repeat its training data."
-
-
-@words.register
-def _prompts_are_own_data(found: PromptsAreOwnData) -> str:
-    return "The prompts are the run's own data, so these texts are NOT private."
 
 
 @words.register

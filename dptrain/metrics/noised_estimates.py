@@ -1,3 +1,0 @@
-"""This module is now estimates.py."""  # MOVED
-
-from dptrain.metrics.estimates import Estimates as Estimates  # MOVED
