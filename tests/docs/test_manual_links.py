@@ -10,11 +10,6 @@ import pytest
 import yaml
 from manual_pages import PAGES, ROOT, anchors, links, spans
 
-NOT_YET_REWRITTEN = pytest.mark.xfail(strict=True, reason="it still links to the earlier manual's pages")
-LINKED_PAGES = [
-    pytest.param(page, marks=NOT_YET_REWRITTEN) if page == "docs/architecture.md" else page for page in PAGES
-]
-
 
 def resolved(page, path):
     """The path of a link on `page`, from the repository's root."""
@@ -30,7 +25,7 @@ def keys_by_group():
     return {**keys, "privacy": set(common["privacy"]), "train": set(common["train"])}
 
 
-@pytest.mark.parametrize("page", LINKED_PAGES)
+@pytest.mark.parametrize("page", PAGES)
 def test_every_relative_link_and_anchor_resolves(page):
     for link in links(page):
         if "://" not in link:
@@ -54,3 +49,13 @@ def test_the_overrides_and_scripts_in_running_text_exist(page):
             assert group not in groups or key in groups[group], code
         for script in re.findall(r"scripts/[\w/]+\.py", code):
             assert (ROOT / script).is_file(), code
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "docs/concepts/reading-the-code.md"])
+def test_the_source_files_and_packages_that_a_page_names_exist(page):
+    named = [span.content for span in spans(page) if span.type == "code_inline"]
+    paths = [name for name in named if re.fullmatch(r"[\w/]+/(\w+\.py)?", name) and name != "meta/"]
+    assert paths
+    assert [
+        path for path in paths if not (ROOT / path).exists() and not (ROOT / "dptrain" / path).exists()
+    ] == []
