@@ -3,7 +3,7 @@
 No library guesses the encoding from the statistics of the text, since one person's bytes could then change
 how everybody else's are read. A byte-order mark or the setting decides it. Without either, a file is UTF-8,
 and a line that is not valid UTF-8 is Windows-1252. Only a file whose start is no such text at all is tried as
-UTF-16, which its first line must then show.
+UTF-16, and never one whose first line is plainly in single bytes.
 """
 
 import io
@@ -24,6 +24,7 @@ _WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
 # SQL Server writes an empty text as a zero byte.
 _NOT_TEXT = re.compile(rb"[\x01-\x08\x0e-\x1a]|\0[^\0\t\n\r,;|](?=\0)")
 _END_OF_CELL = re.compile(r"[\t\n\r,;|]")
+_SINGLE_BYTES = re.compile(rb"[\t,;|].|[ -~]{4}")  # a second cell, or a run of ASCII
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of such a byte
 
 
@@ -74,15 +75,37 @@ class TextLines:
             return self._declared
         if len(_NOT_TEXT.findall(start)) <= len(start) / 50:
             return "utf-8"
-        first_line = start[: start.index(b"\n") + 2] if b"\n" in start else start  # a line break has 2 bytes
-        for byte_order in ("utf-16-le", "utf-16-be"):
-            text = first_line.decode(byte_order, errors="ignore")
-            if _END_OF_CELL.search(text) and "\0" not in text:
-                return byte_order
+        if byte_order := _utf_16_by_first_line(start) or _utf_16_by_zero_bytes(start):
+            return byte_order
         raise DptrainError(
             f"{self.path} is not a text table, nor in a format in docs/reference/data-files.md. "
             "If it is text, set dataset.encoding"
         )
+
+
+def _utf_16_by_first_line(start: bytes) -> str | None:
+    """The byte order in which the first line has a separator or a line break, if there is one."""
+    first_line = start[: start.index(b"\n") + 2] if b"\n" in start else start  # a line break has 2 bytes
+    for byte_order in ("utf-16-le", "utf-16-be"):
+        text = first_line.decode(byte_order, errors="ignore")
+        if _END_OF_CELL.search(text) and "\0" not in text:
+            return byte_order
+    return None
+
+
+def _utf_16_by_zero_bytes(start: bytes) -> str | None:
+    """The byte order that many zero bytes agree on, unless the first line is in single bytes.
+
+    This is for a first name with the byte of a line break in it, as every Gujarati letter has.
+    """
+    first_line, _, _ = start.partition(b"\n")
+    if _SINGLE_BYTES.search(first_line):
+        return None
+    even = start[::2].count(0)
+    odd = start[1::2].count(0)
+    if max(even, odd) > len(start) / 8 and min(even, odd) < len(start) / 50:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
 
 
 def preview(start: bytes) -> str:

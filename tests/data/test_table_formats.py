@@ -109,7 +109,7 @@ def test_the_packages_example_adds_a_format(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-16", "utf-32", "utf-8-sig"])
-@pytest.mark.parametrize("name", ["x", "возраст", "一级", "उम्र"])
+@pytest.mark.parametrize("name", ["x", "возраст", "一级", "उम्र", "ઉંમર", "ਉਮਰ", "上海", "x上"])
 def test_unicode_is_read_whichever_script_it_starts_in(name, encoding, tmp_path):
     content = CSV.decode().replace("x", name).encode(encoding)
     assert texts(grid_of(saved(tmp_path, content))) == {name: CELLS["x"], "y": CELLS["y"]}
@@ -121,6 +121,13 @@ def test_one_rows_bytes_do_not_change_the_encoding_of_the_others(tmp_path):
     assert texts(grid)["x"] == ["Köln", "Zürich"] and grid.findings == (ReadAsWindows1252(path),)
     with pytest.raises(DptrainError, match="is not a text table"):
         grid_of(saved(tmp_path, utf_8 + "Zürich,b\n".encode("utf-16-le")))
+
+
+@pytest.mark.parametrize("first_line", ["x,y\n", "text\n", "Größe;y\n"])
+def test_rows_in_utf_16_do_not_overrule_a_first_line_in_single_bytes(first_line, tmp_path):
+    content = first_line.encode("cp1252") + ("Zürich,b\n" * 20).encode("utf-16-le")
+    with pytest.raises(DptrainError, match="is not a text table"):
+        grid_of(saved(tmp_path, content))
 
 
 def test_sql_servers_zero_bytes_are_empty_cells(tmp_path):
