@@ -20,6 +20,11 @@ MAX_COLUMNS = 4096
 MAX_CELL = 100_000  # characters
 _NAMES_SHOWN = 12
 
+
+class MissingColumnError(DptrainError):
+    """A file has no column of the name that was asked for."""
+
+
 # What a column can hold.
 NUMBER = "number"
 DATE = "date"
@@ -145,7 +150,7 @@ class Grid:
         """
         if self.keyed and str(wanted) not in (self.names or []):
             cause = missing_column_message(self.path, self.names or [], str(wanted))
-            raise DptrainError(f"{key} takes a JSON key's exact name, and {cause}")
+            raise MissingColumnError(f"{key} takes a JSON key's exact name, and {cause}")
         position = find_name(self.names or [], str(wanted))
         if position is not None:
             return position
@@ -156,7 +161,7 @@ class Grid:
             return int(wanted) % width
         if not self.names:
             raise DptrainError(f"{key}={wanted}: {self.path} has no header, so give a position, from 0")
-        raise DptrainError(f"{key}: {missing_column_message(self.path, self.names, str(wanted))}")
+        raise MissingColumnError(f"{key}: {missing_column_message(self.path, self.names, str(wanted))}")
 
 
 def blank_rows(grid: Grid) -> np.ndarray:

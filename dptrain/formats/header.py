@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_files import GuessedHeader, UnconfirmedHeader
-from dptrain.formats.grid import Grid, Row, find_name, missing_column_message, name_key
+from dptrain.formats.grid import Grid, MissingColumnError, Row, find_name, missing_column_message, name_key
 from dptrain.formats.header_likeness import MANY_COLUMNS, Signs, column_of, numbers_are_names, signs_of
 from dptrain.user_text import fold
 
@@ -199,7 +199,9 @@ def _row_with_the_names(path: Path, rows: list[list[str]], width: int, top: int,
     best = max(candidates, key=lambda cells: (_count_names(cells, expected), filled(cells) >= width))
     if not _count_names(best, expected):
         first_full = next((cells for cells in candidates if filled(cells) >= width), rows[top])
-        raise DptrainError(f"{expected.key}{missing_column_message(path, first_full, expected.names[0])}")
+        raise MissingColumnError(
+            f"{expected.key}{missing_column_message(path, first_full, expected.names[0])}"
+        )
     return candidates.index(best)
 
 

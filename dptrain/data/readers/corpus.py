@@ -30,7 +30,7 @@ from dptrain.findings.about_cells import EmptyCompletions, SequencesCut
 from dptrain.findings.about_files import ListsReadAsValues
 from dptrain.formats import column_settings
 from dptrain.formats.given_rows import GivenRows
-from dptrain.formats.grid import Cells, Grid
+from dptrain.formats.grid import Cells, Grid, MissingColumnError
 from dptrain.tables.descriptions import Layout
 from dptrain.tables.values import digest
 
@@ -102,9 +102,7 @@ def read_prompts(request: Request, format: Format, layout: Layout, given: Any, c
         layout = {**layout, "header": True, "inputs": [column]}
     try:
         records = _opened(Path(given).expanduser(), request, layout, format.form)
-    except DptrainError as error:
-        if "no column" not in str(error):
-            raise
+    except MissingColumnError as error:
         raise DptrainError(f"{error}\n--prompt names another column.") from error
     tokenise = format.prompt_of_messages if format.form == CHAT and column is None else format.prompt
     tokens = _each_row(records, lambda cells: tokenise(cells[0]), request)

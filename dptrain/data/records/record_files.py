@@ -18,7 +18,7 @@ from dptrain.findings import Finding
 from dptrain.findings.about_cells import ColumnNamedRow, UnnamedColumn
 from dptrain.formats.column_settings import as_list, find_all
 from dptrain.formats.given_rows import GivenRows
-from dptrain.formats.grid import Grid, find_name, is_position, missing_column_message
+from dptrain.formats.grid import Grid, MissingColumnError, find_name, is_position, missing_column_message
 from dptrain.formats.header import Expected
 from dptrain.formats.opening import read_grid, refuse_unused_settings
 from dptrain.tables.descriptions import Layout
@@ -238,7 +238,7 @@ def open_like(
 def _by_name(grid: Grid, name: str) -> int:
     position = find_name(grid.names or [], name)
     if position is None:
-        raise DptrainError(missing_column_message(grid.path, grid.names or [], name))
+        raise MissingColumnError(missing_column_message(grid.path, grid.names or [], name))
     return position
 
 
