@@ -118,7 +118,8 @@ def _rewritten_items(key: str, text: str) -> str:
     items = []
     for item in split_items(text):
         # Hydra would read the end of a column's name such as "Dose, 1.50" as the number 1.5.
-        would_be_respelled = key in _COLUMN_LISTS and re.fullmatch(r"[-+]?\d*\.\d*0", item)
+        has_trailing_zero = re.fullmatch(r"[-+]?\d*\.\d*0", item) is not None
+        would_be_respelled = key in _COLUMN_LISTS and has_trailing_zero
         if item and _parses(item, sweep=False) and not would_be_respelled:
             items.append(item)
         else:

@@ -90,7 +90,10 @@ def _draw_curve(axes: Axes, column: ColumnEffect, score_axis: _ScoreAxis) -> Non
     else:
         ticks, labels = _number_ticks(values)
         gap = 0.3
-    missing_at = values[-1] + gap * (values[-1] - values[0] or 1)
+    span = values[-1] - values[0]
+    if span == 0:
+        span = 1
+    missing_at = values[-1] + gap * span
     reference = score_axis.reference
     for series, missing, base, colour in zip(scores.T, column["missing"], reference, _COLOURS, strict=False):
         axes.axhline(base, color=_GREY if len(reference) == 1 else colour, linestyle="--", linewidth=0.7)

@@ -90,7 +90,9 @@ def public_scorer(
 def refuse_private_rows(settings: CompressConfig, dataset: DatasetConfig) -> None:
     """Refuse the private dataset as the public one."""
     private = dataset.path or dataset.target
-    same_file = settings.kind == "public" and settings.path and private and _overlap(settings.path, private)
+    same_file = False
+    if settings.kind == "public" and settings.path and private:
+        same_file = _overlap(settings.path, private)
     if settings.dataset == dataset.kind or same_file:
         raise DptrainError(
             "compress=public was given the private dataset: a mask from its gradients has no guarantee"

@@ -169,7 +169,9 @@ def _shown_scores(
 def _rank(effect: ColumnEffect) -> tuple[bool, float]:
     """The key that puts the largest effects beyond the noise first, and the unknown ones last."""
     spread = effect["spread"]
-    return spread is None, effect["noise"] - (spread or 0)
+    if spread is None:
+        return True, effect["noise"]
+    return False, effect["noise"] - spread
 
 
 def _measure_quantity(

@@ -71,7 +71,8 @@ def _typical_outputs(outputs: np.ndarray, tally: Tally) -> np.ndarray:
 
 def _error_sizes(errors: np.ndarray, tally: Tally, deviation: float) -> _Errors:
     """From a histogram of the errors [rows]. `deviation` is that of the noise on their sum, in caps."""
-    bins = (errors > 0) * len(_SIZES) + np.searchsorted(_SIZES[:-1], np.abs(errors))  # a row adds 1 to one
+    first_bin = np.where(errors > 0, len(_SIZES), 0)  # positive errors have the second half of the bins
+    bins = first_bin + np.searchsorted(_SIZES[:-1], np.abs(errors))  # a row adds 1 to one
     counts, noise = tally.sums(one_hot(bins, 2 * len(_SIZES)))
     below, above = (_with_tail(side, noise + 1e-3) for side in counts.reshape(2, -1))
     cumulative = (below + above).cumsum()
