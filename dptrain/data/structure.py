@@ -69,11 +69,6 @@ class Structure:
         return saved
 
     @property
-    def varies(self) -> bool:
-        """Whether rows may differ in length."""
-        return any(None in spec.shape for spec in self.specs)
-
-    @property
     def has_one_fixed_input(self) -> bool:
         """Whether a row is one input of one shape, with at most a label and a person's id beside it."""
         inputs = [spec for spec in self.specs if spec.path not in (self.label, self.person)]

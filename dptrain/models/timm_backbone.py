@@ -16,6 +16,7 @@ from dptrain.models.model import Model
 
 EXAMPLE = "resnet18.a1_in1k"
 _BATCH_PIXELS = 2**17  # the total pixels of the images that a frozen backbone takes at once
+_PROBES = 32  # made-up images
 
 
 class Resized(nn.Module):
@@ -104,16 +105,16 @@ def _per_channel(values: Any) -> Tensor:
     return torch.tensor(list(values), dtype=torch.float32).view(-1, 1, 1)
 
 
-def _probes(encoding: Encoding, count: int = 32) -> Tensor:
+def _probes(encoding: Encoding) -> Tensor:
     """Made-up images: overlapping discs of all sizes, whose statistics resemble those of photographs."""
     channels, height, width = encoding.input_shape
     generator = torch.Generator().manual_seed(0)
     down = torch.linspace(0, 1, height).view(-1, 1)
     across = torch.linspace(0, 1, width)
-    images = torch.full((count, channels, height, width), 0.5)
+    images = torch.full((_PROBES, channels, height, width), 0.5)
     for disc in range(1, 49):
-        y, x, grey = torch.rand(3, count, 1, 1, 1, generator=generator)
-        colour = 0.7 * grey + 0.3 * torch.rand(count, channels, 1, 1, generator=generator)
+        y, x, grey = torch.rand(3, _PROBES, 1, 1, 1, generator=generator)
+        colour = 0.7 * grey + 0.3 * torch.rand(_PROBES, channels, 1, 1, generator=generator)
         inside = (down - y) ** 2 + (across - x) ** 2 < 0.5 / disc**1.3
         images = torch.where(inside, colour, images)
     mean, std = _mean_and_std(encoding)

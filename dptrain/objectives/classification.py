@@ -74,7 +74,7 @@ class Classification(Weighted, Recalibrated):
     def label_rule(self, labels: Labels, outputs: list[str]) -> str:
         """A label is one of the classes, or is probabilities."""
         if _soft_labels(labels) is None:
-            return classes.class_rule(labels, outputs)
+            return classes.class_rule(outputs)
         return (
             "is not probabilities that sum to 1. Other labels, several a row in dataset.label, need "
             "objective=multilabel, regression or tokens"

@@ -133,7 +133,7 @@ class Custom(Supervised):
         """As for `like`. Without it, only a class that was not selected is at fault."""
         if reader := self._label_reader(labels):
             return reader.label_rule(labels, outputs)
-        return classes.class_rule(labels, outputs)
+        return classes.class_rule(outputs)
 
     def _label_reader(self, labels: Labels) -> Supervised | None:
         """The objective that reads the labels: `like`, or Classification where they are names."""

@@ -80,7 +80,7 @@ def _distinct_names(names: Sequence[str], codes: np.ndarray) -> set[str]:
     return {fold(names[code]) for code in np.unique(codes[codes >= 0])}
 
 
-def class_rule(labels: Labels, outputs: list[str]) -> str:
+def class_rule(outputs: list[str]) -> str:
     """What is wrong with a label that is not one of `outputs`."""
     listed = ", ".join(outputs[:10])
     if len(outputs) > 10:

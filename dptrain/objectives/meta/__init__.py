@@ -74,7 +74,7 @@ class Meta(MetaSettings, Objective):
 
     def label_rule(self, labels: Labels, outputs: list[str]) -> str:
         """A label is one of the classes."""
-        return classes.class_rule(labels, outputs)
+        return classes.class_rule(outputs)
 
     def conflicts(self) -> list[Conflict]:
         """What cannot work when a unit is a task."""
