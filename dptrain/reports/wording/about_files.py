@@ -1,6 +1,6 @@
 """The words for findings about files, and how they were read."""
 
-from dptrain.findings import about_files as files
+from dptrain.findings import about_files
 from dptrain.findings.registry import saved_words, words
 from dptrain.user_text import quoted
 
@@ -9,12 +9,12 @@ _LABELS_SHOWN = 5
 
 
 @words.register
-def _read_as_windows_1252(found: files.ReadAsWindows1252) -> str:
+def _read_as_windows_1252(found: about_files.ReadAsWindows1252) -> str:
     return f"{found.path} is not UTF-8 and was read as Windows-1252; dataset.encoding names another"
 
 
 @words.register
-def _quotes_join_lines(found: files.QuotesJoinLines) -> str:
+def _quotes_join_lines(found: about_files.QuotesJoinLines) -> str:
     return (
         f"{found.path}: quotes join lines {found.first_line} to {found.last_line} into one row, "
         f"and maybe later ones: {saved_words(found)}"
@@ -22,7 +22,7 @@ def _quotes_join_lines(found: files.QuotesJoinLines) -> str:
 
 
 @saved_words.register
-def _quotes_join_lines_saved(found: files.QuotesJoinLines) -> str:
+def _quotes_join_lines_saved(found: about_files.QuotesJoinLines) -> str:
     return (
         "quoted cells span lines; a stray quote joins lines too, and the guarantee then covers them only as "
         "one record"
@@ -30,17 +30,17 @@ def _quotes_join_lines_saved(found: files.QuotesJoinLines) -> str:
 
 
 @words.register
-def _title_skipped(found: files.TitleSkipped) -> str:
+def _title_skipped(found: about_files.TitleSkipped) -> str:
     return f"{found.path}: skipped {found.count} line(s) of title above line {found.table_line}"
 
 
 @words.register
-def _row_names_assumed(found: files.RowNamesAssumed) -> str:
+def _row_names_assumed(found: about_files.RowNamesAssumed) -> str:
     return f"{found.path}: the header is one name short, so column 0 is taken for row names, as in R"
 
 
 @words.register
-def _unconfirmed_header(found: files.UnconfirmedHeader) -> str:
+def _unconfirmed_header(found: about_files.UnconfirmedHeader) -> str:
     return (
         f"{found.path}: {found.row_word} {found.line} looks like column names, which are saved without "
         "noise. Confirm that with dataset.header=true"
@@ -48,7 +48,7 @@ def _unconfirmed_header(found: files.UnconfirmedHeader) -> str:
 
 
 @words.register
-def _guessed_header(found: files.GuessedHeader) -> str:
+def _guessed_header(found: about_files.GuessedHeader) -> str:
     listed = ", ".join(map(quoted, found.names[:_NAMES_SHOWN]))
     if len(found.names) > _NAMES_SHOWN:
         listed += ", ..."
@@ -56,7 +56,7 @@ def _guessed_header(found: files.GuessedHeader) -> str:
 
 
 @saved_words.register
-def _guessed_header_saved(found: files.GuessedHeader) -> str:
+def _guessed_header_saved(found: about_files.GuessedHeader) -> str:
     return (
         "the header was guessed, and its cells are saved as column names. If that row is a record, it is "
         "not protected: set dataset.header=false. dataset.header=true confirms the guess"
@@ -64,7 +64,7 @@ def _guessed_header_saved(found: files.GuessedHeader) -> str:
 
 
 @words.register
-def _side_notes_left_out(found: files.SideNotesLeftOut) -> str:
+def _side_notes_left_out(found: about_files.SideNotesLeftOut) -> str:
     return (
         f"{found.place}: {quoted(found.text)} is under no column name and is left out "
         f"({found.count:,} such cell(s) in all)"
@@ -72,12 +72,12 @@ def _side_notes_left_out(found: files.SideNotesLeftOut) -> str:
 
 
 @words.register
-def _subtotals(found: files.Subtotals) -> str:
+def _subtotals(found: about_files.Subtotals) -> str:
     return f"{found.place} looks like a subtotal ({found.count:,} in all): {saved_words(found)}"
 
 
 @saved_words.register
-def _subtotals_saved(found: files.Subtotals) -> str:
+def _subtotals_saved(found: about_files.Subtotals) -> str:
     return (
         "rows that look like subtotals are read as records. Delete them: the guarantee does not cover a sum "
         "of other records"
@@ -85,63 +85,63 @@ def _subtotals_saved(found: files.Subtotals) -> str:
 
 
 @words.register
-def _empty_rows(found: files.EmptyRows) -> str:
+def _empty_rows(found: about_files.EmptyRows) -> str:
     fate = "kept an empty row, as missing values" if found.kept else "skipped an empty row"
     return f"{found.place}: {fate} ({found.count:,} in all)"
 
 
 @words.register
-def _first_sheet_read(found: files.FirstSheetRead) -> str:
+def _first_sheet_read(found: about_files.FirstSheetRead) -> str:
     return f"{found.path}: read the sheet {found.sheet!r} of {found.count}; dataset.sheet picks another"
 
 
 @words.register
-def _merged_cells_filled(found: files.MergedCellsFilled) -> str:
+def _merged_cells_filled(found: about_files.MergedCellsFilled) -> str:
     return f"{found.path}: the value of a merged cell is read in all the cells that it covers"
 
 
 @words.register
-def _lists_read_as_values(found: files.ListsReadAsValues) -> str:
+def _lists_read_as_values(found: about_files.ListsReadAsValues) -> str:
     return f"{found.path}: {quoted(found.key)} holds lists, each of which is read as one value"
 
 
 @words.register
-def _key_in_no_row(found: files.KeyInNoRow) -> str:
+def _key_in_no_row(found: about_files.KeyInNoRow) -> str:
     return f"{found.path}: no row has the key {quoted(found.key)}, so it is read as missing"
 
 
 @words.register
-def _durations_read_as_numbers(found: files.DurationsReadAsNumbers) -> str:
+def _durations_read_as_numbers(found: about_files.DurationsReadAsNumbers) -> str:
     return f"{found.path}: column {found.column!r} holds durations, which are read as numbers of {found.unit}"
 
 
 @words.register
-def _bytes_read_as_empty(found: files.BytesReadAsEmpty) -> str:
+def _bytes_read_as_empty(found: about_files.BytesReadAsEmpty) -> str:
     return f"{found.path}: column {found.column!r} has bytes that are not UTF-8, which are read as empty"
 
 
 @words.register
-def _type_read_as_empty(found: files.TypeReadAsEmpty) -> str:
+def _type_read_as_empty(found: about_files.TypeReadAsEmpty) -> str:
     return f"{found.path}: column {found.column!r} holds {found.arrow_type}, which is read as empty"
 
 
 @words.register
-def _no_declared_type(found: files.NoDeclaredType) -> str:
+def _no_declared_type(found: about_files.NoDeclaredType) -> str:
     return f"{found.path}: the parts give column {found.column!r} different types, so its values decide"
 
 
 @words.register
-def _column_empty_in_parts(found: files.ColumnEmptyInParts) -> str:
+def _column_empty_in_parts(found: about_files.ColumnEmptyInParts) -> str:
     return f"{found.part} has no column {found.column!r}, so it is empty there ({found.count} part(s))"
 
 
 @words.register
-def _non_parts_left_out(found: files.NonPartsLeftOut) -> str:
+def _non_parts_left_out(found: about_files.NonPartsLeftOut) -> str:
     return f"left out {found.first}, which is hidden or not a Parquet part ({found.count:,} in all)"
 
 
 @words.register
-def _parts_disagree(found: files.PartsDisagree) -> str:
+def _parts_disagree(found: about_files.PartsDisagree) -> str:
     if found.lacking_part:
         cause = f"{found.lacking_part} lacks"
     else:
@@ -154,12 +154,12 @@ def _parts_disagree(found: files.PartsDisagree) -> str:
 
 
 @words.register
-def _labels_from_catalog(found: files.LabelsFromCatalog) -> str:
+def _labels_from_catalog(found: about_files.LabelsFromCatalog) -> str:
     return f"{found.path}: value labels are taken from {found.catalog}"
 
 
 @words.register
-def _labelled_quantity(found: files.LabelledQuantity) -> str:
+def _labelled_quantity(found: about_files.LabelledQuantity) -> str:
     listed = ", ".join(f"{code} ({quoted(label)})" for code, label in found.labels[:_LABELS_SHOWN])
     fate = "missing" if found.read_as_missing else "it stands; dataset.missing can name it"
     return (
