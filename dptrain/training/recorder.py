@@ -10,6 +10,7 @@ from dptrain.config import Config
 from dptrain.deferred import copies_made_at_once
 from dptrain.files import write_whole
 from dptrain.findings.about_runs import Diverged
+from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.precision import exact_gradients
 from dptrain.inference.explain.effects import column_effects
 from dptrain.metrics.common import Metrics, finite
@@ -194,7 +195,8 @@ class FolderRecorder(Recorder):
         if explainable is None:
             return None
         try:
-            return column_effects(*explainable)
+            with trial(self._trainer.layout.device):
+                return column_effects(*explainable)
         except Exception:
             # A user's model may work only through their loss, and that must not cost them a finished run.
             if self._config.model.kind == "custom":

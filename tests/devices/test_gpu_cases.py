@@ -76,6 +76,30 @@ def test_a_model_may_use_a_column_as_an_id(there, kind):
     there(train_and_predict_on_ids, kind)
 
 
+class FailsAfterTraining(nn.Module):
+    """Once it is told to, it looks up an id that is out of range, as a model may on made-up rows."""
+
+    def __init__(self, failing):
+        super().__init__()
+        self.failing, self.table, self.head = failing, nn.Embedding(1, 2), nn.LazyLinear(2)
+
+    def forward(self, rows):
+        return self.head(rows) + self.table(torch.full_like(rows[:, 0], self.failing(), dtype=torch.long))
+
+
+def finish_without_effects(device):
+    Path("a.csv").write_text("x,y\n" + "".join(f"{row},{row % 2}\n" for row in range(40)))
+    table = ["dataset=table", "dataset.path=a.csv", "dataset.label=y", "objective.calibration_share=0"]
+    lines = []
+    with Runner(device).in_use():
+        dptrain.run([*SETTINGS, *table], FailsAfterTraining(lambda: len(lines)), callback=lines.append)
+    assert Path("run/model.safetensors").exists() and not Path("run/effects.json").exists()
+
+
+def test_a_model_that_fails_on_the_rows_of_the_effects_still_finishes_its_run(there):
+    there(finish_without_effects)
+
+
 class BytesAsIds(nn.Module):
     """It fails on a Dataset's bytes as floats, and as whole numbers unless they are 0 or 1."""
 
