@@ -14,6 +14,15 @@ class ReadAsWindows1252(Remark):
 
 
 @dataclass(frozen=True)
+class UnconfirmedEncoding(Objection):
+    """The bytes look like UTF-16, which neither a mark nor a setting says. One row could tip that guess."""
+
+    fault = Fault.LEAK
+    path: Path
+    encoding: str
+
+
+@dataclass(frozen=True)
 class QuotesJoinLines(Caveat):
     """A quoted cell spans lines, as it would after a stray quote. The lines are those of the first one."""
 

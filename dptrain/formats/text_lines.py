@@ -2,8 +2,8 @@
 
 No library guesses the encoding from the statistics of the text, since one person's bytes could then change
 how everybody else's are read. A byte-order mark or the setting decides it. Without either, a file is UTF-8,
-and a line that is not valid UTF-8 is Windows-1252. Only a file whose start is no such text at all is tried as
-UTF-16, and never one whose first line is plainly in single bytes.
+and a line that is not valid UTF-8 is Windows-1252. A file that looks like UTF-16 is read as that, but with an
+objection, so a run that covers its folder never rests on the guess.
 """
 
 import io
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
-from dptrain.findings.about_files import ReadAsWindows1252
+from dptrain.findings.about_files import ReadAsWindows1252, UnconfirmedEncoding
 from dptrain.formats import unpacking
 
 MAX_LINE = 4_000_000  # characters
@@ -23,6 +23,8 @@ _WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
 # Control characters, and a character between zero bytes, as in UTF-16. That may not be a separator, because
 # SQL Server writes an empty text as a zero byte.
 _NOT_TEXT = re.compile(rb"[\x01-\x08\x0e-\x1a]|\0[^\0\t\n\r,;|](?=\0)")
+# A first line that has a zero byte, and whose line break has one too.
+_FIRST_LINE_WITH_ZEROS = re.compile(rb"[^\n]*\0\n|[^\n\0]*\0[^\n]*\n\0")
 _END_OF_CELL = re.compile(r"[\t\n\r,;|]")
 _SINGLE_BYTES = re.compile(rb"[\t,;|].|[ -~]{4}")  # a second cell, or a run of ASCII
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of such a byte
@@ -73,9 +75,12 @@ class TextLines:
             return encoding
         if self._declared:
             return self._declared
-        if len(_NOT_TEXT.findall(start)) <= len(start) / 50:
+        byte_order = _utf_16_by_first_line(start)
+        plainly_utf_16 = byte_order and _FIRST_LINE_WITH_ZEROS.match(start)
+        if not plainly_utf_16 and len(_NOT_TEXT.findall(start)) <= len(start) / 50:
             return "utf-8"
-        if byte_order := _utf_16_by_first_line(start) or _utf_16_by_zero_bytes(start):
+        if byte_order := byte_order or _utf_16_by_zero_bytes(start):
+            self.findings = [UnconfirmedEncoding(self.path, byte_order)]
             return byte_order
         raise DptrainError(
             f"{self.path} is not a text table, nor in a format in docs/reference/data-files.md. "

@@ -54,7 +54,6 @@ SAVED = {
     "mark": ([HEADER, *ROWS], ",", "utf-8-sig"),
     "windows": ([HEADER, *ROWS], ",", "cp1252"),
     "utf-16": ([HEADER, *ROWS], "\t", "utf-16"),
-    "utf-16 without a mark": ([HEADER, *ROWS], "\t", "utf-16-le"),
     "title": (["Ward 7", "Exported,2024-05-01", "", HEADER, *ROWS], ",", "utf-8"),
     "blank rows": ([HEADER, *ROWS[:5], "", ",,,,", "  ", *ROWS[5:], ",,,,"], ",", "utf-8"),
     "NA": ([HEADER, *([c if c != "" else "NA" for c in r] for r in ROWS)], ",", "utf-8"),

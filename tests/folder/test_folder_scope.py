@@ -388,3 +388,16 @@ def test_writing_the_summary_again_keeps_an_early_end(tmp_path, cli):
     assert dptrain.run(words, callback=lambda line: True)["ended_early"]
     (tmp_path / "run/summary.json").unlink()
     assert cli("resume", "run").status == 0 and summary_of(tmp_path / "run")["ended_early"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("first_text", ["あいうえお" * 8, "a note in English " * 20], ids=["ja", "en"])
+def test_no_row_decides_that_a_file_is_in_utf_16(cli, tmp_path, encoding, first_text):
+    # The English row has many zero bytes, and the Japanese ones have none.
+    rows = [f"{first_text},1", *(f"{'かきくけこ' * 8}{row},{row % 2}" for row in range(300))]
+    (tmp_path / "a.csv").write_bytes("\n".join(["text,y", *rows]).encode(encoding))
+    texts = "dataset=text dataset.path=a.csv dataset.label=y dataset.classes=2 train.steps=1".split()
+    assert_refused(cli(*texts, "hydra.run.dir=guessed"), f"dataset.encoding={encoding}")
+    for name, setting in (("run", f"dataset.encoding={encoding}"), ("narrow", "privacy.scope=training")):
+        assert cli(*texts, setting, f"hydra.run.dir={name}").status == 0
+        assert dptrain.load(name).encoding.layout["inputs"] == ["text"]

@@ -40,6 +40,14 @@ def _row_names_assumed(found: about_files.RowNamesAssumed) -> str:
 
 
 @words.register
+def _unconfirmed_encoding(found: about_files.UnconfirmedEncoding) -> str:
+    return (
+        f"{found.path} looks like UTF-16 without a byte-order mark, and one row could tip that guess. "
+        f"Confirm it with dataset.encoding={found.encoding}"
+    )
+
+
+@words.register
 def _unconfirmed_header(found: about_files.UnconfirmedHeader) -> str:
     return (
         f"{found.path}: {found.row_word} {found.line} looks like column names, which are saved without "
