@@ -30,6 +30,12 @@ That example is for a format that stores the names of its columns, as parquet.py
 like any other, as in a sheet, pass the rows to `grid_from_rows.arrange`, which finds it. Get a file's bytes
 from `unpacking`, or its lines from `TextLines`, so that it may be compressed.
 
+A library that gives Python values needs no Arrow table. Write each value as text, with None for an empty
+cell, and call `Cells.of(pa.chunked_array([texts], pa.large_string()))`. Pass `declared` and set
+`has_schema` only if the file guarantees that a column has one type. Otherwise the survey finds the types,
+as for CSV. Call `grid.check_width` before you read the rows. If the library must seek in the file,
+`unpacking.random_access` gives it a path or the unpacked bytes.
+
 A reader keeps three rules:
 
 - How a cell is read depends on its own row, the file's schema and the settings alone. Never let a library

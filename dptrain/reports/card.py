@@ -167,7 +167,13 @@ def model_card(facts: RunFacts, settings: dict[str, Any], usage: Signature | Tex
 def _description(facts: RunFacts, settings: dict[str, Any]) -> list[str]:
     lines = [f"{group}: {settings[f'{group}.kind']}" for group in ("model", "objective", "dataset")]
     published = [name for name in as_list(settings.get("model.name")) if not _is_folder(name)]
+    objective_settings = [
+        f"{key.removeprefix('objective.')}={value}"
+        for key, value in settings.items()
+        if key.startswith("objective.") and key != "objective.kind" and value is not None
+    ]
     for title, names in (
+        ("settings of the objective", objective_settings),
         ("starts from", published),
         ("predicts", as_list(settings.get("dataset.label"))),
         ("outputs", facts.preprocessing.outputs),

@@ -1,12 +1,16 @@
 """Each fit undoes a known distortion, at the noise that it has at epsilon 1, and survives any noise."""
 
+import inspect
 import json
+import re
+import textwrap
 
 import numpy as np
 import pytest
 import torch
 from scipy.special import expit, softmax
 
+from dptrain.metrics import calibration
 from dptrain.metrics.calibration.curves import along_curves
 from dptrain.metrics.calibration.probabilities import fit_classes, fit_labels
 from dptrain.metrics.calibration.quantities import fit_quantities
@@ -23,6 +27,16 @@ def tally(rows=ROWS, multiplier=11.0, seed=0, users=None):
 
 def applied(outputs, calibration):
     return along_curves(torch.from_numpy(outputs), calibration).numpy()
+
+
+def test_the_packages_example_undoes_a_shift():
+    (source,) = re.findall(r":\n\n((?: {4}.*\n|\n)+)", inspect.getdoc(calibration))
+    exec(textwrap.dedent(source), example := {})
+    targets = np.random.default_rng(0).normal(size=(ROWS, 2))
+    outputs = targets + np.array([0.3, -0.2])
+    assert applied(outputs, example["fit_shifts"](outputs, targets, tally())) == pytest.approx(
+        targets, abs=0.02
+    )
 
 
 def classes(count, rows=ROWS):

@@ -100,7 +100,7 @@ class Reader:
                 self.compose(rest[rest.index("dptrain") + 1 :])
             case ["python3", "-m", "venv", _] | [".", _]:
                 pass  # the tests have an environment already
-            case ["pip", "install", package]:
+            case ["pip", "install", package] | ["pip", "install", "-e", package]:
                 project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
                 assert set(re.findall(r"\w+", package)) <= set(project["optional-dependencies"])
             case ["python", "-c", code]:

@@ -311,6 +311,12 @@ def test_a_seeded_run_is_called_not_private_and_keeps_its_seed_and_metrics(cli, 
     assert not [name for name, data in files.items() if b"918273645" in data or b"test_loss" in data]
 
 
+def test_the_card_gives_the_objectives_settings(cli, without_onnx):
+    train(Path("run"), "train.steps=2", "objective.label_smoothing=0.25")
+    succeeded(cli("export", "run", "-o", "out"))
+    assert "smoothing=0.25" in Path("out/model_card.md").read_text("utf-8")
+
+
 def test_a_users_text_stays_text_in_the_card(cli):
     name = "<b>|[x](y)\n```"
     with open("rows.csv", "w", newline="") as file:

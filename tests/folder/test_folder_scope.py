@@ -396,7 +396,7 @@ def test_no_row_decides_that_a_file_is_in_utf_16(cli, tmp_path, encoding, first_
     # The English row has many zero bytes, and the Japanese ones have none.
     rows = [f"{first_text},1", *(f"{'かきくけこ' * 8}{row},{row % 2}" for row in range(300))]
     (tmp_path / "a.csv").write_bytes("\n".join(["text,y", *rows]).encode(encoding))
-    texts = "dataset=text dataset.path=a.csv dataset.label=y dataset.classes=2 train.steps=1".split()
+    texts = ["dataset=text", "dataset.path=a.csv", "dataset.label=y", "dataset.classes=2", "train.steps=1"]
     assert_refused(cli(*texts, "hydra.run.dir=guessed"), f"dataset.encoding={encoding}")
     for name, setting in (("run", f"dataset.encoding={encoding}"), ("narrow", "privacy.scope=training")):
         assert cli(*texts, setting, f"hydra.run.dir={name}").status == 0
