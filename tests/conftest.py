@@ -1,5 +1,3 @@
-import copy
-import gc
 import os
 import random
 import sys
@@ -10,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from shortcuts import take_shortcuts
 
 from dptrain.cli.main import main
-from dptrain.config import loading
 from dptrain.privacy import randomness
 from dptrain.reports.plots import Plot
 
@@ -22,8 +20,7 @@ settings.load_profile("quick")
 # The tests run side by side, and their tensors are tiny.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
-# Hydra makes many small objects, and each full collection walks all that torch and transformers have loaded.
-gc.set_threshold(100_000)
+take_shortcuts()
 
 # What `make quick` runs: the privacy core, the engines, tables and the released run folders.
 QUICK = (
@@ -41,22 +38,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker("quick")
 
 
-def remembered(function):
-    """The pure `function`, computed once for equal arguments. Each caller gets a copy of the result."""
-    results = {}
-
-    def call(*arguments):
-        if (key := repr(arguments)) not in results:
-            results[key] = function(*arguments)
-        return copy.deepcopy(results[key])
-
-    return call
-
-
-# Most runs here are so short that checking the same settings again would be a good part of their time.
-loading._typed = remembered(loading._typed)
-
-
 @pytest.fixture(autouse=True)
 def plots_only_where_they_are_read(request, monkeypatch):
     """Drawing a report's plots takes longer than a tiny run's training."""
@@ -70,7 +51,9 @@ def reseed(name):
     """Fix every random source of this process, secret keys too, whatever ran before."""
     source = random.Random(f"{os.environ.get('DPTRAIN_TEST_SEED', '0')}/{name}")
     randomness.os = SimpleNamespace(urandom=source.randbytes)
-    for seed in (random.seed, np.random.seed, torch.manual_seed):
+    # Without a GPU, torch.manual_seed would note a whole traceback for later.
+    seed_torch = torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed
+    for seed in (random.seed, np.random.seed, seed_torch):
         seed(source.getrandbits(32))
 
 

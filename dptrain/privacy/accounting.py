@@ -70,13 +70,19 @@ def max_true_positive_rate(charges: Iterable[Charge], delta: float, false_positi
         total = _spent_by_side(side, float(delta))
         best = math.exp(min(total.epsilon, _LARGEST_EXPONENT)) * false_positive_rate + delta
         if merged and total.accountant == "pld" and math.isfinite(total.epsilon):
-            epsilons = np.linspace(0, -math.log(false_positive_rate), 200)
-            deltas = distribution(merged).get_delta_for_epsilon(list(epsilons))
+            epsilons, deltas = _privacy_curve(merged, -math.log(false_positive_rate))
             ratios = np.exp(np.minimum(epsilons + _added_epsilon(side), _LARGEST_EXPONENT))
-            bounds = ratios * false_positive_rate + np.asarray(deltas)
+            bounds = ratios * false_positive_rate + deltas
             best = min(best, float(bounds.min()) + failure_chance(side))
         rates.append(best)
     return min(max(rates), 1.0)
+
+
+@lru_cache(maxsize=256)
+def _privacy_curve(charges: tuple[Charge, ...], last_epsilon: float) -> tuple[np.ndarray, np.ndarray]:
+    """Epsilons from 0 to the last, and the delta at each."""
+    epsilons = np.linspace(0, last_epsilon, 200)
+    return epsilons, np.asarray(distribution(charges).get_delta_for_epsilon(list(epsilons)))
 
 
 def distribution(charges: Iterable[Charge]) -> pld.PrivacyLossDistribution:

@@ -8,6 +8,8 @@ import sys
 from contextlib import contextmanager
 from unittest import mock
 
+from shortcuts import take_shortcuts
+
 from dptrain.training.trainer import Trainer
 
 RANK = int(os.environ.get("RANK", 0))
@@ -29,7 +31,7 @@ def torchrun(ranks, *arguments, cwd):
     return subprocess.Popen(
         [*command, *arguments],
         cwd=cwd,
-        env=os.environ | loopback,
+        env=os.environ | loopback | {"PYTHONPATH": os.pathsep.join(sys.path)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -46,7 +48,7 @@ def output_of(process):
 def speed_up():
     """For a rank, what conftest.py does for the tests. Plots and collections take longer than a tiny run."""
     gc.freeze()
-    gc.set_threshold(100_000)
+    take_shortcuts()
     mock.patch("dptrain.reports.plots.Plot.svg", return_value=b"").start()
     mock.patch("dptrain.reports.effects_plot.svg", return_value=b"").start()
 
