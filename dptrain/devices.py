@@ -5,6 +5,7 @@ import os
 import torch
 
 from dptrain.errors import SettingError
+from dptrain.torchrun import rank_count
 
 
 def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
@@ -15,7 +16,7 @@ def choose_device(wanted: str, precision: str = "fp32") -> torch.device:
     """
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     ranks_here = max(int(os.environ.get("LOCAL_WORLD_SIZE", 1)), local_rank + 1)
-    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+    alone = rank_count() == 1
     present = {  # in the order that device=auto prefers
         "cuda": torch.cuda.is_available(),
         "mps": alone and torch.backends.mps.is_available(),

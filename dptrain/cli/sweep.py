@@ -1,6 +1,5 @@
 """The checks that open a sweep, and the table that closes it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
 from dptrain.findings.about_settings import RunFolderInSweep
 from dptrain.runs import restarts
+from dptrain.torchrun import rank_count
 
 
 class SweepStart(Callback):
@@ -32,7 +32,7 @@ class SweepStart(Callback):
         """Note the sweep's folder, and refuse one that is in use."""
         folder = Path(config.hydra.sweep.dir)
         # SystemExit, because Hydra turns an ordinary exception in a callback into a warning.
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        if rank_count() > 1:
             raise SystemExit(
                 "dptrain: -m does not run under torchrun: use hydra/launcher=joblib or submitit_slurm"
             )

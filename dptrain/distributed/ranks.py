@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dptrain.allocator import return_freed_memory
 from dptrain.errors import DptrainError, RunError, brief
+from dptrain.torchrun import rank_count
 
 T = TypeVar("T")
 # This is long because the other ranks wait while the leader evaluates. A dead rank is still noticed at once,
@@ -211,7 +212,7 @@ def under_torchrun() -> bool:
 @contextmanager
 def joined(device: torch.device) -> Iterator[Ranks]:
     """The ranks that torchrun started, or this process alone. A caller's own process group is kept."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not under_torchrun():
+    if rank_count() == 1 or not under_torchrun():
         yield Ranks()
         return
     if not distributed.is_initialized():

@@ -16,6 +16,7 @@ Record = dict[str, Any]
 
 _OWN_SPELLINGS = "own spellings"  # as in data/records/surveyed.py; only a migrated survey has this answer
 _CLASS_LIST = "the list of classes"  # among a run's public facts, if it took that from the labels
+# These are as in data/earlier_splits.py, which is not imported because it loads torch.
 _FIRST_SPLIT = 1
 _SECOND_SPLIT = 2
 _THIRD_SPLIT = 3

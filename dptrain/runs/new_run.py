@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dptrain.config.loading import Settings
 from dptrain.runs import restarts
 from dptrain.runs.folder import RunFolder
+from dptrain.torchrun import rank_count
 
 
 def leads() -> bool:
     """False in the processes of torchrun other than the first, which alone has a run folder."""
-    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
+    return rank_count() == 1 or int(os.environ.get("RANK", 0)) == 0
 
 
 def is_restart_of(settings: Settings, folder: RunFolder) -> bool:

@@ -42,9 +42,8 @@ class ShardedTrainer(Trainer):
     ) -> None:
         self._shards = shards
         self._distributed = ranks
-        if next(
-            problem.module.parameters()
-        ).is_cpu:  # There a chunk's memory is in proportion to the weights.
+        # On the CPU, a chunk's memory is in proportion to the weights.
+        if next(problem.module.parameters()).is_cpu:
             problem.chunk_rows = max(1, problem.chunk_rows // ranks.count)
         super().__init__(plan, problem, segment, ranks, *rest)
         self._shapes = dict(zip(self.layout.names, self.layout.shapes, strict=True))

@@ -5,7 +5,6 @@ releases/search_release.py has what the search spends.
 """
 
 import copy
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -27,6 +26,7 @@ from dptrain.reports.setup_lines import search_lines
 from dptrain.runs.checkpoint import save_checkpoint
 from dptrain.runs.commitment import SEARCH, Commitment
 from dptrain.runs.folder import RunFolder
+from dptrain.torchrun import rank_count
 from dptrain.training.job import run_job
 from dptrain.training.masks import refuse_private_rows
 from dptrain.training.stages.build_trainer import make_setup, make_trainer
@@ -160,7 +160,7 @@ class _Search:
 
 def _check_candidates(candidates: Sequence[Candidate]) -> None:
     """Refuse candidates that could not share their data and their budget."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    if rank_count() > 1:
         raise SettingError("dptrain tune does not run under torchrun")
     configs = [candidate.settings.config for candidate in candidates]
     for config in configs:
