@@ -5,7 +5,7 @@ import os
 import torch
 
 from dptrain.errors import SettingError
-from dptrain.torchrun import rank_count
+from dptrain.world_size import rank_count
 
 
 def choose_device(wanted: str, precision: str = "fp32") -> torch.device:

@@ -16,7 +16,7 @@ from dptrain.config.overrides import by_key
 from dptrain.errors import DptrainError
 from dptrain.findings.about_settings import RunFolderInSweep
 from dptrain.runs import restarts
-from dptrain.torchrun import rank_count
+from dptrain.world_size import rank_count
 
 
 class SweepStart(Callback):

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dptrain.allocator import return_freed_memory
 from dptrain.errors import DptrainError, RunError, brief
-from dptrain.torchrun import rank_count
+from dptrain.world_size import rank_count
 
 T = TypeVar("T")
 # This is long because the other ranks wait while the leader evaluates. A dead rank is still noticed at once,

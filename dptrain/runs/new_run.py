@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dptrain.config.loading import Settings
 from dptrain.runs import restarts
 from dptrain.runs.folder import RunFolder
-from dptrain.torchrun import rank_count
+from dptrain.world_size import rank_count
 
 
 def leads() -> bool:

@@ -26,13 +26,13 @@ from dptrain.reports.setup_lines import search_lines
 from dptrain.runs.checkpoint import save_checkpoint
 from dptrain.runs.commitment import SEARCH, Commitment
 from dptrain.runs.folder import RunFolder
-from dptrain.torchrun import rank_count
 from dptrain.training.job import run_job
 from dptrain.training.masks import refuse_private_rows
 from dptrain.training.stages.build_trainer import make_setup, make_trainer
 from dptrain.training.stages.read_data import read_source
 from dptrain.training.stages.specify_run import UserParts, checked_objective, specify_run
 from dptrain.training.trainer import Segment, Trainer
+from dptrain.world_size import rank_count
 
 # All the runs share one reading of the data and one budget, which the keys that start so decide.
 _SHARED_KEYS = (

@@ -180,9 +180,7 @@ def test_help_does_not_import_torch(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "dptrain", "--help"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "per_layer" in done.stdout
-    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
-    assert "hydra" in packages
-    assert "torch" not in packages
+    assert "hydra" in done.stderr and "torch" not in done.stderr.replace("torch_", "")
 
 
 @pytest.mark.skipif(

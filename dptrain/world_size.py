@@ -1,4 +1,4 @@
-"""What a launcher such as torchrun tells a process. The command asks this before it loads torch."""
+"""How many ranks a launcher such as torchrun started. The command asks this before it loads torch."""
 
 import os
 
