@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests need all of these, and training needs none.
-EXTRAS ?= dev,timm,text,stats,export,joblib,slurm,tensorboard
+EXTRAS ?= dev,timm,text,stats,dicom,export,joblib,slurm,tensorboard
 
 .DEFAULT_GOAL := help
 .PHONY: help run test quick lowest lint sweep mechanisms bench gpu-check reproduce

@@ -8,6 +8,8 @@ kind: table
 path: null  # the file, or a folder of Parquet parts; docs/reference/data-files.md has the formats
 label: null  # the column to predict; several, as [a,b], for objective=multilabel or regression
 time: null  # objective=survival: the column of times until the event, or until follow-up ended without it
+start: null  # objective=survival: the column of times at which each row's follow-up begins, if not at 0
+text: null  # columns of free text, which enter as their words; null finds them, and [] takes none
 user: null  # the column that says whose row it is, which protects people; or row, if each row is a different person
 drop: null  # columns to leave out, such as [name,record_id]
 test_path: null  # a file of test rows
@@ -20,6 +22,7 @@ categories: null  # public lists of values, which cost no budget: {sex:[f,m]}
 categorical: null  # columns whose numbers are codes, not quantities, such as [postcode]
 bins: null  # each number also enters as one of this many ranges; null takes 0 to 12 by the number of units
 missing: null  # words or codes for a missing value besides an empty cell, NA, ? and the like: [-999,refused]
+past: null  # columns of dates that cannot be in the future, which settles two-digit years; births are such already
 skip_unlabelled: false  # leave out rows whose label is missing, however many there are
 header: null  # whether the file has a row of column names; null finds out, or asks
 separator: auto  # auto, comma, semicolon, tab, pipe, space, or a character such as ";"

@@ -29,6 +29,8 @@ class DatasetConfig:
     # A column is a name or a position, and these keys take one column or a list: the readers check them.
     label: Any = None
     time: Any = None
+    start: Any = None
+    image: Any = None
     drop: Any = None
     text: Any = None
     prompt: Any = None
@@ -37,18 +39,20 @@ class DatasetConfig:
     bounds: Any = None
     categories: Any = None
     missing: Any = None
+    past: Any = None
     skip_unlabelled: bool = False
     bins: int | None = fields.number(None, at_least=0, at_most=1024)
     header: bool | None = None
     separator: str = "auto"  # a word or a character: the reader of text files checks it
     multiline: bool = False
     encoding: str | None = None
-    sheet: str | None = None
+    sheet: Any = None  # a name, several, or all: the reader of workbooks checks it
     decimal: str = fields.choice("auto", "point", "comma")
     day_first: bool | None = None
     features: int | None = fields.number(None, at_least=16, at_most=2**18)
     image_size: int | None = fields.number(None, at_least=4, at_most=2048)
     channels: int = fields.number(3, at_least=1, at_most=3)
+    window: Any = None  # the reader of images checks it
     memory_gb: float = fields.number(2.0, at_least=0)
     pad: Any = None
     lengths: list[int] | None = fields.number(None, at_least=1, at_most=2**31)

@@ -13,6 +13,11 @@ from dptrain.tables.descriptions import Description, Layout
 # own version, and earlier_splits.py has the rules of the others.
 SPLIT = 4
 
+# The version of the rules that turn a cell or a pixel into a value. A model knows values only as they were
+# read for its training, so a run keeps its own version, and hands it on with its weights.
+FIRST_READING = 1
+READING = 2
+
 Part = TypeVar("Part")
 
 
@@ -73,6 +78,7 @@ class Encoding:
     target_scale: list[float] | None = None
     public: list[str] = field(default_factory=list)  # for the statement: what was taken from the data as is
     split: int = SPLIT
+    reading: int = READING
     survey: dict[str, Any] = field(default_factory=dict)  # the answers to a reader's questions; see survey.py
     calibration: dict[str, Any] | None = None  # added once training has ended; see metrics/calibration/
 
@@ -106,6 +112,7 @@ class Encoding:
             "public": self.public,
             "details": self._parts_as_json(),
             "split": self.split,
+            "reading": self.reading,
             "survey": self.survey,
         }
         if self.calibration is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from dptrain.config.schema import DatasetConfig, ModelConfig
-from dptrain.data.encoding import SPLIT, Encoding
+from dptrain.data.encoding import READING, SPLIT, Encoding
 from dptrain.data.labels import Targets
 from dptrain.data.rows import Rows
 from dptrain.errors import DptrainError
@@ -30,6 +30,12 @@ class Request:
     def split(self) -> int:
         """The version of the split that the run uses."""
         return SPLIT if self.saved is None else self.saved.split
+
+    @property
+    def reading(self) -> int:
+        """The version of the reading rules that the run uses."""
+        encoding = self.saved or self.earlier
+        return READING if encoding is None else encoding.reading
 
 
 class Source(Protocol):

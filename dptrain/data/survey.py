@@ -32,6 +32,7 @@ class Question(NamedTuple):
 
     portion: float  # of the survey's budget, where the classes have 1
     ask: Callable[[Tally, Answers], Any]
+    rehearse: Callable[[Tally, Answers], Any] | None = None
 
 
 class TestSide(NamedTuple):

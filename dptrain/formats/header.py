@@ -32,6 +32,7 @@ class Expected:
     missing: list[str] = field(default_factory=list)  # the words in dataset.missing
     merges: bool = True  # whether a merged cell's value holds for its range; not in runs of the first split
     keyed: bool = False  # whether JSON keys are taken as they are, for the survey to select among
+    first_reading: bool = False  # whether the run was trained under encoding.FIRST_READING
 
     @property
     def is_training_file(self) -> bool:

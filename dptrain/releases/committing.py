@@ -116,7 +116,7 @@ def fitted_encoding(
     """The run's encoding. Its noised statistics are not charged yet, unless they end in a refusal."""
     source = data.under(answers)
     if start.encoding is not None:  # The starting weights mean nothing under other scales and categories.
-        encoding = source.reuse(start.encoding)
+        encoding = replace(source.reuse(start.encoding), reading=start.encoding.reading)
     elif plan.statistics_multiplier is None:
         encoding = source.fit(None)
     else:

@@ -33,6 +33,8 @@ SURVEY = "survey"
 # The dataset's settings that decide which units train, and those that have no say in the survey's answers.
 _OF_THE_SPLIT = ("kind", "path", "target", "test_path", "test_share", "user")
 _NOT_OF_THE_SURVEY = ("size", "statistics_share", "bins", "features", "image_size", "channels", "memory_gb")
+# These count only where they are set, so that a survey keeps the key that a release without them gave it.
+_OF_THE_SURVEY_IF_SET = ("start", "image", "past", "window")
 # A release of another run is reused unless it would take this much of this run's epsilon, or has this many
 # times the noise of a new one.
 _MOST_FOR_THE_COUNT = 0.25
@@ -106,6 +108,9 @@ class Surveyor:
             return affordable and precise_enough and not failed
 
         asked = {key: value for key, value in asdict(config.dataset).items() if key not in _NOT_OF_THE_SURVEY}
+        for key in _OF_THE_SURVEY_IF_SET:
+            if asked[key] is None:
+                del asked[key]
         about = [
             asked,
             config.objective["kind"],

@@ -20,6 +20,7 @@ _CLASS_LIST = "the list of classes"  # among a run's public facts, if it took th
 _FIRST_SPLIT = 1
 _SECOND_SPLIT = 2
 _THIRD_SPLIT = 3
+_FIRST_READING = 1  # as in data/encoding.py
 
 
 def settings(saved: Settings) -> Settings:
@@ -40,7 +41,7 @@ def record(path: Path, saved: Record, settings_of_run: Callable[[], Settings]) -
         case "plan.json":
             return _plan(saved)
         case "preprocessing.json":
-            return _preprocessing(saved, settings_of_run)
+            return _with_defaults(_preprocessing(saved, settings_of_run), {"reading": _FIRST_READING})
         case "summary.json":
             return _summary(saved)
         case "job.json":

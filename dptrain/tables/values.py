@@ -113,6 +113,8 @@ class Values:
     units: dict[int, str] = field(default_factory=dict)  # by column; any other may have any unit
     doubts: Doubts = field(default_factory=Doubts)
     inherits: bool = False  # whether `spellings` have passed the owner's check, on the training file
+    first_reading: bool = False  # whether the model was trained before cells had the rules of today
+    described: dict[int, Description] = field(default_factory=dict)  # by column, as a finished run saved it
     _readings: dict[tuple[int, str], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:

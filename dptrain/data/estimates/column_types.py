@@ -53,6 +53,12 @@ def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> 
     return {grid.name(column): kind for column, kind in kinds.items()}
 
 
+def rehearse_vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> dict[str, str]:
+    """For the owner's check: the types that `vote` is expected to give."""
+    grid = values.grid
+    return {grid.name(at): _exact_winner(grid.columns[at], _cell_types(values, at)) for at in columns}
+
+
 def check_merged_codes(values: Values, columns: list[int]) -> Iterator[Finding]:
     """The owner's check of a sheet's or JSON file's text cells, where 345.1 and 345.10 may be two codes.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,30 +13,29 @@ from dptrain.data.estimates.column_descriptions import TARGET_PORTION, InputColu
 from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portion
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.outputs import class_question, surveyed_outputs
-from dptrain.data.records import column_checks, input_columns, label_columns, surveyed
-from dptrain.data.records.one_hot_column import OneHotColumn
-from dptrain.data.records.record_files import Records, open_like, open_training
+from dptrain.data.records import column_checks, input_columns, label_columns, new_rows, parsers, surveyed
+from dptrain.data.records.parsed_columns import model_inputs, parse_columns
+from dptrain.data.records.record_files import Records, open_training
 from dptrain.data.records.sides import Side, Sides
 from dptrain.data.records.surveyed import SPELLINGS
 from dptrain.data.rows import Rows
-from dptrain.data.source import NewRows, Request
+from dptrain.data.source import Request
 from dptrain.data.survey import Answers, Question, Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_cells import RareKeys, ScalesReused, UnscaledColumns
 from dptrain.formats import column_settings
-from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import CATEGORY, NUMBER
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
-from dptrain.tables import codes, features
+from dptrain.tables import features
 from dptrain.tables.descriptions import Description, Layout
-from dptrain.tables.doubts import Doubts
-from dptrain.tables.values import Reading, Values
+from dptrain.tables.values import Values
 
 MOST_CLASSES = 1000  # past this, a label column is far likelier to hold ids or quantities
 PUBLIC = ["the file's format and separator, and any header or schema that it has"]
 TAKES_GIVEN_ROWS = True
+read_new = new_rows.read_new
 KEYS = "keys"  # the names of two of the survey's questions
 KINDS = "types"
 _OTHER_COLUMNS = "dataset.path no longer has the columns that this run started with"
@@ -102,7 +100,7 @@ class Table:
         described = required(encoding.table).columns
         if not input_columns.same_columns(self.columns, described):
             raise DptrainError(_OTHER_COLUMNS)
-        return self.sides.encode(encoding, lambda side: _inputs(described, side))
+        return self.sides.encode(encoding, lambda side: model_inputs(described, side))
 
     def findings_under(self, encoding: Encoding) -> list[Finding]:
         """What a new run should hear about its scales. A saved one heard that when it began."""
@@ -145,7 +143,7 @@ def read(request: Request) -> Unsurveyed:
     split = surveyed.Split.of(request, records, _earlier_contents(request, records))
     stated = input_columns.stated_kinds(records, request)
     unstated = [column for column in records.inputs if column not in stated]
-    values = Values(records.grid, dataset, kinds=stated, doubts=Doubts(records.owners))
+    values = parsers.before_survey(records, request, stated)
 
     # Mistakes are found now, before the survey is paid for.
     declared, target_scales = input_columns.declare(records, values, request)
@@ -185,11 +183,14 @@ class _UnsurveyedTable:
         def ask_kinds(tally: Tally, answers: Answers) -> dict[str, str]:
             return column_types.vote(self.values, self._columns_to_vote_on(answers), rows, tally)
 
+        def rehearse_kinds(tally: Tally, answers: Answers) -> dict[str, str]:
+            return column_types.rehearse_vote(self.values, self._columns_to_vote_on(answers), rows, tally)
+
         questions = {}
         if grid.keyed:
             questions[KEYS] = Question(portion=1.0, ask=ask_keys)
         if self.unstated or grid.keyed:
-            questions[KINDS] = Question(portion=0.4, ask=ask_kinds)
+            questions[KINDS] = Question(portion=0.4, ask=ask_kinds, rehearse=rehearse_kinds)
         return questions | self.split.quantity_questions(self.values, self._kinds)
 
     def settled(self, answers: Answers) -> Table:
@@ -245,7 +246,7 @@ def _parsed_table(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs
         if records.grid is not training.grid:
             differences += column_checks.compare_units(records, parser, units)
             differences += column_checks.compare_codes(training, records, parser)
-        side, about_cells = _parse(records, parser, request, described, outputs.names, answers)
+        side, about_cells = parse_columns(records, parser, request, described, outputs.names, answers)
         return side, differences + about_cells
 
     sides, findings = split.sides(parse)
@@ -263,64 +264,6 @@ def _parsed_table(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs
     )
 
 
-def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
-    """The rows of another file with the training file's columns, encoded as the run's own rows were."""
-    table = required(encoding.table)
-    records = open_like(path, request, required(encoding.layout), labelled, user=False)
-    kinds = {at: column["kind"] for at, column in zip(records.inputs, table.columns, strict=True)}
-    units = dict(zip(records.inputs + records.labels, table.units, strict=False))
-    values = surveyed.new_values(records, request, encoding, kinds, units)
-    about_units = column_checks.compare_units(records, values, table.units)
-    side, about_cells = _parse(
-        records, values, request, table.columns, encoding.outputs, encoding.survey, restore_codes=True
-    )
-    findings = [
-        *records.findings,
-        *about_units,
-        *about_cells,
-        *column_checks.odd_new_inputs(records, str(path), table.columns, side.inputs),
-        *request.objective.prediction_findings(encoding),
-    ]
-    targets = surveyed.new_targets(side, records, request, encoding, findings)
-    return NewRows(Rows.of(_inputs(table.columns, side), targets), findings=findings, grid=records.grid)
-
-
-def _parse(
-    records: Records,
-    values: Values,
-    request: Request,
-    columns: list[Description],
-    outputs: list[str],
-    answers: Answers,
-    restore_codes: bool = False,
-) -> tuple[Side[list[np.ndarray]], list[Finding]]:
-    """A whole file, with an array of values for each input column.
-
-    `restore_codes` needs descriptions that say which categories the model knows.
-    """
-    grid = records.grid
-    described = dict(zip(records.inputs, columns, strict=True))
-    numeric = {at: column["kind"] for at, column in described.items() if column["kind"] != CATEGORY}
-    quantities, findings = values.quantities(numeric | label_columns.label_kinds(records, request))
-    inputs = []
-    for at, column in described.items():
-        if at in numeric:
-            inputs.append(quantities[at])
-            continue
-        cells = grid.columns[at]
-        reading = Reading.of(column)
-        if restore_codes and not (reading.exact and values.is_typed_text(at)):
-            cells, about_zeros = codes.restore_zeros(grid.title(at), cells, partial(features.knows, column))
-            findings += about_zeros
-        inputs.append(values.categories(at, reading, cells))
-    side, about_labels = surveyed.parsed_side(request, records, inputs, quantities, outputs, answers)
-    return side, findings + about_labels
-
-
-def _inputs(columns: list[Description], side: Side[list[np.ndarray]]) -> OneHotColumn:
-    return OneHotColumn.of(features.encode(columns, side.inputs, side.rows))
-
-
 def _earlier_contents(request: Request, records: Records) -> Iterable[bytes] | None:
     """The rows' parsed values, if the run holds rows out by those."""
     if request.saved is None or not earlier_splits.is_first(request):
@@ -329,7 +272,7 @@ def _earlier_contents(request: Request, records: Records) -> Iterable[bytes] | N
     if len(columns) != len(records.inputs):
         raise DptrainError(_OTHER_COLUMNS)
     kinds = {at: column["kind"] for at, column in zip(records.inputs, columns, strict=True)}
-    values = surveyed.new_values(records, request, request.saved, kinds, units={})
+    values = parsers.for_new_rows(records, request, request.saved, kinds, units={})
     # What this finds is found again when the file is parsed for training.
-    side, _ = _parse(replace(records, labels=[]), values, request, columns, outputs=[], answers={})
+    side, _ = parse_columns(replace(records, labels=[]), values, request, columns, outputs=[], answers={})
     return surveyed.earlier_contents(request, records, earlier_splits.parsed_contents(side.inputs))

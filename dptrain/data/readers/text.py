@@ -14,7 +14,7 @@ from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portio
 from dptrain.data.labels import MOST_CLASSES
 from dptrain.data.outputs import class_question, surveyed_outputs
 from dptrain.data.readers import corpus
-from dptrain.data.records import label_columns, surveyed
+from dptrain.data.records import label_columns, parsers, surveyed
 from dptrain.data.records.record_files import Records, open_like, open_training
 from dptrain.data.records.sides import Side, Sides
 from dptrain.data.records.surveyed import SPELLINGS
@@ -211,7 +211,7 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
         inputs, about_lengths = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request)
         return NewRows(Rows.of(inputs), findings=about_lengths)
     records = open_like(path, request, required(encoding.layout), labelled, user=False)
-    values = surveyed.new_values(records, request, encoding, kinds={}, units={})
+    values = parsers.for_new_rows(records, request, encoding, kinds={}, units={})
     side, about_cells = _parse(records, request, encoding.outputs, values, encoding.survey)
     findings = records.findings + about_cells
     targets = surveyed.new_targets(side, records, request, encoding, findings)

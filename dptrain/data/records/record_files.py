@@ -9,7 +9,7 @@ import numpy as np
 
 from dptrain.config.schema import EACH_ROW
 from dptrain.data import earlier_splits
-from dptrain.data.encoding import required
+from dptrain.data.encoding import FIRST_READING, required
 from dptrain.data.people import person_ids
 from dptrain.data.records import screening
 from dptrain.data.source import Request
@@ -147,6 +147,7 @@ def _expected_of_training(request: Request) -> Expected:
         alone=not labels and (len(names) == 1 or is_list),
         merges=not earlier_splits.is_first(request),
         keyed=not earlier_splits.by_parsed_values(request),
+        first_reading=request.reading == FIRST_READING,
     )
 
 
@@ -219,6 +220,7 @@ def open_like(
         separator=layout["separator"],
         keyed=user and not earlier_splits.by_parsed_values(request),  # true of the run's own test file alone
         merges=not earlier_splits.is_first(request),
+        first_reading=request.reading == FIRST_READING,
     )
     grid = read_grid(path, request.dataset, expected, keep_blank=not labelled)
     if layout["header"]:

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from dptrain.data import earlier_splits, overlap, split
-from dptrain.data.encoding import Encoding
+from dptrain.data.encoding import FIRST_READING, Encoding
 from dptrain.data.estimates import cell_spellings
 from dptrain.data.labels import Labels
 from dptrain.data.outputs import require_rows, row_targets
 from dptrain.data.people import person_numbers, refuse_shared_people
-from dptrain.data.records import label_columns, split_keys
+from dptrain.data.records import label_columns, parsers, split_keys
 from dptrain.data.records.record_files import Records, open_like
 from dptrain.data.records.sides import Parsed, Side, Sides
 from dptrain.data.source import Request, Source
@@ -153,6 +153,7 @@ class Split:
             kinds={places[column]: kind for column, kind in kinds.items()},
             units={at: unit for at, unit in units.items() if unit},
             doubts=Doubts(records.owners),
+            first_reading=self.request.reading == FIRST_READING,
             inherits=records.grid is not training.grid or self.request.saved is not None,
         )
         if answers.get(OWN_SPELLINGS):
@@ -237,7 +238,7 @@ def parsed_side(
 def earlier_contents(request: Request, records: Records, inputs: Iterable[bytes]) -> Iterable[bytes]:
     """For `Split.of`: what a run with an earlier split knows each row by, given that of its `inputs`."""
     assert request.saved is not None
-    values = new_values(records, request, request.saved, kinds={}, units={})
+    values = parsers.for_new_rows(records, request, request.saved, kinds={}, units={})
     labels = label_columns.labels_of(records, request, values.quantities(values.kinds).columns)
     targets = request.objective.targets(labels, request.saved.outputs)
     assert targets is not None
@@ -257,24 +258,3 @@ def new_targets(
         return None
     require_rows(side.rows, label_columns.labels_of(records, request), findings)
     return label_columns.as_targets(side.labels[side.rows], encoding)
-
-
-def new_values(
-    records: Records,
-    request: Request,
-    encoding: Encoding,
-    kinds: dict[int, str],
-    units: dict[int, str | None],
-) -> Values:
-    """The parser of new rows, given the inputs' `kinds` and the `units` that the run found."""
-    values = Values(
-        records.grid,
-        request.dataset,
-        encoding.spellings,
-        kinds=kinds | label_columns.label_kinds(records, request),
-        units={at: unit for at, unit in units.items() if unit},
-        doubts=Doubts(strict=True),
-        inherits=True,
-    )
-    values.follow_own_spellings()
-    return values

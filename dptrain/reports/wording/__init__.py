@@ -10,8 +10,12 @@ A finding gets its words from one function, and a caveat from a second one too, 
 from dptrain.findings.registry import saved_words, words
 from dptrain.reports.wording import (  # noqa: F401 (importing them registers their words)
     about_cells,
+    about_check,
     about_files,
+    about_follow_up,
     about_gradients,
+    about_images,
+    about_inputs,
     about_models,
     about_objectives,
     about_rows,

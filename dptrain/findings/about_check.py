@@ -1,0 +1,1 @@
+"""Findings about what the noise will leave of a run."""

@@ -1,0 +1,1 @@
+"""Findings about the follow-up of a table of times to an event."""

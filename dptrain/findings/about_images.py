@@ -1,0 +1,1 @@
+"""Findings about images and their manifest."""

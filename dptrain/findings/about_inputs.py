@@ -1,0 +1,1 @@
+"""Findings about how a table's columns enter the model."""

@@ -1,0 +1,1 @@
+"""The words for findings about images and their manifest."""

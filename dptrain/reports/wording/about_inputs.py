@@ -1,0 +1,1 @@
+"""The words for findings about how a table's columns enter the model."""

@@ -1,0 +1,40 @@
+"""What marks a missing value in one column: the user's own marks, and codes such as -999."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from dptrain.formats.column_settings import as_list
+from dptrain.formats.grid import name_key
+from dptrain.tables.descriptions import Description
+
+# Registries and instruments write these for a missing number, and hardly anything measures exactly one.
+USUAL_CODES = (-999.0, -999.9, -999.99, -9999.0, -9999.9, -99999.0, -999999.0)
+EVERY_COLUMN = "*"
+
+
+def declared_words(setting: Any, column: str) -> set[str]:
+    """The lower-case spellings of what dataset.missing lists for the column of that name.
+
+    The setting is a list for every column, or a list by column, in which * stands for all of them.
+    """
+    listed = as_list(setting)
+    if isinstance(setting, Mapping):
+        keys = (EVERY_COLUMN, name_key(column), name_key(column.removeprefix("column ")))
+        listed = [word for name in setting if name_key(str(name)) in keys for word in as_list(setting[name])]
+    words = {str(word).strip().lower() for word in listed}
+    return {word + ending for word in words for ending in ("", ".0", ",0")}
+
+
+def declared_codes(setting: Any, column: str) -> list[float]:
+    """The numbers among `declared_words`, which mark a missing value however a cell spells them."""
+    words = declared_words(setting, column)
+    return sorted({float(word) for word in words if re.fullmatch(r"-?\d+(\.\d+)?", word)})
+
+
+def usual_codes(column: Description) -> list[float]:
+    """The USUAL_CODES that mark a missing value in a column of numbers: those outside its range."""
+    if "scale" not in column:
+        return list(USUAL_CODES)
+    reach = column["limit"] * column["scale"]
+    return [code for code in USUAL_CODES if abs(code - column["centre"]) > reach]
