@@ -19,9 +19,10 @@ size: null  # a public number of units, used for the sample rate in place of a n
 statistics_share: 0.35  # what undeclared scales and categories alone would cost, as a share of epsilon
 bounds: null  # public ranges, which cost no budget: {age:[0,100],visit:[2020-01-01,2024-12-31]}
 categories: null  # public lists of values, which cost no budget: {sex:[f,m]}
+types: null  # public types, for columns too sparse to find theirs privately: {crp:number,seen:date,ward:category}
 categorical: null  # columns whose numbers are codes, not quantities, such as [postcode]
 bins: null  # each number also enters as one of this many ranges; null takes 0 to 12 by the number of units
-missing: null  # words or codes for a missing value besides an empty cell, NA, ? and the like: [-999,refused]
+missing: null  # words or codes for a missing value besides an empty cell, NA, -999 and the like: [-1,x], or by column: {age:[99]}
 past: null  # columns of dates that cannot be in the future, which settles two-digit years; births are such already
 skip_unlabelled: false  # leave out rows whose label is missing, however many there are
 header: null  # whether the file has a row of column names; null finds out, or asks

@@ -56,7 +56,7 @@ def predict(arguments: list[str]) -> int:
         "--threshold",
         action="append",
         metavar="[CLASS=]T",
-        help="predict CLASS from a probability of T up; without CLASS, the second of two, or every label",
+        help="predict CLASS from a probability of T up; without CLASS, the yes of no and yes, or every label",
     )
     parser.add_argument(
         "--reasons", type=int, metavar="N", help="name the N columns that moved each row's score most"

@@ -1,12 +1,11 @@
 """The classes that the labels really have, for the owner's check. They are exact, and are never saved."""
 
-import re
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
 
-from dptrain.config.overrides import quoted
+from dptrain.config.typed_settings import Setting, as_typed
+from dptrain.data import class_pairs
 from dptrain.data.labels import Labels, Texts, are_numbered, sorted_classes, without_dashes
 from dptrain.tables.material_loss import is_material
 from dptrain.user_text import fold
@@ -15,8 +14,6 @@ _FEWEST_IN_A_CLASS = 10  # units; a label that fewer have is taken for a slip, a
 _LONGEST_LIST = 2000  # characters
 _MOST_NUMBERS_LISTED = 12
 _EXAMPLES = "'dataset.classes=[no,yes]' or dataset.classes=10"
-# What Hydra reads as it is written. It would make 2.5 of 2.50, and None of null.
-_PLAIN = re.compile(r"(?!(null|true|false|inf|nan)\Z)[a-z][\w-]*|0|-?[1-9]\d*", re.ASCII | re.IGNORECASE)
 
 
 class FoundClasses:
@@ -32,6 +29,8 @@ class FoundClasses:
         self._spellings: dict[str, str] = {}
         self._units: dict[str, float] = {}
         commonest_first = sorted(np.flatnonzero(units).tolist(), key=lambda code: -units[code])
+        same = class_pairs.same_classes([self._folded[code] for code in commonest_first])
+        self._folded = [same.get(name, name) for name in self._folded]
         for code in commonest_first:
             name = self._folded[code]
             self._spellings.setdefault(name, spellings[code])
@@ -62,7 +61,8 @@ class FoundClasses:
                 break
         spellings = {name: self._spellings[name] for name in held}
         if labels.kept is None:
-            spellings = {fold(name): name for name in selected} | spellings
+            # A class that was selected only as its pair's other half may have no rows.
+            spellings = {fold(name): name for name in selected if fold(name) in self._units} | spellings
         # A Dataset's own classes keep their order, and any others follow them.
         own = {fold(name): at for at, name in enumerate(labels.own_classes)}
         ordered = sorted(sorted_classes(list(spellings)), key=lambda name: own.get(name, len(own)))
@@ -93,11 +93,8 @@ def _highest_labels(labels: Labels) -> Texts:
 
 
 def _as_typed(names: list[str]) -> str:
-    items = [name if _PLAIN.fullmatch(name) else quoted(name) for name in names]
-    setting = f"dataset.classes=[{','.join(items)}]"
+    setting = as_typed(Setting("dataset.classes", names))
     can_be_typed = setting.isprintable() and "${" not in setting  # Hydra takes that for another setting
     if len(names) < 2 or len(setting) > _LONGEST_LIST or not can_be_typed:
         return _EXAMPLES
-    if "'" in setting and not re.search(r'["$`\\!]', setting):
-        return f'"{setting}"'
-    return shlex.quote(setting)
+    return setting

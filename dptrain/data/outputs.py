@@ -1,5 +1,6 @@
 """From labels to a model's outputs and each row's target, by way of the survey."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from dptrain.data.estimates.classes import class_targets
 from dptrain.data.found_classes import FoundClasses
 from dptrain.data.labels import Labels, Outputs, Targets, as_tensor, shown_label
 from dptrain.data.source import Request
 from dptrain.data.survey import CLASSES, Answers, Question
 from dptrain.errors import DptrainError
-from dptrain.findings import Fault, Finding, Objection, raise_objections
+from dptrain.findings import Fault, Finding, Objected, Objection, raise_objections
+from dptrain.findings.about_check import TooFewUnitsForClasses
 from dptrain.findings.about_rows import (
     ExactOutputs,
     ManyUnfitLabels,
@@ -21,6 +24,8 @@ from dptrain.findings.about_rows import (
     UnselectedClass,
 )
 from dptrain.tables.material_loss import is_material
+
+_TO_BE_SURE = 1.5  # a class passes the rehearsal with this many times the units that give it an even chance
 
 
 class RowTargets(NamedTuple):
@@ -59,19 +64,23 @@ def surveyed_outputs(request: Request, labels: Labels, answers: Answers) -> Outp
     selected = answers.get(CLASSES)
     if selected is None:
         return request.objective.name_outputs(labels)
-    if len(selected["names"]) < 2:
-        declaration = FoundClasses(labels).declaration()
-        raise DptrainError(
-            f"{labels.source} has too few units for its classes to be selected privately: at this epsilon a "
-            f"class needs about {selected['threshold']:,}. Declare them, as in {declaration}; a "
-            "quantity needs objective=regression."
-        )
+    if request.saved is None and _classes_with_rows(labels, selected["names"]) < 2:
+        needed = math.ceil(_TO_BE_SURE * selected["threshold"])
+        raise Objected(TooFewUnitsForClasses(labels.source, needed, FoundClasses(labels).declaration()))
     if len(selected["names"]) > labels.most_classes:
         raise DptrainError(
             f"{labels.source} has more than {labels.most_classes:,} classes, which is the limit. To predict "
             "a quantity, set objective=regression."
         )
     return Outputs(selected["names"])
+
+
+def _classes_with_rows(labels: Labels, selected: list[str]) -> int:
+    """How many of the selected classes some row has. A pair may have been selected by one half, or by none."""
+    if len(selected) != 2 or labels.kept is not None:
+        return len(selected)
+    targets = class_targets(replace(labels, selected=True), selected)
+    return len(np.unique(targets[targets >= 0]))
 
 
 def row_targets(objective: Targets, labels: Labels, outputs: list[str], answers: Answers) -> RowTargets:

@@ -124,12 +124,16 @@ class EncodedSource:
 
 @dataclass(frozen=True)
 class NewRows:
-    """Rows given to `evaluate` or `predict`, in their own order. They have targets only if asked for."""
+    """Rows given to `evaluate` or `predict`, in their own order. They have targets only if asked for.
+
+    A row that could not be read keeps its place in `rows`, with any tensors, and is listed in `unread`.
+    """
 
     rows: Rows
     names: list[str] | None = None  # where rows have no order of their own, such as image files
     findings: list[Finding] = field(default_factory=list)
     grid: Grid | None = None  # all the cells of a table or a text file, for `predict --keep`
+    unread: dict[int, list[Finding]] = field(default_factory=dict)  # by row: why it must get no score
 
 
 def _shapes_agree(first: list[int], second: list[int]) -> bool:

@@ -28,6 +28,9 @@ class Question(NamedTuple):
 
     `ask` gets a tally of those rows and the answers so far, and returns a JSON value. That is saved, so it
     may depend on the rows only through what the tally releases. Such functions belong in estimates/.
+
+    The owner's check asks first, of a Rehearsal. `rehearse` takes the place of `ask` there, if smaller sums
+    are not the worst that the noise can do. It may read exact values, and raise an objection.
     """
 
     portion: float  # of the survey's budget, where the classes have 1
@@ -54,7 +57,7 @@ class Unsurveyed:
     findings: list[Finding]  # an objection among these stops a run before the survey is charged
     needs_statistics: bool = False  # whether the Source's `fit` may spend budget, whatever the answers are
     layout: Any = None  # the columns or parts that the answers are about, as JSON values
-    _sources: dict[str, Source] = field(default_factory=dict, init=False)
+    _parsed: dict[str, tuple[int | None, Source]] = field(default_factory=dict, init=False)
 
     @staticmethod
     def without_questions(source: EncodedSource) -> "Unsurveyed":
@@ -81,18 +84,35 @@ class Unsurveyed:
 
     def answers(self, statistics: Statistics) -> Answers:
         """Ask every question in turn, which spends all of the budget of `statistics`."""
+        return self._asked(statistics, {name: question.ask for name, question in self.questions.items()})
+
+    def rehearsed_answers(self, statistics: Statistics) -> Answers:
+        """As `answers`, for the owner's check. The result may be exact, and is never saved."""
+        asks = {name: question.rehearse or question.ask for name, question in self.questions.items()}
+        return self._asked(statistics, asks)
+
+    def _asked(self, statistics: Statistics, asks: dict[str, Callable[[Tally, Answers], Any]]) -> Answers:
         tally = Tally.of(statistics, self.rows, self.users)
         answers: Answers = {}
-        for name, question in self.questions.items():
-            answers[name] = question.ask(tally.part(question.portion / self.portions), answers)
+        for name, ask in asks.items():
+            answers[name] = ask(tally.part(self.questions[name].portion / self.portions), answers)
         return answers
 
     def under(self, answers: Answers) -> Source:
-        """The Source as these answers have it read. It is parsed only once."""
-        key = json.dumps(to_save(answers))
-        if key not in self._sources:
-            self._sources[key] = self.settled(answers)
-        return self._sources[key]
+        """The Source as these answers have it read. It is parsed again only if they have changed.
+
+        The answers of an Encoding have no size. They get the Source of the last ones that had.
+        """
+        of_reading = to_save(answers)
+        if of_reading.get(CLASSES):  # its threshold is for a message alone
+            of_reading[CLASSES] = of_reading[CLASSES] | {"threshold": None}
+        key = json.dumps(of_reading)
+        size, source = self._parsed.get(key, (None, None))
+        if source is None or answers.get(SIZE, size) != size:
+            self._parsed.clear()
+            source = self.settled(answers)
+            self._parsed[key] = answers.get(SIZE), source
+        return source
 
 
 def test_side(share: float, separate: bool, has_ids: bool) -> TestSide | None:

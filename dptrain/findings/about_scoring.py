@@ -3,7 +3,81 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from dptrain.findings import Remark
+from dptrain.findings import Fault, Finding, Objection, Remark
+from dptrain.findings.about_cells import FlaggedCells
+
+# Rows that get no score
+
+
+@dataclass(frozen=True)
+class CellsRefused(Remark):
+    """The rows that `remark` is about get no score. It has `cells`, their FlaggedCells."""
+
+    remark: Remark
+
+
+@dataclass(frozen=True)
+class RefusedCell(Remark):
+    """Why one row gets no score: its cell is among those that `remark` is about."""
+
+    text: str
+    title: str
+    remark: Remark
+
+
+@dataclass(frozen=True)
+class ContradictedCells(Remark):
+    """Cells that depend on dataset.decimal or dataset.day_first, in a column where another contradicts it."""
+
+    cells: FlaggedCells
+    kind: str
+    contradiction: str
+
+
+@dataclass(frozen=True)
+class MisfitCells(Remark):
+    """Cells that can be read, but do not mean what their column meant in training."""
+
+    cells: FlaggedCells
+    rule: str  # of a Misfit
+
+
+@dataclass(frozen=True)
+class OutputNotFinite(Remark):
+    """Why one row gets no score: the model gave it no number."""
+
+
+@dataclass(frozen=True)
+class NoRowScored(Objection):
+    """Every row is without a score, and `first` is one of the causes."""
+
+    fault = Fault.LOSS
+    first: Finding
+
+
+@dataclass(frozen=True)
+class RowsNotScored(Remark):
+    """The output has rows without a score, and a column that says why."""
+
+    rows: int
+    total: int
+    column: str
+
+
+@dataclass(frozen=True)
+class RowsLeftOut(Remark):
+    """The metrics or the effects are of the other rows."""
+
+    rows: int
+    total: int
+
+
+@dataclass(frozen=True)
+class FarValues(Remark):
+    """Numbers that are scored, though they are so far from training's that they may be slips."""
+
+    cells: FlaggedCells
+
 
 # Predicting
 

@@ -1,44 +1,37 @@
 """Using a finished run: its weights, behind the preprocessing that it stored."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from dptrain.config.parsed import ParsedSettings
-from dptrain.data.encoding import required
 from dptrain.data.labels import Targets
 from dptrain.data.readers import corpus, reader
-from dptrain.data.records import frames
-from dptrain.data.rows import Batch, Rows
-from dptrain.data.source import NewRows, Request
-from dptrain.data.texts import tokenizing
+from dptrain.data.rows import Rows
+from dptrain.data.source import NewRows
 from dptrain.data.texts.sequences import Format
 from dptrain.devices import choose_device
-from dptrain.errors import DptrainError, brief
-from dptrain.findings import Fault, Finding, raise_objections, to_show
-from dptrain.findings.about_scoring import PromptsFromOwnData, RowsWithoutPrediction, TextsOfUnprotectedRun
-from dptrain.formats.given_rows import GivenRows
-from dptrain.formats.grid import NUMBER
+from dptrain.errors import DptrainError
+from dptrain.findings import Finding
+from dptrain.findings.about_scoring import RowsLeftOut
 from dptrain.gradients.checks.trials import trial
 from dptrain.inference.additions import Kept, Lines
 from dptrain.inference.decoding import Decoding
 from dptrain.inference.explain.effects import PLOTS_IN_A_PAGE, column_effects
-from dptrain.inference.generation import Writer
+from dptrain.inference.given_data import RowReader, read_rows, without_unread
+from dptrain.inference.model_runner import ModelRunner
 from dptrain.inference.predict_options import Options
-from dptrain.inference.predictions import in_order
+from dptrain.inference.scored_lines import NOT_SCORED, ScoredLines, own_columns
+from dptrain.inference.texts import Author
 from dptrain.models.model import Model
 from dptrain.models.network import Network
 from dptrain.models.preparation import Weights, restore_model
 from dptrain.objectives import build_objective
 from dptrain.objectives.objective import Prediction, Predictor
-from dptrain.objectives.shared.passes import LENGTH_FOR_PREDICTION, rows_at_once
+from dptrain.objectives.shared.passes import rows_at_once
 from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
 from dptrain.reports.effects_record import Effects, gaps, why_not_covered
@@ -49,12 +42,6 @@ from dptrain.runs.saved_model import read_encoding, saved_weights
 
 if TYPE_CHECKING:
     import pandas
-
-
-class _Predictions(NamedTuple):
-    columns: list[str]  # of a line, without the kept ones
-    numbered: Iterator[tuple[int, Prediction]]  # each line with its row's number, in no set order
-    kept: Kept
 
 
 class Trained:
@@ -97,6 +84,7 @@ class Trained:
         self._folder = folder
         self._settings = settings.plain
         self._observer = observer
+        self._reader = RowReader(self.config, self.encoding, observer)
         self._support = support
         self._given_model = model
         self._device = choose_device(self.config.device.kind)
@@ -121,28 +109,30 @@ class Trained:
                 takes a DataFrame or a list of dicts, and one on text also a list of strings. A run on a
                 Dataset takes a Dataset or a list of items. One on arrays or a benchmark takes an array.
             keep: The columns of `rows` to put first, such as an id.
-            threshold: The probability from which a class is predicted. A number is for the second of two
-                classes, or for every label. A dict gives one for each class or label that it names.
+            threshold: The probability from which a class is predicted. A number is for the yes of a pair
+                such as no and yes, or for every label. A dict gives one for each class or label that it names.
             reasons: For a table, how many of the columns that moved a row's score most to name.
             score: The score that `reasons` explain, such as "p_yes".
 
         Returns:
             One row for each of `rows`, in their order. It has the index of a DataFrame or a Series that was
             given. Kept cells and reasons are the scored people's own data, which epsilon does not cover.
+            A row that cannot be read, or whose output is not finite, has NaN in place of its prediction. Only
+            then is there a last column `not_scored`, which says why, and is empty for the other rows.
         """
         import pandas
 
-        frame = self._as_frame(rows)
+        frame = self._reader.as_frame(rows)
         if frame is not None:
             # A frame without rows gets a blank one. So its columns are checked, and the types are the usual.
             rows = frame if len(frame) else frame.reset_index(drop=True).reindex([0])
-        columns, numbered, kept = self._predictions(rows, Options.of(keep, threshold, reasons, score))
-        lines = [line for _, line in sorted(numbered, key=lambda pair: pair[0])]
+        scored, kept = self._predictions(rows, Options.of(keep, threshold, reasons, score))
         if frame is None:
-            lines = [[*kept.cells(row), *line] for row, line in enumerate(lines)]
+            lines = [[*kept.cells(row), *line] for row, line in enumerate(scored)]
             index = rows.index if isinstance(rows, pandas.Series) else None
-            return pandas.DataFrame(lines, index, [*kept.columns, *columns])
-        result = pandas.DataFrame(lines, columns=columns).iloc[: len(frame)].set_axis(frame.index)
+            return pandas.DataFrame(lines, index, [*kept.columns, *scored.columns])
+        result = pandas.DataFrame(list(scored), columns=scored.columns)
+        result = result.iloc[: len(frame)].set_axis(frame.index)
         for at, (name, place) in enumerate(zip(kept.columns, kept.places, strict=True)):
             result.insert(at, name, frame.iloc[:, place].array.copy())
         return result
@@ -151,11 +141,11 @@ class Trained:
         """As `predict`, for more predictions than fit in memory. The arguments are the same.
 
         Returns:
-            The column names, and an iterator that makes each row's list of cells as it is asked for.
+            The column names, and an iterator over each row's list of cells, which wait in a temporary file.
         """
-        columns, numbered, kept = self._predictions(rows, Options.of(**options))
-        lines = ([*kept.cells(row), *line] for row, line in enumerate(in_order(numbered)))
-        return [*kept.columns, *columns], lines
+        scored, kept = self._predictions(rows, Options.of(**options))
+        lines = ([*kept.cells(row), *line] for row, line in enumerate(scored))
+        return [*kept.columns, *scored.columns], lines
 
     def evaluate(self, rows: Any = None) -> dict[str, Any]:
         """The exact metrics, as `dptrain evaluate` prints them. They have no noise, and are not private.
@@ -166,17 +156,21 @@ class Trained:
 
         Returns:
             The number of `rows`, and each metric by its name in summary.json, such as "test_accuracy".
+            If some rows could not be read or scored, or have no label that fits, `rows_left_out` counts them.
         """
-        objective = self.predictor.objective
-        network = self.predictor.network
         if rows is None:
             test = self._own_test_rows()
+            counts = {"rows": len(test)}
+            metrics = self._runner.metrics(test, torch.arange(len(test)))
         else:
-            test = self._read(rows, objective, network.encoding.outputs, labelled=True).rows
-        with self._running():
-            batches = (batch for _, batch in self._batches(test))
-            metrics = objective.evaluate(network, batches, True)
-        return {"rows": len(test)} | {f"test_{name}": value for name, value in metrics.items()}
+            given = self._read(rows, labelled=True)
+            total = len(given.rows) + self._reader.count_unlabelled(rows, self.predictor.objective, given)
+            metrics, scored = self._runner.metrics_of_scored(given.rows, read_rows(given))
+            counts = {"rows": scored}
+            if scored < total:
+                counts["rows_left_out"] = total - scored
+                self._observer.note(RowsLeftOut(total - scored, total))
+        return counts | {f"test_{name}": value for name, value in metrics.items()}
 
     def effects(self, rows: Any = None, score: str | None = None) -> Effects:
         """What each column of a table contributes to the prediction: the numbers behind `dptrain explain`.
@@ -197,8 +191,8 @@ class Trained:
         network = self.predictor.network
         given = None
         if rows is not None:
-            given = self._read(rows, objective, network.encoding.outputs, labelled=False)
-        with self._running():
+            given = self._only_read(self._read(rows, labelled=False))
+        with self._runner.running():
             effects = column_effects(objective, network, score, given, PLOTS_IN_A_PAGE)
         if effects is None:
             raise DptrainError(
@@ -206,7 +200,7 @@ class Trained:
             )
         if self._support is not None:  # the model was adapted to rows, so they show in its effects
             effects["from_rows"] = True
-        self._note(gaps(effects))
+        self._reader.note(gaps(effects))
         if reason := why_not_covered(effects, Guarantee.of(self.summary).private):
             self._observer.note(reason)
         return effects
@@ -231,49 +225,25 @@ class Trained:
         self, prompts: Any, decoding: Decoding, column: str | None = None, keep: Any = None
     ) -> tuple[list[str], Iterable[Prediction]]:
         """As `generate`, but with the column names and the rows that `dptrain generate` writes."""
-        text_format = self.text_format
-        if (prompts is None) == (decoding.count is None):
-            raise DptrainError("give either an INPUT of prompts, or --count N to sample texts from no prompt")
-        if (column or keep) and not isinstance(prompts, str | Path):
-            raise DptrainError("--prompt and --keep name columns of an INPUT file, and there is none")
-
-        if decoding.count is not None:
-            samples = self._writer(decoding).samples(decoding.count)
-            self._note(self._limits_of_texts(prompts))
-            return ["text"], ([text] for text in samples)
-        request = self._request(self._objective)
-        asked = corpus.read_prompts(request, text_format, required(self.encoding.layout), prompts, column)
-        kept = Kept(Options.of(keep).keep, asked.grid, frame=None, taken=["text"])
-        if asked.grid is not None:
-            self._note(asked.grid.findings)
-        self._note(kept.findings)
-        texts = self._writer(decoding).completions(asked.tokens, asked.where)
-        self._note(self._limits_of_texts(prompts))
-        return [*kept.columns, "text"], ([*kept.cells(row), text] for row, text in enumerate(texts))
+        return self._author.lines(prompts, decoding, column, keep)
 
     def why_texts_not_covered(self, prompts: Any) -> Finding | None:
         """Why the texts for these prompts do not carry the run's guarantee, or None if they do."""
-        if not Guarantee.of(self.summary).private:
-            return TextsOfUnprotectedRun()
-        dataset = self.config.dataset
-        own_files = [Path(path).resolve() for path in (dataset.path, dataset.test_path) if path]
-        if isinstance(prompts, str | Path) and Path(prompts).expanduser().resolve() in own_files:
-            return PromptsFromOwnData()
-        return None
+        return self._author.why_not_covered(prompts)
 
     @cached_property
     def text_format(self) -> Format:
         """How a language model's texts become tokens. Any other run is refused."""
         if not self._objective.predicts_text:
             raise DptrainError("only a run with objective=causal_lm writes texts: use dptrain predict")
-        return corpus.saved_format(self._request(self._objective), self.encoding)
+        return corpus.saved_format(self._reader.request(self._objective), self.encoding)
 
     @cached_property
     def predictor(self) -> Predictor:
         """The model with the objective that scores it. A meta-learned model is first adapted to `support`."""
 
         def read_support(objective: Targets, outputs: list[str]) -> Rows:
-            return self._read(self._support, objective, outputs, labelled=True).rows
+            return self._only_read(self._reader.read(self._support, objective, outputs, labelled=True)).rows
 
         module = self._model.forward or self._model.module
         network = Network(module, self.encoding, fitted=self._objective.has_own_loss)
@@ -297,31 +267,35 @@ class Trained:
         (model.forward or model.module).to(self._device)
         return model
 
-    def _predictions(self, rows: Any, options: Options) -> _Predictions:
-        """Read and check the rows now. They are scored as the result's `numbered` is consumed."""
-        predictor = self.predictor
-        with self._running():
-            lines = Lines(predictor, options)
-        given = self._read(rows, predictor.objective, predictor.network.encoding.outputs, labelled=False)
-        columns = lines.columns if given.names is None else [*lines.columns, "file"]
-        kept = Kept(options.keep, given.grid, self._as_frame(rows), taken=columns)
-        self._note([*lines.findings, *kept.findings])
-        return _Predictions(columns, self._numbered_lines(given, lines), kept)
+    @cached_property
+    def _runner(self) -> ModelRunner:
+        at_once = self.config.train.chunk_size or rows_at_once(self.encoding)
+        return ModelRunner(self.predictor, self._device, at_once, self._observer)
 
-    def _numbered_lines(self, given: NewRows, lines: Lines) -> Iterator[tuple[int, Prediction]]:
-        make_lines = lines.maker(given)
-        broken = 0
-        for numbers, batch in self._batches(given.rows):
-            # This block ends before the yield, or the caller's code would run without gradients.
-            with self._running():
-                predicted = make_lines(numbers.tolist(), batch)
-            broken += sum(map(_is_broken, predicted))
-            for number, line in zip(numbers.tolist(), predicted, strict=True):
-                if given.names is not None:
-                    line = [*line, given.names[number]]
-                yield number, line
-        if broken:
-            self._observer.note(RowsWithoutPrediction(broken))
+    @cached_property
+    def _author(self) -> Author:
+        request = self._reader.request(self._objective)
+        return Author(self._reader, request, Guarantee.of(self.summary), self.text_format, lambda: self.model)
+
+    def _read(self, rows: Any, labelled: bool) -> NewRows:
+        predictor = self.predictor
+        return self._reader.read(rows, predictor.objective, predictor.network.encoding.outputs, labelled)
+
+    def _only_read(self, given: NewRows) -> NewRows:
+        if given.unread:
+            self._observer.note(RowsLeftOut(len(given.unread), len(given.rows)))
+        return without_unread(given)
+
+    def _predictions(self, rows: Any, options: Options) -> tuple[ScoredLines, Kept]:
+        with self._runner.running():
+            lines = Lines(self.predictor, options)
+        given = self._read(rows, labelled=False)
+        taken = [*own_columns(given, lines), NOT_SCORED]
+        kept = Kept(options.keep, given.grid, self._reader.as_frame(rows), taken)
+        self._reader.note([*lines.findings, *kept.findings])
+        scored = ScoredLines(self._runner, given, lines)
+        self._reader.note(scored.findings)
+        return scored, kept
 
     def _own_test_rows(self) -> Rows:
         if not self.predictor.has_test_rows:
@@ -331,79 +305,12 @@ class Trained:
             )
         self._folder.refuse_export("test rows: name a labelled file, as in dptrain evaluate DIR INPUT")
         with moves_explained(self._settings):
-            data = reader(self.config.dataset.kind).read(self._request(self.predictor.objective))
+            data = reader(self.config.dataset.kind).read(self._reader.request(self.predictor.objective))
             source = data.under(self.encoding.survey)
             _, test = source.encode(self.encoding)
-        self._note(source.findings)
+        self._reader.note(source.findings)
         if test is None:
             raise DptrainError(
                 "the run has no test rows: name a labelled file, as in dptrain evaluate RUN INPUT"
             )
         return test
-
-    def _writer(self, decoding: Decoding) -> Writer:
-        module = self.model
-        context = tokenizing.context_length(self.config.model)
-        return Writer(module, self.text_format, context, decoding, self._observer)
-
-    def _limits_of_texts(self, prompts: Any) -> list[Finding]:
-        """Why the texts for these prompts have no guarantee, or what the run's guarantee leaves out."""
-        if reason := self.why_texts_not_covered(prompts):
-            return [reason]
-        return list(Guarantee.of(self.summary).earlier_training())
-
-    def _note(self, findings: Iterable[Finding]) -> None:
-        for finding in to_show(findings):
-            self._observer.note(finding)
-
-    def _as_frame(self, rows: Any) -> "pandas.DataFrame | None":
-        """The rows as a DataFrame, if they are given as one to a run that finds its inputs in columns."""
-        if self.encoding.layout is None or isinstance(rows, str | Path):
-            return None
-        return frames.as_frame(rows)
-
-    def _request(self, objective: Targets) -> Request:
-        return Request(
-            self.config.dataset, self.config.model, objective, self._observer.progress, self.encoding
-        )
-
-    def _read(self, rows: Any, objective: Targets, outputs: list[str], labelled: bool) -> NewRows:
-        """New rows under the run's encoding, whose classes are `outputs`. Their findings are noted."""
-        kind = self.config.dataset.kind
-        is_path = isinstance(rows, str | Path)
-        if not is_path and not getattr(reader(kind), "TAKES_GIVEN_ROWS", False):
-            raise DptrainError(
-                f"a run on dataset={kind} reads new rows from a file or a folder: give its path"
-            )
-        frame = self._as_frame(rows)
-        if frame is not None:
-            decimal_comma = self.config.dataset.decimal == "comma" or bool(
-                self.encoding.spellings.get(NUMBER)
-            )
-            rows = frames.as_grid(frame, self.encoding, labelled, decimal_comma)
-        source = Path(rows).expanduser() if is_path else GivenRows(rows)
-        encoding = replace(self.encoding, outputs=outputs)
-        given = reader(kind).read_new(self._request(objective), encoding, source, labelled)
-        raise_objections(given.findings, [Fault.LOSS])
-        self._note(given.findings)
-        return given
-
-    def _batches(self, rows: Rows) -> Iterator[tuple[torch.Tensor, Batch]]:
-        at_once = self.config.train.chunk_size or rows_at_once(self.encoding)
-        chunks = replace(rows, device=self._device).in_chunks(at_once, LENGTH_FOR_PREDICTION)
-        return iter(self._observer.progress(chunks, "predicting", math.ceil(len(rows) / at_once)))
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        """Within this, the model is in eval mode without gradients, and its failures become DptrainErrors."""
-        self.predictor.network.module.eval()
-        try:
-            with torch.no_grad(), trial(self._device):
-                yield
-        except (RuntimeError, IndexError) as error:
-            raise DptrainError(f"the model fails on these rows ({brief(error)})") from error
-
-
-def _is_broken(line: Prediction) -> bool:
-    """Whether the model's output was not finite, which leaves no prediction or a number that is none."""
-    return line == [""] or any(isinstance(cell, float) and not math.isfinite(cell) for cell in line)

@@ -11,6 +11,7 @@ from dptrain.data.records.reference_row import ReferenceRow
 from dptrain.models.dense import dense_model
 from dptrain.models.model import Model
 from dptrain.models.shared.shapes import refuse_tokens
+from dptrain.tables import features
 
 # From this many units up, the network gains more than the noise on its weights loses.
 _FEWEST_FOR_INTERACTIONS = 3000
@@ -36,6 +37,7 @@ class Conditioned(nn.Module):
     gain: Tensor  # what the input is multiplied by at the end
 
     def __init__(self, encoding: Encoding, inputs: int, columns: int) -> None:
+        """`inputs` counts those before any hashed ones, which only need multiplying by `scale`."""
         super().__init__()
         even_share = torch.zeros(inputs)
         missing_flag = torch.zeros(inputs, dtype=torch.long)
@@ -43,12 +45,12 @@ class Conditioned(nn.Module):
         table_columns = [] if row is None else row.columns
         for column in table_columns:
             if column.description.get("edges"):
-                _, flag, *bins = column.positions.tolist()  # the first is the scaled value
+                _, flag, *bins = column.positions[column.positions < inputs].tolist()  # after the value
                 even_share[bins] = 1 / len(bins)
                 missing_flag[bins] = flag
         is_bin = even_share > 0
-        scale = min(1.0, math.sqrt(_COLUMNS_AT_FULL_SCALE / columns))
-        gain = scale * torch.where(is_bin, _STEP_SCALE * even_share.sqrt(), 1.0)
+        self.scale = min(1.0, math.sqrt(_COLUMNS_AT_FULL_SCALE / columns))
+        gain = self.scale * torch.where(is_bin, _STEP_SCALE * even_share.sqrt(), 1.0)
         self.register_buffer("is_bin", is_bin, persistent=False)
         self.register_buffer("missing_flag", missing_flag, persistent=False)
         self.register_buffer("even_share", even_share, persistent=False)
@@ -63,14 +65,19 @@ class Conditioned(nn.Module):
 
 
 class LinearAndNetwork(nn.Module):
-    """The sum of a linear layer, for the columns' own effects, and a ReLU network, for their interactions."""
+    """The sum of a linear layer, for the columns' own effects, and a ReLU network, for their interactions.
+
+    The many hashed inputs of codes and words go to the linear layer alone.
+    """
 
     def __init__(self, linear: nn.Linear, encoding: Encoding, width: int) -> None:
         super().__init__()
         columns = len(encoding.table.columns) if encoding.table else linear.in_features
-        self.conditioned = Conditioned(encoding, linear.in_features, columns)
+        self.hashed_width = features.hashed_width(encoding.table.columns) if encoding.table else 0
+        plain_width = linear.in_features - self.hashed_width
+        self.conditioned = Conditioned(encoding, plain_width, columns)
         self.linear = linear
-        self.hidden = nn.Linear(linear.in_features, width)
+        self.hidden = nn.Linear(plain_width, width)
         self.output = nn.Linear(width, linear.out_features, bias=False)
         # Most inputs are one-hot, so it is the columns, and not the inputs, that add up in a hidden unit.
         for parameter in self.hidden.parameters():
@@ -78,8 +85,14 @@ class LinearAndNetwork(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The outputs [rows, outputs] for inputs [rows, ...], which are flattened."""
-        inputs = self.conditioned(inputs.flatten(1))
-        return self.linear(inputs) + _NETWORK_SCALE * self.output(self.hidden(inputs).relu())
+        inputs = inputs.flatten(1)
+        if self.hashed_width:
+            plain = self.conditioned(inputs[:, : -self.hashed_width])
+            whole = torch.cat([plain, self.conditioned.scale * inputs[:, -self.hashed_width :]], dim=1)
+        else:
+            plain = self.conditioned(inputs)
+            whole = plain
+        return self.linear(whole) + _NETWORK_SCALE * self.output(self.hidden(plain).relu())
 
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:

@@ -76,7 +76,7 @@ def shared_test_multiplier(size: int, epsilon: float, delta: float) -> float:
     budget in squares.
     """
     times = min(max(math.sqrt(size) / 30, 2.5), 5.0)
-    return _multiplier_for_whole_budget(epsilon, delta) * times
+    return whole_budget_multiplier(epsilon, delta) * times
 
 
 def survey_charge(size: int, epsilon: float, delta: float, portions: float) -> Charge:
@@ -86,10 +86,10 @@ def survey_charge(size: int, epsilon: float, delta: float, portions: float) -> C
     takes 8% to 0.25% of the budget in squares. Large datasets afford the larger noise.
     """
     times = min(max(math.sqrt(size) / 12, 3.5), 20.0)
-    multiplier = _multiplier_for_whole_budget(epsilon, delta) * times / math.sqrt(portions)
+    multiplier = whole_budget_multiplier(epsilon, delta) * times / math.sqrt(portions)
     return one_gaussian(multiplier, failure=selection_failure(delta))
 
 
-def _multiplier_for_whole_budget(epsilon: float, delta: float) -> float:
+def whole_budget_multiplier(epsilon: float, delta: float) -> float:
     """The multiplier at which one Gaussian release costs `epsilon`."""
     return get_sigma_gaussian(min(max(epsilon, 1e-3), 500.0), delta)

@@ -55,3 +55,19 @@ class PublicFacts(Statistics):
     def threshold(self, share: float, most: int) -> float:
         """0: every name that some unit has passes."""
         return 0.0
+
+
+class Rehearsal(Statistics):
+    """For the owner's check: what the releases would give if the noise went against them.
+
+    Its answers are exact, less `margin` standard deviations in size. They give no privacy, and are never saved.
+    """
+
+    def __init__(self, multiplier: float, failure: float, margin: float) -> None:
+        super().__init__(multiplier, Keystream(bytes(32), "no noise"), failure)
+        self._margin = margin
+
+    def release(self, values: np.ndarray, sensitivity: float, share: float) -> np.ndarray:
+        """`values`, each moved towards 0 by the margin."""
+        margin = self._margin * self.deviation(sensitivity, share)
+        return values - np.clip(values, -margin, margin)

@@ -7,57 +7,57 @@ taken back.
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dptrain.errors import DptrainError, SettingError
+from filelock import FileLock
+
+from dptrain.errors import DptrainError
+from dptrain.files import writing
 from dptrain.privacy.charge import Charge, failure_chance, on_both_sides
 from dptrain.privacy.ledger import Release
-from dptrain.privacy.renyi import Filter, run_divergences
-from dptrain.releases.account_file import Book, Entry, locked, read_account, write_account
-from dptrain.reports.formatting import shown, shown_below
+from dptrain.privacy.renyi import run_divergences
+from dptrain.releases.account_file import Book, Entry, locked, write_account
+from dptrain.releases.admission import (
+    Intent,
+    Terms,
+    book_under,
+    refuse_intent_without_room,
+    refuse_without_room,
+    takes_nearly_all,
+)
 from dptrain.runs.folder import RunFolder, read_record, write_record
 
-_NEARLY_ALL = 0.85  # of the total; a first run that asks for less is never given the whole account
 _RUN = "run"  # the entry for a run's preprocessing, training and test metrics
 
 
-class Intent(NamedTuple):
-    """The whole of what a run means to spend, as far as that is known, with its own guarantee."""
+class SurveyRelease(NamedTuple):
+    """A count or a survey, which later runs on the account can use again at no cost."""
 
-    charges: Sequence[Charge]
-    epsilon: float
-    delta: float
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a run's settings say about its account, and about its guarantee."""
-
-    path: Path
-    total: float | None
-    delta: float
-    unit: str
-    unit_identity: str
-    scope: str
-    adjacency: str
+    name: str
+    key: str  # a hash of all that the answer depends on, other than the rows
+    release: Release
+    reused: bool
 
 
 class Account:
     """A run's dealings with its account. This base class is for a run that has none."""
 
-    def release(
-        self, name: str, key: str, drawn: Release, suits: Callable[[Release], bool], intent: Intent
-    ) -> Release:
-        """A release with this key that was paid for already and `suits`, or else `drawn`, which is paid for.
+    def refuse_without_room(self, intent: Intent) -> None:
+        """Refuse a run early, if the budget will have no room for it."""
 
-        `drawn` must not have been shown to anyone, since it costs nothing if it is not the one returned.
+    def paid_release(self, name: str, key: str, suits: Callable[[Release], bool]) -> Release | None:
+        """A release with this key that was paid for already and `suits`.
+
+        If there is none, other runs that ask wait until `let_others_survey`. They can then use this run's.
         """
-        return drawn
+        return None
 
-    def reserve(self, intent: Intent) -> None:
-        """Pay for the run, less the releases that were paid for already. A resumed run pays only any rise."""
+    def let_others_survey(self) -> None:
+        """End that wait, because the run has paid or has stopped."""
+
+    def reserve(self, intent: Intent, drawn: Sequence[SurveyRelease] = ()) -> None:
+        """Pay for the run and for what it has `drawn`, or for neither. A resumed run pays only any rise."""
 
     def finish(self) -> None:
         """Note that the run has used what it reserved, so that no copy of it can use that again."""
@@ -73,6 +73,7 @@ class FileAccount(Account):
     def __init__(self, terms: Terms, folder: RunFolder) -> None:
         self._terms = terms
         self._folder = folder
+        self._surveying = FileLock(f"{terms.path.resolve()}.survey.lock")
         self._place = str(folder.path.resolve())
         name = _name_in(folder)
         self._starts = read_record(folder.account).get("starts", 0) if name else 0
@@ -94,31 +95,28 @@ class FileAccount(Account):
         if not self._named and not folder.ledger.exists():
             self._save_name()
 
-    def release(
-        self, name: str, key: str, drawn: Release, suits: Callable[[Release], bool], intent: Intent
-    ) -> Release:
-        """A release with this key that was paid for already and `suits`, or else `drawn`, now paid for."""
-        run_divergences(intent.charges)  # It is cached, and so need not be computed under the lock.
-        with self._opened() as book:
-            for entry in book.entries:
-                if (entry.part, entry.key) != (name, key):
-                    continue
-                # A unit that was on the training side then may be on the test side now.
-                saved = Release(entry.value, on_both_sides(Charge(**charge) for charge in entry.charges))
-                if suits(saved):
-                    if not any(each.run == self._name for each in book.entries):
-                        self._admit(book, self._entry(book, _RUN, intent.charges), intent)
-                        self._write(book, self._entry(book, _RUN, []))
-                    return saved
-            entry = self._entry(book, name, drawn.charges, key, drawn.value)
-            self._admit(book, self._entry(book, name, intent.charges), intent)
-            self._admit(book, entry, intent)
-            self._write(book, entry)
-        return drawn
+    def refuse_without_room(self, intent: Intent) -> None:
+        """Refuse a run early, if the budget will have no room for it."""
+        refuse_intent_without_room(book_under(self._terms), self._terms.path, intent)
 
-    def reserve(self, intent: Intent) -> None:
-        """Pay for the run, less the releases that were paid for already. A resumed run pays only any rise."""
-        run_divergences(intent.charges)
+    def paid_release(self, name: str, key: str, suits: Callable[[Release], bool]) -> Release | None:
+        """A release with this key that was paid for already and `suits`. Other runs wait if there is none."""
+        found = suitable_release(book_under(self._terms), name, key, suits)
+        if found is None and not self._surveying.is_locked:
+            with writing(self._terms.path):
+                self._surveying.acquire()
+            found = suitable_release(book_under(self._terms), name, key, suits)
+            if found is not None:
+                self.let_others_survey()
+        return found
+
+    def let_others_survey(self) -> None:
+        """End the wait of other runs, if this one has caused any."""
+        self._surveying.release(force=True)
+
+    def reserve(self, intent: Intent, drawn: Sequence[SurveyRelease] = ()) -> None:
+        """Pay for the run and for what it has `drawn`, or for neither. A resumed run pays only any rise."""
+        run_divergences(intent.charges)  # It is cached, and so need not be computed under the lock.
         self._starts += 1
         # The folder is written first, so that a kill between the two writes does not make it look a copy.
         if self._named:
@@ -132,14 +130,17 @@ class FileAccount(Account):
                     entry.cost = paid.cost
                 entry.cost = max(entry.cost, paid.cost)
                 entry.failure = max(entry.failure, paid.failure)
+            surveys = [self._entry(book, name, cost, key, answer) for name, key, (answer, cost), _ in drawn]
+            cost = sum(each.cost for each in (entry, *surveys))
+            failure = sum(each.failure for each in (entry, *surveys))
             # A first run was chosen from no result, so its own guarantee holds as it stands.
-            first_and_too_large = not book.entries and not book.has_room_for(entry)
+            first_and_too_large = not book.entries and not surveys and not book.has_room_for(cost, failure)
             may_be_sole = book.sole_run == self._name or first_and_too_large
-            takes_nearly_all = _NEARLY_ALL * book.total <= intent.epsilon <= book.total
-            if may_be_sole and takes_nearly_all and intent.delta <= book.delta:
+            if may_be_sole and takes_nearly_all(book, intent):
                 book.sole_run = self._name
             else:
-                self._admit(book, entry, intent)
+                refuse_without_room(book, self._terms.path, cost, failure, intent)
+            book.entries += surveys
             self._write(book, entry)
         if not self._named:
             self._save_name()
@@ -181,27 +182,6 @@ class FileAccount(Account):
             value=value,
         )
 
-    def _admit(self, book: Book, entry: Entry, intent: Intent) -> None:
-        """Refuse the entry, unless the budget has room for it."""
-        if book.has_room_for(entry):
-            return
-        advice = "none is left"
-        if book.left:
-            advice = f"one more run can have about privacy.epsilon={shown_below(book.left)}"
-        if book.filter.admits(book.cost + entry.cost, 0.0) and not book.sole_run:
-            advice = "its delta allows no more selections of names, so declare classes, categories and bounds"
-        elif book.left and any(charge.candidate is not None for charge in intent.charges):
-            advice = (
-                "a search costs an account more than one run of its epsilon does, so lower privacy.epsilon"
-            )
-        elif intent.epsilon > book.left and not book.entries:
-            advice += ", since an account counts less tightly than a run does"
-        elif intent.epsilon <= book.left:
-            advice = "little noise on small batches costs more in an account, so raise train.batch_size"
-        raise SettingError(
-            f"this run would take {self._terms.path} past its privacy.total of {shown(book.total)}: {advice}"
-        )
-
     def _write(self, book: Book, entry: Entry) -> None:
         for each in book.entries:
             if each.run == self._name:
@@ -211,27 +191,20 @@ class FileAccount(Account):
 
     @contextmanager
     def _opened(self) -> Iterator[Book]:
-        """The account under its lock. A new one has no file until it has an entry."""
-        terms = self._terms
-        with locked(terms.path):
-            if terms.path.exists():
-                book = read_account(terms.path)
-            elif terms.total is None:
-                raise DptrainError(f"{terms.path} does not exist: privacy.total opens a new account")
-            else:
-                order = Filter.best(terms.total, terms.delta).order
-                book = Book(terms.total, terms.delta, order, terms.unit, terms.unit_identity)
-            if terms.total not in (None, book.total):
-                raise SettingError(
-                    f"{terms.path} was opened with privacy.total={book.total:g}, which cannot change: its "
-                    "guarantee needs a total that was fixed before the first run"
-                )
-            if terms.unit_identity != book.unit_identity:
-                raise SettingError(
-                    f"{terms.path} is for other units (one {book.unit}) than this run protects, so the two "
-                    "have no total: set dataset.user as its runs did"
-                )
-            yield book
+        """The account under its lock."""
+        with locked(self._terms.path):
+            yield book_under(self._terms)
+
+
+def suitable_release(book: Book, name: str, key: str, suits: Callable[[Release], bool]) -> Release | None:
+    """The first release in the book that has this name and key, and that `suits`."""
+    for entry in book.entries:
+        if (entry.part, entry.key) == (name, key):
+            # A unit that was on the training side then may be on the test side now.
+            saved = Release(entry.value, on_both_sides(Charge(**charge) for charge in entry.charges))
+            if suits(saved):
+                return saved
+    return None
 
 
 def _name_in(folder: RunFolder) -> str | None:

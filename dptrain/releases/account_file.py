@@ -68,10 +68,10 @@ class Book:
         """About the largest privacy.epsilon that one more run can have."""
         return self.filter.affordable_epsilon(self.filter.cap - self.cost)
 
-    def has_room_for(self, entry: Entry) -> bool:
-        """Whether the filter admits one more entry."""
-        failure = entry.failure + sum(each.failure for each in self.entries)
-        return self.sole_run is None and self.filter.admits(self.cost + entry.cost, failure)
+    def has_room_for(self, cost: float, failure: float) -> bool:
+        """Whether the filter admits further entries with that cost and that chance of failure."""
+        failure += sum(each.failure for each in self.entries)
+        return self.sole_run is None and self.filter.admits(self.cost + cost, failure)
 
     def balance(self) -> dict[str, Any]:
         """The total, what each run has taken of it, and what is left, as JSON values.

@@ -1,31 +1,30 @@
 """Committing a run to its plan: all that is released and paid for before the first step.
 
-`commit` makes the plan and the encoding. It pays for the count and the survey as it goes, and holds the
-preprocessing's noised statistics in memory. Once the model has passed its checks, `pay_for_run` pays for
-those, and only then writes them.
+`commit` rehearses the survey, and then makes the plan and the encoding. It holds the noised count, answers and
+statistics in memory. Once the model has passed its checks, `pay_for_run` pays for them, and only then writes
+them. So a run that stops has spent nothing, unless the noise itself is what stopped it.
 """
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 from dptrain.config import Config
 from dptrain.config.parsed import ParsedSettings
 from dptrain.data.encoding import Encoding
-from dptrain.data.source import Source
-from dptrain.data.survey import Answers, Unsurveyed, to_save
+from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.objectives.objective import Objective
 from dptrain.privacy.charge import Charge
-from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.plan import Plan
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.search_plan import RUN_SHARE
 from dptrain.privacy.statistics import Statistics
 from dptrain.releases import planning
 from dptrain.releases.final_releases import TEST_METRICS, has_ended, unpaid_test_charges
+from dptrain.releases.fitting import encoding_under
+from dptrain.releases.rehearsal import rehearse
 from dptrain.releases.spending import Spending
-from dptrain.releases.survey_release import PublicSurveyor, Surveyor, intent_of, survey_charges
+from dptrain.releases.survey_release import PublicSurveyor, Surveyor, intent_of
 from dptrain.runs.commitment import SEARCH, Commitment, check_unchanged, read_commitment
 from dptrain.runs.folder import RunFolder, read_record
 from dptrain.runs.starting_point import StartingPoint
@@ -50,20 +49,21 @@ def commit(
 
     refuse_data_inside(folder, config)
     planning.check_parts(config)
-    draft, answers = surveyed_draft(config, data, spending)
+    draft, answers = surveyed_draft(config, data, start, spending)
     statistics_share = planning.statistics_share(config, data.needs_statistics, start)
     plan = planning.whole_plan(config, objective, draft, statistics_share, data.test_side)
-    if ledger.charges and plan.epsilon(ledger.charges + plan.opening_charges()) > plan.budget:
+    if ledger.charges and plan.epsilon(spending.charges + plan.opening_charges()) > plan.budget:
         raise DptrainError(f"{folder.path} lost its preprocessing, and its budget cannot pay for that twice")
     return Commitment(plan, fitted_encoding(config, data, answers, start, plan, spending), start.origin)
 
 
-def last_affordable_step(commitment: Commitment, ledger: Ledger) -> int:
+def last_affordable_step(commitment: Commitment, spending: Spending) -> int:
     """The step at which the run must stop. It is before the plan's last if a resume has cost extra."""
+    ledger = spending.ledger
     if has_ended(ledger):
         return ledger.steps
     plan = commitment.plan
-    other_charges = ledger.charges + _unpaid_opening_charges(commitment) + unpaid_test_charges(plan, ledger)
+    other_charges = spending.charges + _unpaid_opening_charges(commitment) + unpaid_test_charges(plan, ledger)
     return plan.stop_within_budget(other_charges, ledger.steps)
 
 
@@ -88,42 +88,53 @@ def pay_for_run(
 
 
 def surveyed_draft(
-    config: Config, data: Unsurveyed, spending: Spending, mean_runs: float | None = None
+    config: Config, data: Unsurveyed, start: StartingPoint, spending: Spending, mean_runs: float | None = None
 ) -> tuple[Plan, Answers]:
-    """The draft plan for the number of units, and the survey's answers. Any noise on them is charged.
+    """The draft plan for the number of units, and the survey's answers, which `spending` then holds.
 
     `mean_runs` is given for a search.
     """
     surveyor: Surveyor | PublicSurveyor
     if config.covers_folder:
-        intent = intent_of(config, planning.budget(config), mean_runs)
-        surveyor = Surveyor(config, data, spending.ledger, spending.account, intent)
+        if not spending.ledger.charges:
+            spending.account.refuse_without_room(intent_of(config, planning.budget(config), mean_runs))
+        surveyor = Surveyor(config, data, spending, planning.budget(config))
     else:
         surveyor = PublicSurveyor(config, data)
     draft = planning.draft_plan(config, surveyor.size())
+    share = RUN_SHARE if mean_runs else 1.0
+    if config.covers_folder or (config.adds_noise and data.needs_statistics):
+        rehearse(config, data, start, draft.size, share)
 
-    def epsilon_of_one_run() -> float:
-        epsilon = planning.epsilon_aimed_at(config, draft)
-        return RUN_SHARE * epsilon if mean_runs else epsilon
-
-    answers = surveyor.answers(draft.size, epsilon_of_one_run, draft.delta)
-    return replace(draft, survey=survey_charges(spending.ledger)), answers
+    answers = surveyor.answers(
+        draft.size, lambda: share * planning.epsilon_aimed_at(config, draft), draft.delta
+    )
+    return replace(draft, survey=spending.survey_charges()), answers
 
 
 def fitted_encoding(
     config: Config, data: Unsurveyed, answers: Answers, start: StartingPoint, plan: Plan, spending: Spending
 ) -> Encoding:
-    """The run's encoding. Its noised statistics are not charged yet, unless they end in a refusal."""
-    source = data.under(answers)
-    if start.encoding is not None:  # The starting weights mean nothing under other scales and categories.
-        encoding = replace(source.reuse(start.encoding), reading=start.encoding.reading)
-    elif plan.statistics_multiplier is None:
-        encoding = source.fit(None)
-    else:
-        encoding = _fitted_with_noise(config, source, plan, spending)
-    encoding = replace(encoding, survey=to_save(answers), calibration=None)
-    # It passes through JSON, so that this run encodes its rows exactly as a resumed one and `predict` will.
-    return Encoding.from_json(json.loads(json.dumps(encoding.as_json())))
+    """The run's encoding. Nothing is charged yet, unless the noise ends in a refusal.
+
+    The rehearsal makes that rare. It cannot be free, since a user could then draw the noise again and again.
+    """
+    charges: list[Charge] = []
+    try:
+        data.under(answers)
+        statistics = None
+        for charge in plan.statistics_charges():
+            charges.append(charge)
+            key = new_key(
+                config.privacy.insecure_seed, f"statistics {spending.ledger.segment + len(spending.held)}"
+            )
+            statistics = Statistics(charge.multiplier, Keystream(key, "statistics"), charge.failure)
+        return encoding_under(data, answers, start, statistics)
+    except DptrainError:
+        if config.adds_noise and (charges or any(not held.reused for held in spending.held)):
+            spending.reserve(plan, charges)
+            spending.ledger.charge(0, charges)
+        raise
 
 
 def refuse_data_inside(folder: RunFolder, config: Config) -> None:
@@ -151,19 +162,7 @@ def _saved_commitment(
         size = PublicSurveyor(config, data).size()
     check_unchanged(folder, settings.plain, size, start.origin)
     draft = planning.draft_plan(config, size, folder.batches)
-    return read_commitment(folder, replace(draft, survey=survey_charges(spending.ledger)))
-
-
-def _fitted_with_noise(config: Config, source: Source, plan: Plan, spending: Spending) -> Encoding:
-    (charge,) = plan.statistics_charges()
-    key = new_key(config.privacy.insecure_seed, f"statistics {spending.ledger.segment}")
-    try:
-        return source.fit(Statistics(charge.multiplier, Keystream(key, "statistics"), charge.failure))
-    except DptrainError:
-        # That it failed is itself an answer from the noised statistics, so they are paid for.
-        spending.reserve(plan, [charge])
-        spending.ledger.charge(0, [charge])
-        raise
+    return read_commitment(folder, replace(draft, survey=spending.survey_charges()))
 
 
 def _unpaid_opening_charges(commitment: Commitment) -> list[Charge]:

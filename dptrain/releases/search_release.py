@@ -55,7 +55,7 @@ def plan_search(
     start: StartingPoint,
     spending: Spending,
 ) -> SearchPlans:
-    """Pay for the count and the survey, and calibrate the plans so that the search keeps to the budget.
+    """Draw the count and the survey, and calibrate the plans so that the search keeps to the budget.
 
     The candidates agree on the dataset and the budget, so the first one's settings speak for all.
     """
@@ -69,7 +69,7 @@ def plan_search(
     assert epsilon is not None  # A search refuses noise.multiplier.
     run_epsilon = RUN_SHARE * epsilon
 
-    surveyed, answers = surveyed_draft(shared, data, spending, mean_runs)
+    surveyed, answers = surveyed_draft(shared, data, start, spending, mean_runs)
     statistics_share = planning.statistics_share(shared, data.needs_statistics, start)
     surveyed = with_statistics(surveyed, run_epsilon, statistics_share)
     drafts = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dptrain.config import Config
@@ -10,34 +10,63 @@ from dptrain.errors import DptrainError, SettingError
 from dptrain.files import write_whole
 from dptrain.objectives.objective import Objective
 from dptrain.privacy.charge import Charge
-from dptrain.privacy.count import DEFAULT_DELTA
-from dptrain.privacy.ledger import Ledger
+from dptrain.privacy.ledger import Ledger, Release
 from dptrain.privacy.plan import Plan
-from dptrain.releases.account import Account, FileAccount, Intent, Terms
-from dptrain.releases.survey_release import survey_charges
-from dptrain.runs.commitment import adjacency_of
+from dptrain.releases.account import Account, FileAccount, SurveyRelease
+from dptrain.releases.admission import Intent, terms_of
 from dptrain.runs.folder import RunFolder
+
+# The names of the two releases that come before the plan, in the ledger and in the account.
+COUNT = "count"
+SURVEY = "survey"
 
 
 @dataclass(frozen=True)
 class Spending:
-    """A run's folder with its ledger and its account. Of several ranks, only the leader has one."""
+    """A run's folder with its ledger and its account. Of several ranks, only the leader has one.
+
+    `held` are the count and the survey while they are in memory alone. They cost nothing if the run stops
+    then, and `reserve` pays for them before anything that depends on them is shown or written.
+    """
 
     folder: RunFolder
     account: Account
     ledger: Ledger
+    held: list[SurveyRelease] = field(default_factory=list)
 
     @staticmethod
-    def open(config: Config, objective: Objective, folder: RunFolder) -> "Spending":
+    @contextmanager
+    def opened(config: Config, objective: Objective, folder: RunFolder) -> Iterator["Spending"]:
         """Check the account's file, if the run has one, and read the ledger. Nothing is spent."""
-        return Spending(folder, _opened_account(config, objective, folder), Ledger(folder.ledger))
+        terms = terms_of(config, objective)
+        account = Account() if terms is None else FileAccount(terms, folder)
+        try:
+            yield Spending(folder, account, Ledger(folder.ledger))
+        finally:
+            account.let_others_survey()
+
+    @property
+    def charges(self) -> list[Charge]:
+        """What the ledger has, and what is held."""
+        return self.ledger.charges + [charge for held in self.held for charge in held.release.charges]
+
+    def survey_charges(self) -> tuple[Charge, ...]:
+        """What the count and the survey cost the run, be they its own or reused, and paid for or held."""
+        releases = [self.ledger.releases[name] for name in (COUNT, SURVEY) if name in self.ledger.releases]
+        releases += [held.release for held in self.held]
+        return tuple(charge for release in releases for charge in release.charges)
 
     def reserve(self, plan: Plan, coming: Sequence[Charge]) -> None:
-        """Have the account pay for what the ledger holds and for what is `coming`, or refuse the run."""
-        charges = self.ledger.charges
-        for charge in survey_charges(self.ledger):  # These have entries of their own in the account.
+        """Pay for what is held, what the ledger has and what is `coming`; or refuse the run at no cost."""
+        charges = self.charges
+        for charge in self.survey_charges():  # These have entries of their own in the account.
             charges.remove(charge)
-        self.account.reserve(Intent([*charges, *coming], plan.budget, plan.delta))
+        drawn = [held for held in self.held if not held.reused]
+        self.account.reserve(Intent([*charges, *coming], plan.budget, plan.delta), drawn)
+        for name, key, (answer, cost), _ in self.held:
+            self.ledger.release(name, Release({"asked": key, "answer": answer}, cost))
+        self.held.clear()
+        self.account.let_others_survey()
 
     def finish(self) -> None:
         """Merge the ledger's lines, which show when the run was stopped, and close the account's entry."""
@@ -51,36 +80,16 @@ def spending_named(folder: RunFolder | None) -> Iterator[None]:
     if folder is None:
         yield
         return
-    size_before = _ledger_size(folder)
+    size_before = _size(folder.ledger)
     try:
         yield
     except DptrainError as error:
-        if _ledger_size(folder) == size_before:
+        if _size(folder.ledger) == size_before:
             raise
         gap = " " if "\n" in str(error) else "\n"  # A refusal has two lines at most.
         kind = SettingError if isinstance(error, SettingError) else DptrainError
         raise kind(f"{error}{gap}The attempt is charged in {folder.ledger}.") from error
 
 
-def _ledger_size(folder: RunFolder) -> int:
-    return folder.ledger.stat().st_size if folder.ledger.exists() else 0
-
-
-def _opened_account(config: Config, objective: Objective, folder: RunFolder) -> Account:
-    privacy = config.privacy
-    if privacy.account is None:
-        return Account()
-    if not config.adds_noise or privacy.insecure_seed is not None or privacy.insecure_logs:
-        raise SettingError(
-            "no privacy.account can cover a run that has no noise, or has an insecure_ setting"
-        )
-    terms = Terms(
-        path=Path(privacy.account),
-        total=privacy.total,
-        delta=privacy.delta or DEFAULT_DELTA,
-        unit=objective.unit(config.dataset),
-        unit_identity=repr(objective.unit_identity(config.dataset)),
-        scope=privacy.scope,
-        adjacency=adjacency_of(config),
-    )
-    return FileAccount(terms, folder)
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

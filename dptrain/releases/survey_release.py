@@ -1,8 +1,8 @@
 """What a run learns of its data before it has a plan: the number of units, and the survey's answers.
 
-Unless these facts are public, each gets noise, and is entered in the account and then in the ledger before
-anything looks at it. A resumed run reads them from the ledger, and a later run on the same account takes them
-from there.
+Unless these facts are public, each gets noise. It is held in memory while the run makes its last checks, and
+is entered in the account and then in the ledger before anything that depends on it is shown or written. A
+resumed run reads them from the ledger, and a later run on the same account takes them from there.
 """
 
 import hashlib
@@ -22,19 +22,18 @@ from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.count import DEFAULT_DELTA, noised_count, survey_charge
 from dptrain.privacy.least_noise import calibrate_multiplier
-from dptrain.privacy.ledger import Ledger, Release
+from dptrain.privacy.ledger import Release
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import PublicFacts, Statistics
-from dptrain.releases.account import Account, Intent
+from dptrain.releases.account import SurveyRelease
+from dptrain.releases.admission import Intent
+from dptrain.releases.spending import COUNT, SURVEY, Spending
 
-# The names of the two releases in the ledger and in the account.
-COUNT = "count"
-SURVEY = "survey"
 # The dataset's settings that decide which units train, and those that have no say in the survey's answers.
 _OF_THE_SPLIT = ("kind", "path", "target", "test_path", "test_share", "user")
 _NOT_OF_THE_SURVEY = ("size", "statistics_share", "bins", "features", "image_size", "channels", "memory_gb")
 # These count only where they are set, so that a survey keeps the key that a release without them gave it.
-_OF_THE_SURVEY_IF_SET = ("start", "image", "past", "window")
+_OF_THE_SURVEY_IF_SET = ("start", "image", "past", "types", "window")
 # A release of another run is reused unless it would take this much of this run's epsilon, or has this many
 # times the noise of a new one.
 _MOST_FOR_THE_COUNT = 0.25
@@ -62,19 +61,17 @@ class PublicSurveyor:
 class Surveyor:
     """Makes each noised release once for a run."""
 
-    def __init__(
-        self, config: Config, source: Unsurveyed, ledger: Ledger, account: Account, intent: Intent
-    ) -> None:
+    def __init__(self, config: Config, source: Unsurveyed, spending: Spending, budget: float | None) -> None:
+        """`budget` is the run's epsilon, or None if its noise decides that."""
         self._config = config
         self._source = source
-        self._ledger = ledger
-        self._account = account
-        self._intent = intent
+        self._spending = spending
+        self._budget = budget
 
     def size(self) -> int:
         """dataset.size, or else the noised number of training units."""
         dataset = self._config.dataset
-        epsilon = self._intent.epsilon if math.isfinite(self._intent.epsilon) else 1.0
+        epsilon = self._budget or 1.0
         if dataset.size is not None:
             return dataset.size
 
@@ -131,12 +128,16 @@ class Surveyor:
             suits: Whether this run can use what an earlier run on the account has drawn.
         """
         key = hashlib.sha256(repr([SPLIT, about]).encode(errors="backslashreplace")).hexdigest()[:16]
-        if name not in self._ledger.releases:
-            drawn = draw(Keystream(new_key(self._config.privacy.insecure_seed, name), name))
-            drawn = drawn._replace(value=json.loads(json.dumps(drawn.value)))  # as a resumed run will read it
-            value, charges = self._account.release(name, key, drawn, suits, self._intent)
-            self._ledger.release(name, Release({"asked": key, "answer": value}, charges))
-        saved = self._ledger.releases[name].value
+        spending = self._spending
+        if name not in spending.ledger.releases:
+            paid = spending.account.paid_release(name, key, suits)
+            release = paid or draw(Keystream(new_key(self._config.privacy.insecure_seed, name), name))
+            release = release._replace(
+                value=json.loads(json.dumps(release.value))
+            )  # as a resume will read it
+            spending.held.append(SurveyRelease(name, key, release, reused=paid is not None))
+            return release.value
+        saved = spending.ledger.releases[name].value
         if saved["asked"] != key:  # It may have read the units that are now on the test side.
             raise DptrainError(
                 f"the dataset's settings have changed since its {name} was made: start a new run"
@@ -162,13 +163,3 @@ def intent_of(config: Config, budget: float | None, mean_runs: float | None = No
     if mean_runs:
         multiplier = calibrate_multiplier(lambda z: spent(charges(z), delta).epsilon, budget, multiplier)
     return Intent(charges(_MARGIN * multiplier), budget, delta)
-
-
-def survey_charges(ledger: Ledger) -> tuple[Charge, ...]:
-    """What the count and the survey have cost the run, be they its own or reused."""
-    return tuple(
-        charge
-        for name in (COUNT, SURVEY)
-        if name in ledger.releases
-        for charge in ledger.releases[name].charges
-    )

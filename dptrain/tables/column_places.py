@@ -68,3 +68,8 @@ def _parts_in_first_name(parts: list[str], known: set[str]) -> int:
 
 def _rejoined(parts: list[str]) -> str:
     return " ".join(",".join(parts).split())
+
+
+def setting_name(grid: Grid, column: int) -> str:
+    """How a setting names the column: by its name, or by its position if the file has no header."""
+    return grid.names[column] if grid.names else str(column)

@@ -78,10 +78,13 @@ def read_dates(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     return readings[0], readings[1]
 
 
-def assumptions(cells: Cells, path: Path, title: str) -> list[Finding]:
-    """What `read_dates` had to assume about a column of dates. `title` is its Grid.title."""
+def assumptions(cells: Cells, path: Path, title: str, is_past: bool = False) -> list[Finding]:
+    """What `read_dates` had to assume about a column of dates. `title` is its Grid.title.
+
+    The century needs no assuming in a column that `is_past`.
+    """
     findings: list[Finding] = []
-    if pc.any(pc.match_substring_regex(cells.plain, _SHORT_YEAR)).as_py():
+    if not is_past and pc.any(pc.match_substring_regex(cells.plain, _SHORT_YEAR)).as_py():
         findings.append(ShortYears(path, title))
     # The name follows a time or a date. After an offset, as in +0800 CST, it is not used.
     pattern = rf"(?:[\d ][ap]m|[ :.t]\d+|^\d{{4}}-\d\d-\d\d) ?(?P<zone>{'|'.join(time_zones.AMBIGUOUS)})\b"

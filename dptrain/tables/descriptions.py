@@ -29,11 +29,17 @@ class Description(TypedDict, total=False):
     scale: float  # divides the difference
     limit: float  # the quotient is clipped to this size
     edges: list[float]  # between the bins, in rising order; empty if the column has no bins
+    codes: int  # if its whole numbers also act as categories: the further inputs, of which a value sets one
 
     # Categories. Exactly one of these three keys lists those that have an input of their own.
     categories: list[str]  # declared in dataset.categories; all other values share one input
     names: list[str]  # selected with noise; other values share features.SHARED_SLOTS inputs, by a hash
     buckets: list[int]  # in runs of the first release, hashes modulo 2**16 in place of `names`
+    synonyms: bool  # whether spellings such as Y and yes are one category, as synonyms.py has it
+
+    # Free text is of the kind "category", and its `names` are empty.
+    words: int  # the inputs that its words and word pairs are hashed into
+    norm: float  # the L2 norm of those inputs in each row
 
     # How a cell becomes a category. These are the fields of values.Reading, and older runs lack some.
     exact: bool  # digits keep their spelling, and words such as NA are no nulls in a typed column

@@ -31,7 +31,7 @@ class Doubts:
     """Judges cells that may be misread. Each `about` method takes arrays over a column's distinct values."""
 
     owners: np.ndarray | None = None  # a number for each row's person, if rows have ids
-    strict: bool = False  # for rows to score, each of which must be read rightly
+    strict: bool = False  # whether one row matters. To refuse it and go on, see row_doubts.py
 
     def matter(self, rows: np.ndarray) -> bool:
         """Whether misreading these rows, given as bool [rows], is a reason to stop."""

@@ -2,6 +2,8 @@
 
 A row's inputs begin with one scaled value for each column of numbers or dates. Then each column has a block
 of one-hot slots: the first says that the value is missing, and the others give its bin or its category.
+The hashed inputs come last: a block for each column of numbers that are also codes, and then one for each
+column of free text. data/records/one_hot_column.py adds the latter to what `encode` gives.
 """
 
 from dataclasses import dataclass
@@ -11,12 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.tables import synonyms
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import CATEGORY, Reading, category_digests, name_digests
 
 # The inputs that a column's remaining categories share. Another part of the hash picks one of them.
 SHARED_SLOTS = 32
 _BUCKETS = 2**16
+# A code's input is its remainder by this prime. A few dozen codes then seldom share one.
+CODE_SLOTS = 509
+_LARGEST_CODE = 2.0**53  # beyond it, float64 no longer holds every whole number
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class OneHot:
     """The inputs of some rows in a compact form, which has a few numbers a row."""
 
     scaled: Tensor  # float32 [rows, quantities]: the first inputs
-    slots: Tensor  # int32 [rows, columns]: the input that each column sets to 1, or -1 for none
+    slots: Tensor  # int32 [rows, blocks]: the input that each one-hot block sets to 1, or -1 for none
     width: int
 
     def expanded(self) -> Tensor:
@@ -41,13 +47,23 @@ class OneHot:
 
 
 def input_width(descriptions: list[Description]) -> int:
-    """The number of model inputs: all the one-hot slots, plus one for each number or date column."""
+    """The number of model inputs: one for each number or date, the one-hot slots, and the hashed inputs."""
     quantities = [column for column in descriptions if column["kind"] != CATEGORY]
-    return len(quantities) + sum(map(_slot_count, descriptions))
+    return len(quantities) + sum(map(slot_count, descriptions)) + hashed_width(descriptions)
+
+
+def hashed_width(descriptions: list[Description]) -> int:
+    """The number of inputs for codes and for words, which are the last of all."""
+    return sum(column.get("codes", 0) + column.get("words", 0) for column in descriptions)
+
+
+def is_text(column: Description) -> bool:
+    """Whether the column holds free text, which enters as its words."""
+    return "words" in column
 
 
 def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.ndarray) -> OneHot:
-    """The model inputs of some rows of a file.
+    """The model inputs of some rows of a file, up to those for the words of any free text.
 
     Args:
         descriptions: one for each input column.
@@ -58,22 +74,36 @@ def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.
     quantities = [at for at, column in enumerate(descriptions) if column["kind"] != CATEGORY]
     scaled = np.empty((len(rows), len(quantities)), np.float32)
     for place, at in enumerate(quantities):
-        scaled[:, place] = _scaled(descriptions[at], columns[at][rows])
-    slots = np.empty((len(rows), len(columns)), np.int32)
+        scaled[:, place] = scaled_values(descriptions[at], columns[at][rows])
+    coded = [at for at, column in enumerate(descriptions) if "codes" in column]
+    slots = np.empty((len(rows), len(columns) + len(coded)), np.int32)
     offset = len(quantities)
     for at, column in enumerate(descriptions):
-        if column["kind"] == CATEGORY:
+        if is_text(column):
+            within_block = np.where(columns[at][rows] == 0, 0, -1)
+        elif column["kind"] == CATEGORY:
             within_block = _category_slots(column, columns[at][rows])
         else:
             within_block = _bin_slots(column, columns[at][rows])
         slots[:, at] = np.where(within_block < 0, -1, within_block + offset)
-        offset += _slot_count(column)
+        offset += slot_count(column)
+    for place, at in enumerate(coded, len(columns)):
+        values = columns[at][rows]
+        slots[:, place] = np.where(
+            np.isnan(values), -1, offset + remainders(values, descriptions[at]["codes"])
+        )
+        offset += descriptions[at]["codes"]
     return OneHot(torch.from_numpy(scaled), torch.from_numpy(slots), width=offset)
+
+
+def remainders(values: np.ndarray, divisor: int) -> np.ndarray:
+    """int64, from 0: the remainder of each value's whole part, so that the code 428.1 goes with 428."""
+    return np.nan_to_num(values).clip(-_LARGEST_CODE, _LARGEST_CODE).astype(np.int64) % divisor
 
 
 def unfamiliar(column: Description, values: np.ndarray) -> bool:
     """Whether every value that is present is clipped, or is a category without an input of its own."""
-    if not column.get("clear", True):
+    if is_text(column) or not column.get("clear", True):
         return False
     if column["kind"] == CATEGORY:
         outside = ~_has_own_input(column, values[values != 0])
@@ -100,8 +130,21 @@ def _known(column: Description) -> list[Any]:
     return column["names"] if "names" in column else column["buckets"]
 
 
-def _slot_count(column: Description) -> int:
+def aliases(column: Description) -> dict[str, str]:
+    """By each spelling that the column takes for another, such as y for yes, that other one."""
+    return synonyms.aliases(_known(column)) if column.get("synonyms") else {}
+
+
+def known_spellings(column: Description) -> list[str]:
+    """The declared or selected categories, followed by their other spellings."""
+    known = column.get("categories") or column.get("names") or []
+    return [*known, *(spelling for spelling, name in aliases(column).items() if name in known)]
+
+
+def slot_count(column: Description) -> int:
     """The number of one-hot inputs of a column. Slot 0 always means that the value is missing."""
+    if is_text(column):
+        return 1
     if "categories" in column:
         return 1 + len(column["categories"]) + 1  # the last is for all other values
     if column["kind"] == CATEGORY:
@@ -110,7 +153,7 @@ def _slot_count(column: Description) -> int:
     return 1 + bins
 
 
-def _scaled(column: Description, values: np.ndarray) -> np.ndarray:
+def scaled_values(column: Description, values: np.ndarray) -> np.ndarray:
     """The values centred, clipped and scaled, or on a signed log scale if none was found; 0 if missing."""
     if "scale" not in column:
         return np.nan_to_num(np.arcsinh(values) / 8).clip(-2, 2)
@@ -125,17 +168,30 @@ def _bin_slots(column: Description, values: np.ndarray) -> np.ndarray:
 
 def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
     """Each value's slot: 0 if it is missing, then one for each known category, and then the shared ones."""
+    digests = _without_aliases(column, digests)
     if "buckets" in column:
         known = np.array(column["buckets"], np.int64)
         keys = (digests % np.uint64(_BUCKETS)).astype(np.int64)
     else:
-        known = declared_digests(column)
+        known = np.sort(name_digests(_known(column), Reading.of(column)))
         keys = digests
     shared = 0 if "categories" in column else (digests >> np.uint64(32)).astype(np.int64) % SHARED_SLOTS
     places = np.where(np.isin(keys, known), np.searchsorted(known, keys), len(known) + shared)
     return np.where(digests == 0, 0, 1 + places)
 
 
+def _without_aliases(column: Description, digests: np.ndarray) -> np.ndarray:
+    """The digests, with that of a category's name in place of those of its other spellings."""
+    named = aliases(column)
+    if not named:
+        return digests
+    spellings = name_digests(list(named), Reading.of(column))
+    names = name_digests(list(named.values()), Reading.of(column))
+    order = np.argsort(spellings)
+    nearest = order[np.searchsorted(spellings[order], digests).clip(max=len(order) - 1)]
+    return np.where(spellings[nearest] == digests, names[nearest], digests)
+
+
 def declared_digests(column: Description) -> np.ndarray:
-    """The sorted uint64 digests of a column's declared or selected categories."""
-    return np.sort(name_digests(_known(column), Reading.of(column)))
+    """The sorted uint64 digests of a column's declared or selected categories, in all their spellings."""
+    return np.sort(name_digests(known_spellings(column), Reading.of(column)))

@@ -1,8 +1,10 @@
 """What marks a missing value in one column: the user's own marks, and codes such as -999."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from dptrain.formats.column_settings import as_list
 from dptrain.formats.grid import name_key
@@ -10,6 +12,7 @@ from dptrain.tables.descriptions import Description
 
 # Registries and instruments write these for a missing number, and hardly anything measures exactly one.
 USUAL_CODES = (-999.0, -999.9, -999.99, -9999.0, -9999.9, -99999.0, -999999.0)
+_OTHER_CODES = (-99.0, 999.0, 999.9, 9999.0, 99999.0, 999999.0)
 EVERY_COLUMN = "*"
 
 
@@ -32,9 +35,29 @@ def declared_codes(setting: Any, column: str) -> list[float]:
     return sorted({float(word) for word in words if re.fullmatch(r"-?\d+(\.\d+)?", word)})
 
 
+def are_codes(numbers: np.ndarray, codes: Sequence[float]) -> np.ndarray:
+    """bool [values], for numbers [2 spellings, values]. The decimal comma counts only where a point cannot."""
+    point, comma = numbers
+    return np.isin(np.where(np.isnan(point), comma, point), codes)
+
+
 def usual_codes(column: Description) -> list[float]:
     """The USUAL_CODES that mark a missing value in a column of numbers: those outside its range."""
     if "scale" not in column:
         return list(USUAL_CODES)
     reach = column["limit"] * column["scale"]
     return [code for code in USUAL_CODES if abs(code - column["centre"]) > reach]
+
+
+def doubtful_codes(column: Description) -> list[float]:
+    """The codes that are no believable value in a column of numbers, such as 999 for an age.
+
+    Only a column whose values keep close to their centre has any. Another may have a long tail.
+    """
+    if "scale" not in column or not column.get("clear", True):
+        return []
+    centre = column["centre"]
+    scale = column["scale"]
+    if not abs(centre) / 50 < scale < abs(centre) / 2:
+        return []
+    return [code for code in _OTHER_CODES if abs(code - centre) > 2 * column["limit"] * scale]

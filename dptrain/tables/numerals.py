@@ -1,5 +1,7 @@
 """Numbers as people write them."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +16,35 @@ _PARTS = (
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?)(?P<close>\)?)(?P<after>-?)"
     rf"(?P<unit> ?(?:%|{_MONEY}|°[cf]?|[kmc]?[gml])| \pL[\pL/°]*[23]?|)$"
 )
+_NOT_OF_A_UNIT = re.compile(r"[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?|[-+() \u2212\u2013]")
+_SPELLINGS_OF_UNITS = {
+    "years": "year yr yrs y yo y/o",
+    "months": "month mo mos mth mths",
+    "weeks": "week wk wks",
+    "days": "day d",
+    "hours": "hour hr hrs h",
+    "minutes": "minute min mins",
+    "seconds": "second sec secs",
+    "kg": "kgs",
+    "lb": "lbs",
+}
+_UNITS = {spelling: unit for unit, others in _SPELLINGS_OF_UNITS.items() for spelling in others.split()}
+
+
+def usual_unit(unit: str) -> str:
+    """One name for the spellings of a unit, such as "days" for "day"."""
+    return _UNITS.get(unit, unit)
+
+
+def read_units(cells: Cells, numbers: np.ndarray) -> np.ndarray | str:
+    """The unit or currency of each of the distinct values that are `numbers`; just "" if none has any."""
+    texts = cells.plain.filter(numbers)
+    marked = flags(pc.match_substring_regex(texts, r"[^\d.,' -]"))
+    if not marked.any():
+        return ""
+    units = np.full(len(texts), "", object)
+    units[marked] = [usual_unit(_NOT_OF_A_UNIT.sub("", text)) for text in texts.filter(marked).to_pylist()]
+    return units
 
 
 def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:

@@ -1,9 +1,9 @@
 """What the cells of a grid mean, each read alone under a type, a unit and a spelling that are given."""
 
 import hashlib
-import re
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,12 +16,16 @@ import pyarrow.compute as pc
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
-from dptrain.formats.column_settings import as_list
+from dptrain.findings.about_readings import ReadByRule
+from dptrain.formats import column_settings
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, flags
-from dptrain.tables import dates
+from dptrain.tables import centuries, codes, dates, missing_values
 from dptrain.tables.descriptions import Description
-from dptrain.tables.doubts import Doubts
-from dptrain.tables.numerals import read_numbers
+from dptrain.tables.doubts import Doubts, flagged_cells
+from dptrain.tables.numerals import read_numbers, usual_unit
+from dptrain.tables.readings import ColumnReading, apply_rules
+from dptrain.tables.rules import NOT_IN_FIRST_READING, RULES
+from dptrain.tables.rules.rule import CellType, Certainty, Column
 from dptrain.user_text import fold
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -37,7 +41,6 @@ MISSING_QUANTITY = {*DASHES, *_DOTS, "none", "missing", "unknown"}
 # comma or the day first.
 _READERS = {NUMBER: read_numbers, DATE: dates.read_dates}
 CONVENTION = 10  # so many cells show how a file spells its values, where others contradict them
-_NOT_OF_A_UNIT = re.compile(r"[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?|[-+() \u2212\u2013]")
 
 
 def digest(text: str) -> int:
@@ -85,11 +88,6 @@ def name_digests(names: Sequence[str], reading: Reading) -> np.ndarray:
     return (upper << np.uint64(32)) | (digests & np.uint64(2**32 - 1))
 
 
-def unit_of(number: str) -> str:
-    """What is left of a number's lower-case text without its digits and signs: a unit, a currency or ""."""
-    return _NOT_OF_A_UNIT.sub("", number)
-
-
 class Quantities(NamedTuple):
     """Some columns of numbers or dates, and what was in doubt in reading them."""
 
@@ -115,19 +113,18 @@ class Values:
     inherits: bool = False  # whether `spellings` have passed the owner's check, on the training file
     first_reading: bool = False  # whether the model was trained before cells had the rules of today
     described: dict[int, Description] = field(default_factory=dict)  # by column, as a finished run saved it
-    _readings: dict[tuple[int, str], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    _readings: dict[tuple[int, str], ColumnReading] = field(default_factory=dict)
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:
         """For each distinct value, whether it marks a missing one. A `quantity` has more such marks."""
         cells = self.grid.columns[column]
-        declared = self._declared_missing()
+        declared = self._declared_missing(column)
         if not quantity:
             return cells.among(MISSING | declared)
         missing = cells.among(MISSING | declared | MISSING_QUANTITY)
-        declared_numbers = [float(word) for word in declared if re.fullmatch(r"-?\d+(\.\d+)?", word)]
-        if declared_numbers:  # such as 999, however a cell spells it
-            point, comma = read_numbers(cells)
-            missing = missing | np.isin(np.where(np.isnan(point), comma, point), declared_numbers)
+        numbers = missing_values.declared_codes(self.config.missing, self.grid.name(column))
+        if numbers:  # such as 999, however a cell spells it
+            missing = missing | missing_values.are_codes(np.stack(read_numbers(cells)), numbers)
         return missing
 
     def missing_labels(self, column: int, quantity: bool) -> np.ndarray:
@@ -160,7 +157,7 @@ class Values:
         cells = self.grid.columns[column] if respelled is None else respelled
         digests = category_digests(cells.values.to_pylist(), reading)
         if reading.exact and self.is_typed_text(column):
-            missing = cells.among({"", *self._declared_missing()})
+            missing = cells.among({"", *self._declared_missing(column)})
         else:
             missing = self.missing(column)
         digests[missing & ~np.isin(digests, category_digests(reading.present, reading))] = 0
@@ -168,16 +165,27 @@ class Values:
 
     def cell_units(self, column: int) -> np.ndarray:
         """For each distinct value, the unit or currency of its number; "" if it has none or is no number."""
+        units = self.reading(column, NUMBER).units
+        return np.full(len(self.grid.columns[column].values), "", object) if units is None else units
+
+    def cell_types(self, column: int) -> np.ndarray:
+        """For each distinct value, its CellType: what it says of the column's type."""
         cells = self.grid.columns[column]
-        units = np.full(len(cells.values), "", object)
-        marked = flags(pc.match_substring_regex(cells.plain, r"[^\d.,' -]"))
-        places = np.flatnonzero(marked & self.holds(column, NUMBER))
-        units[places] = list(map(unit_of, cells.plain.take(places).to_pylist()))
-        return units
+        types = self.reading(column, NUMBER).types.copy()
+        if self.is_typed_text(column):  # its schema could have made bare digits numbers
+            types[(types == CellType.NUMBER) & codes.bare(cells)] = CellType.WORD
+        elif self.grid.separator is None:
+            types[(types == CellType.NUMBER) & codes.zero_padded(cells)] = CellType.CODE
+        words = types == CellType.WORD
+        if words.any():
+            types[words] = self.reading(column, DATE).types[words]
+        return types
 
     def commonest_unit(self, column: int) -> str | None:
         """The commonest unit of a column's numbers, or ""; None if it has no numbers. It is never saved."""
         counts = np.where(self.holds(column, NUMBER), self.grid.columns[column].counts, 0)
+        if self.reading(column, NUMBER).units is None:
+            return "" if counts.any() else None
         units, codes = np.unique(self.cell_units(column), return_inverse=True)
         return units[np.bincount(codes, counts).argmax()] if counts.any() else None
 
@@ -213,44 +221,100 @@ class Values:
             )
         return float(low), float(high)
 
-    def _declared_missing(self) -> set[str]:
-        words = {str(word).strip().lower() for word in as_list(self.config.missing)}
-        return {word + ending for word in words for ending in ("", ".0", ",0")}
-
-    def _read(self, column: int, kind: str) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct values in each of the two spellings, with NaN where they are missing or unreadable."""
+    def reading(self, column: int, kind: str) -> ColumnReading:
+        """What the rules for numbers, or those for dates, make of the column's distinct values."""
         if (column, kind) not in self._readings:
-            missing = self.missing(column, quantity=True)
-            first, second = _READERS[kind](self.grid.columns[column])
-            self._readings[column, kind] = np.where(missing, np.nan, first), np.where(missing, np.nan, second)
+            cells = self.grid.columns[column]
+            left_out = NOT_IN_FIRST_READING if self.first_reading else ()
+            self._readings[column, kind] = apply_rules(
+                [rule for rule in RULES if rule.kind == kind and rule not in left_out],
+                Column(
+                    name=self.grid.name(column),
+                    cells=cells,
+                    values=np.full((2, len(cells.values)), np.nan),
+                    unread=np.flatnonzero(~self.missing(column, quantity=True)),
+                    dataset=self.config,
+                    described=self._description(column, kind),
+                ),
+            )
         return self._readings[column, kind]
+
+    def distinct_quantities(self, column: int, kind: str) -> np.ndarray:
+        """float64 [distinct values]: the numbers or dates in the spelling in use, whatever their units."""
+        first, second = self._read(column, kind)
+        if self._spelling(kind) == 0:
+            takes_second = np.isnan(first)
+        elif kind == NUMBER and not self.grid.separator:  # numeric cells of xlsx or Parquet have a point
+            takes_second = np.isnan(first) | (self._has_comma(column) & ~np.isnan(second))
+        else:
+            takes_second = ~np.isnan(second)
+        return np.where(takes_second, second, first)  # a cell that has only one reading gets that one
+
+    def bounds_of(self, column: int, kind: str) -> tuple[float, float] | None:
+        """The column's range in dataset.bounds, if it has one and is known to be of that kind."""
+        if column not in self._declared_bounds or self.kinds.get(column) != kind:
+            return None
+        return self.bounds(column, kind, self._declared_bounds[column])
+
+    @cached_property
+    def _declared_bounds(self) -> dict[int, tuple[Any, Any]]:
+        """By column. A file of new rows need not have every column that the setting names."""
+        bounds = {}
+        for name, pair in (self.config.bounds or {}).items():
+            with suppress(DptrainError):
+                bounds |= column_settings.declared_bounds(self.grid, {name: pair})
+        return bounds
+
+    def _description(self, column: int, kind: str) -> Description | None:
+        """The column's range, from a finished run or else from dataset.bounds."""
+        if column in self.described:
+            return self.described[column]
+        bounds = self.bounds_of(column, kind)
+        if bounds is None:
+            return None
+        low, high = bounds
+        return Description(
+            name=self.grid.name(column), kind=kind, centre=(low + high) / 2, scale=(high - low) / 4, limit=2
+        )
+
+    def _declared_missing(self, column: int) -> set[str]:
+        return missing_values.declared_words(self.config.missing, self.grid.name(column))
+
+    def _read(self, column: int, kind: str) -> np.ndarray:
+        """The distinct values in each of the two spellings, with NaN where they are missing or unreadable."""
+        return self.reading(column, kind).values
+
+    def _about_rules(self, column: int, kind: str) -> Iterator[Finding]:
+        """A finding for each rule that recognised some cells without being sure of them."""
+        for rule, recognised in self.reading(column, kind).by_rule():
+            if rule.certainty is Certainty.SURE:
+                continue
+            rows = recognised[self.grid.columns[column].codes]
+            remark = ReadByRule(flagged_cells(self.grid, column, rows), rule.name, rule.meaning)
+            yield remark if rule.certainty is Certainty.LIKELY else self.doubts.weigh(remark, rows)
 
     def _quantity(self, column: int, kind: str, shown: bool) -> tuple[np.ndarray, list[Finding]]:
         """A column's values [rows], and the owner's check of them. `shown` is what `_shows_spelling` says."""
         grid = self.grid
         cells = grid.columns[column]
-        first, second = self._read(column, kind)
-        takes_second = np.full(len(first), self._spelling(kind) == 1)
-        if kind == NUMBER and not grid.separator:  # numeric cells of xlsx or Parquet always have a point
-            takes_second &= self._has_comma(column)
-        # A cell that makes sense in one spelling only is read in that one.
-        values = np.where(np.isnan(first) | (takes_second & ~np.isnan(second)), second, first)
-
-        findings: list[Finding | None] = []
-        unit = None
-        if kind == NUMBER:
-            unit = self.units.get(column)
-            cell_units = self.cell_units(column)
+        reading = self.reading(column, kind)
+        values = self.distinct_quantities(column, kind)
+        unreadable = reading.unreadable
+        findings: list[Finding | None] = [*self._about_rules(column, kind)]
+        unit = self.units.get(column) if kind == NUMBER else None
+        if reading.units is not None:
             if unit is not None:
-                values[~np.isin(cell_units, ["", unit])] = np.nan
-            findings.append(self.doubts.about_units(grid, column, cell_units, counted=np.abs(values) > 0))
-        unreadable = np.isnan(values) & ~self.missing(column, quantity=True)
+                in_another_unit = ~np.isin(reading.units, ["", usual_unit(unit)])
+                values[in_another_unit] = np.nan
+                unreadable = unreadable | in_another_unit
+            findings.append(self.doubts.about_units(grid, column, reading.units, counted=np.abs(values) > 0))
         findings += self.doubts.about_unreadable(grid, column, kind, unit, unreadable)
         if kind == NUMBER:
             findings.append(self._doubt_points(column))
         findings.append(self._doubt_spelling(column, kind, shown))
         if kind == DATE:
-            findings += dates.assumptions(cells, grid.path, grid.title(column))
+            is_past = centuries.is_past(grid.name(column), self.config) and not self.first_reading
+            findings += dates.assumptions(cells, grid.path, grid.title(column), is_past)
         by_row = values[cells.codes] + 0.0  # -0.0 becomes 0.0
         return by_row, [finding for finding in findings if finding is not None]
 

@@ -70,14 +70,15 @@ def _through_the_stages(
     # Only the leader has a folder, and so only the leader spends budget and writes.
     spending = None
     if folder is not None:
-        spending = Spending.open(spec.config, spec.objective, folder)
+        spending = afterwards.enter_context(Spending.opened(spec.config, spec.objective, folder))
 
-    data = read_data(spec, folder, ranks, observer.progress)  # Nothing is spent so far.
-    agreed = agree_on_plan(spec, data, spending, ranks)  # This pays for the count and the survey.
+    data = read_data(spec, folder, ranks, observer.progress)
+    agreed = agree_on_plan(spec, data, spending, ranks)  # This rehearses the survey first.
     rows = encode_rows(data, agreed.commitment.encoding, ranks)
     built = build_model(spec, agreed, ranks, afterwards)
     trainer = build_trainer(spec, agreed, rows, built, spending, ranks, observer.progress)
 
+    # Every check has passed, and nothing has been spent or written.
     recorder = Recorder(trainer)
     if spending is not None:
         charges = pay_for_run(spec.settings, agreed.commitment, agreed.start, agreed.stop, spending)

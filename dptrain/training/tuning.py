@@ -30,7 +30,7 @@ from dptrain.training.job import run_job
 from dptrain.training.masks import refuse_private_rows
 from dptrain.training.stages.build_trainer import make_setup, make_trainer
 from dptrain.training.stages.read_data import read_source
-from dptrain.training.stages.specify_run import UserParts, checked_objective, specify_run
+from dptrain.training.stages.specify_run import RunSpec, UserParts, checked_objective, specify_run
 from dptrain.training.trainer import Segment, Trainer
 from dptrain.world_size import rank_count
 
@@ -63,8 +63,14 @@ def run_search(
 ) -> dict[str, Any]:
     """Search, leave the best run in the locked `folder`, and return its summary."""
     _check_candidates(candidates)
-    with spending_named(folder), generators_restored(), exact_gradients():
-        search = _Search(candidates, mean_runs, folder, observer.progress)
+    spec = specify_run(candidates[0].settings, UserParts())
+    with (
+        spending_named(folder),
+        Spending.opened(spec.config, spec.objective, folder) as spending,
+        generators_restored(),
+        exact_gradients(),
+    ):
+        search = _Search(candidates, mean_runs, spec, spending, observer.progress)
         search.refuse_candidates_that_cannot_run()
         search.pay(observer)
         best_settings = search.save(search.best_run())
@@ -72,15 +78,20 @@ def run_search(
 
 
 class _Search:
-    """Making one reads the data, pays for the survey, and calibrates a plan for each candidate."""
+    """Making one reads the data, draws the survey, and calibrates a plan for each candidate."""
 
     def __init__(
-        self, candidates: Sequence[Candidate], mean_runs: float, folder: RunFolder, progress: Progress
+        self,
+        candidates: Sequence[Candidate],
+        mean_runs: float,
+        spec: RunSpec,
+        spending: Spending,
+        progress: Progress,
     ) -> None:
         self._candidates = candidates
         self._mean_runs = mean_runs
-        self._spec = spec = specify_run(candidates[0].settings, UserParts())
-        self._spending = Spending.open(spec.config, spec.objective, folder)
+        self._spec = spec
+        self._spending = spending
         data = read_source(spec.config, spec.objective, progress, spec.start)
         asked = [
             (candidate.settings.config, checked_objective(candidate.settings)) for candidate in candidates

@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 import dptrain
 from dptrain.privacy import count, noise
 from dptrain.privacy.ledger import Ledger
-from dptrain.privacy.statistics import PublicFacts, Statistics
+from dptrain.privacy.statistics import PublicFacts, Rehearsal, Statistics
 from dptrain.privacy.tally import Tally
 from dptrain.releases import final_releases, survey_release
 
@@ -126,6 +126,8 @@ def recording(monkeypatch, tmp_path):
         return tapes[-1].answer(Query("sum", exact, answer, self._multiplier, self.deviation(1, share)))
 
     def on_select(self, *votes):
+        if isinstance(self.statistics, Rehearsal):
+            return select(self, *votes)
         exact = select(Tally(PublicFacts(), self.weights, self.owners), *votes)
         selecting.append(True)
         answer = select(self, *votes)

@@ -17,8 +17,9 @@ from dptrain.errors import SettingError
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger
-from dptrain.releases.account import FileAccount, Intent, Terms
+from dptrain.releases.account import FileAccount
 from dptrain.releases.account_file import read_account
+from dptrain.releases.admission import Intent, Terms
 from dptrain.runs.folder import RunFolder
 
 ON_ACCOUNT = ["privacy.account=account.json", "train.steps=2", "privacy.epsilon=1"]

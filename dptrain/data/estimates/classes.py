@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from dptrain.data import class_pairs
 from dptrain.data.estimates import class_spellings
 from dptrain.data.labels import (
     MOST_CLASSES,
@@ -25,6 +26,8 @@ from dptrain.data.labels import (
     without_dashes,
 )
 from dptrain.errors import DptrainError
+from dptrain.findings import Objected
+from dptrain.findings.about_check import LabelsAreQuantities
 from dptrain.privacy.tally import Tally
 from dptrain.user_text import fold, quoted
 
@@ -39,8 +42,9 @@ _SPELLINGS_SHARE = 0.08
 _MOST_LEFT_OUT = 0.2  # the units that no selected class covers, as a share of those that one does
 _WHOLE = re.compile(r"0|[1-9]\d{0,5}", re.ASCII)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
-# It is public knowledge that these come in pairs, so a name that is selected alone brings its partner.
-_PAIRS = [("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"), ("negative", "positive"), ("neg", "pos")]
+_MOST_LEVELS = 20  # more whole numbers in a row than this may be a quantity
+_NAME_OF_A_QUANTITY = re.compile(r"\b(age|alter|years|months|weeks|days|hours|los|count|score|price|cost)\b")
+
 _NOT_A_CLASS = (
     "is not a class, which is a name or a whole number; other labels need objective=regression or "
     "objective=multilabel"
@@ -71,9 +75,24 @@ def refuse_unless_classes(labels: Labels) -> None:
             f"{labels.source} has {len(distinct):,} values in {units:,} training units: ids, not "
             f"classes.{hint}"
         )
-    present = _distinct_names(names, codes)
+    if labels.columns is not None:
+        _refuse_quantities(labels, distinct)
+    present = class_pairs.merged(sorted(_distinct_names(names, codes)))
     if len(present) == 1:
         raise DptrainError(f"{labels.source} has one class only, {quoted(present.pop())}; training needs two")
+
+
+def _refuse_quantities(labels: Labels, distinct: set[str]) -> None:
+    """A table's numbered classes begin at 0 or 1, and codes have gaps. Ages and the like do neither."""
+    numbers = sorted(int(name) for name in distinct if _WHOLE.fullmatch(name))
+    if len(numbers) <= _MOST_LEVELS or len(numbers) < 0.9 * len(distinct):
+        return
+    lowest = numbers[0]
+    highest = numbers[-1]
+    has_few_gaps = np.median(np.diff(numbers)) == 1
+    is_named_as_one = _NAME_OF_A_QUANTITY.search(fold(" ".join(labels.columns or [])).replace("_", " "))
+    if has_few_gaps and (lowest > 1 or is_named_as_one):
+        raise Objected(LabelsAreQuantities(labels.source, len(numbers), lowest, highest))
 
 
 def _distinct_names(names: Sequence[str], codes: np.ndarray) -> set[str]:
@@ -95,7 +114,8 @@ def select_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
     """The survey's answer for labels that are one class a row. It spends all of the tally's budget.
 
     The answer has the classes as `names`, and about how many units a class needs as `threshold`. There are no
-    names if fewer than two pass, or if those that pass would leave out a large part of the data.
+    names if just one passes, or if those that pass would leave out a large part of the data. If none passes,
+    they are a way to say no and yes, since no other labels could do without a selection.
 
     It makes three releases. Seeded runs depend on their order.
     """
@@ -106,7 +126,11 @@ def select_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
     # 1. Each row votes for its own label. The threshold keeps out a name that only one unit has.
     voting = tally.part(_NAMES_SHARE)
     counts = voting.select_one_each(names, codes, most_votes)
-    classes = _in_order(_with_partner(without_dashes(list(counts))), labels)
+    if not counts:
+        pair = _likeliest_pair(names, codes, tally.part(_LEFT_OUT_SHARE + _SPELLINGS_SHARE))
+        return {"names": pair, "threshold": math.ceil(voting.threshold(most_votes))}
+    commonest_first = sorted(without_dashes(list(counts)), key=lambda name: -counts[name])
+    classes = _in_order(class_pairs.with_partner(class_pairs.merged(commonest_first)), labels)
 
     # 2. A row is either counted as left out by those classes, or votes for the styles of its own spelling.
     # Its vector may hold several ones, and the tally scales it down to a norm of 1.
@@ -122,6 +146,14 @@ def select_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
     if len(classes) < 2 or too_many_left_out:
         classes = []
     return {"names": classes, "threshold": math.ceil(voting.threshold(most_votes))}
+
+
+def _likeliest_pair(names: list[str], codes: np.ndarray, tally: Tally) -> list[str]:
+    """The way to say no and yes that most rows have, from one release. Any would match all such rows."""
+    in_pair = [[name in pair for pair in class_pairs.NO_AND_YES] for name in [*names, None]]
+    votes, deviation = tally.sums(np.array(in_pair)[codes])
+    votes[0] += deviation  # 0 and 1 suit any labels best where the vote is not clear
+    return list(class_pairs.NO_AND_YES[votes.argmax()])
 
 
 def select_numbered_classes(labels: Labels, tally: Tally) -> dict[str, Any]:
@@ -201,18 +233,12 @@ def _tensors(labels: Labels) -> Any:
     return labels.numbers
 
 
-def _with_partner(selected: list[str]) -> list[str]:
-    """The selected names, or a well-known pair if only one half of it was selected."""
-    for pair in _PAIRS:
-        if len(selected) == 1 and selected[0] in pair:
-            return list(pair)
-    return selected
-
-
 def _places(names: list[str], codes: np.ndarray, classes: list[str]) -> np.ndarray:
     """int64 [rows]: the position of names[codes[row]] in `classes`; -1 if it is absent, or the code is -1."""
     positions = {fold(name): position for position, name in enumerate(classes)}
     positions |= {name: position for position, name in enumerate(classes)}
+    same = class_pairs.same_classes([fold(name) for name in classes])
+    positions = {name: positions[known] for name, known in same.items()} | positions
     by_code = [positions.get(name, -1) for name in names]
     return np.array([*by_code, -1], np.int64)[codes]
 

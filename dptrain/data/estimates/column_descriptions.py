@@ -9,6 +9,7 @@ from dptrain.data.estimates.target_scales import TargetScales, centre_and_scale
 from dptrain.formats.grid import CATEGORY
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
+from dptrain.tables import synonyms
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import Reading
 
@@ -27,6 +28,7 @@ class InputColumn:
     bounds: tuple[float, float] | None = None
     categories: list[str] | None = None
     reading: Reading | None = None  # of categories
+    text: bool | None = False  # whether it holds free text; None leaves that to a vote
 
     @property
     def description(self) -> Description:
@@ -37,12 +39,13 @@ class InputColumn:
             description["present"] = list(self.reading.present)
             description["typography"] = self.reading.typography
             description["murmur"] = self.reading.murmur
+            description["synonyms"] = True
         return description
 
     @property
     def portion(self) -> float:
-        """The column's portion of the statistics budget: 0 if its bounds or categories are declared."""
-        if self.bounds or self.categories:
+        """The column's portion of the statistics budget: 0 if it is declared in full."""
+        if self.bounds or self.categories or self.text:
             return 0.0
         return CATEGORY_PORTION if self.kind == CATEGORY else 1.0
 
@@ -60,7 +63,9 @@ class InputColumn:
         """
         described = self.description
         if self.categories:
-            return described | {"categories": self.categories}
+            return described | {"categories": synonyms.merged(self.categories)}
+        if self.text:
+            return described | {"names": []}
         if self.bounds:
             low, high = self.bounds
             centre, scale = centre_and_scale(self.bounds)
@@ -95,7 +100,7 @@ class NamedColumn(InputColumn):
         if statistics:
             tally = Tally.of(statistics, len(values), self.users).part(share)
             kept = categories.common_names(values, self.names, tally, by_person=self.users is not None)
-        return self.description | {"names": kept, "clear": bool(kept)}
+        return self.description | {"names": synonyms.merged(kept), "clear": bool(kept)}
 
 
 def bin_count(size: int) -> int:

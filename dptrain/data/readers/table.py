@@ -1,20 +1,20 @@
-"""dataset=table: numbers, dates and categories, with every estimate about them noised and charged."""
+"""dataset=table: numbers, dates, categories and free text, with every estimate noised and charged."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from dptrain.data import earlier_splits, survey
 from dptrain.data.encoding import Encoding, TableInputs, required
 from dptrain.data.estimates import cell_spellings, column_descriptions, column_types
+from dptrain.data.estimates.coded_numbers import Outcomes
 from dptrain.data.estimates.column_descriptions import TARGET_PORTION, InputColumn
+from dptrain.data.estimates.hashed_inputs import Search, with_hashed_inputs
 from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portion
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.outputs import class_question, surveyed_outputs
 from dptrain.data.records import column_checks, input_columns, label_columns, new_rows, parsers, surveyed
-from dptrain.data.records.parsed_columns import model_inputs, parse_columns
+from dptrain.data.records.parsed_columns import ParsedColumns, model_inputs, parse_columns
 from dptrain.data.records.record_files import Records, open_training
 from dptrain.data.records.sides import Side, Sides
 from dptrain.data.records.surveyed import SPELLINGS
@@ -23,7 +23,8 @@ from dptrain.data.source import Request
 from dptrain.data.survey import Answers, Question, Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
-from dptrain.findings.about_cells import RareKeys, ScalesReused, UnscaledColumns
+from dptrain.findings.about_cells import MostlyUniqueColumn, RareKeys, ScalesReused, UnscaledColumns
+from dptrain.findings.about_inputs import ReadAsCodesToo, ReadAsText
 from dptrain.formats import column_settings
 from dptrain.formats.grid import CATEGORY, NUMBER
 from dptrain.privacy.statistics import Statistics
@@ -52,8 +53,9 @@ class Table:
     layout: Layout
     spellings: dict[str, int]
     column_units: list[str | None]  # of measurement, for each input and then for each label
-    sides: Sides[list[np.ndarray]]
+    sides: Sides[ParsedColumns]
     findings: list[Finding]
+    unless_text: dict[int, Finding]  # remarks, by a column's place, that do not apply if it is free text
 
     @property
     def units(self) -> int:
@@ -76,17 +78,44 @@ class Table:
         dataset = self.request.dataset
         train = self.sides.train
         weights = self.sides.weights()
-        share = share_of_a_portion(column_descriptions.total_portions(self.columns, self.target_scales))
         size = dataset.size or self.units
+        search = Search.of(self.columns, size, statistics)
+        portions = column_descriptions.total_portions(self.columns, self.target_scales)
+        share = (1 - search.share) * share_of_a_portion(portions)
         bins = column_descriptions.bin_count(size) if dataset.bins is None else dataset.bins
         described = [
             column.describe(values[train.rows], weights, statistics, share * column.portion, bins)
             for column, values in zip(self.columns, train.inputs, strict=True)
         ]
         encoding = self._encoding(described, round_down_to_one_digit(size))
-        return self.target_scales.fit(
+        encoding = self.target_scales.fit(
             encoding, train.labels[train.rows], weights, statistics, share * TARGET_PORTION
         )
+        return self._with_hashed_inputs(encoding, search, statistics)
+
+    def _with_hashed_inputs(
+        self, encoding: Encoding, search: Search, statistics: Statistics | None
+    ) -> Encoding:
+        """The encoding with inputs for the words of free text, and for numbers that are also codes."""
+        train = self.sides.train
+        table = required(encoding.table)
+        texts = [at for at, column in enumerate(self.columns) if column.text]
+        codes = []
+        if statistics:
+            tally = Tally.of(statistics, len(train.rows), self.sides.users)
+            texts += search.texts(train.inputs, train.inputs.cells, train.rows, tally)
+            codes = search.codes(table.columns, train.inputs, train.rows, self._outcomes(encoding), tally)
+        columns = with_hashed_inputs(table.columns, texts, codes)
+        return replace(
+            encoding, input_shape=[features.input_width(columns)], table=replace(table, columns=columns)
+        )
+
+    def _outcomes(self, encoding: Encoding) -> Outcomes:
+        train = self.sides.train
+        targets = label_columns.as_targets(train.labels[train.rows], encoding).numpy()
+        if self.request.objective.reads_times:
+            targets = targets[:, :1]  # the event
+        return Outcomes.of(targets, classes=len(encoding.outputs))
 
     def reuse(self, earlier: Encoding) -> Encoding:
         """The encoding with the scales, bins and categories of an earlier run on the same columns."""
@@ -100,17 +129,25 @@ class Table:
         described = required(encoding.table).columns
         if not input_columns.same_columns(self.columns, described):
             raise DptrainError(_OTHER_COLUMNS)
-        return self.sides.encode(encoding, lambda side: model_inputs(described, side))
+        return self.sides.encode(encoding, lambda side: model_inputs(described, side, self.request.progress))
 
     def findings_under(self, encoding: Encoding) -> list[Finding]:
-        """What a new run should hear about its scales. A saved one heard that when it began."""
+        """What a new run should hear about its estimates. A saved one heard that when it began."""
+        columns = required(encoding.table).columns
+        findings = [found for at, found in self.unless_text.items() if not features.is_text(columns[at])]
         if self.request.saved is not None:
-            return []
+            return findings
         if self.request.earlier is not None:
-            return [ScalesReused()]
-        quantities = [column for column in required(encoding.table).columns if column["kind"] != CATEGORY]
-        unscaled = tuple(column["name"] for column in quantities if "scale" not in column)
-        return [UnscaledColumns(unscaled)] if unscaled else []
+            return [*findings, ScalesReused()]
+        quantities = [column for column in columns if column["kind"] != CATEGORY]
+        if unscaled := tuple(column["name"] for column in quantities if "scale" not in column):
+            findings.append(UnscaledColumns(unscaled))
+        texts = tuple(column["name"] for column in columns if features.is_text(column))
+        if texts and self.request.dataset.text is None:
+            findings.append(ReadAsText(texts))
+        if coded := tuple(column["name"] for column in columns if "codes" in column):
+            findings.append(ReadAsCodesToo(coded))
+        return findings
 
     def _encoding(self, described: list[Description], size: int | None) -> Encoding:
         return Encoding(
@@ -133,7 +170,7 @@ def needs_statistics(request: Request) -> bool | None:
     """True, unless some columns are declared and there is a file that can show whether all of them are."""
     dataset = request.dataset
     readable = dataset.label is not None and dataset.path is not None and Path(dataset.path).exists()
-    return None if readable and (dataset.bounds or dataset.categories) else True
+    return None if readable and (dataset.bounds or dataset.categories or dataset.text) else True
 
 
 def read(request: Request) -> Unsurveyed:
@@ -240,7 +277,7 @@ def _parsed_table(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs
         for column in training.inputs + training.labels
     ]
 
-    def parse(records: Records) -> tuple[Side[list[np.ndarray]], list[Finding]]:
+    def parse(records: Records) -> tuple[Side[ParsedColumns], list[Finding]]:
         parser = split.values(records, kinds, answers)
         differences: list[Finding] = []
         if records.grid is not training.grid:
@@ -250,7 +287,13 @@ def _parsed_table(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs
         return side, differences + about_cells
 
     sides, findings = split.sides(parse)
-    findings += column_checks.odd_columns(training, columns, sides.train.inputs)
+    titles = [training.grid.title(column) for column in training.inputs]
+    unless_text: dict[int, Finding] = {}
+    for found in column_checks.odd_columns(training, columns, sides.train.inputs):
+        if isinstance(found, MostlyUniqueColumn):
+            unless_text[titles.index(found.title)] = found
+        else:
+            findings.append(found)
     return Table(
         request=request,
         columns=input_columns.with_names(training, columns, sides.users),
@@ -261,6 +304,7 @@ def _parsed_table(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs
         column_units=units,
         sides=sides,
         findings=findings,
+        unless_text=unless_text,
     )
 
 

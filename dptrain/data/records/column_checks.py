@@ -1,6 +1,6 @@
 """The owner's check of a table's parsed columns, and of another file's against those of training."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from dptrain.findings.about_cells import (
 from dptrain.formats.grid import CATEGORY, NUMBER, Cells, blank_rows
 from dptrain.tables import codes, features
 from dptrain.tables.descriptions import Description
+from dptrain.tables.suspicions import SUSPICIONS
+from dptrain.tables.suspicions.suspect import Suspect
 from dptrain.tables.values import CONVENTION, Values
 
 
@@ -35,6 +37,20 @@ def odd_columns(records: Records, columns: list[InputColumn], parsed: list[np.nd
             yield EmptyColumn(grid.title(at))
         elif cells.counts[codes.zero_padded(cells)].sum() >= CONVENTION:
             yield CodesReadAsNumbers(grid.title(at))
+
+
+def suspicions(records: Records, values: Values, declared: Collection[int]) -> Iterator[Finding]:
+    """What seems misread in whole columns of the training file. `declared` are those with stated types."""
+    for column, kind in values.kinds.items():
+        if kind == CATEGORY:
+            suspect = Suspect(values, column, parsed=np.zeros(0), bounds=None)
+        else:
+            suspect = Suspect(
+                values, column, values.distinct_quantities(column, kind), values.bounds_of(column, kind)
+            )
+        if kind != CATEGORY or column not in declared:
+            for suspicion in SUSPICIONS[kind]:
+                yield from suspicion(suspect)
 
 
 def _odd_categories(title: str, cells: Cells, column: InputColumn, digests: np.ndarray) -> Iterator[Finding]:

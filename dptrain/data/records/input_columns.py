@@ -17,6 +17,8 @@ from dptrain.errors import DptrainError
 from dptrain.formats import column_settings
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Cells, name_key
 from dptrain.tables.descriptions import Description
+from dptrain.tables.features import is_text
+from dptrain.tables.missing_values import declared_words
 from dptrain.tables.numerals import read_numbers
 from dptrain.tables.values import MISSING, Reading, Values, category_name, name_digests
 from dptrain.user_text import fold
@@ -48,6 +50,7 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[In
     _require_inputs(records, "dataset.bounds", [column for column in bounds if column not in targets])
     _require_inputs(records, "dataset.categories", categories)
     _require_inputs(records, "dataset.categorical", categorical)
+    texts = _declared_texts(records, request, otherwise_declared={*bounds, *categories, *categorical})
 
     saved = _saved_columns(request)
     columns = []
@@ -65,7 +68,9 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[In
             listed = categories.get(column)
             before = saved.get(name_key(name))
             reading = Reading.of(before) if before else _reading(values, column, listed)
-            columns.append(InputColumn(name, kind, categories=listed, reading=reading))
+            is_undeclared = dataset.text is None and column not in categories and column not in categorical
+            text = None if is_undeclared else column in texts
+            columns.append(InputColumn(name, kind, categories=listed, reading=reading, text=text))
         else:
             columns.append(InputColumn(name, kind))
 
@@ -73,6 +78,28 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[In
     if request.objective.reads_times:
         target_scales = FollowUp(target_scales.bounds)
     return columns, target_scales
+
+
+def _declared_texts(records: Records, request: Request, otherwise_declared: set[int]) -> list[int]:
+    """The columns in dataset.text, which no other setting and no earlier run may read another way."""
+    grid = records.grid
+    texts = column_settings.find_all(grid, "dataset.text", request.dataset.text)
+    _require_inputs(records, "dataset.text", texts)
+    if twice := otherwise_declared.intersection(texts):
+        raise DptrainError(
+            f"{grid.title(min(twice))} is in dataset.text, and also in dataset.bounds, dataset.categories or "
+            "dataset.categorical: keep one"
+        )
+    if request.dataset.text is not None and request.earlier is not None:
+        saved = _saved_columns(request)
+        for column in records.inputs:
+            before = saved.get(name_key(grid.name(column)))
+            if before and is_text(before) != (column in texts):
+                raise DptrainError(
+                    f"model.weights: that run read {grid.title(column)} otherwise than dataset.text says, "
+                    "and its weights fit only that reading: leave dataset.text out"
+                )
+    return texts
 
 
 def _require_inputs(records: Records, key: str, named: Iterable[int]) -> None:
@@ -105,6 +132,8 @@ def stated_kinds(records: Records, request: Request) -> dict[int, str]:
         kinds[column] = CATEGORY
     for column in column_settings.declared_categories(grid, dataset.categories):
         kinds[column] = CATEGORY
+    for column in column_settings.find_all(grid, "dataset.text", dataset.text):
+        kinds[column] = CATEGORY
     return kinds
 
 
@@ -120,7 +149,7 @@ def with_names(records: Records, columns: list[InputColumn], users: np.ndarray |
     """The columns, with each one of undeclared categories as a NamedColumn."""
 
     def named(at: int, column: InputColumn) -> InputColumn:
-        if column.reading is None or column.categories:
+        if column.reading is None or column.categories or column.text:
             return column
         names = [category_name(text, column.reading) for text in records.grid.columns[at].values.to_pylist()]
         digests = name_digests(names, column.reading).tolist()
@@ -133,7 +162,8 @@ def _reading(values: Values, column: int, listed: list[str] | None) -> Reading:
     """How a new run reads a column of categories. `listed` are those in dataset.categories."""
     if listed is None:
         return Reading(exact=values.is_typed_text(column), typography=True, murmur=True)
-    missing_words = {fold(str(word)) for word in (*MISSING, *column_settings.as_list(values.config.missing))}
+    declared = declared_words(values.config.missing, values.grid.name(column))
+    missing_words = set(map(fold, MISSING | declared))
     return Reading(present=[name for name in listed if name and name in missing_words], typography=True)
 
 

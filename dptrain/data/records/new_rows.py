@@ -1,33 +1,110 @@
 """The rows of a table that `predict` or `evaluate` is given."""
 
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
 from dptrain.data.encoding import Encoding, required
-from dptrain.data.records import column_checks, parsers, surveyed
+from dptrain.data.records import new_cells, parsers, surveyed
 from dptrain.data.records.parsed_columns import model_inputs, parse_columns
-from dptrain.data.records.record_files import open_like
+from dptrain.data.records.record_files import Records, open_like
 from dptrain.data.rows import Rows
 from dptrain.data.source import NewRows, Request
+from dptrain.findings import Finding, Objected
+from dptrain.findings.about_scoring import NoRowScored, RefusedCell
 from dptrain.formats.given_rows import GivenRows
+from dptrain.formats.grid import DATE, NUMBER, Grid
+from dptrain.tables.row_doubts import Refusal, RowDoubts
+from dptrain.tables.values import CONVENTION, Values
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
-    """The rows of another file with the training file's columns, encoded as the run's own rows were."""
+    """The rows of another file with the training file's columns, encoded as the run's own rows were.
+
+    A row with a cell in doubt is listed as unread. If that is every row, the file is refused.
+    """
     table = required(encoding.table)
     records = open_like(path, request, required(encoding.layout), labelled, user=False)
-    kinds = {at: column["kind"] for at, column in zip(records.inputs, table.columns, strict=True)}
-    units = dict(zip(records.inputs + records.labels, table.units, strict=False))
-    values = parsers.for_new_rows(records, request, encoding, kinds, units)
-    about_units = column_checks.compare_units(records, values, table.units)
+    doubts = RowDoubts(labels=tuple(records.labels))
+    values = _parser(records, request, encoding, doubts)
+    about_units = list(new_cells.assumed_units(records, values, table.units))
     side, about_cells = parse_columns(
         records, values, request, table.columns, encoding.outputs, encoding.survey, restore_codes=True
     )
+    about_cells += new_cells.refuse_misfits(records, values, table, side.inputs)
+
+    scored = np.ones(len(records.grid), bool)
+    for refusal in doubts.refusals:
+        scored &= ~refusal.rows
+    if doubts.refusals and not scored[side.rows].any():
+        widest = max(doubts.refusals, key=lambda refusal: refusal.rows.sum())
+        raise Objected(NoRowScored(widest.remark))
     findings = [
         *records.findings,
         *about_units,
         *about_cells,
-        *column_checks.odd_new_inputs(records, str(path), table.columns, side.inputs),
+        *new_cells.odd_inputs(records, str(path), table, side.inputs, scored),
         *request.objective.prediction_findings(encoding),
     ]
     targets = surveyed.new_targets(side, records, request, encoding, findings)
-    return NewRows(Rows.of(model_inputs(table.columns, side), targets), findings=findings, grid=records.grid)
+    return NewRows(
+        Rows.of(model_inputs(table.columns, side), targets),
+        findings=findings,
+        grid=records.grid,
+        unread=_refused_cells(records, doubts.refusals, side.rows),
+    )
+
+
+def _parser(records: Records, request: Request, encoding: Encoding, doubts: RowDoubts) -> Values:
+    table = required(encoding.table)
+    kinds = {at: column["kind"] for at, column in zip(records.inputs, table.columns, strict=True)}
+    units = dict(zip(records.inputs + records.labels, table.units, strict=False))
+    values = parsers.for_new_rows(records, request, encoding, kinds, units)
+    values.doubts = doubts
+    values.spellings = _spellings(values, encoding)
+    return values
+
+
+def _spellings(values: Values, encoding: Encoding) -> dict[str, int]:
+    """The spellings of numbers and dates: training's, unless this file is plainly written in another.
+
+    A few cells, which may be slips, never overturn training's. They put the cells that depend on it in doubt.
+    """
+    spellings = dict(encoding.spellings)
+    has_new_semicolons = values.grid.separator == ";" != required(encoding.layout)["separator"]
+    if has_new_semicolons:  # as where the decimal mark is a comma, so training says nothing of this file's
+        spellings.pop(NUMBER, None)
+    for kind in (NUMBER, DATE):
+        needing = np.zeros(2, int)  # the cells that make sense in one spelling alone
+        for at in (at for at, own_kind in values.kinds.items() if own_kind == kind):
+            first, second = values.readable(at, kind)
+            counts = values.grid.columns[at].counts
+            needing += counts[first & ~second].sum(), counts[second & ~first].sum()
+        lead_needed = CONVENTION if kind in spellings or needing.min() > 0 else 1
+        if needing.max() - needing.min() >= lead_needed:
+            spellings[kind] = int(needing.argmax())
+    return spellings
+
+
+def _refused_cells(records: Records, refusals: list[Refusal], kept: np.ndarray) -> dict[int, list[Finding]]:
+    """The refused cells of each row that has any, by its place among the `kept` rows of the file."""
+    grid = records.grid
+    refused: dict[int, list[Finding]] = defaultdict(list)
+    for refusal in refusals:
+        at = _column_of(refusal, grid, records.inputs + records.labels)
+        cells = grid.columns[at]
+        places = np.flatnonzero(refusal.rows[kept])
+        texts = cells.values.take(cells.codes[kept[places]]).to_pylist()
+        findings = {text: RefusedCell(text, grid.title(at), refusal.remark) for text in set(texts)}
+        for place, text in zip(places.tolist(), texts, strict=True):
+            refused[place].append(findings[text])
+    return dict(refused)
+
+
+def _column_of(refusal: Refusal, grid: Grid, columns: list[int]) -> int:
+    """The column that a remark is about. Long names are cut in a title, so its first cell is compared too."""
+    flagged = refusal.remark.cells  # type: ignore[attr-defined]
+    titled = [at for at in columns if grid.title(at) == flagged.title]
+    first_row = int(refusal.rows.argmax())
+    return max(titled, key=lambda at: grid.columns[at].text(first_row) == flagged.text)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dptrain.data.rows import Stored
+from dptrain.data.texts.ngrams import SparseRows
 from dptrain.tables.features import OneHot
 
 
@@ -15,20 +16,25 @@ class OneHotColumn:
 
     scaled: Stored
     slots: Stored
-    width: int
+    width: int  # of the OneHot
+    words: tuple[SparseRows, ...] = ()  # the inputs that follow it, for each column of free text
 
     @staticmethod
-    def of(inputs: OneHot) -> "OneHotColumn":
-        """The column of what `features.encode` gives."""
-        return OneHotColumn(Stored(inputs.scaled), Stored(inputs.slots), inputs.width)
+    def of(inputs: OneHot, words: tuple[SparseRows, ...] = ()) -> "OneHotColumn":
+        """The column of what `features.encode` gives, and of the same rows' hashed words."""
+        return OneHotColumn(Stored(inputs.scaled), Stored(inputs.slots), inputs.width, words)
 
     def __len__(self) -> int:
         return len(self.slots)
 
     def take(self, rows: Tensor) -> Tensor:
-        """float32 [len(rows), width]."""
-        return OneHot(self.scaled.take(rows), self.slots.take(rows), self.width).expanded()
+        """float32 [len(rows), model inputs]."""
+        inputs = OneHot(self.scaled.take(rows), self.slots.take(rows), self.width).expanded()
+        if not self.words:
+            return inputs
+        return torch.cat([inputs, *(words.take(rows).to(inputs.device) for words in self.words)], dim=1)
 
     def to(self, device: torch.device) -> "OneHotColumn":
         """The same column, with its compact tensors on `device` if they fit there."""
-        return replace(self, scaled=self.scaled.to(device), slots=self.slots.to(device))
+        words = tuple(words.to(device) for words in self.words)
+        return replace(self, scaled=self.scaled.to(device), slots=self.slots.to(device), words=words)

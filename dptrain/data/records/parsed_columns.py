@@ -10,11 +10,22 @@ from dptrain.data.records.record_files import Records
 from dptrain.data.records.sides import Side
 from dptrain.data.source import Request
 from dptrain.data.survey import Answers
+from dptrain.data.texts import ngrams
 from dptrain.findings import Finding
-from dptrain.formats.grid import CATEGORY
+from dptrain.formats.grid import CATEGORY, Cells
+from dptrain.observer import Progress, no_progress
 from dptrain.tables import codes, features
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import Reading, Values
+from dptrain.user_text import fold
+
+
+class ParsedColumns(list[np.ndarray]):
+    """The values [rows] of each input column, and its `cells`, from which a text's words are taken."""
+
+    def __init__(self, values: list[np.ndarray], cells: list[Cells]) -> None:
+        super().__init__(values)
+        self.cells = cells
 
 
 def parse_columns(
@@ -25,7 +36,7 @@ def parse_columns(
     outputs: list[str],
     answers: Answers,
     restore_codes: bool = False,
-) -> tuple[Side[list[np.ndarray]], list[Finding]]:
+) -> tuple[Side[ParsedColumns], list[Finding]]:
     """A whole file, with an array of values for each input column.
 
     `restore_codes` needs descriptions that say which categories the model knows.
@@ -41,14 +52,31 @@ def parse_columns(
             continue
         cells = grid.columns[at]
         reading = Reading.of(column)
-        if restore_codes and not (reading.exact and values.is_typed_text(at)):
+        keeps_zeros = features.is_text(column) or (reading.exact and values.is_typed_text(at))
+        if restore_codes and not keeps_zeros:
             cells, about_zeros = codes.restore_zeros(grid.title(at), cells, partial(features.knows, column))
             findings += about_zeros
         inputs.append(values.categories(at, reading, cells))
-    side, about_labels = surveyed.parsed_side(request, records, inputs, quantities, outputs, answers)
+    parsed = ParsedColumns(inputs, [grid.columns[at] for at in described])
+    side, about_labels = surveyed.parsed_side(request, records, parsed, quantities, outputs, answers)
     return side, findings + about_labels
 
 
-def model_inputs(columns: list[Description], side: Side[list[np.ndarray]]) -> OneHotColumn:
+def model_inputs(
+    columns: list[Description], side: Side[ParsedColumns], progress: Progress = no_progress
+) -> OneHotColumn:
     """The model inputs of a side's rows, as the saved `columns` describe them."""
-    return OneHotColumn.of(features.encode(columns, side.inputs, side.rows))
+    words = []
+    for column, digests, cells in zip(columns, side.inputs, side.inputs.cells, strict=True):
+        if features.is_text(column):
+            words.append(_hashed_words(column, cells.take(side.rows), digests[side.rows] == 0, progress))
+    return OneHotColumn.of(features.encode(columns, side.inputs, side.rows), tuple(words))
+
+
+def _hashed_words(
+    column: Description, cells: Cells, missing: np.ndarray, progress: Progress
+) -> ngrams.SparseRows:
+    """The n-grams of each row's text, and none where it is `missing`. Each distinct text is hashed once."""
+    texts = [*map(fold, cells.values.to_pylist()), ""]
+    distinct = ngrams.hashed(texts, column["words"], progress, norm=column["norm"])
+    return ngrams.SparseRows(distinct.matrix[np.where(missing, len(texts) - 1, cells.codes)])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.data.encoding import Encoding
@@ -41,6 +42,16 @@ class ReferenceColumn:
     def is_category(self) -> bool:
         """False for numbers and dates."""
         return self.description["kind"] == CATEGORY
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it holds free text, which also counts as a category."""
+        return features.is_text(self.description)
+
+    @property
+    def code_count(self) -> int:
+        """For numbers that are also codes, how many inputs those have, which are its last; otherwise 0."""
+        return self.description.get("codes", 0)
 
     @property
     def names(self) -> list[str]:
@@ -93,8 +104,14 @@ class ReferenceColumn:
 
     def inputs(self, values: np.ndarray) -> Tensor:
         """The inputs for parsed values [values], which are numbers or the digests of categories."""
-        rows = np.arange(len(values))
-        return features.encode([self.description], [values], rows).take(torch.from_numpy(rows))
+        inputs = features.encode([self.description], [values], np.arange(len(values))).expanded()
+        return F.pad(inputs, (0, self.description.get("words", 0)))  # a digest tells nothing of the words
+
+    def trend(self, values: np.ndarray) -> Tensor:
+        """As `inputs` for numbers, but without what each one does as a code."""
+        inputs = self.inputs(values)
+        inputs[:, inputs.shape[1] - self.code_count :] = 0
+        return inputs
 
     def missing(self) -> Tensor:
         """The inputs for a missing value."""
@@ -102,13 +119,19 @@ class ReferenceColumn:
 
     def common(self) -> Tensor:
         """The inputs for each category that has one of its own: `names`, or a first-release run's buckets."""
+        if not self.is_category:
+            return self.inputs(np.zeros(0))
         if "buckets" in self.description:
             # A digest's low 16 bits are its bucket. The next bit keeps it from 0, which means missing.
             return self.inputs(np.array(self.description["buckets"], np.uint64) + np.uint64(2**16))
         return self.inputs(name_digests(self.names, Reading.of(self.description)))
 
     def shared(self) -> Tensor:
-        """The inputs for each of the slots that all the other categories share."""
+        """The inputs for each of the slots that all the other categories share, or for each code."""
+        if self.code_count:
+            inputs = self.trend(np.full(self.code_count, self.centre))
+            inputs[:, -self.code_count :] = torch.eye(self.code_count)
+            return inputs
         buckets = self.description.get("buckets", [])
         unused_bucket = min(set(range(1, len(buckets) + 2)) - set(buckets))
         slots = 1 if "categories" in self.description else features.SHARED_SLOTS
@@ -116,9 +139,14 @@ class ReferenceColumn:
         return self.inputs((np.arange(slots, dtype=np.uint64) << np.uint64(32)) + np.uint64(unused_bucket))
 
     def reference(self) -> Tensor:
-        """[len(positions)]: the centre; or an even mix of the common categories, or else of the rest."""
+        """[len(positions)]: the centre; or an even mix of the common categories, or else of the rest.
+
+        It is no code in particular, and a text without words.
+        """
         if not self.is_category:
-            return self.inputs(np.array([self.centre]))[0]
+            return self.trend(np.array([self.centre]))[0]
+        if self.is_text and self.sample is None:
+            return torch.zeros(len(self.positions))
         mixed = self.common() if self.sample is None else self.sample
         if not len(mixed):
             mixed = self.shared()
@@ -137,18 +165,17 @@ class ReferenceRow:
         if encoding.table is None or not encoding.table.columns:
             return None
         descriptions = encoding.table.columns
-        # The scaled quantities come first, and then each column's one-hot slots.
-        next_scaled = 0
-        next_slot = sum(description["kind"] != CATEGORY for description in descriptions)
-        columns = []
-        for description in descriptions:
-            scaled = [] if description["kind"] == CATEGORY else [next_scaled]
-            slots = features.input_width([description]) - len(scaled)
-            positions = torch.tensor([*scaled, *range(next_slot, next_slot + slots)])
-            columns.append(ReferenceColumn(description, positions))
-            next_scaled += len(scaled)
-            next_slot += slots
-        return cls(columns)
+        # The inputs come in four parts, each of which has a block of this width for every column.
+        parts = [
+            [int(description["kind"] != CATEGORY) for description in descriptions],
+            [features.slot_count(description) for description in descriptions],
+            [description.get("codes", 0) for description in descriptions],
+            [description.get("words", 0) for description in descriptions],
+        ]
+        widths = [width for part in parts for width in part]
+        blocks = torch.arange(sum(widths)).split(widths)
+        count = len(descriptions)
+        return cls([ReferenceColumn(descriptions[at], torch.cat(blocks[at::count])) for at in range(count)])
 
     def like(self, sample: Tensor) -> "ReferenceRow":
         """The row at the medians and the mix of categories of real rows [rows, model inputs]."""

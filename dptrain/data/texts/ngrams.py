@@ -21,8 +21,8 @@ DEFAULT_FEATURES = 4096
 NORM = 4.0
 _BLOCK = 4096
 # In scripts written without spaces (Thai, Japanese, Chinese), each character is a token, with its marks.
-_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|\S")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\S")
 # Thai, Lao, Myanmar and Khmer. Their marks end a token, which would otherwise be a whole phrase.
 _UNSPACED_WITH_MARKS = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 _JOINERS = "\u200c\u200d"
@@ -59,9 +59,9 @@ def _token_with_marks() -> re.Pattern[str]:
     characters = map(chr, chain(range(0x20000), range(0xE0100, 0xE01F0)))  # no other plane has any
     marks = "".join(character for character in characters if unicodedata.category(character)[0] == "M")
     within_word = _UNSPACED_WITH_MARKS.sub("", marks) + _JOINERS
-    letter = rf"[^\W{_UNSPACED}]"
+    letter = rf"[^\W{UNSPACED}]"
     word = rf"{letter}+(?:[{within_word}]+{letter}*)*"
-    return re.compile(rf"(?:[{_UNSPACED}]|{word})[{marks}]*|\S")
+    return re.compile(rf"(?:[{UNSPACED}]|{word})[{marks}]*|\S")
 
 
 def grams(text: str, marks: bool = True) -> set[str]:
@@ -80,8 +80,10 @@ def grams(text: str, marks: bool = True) -> set[str]:
     }
 
 
-def hashed(texts: list[str], features: int, progress: Progress, marks: bool = True) -> SparseRows:
-    """The texts as a Column [texts, features] of hashed n-grams, each non-zero row scaled to norm NORM."""
+def hashed(
+    texts: list[str], features: int, progress: Progress, marks: bool = True, norm: float = NORM
+) -> SparseRows:
+    """The texts as a Column [texts, features] of hashed n-grams, each non-zero row scaled to that norm."""
     hasher = FeatureHasher(features, input_type="string", dtype=np.float32)
     starts = range(0, len(texts), _BLOCK)
     blocks = [
@@ -90,5 +92,5 @@ def hashed(texts: list[str], features: int, progress: Progress, marks: bool = Tr
     ]
     matrix = sparse.vstack(blocks, format="csr")
     norms = np.sqrt(np.asarray(matrix.power(2).sum(axis=1)).ravel()).clip(min=1)
-    matrix.data *= np.repeat(NORM / norms, np.diff(matrix.indptr))
+    matrix.data *= np.repeat(norm / norms, np.diff(matrix.indptr))
     return SparseRows(matrix)

@@ -1,5 +1,6 @@
-"""Matching the names that a dataset gives its classes to a model's outputs."""
+"""Matching the names that a dataset gives its classes to a model's outputs, and what those names say."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,36 @@ import numpy as np
 from dptrain.data.labels import Labels, are_numbered
 from dptrain.errors import DptrainError
 from dptrain.user_text import fold, quoted
+
+# Pairs of classes in which the second says that something is so, and the first that it is not.
+_NO_AND_YES = (
+    *(("0", "1"), ("-1", "1"), ("-1", "+1"), ("-", "+"), ("n", "y"), ("f", "t"), ("no", "yes")),
+    *(("false", "true"), ("neg", "pos"), ("negative", "positive"), ("absent", "present")),
+    *(
+        ("nein", "ja"),
+        ("nee", "ja"),
+        ("nej", "ja"),
+        ("non", "oui"),
+        ("no", "si"),
+        ("no", "sí"),
+        ("não", "sim"),
+    ),
+)
+_DENIAL = re.compile(r"(?:not|no|non)[ _-]?(.{3,})")
+
+
+def positive_class(names: Sequence[str]) -> int | None:
+    """The position of the yes in two classes such as no and yes, or `not cured` and `cured`; else None."""
+    if len(names) != 2:
+        return None
+    folded = _folded(names)
+    for place in (1, 0):
+        yes = folded[place]
+        no = folded[1 - place]
+        denial = _DENIAL.fullmatch(no)
+        if (no, yes) in _NO_AND_YES or (denial and denial[1] == yes):
+            return place
+    return None
 
 
 def refuse_other_names(labels: Labels, outputs: list[str]) -> None:

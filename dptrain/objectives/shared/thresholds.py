@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from dptrain.data.encoding import Encoding
 from dptrain.errors import DptrainError
+from dptrain.objectives.shared.class_names import positive_class
 from dptrain.user_text import fold, quoted
 
 _MOST_LISTED = 12
@@ -26,15 +27,18 @@ class Decision:
 
     @property
     def positive(self) -> int:
-        """Of two classes, the one whose probability is cut and explained: the second, unless one is named."""
-        return next(iter(self.cuts), 1)
+        """Of two classes, the one to explain: that with a cut, or else the yes, or else the second."""
+        if self.cuts:
+            return next(iter(self.cuts))
+        yes = positive_class(self.names)
+        return 1 if yes is None else yes
 
     def at(self, thresholds: Mapping[str | None, float]) -> "Decision":
-        """The decision with these cuts, by name. A nameless one is for the second class, or every label."""
+        """The decision with these cuts, by name. A nameless one is for the yes of a pair, or every label."""
         cuts: dict[int, float] = {}
         if None in thresholds:
             if self.is_binary:
-                cuts = {1: thresholds[None]}
+                cuts = {self._yes(thresholds[None]): thresholds[None]}
             elif not self.exclusive:
                 cuts = dict.fromkeys(range(len(self.names)), thresholds[None])
             else:
@@ -70,6 +74,17 @@ class Decision:
         if not places:  # every label has a cut
             places = list(range(len(chances)))
         return max(places, key=chances.__getitem__)
+
+    def _yes(self, cut: float) -> int:
+        """The class that a nameless cut is for. The order of two names does not say which is the event."""
+        yes = positive_class(self.names)
+        if yes is None:
+            first, second = (quoted(f"{name}={cut:g}") for name in self.names)
+            raise DptrainError(
+                f"--threshold must name the class to flag, since the two are not like no and yes: {first} or "
+                f"{second}"
+            )
+        return yes
 
     def _place(self, name: str) -> int:
         if name in self.names:

@@ -18,6 +18,7 @@ from dptrain.reports.wording import (  # noqa: F401 (importing them registers th
     about_inputs,
     about_models,
     about_objectives,
+    about_readings,
     about_rows,
     about_runs,
     about_scoring,

@@ -12,13 +12,14 @@ _SPELLING_QUESTIONS = {
 }
 
 
-def _first(cells: about_cells.FlaggedCells) -> str:
+def first_cell(cells: about_cells.FlaggedCells) -> str:
+    """Where the first of the cells is, and what it holds."""
     return f"{cells.place}: {quoted(cells.text)} in {cells.title}"
 
 
 def _unreadable(found: about_cells.UnreadableCells) -> str:
     wanted = found.kind if found.unit is None else f"number in {found.unit}"
-    return f"{_first(found.cells)} is not a {wanted} like the others"
+    return f"{first_cell(found.cells)} is not a {wanted} like the others"
 
 
 @words.register
@@ -41,13 +42,13 @@ def _many_unreadable_cells(found: about_cells.ManyUnreadableCells) -> str:
 
 @words.register
 def _ambiguous_cells(found: about_cells.AmbiguousCells) -> str:
-    return f"{_first(found.cells)} {_SPELLING_QUESTIONS[found.kind]}"
+    return f"{first_cell(found.cells)} {_SPELLING_QUESTIONS[found.kind]}"
 
 
 @words.register
 def _points_beside_commas(found: about_cells.PointsBesideCommas) -> str:
     return (
-        f"{_first(found.cells)} could have a decimal or a thousands mark, beside text with decimal commas: "
+        f"{first_cell(found.cells)} could have a decimal or a thousands mark, beside text with decimal commas: "
         "store the column as numbers, or set dataset.decimal=point for a fraction"
     )
 
@@ -55,7 +56,7 @@ def _points_beside_commas(found: about_cells.PointsBesideCommas) -> str:
 @words.register
 def _contrary_cells(found: about_cells.ContraryCells) -> str:
     return (
-        f"{_first(found.cells)} does not fit {_SPELLING_SETTINGS[found.kind]} ({found.cells.count:,} in "
+        f"{first_cell(found.cells)} does not fit {_SPELLING_SETTINGS[found.kind]} ({found.cells.count:,} in "
         "all), by which others there are read.\n"
         "Correct the setting, or write the column in one way."
     )
@@ -64,7 +65,7 @@ def _contrary_cells(found: about_cells.ContraryCells) -> str:
 @words.register
 def _mixed_units(found: about_cells.MixedUnits) -> str:
     return (
-        f"{_first(found.cells)} has another unit than most, which have {found.usual or 'none'} "
+        f"{first_cell(found.cells)} has another unit than most, which have {found.usual or 'none'} "
         f"({found.cells.count:,} in all), and units are not converted: write the column in one unit, or add "
         "the value to dataset.missing"
     )
@@ -216,7 +217,7 @@ def _sheet_without_header(found: about_cells.SheetWithoutHeader) -> str:
 @words.register
 def _stray_cells(found: about_cells.StrayCells) -> str:
     return (
-        f"{_first(found.cells)} is one of very few cells in the last column, which would be saved for their "
+        f"{first_cell(found.cells)} is one of very few cells in the last column, which would be saved for their "
         "sake: delete them, or add a header"
     )
 
@@ -247,7 +248,7 @@ def _many_incomplete_rows(found: about_cells.ManyIncompleteRows) -> str:
 @words.register
 def _dashes_among_labels(found: about_cells.DashesAmongLabels) -> str:
     return (
-        f"{_first(found.cells)} looks like a missing label ({found.cells.count:,} in all).\n"
+        f"{first_cell(found.cells)} looks like a missing label ({found.cells.count:,} in all).\n"
         "To leave such rows out, add it to dataset.missing and set dataset.skip_unlabelled=true. If it is a "
         "class, declare dataset.classes."
     )

@@ -1,1 +1,30 @@
 """The words for findings about how a table's columns enter the model."""
+
+from dptrain.findings.about_inputs import ReadAsCodesToo, ReadAsText, UnknownTextEffects
+from dptrain.findings.registry import words
+from dptrain.user_text import quoted
+
+_MOST_LISTED = 5
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    listed = ", ".join(map(quoted, names[:_MOST_LISTED]))
+    return f"{listed}, ..." if len(names) > _MOST_LISTED else listed
+
+
+@words.register
+def _read_as_text(found: ReadAsText) -> str:
+    return f"free text enters as its hashed words: {_listed(found.names)}; dataset.text chooses such columns"
+
+
+@words.register
+def _read_as_codes_too(found: ReadAsCodesToo) -> str:
+    return f"these numbers also enter as categories, as the label varies by value: {_listed(found.names)}"
+
+
+@words.register
+def _unknown_text_effects(found: UnknownTextEffects) -> str:
+    return (
+        f"The run saved no word of the free text in {_listed(found.names)}, so its effect is unknown. "
+        "`dptrain explain RUN INPUT` measures it on the texts of INPUT, and quotes none."
+    )

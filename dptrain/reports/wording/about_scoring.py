@@ -1,19 +1,31 @@
 """The words for findings about the use of a finished model."""
 
+from functools import singledispatch
+
+from dptrain.findings.about_cells import AmbiguousCells, MixedUnits, PointsBesideCommas, UnreadableCells
 from dptrain.findings.about_scoring import (
     AdapterNamesFolder,
+    CellsRefused,
+    ContradictedCells,
     EarlierTraining,
     EffectsFromRows,
     EffectsOfUnprotectedRun,
     EmptyPrompt,
+    FarValues,
     FewerColumnsThanReasons,
     KeptCellsNotCovered,
     KeptColumnRenamed,
+    MisfitCells,
     NoOnnxFile,
+    NoRowScored,
     OnnxObstacle,
+    OutputNotFinite,
     PromptsFromOwnData,
     ReasonsNotCovered,
+    RefusedCell,
     RoughEffects,
+    RowsLeftOut,
+    RowsNotScored,
     RowsWithoutPrediction,
     ScoresLeftOut,
     TextsOfUnprotectedRun,
@@ -29,6 +41,7 @@ from dptrain.user_text import quoted
 _OWN_DATA = "the scored people's own data, and epsilon does not cover them"
 _EXPLAIN_WITH_ROWS = "dptrain explain RUN INPUT -o FILE.html"
 _MOST_COLUMNS_NAMED = 5
+_SPELLING_SETTINGS = {"number": "dataset.decimal", "date": "dataset.day_first"}
 
 # The model card says these too.
 ONNX_OBSTACLES = {
@@ -42,6 +55,94 @@ ONNX_OBSTACLES = {
     OnnxObstacle.OTHER_SCORES: "the converted model gave other scores than the model itself",
     OnnxObstacle.NOT_RUN: "onnxruntime could not run the converted model",
 }
+
+
+@singledispatch
+def fault_of_cell(remark: object) -> str | None:
+    """What is wrong with each cell that a remark is about, in words that follow the cell and its column."""
+    return None
+
+
+@fault_of_cell.register
+def _unreadable_cell(remark: UnreadableCells) -> str:
+    if remark.unit:
+        return f"is not a number in {remark.unit}: correct or convert it"
+    return f"is not a {remark.kind}"
+
+
+@fault_of_cell.register
+def _ambiguous_cell(remark: AmbiguousCells) -> str:
+    if remark.kind == "date":
+        return "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false"
+    return "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma"
+
+
+@fault_of_cell.register
+def _point_beside_commas(remark: PointsBesideCommas) -> str:
+    return "could have a decimal or a thousands mark: store it as a number, or set dataset.decimal=point"
+
+
+@fault_of_cell.register
+def _cell_in_another_unit(remark: MixedUnits) -> str:
+    return f"has another unit than most, which have {remark.usual or 'none'}"
+
+
+@fault_of_cell.register
+def _contradicted_cell(remark: ContradictedCells) -> str:
+    setting = _SPELLING_SETTINGS[remark.kind]
+    return f"can be read in two ways, and {quoted(remark.contradiction)} there does not fit {setting}"
+
+
+@fault_of_cell.register
+def _misfit_cell(remark: MisfitCells) -> str:
+    return remark.rule
+
+
+@words.register
+def _contradicted_or_misfit_cells(finding: ContradictedCells | MisfitCells) -> str:
+    return _refused(finding)
+
+
+@words.register
+def _cells_refused(finding: CellsRefused) -> str:
+    return f"No score: {_refused(finding.remark)}"
+
+
+@words.register
+def _refused_cell(finding: RefusedCell) -> str:
+    fault = fault_of_cell(finding.remark) or "cannot be read as in training"
+    return f"{quoted(finding.text)} in {finding.title} {fault}"
+
+
+@words.register
+def _output_not_finite(finding: OutputNotFinite) -> str:
+    return "the model's output is not finite"
+
+
+@words.register
+def _no_row_scored(finding: NoRowScored) -> str:
+    return f"No row can be scored: {_refused(finding.first)}"
+
+
+@words.register
+def _rows_not_scored(finding: RowsNotScored) -> str:
+    return (
+        f"{finding.rows:,} of {finding.total:,} rows have no score, and the column {finding.column} says why"
+    )
+
+
+@words.register
+def _rows_left_out(finding: RowsLeftOut) -> str:
+    return f"{finding.rows:,} of {finding.total:,} rows are left out, so the result is of the others alone"
+
+
+@words.register
+def _far_values(finding: FarValues) -> str:
+    cells = finding.cells
+    return (
+        f"{cells.place}: {quoted(cells.text)} in {cells.title} is far from the values of training "
+        f"({cells.count:,} in all), and is scored as the most extreme that the model knows: check its unit"
+    )
 
 
 @words.register
@@ -178,6 +279,15 @@ def _no_onnx_file(finding: NoOnnxFile) -> str:
     if finding.error:
         text += f" ({finding.error})"
     return text
+
+
+def _refused(remark: object) -> str:
+    """The first of the cells that a remark is about, and what is wrong. Any other remark has its own words."""
+    fault = fault_of_cell(remark)
+    cells = getattr(remark, "cells", None)
+    if fault is None or cells is None:
+        return words(remark)
+    return f"{cells.place}: {quoted(cells.text)} in {cells.title} {fault} ({cells.count:,} in all)"
 
 
 def _listed(columns: tuple[str, ...]) -> str:

@@ -47,7 +47,7 @@ def _leaders_plan(
     return AgreedPlan(
         commitment,
         start,
-        stop=last_affordable_step(commitment, spending.ledger),
+        stop=last_affordable_step(commitment, spending),
         sampling_key=new_key(spec.config.privacy.insecure_seed, f"sampling from {start}"),
         checkpoint_steps=checkpoint.steps,
         checkpoint_names=list(checkpoint.state),

@@ -1,0 +1,65 @@
+"""Classes that are known to come in pairs, such as no and yes. This is public knowledge, and costs nothing.
+
+All names here are in the form that `fold` gives.
+"""
+
+from collections.abc import Sequence
+
+# In each of these the second says that something is so. Any of them can stand for any other.
+NO_AND_YES = (
+    ("0", "1"),
+    ("no", "yes"),
+    ("false", "true"),
+    ("n", "y"),
+    ("negative", "positive"),
+    ("neg", "pos"),
+    ("absent", "present"),
+    ("f", "t"),
+)
+_OTHER_PAIRS = (
+    ("alive", "dead"),
+    ("died", "survived"),
+    ("benign", "malignant"),
+    ("abnormal", "normal"),
+    ("case", "control"),
+    ("bad", "good"),
+    ("ham", "spam"),
+    ("female", "male"),
+)
+_MEANINGS = {name: says_yes for pair in NO_AND_YES for says_yes, name in enumerate(pair)}
+
+
+def with_partner(names: list[str]) -> list[str]:
+    """The names, or a well-known pair if they are just one half of it."""
+    if len(names) == 1 and names != ["f"]:  # which may be female
+        for pair in (*NO_AND_YES, *_OTHER_PAIRS):
+            if names[0] in pair:
+                return list(pair)
+    return names
+
+
+def same_classes(classes: Sequence[str]) -> dict[str, str]:
+    """By each way to say no or yes, the one of the `classes` that says it. Those are in order of preference.
+
+    That is empty unless they have both, since N beside S or 1 beside 2 says neither.
+    """
+    meanings = _MEANINGS
+    if not all(name in meanings for name in classes):  # then only whole words and their initials count
+        meanings = {name: _MEANINGS[name] for name in ("no", "yes", "n", "y", "false", "true")}
+    if "f" in classes and "n" in classes:  # such as true, false and neither
+        return {}
+    chosen: dict[int, str] = {}
+    for name in classes:
+        if name in meanings:
+            chosen.setdefault(meanings[name], name)
+    if len(chosen) < 2:
+        return {}
+    return {name: chosen[meaning] for name, meaning in meanings.items()}
+
+
+def merged(classes: Sequence[str]) -> list[str]:
+    """The classes, in order of preference, less those that only spell an earlier one another way."""
+    if len({_MEANINGS.get(name, name) for name in classes}) == 1:
+        return list(classes[:1])
+    same = same_classes(classes)
+    return [name for name in classes if same.get(name, name) == name]

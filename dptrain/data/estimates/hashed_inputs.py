@@ -1,0 +1,100 @@
+"""Which columns of a table get hashed inputs: free text for its words, and whole numbers for their codes.
+
+Both are decided after the scales and the categories, with a part of the same budget. Whether that part is set
+aside follows from the settings, the columns' names and types, and the public or noised size.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dptrain.data.estimates import coded_numbers, free_text
+from dptrain.data.estimates.coded_numbers import Candidate, Outcomes
+from dptrain.data.estimates.column_descriptions import InputColumn
+from dptrain.data.texts.ngrams import DEFAULT_FEATURES
+from dptrain.formats.grid import NUMBER, Cells
+from dptrain.privacy.statistics import Statistics
+from dptrain.privacy.tally import Tally
+from dptrain.tables.descriptions import Description
+from dptrain.tables.features import CODE_SLOTS
+from dptrain.tables.number_names import suggests_quantity
+
+# Each is a share of the statistics' budget, in squares.
+_TEXT_SHARE = 0.05
+_CODES_SHARE = 0.2
+# With fewer units than this many deviations of its noise, a search could find nothing, and is not made.
+_FEWEST_FOR_TEXT = 8
+_FEWEST_FOR_CODES = 30
+# All the texts of a row together have this times the norm of its other inputs, which is about the root of the
+# number of columns.
+_TEXT_WEIGHT = 1.0
+_FEWEST_COLUMNS = 4  # that are counted for that norm, so that a text alone still outweighs the bias
+
+
+@dataclass(frozen=True)
+class Search:
+    """The columns to decide on, by their places among the inputs. It holds nothing private."""
+
+    for_text: list[int]
+    for_codes: list[int]
+    size: int  # the public or noised number of units
+
+    @staticmethod
+    def of(columns: list[InputColumn], size: int, statistics: Statistics | None) -> "Search":
+        """Among the undeclared columns, as far as `statistics` has little enough noise for so many units."""
+        for_text = []
+        for_codes = []
+        if statistics and size > _FEWEST_FOR_TEXT * statistics.deviation(1.0, _TEXT_SHARE):
+            for_text = [at for at, column in enumerate(columns) if column.text is None]
+        if statistics and size > _FEWEST_FOR_CODES * statistics.deviation(1.0, _CODES_SHARE):
+            for_codes = [at for at, column in enumerate(columns) if _may_be_codes(column)]
+        return Search(for_text, for_codes, size)
+
+    @property
+    def share(self) -> float:
+        """What `texts` and `codes` may spend together of the budget of the statistics."""
+        share = 0.0
+        if self.for_text:
+            share += _TEXT_SHARE
+        if self.for_codes:
+            share += _CODES_SHARE
+        return share
+
+    def texts(
+        self, values: list[np.ndarray], cells: list[Cells], rows: np.ndarray, tally: Tally
+    ) -> list[int]:
+        """The columns that hold free text, given each one's `values` and `cells`, and the training `rows`."""
+        if not self.for_text:
+            return []
+        prose = {at: free_text.is_prose(cells[at])[cells[at].codes[rows]] for at in self.for_text}
+        digests = {at: values[at][rows] for at in self.for_text}
+        return free_text.text_columns(prose, digests, self.size, tally.part(_TEXT_SHARE))
+
+    def codes(
+        self,
+        described: list[Description],
+        values: list[np.ndarray],
+        rows: np.ndarray,
+        outcomes: Outcomes,
+        tally: Tally,
+    ) -> list[int]:
+        """The columns whose numbers also act as categories. `outcomes` are those of the training `rows`."""
+        candidates = {at: Candidate(described[at], values[at][rows]) for at in self.for_codes}
+        return coded_numbers.code_columns(candidates, outcomes, self.size, tally.part(_CODES_SHARE))
+
+
+def with_hashed_inputs(described: list[Description], texts: list[int], codes: list[int]) -> list[Description]:
+    """The descriptions, with words for the columns at the places `texts`, and codes for those at `codes`."""
+    columns = list(described)
+    for at in codes:
+        columns[at] = columns[at] | {"codes": CODE_SLOTS}
+    for at in texts:
+        norm = _TEXT_WEIGHT * math.sqrt(max(len(columns), _FEWEST_COLUMNS) / len(texts))
+        # A note that many units share may have been selected as a name. It is not saved.
+        columns[at] = columns[at] | {"names": [], "clear": True, "words": DEFAULT_FEATURES, "norm": norm}
+    return columns
+
+
+def _may_be_codes(column: InputColumn) -> bool:
+    return column.kind == NUMBER and column.bounds is None and not suggests_quantity(column.name)

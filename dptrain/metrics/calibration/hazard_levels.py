@@ -1,0 +1,86 @@
+"""The last step of a survival run's calibration: as many events are expected in each interval as happened.
+
+Privacy: a row's vector follows from its own score and follow-up, and from a baseline that is released
+already. The Tally cuts it to a norm of 1, which few rows reach.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dptrain.data.baseline import Baseline
+from dptrain.data.estimates.life_table import INSTANT
+from dptrain.data.events import COMPETING, EVENT
+from dptrain.data.outcomes import Outcomes, rounded
+from dptrain.privacy.tally import Tally
+
+_LONGEST = 1.15  # the norm past which a row's vector is cut
+_EXPECTED = 0.6  # the weight of the expected events in it, where the surplus has 1
+_ROWS_AT_ONCE = 20_000
+_UNITS_FOR_A_ROUND = 400  # in deviations of the noise; with more, a second round corrects the first
+# The prior's standard deviations for the surplus of events in an interval.
+_OWN_ERROR = 0.12  # as a part of the expected events
+_COMMON_ERROR = 0.1  # the same, shared by all intervals
+_EARLIER_NOISE = 1.0  # in deviations of the noise, for that in the table from which the baseline came
+
+
+def levelled(
+    log_ratios: np.ndarray, outcomes: Outcomes, baseline: Baseline, overall: Baseline, tally: Tally, units: float
+) -> Baseline:
+    """The baseline with each interval's hazard corrected.
+
+    Args:
+        log_ratios: the rows' calibrated outputs [rows, causes].
+        baseline: the hazards at a ratio of 1, so far.
+        overall: the hazards of all the rows together, over the same intervals.
+        units: their noised number.
+    """
+    rounds = 2 if units > _UNITS_FOR_A_ROUND * tally.deviation else 1
+    overall_hazards = np.array([cause.hazards for cause in overall.causes])
+    for _ in range(rounds):
+        hazards = np.array([cause.hazards for cause in baseline.causes])
+        sums, deviation = tally.part(1 / rounds).streamed_sums(_vectors(log_ratios, outcomes, baseline))
+        surplus, expected = _LONGEST * sums.reshape(2, *hazards.shape)
+        noise = max(_LONGEST * deviation, 0.5)
+        factors = np.array([_factors(*each, noise) for each in zip(surplus, expected / _EXPECTED, strict=True)])
+        # The factors are those of chances, which rise more slowly than hazards.
+        chances = -np.expm1(-overall_hazards)
+        wanted = -np.log1p(-(chances * factors).clip(max=(1 + chances) / 2))
+        baseline = baseline.with_hazards(hazards * wanted / overall_hazards)
+        overall_hazards = wanted
+    return baseline
+
+
+def _vectors(log_ratios: np.ndarray, outcomes: Outcomes, baseline: Baseline) -> Iterator[np.ndarray]:
+    """Blocks [rows, 2 x causes x intervals]: each row's events less its expected ones, and those expected.
+
+    One who has an event in an interval was at risk to its end, as in a life table.
+    """
+    edges = rounded(baseline.edges)
+    hazards = np.array([cause.hazards for cause in baseline.causes])
+    causes = np.array([EVENT, COMPETING][: len(hazards)])
+    ratios = np.exp(np.nan_to_num(log_ratios).clip(-30, 30))
+
+    def passed(times: np.ndarray) -> np.ndarray:
+        return ((times[:, None] - edges[:-1]) / np.diff(edges)).clip(0, 1)
+
+    for first in range(0, max(len(ratios), 1), _ROWS_AT_ONCE):
+        block = slice(first, first + _ROWS_AT_ONCE)
+        times = outcomes.times[block].clip(min=rounded(INSTANT * baseline.edges[-1]))
+        ends_in = (times[:, None] > edges[:-1]) & (times[:, None] <= edges[1:])
+        happened = (outcomes.events[block, None] == causes)[:, :, None] & ends_in[:, None]
+        followed = np.where(happened.any(1), 1.0, passed(times)) - passed(outcomes.entries[block])
+        own_hazards = ratios[block, :, None] * hazards
+        of_any_cause = own_hazards.sum(1, keepdims=True)
+        expected = -np.expm1(-of_any_cause * followed[:, None].clip(min=0)) * own_hazards / of_any_cause
+        vectors = np.stack([happened - expected, _EXPECTED * expected], axis=1)
+        yield vectors.reshape(len(times), 2 * hazards.size) / _LONGEST
+
+
+def _factors(surplus: np.ndarray, expected: np.ndarray, noise: float) -> np.ndarray:
+    """By how much the expected events [intervals] are most likely off, given their noised surplus."""
+    expected = expected.clip(min=noise)
+    own = (_OWN_ERROR * expected) ** 2 + (_EARLIER_NOISE * noise) ** 2
+    prior = np.diag(own) + _COMMON_ERROR**2 * np.outer(expected, expected)
+    likeliest = prior @ np.linalg.solve(prior + noise**2 * np.eye(len(own)), surplus)
+    return (1 + likeliest / expected).clip(0.05, 10)
