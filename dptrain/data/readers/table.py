@@ -177,6 +177,7 @@ def read(request: Request) -> Unsurveyed:
     """The table in dataset.path, split, with its columns' types and its classes still to be asked."""
     dataset = request.dataset
     records = input_columns.in_name_order(open_training(request))
+    input_columns.require_named_columns(records, request)
     split = surveyed.Split.of(request, records, _earlier_contents(request, records))
     stated = input_columns.stated_kinds(records, request)
     unstated = [column for column in records.inputs if column not in stated]
@@ -280,11 +281,15 @@ def _parsed_table(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs
     def parse(records: Records) -> tuple[Side[ParsedColumns], list[Finding]]:
         parser = split.values(records, kinds, answers)
         differences: list[Finding] = []
+        suspected: list[Finding] = []
         if records.grid is not training.grid:
             differences += column_checks.compare_units(records, parser, units)
             differences += column_checks.compare_codes(training, records, parser)
+        elif request.saved is None:  # a run that is resumed passed this check when it began
+            stated = input_columns.stated_kinds(training, request)
+            suspected += column_checks.suspicions(training, parser, stated)
         side, about_cells = parse_columns(records, parser, request, described, outputs.names, answers)
-        return side, differences + about_cells
+        return side, differences + about_cells + suspected
 
     sides, findings = split.sides(parse)
     titles = [training.grid.title(column) for column in training.inputs]

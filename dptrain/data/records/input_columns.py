@@ -1,7 +1,8 @@
 """What the settings, a saved run and the file's schema say about each input column of a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,13 @@ from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 from dptrain.formats import column_settings
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Cells, name_key
+from dptrain.tables.column_places import setting_name
 from dptrain.tables.descriptions import Description
 from dptrain.tables.features import is_text
-from dptrain.tables.missing_values import declared_words
+from dptrain.tables.missing_values import EVERY_COLUMN, declared_words
 from dptrain.tables.numerals import read_numbers
 from dptrain.tables.values import MISSING, Reading, Values, category_name, name_digests
-from dptrain.user_text import fold
+from dptrain.user_text import fold, quoted
 
 
 def in_name_order(records: Records) -> Records:
@@ -114,7 +116,6 @@ def stated_kinds(records: Records, request: Request) -> dict[int, str]:
     Each of those three overrules the ones before it.
     """
     grid = records.grid
-    dataset = request.dataset
     kinds = {}
     for column in records.inputs:
         declared = grid.columns[column].declared
@@ -125,16 +126,70 @@ def stated_kinds(records: Records, request: Request) -> dict[int, str]:
         before = saved.get(name_key(grid.name(column)))
         if before and (before["name"] == grid.name(column) or not grid.keyed):
             kinds[column] = before["kind"]
+    return kinds | _declared_kinds(records, request)
+
+
+def _declared_kinds(records: Records, request: Request) -> dict[int, str]:
+    """The types that dataset.types gives, and those that follow from the other settings."""
+    grid = records.grid
+    dataset = request.dataset
+    implied = {}
     for column, bounds in column_settings.declared_bounds(grid, dataset.bounds).items():
         numbers, _ = read_numbers(Cells.of(pa.chunked_array([list(map(str, bounds))], pa.large_string())))
-        kinds[column] = DATE if np.isnan(numbers).all() else NUMBER
+        kind = DATE if np.isnan(numbers).all() else NUMBER
+        implied[column] = (kind, "dataset.bounds")
     for column in column_settings.find_all(grid, "dataset.categorical", dataset.categorical):
-        kinds[column] = CATEGORY
+        implied[column] = (CATEGORY, "dataset.categorical")
     for column in column_settings.declared_categories(grid, dataset.categories):
-        kinds[column] = CATEGORY
+        implied[column] = (CATEGORY, "dataset.categories")
     for column in column_settings.find_all(grid, "dataset.text", dataset.text):
-        kinds[column] = CATEGORY
+        implied[column] = (CATEGORY, "dataset.text")
+
+    kinds = _listed_types(records, dataset.types)
+    for column, (kind, key) in implied.items():
+        if kinds.setdefault(column, kind) != kind:
+            raise DptrainError(f"dataset.types and {key} disagree about {grid.title(column)}: keep one")
     return kinds
+
+
+def _listed_types(records: Records, setting: Any) -> dict[int, str]:
+    if setting is None:
+        return {}
+    if not isinstance(setting, Mapping):
+        raise DptrainError(
+            "dataset.types must give a type for each column, as in 'dataset.types={crp:number}'"
+        )
+    kinds = {}
+    for wanted, kind in setting.items():
+        column = records.grid.find("dataset.types", wanted)
+        if kind not in (NUMBER, DATE, CATEGORY):
+            raise DptrainError(
+                f"dataset.types: {records.grid.title(column)} must be number, date or category, not {kind}. "
+                "Free text goes in dataset.text."
+            )
+        kinds[column] = kind
+    _require_inputs(records, "dataset.types", kinds)
+    return kinds
+
+
+def require_named_columns(records: Records, request: Request) -> None:
+    """Refuse a column in dataset.past or dataset.missing that the file lacks."""
+    dataset = request.dataset
+    past = [_by_name(records, "dataset.past", wanted) for wanted in column_settings.as_list(dataset.past)]
+    _require_inputs(records, "dataset.past", past)
+    if isinstance(dataset.missing, Mapping):
+        for wanted in dataset.missing:
+            if wanted != EVERY_COLUMN:
+                _by_name(records, "dataset.missing", wanted)
+
+
+def _by_name(records: Records, key: str, wanted: Any) -> int:
+    """The column, for a setting that is looked up again in each file to score, where positions may differ."""
+    column = records.grid.find(key, wanted)
+    name = setting_name(records.grid, column)
+    if name_key(str(wanted)) != name_key(name):
+        raise DptrainError(f"{key} takes a column's name: write {quoted(name)} in place of {wanted}")
+    return column
 
 
 def _saved_columns(request: Request) -> dict[str, Description]:
