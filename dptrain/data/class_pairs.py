@@ -16,6 +16,11 @@ NO_AND_YES = (
     ("absent", "present"),
     ("f", "t"),
 )
+# These say no and yes too, but stand for no other pair, and are too rare to be voted on.
+_RARER_NO_AND_YES = (
+    *(("-1", "1"), ("-1", "+1"), ("-", "+"), ("nein", "ja"), ("nee", "ja"), ("nej", "ja")),
+    *(("non", "oui"), ("no", "si"), ("no", "sí"), ("não", "sim")),
+)
 _OTHER_PAIRS = (
     ("alive", "dead"),
     ("died", "survived"),
@@ -27,6 +32,11 @@ _OTHER_PAIRS = (
     ("female", "male"),
 )
 _MEANINGS = {name: says_yes for pair in NO_AND_YES for says_yes, name in enumerate(pair)}
+
+
+def are_no_and_yes(first: str, second: str) -> bool:
+    """Whether the second class says that something is so, and the first that it is not."""
+    return (_MEANINGS.get(first), _MEANINGS.get(second)) == (0, 1) or (first, second) in _RARER_NO_AND_YES
 
 
 def with_partner(names: list[str]) -> list[str]:

@@ -221,16 +221,35 @@ def test_flags_are_refused_where_they_cannot_act():
 # --threshold
 
 
-def test_the_threshold_cuts_the_second_class_or_the_named_one(cli, run, trained):
+def test_a_threshold_without_a_class_is_refused_unless_the_pair_is_like_no_and_yes(cli, run):
     NEW.to_csv("new.csv", index=False)
-    assert "'well' where" in cli("predict", run, "new.csv", "-o", "out.csv", "--threshold", "0.9").err
+    result = cli("predict", run, "new.csv", "-o", "out.csv", "--threshold", "0.2")
+    assert_refused(result, "'ill=0.2' or 'well=0.2'")
+    assert not Path("out.csv").exists()
+    for names in (["died", "survived"], ["1", "2"], ["f", "m"], ["benign", "malignant"], ["normal", "mal"]):
+        with pytest.raises(DptrainError, match="must name the class"):
+            Decision(names, exclusive=True).at({None: 0.2})
+
+
+@pytest.mark.parametrize(
+    "pair", ["no/yes", "0/1", "False/True", "N/yes", "-1/1", "-/+", "nein/ja", "not cured/cured"]
+)
+def test_a_threshold_without_a_class_is_for_the_yes_in_either_order(pair):
+    no, yes = pair.split("/")
+    assert Decision([no, yes], exclusive=True).at({None: 0.2}).prediction([0.7, 0.3]) == yes
+    assert Decision([yes, no], exclusive=True).at({None: 0.2}).prediction([0.3, 0.7]) == yes
+
+
+def test_the_threshold_cuts_the_named_class(cli, run, trained):
+    NEW.to_csv("new.csv", index=False)
+    assert "'well' where" in cli("predict", run, "new.csv", "-o", "out.csv", "--threshold", "well=0.9").err
     found, usual = pd.read_csv("out.csv"), trained.predict(NEW)
     assert (found.prediction == "well").tolist() == (usual.p_well >= 0.9).tolist()
     assert found.p_well.tolist() == pytest.approx(usual.p_well.tolist())
     named = trained.predict(NEW, threshold={"ILL": 0.1})
     assert (named.prediction == "ill").tolist() == (usual.p_ill >= 0.1).tolist()
     assert (named.prediction != usual.prediction).any()
-    assert trained.predict(NEW, threshold=usual.p_well[3]).prediction[3] == "well"
+    assert trained.predict(NEW, threshold={"well": usual.p_well[3]}).prediction[3] == "well"
 
 
 def test_thresholds_among_several_classes_and_labels(graded):
@@ -360,7 +379,7 @@ def test_kept_columns_of_a_frame_are_its_own_and_an_empty_frame_is_no_error(trai
     [
         (NEW.rename(columns={"age": "ages"}), "no column 'age'; did you mean 'ages'"),
         (NEW.drop(columns="age")[:0], "no column 'age'"),
-        (NEW.assign(age=["old", *NEW.age[1:]]).set_axis(NEW.id), "row 00000: 'old' in column 'age'"),
+        (NEW.assign(age="old").set_axis(NEW.id), "row 00000: 'old' in column 'age'"),
         (NEW[["age", *INPUTS]], "several columns named 'age'"),
         (pd.DataFrame(), "none of the run's columns"),
         (NEW.to_numpy(), "a file, a DataFrame or a list of dicts"),
@@ -383,7 +402,7 @@ def test_integer_labels_name_the_columns_of_a_run_without_a_header(headless, tmp
 
 def test_a_float_is_not_taken_for_thousands_by_a_run_on_decimal_commas(tmp_path):
     frame = pd.DataFrame({"dose": NEW.age / 16, "outcome": NEW.outcome})
-    saved = dptrain.load(train(tmp_path, frame, "dataset.label=outcome", sep=";", decimal=","))
+    saved = dptrain.load(train(tmp_path, frame, "dataset.label=outcome", EXACT, sep=";", decimal=","))
     (tmp_path / "a.csv").write_text("dose;outcome\n1,2340;ill\n")
     assert saved.predict(pd.DataFrame({"dose": [1.234]})).equals(saved.predict(tmp_path / "a.csv"))
 
@@ -590,8 +609,8 @@ def test_a_threshold_is_put_into_words(exclusive, names, cuts, said):
     ("arguments", "use"),
     [
         (
-            ["predict", "-o", "out.csv", "--keep", "id", "--threshold", "0.3", "--reasons", "9"],
-            lambda trained: trained.predict("flawed.csv", keep="id", threshold=0.3, reasons=9),
+            ["predict", "-o", "out.csv", "--keep", "id", "--threshold", "ill=0.3", "--reasons", "9"],
+            lambda trained: trained.predict("flawed.csv", keep="id", threshold="ill=0.3", reasons=9),
         ),
         (["evaluate"], lambda trained: trained.evaluate("flawed.csv")),
         (["explain", "-o", "out.html"], lambda trained: trained.effects("flawed.csv")),
@@ -602,6 +621,7 @@ def test_python_hears_each_note_of_the_command(cli, run, trained, arguments, use
     flawed = patients().head(300).astype(str)
     flawed.loc[3, "code"] = "007"
     flawed.loc[5, "age"] = "n/a"
+    flawed.loc[6, "age"] = "8S"
     flawed.loc[7:, "ward"] = "west"
     flawed.to_csv("flawed.csv", index=False)
     command, *flags = arguments
@@ -611,4 +631,4 @@ def test_python_hears_each_note_of_the_command(cli, run, trained, arguments, use
     with pytest.warns(DptrainWarning) as heard:
         use(trained)
     assert [str(warning.message) for warning in heard] == notes
-    assert any("'007'" in note for note in notes)
+    assert any("'007'" in note for note in notes) and any("'8S'" in note for note in notes)

@@ -5,24 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dptrain.data.class_pairs import are_no_and_yes
 from dptrain.data.labels import Labels, are_numbered
 from dptrain.errors import DptrainError
 from dptrain.user_text import fold, quoted
 
-# Pairs of classes in which the second says that something is so, and the first that it is not.
-_NO_AND_YES = (
-    *(("0", "1"), ("-1", "1"), ("-1", "+1"), ("-", "+"), ("n", "y"), ("f", "t"), ("no", "yes")),
-    *(("false", "true"), ("neg", "pos"), ("negative", "positive"), ("absent", "present")),
-    *(
-        ("nein", "ja"),
-        ("nee", "ja"),
-        ("nej", "ja"),
-        ("non", "oui"),
-        ("no", "si"),
-        ("no", "sí"),
-        ("não", "sim"),
-    ),
-)
 _DENIAL = re.compile(r"(?:not|no|non)[ _-]?(.{3,})")
 
 
@@ -35,7 +22,7 @@ def positive_class(names: Sequence[str]) -> int | None:
         yes = folded[place]
         no = folded[1 - place]
         denial = _DENIAL.fullmatch(no)
-        if (no, yes) in _NO_AND_YES or (denial and denial[1] == yes):
+        if are_no_and_yes(no, yes) or (denial and denial[1] == yes):
             return place
     return None
 
