@@ -18,6 +18,7 @@ hydra:
 
         dptrain [overrides]                       train: dptrain clip=global noise.multiplier=1.1
         dptrain -m clip=global,per_layer          sweep
+        dptrain check [overrides]                 how a run would read the data, and what would stop it
         dptrain epsilon [overrides]               the budget of a run, without training
         dptrain tune KEY=a,b,c [overrides]        search privately, and keep the best run
         dptrain budget ACCOUNT                    what the runs on a privacy.account have spent

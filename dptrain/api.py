@@ -1,4 +1,4 @@
-"""dptrain from Python: `run`, `steps` and `load`. Each imports torch only when it is called."""
+"""dptrain from Python: `check`, `run`, `steps` and `load`. Each imports torch only when it is called."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -15,6 +15,31 @@ if TYPE_CHECKING:
     from dptrain.training.stages.specify_run import UserParts
 
 Overrides = Iterable[str] | Mapping[str, Any] | str
+
+
+def check(
+    overrides: Overrides = (),
+    model: "nn.Module | None" = None,
+    dataset: Any = None,
+    loss: "Callable[[nn.Module, Any], Tensor] | None" = None,
+) -> dict[str, Any]:
+    """What `dptrain check` shows, for the arguments of `run`. Nothing is spent, saved or changed.
+
+    The result has `passed`, `stops`, `settings_to_add`, `settings_to_consider`, `notes`, `columns` and
+    `facts`. All of it is exact, and so is only for whoever may see the data.
+    """
+    from dptrain.config.overrides import as_words, with_replacements
+    from dptrain.observer import no_progress
+    from dptrain.training.checking import check_with_remedies
+    from dptrain.training.stages.specify_run import UserParts
+
+    parts = UserParts(model, dataset, loss)
+    words = as_words(overrides)
+
+    def compose(added: list[str]) -> "tuple[ParsedSettings, str]":
+        return _settings(with_replacements(words, added), parts)
+
+    return check_with_remedies(compose, parts, no_progress).as_json()
 
 
 def run(

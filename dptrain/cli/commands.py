@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from dptrain.cli import budget_commands, model_commands, sharing_commands, training_commands
+from dptrain.cli import budget_commands, check_command, model_commands, sharing_commands, training_commands
 
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "check": check_command.check,
     "resume": training_commands.resume,
     "tune": training_commands.tune,
     "audit": training_commands.audit,

@@ -16,7 +16,7 @@ from dptrain.config.overrides import by_key
 from dptrain.errors import SettingError
 
 _SHELLS = ("bash", "fish", "zsh")
-_TAKE_ANY_SETTING = ("epsilon", "tune", "audit")  # the other sub-commands take files
+_TAKE_ANY_SETTING = ("check", "epsilon", "tune", "audit")  # the other sub-commands take files
 # Bash expands each answer as if it had been typed, so it would run a file named $(command).
 _SAFE_ANSWER = re.compile(r"[\w.,/=+@%:~-]+")
 

@@ -45,6 +45,12 @@ def by_key(overrides: Iterable[str]) -> dict[str, str]:
     return {match["key"]: match["value"] for match in map(_OVERRIDE.fullmatch, overrides) if match}
 
 
+def with_replacements(overrides: list[str], added: list[str]) -> list[str]:
+    """The overrides with the `added` ones, each of which takes the place of any with its key."""
+    replaced = by_key(added).keys()
+    return [*(word for word in overrides if replaced.isdisjoint(by_key([word]))), *added]
+
+
 def quoted(text: str) -> str:
     """The text as one string in Hydra's grammar."""
     return QuotedString(text, Quote.single).with_quotes()

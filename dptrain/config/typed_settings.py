@@ -10,6 +10,8 @@ from dptrain.config.overrides import quoted
 
 # What Hydra reads as it is written. It would make 2.5 of 2.50, and None of null.
 _PLAIN = re.compile(r"(?!(null|true|false|inf|nan)\Z)[a-z][\w-]*|0|-?[1-9]\d*", re.ASCII | re.IGNORECASE)
+_OF_COLUMNS = ("dataset.drop", "dataset.categorical", "dataset.past", "dataset.types", "dataset.missing")
+EVERY_COLUMN = "*"  # as a key of dataset.missing
 
 
 class Setting(NamedTuple):
@@ -47,3 +49,21 @@ def _literal(value: Any) -> str:
     if isinstance(value, Sequence):
         return f"[{','.join(map(_literal, value))}]"
     return json.dumps(value)
+
+
+def joined(earlier: Any, setting: Setting) -> Setting:
+    """The setting with the columns that its key has already. Any other value replaces the `earlier` one."""
+    if earlier is None or setting.key not in _OF_COLUMNS:
+        return setting
+    if not isinstance(setting.value, Mapping):
+        return Setting(setting.key, _both(earlier, setting.value))
+    by_column = dict(earlier) if isinstance(earlier, Mapping) else {EVERY_COLUMN: earlier}
+    for column, value in setting.value.items():
+        has_list = column in by_column and not isinstance(value, str)
+        by_column[column] = _both(by_column[column], value) if has_list else value
+    return Setting(setting.key, by_column)
+
+
+def _both(earlier: Any, added: Sequence[Any]) -> list[Any]:
+    listed = earlier if isinstance(earlier, list | tuple) else [earlier]
+    return list(dict.fromkeys([*listed, *added]))

@@ -13,7 +13,6 @@ from dptrain.user_text import fold
 _FEWEST_IN_A_CLASS = 10  # units; a label that fewer have is taken for a slip, and may be left out
 _LONGEST_LIST = 2000  # characters
 _MOST_NUMBERS_LISTED = 12
-_EXAMPLES = "'dataset.classes=[no,yes]' or dataset.classes=10"
 
 
 class FoundClasses:
@@ -49,8 +48,8 @@ class FoundClasses:
         rows = lost & self._rows_of(set(self._held_by(_FEWEST_IN_A_CLASS)) - known)
         return int(rows.argmax()) if rows.any() else None
 
-    def declaration(self, selected: Sequence[str] = ()) -> str:
-        """The setting that declares these classes and the `selected` ones, as it is typed in a shell.
+    def declaration(self, selected: Sequence[str] = ()) -> Setting | None:
+        """The setting that declares these classes and the `selected` ones; None if it could not be typed.
 
         What is declared is saved, so the rarest labels are in it only if too much would be lost without them.
         """
@@ -68,10 +67,10 @@ class FoundClasses:
         ordered = sorted(sorted_classes(list(spellings)), key=lambda name: own.get(name, len(own)))
         by_position = labels.kept is not None or (labels.numbers_are_positions and not own)
         if by_position and ordered and all(map(str.isdecimal, ordered)):
-            return f"dataset.classes={max(2, len(selected), int(ordered[-1]) + 1)}"
+            return Setting("dataset.classes", max(2, len(selected), int(ordered[-1]) + 1))
         if len(ordered) > _MOST_NUMBERS_LISTED and are_numbered(ordered):
-            return f"dataset.classes={len(ordered)}"
-        return _as_typed([" ".join(spellings[name].split()) for name in ordered])
+            return Setting("dataset.classes", len(ordered))
+        return _as_setting([" ".join(spellings[name].split()) for name in ordered])
 
     def _held_by(self, fewest: int) -> list[str]:
         """The classes that at least `fewest` units have."""
@@ -92,9 +91,10 @@ def _highest_labels(labels: Labels) -> Texts:
     return [str(value) for value in values], np.where(values[codes] >= 0, codes, -1)
 
 
-def _as_typed(names: list[str]) -> str:
-    setting = as_typed(Setting("dataset.classes", names))
-    can_be_typed = setting.isprintable() and "${" not in setting  # Hydra takes that for another setting
-    if len(names) < 2 or len(setting) > _LONGEST_LIST or not can_be_typed:
-        return _EXAMPLES
+def _as_setting(names: list[str]) -> Setting | None:
+    setting = Setting("dataset.classes", tuple(names))
+    typed = as_typed(setting)
+    can_be_typed = typed.isprintable() and "${" not in typed  # Hydra takes that for another setting
+    if len(names) < 2 or len(typed) > _LONGEST_LIST or not can_be_typed:
+        return None
     return setting

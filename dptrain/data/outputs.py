@@ -76,7 +76,7 @@ def surveyed_outputs(request: Request, labels: Labels, answers: Answers) -> Outp
 
 
 def _classes_with_rows(labels: Labels, selected: list[str]) -> int:
-    """How many of the selected classes some row has. A pair may have been selected by one half, or by none."""
+    """How many of the selected classes some row has. A pair may be selected by one half, or by none."""
     if len(selected) != 2 or labels.kept is not None:
         return len(selected)
     targets = class_targets(replace(labels, selected=True), selected)

@@ -6,6 +6,7 @@ The class that a finding extends decides what becomes of it:
 
     Remark        is shown to the user and never saved, so it may quote cells and count rows.
     PublicRemark  is shown, and may be saved. It depends only on settings, the model and noised outputs.
+    Detail        is shown by `dptrain check` alone, and is never saved.
     Caveat        bears on the guarantee. It is shown, and part of it may be saved in the privacy statement.
     Objection     stops a new run before it trains.
 
@@ -15,14 +16,21 @@ it before any training. That a run passed it is outside epsilon, like the cleani
 
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from dptrain.errors import DptrainError
 from dptrain.findings.registry import words
 
+if TYPE_CHECKING:
+    from dptrain.config.typed_settings import Setting
+
 
 class Finding:
     """The base of all findings. Each is a frozen dataclass that can be hashed, so it holds no lists."""
+
+    def remedy(self) -> "Setting | None":
+        """The setting that most likely settles this, for the closing line of `dptrain check`."""
+        return None
 
 
 class Remark(Finding):
@@ -31,6 +39,10 @@ class Remark(Finding):
 
 class PublicRemark(Finding):
     """Something that follows from public facts alone. Those about the model are saved in summary.json."""
+
+
+class Detail(Finding):
+    """Something that is as it should be, such as how a column is read. Like a remark, it is never saved."""
 
 
 class Caveat(Finding):
@@ -70,13 +82,17 @@ class Objected(DptrainError):
         return words(self.objection)
 
 
+def objections(findings: Iterable[Finding], faults: Collection[Fault]) -> list[Objection]:
+    """The objections among `findings` that are about one of these faults."""
+    return [finding for finding in findings if isinstance(finding, Objection) and finding.fault in faults]
+
+
 def raise_objections(findings: Iterable[Finding], faults: Collection[Fault]) -> None:
-    """Raise `Objected` for the first objection among `findings` that is about one of these faults."""
-    for finding in findings:
-        if isinstance(finding, Objection) and finding.fault in faults:
-            raise Objected(finding)
+    """Raise `Objected` for the first of those, if there is any."""
+    for objection in objections(findings, faults):
+        raise Objected(objection)
 
 
 def to_show(findings: Iterable[Finding]) -> list[Finding]:
     """The findings that the user hears when the work goes ahead: each of them once, and no objection."""
-    return list(dict.fromkeys(finding for finding in findings if not isinstance(finding, Objection)))
+    return [finding for finding in dict.fromkeys(findings) if not isinstance(finding, Objection | Detail)]

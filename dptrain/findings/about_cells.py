@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from dptrain.config.typed_settings import Setting
 from dptrain.findings import Fault, Objection, Remark
 
 # In these findings, a `title` is a column as Grid.title gives it, a `place` is a row as Grid.where gives it,
@@ -25,6 +26,10 @@ class MaterialLoss(Objection):
 
     fault = Fault.LOSS
     remark: Remark
+
+    def remedy(self) -> Setting | None:
+        """The remark's own."""
+        return self.remark.remedy()
 
 
 # How cells are read
@@ -143,6 +148,11 @@ class CodesReadAsNumbers(Remark):
     """A column of numbers in which many have leading zeros."""
 
     title: str
+    column: str  # as a setting names it
+
+    def remedy(self) -> Setting:
+        """That they are codes."""
+        return Setting.for_column("dataset.categorical", self.column)
 
 
 @dataclass(frozen=True)
@@ -193,6 +203,11 @@ class MostlyUniqueColumn(Remark):
     """A column of categories that hardly repeat, such as ids or free text."""
 
     title: str
+    column: str  # as a setting names it
+
+    def remedy(self) -> Setting:
+        """To leave it out."""
+        return Setting.for_column("dataset.drop", self.column)
 
 
 @dataclass(frozen=True)

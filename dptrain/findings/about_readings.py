@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dptrain.config.typed_settings import Setting
 from dptrain.findings import Fault, Objection, Remark
 from dptrain.findings.about_cells import FlaggedCells
 
@@ -25,6 +26,10 @@ class LikelyMissingCodes(Remark):
     column: str
     codes: tuple[str, ...]
 
+    def remedy(self) -> Setting:
+        """That they mark a missing value in this column."""
+        return Setting.for_column("dataset.missing", self.column, self.codes)
+
 
 @dataclass(frozen=True)
 class FarFutureYears(Remark):
@@ -33,10 +38,14 @@ class FarFutureYears(Remark):
     cells: FlaggedCells
     column: str
 
+    def remedy(self) -> Setting:
+        """That the column's dates are past."""
+        return Setting.for_column("dataset.past", self.column)
+
 
 @dataclass(frozen=True)
 class InfantsAmongTheOld(Remark):
-    """Births whose two-digit years make them recent, in a column whose others are near a hundred years ago."""
+    """Births whose two-digit years make them recent, beside others of nearly a hundred years ago."""
 
     cells: FlaggedCells
 
@@ -49,6 +58,10 @@ class NumbersAmongFewWords(Objection):
     cells: FlaggedCells  # those of the words
     column: str
     words: tuple[str, ...]  # other than values beyond a limit
+
+    def remedy(self) -> Setting | None:
+        """That the column holds numbers, unless it has words, whose meaning only the user knows."""
+        return None if self.words else Setting.for_column("dataset.types", self.column, "number")
 
 
 @dataclass(frozen=True)

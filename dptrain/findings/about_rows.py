@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from dptrain.config.typed_settings import Setting
 from dptrain.findings import Caveat, Fault, Objection, Remark
 
 # In these findings, a `source` names a file, a folder or a Dataset, and a `place` names one row of it.
@@ -19,6 +20,10 @@ class RepeatedIds(Objection):
     source: str
     holder: str  # the column's title, or the name of the array, key or attribute
     setting: str  # the value of dataset.user that names it
+
+    def remedy(self) -> Setting:
+        """To protect those people."""
+        return Setting("dataset.user", self.setting)
 
 
 @dataclass(frozen=True)
@@ -178,7 +183,11 @@ class UnselectedClass(Objection):
     name: str
     count: int  # of all the rows that would be left out
     classes: tuple[str, ...]
-    declaration: str  # the setting that declares all the classes, as it is typed
+    declaration: Setting | None  # of all the classes; None if that cannot be typed
+
+    def remedy(self) -> Setting | None:
+        """All the classes that the labels have."""
+        return self.declaration
 
 
 @dataclass(frozen=True)

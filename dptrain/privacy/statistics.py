@@ -60,7 +60,7 @@ class PublicFacts(Statistics):
 class Rehearsal(Statistics):
     """For the owner's check: what the releases would give if the noise went against them.
 
-    Its answers are exact, less `margin` standard deviations in size. They give no privacy, and are never saved.
+    Its answers are exact, less `margin` standard deviations. They give no privacy, and are never saved.
     """
 
     def __init__(self, multiplier: float, failure: float, margin: float) -> None:

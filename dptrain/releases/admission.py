@@ -10,6 +10,7 @@ from dptrain.errors import DptrainError, SettingError
 from dptrain.objectives.objective import Objective
 from dptrain.privacy.charge import Charge, failure_chance
 from dptrain.privacy.count import DEFAULT_DELTA
+from dptrain.privacy.plan import Plan
 from dptrain.privacy.renyi import Filter
 from dptrain.releases.account_file import Book, read_account
 from dptrain.reports.formatting import shown, shown_below
@@ -60,7 +61,7 @@ def terms_of(config: Config, objective: Objective) -> Terms | None:
 
 
 def book_under(terms: Terms) -> Book:
-    """The account's contents, which must have these terms. A new account has no file until it has an entry."""
+    """The account's contents, which must have these terms. A new one has no file until it has an entry."""
     if terms.path.exists():
         book = read_account(terms.path)
     elif terms.total is None:
@@ -107,3 +108,15 @@ def refuse_without_room(book: Book, path: Path, cost: float, failure: float, int
 def refuse_intent_without_room(book: Book, path: Path, intent: Intent) -> None:
     """As `refuse_without_room`, for all that the intent would cost."""
     refuse_without_room(book, path, book.filter.cost(intent.charges), failure_chance(intent.charges), intent)
+
+
+def refuse_plan_without_room(book: Book, path: Path, plan: Plan) -> None:
+    """For `dptrain check`: refuse a plan as the account would. Any survey that it has is taken as reused."""
+    charges = plan.all_charges()
+    if any(entry.key is not None for entry in book.entries):
+        for charge in plan.survey:
+            charges.remove(charge)
+    intent = Intent(charges, plan.budget, plan.delta)
+    may_be_sole = not book.entries and not plan.survey and takes_nearly_all(book, intent)
+    if not may_be_sole:
+        refuse_intent_without_room(book, path, intent)

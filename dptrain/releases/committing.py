@@ -1,8 +1,8 @@
 """Committing a run to its plan: all that is released and paid for before the first step.
 
-`commit` rehearses the survey, and then makes the plan and the encoding. It holds the noised count, answers and
-statistics in memory. Once the model has passed its checks, `pay_for_run` pays for them, and only then writes
-them. So a run that stops has spent nothing, unless the noise itself is what stopped it.
+`commit` rehearses the survey, and then makes the plan and the encoding. It holds the noised count, answers
+and statistics in memory. Once the model has passed its checks, `pay_for_run` pays for them, and only then
+writes them. So a run that stops has spent nothing, unless the noise itself is what stopped it.
 """
 
 from dataclasses import replace

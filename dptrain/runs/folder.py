@@ -120,11 +120,7 @@ class RunFolder:
     def created(self, settings: Settings) -> Iterator[None]:
         """Lock a new run's folder. If the run is refused before it spends anything, the folder is freed."""
         with self.locked():
-            if self.in_use:
-                raise DptrainError(
-                    f"{self.path} already holds a run or its files: choose another hydra.run.dir, "
-                    "or continue it with dptrain resume"
-                )
+            self.refuse_in_use()
             self.account.unlink(missing_ok=True)  # or the new run would pass for the one that was here
             self.write_settings(settings)
             try:
@@ -135,6 +131,14 @@ class RunFolder:
                         self.config.unlink()
                         self.account.unlink()
                 raise
+
+    def refuse_in_use(self) -> None:
+        """Refuse a new run in a folder that holds one."""
+        if self.in_use:
+            raise DptrainError(
+                f"{self.path} already holds a run or its files: choose another hydra.run.dir, "
+                "or continue it with dptrain resume"
+            )
 
     def remove_if_empty(self) -> None:
         """Remove the folder if no run came of it."""

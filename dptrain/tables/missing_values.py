@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dptrain.config.typed_settings import EVERY_COLUMN
 from dptrain.formats.column_settings import as_list
 from dptrain.formats.grid import name_key
 from dptrain.tables.descriptions import Description
@@ -13,7 +14,6 @@ from dptrain.tables.descriptions import Description
 # Registries and instruments write these for a missing number, and hardly anything measures exactly one.
 USUAL_CODES = (-999.0, -999.9, -999.99, -9999.0, -9999.9, -99999.0, -999999.0)
 _OTHER_CODES = (-99.0, 999.0, 999.9, 9999.0, 99999.0, 999999.0)
-EVERY_COLUMN = "*"
 
 
 def declared_words(setting: Any, column: str) -> set[str]:
@@ -36,7 +36,7 @@ def declared_codes(setting: Any, column: str) -> list[float]:
 
 
 def are_codes(numbers: np.ndarray, codes: Sequence[float]) -> np.ndarray:
-    """bool [values], for numbers [2 spellings, values]. The decimal comma counts only where a point cannot."""
+    """bool [values], for numbers [2 spellings, values]. A decimal comma counts only where no point can."""
     point, comma = numbers
     return np.isin(np.where(np.isnan(point), comma, point), codes)
 

@@ -35,7 +35,7 @@ class ColumnReading:
 
 
 def apply_rules(rules: Sequence[Rule], column: Column) -> ColumnReading:
-    """Try the rules in turn on a column without values so far, whose `unread` cells are all but the missing."""
+    """Try the rules in turn on a column that has no values yet, and whose cells are `unread` or missing."""
     count = len(column.cells.values)
     present = np.zeros(count, bool)
     present[column.unread] = True

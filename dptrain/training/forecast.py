@@ -1,4 +1,4 @@
-"""The plan that a run would follow, for `dptrain epsilon` and the audit. Nothing is released or written."""
+"""The plan that a run would follow, for `dptrain epsilon`, `check` and `audit`. Nothing is released."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from dptrain.config.loading import flattened
 from dptrain.config.parsed import ParsedSettings
 from dptrain.data.readers import reader
 from dptrain.data.source import Request
-from dptrain.data.survey import TestSide
+from dptrain.data.survey import TestSide, Unsurveyed
 from dptrain.findings import Caveat
 from dptrain.objectives.objective import Objective
 from dptrain.observer import Progress
@@ -19,7 +19,7 @@ from dptrain.releases import planning
 from dptrain.reports.facts import Scope
 from dptrain.runs.starting_point import StartingPoint, starting_point
 from dptrain.training.stages.read_data import read_source
-from dptrain.training.stages.specify_run import checked_objective
+from dptrain.training.stages.specify_run import RunSpec, checked_objective
 
 
 class _DataOutline(NamedTuple):
@@ -39,8 +39,19 @@ def forecast(settings: ParsedSettings, progress: Progress) -> tuple[Plan, Scope]
     start = starting_point(config)
     outline = _outline_from_settings(config, objective)
     if outline is None:
-        outline = _outline_from_data(config, objective, start, progress)
+        outline = _outline_of(read_source(config, objective, progress, start), config)
+    return _planned(settings, objective, start, outline)
 
+
+def forecast_for(spec: RunSpec, data: Unsurveyed) -> tuple[Plan, Scope]:
+    """As `forecast`, for data that has been read."""
+    return _planned(spec.settings, spec.objective, spec.start, _outline_of(data, spec.config))
+
+
+def _planned(
+    settings: ParsedSettings, objective: Objective, start: StartingPoint, outline: _DataOutline
+) -> tuple[Plan, Scope]:
+    config = settings.config
     draft = planning.draft_plan(config, outline.size)
     caveats = outline.caveats
     if config.covers_folder:
@@ -68,10 +79,7 @@ def _outline_from_settings(config: Config, objective: Objective) -> _DataOutline
     return _DataOutline(dataset.size, needs_statistics, survey_portions=0.0, test_side=test_side, caveats=[])
 
 
-def _outline_from_data(
-    config: Config, objective: Objective, start: StartingPoint, progress: Progress
-) -> _DataOutline:
-    data = read_source(config, objective, progress, start)
+def _outline_of(data: Unsurveyed, config: Config) -> _DataOutline:
     caveats = [finding for finding in data.findings if isinstance(finding, Caveat)]
     size = config.dataset.size or data.units
     return _DataOutline(size, data.needs_statistics, data.portions, data.test_side, caveats)

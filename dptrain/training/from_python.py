@@ -97,7 +97,7 @@ def run_from_python(settings: ParsedSettings, place: str, parts: UserParts) -> d
         new_run(settings.plain, RunFolder(run_dir), resumable=True) as folder,
         generators_restored(),
     ):
-        summary = run_job(settings, folder, WarningObserver(), _with_output_count(settings, parts))
+        summary = run_job(settings, folder, WarningObserver(), with_output_count(settings, parts))
     if folder is None:  # This rank does not lead.
         return {}
     return summary | {"run_dir": str(run_dir)}
@@ -110,7 +110,7 @@ def _handed_over(
     with (
         _model_returned(parts.model),
         new_run(settings.plain, folder) as locked,
-        opened_job(settings, locked, WarningObserver(), _with_output_count(settings, parts)) as job,
+        opened_job(settings, locked, WarningObserver(), with_output_count(settings, parts)) as job,
     ):
         interrupt = None
         try:
@@ -127,7 +127,7 @@ def _handed_over(
             raise interrupt
 
 
-def _with_output_count(settings: ParsedSettings, parts: UserParts) -> UserParts:
+def with_output_count(settings: ParsedSettings, parts: UserParts) -> UserParts:
     """The parts, with the caller's Dataset able to learn how many outputs the caller's model has."""
     if parts.model is None or parts.dataset is None:
         return parts

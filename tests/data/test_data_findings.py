@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from dptrain.config.typed_settings import Setting
 from dptrain.findings import Caveat, Finding, Objection, Remark, about_cells, about_rows
 from dptrain.reports.wording import saved_words, words
 
@@ -26,6 +27,7 @@ EXAMPLES = {
     bool: True,
     Path: Path("a.csv"),
     Path | None: None,
+    Setting | None: Setting("dataset.classes", ("a", "b")),
     Remark: about_cells.ScalesReused(),
 }
 

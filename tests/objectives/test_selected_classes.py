@@ -21,7 +21,7 @@ from dptrain.objectives import build_objective
 from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
-from dptrain.reports.wording import words
+from dptrain.reports.wording import about_check, words
 
 CLASSIFICATION = build_objective({"kind": "classification"})
 SHORT = ["privacy.epsilon=1", "train.steps=1", "objective.calibration_share=0"]
@@ -140,7 +140,7 @@ def test_a_missed_class_of_tokens_is_an_objection_too():
     ],
 )
 def test_the_advice_is_read_back_as_classes_that_the_rows_fit(labels):
-    (setting,) = shlex.split(FoundClasses(labels).declaration())
+    (setting,) = shlex.split(about_check.declared_classes(FoundClasses(labels).declaration()))
     declared = config_of("dataset=table", "dataset.path=a.csv", setting).dataset.classes
     outputs = declared_classes(declared)
     targets = CLASSIFICATION.targets(replace(labels, declared=declared), outputs)

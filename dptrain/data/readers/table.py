@@ -13,7 +13,16 @@ from dptrain.data.estimates.hashed_inputs import Search, with_hashed_inputs
 from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portion
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.outputs import class_question, surveyed_outputs
-from dptrain.data.records import column_checks, input_columns, label_columns, new_rows, parsers, surveyed
+from dptrain.data.records import (
+    column_checks,
+    input_columns,
+    label_columns,
+    new_rows,
+    parsers,
+    surveyed,
+    type_checks,
+)
+from dptrain.data.records.column_summaries import column_summaries
 from dptrain.data.records.parsed_columns import ParsedColumns, model_inputs, parse_columns
 from dptrain.data.records.record_files import Records, open_training
 from dptrain.data.records.sides import Side, Sides
@@ -187,7 +196,7 @@ def read(request: Request) -> Unsurveyed:
     declared, target_scales = input_columns.declare(records, values, request)
     input_columns.refuse_unused_settings(records, values, request)
     split = split.with_findings(column_settings.categories_declared_twice(dataset.categories))
-    split = split.with_findings(column_types.check_merged_codes(values, unstated))
+    split = split.with_findings(type_checks.check_merged_codes(values, unstated))
     labels = split.labels(MOST_CLASSES)
     about_classes, class_findings = class_question(request, labels)
     split = split.with_findings(class_findings)
@@ -222,7 +231,7 @@ class _UnsurveyedTable:
             return column_types.vote(self.values, self._columns_to_vote_on(answers), rows, tally)
 
         def rehearse_kinds(tally: Tally, answers: Answers) -> dict[str, str]:
-            return column_types.rehearse_vote(self.values, self._columns_to_vote_on(answers), rows, tally)
+            return type_checks.rehearse_vote(self.values, self._columns_to_vote_on(answers), rows, tally)
 
         questions = {}
         if grid.keyed:
@@ -245,7 +254,7 @@ class _UnsurveyedTable:
         if rare:
             split = split.with_findings([RareKeys(grid.path, grid.name(rare[0]), len(rare))])
         outputs = surveyed_outputs(split.request, self.labels, answers)
-        split = split.with_findings(column_types.check_vote(self.values, self._voted_kinds(answers)))
+        split = split.with_findings(type_checks.check_vote(self.values, self._voted_kinds(answers)))
         return _parsed_table(split.with_inputs(kept), kinds, outputs, answers)
 
     def _columns_to_vote_on(self, answers: Answers) -> list[int]:
@@ -288,6 +297,7 @@ def _parsed_table(split: surveyed.Split, kinds: dict[int, str], outputs: Outputs
         elif request.saved is None:  # a run that is resumed passed this check when it began
             stated = input_columns.stated_kinds(training, request)
             suspected += column_checks.suspicions(training, parser, stated)
+            suspected += column_summaries(training, parser)
         side, about_cells = parse_columns(records, parser, request, described, outputs.names, answers)
         return side, differences + about_cells + suspected
 

@@ -18,8 +18,9 @@ from dptrain.findings.about_cells import (
     UnfamiliarColumn,
     UnitUnlikeTraining,
 )
-from dptrain.formats.grid import CATEGORY, NUMBER, Cells, blank_rows
+from dptrain.formats.grid import CATEGORY, NUMBER, Grid, blank_rows
 from dptrain.tables import codes, features
+from dptrain.tables.column_places import setting_name
 from dptrain.tables.descriptions import Description
 from dptrain.tables.suspicions import SUSPICIONS
 from dptrain.tables.suspicions.suspect import Suspect
@@ -32,11 +33,11 @@ def odd_columns(records: Records, columns: list[InputColumn], parsed: list[np.nd
     for at, column, values in zip(records.inputs, columns, parsed, strict=True):
         cells = grid.columns[at]
         if column.kind == CATEGORY:
-            yield from _odd_categories(grid.title(at), cells, column, values)
+            yield from _odd_categories(grid, at, column, values)
         elif np.isnan(values).all():
             yield EmptyColumn(grid.title(at))
         elif cells.counts[codes.zero_padded(cells)].sum() >= CONVENTION:
-            yield CodesReadAsNumbers(grid.title(at))
+            yield CodesReadAsNumbers(grid.title(at), setting_name(grid, at))
 
 
 def suspicions(records: Records, values: Values, declared: Collection[int]) -> Iterator[Finding]:
@@ -53,9 +54,10 @@ def suspicions(records: Records, values: Values, declared: Collection[int]) -> I
                 yield from suspicion(suspect)
 
 
-def _odd_categories(title: str, cells: Cells, column: InputColumn, digests: np.ndarray) -> Iterator[Finding]:
+def _odd_categories(grid: Grid, at: int, column: InputColumn, digests: np.ndarray) -> Iterator[Finding]:
+    title = grid.title(at)
     if not (column.reading and column.reading.exact):
-        yield from codes.twin_categories(title, [cells])
+        yield from codes.twin_categories(title, [grid.columns[at]])
     present = digests[digests != 0]
     if not len(present):
         yield EmptyColumn(title)
@@ -65,7 +67,7 @@ def _odd_categories(title: str, cells: Cells, column: InputColumn, digests: np.n
         if others:
             yield UndeclaredCategories(title, others)
     elif len(np.unique(present)) > max(50, len(present) / 2):
-        yield MostlyUniqueColumn(title)
+        yield MostlyUniqueColumn(title, setting_name(grid, at))
 
 
 def compare_units(records: Records, values: Values, trained_units: list[str | None]) -> list[Finding]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dptrain.config.typed_settings import EVERY_COLUMN
 from dptrain.data.encoding import required
 from dptrain.data.estimates.column_descriptions import InputColumn, NamedColumn
 from dptrain.data.estimates.follow_up import FollowUp
@@ -20,7 +21,7 @@ from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Cells, name_key
 from dptrain.tables.column_places import setting_name
 from dptrain.tables.descriptions import Description
 from dptrain.tables.features import is_text
-from dptrain.tables.missing_values import EVERY_COLUMN, declared_words
+from dptrain.tables.missing_values import declared_words
 from dptrain.tables.numerals import read_numbers
 from dptrain.tables.values import MISSING, Reading, Values, category_name, name_digests
 from dptrain.user_text import fold, quoted

@@ -48,8 +48,8 @@ def _ambiguous_cells(found: about_cells.AmbiguousCells) -> str:
 @words.register
 def _points_beside_commas(found: about_cells.PointsBesideCommas) -> str:
     return (
-        f"{first_cell(found.cells)} could have a decimal or a thousands mark, beside text with decimal commas: "
-        "store the column as numbers, or set dataset.decimal=point for a fraction"
+        f"{first_cell(found.cells)} could have a decimal or a thousands mark, beside text with decimal "
+        "commas: store the column as numbers, or set dataset.decimal=point for a fraction"
     )
 
 
@@ -217,8 +217,8 @@ def _sheet_without_header(found: about_cells.SheetWithoutHeader) -> str:
 @words.register
 def _stray_cells(found: about_cells.StrayCells) -> str:
     return (
-        f"{first_cell(found.cells)} is one of very few cells in the last column, which would be saved for their "
-        "sake: delete them, or add a header"
+        f"{first_cell(found.cells)} is one of very few cells in the last column, which would be saved for "
+        "their sake: delete them, or add a header"
     )
 
 

@@ -13,7 +13,7 @@ def _read_by_rule(found: about_readings.ReadByRule) -> str:
 
 @words.register
 def _likely_missing_codes(found: about_readings.LikelyMissingCodes) -> str:
-    setting = as_typed(Setting.for_column("dataset.missing", found.column, found.codes))
+    setting = as_typed(found.remedy())
     return (
         f"{first_cell(found.cells)} lies far from the other values, as a code for a missing one does "
         f"({found.cells.count:,} in all).\n"
@@ -23,9 +23,9 @@ def _likely_missing_codes(found: about_readings.LikelyMissingCodes) -> str:
 
 @words.register
 def _far_future_years(found: about_readings.FarFutureYears) -> str:
-    setting = as_typed(Setting.for_column("dataset.past", found.column))
+    setting = as_typed(found.remedy())
     return (
-        f"{first_cell(found.cells)} would be read as a date many years ahead ({found.cells.count:,} in all).\n"
+        f"{first_cell(found.cells)} would be read as many years ahead ({found.cells.count:,} in all).\n"
         f"If the column's dates are past, add {setting}. Otherwise write its years in full."
     )
 

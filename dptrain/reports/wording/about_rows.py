@@ -4,6 +4,7 @@ import shlex
 
 from dptrain.findings import about_rows
 from dptrain.findings.registry import saved_words, words
+from dptrain.reports.wording.about_check import declared_classes
 from dptrain.user_text import quoted
 
 
@@ -171,7 +172,7 @@ def _unselected_class(found: about_rows.UnselectedClass) -> str:
         f"{found.place}: too few training units have the label {quoted(found.name)} for it to be selected "
         f"privately as a class, so it would be left out ({found.count:,} such row(s) in all).\n"
         f"The run's classes are {', '.join(found.classes[:10])}. Declare the classes of a new run, as in "
-        f"{found.declaration}."
+        f"{declared_classes(found.declaration)}."
     )
 
 

@@ -7,9 +7,10 @@ To add a rule, write a function and list it below. This one would read `1/2`:
 
     def fractions(column):
         places, cells = column.unread_matching(r"^\\d/[1-9]$")
-        return Recognised(places, np.array([int(text[0]) / int(text[2]) for text in cells.values.to_pylist()]))
+        texts = cells.values.to_pylist()
+        return Recognised(places, np.array([int(text[0]) / int(text[2]) for text in texts]))
 
-    FRACTIONS = Rule("fractions", NUMBER, fractions, Certainty.LIKELY, "is read as a fraction", CellType.NUMBER)
+    FRACTIONS = Rule("fractions", NUMBER, fractions, Certainty.LIKELY, "is a fraction", CellType.NUMBER)
 
 A rule judges each cell alone, from its text, its column's name, the settings and the saved description. One
 person could otherwise change how the others are read. What only a whole column shows is for ../suspicions/.

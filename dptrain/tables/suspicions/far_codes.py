@@ -33,7 +33,7 @@ _WIDEST_SCALE_THROUGH_ZERO = 10  # -1 belongs to a scale that ends below this, s
 
 
 def among_numbers(suspect: Suspect) -> Iterator[Finding]:
-    """Usual codes beyond a gap as wide as the other values' range, or below values that are never negative."""
+    """Usual codes beyond a gap as wide as the others' range, or below values that are never negative."""
     is_code = np.isin(suspect.parsed, _NUMBER_CODES)
     usual = _usual_range(suspect, is_code)
     if usual is None:

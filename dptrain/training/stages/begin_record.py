@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dptrain.config import Config
 from dptrain.config.loading import flattened
+from dptrain.data.encoding import Encoding
 from dptrain.findings import Finding, PublicRemark, to_show
 from dptrain.findings.about_runs import (
     ChargedStepsLost,
@@ -30,6 +31,7 @@ from dptrain.training.stages.build_trainer import BuiltModel, needs_whole_gradie
 from dptrain.training.stages.read_data import EncodedRows
 from dptrain.training.stages.specify_run import RunSpec
 from dptrain.training.trainer import Trainer
+from dptrain.training.worth import worth_findings
 
 
 def begin_record(
@@ -51,17 +53,9 @@ def begin_record(
 
     about_start = spec.start.findings(commitment.encoding)
     about_model = [*built.prepared.findings, *trainer.problem.findings]
-    findings = [
-        *rows.findings,
-        *about_model,
-        *trainer.problem.console_findings,
-        *about_start,
-        *device_notes(spec.device),
-    ]
-    findings.extend(_sharding_findings(config, trainer))
+    findings = findings_before_training(spec, commitment.encoding, rows, built, trainer, resumed)
     if not has_ended(spending.ledger):
         findings.extend(_resume_findings(agreed))
-    findings.extend(_size_findings(config, rows.exact_units, unit, resumed))
 
     # Which caveats the rows give is an exact fact about them, so a covered folder saves none of those.
     caveats = save_caveats(spending.folder, about_start if commitment.plan.covers_folder else findings)
@@ -83,6 +77,27 @@ def begin_record(
         notes=[words(finding) for finding in about_model if isinstance(finding, PublicRemark)],
     )
     return FolderRecorder(trainer, config, spending, scope, settled, observer, spec.parts.callback)
+
+
+def findings_before_training(
+    spec: RunSpec, encoding: Encoding, rows: EncodedRows, built: BuiltModel, trainer: Trainer, resumed: bool
+) -> list[Finding]:
+    """All that was found about the data, the model and the machine."""
+    config = spec.config
+    unit = spec.objective.unit(config.dataset)
+    findings = [
+        *rows.findings,
+        *built.prepared.findings,
+        *trainer.problem.findings,
+        *trainer.problem.console_findings,
+        *spec.start.findings(encoding),
+        *device_notes(spec.device),
+        *_sharding_findings(config, trainer),
+        *_size_findings(config, rows.exact_units, unit, resumed),
+    ]
+    if not resumed:
+        findings += worth_findings(spec, encoding, rows.train, trainer.plan)
+    return findings
 
 
 def _sharding_findings(config: Config, trainer: Trainer) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Stages 2 and 4: read, split and check the data; and once there is a plan, encode it as tensors."""
 
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,6 +57,7 @@ def read_source(
     start: StartingPoint,
     saved: Encoding | None = None,
     dataset: Any = None,
+    judge: Callable[[Iterable[Finding], Collection[Fault]], None] = raise_objections,
 ) -> Unsurveyed:
     """Read the data in the objective's units, and stop on any objection that applies to this run.
 
@@ -65,18 +67,19 @@ def read_source(
         start: The starting weights, whose own encoding a reader may have to follow.
         saved: The encoding of the run that is resumed.
         dataset: What a Python caller gave in place of the dataset that the settings name.
+        judge: Gets the findings, with the faults that stop this run. `dptrain check` notes them and goes on.
     """
     request = Request(config.dataset, config.model, objective, progress, saved, start.encoding)
     module = reader(config.dataset.kind)
     faults = stopping_faults(config, saved)
     data = module.read(request) if dataset is None else module.from_datasets(request, dataset)
-    raise_objections(data.findings, faults)
+    judge(data.findings, faults)
     if config.covers_folder or config.privacy.account is not None:
         _refuse_testing_on_training_data(data)
 
     def settled_and_checked(answers: Answers) -> Source:
         source = data.settled(answers)
-        raise_objections(source.findings, faults)
+        judge(source.findings, faults)
         return source
 
     return objective.as_units(replace(data, settled=settled_and_checked), config.dataset)
