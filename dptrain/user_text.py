@@ -7,6 +7,7 @@ import unicodedata
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,](?!000$)0+")
 # Curly quotes and long dashes, and the plain characters that stand for them.
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u201e\u2010\u2013\u2014\u2212", "'''" + '"""----')
+_UNSEEN = re.compile("[\0\ufeff\u200b]")
 
 
 def fold(text: str, typography: bool = True) -> str:
@@ -24,6 +25,13 @@ def fold(text: str, typography: bool = True) -> str:
     if whole_number:
         return whole_number[1]
     return text.rstrip(".") or text  # a text of nothing but stops keeps them
+
+
+def plain_prose(text: str) -> str:
+    """A free text in one Unicode form, with plain quotes and dashes, and spaces for what cannot be seen."""
+    if text.isascii():
+        return text.replace("\0", " ")
+    return unicodedata.normalize("NFKC", _UNSEEN.sub(" ", text)).translate(_TYPOGRAPHY)
 
 
 def quoted(text: str) -> str:

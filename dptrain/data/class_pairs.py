@@ -5,17 +5,10 @@ All names here are in the form that `fold` gives.
 
 from collections.abc import Sequence
 
+# These say nothing else, so they are one category among the inputs too.
+PLAIN_NO_AND_YES = (("0", "1"), ("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"))
 # In each of these the second says that something is so. Any of them can stand for any other.
-NO_AND_YES = (
-    ("0", "1"),
-    ("no", "yes"),
-    ("false", "true"),
-    ("n", "y"),
-    ("negative", "positive"),
-    ("neg", "pos"),
-    ("absent", "present"),
-    ("f", "t"),
-)
+NO_AND_YES = (*PLAIN_NO_AND_YES, ("negative", "positive"), ("neg", "pos"), ("absent", "present"))
 # These say no and yes too, but stand for no other pair, and are too rare to be voted on.
 _RARER_NO_AND_YES = (
     *(("-1", "1"), ("-1", "+1"), ("-", "+"), ("nein", "ja"), ("nee", "ja"), ("nej", "ja")),

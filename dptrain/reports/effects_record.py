@@ -6,6 +6,7 @@ The records are plain dicts, since `Trained.effects` gives them to users as JSON
 from typing import NotRequired, TypedDict
 
 from dptrain.findings import Remark
+from dptrain.findings.about_inputs import UnknownTextEffects
 from dptrain.findings.about_scoring import (
     EffectsFromRows,
     EffectsOfUnprotectedRun,
@@ -14,6 +15,7 @@ from dptrain.findings.about_scoring import (
     UnknownUsualValues,
     UnnamedCategories,
 )
+from dptrain.formats.grid import TEXT
 
 RowScores = list[float]  # one number for each title in `Effects["scores"]`
 
@@ -82,8 +84,11 @@ def gaps(effects: Effects) -> list[Remark]:
         findings.append(RoughEffects(rough))
     if unnamed := tuple(column["name"] for column in columns if column.get("unnamed")):
         findings.append(UnnamedCategories(unnamed))
-    if unscaled := tuple(column["name"] for column in columns if column["spread"] is None):
+    unknown = [column for column in columns if column["spread"] is None]
+    if unscaled := tuple(column["name"] for column in unknown if column["kind"] != TEXT):
         findings.append(UnknownUsualValues(unscaled))
+    if texts := tuple(column["name"] for column in unknown if column["kind"] == TEXT):
+        findings.append(UnknownTextEffects(texts))
     if effects["scores_left_out"]:
         findings.append(ScoresLeftOut(effects["scores_left_out"]))
     return findings

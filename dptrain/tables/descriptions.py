@@ -35,7 +35,7 @@ class Description(TypedDict, total=False):
     categories: list[str]  # declared in dataset.categories; all other values share one input
     names: list[str]  # selected with noise; other values share features.SHARED_SLOTS inputs, by a hash
     buckets: list[int]  # in runs of the first release, hashes modulo 2**16 in place of `names`
-    synonyms: bool  # whether spellings such as Y and yes are one category, as synonyms.py has it
+    synonyms: dict[str, str]  # by each spelling that is taken for another, such as y for yes, that other one
 
     # Free text is of the kind "category", and its `names` are empty.
     words: int  # the inputs that its words and word pairs are hashed into

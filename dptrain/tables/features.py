@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.tables import synonyms
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import CATEGORY, Reading, category_digests, name_digests
 
@@ -22,7 +21,7 @@ SHARED_SLOTS = 32
 _BUCKETS = 2**16
 # A code's input is its remainder by this prime. A few dozen codes then seldom share one.
 CODE_SLOTS = 509
-_LARGEST_CODE = 2.0**53  # beyond it, float64 no longer holds every whole number
+LARGEST_CODE = 2.0**53  # beyond it, float64 no longer holds every whole number
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.
 
 def remainders(values: np.ndarray, divisor: int) -> np.ndarray:
     """int64, from 0: the remainder of each value's whole part, so that the code 428.1 goes with 428."""
-    return np.nan_to_num(values).clip(-_LARGEST_CODE, _LARGEST_CODE).astype(np.int64) % divisor
+    return np.nan_to_num(values).clip(-LARGEST_CODE, LARGEST_CODE).astype(np.int64) % divisor
 
 
 def unfamiliar(column: Description, values: np.ndarray) -> bool:
@@ -130,15 +129,10 @@ def _known(column: Description) -> list[Any]:
     return column["names"] if "names" in column else column["buckets"]
 
 
-def aliases(column: Description) -> dict[str, str]:
-    """By each spelling that the column takes for another, such as y for yes, that other one."""
-    return synonyms.aliases(_known(column)) if column.get("synonyms") else {}
-
-
 def known_spellings(column: Description) -> list[str]:
     """The declared or selected categories, followed by their other spellings."""
     known = column.get("categories") or column.get("names") or []
-    return [*known, *(spelling for spelling, name in aliases(column).items() if name in known)]
+    return [*known, *(spelling for spelling, name in column.get("synonyms", {}).items() if name in known)]
 
 
 def slot_count(column: Description) -> int:
@@ -182,7 +176,7 @@ def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
 
 def _without_aliases(column: Description, digests: np.ndarray) -> np.ndarray:
     """The digests, with that of a category's name in place of those of its other spellings."""
-    named = aliases(column)
+    named = column.get("synonyms")
     if not named:
         return digests
     spellings = name_digests(list(named), Reading.of(column))

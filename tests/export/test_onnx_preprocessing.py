@@ -14,11 +14,16 @@ from exported import WARDS
 from onnx import TypeProto, helper
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.data.encoding import FIRST_READING, READING
+from dptrain.data.estimates import synonyms
+from dptrain.data.records.parsed_columns import ParsedColumns, model_inputs
+from dptrain.data.records.sides import Side
 from dptrain.formats.grid import TEXT, Cells, Grid
 from dptrain.inference.export.graph import VERSIONS, Graph, Value
 from dptrain.inference.export.table_inputs import table_inputs
 from dptrain.inference.export.text_nodes import Spellings
 from dptrain.tables import codes, features
+from dptrain.tables.row_doubts import RowDoubts
 from dptrain.tables.values import Reading, Values
 from dptrain.user_text import fold
 
@@ -62,6 +67,7 @@ ORDINARY = [
         "a\0b",
         "\x1c",
     ),
+    *("Y", "yes", "1", "01", "N", "F", "false", "female"),
     *(unicodedata.normalize("NFD", word) for word in ("한국", "Việt Nam", "ᾅδης")),
 ]
 DATASET = DatasetConfig(missing=[-999, "refused", "weiß nicht", "B\u0130L", "ΟΔΟΣ"])
@@ -111,6 +117,9 @@ def test_any_text_is_folded_as_by_dptrain_unless_the_graph_is_unsure(typography)
         {"names": ["007", "0", "2.50", "10", "010", "strasse", "very good", "île-de-france"], "murmur": True},
         {"names": [], "murmur": True, "typography": True},
         {"names": ["250.00", "007", "na"], "murmur": True, "exact": True},
+        {"names": ["no", "true"], "murmur": True, "synonyms": synonyms.merged(["no", "true"])[1]},
+        {"names": [], "murmur": True, "exact": True, "synonyms": synonyms.merged([])[1]},
+        {"categories": ["0", "1"], "synonyms": synonyms.merged(["0", "1"])[1]},
         {"categories": ["na", "true", "it's", "1", "07"], "present": ["na"], "typography": True},
     ],
 )
@@ -148,3 +157,59 @@ def test_numbers_fall_on_the_readers_side_of_an_edge_and_an_infinite_one_is_unsu
     expected = features.encode(columns, [parsed, parsed], rows).take(torch.from_numpy(rows))
     np.testing.assert_allclose(found[rows], expected, atol=1e-6)
     assert unsure.tolist() == np.isinf(values).tolist()
+
+
+def test_free_text_takes_the_readers_inputs_unless_the_graph_is_unsure():
+    notes = [
+        "Pain 7/10, pain again at 14:30... didn\u2019t sleep\u2014BP 120/80 \u00bd dose",
+        "患者は元気です。 熱は38.5度 x\u00b2 \u00b2nd snake_case",
+        f"{' ' * 200}N/A\u200b",
+        "one\u200btwo\xa0three\u2003four\r\nfive " * 40,
+        "क्\u200dष",
+    ]
+    characters = [c for c in map(chr, range(0x30000)) if not "\ud800" <= c < "\ue000"]
+    pools = [characters, characters[:0x1200], "abcE 019.,- \u0301\t"]
+    mixed = ["".join(random.choice(random.choice(pools)) for _ in range(12)) for _ in range(1000)]
+    texts = [*ORDINARY, *notes, *mixed]
+    column = {"name": "x", "kind": "category", "names": [], "murmur": True, "words": 509, "norm": 3.0}
+    cells, rows = cells_of(texts), np.arange(len(texts))
+    digests = Values(Grid(Path(), ["x"], [cells], rows), DATASET).categories(0, Reading.of(column))
+    side = Side(ParsedColumns([digests], [cells]), np.zeros(0), rows)
+    expected = model_inputs([column], side).take(torch.from_numpy(rows)).numpy()
+
+    graph = Graph("~")
+    encoded = table_inputs(graph, [column], [None], DATASET)
+    found, unsure = run(graph, {"x": np.array(texts, object)}, encoded.tensor, encoded.unsure)
+    wrong = ~unsure & (np.abs(found - expected).max(1) > 1e-6)
+    assert [texts[row] for row in np.flatnonzero(wrong)] == []
+    assert not unsure[: -len(mixed)].any() and unsure.mean() < 0.1
+    for few in ([], [""]):
+        assert len(run(graph, {"x": np.array(few, object)}, encoded.tensor)[0]) == len(few)
+
+
+@pytest.mark.parametrize("reading", [FIRST_READING, READING])
+def test_codes_and_codes_for_missing_are_read_as_by_the_reader(reading):
+    age = {"kind": "number", "centre": 50.0, "scale": 15.0, "limit": 3.0, "edges": []}
+    columns = [
+        age | {"name": "age"},
+        age | {"name": "onset", "codes": 509},
+        age | {"name": "balance", "scale": 500.0},
+        {"name": "rare", "kind": "number", "edges": []},
+    ]
+    dataset = DatasetConfig(missing={"onset": [999, 7], "*": [-1]})
+    numbers = np.array([50, 7, -1, -3, -3.5, 428.9, 1e300, -999, -9999, 999, 9999])
+    rows = np.arange(len(numbers))
+    for column in columns:
+        grid = Grid(Path(), [column["name"]], [cells_of(list(map(str, numbers)))], rows)
+        doubts = RowDoubts()
+        values = Values(grid, dataset, doubts=doubts, first_reading=reading == FIRST_READING)
+        values.described = {0: column}
+        expected = features.encode([column], [values.quantities({0: "number"}).columns[0]], rows).expanded()
+        refused = np.any([np.zeros(len(rows), bool), *(each.rows for each in doubts.refusals)], axis=0)
+
+        graph = Graph("~")
+        encoded = table_inputs(graph, [column], [None], dataset, reading)
+        found, unsure = run(graph, {column["name"]: numbers}, encoded.tensor, encoded.unsure)
+        assert unsure.tolist() == refused.tolist()
+        assert unsure.any() == (reading == READING and column["name"] in ("age", "onset"))
+        np.testing.assert_allclose(found[~unsure], expected[~unsure], atol=1e-6)

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dptrain.data.estimates import categories, scales
+from dptrain.data.estimates import categories, scales, synonyms
 from dptrain.data.estimates.target_scales import TargetScales, centre_and_scale
 from dptrain.formats.grid import CATEGORY
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
-from dptrain.tables import synonyms
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import Reading
 
@@ -39,7 +38,8 @@ class InputColumn:
             description["present"] = list(self.reading.present)
             description["typography"] = self.reading.typography
             description["murmur"] = self.reading.murmur
-            description["synonyms"] = True
+        if self.categories:
+            description["categories"], description["synonyms"] = synonyms.merged(self.categories)
         return description
 
     @property
@@ -63,7 +63,7 @@ class InputColumn:
         """
         described = self.description
         if self.categories:
-            return described | {"categories": synonyms.merged(self.categories)}
+            return described
         if self.text:
             return described | {"names": []}
         if self.bounds:
@@ -100,7 +100,8 @@ class NamedColumn(InputColumn):
         if statistics:
             tally = Tally.of(statistics, len(values), self.users).part(share)
             kept = categories.common_names(values, self.names, tally, by_person=self.users is not None)
-        return self.description | {"names": synonyms.merged(kept), "clear": bool(kept)}
+        names, aliases = synonyms.merged(kept)
+        return self.description | {"names": names, "synonyms": aliases, "clear": bool(kept)}
 
 
 def bin_count(size: int) -> int:

@@ -28,7 +28,7 @@ _FEWEST_FOR_TEXT = 8
 _FEWEST_FOR_CODES = 30
 # All the texts of a row together have this times the norm of its other inputs, which is about the root of the
 # number of columns.
-_TEXT_WEIGHT = 1.0
+_TEXT_WEIGHT = 1.5
 _FEWEST_COLUMNS = 4  # that are counted for that norm, so that a text alone still outweighs the bias
 
 
@@ -92,7 +92,8 @@ def with_hashed_inputs(described: list[Description], texts: list[int], codes: li
     for at in texts:
         norm = _TEXT_WEIGHT * math.sqrt(max(len(columns), _FEWEST_COLUMNS) / len(texts))
         # A note that many units share may have been selected as a name. It is not saved.
-        columns[at] = columns[at] | {"names": [], "clear": True, "words": DEFAULT_FEATURES, "norm": norm}
+        without_names = columns[at] | {"names": [], "synonyms": {}, "clear": True}
+        columns[at] = without_names | {"words": DEFAULT_FEATURES, "norm": norm}
     return columns
 
 

@@ -14,7 +14,7 @@ from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portio
 from dptrain.data.labels import MOST_CLASSES
 from dptrain.data.outputs import class_question, surveyed_outputs
 from dptrain.data.readers import corpus
-from dptrain.data.records import label_columns, parsers, surveyed
+from dptrain.data.records import input_columns, label_columns, parsers, surveyed
 from dptrain.data.records.record_files import Records, open_like, open_training
 from dptrain.data.records.sides import Side, Sides
 from dptrain.data.records.surveyed import SPELLINGS
@@ -145,6 +145,7 @@ def read(request: Request) -> Unsurveyed:
     if request.model.kind == "hf_text" and dataset.features is not None:
         raise DptrainError("dataset.features has no effect with model=hf_text, which brings its own tokens")
     records = _with_text_columns(open_training(request), dataset.text)
+    input_columns.require_named_columns(records, request)
     kinds = label_columns.label_kinds(records, request)
     bounds = column_settings.declared_bounds(records.grid, dataset.bounds)
     if set(bounds) - set(kinds):

@@ -10,8 +10,8 @@ import pyarrow as pa
 from dptrain.config.typed_settings import EVERY_COLUMN
 from dptrain.data.encoding import required
 from dptrain.data.estimates.column_descriptions import InputColumn, NamedColumn
-from dptrain.data.estimates.follow_up import FollowUp
 from dptrain.data.estimates.target_scales import TargetScales
+from dptrain.data.records import follow_up_columns
 from dptrain.data.records.label_columns import declared_target_scales, label_kinds
 from dptrain.data.records.record_files import Records
 from dptrain.data.source import Request
@@ -77,10 +77,9 @@ def declare(records: Records, values: Values, request: Request) -> tuple[list[In
         else:
             columns.append(InputColumn(name, kind))
 
-    target_scales = declared_target_scales(values, targets, bounds)
     if request.objective.reads_times:
-        target_scales = FollowUp(target_scales.bounds)
-    return columns, target_scales
+        return columns, follow_up_columns.declared_ranges(records, values, request)
+    return columns, declared_target_scales(values, targets, bounds)
 
 
 def _declared_texts(records: Records, request: Request, otherwise_declared: set[int]) -> list[int]:
@@ -233,7 +232,7 @@ def refuse_unused_settings(records: Records, values: Values, request: Request) -
 
     if dataset.bins is not None and not has(NUMBER) and not has(DATE):
         raise DptrainError("dataset.bins has no effect: no input column holds numbers or dates")
-    if dataset.day_first is not None and not has(DATE):
+    if dataset.day_first is not None and dataset.start is None and not has(DATE):
         raise DptrainError("dataset.day_first has no effect: no input column holds dates")
     if dataset.decimal != "auto" and not has(NUMBER) and not records.numeric_labels(request):
         raise DptrainError("dataset.decimal has no effect: no input column holds numbers")

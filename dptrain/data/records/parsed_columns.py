@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from dptrain.data.records import label_columns, surveyed
+from dptrain.data.records import follow_up_columns, label_columns, surveyed
 from dptrain.data.records.one_hot_column import OneHotColumn
 from dptrain.data.records.record_files import Records
 from dptrain.data.records.sides import Side
@@ -17,7 +17,7 @@ from dptrain.observer import Progress, no_progress
 from dptrain.tables import codes, features
 from dptrain.tables.descriptions import Description
 from dptrain.tables.values import Reading, Values
-from dptrain.user_text import fold
+from dptrain.user_text import plain_prose
 
 
 class ParsedColumns(list[np.ndarray]):
@@ -44,7 +44,7 @@ def parse_columns(
     grid = records.grid
     described = dict(zip(records.inputs, columns, strict=True))
     numeric = {at: column["kind"] for at, column in described.items() if column["kind"] != CATEGORY}
-    quantities, findings = values.quantities(numeric | label_columns.label_kinds(records, request))
+    quantities, findings = values.quantities(numeric | label_columns.label_kinds(records, request, answers))
     inputs = []
     for at, column in described.items():
         if at in numeric:
@@ -59,6 +59,10 @@ def parse_columns(
         inputs.append(values.categories(at, reading, cells))
     parsed = ParsedColumns(inputs, [grid.columns[at] for at in described])
     side, about_labels = surveyed.parsed_side(request, records, parsed, quantities, outputs, answers)
+    if request.objective.reads_times and records.labels:
+        whole = follow_up_columns.follow_ups(records, request, values, quantities, side.labels, outputs)
+        side = Side(parsed, whole.targets, whole.rows)
+        findings = whole.findings + findings  # these know best why a time or an event cannot be read
     return side, findings + about_labels
 
 
@@ -77,6 +81,6 @@ def _hashed_words(
     column: Description, cells: Cells, missing: np.ndarray, progress: Progress
 ) -> ngrams.SparseRows:
     """The n-grams of each row's text, and none where it is `missing`. Each distinct text is hashed once."""
-    texts = [*map(fold, cells.values.to_pylist()), ""]
+    texts = [*map(plain_prose, cells.values.to_pylist()), ""]
     distinct = ngrams.hashed(texts, column["words"], progress, norm=column["norm"])
     return ngrams.SparseRows(distinct.matrix[np.where(missing, len(texts) - 1, cells.codes)])

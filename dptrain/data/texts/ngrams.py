@@ -22,7 +22,8 @@ NORM = 4.0
 _BLOCK = 4096
 # In scripts written without spaces (Thai, Japanese, Chinese), each character is a token, with its marks.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\S")
+LETTER = rf"[^\W{UNSPACED}]"  # or digit, of any other script
+_TOKEN = re.compile(rf"[{UNSPACED}]|{LETTER}+|\S")
 # Thai, Lao, Myanmar and Khmer. Their marks end a token, which would otherwise be a whole phrase.
 _UNSPACED_WITH_MARKS = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 _JOINERS = "\u200c\u200d"
@@ -54,13 +55,12 @@ class SparseRows:
 
 
 @cache
-def _token_with_marks() -> re.Pattern[str]:
+def token_with_marks() -> re.Pattern[str]:
     """As _TOKEN, but a word keeps its combining marks and joiners, which `re` does not count as letters."""
     characters = map(chr, chain(range(0x20000), range(0xE0100, 0xE01F0)))  # no other plane has any
     marks = "".join(character for character in characters if unicodedata.category(character)[0] == "M")
     within_word = _UNSPACED_WITH_MARKS.sub("", marks) + _JOINERS
-    letter = rf"[^\W{UNSPACED}]"
-    word = rf"{letter}+(?:[{within_word}]+{letter}*)*"
+    word = rf"{LETTER}+(?:[{within_word}]+{LETTER}*)*"
     return re.compile(rf"(?:[{UNSPACED}]|{word})[{marks}]*|\S")
 
 
@@ -70,7 +70,7 @@ def grams(text: str, marks: bool = True) -> set[str]:
     Without `marks` a word ends at each combining mark, as it did in earlier releases. Saved runs depend on
     these exact strings. The tab and the line break keep a prefix or a pattern apart from an equal word.
     """
-    token = _token_with_marks() if marks and not text.isascii() else _TOKEN
+    token = token_with_marks() if marks and not text.isascii() else _TOKEN
     words = token.findall(unicodedata.normalize("NFKC", text).casefold())
     return {
         *words,

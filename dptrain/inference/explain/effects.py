@@ -15,7 +15,7 @@ from torch import Tensor
 from dptrain.data.encoding import Encoding, required
 from dptrain.data.records.reference_row import ReferenceColumn, ReferenceRow
 from dptrain.data.source import NewRows
-from dptrain.formats.grid import DATE, Cells
+from dptrain.formats.grid import DATE, TEXT, Cells
 from dptrain.inference.explain.scores import NUMBERS_AT_ONCE, Scores
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Scorer
@@ -34,6 +34,7 @@ _MOST_NAMES = 200  # that are taken from given rows, for one column
 _MOST_SAMPLED = 5000  # given rows, from which the usual values are taken
 _POINTS = 65  # on a curve. A very wide table has fewer, to keep within _NUMBERS_IN_ALL.
 _FEWEST_POINTS = 7
+_TEXT_PERCENTILES = (95, 75, 50, 25, 5)  # of the given texts, in the order of their scores
 _NUMBERS_IN_ALL = 2**25
 _WRITABLE_DAYS = (-693_593, 2_958_465)  # the years 1 to 9999, in days from DAY_ZERO
 
@@ -132,8 +133,10 @@ def _effects(
     units = required(encoding.table).units  # which go on to the label columns
     given_levels = _given_levels(given, reference, encoding)
     for column, unit, levels in zip(reference.columns, units, given_levels, strict=False):
-        if column.is_category:
-            measured.append(_measure_categories(column, unit or "", levels, vary))
+        if column.is_text:
+            measured.append(_measure_text(column, vary))
+        elif column.is_category or column.code_count:
+            measured.append(_measure_categories(column, unit or "", levels or _whole_numbers(column), vary))
         else:
             measured.append(_measure_quantity(column, unit or "", levels, vary, points))
     measured.sort(key=lambda entry: _rank(entry.effect))
@@ -217,12 +220,45 @@ def _measure_quantity(
     return _Measured(column, effect, drawing)
 
 
+def _measure_text(column: ReferenceColumn, vary: _Variations) -> _Measured:
+    """Free text: at the texts of the given rows, none of which is quoted. Without those it is unknown."""
+    effect = ColumnEffect(
+        name=column.description["name"],
+        kind=TEXT,
+        unit="",
+        noise=0.0,
+        held_at="a text without words" if column.sample is None else "its mix in the rows given",
+        rough=False,
+        spread=None,
+        lowest="",
+        highest="",
+    )
+    if column.sample is None:
+        return _Measured(column, effect, Drawing(levels=[], left_out=0))
+    scores = vary(column, column.sample)
+    rising = scores[scores[:, _widest(scores)].argsort()]
+    scores = rising[[percent * len(rising) // 100 for percent in _TEXT_PERCENTILES]]
+    names = [f"a text at percentile {percent}" for percent in _TEXT_PERCENTILES]
+    effect["spread"], effect["lowest"], effect["highest"] = _spread(scores, names.__getitem__)
+    levels = [list(pair) for pair in zip(names, scores.tolist(), strict=True)]
+    return _Measured(column, effect, Drawing(levels=levels, left_out=0))
+
+
+def _whole_numbers(column: ReferenceColumn) -> _Levels | None:
+    """For numbers that are also codes: the usual ones, unless they are so many that some share an input."""
+    span = column.usual_range()
+    if span is None or not 1 < span[1] - span[0] < column.code_count - 1:
+        return None
+    values = np.arange(np.ceil(span[0]), np.floor(span[1]) + 1)
+    return _Levels([f"{value:.0f}" for value in values + 0.0], column.inputs(values))
+
+
 def _measure_categories(
     column: ReferenceColumn, unit: str, levels: _Levels | None, vary: _Variations
 ) -> _Measured:
-    """A column of categories: at those of the given rows, or else at the common ones that the run saved."""
+    """Categories or codes: at the `levels`, or else at the common ones that the run saved."""
     common = column.common()
-    from_rows = levels is not None
+    has_levels = levels is not None
     if levels is None:
         unnamed = [f"(unnamed {number + 1})" for number in range(len(common))]
         levels = _Levels(column.names or unnamed, common)
@@ -233,13 +269,14 @@ def _measure_categories(
 
     # Most of the inputs that rare categories share belong to no category, and hold only noise. So they rank a
     # column only if it has no two categories to compare.
-    rough = len(names) < 2 and not from_rows
+    rough = len(names) < 2 and not has_levels
     noise = 0.0
     if rough:
         spread = _spread(all_scores, lambda at: names[at] if at < len(names) else "(unnamed)")
         deviations = (shared_scores - shared_scores.median(0).values).abs().median(0).values
-        # 32 normal values seldom span more than 7.5 of their median absolute deviations.
-        noise = min(7.5 * float(deviations.max()), spread.size)
+        # 32 normal values seldom span more than 7.5 of their median absolute deviations, nor 500 over 10.5.
+        widest_by_chance = 10.5 if column.code_count else 7.5
+        noise = min(widest_by_chance * float(deviations.max()), spread.size)
     else:
         spread = _spread(scores, names.__getitem__)
     effect = ColumnEffect(
@@ -252,7 +289,7 @@ def _measure_categories(
         highest=spread.highest,
         held_at=_held_categories(column, len(common)),
         rough=rough,
-        unnamed=not column.names and not from_rows,
+        unnamed=not column.names and not has_levels,
     )
 
     bars = scores[:, _widest(all_scores)].argsort(descending=True, stable=True).tolist()
@@ -261,13 +298,15 @@ def _measure_categories(
     drawing = Drawing(
         levels=[[names[at], scores[at].tolist()] for at in bars], left_out=len(names) - len(bars)
     )
-    if not from_rows:
+    if not has_levels:
         drawing["others"] = [shared_scores.amin(0).tolist(), shared_scores.amax(0).tolist()]
     return _Measured(column, effect, drawing)
 
 
 def _held_categories(column: ReferenceColumn, common: int) -> str:
     """What the reference row holds in a column that has this many common categories."""
+    if column.code_count:
+        return "its centre, as no code in particular"
     if column.sample is not None:
         return "its mix in the rows given"
     if common == 0:
@@ -302,13 +341,13 @@ def _title(names: list[str], place: int, encoding: Encoding) -> str:
 
 
 def _given_levels(given: NewRows | None, reference: ReferenceRow, encoding: Encoding) -> list[_Levels | None]:
-    """For each column of categories or without a scale, the values that the given rows show, if any."""
+    """For each column of categories or codes, or without a scale, any values that the given rows show."""
     if given is None or given.grid is None:
         return [None] * len(reference.columns)
     rows = given.rows
 
     def levels(column: ReferenceColumn, cells: Cells) -> _Levels | None:
-        if column.usual_range() is not None:
+        if column.is_text or (column.usual_range() is not None and not column.code_count):
             return None
         examples = _examples(column, cells)
         parts = torch.tensor(examples).split(max(1, NUMBERS_AT_ONCE // len(reference.inputs)))
@@ -316,7 +355,7 @@ def _given_levels(given: NewRows | None, reference: ReferenceRow, encoding: Enco
         present = (inputs != column.missing()).any(1).nonzero()[:, 0]
         if not len(present):
             return None
-        if not column.is_category:
+        if not column.is_category and not column.code_count:
             rising = present[inputs[present, 0].argsort()]
             quantiles = torch.tensor([0.05, 0.25, 0.5, 0.75, 0.95])
             present = rising[(quantiles * len(rising)).long().unique()]
@@ -328,7 +367,7 @@ def _given_levels(given: NewRows | None, reference: ReferenceRow, encoding: Enco
 
 def _examples(column: ReferenceColumn, cells: Cells) -> list[int]:
     """A row for each of the commonest categories, in its usual spelling; of numbers, evenly spaced rows."""
-    if not column.is_category:
+    if not column.is_category and not column.code_count:
         return np.unique(np.linspace(0, len(cells.codes) - 1, _MOST_NAMES).astype(int)).tolist()
     codes, first_rows, counts = np.unique(cells.codes, return_index=True, return_counts=True)
     reading = Reading.of(column.description)

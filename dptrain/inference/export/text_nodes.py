@@ -8,14 +8,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
 from dptrain.inference.export.graph import ONNXRUNTIME, Graph, Value
 from dptrain.user_text import fold
 
-_TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # as by Cells.of
+TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # as by Cells.of
 _WHOLE = r"-?\p{Nd}+[.,](0{1,2}|0{4,})"  # as in `fold`
 _nfc = partial(unicodedata.normalize, "NFC")
 _nfd = partial(unicodedata.normalize, "NFD")
@@ -36,11 +36,12 @@ class Spellings:
     def __init__(self, graph: Graph, texts: Value) -> None:
         self._graph = graph
         self._folded: dict[bool, Value] = {}  # a cache for `folded`
-        self._characters = self._stripped(self._stripped(self._split(texts), _TRIMMED), _TRIMMED, left=True)
-        self.trimmed = self._joined(self._characters)
-        separate = self._split(self._joined(self._mapped(self._characters, _compatible())))
+        characters = characters_of(graph, texts)
+        self._characters = self._stripped(self._stripped(characters, TRIMMED), TRIMMED, left=True)
+        self.trimmed = joined(graph, self._characters)
+        separate = characters_of(graph, joined(graph, mapped(graph, self._characters, _compatible())))
         self._normal = graph.op("StringConcat", *graph.scan(separate, 2, _composed))
-        self._normal_characters = self._split(self._normal)
+        self._normal_characters = characters_of(graph, self._normal)
 
     @cached_property
     def unsure(self) -> Value:
@@ -70,42 +71,32 @@ class Spellings:
         return self._folded[typography]
 
     @cached_property
+    def lowered(self) -> Value:
+        """Each text in the form NFKC, with its case folded, and with plain quotes and dashes."""
+        lower = mapped(self._graph, self._normal_characters, _folded_characters(typography=True))
+        return joined(self._graph, lower)
+
+    @cached_property
     def shortest_code(self) -> Value:
         """Each code of digits without the zeros at its ends, which a spreadsheet may have dropped."""
         graph = self._graph
         fraction = graph.column(graph.op("RegexFullMatch", self.trimmed, pattern=r"\d+\.\d+"))
         cut = self._stripped(self._stripped(self._characters, "0"), ".")
-        return self._joined(
-            self._stripped(graph.op("Where", fraction, cut, self._characters), "0", left=True)
+        return joined(
+            graph, self._stripped(graph.op("Where", fraction, cut, self._characters), "0", left=True)
         )
 
     def _fold(self, typography: bool) -> Value:
         graph = self._graph
-        lower = self._mapped(self._normal_characters, _folded_characters(typography))
+        lower = mapped(graph, self._normal_characters, _folded_characters(typography))
         space = graph.op("Equal", lower, " ")
         after_space = graph.op("Pad", graph.op("Slice", space, [0], [-1], [1]), [0, 1, 0, 0], True)
         spaced = self._stripped(graph.op("Where", graph.op("And", space, after_space), "", lower), " ")
-        text = self._joined(spaced)
+        text = joined(graph, spaced)
         whole = graph.column(graph.op("RegexFullMatch", text, pattern=_WHOLE))
         number = self._stripped(self._stripped(spaced, "0"), ".,")
-        short = self._joined(graph.op("Where", whole, number, self._stripped(spaced, ".")))
+        short = joined(graph, graph.op("Where", whole, number, self._stripped(spaced, ".")))
         return graph.op("Where", graph.op("Equal", short, ""), text, short)
-
-    def _split(self, texts: Value) -> Value:
-        """The characters, followed by at least two paddings, so that no later tensor is empty."""
-        graph = self._graph
-        characters = graph.op(
-            "Tokenizer", texts, domain=ONNXRUNTIME, separators=[""], mark=0, mincharnum=1, pad_value=""
-        )
-        shape = graph.op("Concat", graph.op("Shape", texts), [2], axis=0)
-        return graph.op("Concat", characters, graph.op("Expand", "", shape), axis=1)
-
-    def _joined(self, characters: Value) -> Value:
-        return self._graph.scan(characters, 1, lambda body, *parts: [body.op("StringConcat", *parts)])[0]
-
-    def _mapped(self, characters: Value, table: Mapping[str, str]) -> Value:
-        mapped = self._graph.look_up(characters, table, "")
-        return self._graph.op("Where", self._graph.op("Equal", mapped, ""), characters, mapped)
 
     def _stripped(self, characters: Value, unwanted: str, left: bool = False) -> Value:
         """The characters with padding in place of the unwanted ones at the right end, or at the left."""
@@ -113,6 +104,29 @@ class Spellings:
         wanted = graph.look_up(characters, dict.fromkeys(["", *unwanted], 0), 1)
         inside = graph.op("Cast", graph.op("CumSum", wanted, 1, reverse=int(not left)), to=TensorProto.BOOL)
         return graph.op("Where", inside, characters, "")
+
+
+def characters_of(graph: Graph, texts: Value) -> Value:
+    """The characters [texts, longest + 2] of strings [texts]."""
+    return pieces(graph, texts, separators=[""])
+
+
+def pieces(graph: Graph, texts: Value, **how: Any) -> Value:
+    """Strings [texts] cut up by a Tokenizer, with at least two paddings so that no later tensor is empty."""
+    found = graph.op("Tokenizer", texts, domain=ONNXRUNTIME, mark=0, mincharnum=1, pad_value="", **how)
+    shape = graph.op("Concat", graph.op("Shape", texts), [2], axis=0)
+    return graph.op("Concat", found, graph.op("Expand", "", shape), axis=1)
+
+
+def joined(graph: Graph, parts: Value) -> Value:
+    """One string for each row of `parts` [texts, n]."""
+    return graph.scan(parts, 1, lambda body, *both: [body.op("StringConcat", *both)])[0]
+
+
+def mapped(graph: Graph, texts: Value, table: Mapping[str, str]) -> Value:
+    """The texts, with each that is in the table replaced by its entry."""
+    entries = graph.look_up(texts, table, "")
+    return graph.op("Where", graph.op("Equal", entries, ""), texts, entries)
 
 
 def _composed(graph: Graph, done: Value, last: Value, character: Value) -> list[Value]:
@@ -132,11 +146,12 @@ def _in_any_case(word: str) -> str:
         after = word[match.end() :]
         forms = {letter, letter.upper(), letter.title(), _nfc(letter.upper()), "\u1e9e"}  # a capital sharp s
         fitting = [form for form in forms if (before + form + after).lower() == word]
-        parts.append("|".join(sorted(map(_by_code_points, fitting))))
+        parts.append("|".join(sorted(map(by_code_points, fitting))))
     return "(?:" + "".join(f"(?:{part})" for part in parts) + ")"
 
 
-def _by_code_points(text: str) -> str:
+def by_code_points(text: str) -> str:
+    """A pattern for just that text."""
     return "".join(rf"\x{{{ord(character):x}}}" for character in text)
 
 
