@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from dptrain.config.typed_settings import Setting
 from dptrain.findings import Caveat, Fault, Objection, Remark
 
 
@@ -38,6 +39,14 @@ class TitleSkipped(Remark):
     path: Path
     count: int
     table_line: int
+
+
+@dataclass(frozen=True)
+class FootnotesSkipped(Remark):
+    """There are `count` rows at the end of the table that hold nothing but a remark."""
+
+    place: str
+    count: int
 
 
 @dataclass(frozen=True)
@@ -101,6 +110,41 @@ class FirstSheetRead(Remark):
 
 
 @dataclass(frozen=True)
+class SheetsLeftOut(Objection):
+    """Other sheets have the columns of the first, and dataset.sheet does not say which to read."""
+
+    fault = Fault.LOSS
+    path: Path
+    first: str
+    others: tuple[str, ...]
+    says_all: bool  # whether dataset.sheet=all would read just these sheets
+
+    def remedy(self) -> Setting:
+        """The setting that reads all of these sheets."""
+        return Setting("dataset.sheet", "all" if self.says_all else [self.first, *self.others])
+
+
+@dataclass(frozen=True)
+class SheetsUnread(Remark):
+    """Sheets that dataset.sheet does not name have the columns of those that it does."""
+
+    path: Path
+    read: tuple[str, ...]
+    others: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SheetsShareRows(Objection):
+    """Of two sheets that are both read, one has mostly rows of the other."""
+
+    fault = Fault.PEOPLE
+    path: Path
+    first: str
+    second: str
+    count: int
+
+
+@dataclass(frozen=True)
 class MergedCellsFilled(Remark):
     """A sheet has merged cells below its header."""
 
@@ -125,7 +169,7 @@ class KeyInNoRow(Remark):
 
 @dataclass(frozen=True)
 class DurationsReadAsNumbers(Remark):
-    """A column of durations is read as numbers of `unit`, such as "ms"."""
+    """A column of durations is read as numbers of `unit`, such as "days"."""
 
     path: Path
     column: str
@@ -134,7 +178,7 @@ class DurationsReadAsNumbers(Remark):
 
 @dataclass(frozen=True)
 class BytesReadAsEmpty(Remark):
-    """Some cells of a binary column are not UTF-8."""
+    """Some cells of a binary column are neither text nor short enough to be ids."""
 
     path: Path
     column: str
@@ -147,6 +191,21 @@ class TypeReadAsEmpty(Remark):
     path: Path
     column: str
     arrow_type: str
+
+
+@dataclass(frozen=True)
+class UnreadableType(Objection):
+    """A column that the run would use holds lists, maps or other values that have no text."""
+
+    fault = Fault.LOSS
+    path: Path
+    column: str
+    arrow_type: str
+    may_be_dropped: bool  # not if a setting or a finished run needs it
+
+    def remedy(self) -> Setting | None:
+        """The setting that leaves the column out."""
+        return Setting.for_column("dataset.drop", self.column) if self.may_be_dropped else None
 
 
 @dataclass(frozen=True)

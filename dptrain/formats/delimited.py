@@ -8,12 +8,17 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
-from dptrain.formats.grid import Grid, name_key
+from dptrain.formats import plain_records, unpacking
+from dptrain.formats.grid import Cells, Grid, name_key
 from dptrain.formats.grid_from_rows import RaggedError, arrange
 from dptrain.formats.header import Expected
 from dptrain.formats.line_splitting import Dialect, QuotingError, SplitLines
+from dptrain.formats.size_limits import Allowance
+from dptrain.formats.table_top import TableTop
 from dptrain.formats.text_lines import TextLines
 
 SEPARATORS = {"tab": "\t", "\\t": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
@@ -62,7 +67,12 @@ def _read_in_dialect(
     if backslashes:
         lines = (line.replace('\\"', '""') for line in text)
     rows = SplitLines(path, lines, dialect, config.multiline)
-    grid = arrange(path, rows, dialect.separator, expected)
+
+    def shortcut(top: TableTop) -> tuple[np.ndarray, list[Cells]] | None:
+        Allowance.of(path).check(cells=unpacking.packed_lines(path) * top.width)
+        return None if backslashes else plain_records.read(text, dialect, top)
+
+    grid = arrange(path, rows, dialect.separator, expected, shortcut=shortcut)
     return replace(grid, findings=(*text.findings, *rows.findings, *grid.findings))
 
 

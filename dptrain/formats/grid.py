@@ -3,10 +3,11 @@
 import difflib
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,7 @@ TEXT = "text"
 
 # A row of a file, with the number of the line that it starts on.
 Row = tuple[int, list[str]]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -46,22 +48,40 @@ class Cells:
     @classmethod
     def of(cls, texts: pa.ChunkedArray, declared: str | None = None) -> "Cells":
         """The column of these large_string texts, without surrounding white space. A null becomes empty."""
-        trimmed = pc.utf8_trim(texts.fill_null(""), " \t\r\n\0\xa0\ufeff\u200b\u3000")
-        encoded = trimmed.combine_chunks().dictionary_encode()
-        return cls(encoded.dictionary, encoded.indices.to_numpy(), declared)
+        encoded = texts.fill_null("").combine_chunks().dictionary_encode()
+        codes = encoded.indices.to_numpy()
+        trimmed = pc.utf8_trim(encoded.dictionary, " \t\r\n\0\xa0\ufeff\u200b\u3000")
+        if trimmed.equals(encoded.dictionary):
+            return cls(trimmed, codes, declared)
+        merged = trimmed.dictionary_encode()
+        return cls(merged.dictionary, merged.indices.to_numpy()[codes], declared)
 
     @cached_property
     def plain(self) -> pa.Array:
         """`values` in lower case, with full-width digits, special spaces and the like made ordinary."""
-        if pc.all(pc.string_is_ascii(self.values)).as_py():
-            return pc.ascii_lower(self.values)
-        texts = [unicodedata.normalize("NFKC", text).lower() for text in self.values.to_pylist()]
-        return pa.array(texts, pa.large_string())
+        lower = pc.ascii_lower(self.values)
+        special = pc.invert(pc.string_is_ascii(self.values))
+        if not pc.any(special).as_py():
+            return lower
+        texts = [
+            unicodedata.normalize("NFKC", text).lower() for text in self.values.filter(special).to_pylist()
+        ]
+        return pc.replace_with_mask(lower, special, pa.array(texts, lower.type))
 
     @cached_property
     def counts(self) -> np.ndarray:
         """[distinct values]: the number of rows that hold each of `values`."""
         return np.bincount(self.codes, minlength=len(self.values))
+
+    @cached_property
+    def _results(self) -> dict[object, Any]:
+        return {}
+
+    def once(self, function: Callable[["Cells"], Result]) -> Result:
+        """What a slow function gives for these cells. It is remembered, so no caller may change it."""
+        if function not in self._results:
+            self._results[function] = function(self)
+        return self._results[function]
 
     def text(self, row: int) -> str:
         """The trimmed text of the cell in one row."""
@@ -73,8 +93,10 @@ class Cells:
 
     def take(self, rows: np.ndarray) -> "Cells":
         """The column of the given rows, without the values that no longer occur."""
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Cells(self.values.take(used), codes, self.declared)
+        codes = self.codes[rows]
+        is_used = np.bincount(codes, minlength=len(self.values)) > 0
+        new_codes = np.cumsum(is_used) - 1
+        return Cells(self.values.filter(is_used), new_codes[codes], self.declared)
 
 
 def flags(mask: pa.Array) -> np.ndarray:
@@ -168,7 +190,9 @@ def blank_rows(grid: Grid) -> np.ndarray:
     """bool [rows]: whether all the cells of each row are empty."""
     blank = np.ones(len(grid), bool)
     for cells in grid.columns:
-        blank &= cells.among({""})[cells.codes]
+        blank &= flags(pc.equal(cells.values, ""))[cells.codes]
+        if not blank.any():
+            break
     return blank
 
 

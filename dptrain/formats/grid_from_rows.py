@@ -1,7 +1,6 @@
-"""From the rows of a text file or a sheet to a grid: side notes, ragged rows, blank rows and totals."""
+"""From the rows of a text file or a sheet to a grid: side notes, ragged rows and blank rows."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -10,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from dptrain.errors import DptrainError
-from dptrain.findings import Finding
-from dptrain.findings.about_files import SideNotesLeftOut, Subtotals
-from dptrain.formats import header
-from dptrain.formats.grid import Cells, Grid, Row, blank_rows
+from dptrain.findings.about_files import SideNotesLeftOut
+from dptrain.formats import header, table_end
+from dptrain.formats.grid import Cells, Grid, Row
 from dptrain.formats.header import Expected, filled
 from dptrain.formats.merges import Merges
+from dptrain.formats.size_limits import Allowance
 from dptrain.formats.table_top import TableTop, read_top
 from dptrain.user_text import quoted
 
 BLOCK_CELLS = 1 << 16  # cells held as Python strings at once
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|summe|gesamt):?", re.IGNORECASE)
-_SUBTOTAL_WORDS = {"total", "totals", "subtotal", "subtotals", "sub-total"}
+# Gives each record's line and the cells of each column, or None if the rows must be taken one by one.
+Shortcut = Callable[[TableTop], tuple[np.ndarray, list[Cells]] | None]
 
 
 class RaggedError(DptrainError):
@@ -29,11 +28,17 @@ class RaggedError(DptrainError):
 
 
 def arrange(
-    path: Path, rows: Iterable[Row], separator: str | None, expected: Expected, merges: Merges | None = None
+    path: Path,
+    rows: Iterable[Row],
+    separator: str | None,
+    expected: Expected,
+    merges: Merges | None = None,
+    allowance: Allowance | None = None,
+    shortcut: Shortcut = lambda top: None,
 ) -> Grid:
     """The grid of a file whose header, if it has one, is a row like the others.
 
-    A title above the table and blank rows at its end are left out. Blank rows between others are kept.
+    A title above the table, and footnotes and blank rows at its end, are left out. Other blank rows stay.
 
     Args:
         path: The file, for messages.
@@ -42,12 +47,15 @@ def arrange(
             sheet, such a row is filled up with empty cells.
         expected: What the format's reader was given.
         merges: A sheet's merged cells.
+        allowance: That of the file, if other tables in it count too.
+        shortcut: A quicker way to the records, once the top of the table is known.
     """
     rows = iter(rows)
     merges = merges or Merges()
     top = read_top(path, rows, separator is not None, expected, merges)
     records = _FittedRows(path, merges.across(chain(top.records, rows), top.width), separator, top)
-    lines, columns = _columns(iter(records), top.width)
+    allowance = allowance or Allowance.of(path)
+    lines, columns = shortcut(top) or _columns(iter(records), top.width, allowance)
     grid = Grid(path, top.names, columns, lines, separator)
 
     findings = list(top.findings)
@@ -56,11 +64,7 @@ def arrange(
         findings.append(SideNotesLeftOut(grid.place(line), text, records.side_notes))
     if top.guessed:
         findings += header.check_guess(grid, top.line, expected)
-    grid = _without_blank_end(grid)
-    if len(grid) and top.width > 1:
-        _refuse_totals(grid)
-        findings += _subtotals(grid)
-    return replace(grid, findings=tuple(findings))
+    return table_end.without_end(replace(grid, findings=tuple(findings)), expected.first_reading)
 
 
 class _FittedRows:
@@ -121,7 +125,7 @@ class _FittedRows:
         )
 
 
-def _columns(rows: Iterator[Row], width: int) -> tuple[np.ndarray, list[Cells]]:
+def _columns(rows: Iterator[Row], width: int, allowance: Allowance) -> tuple[np.ndarray, list[Cells]]:
     """Each row's number in the file, and the cells of each column."""
     lines = [np.zeros(0, np.int64)]
     chunks_by_column: list[list[pa.Array]] = [[] for _ in range(width)]
@@ -129,35 +133,9 @@ def _columns(rows: Iterator[Row], width: int) -> tuple[np.ndarray, list[Cells]]:
         lines.append(np.array([line for line, _ in block]))
         texts_by_column = zip(*(cells for _, cells in block), strict=True)
         for chunks, texts in zip(chunks_by_column, texts_by_column, strict=True):
+            allowance.add(size=sum(map(len, texts)), cells=len(texts))
             chunks.append(pa.array(texts, pa.large_string()))
     columns = []
     while chunks_by_column:  # This frees each column's text as soon as it is encoded.
         columns.append(Cells.of(pa.chunked_array(chunks_by_column.pop(0), pa.large_string())))
     return np.concatenate(lines), columns
-
-
-def _without_blank_end(grid: Grid) -> Grid:
-    filled_rows = np.flatnonzero(~blank_rows(grid))
-    length = filled_rows[-1] + 1 if len(filled_rows) else 0
-    return grid.take(np.arange(length)) if length < len(grid) else grid
-
-
-def _refuse_totals(grid: Grid) -> None:
-    """Refuse a last row that starts with a word such as "Total", which no other row has in that column."""
-    last_row = len(grid) - 1
-    texts = [cells.text(last_row) for cells in grid.columns]
-    first_filled = next(column for column, text in enumerate(texts) if text)
-    cells = grid.columns[first_filled]
-    if _TOTAL.fullmatch(texts[first_filled]) and cells.counts[cells.codes[last_row]] == 1:
-        raise DptrainError(f"{grid.where(last_row)} is a row of totals, not a record: delete it")
-
-
-def _subtotals(grid: Grid) -> list[Finding]:
-    """Rows that look like subtotals are noted and not refused, since "total" can be a category."""
-    first, *others = grid.columns
-    subtotals = first.among(_SUBTOTAL_WORDS)[first.codes]
-    if subtotals.any():
-        subtotals &= np.any([cells.among({""})[cells.codes] for cells in others], axis=0)
-    if not subtotals.any():
-        return []
-    return [Subtotals(grid.where(int(subtotals.argmax())), int(subtotals.sum()))]

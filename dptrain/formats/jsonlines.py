@@ -7,7 +7,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,10 @@ from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_files import KeyInNoRow, ListsReadAsValues
-from dptrain.formats.grid import Cells, Grid, check_width, find_name
+from dptrain.formats.grid import MAX_COLUMNS, Cells, Grid, check_width, find_name
 from dptrain.formats.header import Expected
+from dptrain.formats.json_values import JsonNumber, JsonObject, numbered_values
+from dptrain.formats.size_limits import Allowance
 from dptrain.formats.text_lines import TextLines, preview
 from dptrain.formats.typed_columns import NO_CELL, NUMBER_CELL, OTHER_CELL, TEXT_CELL, by_majority
 from dptrain.user_text import quoted
@@ -32,22 +33,8 @@ _START = re.compile(
     )""",
     re.VERBOSE,
 )
-_ARRAY_START = re.compile(r"\s*\[\s*(\{|\]|$)")
+_ROWS_BETWEEN_CHECKS = 1000
 _PREFACE = re.compile(r"(\s*(#|//|```).*\n)*")
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")  # files that were joined have a byte-order mark each
-
-
-class _Number(str):
-    """A number as the file spells it, which keeps every digit of a long id."""
-
-
-class _Object(list[tuple[str, Any]]):
-    """An object's keys and values, including any key that it has twice."""
-
-
-_DECODER = json.JSONDecoder(
-    parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_Object, strict=False
-)
 
 
 @dataclass
@@ -62,14 +49,14 @@ class _Column:
 
     def add(self, row: int, value: Any) -> None:
         kind = type(value)
-        if kind is _Number:
+        if kind is JsonNumber:
             text = value
             cell_type = NUMBER_CELL
         elif kind is str:
             text = value
             cell_type = TEXT_CELL
         else:
-            is_empty = value is None or kind is _Object  # A filled object has become columns of its own.
+            is_empty = value is None or kind is JsonObject  # A filled object has become columns of its own.
             text = "" if is_empty else json.dumps(value, ensure_ascii=False)
             cell_type = OTHER_CELL
             self.has_lists |= kind is list
@@ -95,8 +82,8 @@ def recognises(start: bytes) -> bool:
 
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The file's objects as rows. A key that an object lacks is an empty cell, as null is."""
-    text = TextLines(path, config.encoding, limit=-1)
-    row_word, values = _numbered_values(path, iter(text))
+    text = TextLines(path, config.encoding, in_pieces=True)
+    row_word, values = numbered_values(path, iter(text))
     lines, columns = _columns(path, row_word, values)
     findings: list[Finding] = list(text.findings)
     if expected.is_training_file:
@@ -123,8 +110,9 @@ def _columns(
     """Each row's number in the file, and the column of each key."""
     columns: dict[str, _Column] = defaultdict(_Column)
     lines = array("q")
+    allowance = Allowance.of(path)
     for row, (number, item) in enumerate(values):
-        if type(item) is not _Object:
+        if type(item) is not JsonObject:
             raise DptrainError(f'{path}, {row_word} {number} is not a JSON object, such as {{"age": 41}}')
         lines.append(number)
         for name, value in _leaves(item, prefix=""):
@@ -132,55 +120,23 @@ def _columns(
             if column.rows and column.rows[-1] == row:
                 raise DptrainError(f"{path}, {row_word} {number} has the key {quoted(name)} twice")
             column.add(row, value)
+        if len(columns) > 2 * MAX_COLUMNS:  # Some may be no columns in the end, but not so many.
+            check_width(path, len(columns))
+        if row % _ROWS_BETWEEN_CHECKS == 0:
+            allowance.check(rows=row, cells=row * len(columns))
     if not lines:
         raise DptrainError(f"{path} is empty")
+    allowance.check(rows=len(lines), cells=len(lines) * len(columns))
     # An object that is null in some rows is no column of its own.
     parents = {name[: dot.start()] for name in columns for dot in re.finditer(r"\.", name)}
     kept = {name: column for name, column in columns.items() if name not in parents or len(column.texts) > 1}
     return np.array(lines), kept
 
 
-def _numbered_values(path: Path, lines: Iterator[str]) -> tuple[str, Iterator[tuple[int, Any]]]:
-    """What the file's rows are counted in, and each row's number and value."""
-    filled = ((number, line) for number, line in enumerate(lines, start=1) if not _SPACE.fullmatch(line))
-    first_number, first_line = next(filled, (1, ""))
-    if first_line.strip() == "{" or _ARRAY_START.match(first_line):  # A row may then span lines.
-        values = _values(path, first_line + "".join(lines), first_number)
-        records = chain.from_iterable(value if type(value) is list else [value] for value in values)
-        return "record", enumerate(records, start=1)
-    numbered_lines = chain([(first_number, first_line)], filled)
-    return "line", (
-        (number, value) for number, line in numbered_lines for value in _values(path, line, number)
-    )
-
-
-def _values(path: Path, text: str, line: int) -> Iterator[Any]:
-    """The JSON values in `text`, which starts at this line of the file."""
-    text = text.rstrip()
-    start = _after_space(text, 0)
-    while start < len(text):
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            place = f"{path}, line {line + error.lineno - 1}"
-            raise DptrainError(
-                f"{place} is not valid JSON at character {error.colno}: {error.msg}"
-            ) from error
-        except RecursionError:
-            raise DptrainError(f"{path}, line {line}: the JSON is nested too deeply") from None
-        yield value
-        start = _after_space(text, end)
-
-
-def _after_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
-
-
-def _leaves(item: _Object, prefix: str) -> Iterator[tuple[str, Any]]:
+def _leaves(item: JsonObject, prefix: str) -> Iterator[tuple[str, Any]]:
     """The object's keys and values. Those of a nested object get names such as bp.systolic."""
     for key, value in item:
-        if type(value) is _Object and value:
+        if type(value) is JsonObject and value:
             yield from _leaves(value, f"{prefix}{key.strip()}.")
         else:
             yield prefix + key.strip(), value

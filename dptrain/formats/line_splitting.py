@@ -2,7 +2,7 @@
 
 pyarrow.csv is faster, but it joins the rows after a stray quote into one cell without a word, so one person's
 row could swallow those of others. It also gives no line numbers, and knows neither a space before a quote nor
-rows of different lengths, such as a title. To make up for that would take a second parser beside it.
+rows of different lengths, such as a title. So plain_records.py uses it only where none of this matters.
 """
 
 import csv

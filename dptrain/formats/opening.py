@@ -2,20 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
-from dptrain.findings.about_files import EmptyRows
+from dptrain.findings import Finding
+from dptrain.findings.about_files import EmptyRows, TypeReadAsEmpty, UnreadableType
 from dptrain.formats import delimited, jsonlines, parquet, parquet_folder, statistical, unpacking, workbook
-from dptrain.formats.column_settings import as_list
+from dptrain.formats.column_settings import as_list, find_all
 from dptrain.formats.given_rows import GivenRows
-from dptrain.formats.grid import MAX_CELL, Grid, blank_rows, flags
+from dptrain.formats.grid import MAX_CELL, Grid, blank_rows, find_name, flags
 from dptrain.formats.header import Expected
 
 
@@ -124,14 +126,39 @@ def _from_file(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     chosen = file_format(path)
     if chosen is JSON and expected.alone and not expected.names and "json" not in "".join(path.suffixes):
         chosen = TEXT  # It is a plain list of texts, the first of which looks like JSON.
-    missing_words = [str(word) for word in as_list(config.missing)]
-    grid = chosen.read(path, config, replace(expected, missing=missing_words))
+    try:
+        grid = chosen.read(path, config, replace(expected, missing=_missing_words(config.missing)))
+    except MemoryError:
+        raise DptrainError(f"{path} does not fit in memory") from None
     if not len(grid):
         raise DptrainError(f"{path} has a header but no rows")
     _refuse_repeated_names(grid)
     _refuse_long_cells(grid)
     _refuse_repeated_header(grid)
-    return grid
+    return replace(grid, findings=(*grid.findings, *_object_to_unread_columns(grid, config, expected)))
+
+
+def _missing_words(setting: Any) -> list[str]:
+    """The words in dataset.missing, for whichever column. Until the header is found, no column has a name."""
+    lists = setting.values() if isinstance(setting, Mapping) else [setting]
+    return [str(word) for words in lists for word in as_list(words)]
+
+
+def _object_to_unread_columns(grid: Grid, config: DatasetConfig, expected: Expected) -> Iterator[Finding]:
+    """Object to each column that was read as empty for its type, if the run would use it."""
+    if expected.first_reading:
+        return
+    names = grid.names or []
+    needed = {find_name(names, name) for name in expected.names}
+    uses_all_columns = expected.is_training_file and config.kind == "table"
+    for found in grid.findings:
+        if not isinstance(found, TypeReadAsEmpty) or not parquet.column_name(found.column):
+            continue
+        column = find_name(names, found.column)
+        if column in needed:
+            yield UnreadableType(grid.path, found.column, found.arrow_type, may_be_dropped=False)
+        elif uses_all_columns and column not in find_all(grid, "dataset.drop", config.drop):
+            yield UnreadableType(grid.path, found.column, found.arrow_type, may_be_dropped=True)
 
 
 def _refuse_repeated_names(grid: Grid) -> None:
@@ -142,9 +169,9 @@ def _refuse_repeated_names(grid: Grid) -> None:
 
 def _refuse_long_cells(grid: Grid) -> None:
     for column, cells in enumerate(grid.columns):
-        too_long = flags(pc.greater(pc.utf8_length(cells.values), MAX_CELL))[cells.codes]
+        too_long = flags(pc.greater(pc.utf8_length(cells.values), MAX_CELL))
         if too_long.any():
-            cell = grid.cell(int(too_long.argmax()), column)
+            cell = grid.cell(int(too_long[cells.codes].argmax()), column)
             raise DptrainError(f"{cell} is past the limit of {MAX_CELL:,} characters")
 
 

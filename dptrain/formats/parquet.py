@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dptrain.config.schema import DatasetConfig
@@ -16,12 +17,13 @@ from dptrain.findings.about_files import (
     NoDeclaredType,
     TypeReadAsEmpty,
 )
-from dptrain.formats import unpacking
+from dptrain.formats import arrow_types, parquet_sizes, unpacking
 from dptrain.formats.grid import Cells, Grid, check_width
 from dptrain.formats.header import Expected
-from dptrain.formats.typed_columns import declared_by
+from dptrain.formats.size_limits import Allowance
+from dptrain.formats.typed_columns import declared_by, duration_texts
 
-_FINEST_UNIT_FIRST = ("ns", "us", "ms", "s")
+_COUNTS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 def recognises(start: bytes) -> bool:
@@ -31,25 +33,32 @@ def recognises(start: bytes) -> bool:
 
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The file's columns as text cells."""
-    table = load(path)
+    table = load(path, Allowance.of(path), expected.first_reading)
     columns = []
     findings: list[Finding] = []
     for name, column in zip(table.column_names, table.columns, strict=True):
-        cells, about_column = column_cells(path, name, [column])
+        cells, about_column = column_cells(path, name, [column], expected.first_reading)
         columns.append(cells)
         findings += about_column
     names = list(map(column_name, table.column_names))
     return Grid(path, names, columns, np.arange(1, len(table) + 1), findings=tuple(findings), has_schema=True)
 
 
-def load(path: Path) -> pa.Table:
-    """The table in one Parquet file."""
+def load(path: Path, allowance: Allowance, first_reading: bool) -> pa.Table:
+    """The table in one Parquet file. Under the `first_reading`, special types stay as they are stored."""
+    source = unpacking.random_access(path)
     try:
-        with pq.ParquetFile(unpacking.random_access(path)) as file:
+        with pq.ParquetFile(source) as file:
             check_width(path, len(file.schema_arrow))
-            return file.read()
-    except (OSError, pa.ArrowException) as error:
+            parquet_sizes.count(source, file.metadata, allowance)
+            table = file.read()
+            spans = [leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"]
+        if not first_reading:
+            table = arrow_types.plain_table(table, spans)
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise DptrainError(f"cannot read {path} as Parquet: {brief(error)}") from error
+    check_width(path, table.num_columns)
+    return table
 
 
 def column_name(stored: str) -> str:
@@ -57,21 +66,28 @@ def column_name(stored: str) -> str:
     return "" if stored.startswith("__index_level_") else stored.strip()
 
 
-def column_cells(path: Path, name: str, pieces: list[pa.ChunkedArray]) -> tuple[Cells, list[Finding]]:
-    """A column from its pieces, one for each file. A piece whose type has no text is read as empty."""
+def column_cells(
+    path: Path, name: str, pieces: list[pa.ChunkedArray], first_reading: bool
+) -> tuple[Cells, list[Finding]]:
+    """A column from its pieces, one for each file. A piece whose type has no text is read as empty.
+
+    Durations are read in days. Under the `first_reading`, they are bare numbers of the finest stored unit.
+    """
     findings: list[Finding] = []
     units = [piece.type.unit for piece in pieces if pa.types.is_duration(piece.type)]
-    if units:
-        unit = min(units, key=_FINEST_UNIT_FIRST.index)
+    if units and first_reading:
+        unit = max(units, key=_COUNTS_A_DAY.__getitem__)
         pieces = [
             piece.cast(pa.duration(unit)) if pa.types.is_duration(piece.type) else piece for piece in pieces
         ]
         findings.append(DurationsReadAsNumbers(path, name, unit))
+    elif units:
+        findings.append(DurationsReadAsNumbers(path, name, "days"))
     chunks = []
     declarations = set()
     for piece in pieces:
         try:
-            texts = _as_text(piece)
+            texts = _as_text(piece, first_reading)
         except pa.ArrowException:
             chunks.append(pa.nulls(len(piece), pa.large_string()))
             findings.append(TypeReadAsEmpty(path, name, str(piece.type)))
@@ -87,13 +103,17 @@ def column_cells(path: Path, name: str, pieces: list[pa.ChunkedArray]) -> tuple[
     return Cells.of(pa.chunked_array(chunks, pa.large_string()), declared), list(dict.fromkeys(findings))
 
 
-def _as_text(piece: pa.ChunkedArray) -> pa.ChunkedArray:
+def _as_text(piece: pa.ChunkedArray, first_reading: bool) -> pa.ChunkedArray:
     stored = piece.type.value_type if pa.types.is_dictionary(piece.type) else piece.type
     if _holds_messages(stored):
         texts = [None if cell is None else json.dumps(cell, default=str) for cell in piece.to_pylist()]
     elif "binary" in str(stored) and not pa.types.is_nested(stored):
         # Bytes are decoded cell by cell, so that one which is not UTF-8 does not empty its whole column.
-        texts = [_decoded(cell) for cell in piece.to_pylist()]
+        as_text = _decoded if first_reading else arrow_types.bytes_text
+        texts = [None if cell is None else as_text(cell) for cell in piece.to_pylist()]
+    elif pa.types.is_duration(stored) and not first_reading:
+        counts = piece.cast(stored).cast(pa.int64()).fill_null(0).to_numpy()
+        return pc.if_else(piece.is_null(), None, duration_texts(counts, _COUNTS_A_DAY[stored.unit]))
     else:
         return piece.cast(pa.large_string())
     return pa.chunked_array([texts], pa.large_string())
@@ -105,8 +125,8 @@ def _holds_messages(stored: pa.DataType) -> bool:
     return item is not None and pa.types.is_struct(item) and item.get_field_index("role") >= 0
 
 
-def _decoded(cell: bytes | None) -> str | None:
+def _decoded(cell: bytes) -> str | None:
     try:
-        return None if cell is None else cell.decode()
+        return cell.decode()
     except UnicodeDecodeError:
         return None

@@ -24,6 +24,7 @@ from dptrain.formats import parquet, unpacking
 from dptrain.formats.column_settings import as_list
 from dptrain.formats.grid import TEXT, Cells, Grid, check_width, name_key
 from dptrain.formats.header import Expected
+from dptrain.formats.size_limits import Allowance
 from dptrain.formats.typed_columns import declared_by
 
 # What writers and file managers leave beside the parts. These hold no rows.
@@ -46,28 +47,34 @@ class _Part:
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The rows of all the parts, in the order of their names, with the columns matched by name."""
     files, findings = _part_files(path)
-    parts = [_read_part(path, file) for file in files]
+    allowance = Allowance(path, stored=sum(file.stat().st_size for file in files))
+    parts = [_as_part(path, file, parquet.load(file, allowance, expected.first_reading)) for file in files]
     names = list(dict.fromkeys(name for part in parts for name in part.columns))
     check_width(path, len(names))
+    allowance.check(cells=allowance.rows * len(names))
     spellings = Counter(map(name_key, names))
     columns = []
     for name in names:
-        cells, about_column = _joined_column(path, name, parts)
+        cells, about_column = _joined_column(path, name, parts, expected.first_reading)
         columns.append(cells)
         findings += about_column
         if parquet.column_name(name):
             lacking = [part.file for part in parts if name not in part.columns]
             if lacking:
                 findings.append(ColumnEmptyInParts(lacking[0], name, len(lacking)))
-            findings += _objections(path, name, parts, spellings[name_key(name)], config)
+            findings += _objections(
+                path, name, parts, spellings[name_key(name)], config, expected.first_reading
+            )
     lines = np.arange(1, sum(part.rows for part in parts) + 1)
     names = list(map(parquet.column_name, names))
     return Grid(path, names, columns, lines, findings=tuple(findings), has_schema=True)
 
 
-def _joined_column(folder: Path, name: str, parts: list[_Part]) -> tuple[Cells, list[Finding]]:
+def _joined_column(
+    folder: Path, name: str, parts: list[_Part], first_reading: bool
+) -> tuple[Cells, list[Finding]]:
     pieces = [part.columns.get(name, pa.chunked_array([pa.nulls(part.rows)])) for part in parts]
-    cells, findings = parquet.column_cells(folder, name, pieces)
+    cells, findings = parquet.column_cells(folder, name, pieces, first_reading)
     if not any(name in part.stored for part in parts):
         cells = replace(cells, declared=None)  # A folder's name has no type.
     elif all(pa.types.is_null(piece.type) for piece in pieces):
@@ -76,7 +83,7 @@ def _joined_column(folder: Path, name: str, parts: list[_Part]) -> tuple[Cells, 
 
 
 def _objections(
-    folder: Path, name: str, parts: list[_Part], spellings: int, config: DatasetConfig
+    folder: Path, name: str, parts: list[_Part], spellings: int, config: DatasetConfig, first_reading: bool
 ) -> list[Finding]:
     """The parts must agree on a column, or else one person's part could decide its name or its type.
 
@@ -95,13 +102,13 @@ def _objections(
     lacking_part = None
     if not is_named_in(*roles, *declarations):
         lacking_part = next((part.file for part in parts if name not in part.columns), None)
-    types_differ = _types_differ(name, parts, config)
+    types_differ = _types_differ(name, parts, config, first_reading)
     if lacking_part or types_differ:
         return [PartsDisagree(folder, name, lacking_part, types_differ)]
     return []
 
 
-def _types_differ(name: str, parts: list[_Part], config: DatasetConfig) -> bool:
+def _types_differ(name: str, parts: list[_Part], config: DatasetConfig, first_reading: bool) -> bool:
     """Whether some parts would have the column read in another way than others."""
     having = [part for part in parts if name in part.columns]
     storing = [part for part in having if name in part.stored]
@@ -109,15 +116,17 @@ def _types_differ(name: str, parts: list[_Part], config: DatasetConfig) -> bool:
         return True
     # pandas gives the null type to a column that is empty in a part. If all parts do, it is read as text.
     typed = [part for part in having if not pa.types.is_null(part.columns[name].type)]
-    readings = {_reading(part.columns[name].type) for part in typed}
+    readings = {_reading(part.columns[name].type, first_reading) for part in typed}
     if len(typed) < len(parts) and _may_be_one_unit(typed, config):
         readings.add(TEXT)
     return len(readings) > 1
 
 
-def _reading(stored: pa.DataType) -> str | None:
+def _reading(stored: pa.DataType, first_reading: bool) -> str | None:
     """Types with the same result here are read alike."""
-    return str(stored) if pa.types.is_duration(stored) else declared_by(stored)
+    if pa.types.is_duration(stored):
+        return str(stored) if first_reading else "duration"
+    return declared_by(stored)
 
 
 def _may_be_one_unit(parts: list[_Part], config: DatasetConfig) -> bool:
@@ -132,8 +141,7 @@ def _may_be_one_unit(parts: list[_Part], config: DatasetConfig) -> bool:
     return len(ids) < 2
 
 
-def _read_part(folder: Path, file: Path) -> _Part:
-    table = parquet.load(file)
+def _as_part(folder: Path, file: Path, table: pa.Table) -> _Part:
     for name, count in Counter(table.column_names).items():
         if count > 1:
             raise DptrainError(f"{file} has {count} columns named {name!r}: rename or delete one")

@@ -18,9 +18,11 @@ from dptrain.findings.about_files import LabelsFromCatalog
 from dptrain.formats import statistical_dates, unpacking, value_labels
 from dptrain.formats.grid import NUMBER, TEXT, Cells, Grid, check_width
 from dptrain.formats.header import Expected
-from dptrain.formats.typed_columns import float_texts
+from dptrain.formats.size_limits import Allowance
+from dptrain.formats.typed_columns import duration_texts, float_texts
 
 Labels = dict[str, dict[Any, str]]  # by variable, the label of each code
+_SECONDS_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -44,25 +46,24 @@ class Package:
         options = {"encoding": config.encoding} if config.encoding else {}
         catalog = _find_catalog(path) if self.has_catalog else None
         try:
-            # Its own conversion knows only some date formats, and wraps durations at 24 hours.
-            frame, meta = getattr(library, self.function)(
-                _source(path), disable_datetime_conversion=True, **options
-            )
+            frame, meta = _within_limits(getattr(library, self.function), path, options)
             if self.has_catalog:
                 labels = _catalog_labels(library, catalog, meta) if catalog else {}
             elif self.declares_missing:
                 labels = _labels_of_valid_codes(library, path, meta, config.encoding or meta.file_encoding)
             else:
                 labels = meta.variable_value_labels
+        except DptrainError:
+            raise
         except Exception as error:  # pyreadstat's errors have no common base
             hint = "; dataset.encoding names its encoding" if re.search("encod|codec", str(error)) else ""
             raise DptrainError(f"cannot read {path} as a {self.name} file: {brief(error)}{hint}") from error
-        check_width(path, len(frame.columns))
         findings: list[Finding] = [LabelsFromCatalog(path, catalog.name)] if catalog else []
         columns = []
         for name in frame.columns:
             stored = meta.readstat_variable_types[name]
-            cells = self._cells(frame[name], stored, meta.original_variable_types.get(name) or "")
+            display = meta.original_variable_types.get(name) or ""
+            cells = self._cells(frame[name], stored, display, expected.first_reading)
             if name in labels:
                 by_text = {_spelling(code, stored): str(label) for code, label in labels[name].items()}
                 measure = meta.variable_measure.get(name)
@@ -72,20 +73,45 @@ class Package:
         lines = np.arange(1, len(frame) + 1)
         return Grid(path, list(frame.columns), columns, lines, findings=tuple(findings), has_schema=True)
 
-    def _cells(self, series: Any, stored: str, display: str) -> Cells:
+    def _cells(self, series: Any, stored: str, display: str, first_reading: bool) -> Cells:
         if stored == "string":
             texts = pa.array(series.to_numpy(object, na_value=None), pa.large_string())
             return Cells.of(pa.chunked_array([texts]), TEXT)
         numbers = series.to_numpy(np.float64, na_value=np.nan)
         absent = ~np.isfinite(numbers)
         dates = self.dates(display, np.where(absent, 0, numbers))
-        if dates is None:
+        if statistical_dates.counts_seconds(display) and not first_reading:
+            texts = duration_texts(np.where(absent, 0, numbers), _SECONDS_A_DAY)
+            declared = NUMBER
+        elif dates is None:
             texts = float_texts(numbers, single_precision=stored == "float")
             declared = NUMBER
         else:
             texts = _date_texts(dates)
             declared = None
         return Cells.of(pa.chunked_array([pc.if_else(absent, None, texts)]), declared)
+
+
+def _within_limits(read: Callable[..., Any], path: Path, options: dict[str, str]) -> tuple[Any, Any]:
+    """The file's frame and metadata, unless its header or its rows show that it holds too much."""
+    allowance = Allowance.of(path)
+    _, header = read(_source(path), metadataonly=True, **options)
+    width = max(1, header.number_columns)
+    check_width(path, width)
+    row_size = sum(header.variable_storage_width.values())
+
+    def check(rows: int) -> None:
+        allowance.check(size=rows * row_size, rows=rows, cells=rows * width)
+
+    if header.number_rows and header.number_rows > 0:
+        check(header.number_rows)
+        row_limit = 0  # none
+    else:  # Some files do not say how many rows they have.
+        row_limit = 1 + allowance.most_rows(width, row_size)
+    # Its own conversion knows only some date formats, and wraps durations at 24 hours.
+    frame, meta = read(_source(path), disable_datetime_conversion=True, row_limit=row_limit, **options)
+    check(len(frame))
+    return frame, meta
 
 
 def _date_texts(dates: np.ndarray) -> pa.Array:

@@ -1,7 +1,6 @@
 """Dates as statistics packages store them: numbers, which a variable's display format marks as dates.
 
-Each function takes the format and the numbers, and gives datetime64, or None if they are not dates. A time of
-day or a duration in SAS or SPSS stays a number of seconds.
+A package's function takes the format and the numbers, and gives datetime64, or None if they are not dates.
 """
 
 import re
@@ -18,6 +17,12 @@ _SAS_DAYS = re.compile(
     r"(DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|(WEEK|WORD)DAT[EX]|JULIAN|(E|B|IS)8601DA"
     r"|NLDATE[A-Z]*|EURDF(DD|DE|MY|WDX|WKX)|MINGUO|NENGO)[\d.]*"
 )
+_TIMES = re.compile(r"([DM]?TIME|TIMEAMPM|TOD|HHMM|HOUR|MMSS|(E|B|IS)8601TM|NLTIME)[\d.]*")
+
+
+def counts_seconds(display: str) -> bool:
+    """Whether SAS or SPSS shows the numbers as durations or times of day, which both store in seconds."""
+    return _TIMES.fullmatch(display.upper()) is not None
 
 
 def stata(display: str, numbers: np.ndarray) -> np.ndarray | None:

@@ -21,6 +21,7 @@ class TableTop:
     """The top of a table. A row's length counts the empty cells at its end, and its width does not."""
 
     line: int  # where the table starts, with its header if it has one
+    first_record_line: int
     names: list[str] | None
     guessed: bool  # whether no setting confirms the names
     width: int
@@ -64,7 +65,17 @@ def read_top(path: Path, rows: Iterator[Row], is_text: bool, expected: Expected,
     if short_header is not None:
         findings.append(RowNamesAssumed(path))
     records = [(number, cells) for number, cells in taken if number >= first_record_line]
-    return TableTop(line, names, start.guessed, width, len(first_cells), usual_length, records, findings)
+    return TableTop(
+        line,
+        first_record_line,
+        names,
+        start.guessed,
+        width,
+        len(first_cells),
+        usual_length,
+        records,
+        findings,
+    )
 
 
 def _first_rows(path: Path, rows: Iterator[Row]) -> tuple[list[Row], list[Row]]:

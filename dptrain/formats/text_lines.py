@@ -11,6 +11,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
@@ -18,6 +19,7 @@ from dptrain.findings.about_files import ReadAsWindows1252, UnconfirmedEncoding
 from dptrain.formats import unpacking
 
 MAX_LINE = 4_000_000  # characters
+_BLOCK = 1 << 22  # characters
 
 _WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
 # Control characters, and a character between zero bytes, as in UTF-16. That may not be a separator, because
@@ -33,41 +35,67 @@ _NOT_UTF_8 = re.compile("[\udc80-\udcff]")  # what surrogateescape makes of such
 class TextLines:
     """The decoded lines of a file, which may be compressed. `findings` is complete once all have been read.
 
-    A byte-order mark overrules the declared `encoding`. A `limit` of -1 allows lines of any length.
+    A byte-order mark overrules the declared `encoding`. A line past MAX_LINE is refused, unless the reader
+    takes it `in_pieces`.
     """
 
-    def __init__(self, path: Path, encoding: str | None, limit: int = MAX_LINE) -> None:
+    def __init__(self, path: Path, encoding: str | None, in_pieces: bool = False) -> None:
         self.path = path
         self.findings: list[Finding] = []
         self._declared = encoding
-        self._limit = limit
+        self._in_pieces = in_pieces
 
     def __iter__(self) -> Iterator[str]:
         with unpacking.opened(self.path) as stream:
-            encoding = self._encoding(unpacking.peek(stream))
-            errors = "surrogateescape" if encoding == "utf-8" and not self._declared else "strict"
+            text = self._decoded(stream)
             number = 0
             try:
-                text = io.TextIOWrapper(stream, encoding, errors)
-                while line := text.readline(self._limit):
+                while line := text.readline(MAX_LINE):
                     number += 1
-                    if len(line) == self._limit:
+                    if len(line) == MAX_LINE and not self._in_pieces:
                         raise DptrainError(
-                            f"{self.path}, line {number} is past the limit of {self._limit:,} characters"
+                            f"{self.path}, line {number} is past the limit of {MAX_LINE:,} characters"
                         )
-                    if not line.isascii() and _NOT_UTF_8.search(line):
-                        # The whole line is decoded anew, as some runs of Windows-1252 are valid UTF-8 too.
-                        line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-                        self.findings = [ReadAsWindows1252(self.path)]
-                    yield line
+                    yield self._repaired(line)
             except UnicodeError as error:
                 raise DptrainError(
-                    f"{self.path} is not {encoding} text after line {number}: check dataset.encoding"
+                    f"{self.path} is not {text.encoding} text after line {number}: check dataset.encoding"
                 ) from error
-            except LookupError as error:
-                raise DptrainError(
-                    f"dataset.encoding={encoding} is not a text encoding; try cp1252"
-                ) from error
+
+    def blocks(self, skipped_lines: int) -> Iterator[bytes]:
+        """The same lines but the first few, many at a time and in UTF-8. Each ends in a line break.
+
+        A fault raises a DptrainError that does not name its line.
+        """
+        with unpacking.opened(self.path) as stream:
+            text = self._decoded(stream)
+            for _ in range(skipped_lines):
+                text.readline(MAX_LINE)
+            while block := text.read(_BLOCK):
+                rest_of_line = text.readline(MAX_LINE)
+                if len(rest_of_line) == MAX_LINE:
+                    raise DptrainError(f"{self.path} has a line past the limit of {MAX_LINE:,} characters")
+                block += rest_of_line
+                try:
+                    encoded = block.encode()
+                except UnicodeEncodeError:
+                    encoded = "\n".join(map(self._repaired, block.split("\n"))).encode()
+                yield encoded if block.endswith("\n") else encoded + b"\n"
+
+    def _decoded(self, stream: IO[bytes]) -> io.TextIOWrapper:
+        encoding = self._encoding(unpacking.peek(stream))
+        errors = "surrogateescape" if encoding == "utf-8" and not self._declared else "strict"
+        try:
+            return io.TextIOWrapper(stream, encoding, errors)
+        except LookupError as error:
+            raise DptrainError(f"dataset.encoding={encoding} is not a text encoding; try cp1252") from error
+
+    def _repaired(self, line: str) -> str:
+        """A line that is not UTF-8 is decoded anew as a whole, as some runs of Windows-1252 are UTF-8 too."""
+        if line.isascii() or not _NOT_UTF_8.search(line):
+            return line
+        self.findings = [ReadAsWindows1252(self.path)]
+        return line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
 
     def _encoding(self, start: bytes) -> str:
         encoding = json.detect_encoding(start)  # It looks at the first four bytes alone.

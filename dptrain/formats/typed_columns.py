@@ -54,3 +54,10 @@ def float_texts(numbers: np.ndarray, single_precision: bool = False) -> pa.Array
 def datetime_text(moment: datetime.datetime) -> str:
     """The moment in ISO 8601, without the time if that is midnight."""
     return moment.isoformat(" ").removesuffix(" 00:00:00")
+
+
+def duration_texts(counts: np.ndarray, counts_a_day: int) -> pa.Array:
+    """Durations as in "1.5 days". A length has the same text in whichever unit it is counted."""
+    whole_days, rest = np.divmod(np.abs(counts), counts_a_day)
+    days = float_texts(np.sign(counts) * (whole_days + rest / counts_a_day))
+    return pc.binary_join_element_wise(days, *pa.array(["days", " "], pa.large_string()))

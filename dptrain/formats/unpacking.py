@@ -6,13 +6,18 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from dptrain.errors import DptrainError, brief
+from dptrain.formats.size_limits import Allowance
 
 START = 4096  # bytes, which are enough to recognise a format
 MAX_LAYERS = 3  # a .tar.gz has two
+_BLOCK = 1 << 22  # bytes
+_MOST_MEMBERS = 10_000  # of a tar archive, that are looked at
 
 # fsspec would go by the extension, so it is told the compression by the pattern of a file's first bytes.
 _COMPRESSIONS = {
@@ -31,19 +36,47 @@ _OFFICE_FILES = {"[Content_Types].xml", "mimetype"}  # a zip archive with one of
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """A stream of the unpacked file. A fault in reading it becomes an error that names the file."""
     try:
+        packed_lines(path)
         with ExitStack() as stack:
-            stream: IO[bytes] = stack.enter_context(path.open("rb"))
-            for _ in range(MAX_LAYERS):
-                inner = _inner_file(path, stream)
-                if inner is None:
-                    break
-                stream = stack.enter_context(inner)
-            stream.seek(0)
+            *_, stream = _layers(path, stack)
             yield stream
     except DptrainError:
         raise
     except Exception as error:  # each decompressor has errors of its own
         raise DptrainError(f"cannot read {path}: {getattr(error, 'strerror', '') or brief(error)}") from error
+
+
+def packed_lines(path: Path) -> int:
+    """The lines in a packed file, or 0 if it is not packed. One that unpacks to too much is refused."""
+    status = path.stat()
+    return _measured(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=8)
+def _measured(path: Path, version: tuple[int, ...]) -> int:
+    """Unpack each layer without keeping it. A file is opened several times, and is measured once."""
+    lines = 0
+    with ExitStack() as stack:
+        for stream in islice(_layers(path, stack), 1, None):
+            allowance = Allowance.of(path)
+            while block := stream.read(_BLOCK):
+                allowance.add(size=len(block), rows=max(block.count(b"\n"), block.count(b"\r")))
+            lines = allowance.rows
+    return lines
+
+
+def _layers(path: Path, stack: ExitStack) -> Iterator[IO[bytes]]:
+    """The file, then the one that is packed in it, and so on. The last is left at its start."""
+    stream: IO[bytes] = stack.enter_context(path.open("rb"))
+    yield stream
+    for _ in range(MAX_LAYERS):
+        stream.seek(0)
+        inner = _inner_file(path, stream)
+        if inner is None:
+            break
+        stream = stack.enter_context(inner)
+        yield stream
+    stream.seek(0)
 
 
 def peek(stream: IO[bytes]) -> bytes:
@@ -74,7 +107,8 @@ def _inner_file(path: Path, stream: IO[bytes]) -> IO[bytes] | None:
         return None if _OFFICE_FILES.intersection(names) else archive.open(_only_file(path, "zip", names))
     if re.match(_TAR, start, re.DOTALL):
         tar = tarfile.TarFile(fileobj=stream)
-        return tar.extractfile(_only_file(path, "tar", [member.name for member in tar if member.isfile()]))
+        names = [member.name for member in islice(tar, _MOST_MEMBERS) if member.isfile()]
+        return tar.extractfile(_only_file(path, "tar", names))
     if re.match(_UNSUPPORTED, start):
         raise DptrainError(
             f"{path} is packed with zstd, lz4, 7z or rar: unpack it, or use gzip, bzip2, xz or zip"

@@ -235,7 +235,7 @@ def test_parquet_declares_types_and_keeps_values_exact(tmp_path):
         "single": (pa.array([0.1], pa.float32()), "0.1", "number"),
         "money": (pa.array([Decimal("345.10")]), "345.10", "number"),
         "id": (pa.array([2**63 + 1], pa.uint64()), str(2**63 + 1), "number"),
-        "stay": (pa.array([90], pa.duration("s")), "90", "number"),
+        "stay": (pa.array([129_600], pa.duration("s")), "1.5 days", "number"),
         "at": (pa.array([moment], pa.timestamp("ms", "+01:00")), "2022-01-01 10:30:00.000+0100", None),
     }
     pq.write_table(pa.table({name: each[0] for name, each in columns.items()}), tmp_path / "a")
@@ -250,8 +250,10 @@ def part(path, **columns):
 
 
 def test_parts_are_joined_by_name_with_their_partitions(tmp_path):
-    part(tmp_path / "site=New%20York/part-10.parquet", y=["b"], x=[2.5], t=pa.array([1], pa.duration("s")))
-    part(tmp_path / "site=New%20York/part-2.parquet", x=[1], y=["a"], t=pa.array([5], pa.duration("ms")))
+    part(
+        tmp_path / "site=New%20York/part-10.parquet", y=["b"], x=[2.5], t=pa.array([86400], pa.duration("s"))
+    )
+    part(tmp_path / "site=New%20York/part-2.parquet", x=[1], y=["a"], t=pa.array([0], pa.duration("ms")))
     part(tmp_path / "site=__HIVE_DEFAULT_PARTITION__/000000_0", y=["c"], t=pa.nulls(1))
     for name in ("_SUCCESS", "._SUCCESS.crc", "site=New%20York/.part-2.parquet.crc"):
         (tmp_path / name).touch()
@@ -259,7 +261,7 @@ def test_parts_are_joined_by_name_with_their_partitions(tmp_path):
     assert texts(grid) == {
         "x": ["1", "2.5", ""],
         "y": ["a", "b", "c"],
-        "t": ["5", "1000", ""],
+        "t": ["0 days", "1 days", ""],
         "site": ["New York", "New York", ""],
     }
     assert declared(grid) == {"x": "number", "y": "text", "t": "number", "site": None}

@@ -1,6 +1,7 @@
 """A pandas DataFrame as a grid. Its values pass through text, so they are read as those of a file are."""
 
 import datetime
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from dptrain.data.encoding import Encoding, required
+from dptrain.data.encoding import FIRST_READING, Encoding, required
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
-from dptrain.formats import parquet
-from dptrain.formats.grid import CATEGORY, NUMBER, TEXT, Cells, Grid, find_name
+from dptrain.formats import arrow_types, parquet
+from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, find_name
 from dptrain.formats.typed_columns import datetime_text, float_texts
 from dptrain.tables.column_places import by_position
 from dptrain.tables.descriptions import Layout
@@ -55,6 +56,9 @@ def as_grid(frame: "pandas.DataFrame", encoding: Encoding, labelled: bool, decim
     needed = list(layout["inputs"])
     if labelled:
         needed += layout["labels"]
+    first_reading = encoding.reading == FIRST_READING
+    if layout["header"]:
+        frame = _with_fields(frame, needed)
     blank = header_of(frame)
     if layout["header"]:
         names = blank.names
@@ -70,9 +74,11 @@ def as_grid(frame: "pandas.DataFrame", encoding: Encoding, labelled: bool, decim
     findings: list[Finding] = []
     for column, at in places.items():
         series = frame.iloc[:, at]
+        if not first_reading:
+            series = _in_plain_types(series, is_date=quantities.get(column) == DATE)
         if series.dtype.kind == "m":  # Durations are read as those of a Parquet file are.
             pieces = [pa.chunked_array([pa.array(series)])]
-            cells, about_column = parquet.column_cells(_PLACE, str(series.name), pieces)
+            cells, about_column = parquet.column_cells(_PLACE, str(series.name), pieces, first_reading)
             findings += about_column
         else:
             cells = _cells(series, column in quantities, decimal_comma)
@@ -80,15 +86,53 @@ def as_grid(frame: "pandas.DataFrame", encoding: Encoding, labelled: bool, decim
     return replace(blank, names=names, columns=columns, findings=tuple(findings))
 
 
-def _quantities(encoding: Encoding, layout: Layout) -> set[Any]:
-    """The columns that the run does not read as categories, by their names or positions in `layout`."""
-    quantities = set()
+def _quantities(encoding: Encoding, layout: Layout) -> dict[Any, str]:
+    """The kind of each column that is not one of categories, by its name or position in `layout`."""
+    quantities: dict[Any, str] = {}
     if encoding.table:
         described = zip(layout["inputs"], encoding.table.columns, strict=False)
-        quantities = {column for column, description in described if description["kind"] != CATEGORY}
+        quantities = {column: each["kind"] for column, each in described if each["kind"] != CATEGORY}
     if encoding.target_scale:
-        quantities.update(layout["labels"])
+        quantities |= dict.fromkeys(layout["labels"], NUMBER)
     return quantities
+
+
+def _with_fields(frame: "pandas.DataFrame", needed: list[str]) -> "pandas.DataFrame":
+    """The frame with a column for each needed name, such as bp.systolic, that is a key of its dicts."""
+    labels = list(frame.columns)
+    fields = {}
+    for name in needed:
+        outer, *keys = name.split(".")
+        if not keys or name in labels or labels.count(outer) != 1:
+            continue
+        values = list(frame[outer])
+        if any(isinstance(value, Mapping) for value in values):
+            for key in keys:
+                values = [value.get(key) if isinstance(value, Mapping) else None for value in values]
+            fields[name] = np.fromiter(values, object, len(values))
+    return frame.assign(**fields) if fields else frame
+
+
+def _in_plain_types(series: "pandas.Series", is_date: bool) -> "pandas.Series":
+    """The column with periods, bytes, lists and NumPy's durations as the readers of files would give them."""
+    import pandas
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return arrow_types.bytes_text(value)
+        if isinstance(value, list):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, np.timedelta64):
+            return pandas.Timedelta(value)
+        if isinstance(value, pandas.Period) and is_date:
+            return value.start_time
+        return value
+
+    if isinstance(series.dtype, pandas.PeriodDtype) and is_date:
+        return series.dt.start_time
+    if series.dtype.kind not in "OS" or isinstance(series.dtype, pandas.StringDtype):
+        return series
+    return pandas.Series([plain(value) for value in series], series.index, object, series.name)
 
 
 def _by_name(names: list[str], needed: list[str]) -> dict[Any, int]:
@@ -137,7 +181,7 @@ def _cells(series: "pandas.Series", quantity: bool, decimal_comma: bool) -> Cell
     if values.dtype.kind == "f" and values.dtype != np.float16 and not decimal_comma:
         texts = float_texts(values)
     else:
-        texts = pa.array([_text(value, quantity, decimal_comma) for value in values], pa.large_string())
+        texts = pa.array([value_text(value, quantity, decimal_comma) for value in values], pa.large_string())
     declared = None
     if values.dtype.kind in "fiu":
         declared = NUMBER
@@ -146,7 +190,7 @@ def _cells(series: "pandas.Series", quantity: bool, decimal_comma: bool) -> Cell
     return Cells.of(pa.chunked_array([texts.take(pa.array(codes, mask=codes < 0))]), declared)
 
 
-def _text(value: Any, quantity: bool, decimal_comma: bool) -> bytes:
+def value_text(value: Any, quantity: bool, decimal_comma: bool) -> bytes:
     """A value as a file would spell it, in UTF-8."""
     if isinstance(value, bytes):
         text = value.decode(errors="replace")

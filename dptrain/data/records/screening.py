@@ -6,6 +6,8 @@ import numpy as np
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.data import earlier_splits
+from dptrain.data.encoding import FIRST_READING
+from dptrain.data.records import absent_ids
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
@@ -16,16 +18,17 @@ from dptrain.findings.about_cells import (
     SheetWithoutHeader,
     StrayCells,
 )
+from dptrain.findings.about_follow_up import TimesMissingByOutcome
 from dptrain.findings.about_rows import RepeatedIds
-from dptrain.formats.grid import Grid
-from dptrain.tables.dates import read_dates
+from dptrain.formats.grid import NUMBER, Grid
 from dptrain.tables.doubts import flagged_cells
 from dptrain.tables.identifiers import people_columns
 from dptrain.tables.material_loss import is_material
 from dptrain.tables.numerals import read_numbers
-from dptrain.tables.values import DASHES, LETTERED_DOTS, Values
+from dptrain.tables.values import DASHES, LETTERED_DOTS, MISSING, Values
 
 _FEWEST_IN_A_LAST_COLUMN = 10  # units, in a file without a header
+_NEARLY_ALL = 0.9
 
 
 def ask_about_people(grid: Grid, exempt: list[int], dataset: DatasetConfig) -> list[Finding]:
@@ -63,10 +66,8 @@ def complete_rows(
 ) -> tuple[Grid, list[Finding]]:
     """The rows that have their `labels` and their person. `quantities` are the labels that hold numbers."""
     dataset = request.dataset
-    values = Values(grid, dataset)
-    time_column = labels[-1] if request.objective.reads_times else None
-    if time_column is not None:
-        _refuse_impossible_times(values, time_column)
+    times = quantities if request.objective.reads_times else []
+    values = Values(grid, dataset, kinds={column: NUMBER for column in quantities if column not in times})
     declared = _lower_case(dataset.classes)
     if earlier_splits.by_parsed_values(request) and request.saved is not None:
         declared = _lower_case(request.saved.outputs)
@@ -80,17 +81,30 @@ def complete_rows(
         missing = values.missing(user, quantity=True)
         if earlier_splits.is_first(request):  # such a run took these for ids
             missing = missing & ~cells.among(LETTERED_DOTS)
+        knows_placeholders = request.reading != FIRST_READING
+        if knows_placeholders:
+            missing = missing | absent_ids.placeholders(cells)
+            findings += _object_to_absent_ids(grid, user, missing, labels, quantities)
         absent |= missing[cells.codes]
-        findings += _about_absent(grid, user, absent, "dataset.user", owners=None, may_skip=False)
+        findings += _about_absent(
+            grid, user, absent, "dataset.user", owners=None, may_skip=knows_placeholders
+        )
     for column in labels:
         cells = grid.columns[column]
         missing = values.missing_labels(column, quantity=column in quantities) & ~cells.among(declared)
+        if column in quantities and request.reading != FIRST_READING:
+            reading = values.reading(column, NUMBER)
+            missing |= np.isnan(reading.values).all(0) & ~reading.unreadable  # such as -999, or "not known"
         if not declared:
             findings += _object_to_dashes(grid, column, ~missing, owners)
         elif not declared & DASHES:
             missing |= cells.among(DASHES)
         rows = missing[cells.codes]
-        part = "time" if column == time_column else "label"
+        part = "label"
+        if column in times:
+            part = "time"
+            if request.reading != FIRST_READING:
+                findings += _object_to_times_missing_by_outcome(grid, labels[0], column, rows, owners)
         findings += _about_absent(grid, column, rows, part, owners, may_skip=dataset.skip_unlabelled)
         absent |= rows
 
@@ -100,6 +114,17 @@ def complete_rows(
     if absent.any():
         grid = grid.take(np.flatnonzero(~absent))
     return grid, findings
+
+
+def _object_to_absent_ids(
+    grid: Grid, user: int, missing: np.ndarray, labels: list[int], quantities: list[int]
+) -> Iterator[Finding]:
+    """Object if the rows without an id matter, with those that share a placeholder and so weigh as one."""
+    cells = grid.columns[user]
+    lost = (missing | absent_ids.shared_placeholders(cells, missing))[cells.codes]
+    classes = [grid.columns[column] for column in labels if column not in quantities]
+    if absent_ids.loss_matters(lost, classes, [grid.columns[column] for column in quantities]):
+        yield ManyIncompleteRows(flagged_cells(grid, user, lost), "dataset.user")
 
 
 def _object_to_dashes(
@@ -131,27 +156,17 @@ def _about_absent(
         yield ManyIncompleteRows(cells, part)
 
 
-def _refuse_impossible_times(values: Values, column: int) -> None:
-    """Refuse a time that is negative or a date. Each cell is judged alone, before any budget is spent."""
-    grid = values.grid
-    cells = grid.columns[column]
-    present = ~values.missing(column, quantity=True)
-    numbers = np.fmin(*read_numbers(cells))
-    negative = (present & (numbers < 0))[cells.codes]
-    if negative.any():
-        raise DptrainError(
-            f"{grid.cell(int(negative.argmax()), column)} is a negative time.\n"
-            "Correct it, or add it to dataset.missing if it is a code."
-        )
-    unread = present & np.isnan(numbers)
-    if not unread.any():
+def _object_to_times_missing_by_outcome(
+    grid: Grid, event: int, column: int, absent: np.ndarray, owners: np.ndarray | None
+) -> Iterator[Finding]:
+    """Object if nearly all the rows with some outcome lack a time, as the living lack a date of death."""
+    if not is_material(absent, owners):
         return
-    dated = (unread & ~np.isnan(np.fmin(*read_dates(cells))))[cells.codes]
-    if dated.any():
-        raise DptrainError(
-            f"{grid.cell(int(dated.argmax()), column)} is a date.\n"
-            "dataset.time needs the length of follow-up: subtract the date on which it began."
-        )
+    outcomes = grid.columns[event]
+    first = int(np.argmax(absent & (outcomes.codes == np.bincount(outcomes.codes[absent]).argmax())))
+    alike = outcomes.codes == outcomes.codes[first]
+    if absent[alike].mean() > _NEARLY_ALL and outcomes.text(first).lower() not in MISSING:
+        yield TimesMissingByOutcome(flagged_cells(grid, column, absent & alike), outcomes.text(first))
 
 
 def _lower_case(classes: list[str] | None) -> set[str]:

@@ -1,11 +1,17 @@
 """The words for findings about files, and how they were read."""
 
+from dptrain.config.typed_settings import Setting, as_typed
 from dptrain.findings import about_files
 from dptrain.findings.registry import saved_words, words
 from dptrain.user_text import quoted
 
 _NAMES_SHOWN = 12
 _LABELS_SHOWN = 5
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    listed = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
+    return f"{listed}, ..." if len(names) > _NAMES_SHOWN else listed
 
 
 @words.register
@@ -35,6 +41,11 @@ def _title_skipped(found: about_files.TitleSkipped) -> str:
 
 
 @words.register
+def _footnotes_skipped(found: about_files.FootnotesSkipped) -> str:
+    return f"{found.place}: skipped {found.count} footnote(s) below the table"
+
+
+@words.register
 def _row_names_assumed(found: about_files.RowNamesAssumed) -> str:
     return f"{found.path}: the header is one name short, so column 0 is taken for row names, as in R"
 
@@ -57,10 +68,7 @@ def _unconfirmed_header(found: about_files.UnconfirmedHeader) -> str:
 
 @words.register
 def _guessed_header(found: about_files.GuessedHeader) -> str:
-    listed = ", ".join(map(quoted, found.names[:_NAMES_SHOWN]))
-    if len(found.names) > _NAMES_SHOWN:
-        listed += ", ..."
-    return f"{found.place} ({listed}): {saved_words(found)}"
+    return f"{found.place} ({_listed(found.names)}): {saved_words(found)}"
 
 
 @saved_words.register
@@ -104,6 +112,31 @@ def _first_sheet_read(found: about_files.FirstSheetRead) -> str:
 
 
 @words.register
+def _sheets_left_out(found: about_files.SheetsLeftOut) -> str:
+    return (
+        f"{found.path}: the sheets {_listed((found.first, *found.others))} have the same columns.\n"
+        f"Read them as one table with {as_typed(found.remedy())}, or pick one, as in "
+        f"{as_typed(Setting('dataset.sheet', found.first))}."
+    )
+
+
+@words.register
+def _sheets_unread(found: about_files.SheetsUnread) -> str:
+    return (
+        f"{found.path}: read only {_listed(found.read)}, as dataset.sheet says, though the same columns are "
+        f"in {_listed(found.others)}"
+    )
+
+
+@words.register
+def _sheets_share_rows(found: about_files.SheetsShareRows) -> str:
+    return (
+        f"{found.path}: {found.count:,} rows are in both the sheets {found.first!r} and {found.second!r}, "
+        "and a record that is read twice is less protected.\nLeave one of the two out of dataset.sheet."
+    )
+
+
+@words.register
 def _merged_cells_filled(found: about_files.MergedCellsFilled) -> str:
     return f"{found.path}: the value of a merged cell is read in all the cells that it covers"
 
@@ -131,6 +164,16 @@ def _bytes_read_as_empty(found: about_files.BytesReadAsEmpty) -> str:
 @words.register
 def _type_read_as_empty(found: about_files.TypeReadAsEmpty) -> str:
     return f"{found.path}: column {found.column!r} holds {found.arrow_type}, which is read as empty"
+
+
+@words.register
+def _unreadable_type(found: about_files.UnreadableType) -> str:
+    remedy = found.remedy()
+    otherwise = f", or leave it out with {as_typed(remedy)}" if remedy else ""
+    return (
+        f"{found.path}: column {found.column!r} holds {found.arrow_type}, which cannot be read as cells.\n"
+        f"Give each of its values a column of its own{otherwise}."
+    )
 
 
 @words.register

@@ -1,0 +1,80 @@
+"""The quick way through delimited text in which each line is one full record, as nearly all large files are.
+
+pyarrow.csv splits the lines, but only after a check that it will split them as line_splitting.py does. With
+anything else in the file, such as a ragged row or a stray quote, that module reads it and names the fault.
+Both must give the same cells, since one person's row decides which of them reads the others.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from dptrain.errors import DptrainError
+from dptrain.formats.grid import Cells
+from dptrain.formats.line_splitting import Dialect
+from dptrain.formats.table_top import TableTop
+from dptrain.formats.text_lines import TextLines
+
+_BYTE_ORDER_MARK = "\ufeff".encode()  # which pyarrow would drop from the start of a block
+_THREADS = 4
+
+
+def read(text: TextLines, dialect: Dialect, top: TableTop) -> tuple[np.ndarray, list[Cells]] | None:
+    """Each record's line and the cells of each column, or None if some line is not plainly one record."""
+    if top.width < 2 or dialect.separator == " " or not dialect.separator.isascii():
+        return None
+    length = max(top.width, top.usual_length)  # Each row may end in separators.
+    tables = []
+    lines = []
+    line = top.first_record_line
+    try:
+        for block in text.blocks(skipped_lines=line - 1):
+            if block.startswith(_BYTE_ORDER_MARK) or not _has_plain_quotes(block, dialect):
+                return None
+            tables.append(_split(block, dialect.separator, length))
+            is_filled = _filled_lines(block, len(tables[-1]))
+            lines.append(line + np.flatnonzero(is_filled))
+            line += len(is_filled)
+    except (pa.ArrowInvalid, DptrainError):
+        return None
+    if not tables:
+        return None
+    columns = pa.concat_tables(tables).columns
+    if any(pc.max(pc.binary_length(column)).as_py() for column in columns[top.width :]):
+        return None
+    with ThreadPoolExecutor(min(_THREADS, pa.cpu_count())) as pool:
+        return np.concatenate(lines), list(pool.map(Cells.of, columns[: top.width]))
+
+
+def _has_plain_quotes(block: bytes, dialect: Dialect) -> bool:
+    """Whether each cell that starts with a quote is wholly in quotes, and on one line."""
+    if b'"' not in block:
+        return True
+    separator = f"\\x{ord(dialect.separator):02x}"
+    never_quoted = separator if dialect.literal else ""
+    in_quotes = rf'"(?:[^"\n{never_quoted}]|"")*"'
+    bare = rf' *(?:[^" \n{separator}][^\n{separator}]*)?'
+    pattern = rf"\A(?:(?:{in_quotes}|{bare})[\n{separator}])*\z"
+    return pc.match_substring_regex(pa.scalar(block, pa.large_binary()), pattern).as_py()
+
+
+def _split(block: bytes, separator: str, length: int) -> pa.Table:
+    """The cells of the lines that are not empty. It raises ArrowInvalid unless each has `length` of them."""
+    names = [str(column) for column in range(length)]
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(block),
+        pyarrow.csv.ReadOptions(column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=separator),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+    )
+
+
+def _filled_lines(block: bytes, rows: int) -> np.ndarray:
+    """bool [lines]: whether each line of the block is one of its `rows`, and not empty."""
+    is_line_end = np.frombuffer(block, np.uint8) == ord("\n")
+    if np.count_nonzero(is_line_end) == rows:
+        return np.ones(rows, bool)
+    return np.diff(np.flatnonzero(is_line_end), prepend=-1) > 1
