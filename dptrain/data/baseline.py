@@ -1,5 +1,6 @@
 """The baseline hazard that a survival run saves. Intervals of time include their upper end."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 from dptrain.privacy.transfer import send
 
 BASELINE = "baseline"  # the key of a Baseline's fields in a run's calibration
-NO_HAZARD = 1e-9  # of an interval in which nothing happens; its logarithm must be finite
+INSTANT = 1e-6  # the width of an interval for the events at time 0, as a part of the follow-up
+_NO_HAZARD = 1e-9  # of an interval in which nothing happens; its logarithm must be finite
 _LARGEST_LOG_RATIO = 40.0  # keeps a product of hazards finite in float32
 
 
@@ -17,11 +19,11 @@ _LARGEST_LOG_RATIO = 40.0  # keeps a product of hazards finite in float32
 class Baseline:
     """A hazard that is constant within each interval. That of the last interval goes on past its end."""
 
-    edges: list[float]  # [intervals + 1], from 0 to about the longest follow-up
+    edges: list[float]  # [intervals + 1], from where the risk is counted to about the longest follow-up
     hazards: list[float]  # [intervals]: the cumulative hazard that each interval adds
     competing: list[float] | None = None  # the same for a competing event, if the run has one
-    delayed: bool = False  # whether follow-up may begin after time 0
-    origin: float = 0.0  # the edge before which hardly anybody was followed, and so no risk is counted
+    delayed: bool = False  # whether follow-up may begin after the first edge
+    whole: bool = False  # whether events happen at whole times only, so that the risk rises in steps
 
     @property
     def causes(self) -> list["Baseline"]:
@@ -30,21 +32,19 @@ class Baseline:
             return [self]
         return [replace(self, hazards=hazards, competing=None) for hazards in (self.hazards, self.competing)]
 
+    @property
+    def instant(self) -> float:
+        """The end of the interval that holds the events at time 0, or 0 if there is none."""
+        return self.edges[1] if self.edges[1] <= INSTANT * self.edges[-1] else 0.0
+
     def with_hazards(self, hazards: np.ndarray) -> "Baseline":
-        """The same intervals with the hazards [causes, intervals]. Those before the origin have none."""
-        hazards = np.where(np.array(self.edges[1:]) > self.origin, hazards, 0.0).clip(min=NO_HAZARD)
-        competing = hazards[1].tolist() if len(hazards) > 1 else None
-        return replace(self, hazards=hazards[0].tolist(), competing=competing)
+        """The same intervals with the hazards [causes, intervals]."""
+        first, *others = hazards.clip(min=_NO_HAZARD).tolist()
+        return replace(self, hazards=first, competing=others[0] if others else None)
 
-    def cut_at(self, edges: list[float]) -> "Baseline":
-        """The same hazards over other intervals."""
-        hazards = [np.diff(cause.clock(np.array(edges))) for cause in self.causes]
-        return replace(self, edges=edges).with_hazards(np.array(hazards))
-
-    def clock(self, times: np.ndarray) -> np.ndarray:
-        """`cumulative`, for an array."""
-        past_end = (times - self.edges[-1]).clip(min=0) / (self.edges[-1] - self.edges[-2])
-        return np.interp(times, self.edges, np.cumsum([0.0, *self.hazards])) + past_end * self.hazards[-1]
+    def last_change(self, time: float) -> float:
+        """The earliest time that has the same risk as this one."""
+        return max(float(math.floor(time)) if self.whole else time, self.instant)
 
     def cumulative(self, times: Tensor) -> Tensor:
         """The event's cumulative hazard [...] at the times [...]."""

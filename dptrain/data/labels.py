@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dptrain.data.encoding import Encoding
+from dptrain.data.periods import FollowUpSettings
 from dptrain.data.rows import Where
 from dptrain.data.structure import Spec
 from dptrain.errors import DptrainError
@@ -49,7 +50,8 @@ class Labels:
     words: Sequence[str | None] | None = None  # beside `numbers`, the labels of a Dataset that are text
     class_order_is_public: bool = False  # as where `class_names` are a schema's, and not found from the rows
     selected: bool = False  # whether the outputs are classes that a survey selected
-    timed: bool = False  # whether `texts` are events, and `numbers` the times of dataset.time
+    timed: bool = False  # whether `texts` are events, and `numbers` dataset.time and any dataset.start
+    competes: bool = False  # whether some of those events compete with the one that is predicted
 
     def take(self, rows: np.ndarray, users: np.ndarray | None) -> "Labels":
         """The labels of these rows, which belong to `users`."""
@@ -152,6 +154,10 @@ class Targets(Protocol):
         """Whether a table's dataset.time is part of the label."""
 
     @property
+    def follow_up(self) -> FollowUpSettings:
+        """How the events are coded, and how a person's rows are laid out."""
+
+    @property
     def predicts_text(self) -> bool:
         """Whether a text is its own label, so that its file needs no other."""
 
@@ -234,6 +240,6 @@ def shown_label(labels: Labels, row: int) -> str:
         return "the label " + ", ".join(quoted(texts[codes[row]]) for texts, codes in labels.texts[:5])
     if labels.words and (word := labels.words[row]) is not None:
         return f"the label {quoted(word)}"
-    if labels.numbers is not None and np.size(labels.numbers[row]) == 1:
+    if labels.numbers is not None and np.size(labels.numbers[row]) == 1 and not shows_time:
         return f"the label {float(np.ravel(labels.numbers[row])[0]):.15g}"
     return "the label"

@@ -1,22 +1,16 @@
-"""The columns of a survival run's targets.
+"""A survival run's targets: a row for each whole follow-up.
 
-Where each row is a whole follow-up from time 0, its target is [event, time]. Under any other layout it has
-all the columns below. The first three are then those of the person's whole follow-up, on each of their rows.
+The columns are the outcome (CENSORED, EVENT or COMPETING of events.py) and its time. Where follow-up may
+begin after time 0, a third has the time of entry.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-OUTCOME = 0  # events.CENSORED, EVENT or COMPETING
-TIME = 1
-ENTRY = 2  # the time at which the person came under observation
-LEADS = 3  # 1 on the first row of a follow-up, whose inputs were known at entry
-OWN_OUTCOME = 4  # the rest describe the row's own period, for training
-OWN_STOP = 5
-OWN_START = 6
-WEIGHT = 7  # of the row's loss, in the mean over its person's rows
-WIDTH = 8
+from dptrain.data.events import CENSORED, COMPETING, EVENT
+
+CAUSES = (EVENT, COMPETING)  # in the order of a model's outputs
 
 
 class Outcomes(NamedTuple):
@@ -24,23 +18,21 @@ class Outcomes(NamedTuple):
 
     events: np.ndarray
     times: np.ndarray
-    entries: np.ndarray
+    entries: np.ndarray  # each is below its time, and below 0 for a row that is at risk at time 0
 
     @staticmethod
     def of(targets: np.ndarray) -> "Outcomes":
-        """From targets [rows, 2 or WIDTH]. Times are rounded to float32, as a model's targets are."""
-        times = rounded(targets[:, TIME])
-        entries = rounded(targets[:, ENTRY]) if targets.shape[1] == WIDTH else np.zeros_like(times)
-        return Outcomes(targets[:, OUTCOME], times, entries)
+        """From targets [rows, 2 or 3]. Times are rounded to float32, as a model's targets are."""
+        times = rounded(targets[:, 1])
+        entries = rounded(targets[:, 2]) if targets.shape[1] > 2 else np.zeros_like(times)
+        entries = np.where(entries > 0, np.minimum(entries, np.nextafter(times, -1)), -1.0)
+        return Outcomes(targets[:, 0], times, entries)
+
+    def of_cause(self, cause: float) -> "Outcomes":
+        """The same follow-ups with that cause as the event, and any other as their end."""
+        return self._replace(events=np.where(self.events == cause, EVENT, CENSORED))
 
 
 def rounded(times: np.ndarray | list[float] | float) -> np.ndarray:
     """The times at the precision of the rows' own, so that an event at one of them falls on it."""
     return np.asarray(times, np.float32).astype(np.float64)
-
-
-def leading(targets: np.ndarray) -> np.ndarray:
-    """bool [rows]: the one row of each follow-up from which its risk is predicted."""
-    if targets.shape[1] == WIDTH:
-        return targets[:, LEADS] > 0
-    return np.ones(len(targets), bool)

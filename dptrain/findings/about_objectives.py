@@ -53,14 +53,6 @@ class UnitsFail(Objection):
 
 
 @dataclass(frozen=True)
-class SeveralCensoredValues(Remark):
-    """A column of events has several values besides those that objective.event names."""
-
-    source: str
-    values: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class ExtrapolatedRisks(PublicRemark):
     """Some of objective.times lie past the end of the follow-up."""
 

@@ -28,6 +28,7 @@ from torch import Tensor, nn
 from dptrain.config.schema import DatasetConfig
 from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels, Outputs, Targets
+from dptrain.data.periods import FollowUpSettings
 from dptrain.data.rows import Batch, Rows
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import SettingError
@@ -142,6 +143,11 @@ class Objective(ABC):
     def reads_times(self) -> bool:
         """Whether a table's dataset.time is part of the label. Any other objective refuses that setting."""
         return False
+
+    @property
+    def follow_up(self) -> FollowUpSettings:
+        """Where it `reads_times`: how the events are coded, and how a person's rows are laid out."""
+        return FollowUpSettings()
 
     @property
     def predicts_text(self) -> bool:

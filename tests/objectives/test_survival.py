@@ -14,12 +14,12 @@ from dptrain.config.parsed import ParsedSettings
 from dptrain.data.baseline import BASELINE, Baseline
 from dptrain.data.encoding import Encoding
 from dptrain.data.estimates.follow_up import FollowUp
-from dptrain.data.estimates.life_table import LifeTable, noised_counts
+from dptrain.data.estimates.life_table import LifeTable, Shape, noised_counts
 from dptrain.data.labels import Labels
+from dptrain.data.outcomes import Outcomes
 from dptrain.data.readers import table as table_reader
 from dptrain.data.source import Request
 from dptrain.findings import Fault, raise_objections
-from dptrain.findings.about_objectives import SeveralCensoredValues
 from dptrain.metrics.exact.survival_metrics import concordance, observed_risk
 from dptrain.objectives.survival import Survival
 from dptrain.privacy.randomness import Keystream, new_key
@@ -54,23 +54,31 @@ def table(rows=300, seed=0):
     return pandas.DataFrame(columns).astype(object)
 
 
-def statistics(multiplier):
-    return Statistics(multiplier, Keystream(new_key(None), "test"))
+def statistics(multiplier, seed=None):
+    return Statistics(multiplier, Keystream(new_key(seed), "test"), failure=1e-6)
 
 
 def encoding_of(targets, source):
-    return FollowUp([None]).fit(Encoding([1], ["x"]), targets, np.ones(len(targets)), source, 0.66)
+    return FollowUp([None]).fit(Encoding([1], ["x"]), targets, np.ones(len(targets)), source, 0.5)
 
 
 def results_of(scores, targets):
     return {"outputs": scores[:, None], "targets": targets, "loss": np.abs(scores)}
 
 
+def with_entries_and_causes(targets):
+    """A third of the events compete, half of the rows enter late, and a tenth end at one time."""
+    random = np.random.default_rng(1)
+    events = targets[:, 0] * random.choice([1, 1, 2], len(targets))
+    times = np.where(random.random(len(targets)) < 0.1, 700, targets[:, 1])
+    return np.column_stack([events, times, times * random.uniform(-1, 1, len(targets)).clip(min=0)])
+
+
 class Replaying(Statistics):
     """Keeps each exact query. Given an earlier one's tape, it gives the same answers again."""
 
     def __init__(self, earlier=None):
-        super().__init__(2.0, Keystream(new_key(None), "test"))
+        super().__init__(2.0, Keystream(new_key(0), "test"), failure=1e-6)
         self.tape, self.earlier = [], earlier
 
     def release(self, values, sensitivity, share):
@@ -81,39 +89,64 @@ class Replaying(Statistics):
 
 
 @pytest.mark.parametrize("release", ["baseline", "fit_calibration", "noised_metrics"])
-@pytest.mark.parametrize("visits", [1, 500])
-def test_one_more_person_moves_each_release_by_one_at_most_and_nothing_else(release, visits):
+@pytest.mark.parametrize(("visits", "causes"), [(1, 1), (500, 1), (1, 2), (500, 2)])
+def test_one_more_person_moves_each_release_by_one_at_most_and_nothing_else(release, visits, causes):
     scores, targets = cohort(2000)
-    encoding = encoding_of(targets, statistics(1))
+    if causes == 2:
+        targets = with_entries_and_causes(targets)
+    follow_up = FollowUp([None] * causes)
+    encoding = follow_up.fit(
+        Encoding([1], ["x"] * causes), targets, np.ones(2000), statistics(1, seed=0), 0.4
+    )
+    assert encoding.baseline.delayed == (causes == 2)
 
     def released(source, scores, targets):
         tally = Tally.of(source, len(scores), np.arange(len(scores)).clip(max=2000))
         if release == "baseline":
-            return FollowUp([None]).fit(encoding, targets, tally.weights, source, 0.66)
-        return getattr(Survival(), release)(results_of(scores, targets), encoding, tally)
+            return follow_up.fit(encoding, targets, tally.weights, source, 0.4)
+        results = results_of(scores, targets) | {"outputs": np.tile(scores[:, None], causes)}
+        return getattr(Survival(), release)(results, encoding, tally)
 
     first = Replaying()
     expected = released(first, scores, targets)
-    for score, event, time in [(1e9, 1, 0), (-1e9, 0, 1e18), (math.nan, 1, 700), (0.3, 0, 700)]:
+    # Each time is one that others have too, since a replayed answer cannot hold a further name.
+    early, late = np.sort(targets[:, 1])[[1000, -1]]
+    people = [(1e9, 1, early, 0), (-1e9, 0, late, 650), (math.nan, causes, early, early)]
+    for score, *target in people:
         second = Replaying(first.tape)
-        more = np.append(scores, [score] * visits), np.vstack([targets, [[event, time]] * visits])
+        more = np.append(scores, [score] * visits), np.vstack([targets, [target[: causes + 1]] * visits])
         assert repr(released(second, *more)) == repr(expected)
         moved = [np.linalg.norm(a - b) for (a, _), (b, _) in zip(first.tape, second.tape, strict=True)]
         assert 0 < max(moved) <= 1 + 1e-9
 
 
-def test_the_follow_up_spends_the_budget_that_it_asks_for():
-    for bounds in (None, (0.0, 2000.0)):
-        follow_up, source = FollowUp([bounds]), statistics(1)
-        follow_up.fit(Encoding([1], ["x"]), cohort(500)[1], np.ones(500), source, 0.5)
-        assert source._spent == pytest.approx(0.5 * follow_up.unknown)
+@pytest.mark.parametrize("bounds", [[None], [(0.0, 2000.0)], [None, None], [None, (0.0, 900.0)]])
+def test_the_follow_up_spends_the_budget_that_it_asks_for(bounds):
+    follow_up, source = FollowUp(bounds), statistics(1)
+    targets = with_entries_and_causes(cohort(500)[1])[:, : len(bounds) + 1]
+    follow_up.fit(Encoding([1], ["x"]), targets, np.ones(500), source, 0.4)
+    assert source._spent == pytest.approx(0.4 * follow_up.unknown)
+
+
+def test_the_calibration_spends_its_budget():
+    scores, targets = cohort(2000)
+    source = statistics(1)
+    Survival().fit_calibration(
+        results_of(scores, targets), encoding_of(targets, statistics(1)), Tally.of(source, 2000, None)
+    )
+    assert source._spent == pytest.approx(1)
 
 
 def test_a_life_table_counts_a_censored_row_for_the_part_that_it_was_followed():
     targets = np.array([[1, 0], [1, 10], [0, 2.5], [0, 15], [1, 20], [1, 99]])
-    counts, _ = noised_counts(targets, np.array([0, 10.0, 20]), Tally.of(statistics(0), 6, None))
-    events, at_risk = LifeTable.of(counts)
+    edges, tally = np.array([0, 10.0, 20]), Tally.of(statistics(0), 6, None)
+    counts, _ = noised_counts(Outcomes.of(targets), edges, Shape(), tally.part(0.5))
+    events, at_risk, _ = LifeTable.of(counts, Shape())
     assert (events.tolist(), at_risk.tolist()) == ([[2, 1]], [[5.25, 2.5]])
+
+    late, shape = np.column_stack([targets, [0, 5, 0, 10, 0, 12.5]]), Shape(delayed=True)
+    counts, _ = noised_counts(Outcomes.of(late), edges, shape, tally.part(0.5))
+    assert LifeTable.of(counts, shape).at_risk[0] == pytest.approx([2.75, 2.25])
 
 
 def test_the_loss_is_the_likelihood_of_the_predicted_risks():
@@ -125,7 +158,7 @@ def test_the_loss_is_the_likelihood_of_the_predicted_risks():
     objective, outputs = Survival(times=times), torch.full((5, 1), math.log(2))
     survival = 1 - objective.scores(outputs[:1], encoding)[0]
     for event, likelihood in ((0.0, survival), (1.0, survival * 2 * log_rate.exp())):
-        targets = torch.stack([torch.full((5,), event), cumulative, log_rate], 1)
+        targets = torch.stack([torch.full((5,), event), cumulative, log_rate], 1)[..., None]
         assert torch.allclose(objective.losses(outputs, targets), -likelihood.log(), atol=1e-6)
     assert objective.losses(outputs * 1000, targets).isfinite().all()
 
@@ -134,16 +167,32 @@ def test_the_loss_is_the_likelihood_of_the_predicted_risks():
 def test_concordance_equals_a_count_of_all_pairs(distinct):
     random = np.random.default_rng(distinct)
     scores, events, times = (random.integers(most, size=200) for most in (distinct, 2, 12))
+    entries = (times - random.integers(1, 20, size=200)).clip(min=0)
     later = (times > times[:, None]) | ((times == times[:, None]) & (events == 0))
-    agreement = (1 + np.sign(scores[:, None] - scores))[later & (events[:, None] == 1)] / 2
-    assert concordance(scores, np.stack([events, times], 1)) == pytest.approx(agreement.mean())
-    assert concordance(scores, np.stack([0 * events, times], 1)) is None
+    has_entered = (entries < times[:, None]) | (entries == 0)
+    for columns, compared in (([events, times], later), ([events, times, entries], later & has_entered)):
+        agreement = (1 + np.sign(scores[:, None] - scores))[compared & (events[:, None] == 1)] / 2
+        assert concordance(scores, Outcomes.of(np.stack(columns, 1))) == pytest.approx(agreement.mean())
+    assert concordance(scores, Outcomes.of(np.stack([0 * events, times], 1))) is None
 
 
 def test_observed_risk_is_kaplan_and_meiers():
-    targets = np.array([[1, 1], [0, 1], [0, 2], [1, 3], [0, 4.0]])
-    assert observed_risk(targets, 3) == pytest.approx(1 - 4 / 5 * 1 / 2)
-    assert observed_risk(targets, 5) is None
+    outcomes = Outcomes.of(np.array([[1, 1], [0, 1], [0, 2], [1, 3], [0, 4.0]]))
+    assert observed_risk(outcomes, 3) == pytest.approx(1 - 4 / 5 * 1 / 2)
+    assert observed_risk(outcomes, 5) is None
+
+
+def test_observed_risk_allows_for_competing_events_and_late_entries():
+    targets = np.array([[2, 1, 0], [0, 1, 0], [0, 2, 0], [1, 3, 1], [0, 4.0, 0]])
+    assert observed_risk(Outcomes.of(targets[:, :2]), 3) == pytest.approx(4 / 5 * 1 / 2)
+    assert observed_risk(Outcomes.of(targets), 3) == pytest.approx(3 / 4 * 1 / 2)
+
+
+def test_the_incidence_is_the_events_share_of_a_constant_hazard():
+    baseline = Baseline(edges=[0, 10, 30], hazards=[0.1, 0.2], competing=[0.3, 0.6])
+    times = torch.tensor([0.0, 5, 10, 20, 60])
+    risks = baseline.risks(torch.tensor([[math.log(2), 0.0]]), times)
+    assert torch.allclose(risks[0], 0.4 * (1 - (-0.05 * times).exp()), atol=1e-6)
 
 
 def test_calibration_recovers_the_true_risks_from_a_distorted_score():
@@ -190,7 +239,7 @@ def test_a_private_run_ranks_people_and_predicts_without_their_times(tmp_path):
     files = [f"dataset.path={tmp_path}/rows.csv", f"dataset.test_path={tmp_path}/test.csv", "dataset.user=id"]
     settings = ["privacy.epsilon=3", "train.epochs=10", "objective.times=[365,1000]"]
     summary = dptrain.run([*SURVIVAL, *files, *settings, f"hydra.run.dir={tmp_path}/run"])
-    best = concordance(*cohort(2000, seed=1))
+    best = concordance(cohort(2000, seed=1)[0], Outcomes.of(cohort(2000, seed=1)[1]))
     assert summary["test_concordance"] == pytest.approx(
         best, abs=0.01 + 2 * summary["test_concordance_interval"]
     )
@@ -221,12 +270,6 @@ def test_an_event_that_is_named_by_a_number_reaches_the_objective_as_text(cli):
     rows.assign(died=rows.died + 1).to_csv("rows.csv", index=False)
     result = cli(*SHORT, DECLARED, "objective.event=2")
     assert result.status == 0, result.err
-
-
-def test_several_values_that_are_no_event_are_noted():
-    labels = Labels("rows.csv", str, [(["Alive", "dead", "moved"], np.arange(3))], np.ones(3), timed=True)
-    findings = Survival(event=["dead"]).name_outputs(labels).findings
-    assert findings == (SeveralCensoredValues("rows.csv", ("alive", "moved")),)
 
 
 def read(rows, folder, *overrides):
@@ -272,7 +315,9 @@ def test_the_command_refuses_negative_times_before_anything_is_spent(cli, tmp_pa
         ("dataset.label=[died,age]", "one column"),
         ("dataset.classes=2", "objective.event"),
         ("dataset.bounds={days:[-1,9]}", "below 0"),
-        ("objective.event=dead", "has no event"),
+        ("objective.event=relapse", "has no event"),
+        ("dataset.start=days", "both dataset.start and dataset.time"),
+        ("objective.since=entry", "no effect without dataset.start"),
         ("objective.times=[0]", "above 0"),
         ("objective.times=[5,5.0]", "twice"),
     ],

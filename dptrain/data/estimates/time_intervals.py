@@ -1,74 +1,100 @@
-"""The intervals of time of a baseline hazard, from noised quantiles. All of this is post-processing.
+"""The intervals of time of a baseline hazard, from noised releases. All of this is post-processing.
 
-Each interval holds about as many events, so the intervals are short where the risk rises fast. Their edges
-are round numbers, so that whole months or years fall at an interval's end.
+Each interval holds about as many events, so the intervals are short where the risk rises fast. A time at
+which many events are tied, such as 0 or a scheduled visit, gets a sliver of its own, in which the risk jumps.
 """
 
 import math
+from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
-from dptrain.data.estimates.life_table import INSTANT
+from dptrain.data.baseline import INSTANT
 from dptrain.data.estimates.scales import NoisedDistribution
 
-# Without the events' own times, the intervals end at these quantiles of all the times.
-LEVELS = np.array([0.04, 0.1, 0.2, 0.35, 0.55, 0.75])
-LAST_LEVEL = 0.98
+_LAST_LEVEL = 0.98
+_LATE_LEVELS = np.array([0.6, 0.9])  # of all the times: few events move the risk far where few are followed
+_PUBLIC_CUTS = np.array([0.04, 0.1, 0.2, 0.35, 0.55, 0.75])  # as parts of the range, if nothing is known
 _FEWEST_INTERVALS = 3
 _MOST_INTERVALS = 24
-_HEAP_WIDTH = 0.02  # events within this part of their time of each other are taken to be tied
+_SLIVER = 1e-3  # as a part of its time
+_LEVELS = np.linspace(0, 1, 513)
 
 
 def end_of_follow_up(times: NoisedDistribution) -> float:
     """A round time that few rows pass."""
-    late = float(times.quantiles(np.array([LAST_LEVEL]))[0])
+    late = float(times.quantiles(np.array([_LAST_LEVEL]))[0])
     return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(late * 0.999))
 
 
-def origin_of(entries: NoisedDistribution | None) -> float:
+def origin_of(entries: NoisedDistribution) -> float:
     """Where entries begin, if that is far from time 0, as with ages; or else 0."""
-    if entries is None or entries.zeros:
+    if entries.zeros or not entries.clear:
         return 0.0
-    early, middle = entries.quantiles(np.array([0.03, 0.5]))
+    early, middle = entries.quantiles(np.array([0.02, 0.5]))
     return float(f"{early:.2g}") if early > middle / 4 > 0 else 0.0
 
 
-def interval_count(events: float, noise: float) -> int:
-    """How many intervals that many events can fill, if each one's count gets this noise."""
-    return int(np.clip(math.sqrt(max(events, 0) / max(noise, 1)), _FEWEST_INTERVALS, _MOST_INTERVALS))
+@dataclass(frozen=True)
+class Timeline:
+    """What has been released about the times of a follow-up."""
 
+    origin: float
+    end: float
+    whole: bool = False  # whether the times are whole numbers
+    heaps: tuple[tuple[float, float], ...] = ()  # each time at which many events are tied, with their number
+    events: NoisedDistribution | None = None  # the times of the other events
+    times: NoisedDistribution | None = None  # those of all the rows
 
-def cuts_among_events(events: NoisedDistribution, count: int) -> list[float]:
-    """Times that divide the events into about `count` equal parts. A heap of ties is cut off at each side."""
-    step = 1 / count
-    # Hazards change most at the start. After the last cut, the hazard may be nothing.
-    levels = np.array([step / 3, *(step * np.arange(1, count)), 1 - step / 3, 1 - step / 16])
-    earlier, cuts, later = (events.quantiles((levels + by).clip(0, 1)) for by in (-step / 8, 0, step / 8))
-    chosen = []
-    for low, cut, high in zip(earlier, cuts, later, strict=True):
-        if cut > 0 and min(cut - low, high - cut) < _HEAP_WIDTH * cut * step / 8:
-            heap = _roundest_near(cut)
-            chosen += [heap * (1 - _HEAP_WIDTH), heap]
-        else:
-            chosen.append(float(f"{cut:.2g}"))
-    return chosen
+    def edges(self, noise: float) -> np.ndarray:
+        """The edges from the origin to the end, for a life table whose counts get this much noise."""
+        cuts = {float(f"{cut:.2g}") for cut in self._cuts(max(noise, 1.0))}
+        if self.whole:
+            cuts = {float(round(cut)) for cut in cuts}
+        # The last interval's rate goes on past the end, so it must not be that of a sliver.
+        latest = self.end - 0.04 * (self.end - self.origin)
+        edges = {cut for cut in cuts if cut < latest}
+        end = self.end
+        for time, _ in self.heaps:
+            if time == 0:
+                edges.add(INSTANT * self.end)
+            elif self.whole:
+                edges.update((time - 1, time))
+            else:
+                edges.update((time * (1 - _SLIVER), time))
+            if not self.whole:
+                end = max(end, 1.05 * time)
+        return np.array([self.origin, *sorted(edge for edge in edges if self.origin < edge < end), end])
 
+    def expected_events(self, edges: np.ndarray, noise: float) -> np.ndarray | None:
+        """[intervals]: about how many events each has, or None if nothing is known of that."""
+        if self.events is None and not self.heaps:
+            return None
+        unseen = max(noise, 1.0)  # events that were too thinly spread to stand out
+        expected = unseen * np.diff(edges) / (edges[-1] - edges[0])
+        if self.events is not None:
+            passed = np.interp(edges, self.events.quantiles(_LEVELS), _LEVELS)
+            expected = expected + self._other_events * np.diff(passed)
+        for time, count in self.heaps:
+            expected[np.searchsorted(edges[1:-1], time)] += count
+        return expected
 
-def _roundest_near(time: float) -> float:
-    """The number with the fewest digits that is hardly off `time`."""
-    roundings = (float(f"{time:.{digits}g}") for digits in range(1, 5))
-    return next(rounding for rounding in roundings if abs(rounding - time) <= time / 1000)
+    @property
+    def _other_events(self) -> float:
+        return 0.0 if self.events is None else sum(cell.mass for cell in self.events.cells)
 
-
-def edges_of(cuts: list[float], origin: float, end: float, whole: bool, events_at_zero: bool) -> list[float]:
-    """The edges from 0 to `end`. `whole` says that all the times are whole numbers."""
-    if whole:
-        cuts = [float(math.floor(cut + 0.5)) for cut in cuts]
-    edges = {0.0, origin, end}
-    if events_at_zero:
-        edges.add(INSTANT * end)
-    # The last interval's rate goes on past the end, so it must not be that of a sliver.
-    latest = end - 0.04 * (end - origin)
-    edges.update(cut for cut in cuts if max(origin, 2 * INSTANT * end) < cut < latest)
-    return sorted(edges)
+    def _cuts(self, noise: float) -> list[float]:
+        if self.events is None:
+            if self.heaps:
+                return []
+            if self.times is None:
+                return list(self.origin + (self.end - self.origin) * _PUBLIC_CUTS)
+            return list(self.times.quantiles(_PUBLIC_CUTS))
+        count = int(np.clip(math.sqrt(self._other_events / noise), _FEWEST_INTERVALS, _MOST_INTERVALS))
+        # Hazards change most at the start. After the last cut, the hazard may be nothing.
+        levels = np.array([1 / 3, *range(1, count), count - 1 / 3]) / count
+        cuts = list(self.events.quantiles(levels))
+        if self.times is not None:
+            cuts += [late for late in self.times.quantiles(_LATE_LEVELS) if late > 1.3 * cuts[-1]]
+        return cuts

@@ -11,10 +11,12 @@ from dptrain.data.estimates.coded_numbers import Outcomes
 from dptrain.data.estimates.column_descriptions import TARGET_PORTION, InputColumn
 from dptrain.data.estimates.hashed_inputs import Search, with_hashed_inputs
 from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portion
+from dptrain.data.events import EVENT
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.outputs import class_question, surveyed_outputs
 from dptrain.data.records import (
     column_checks,
+    follow_up_columns,
     input_columns,
     label_columns,
     new_rows,
@@ -123,7 +125,7 @@ class Table:
         train = self.sides.train
         targets = label_columns.as_targets(train.labels[train.rows], encoding).numpy()
         if self.request.objective.reads_times:
-            targets = targets[:, :1]  # the event
+            targets = targets[:, :1] == EVENT
         return Outcomes.of(targets, classes=len(encoding.outputs))
 
     def reuse(self, earlier: Encoding) -> Encoding:
@@ -238,6 +240,9 @@ class _UnsurveyedTable:
             questions[KEYS] = Question(portion=1.0, ask=ask_keys)
         if self.unstated or grid.keyed:
             questions[KINDS] = Question(portion=0.4, ask=ask_kinds, rehearse=rehearse_kinds)
+        questions |= follow_up_columns.questions(
+            self.split.train.records, rows, self.values, self.split.request
+        )
         return questions | self.split.quantity_questions(self.values, self._kinds)
 
     def settled(self, answers: Answers) -> Table:
@@ -253,7 +258,8 @@ class _UnsurveyedTable:
             )
         if rare:
             split = split.with_findings([RareKeys(grid.path, grid.name(rare[0]), len(rare))])
-        outputs = surveyed_outputs(split.request, self.labels, answers)
+        labels = replace(self.labels, competes=follow_up_columns.competes(split.request, answers))
+        outputs = surveyed_outputs(split.request, labels, answers)
         split = split.with_findings(type_checks.check_vote(self.values, self._voted_kinds(answers)))
         return _parsed_table(split.with_inputs(kept), kinds, outputs, answers)
 
@@ -271,7 +277,7 @@ class _UnsurveyedTable:
 
     def _kinds(self, answers: Answers) -> dict[int, str]:
         """The type of each input that is kept, and of each label that holds numbers."""
-        label_kinds = label_columns.label_kinds(self.split.train.records, self.split.request)
+        label_kinds = label_columns.label_kinds(self.split.train.records, self.split.request, answers)
         return self.stated | self._voted_kinds(answers) | label_kinds
 
 

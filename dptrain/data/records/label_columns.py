@@ -9,12 +9,16 @@ from dptrain.data.estimates.target_scales import TargetScales
 from dptrain.data.labels import Labels
 from dptrain.data.records.record_files import Records
 from dptrain.data.source import Request
-from dptrain.tables.values import NUMBER, Values
+from dptrain.data.survey import Answers
+from dptrain.formats.grid import DATE, NUMBER
+from dptrain.tables.values import Values
+
+DATED = "times are dates"  # the name of one of the survey's questions
 
 
-def label_kinds(records: Records, request: Request) -> dict[int, str]:
-    """The label columns that must be parsed as numbers, by position."""
-    return dict.fromkeys(records.numeric_labels(request), NUMBER)
+def label_kinds(records: Records, request: Request, answers: Answers | None = None) -> dict[int, str]:
+    """The label columns that must be parsed as numbers, or as dates if the survey's `answers` say so."""
+    return dict.fromkeys(records.numeric_labels(request), DATE if answers and answers.get(DATED) else NUMBER)
 
 
 def labels_of(records: Records, request: Request, quantities: dict[int, np.ndarray] | None = None) -> Labels:
@@ -25,7 +29,7 @@ def labels_of(records: Records, request: Request, quantities: dict[int, np.ndarr
     if quantities is not None and numeric:
         numbers = np.stack([quantities[column] for column in numeric], axis=1)
     timed = request.objective.reads_times
-    columns = records.labels[:-1] if timed else records.labels
+    columns = records.labels[:1] if timed else records.labels
     return Labels(
         source=f"dataset.label: {grid.title(records.labels[0])}",
         where=grid.where,

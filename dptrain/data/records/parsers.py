@@ -31,7 +31,7 @@ def for_new_rows(
         records.grid,
         request.dataset,
         encoding.spellings,
-        kinds=kinds | label_columns.label_kinds(records, request),
+        kinds=kinds | label_columns.label_kinds(records, request, encoding.survey),
         units={at: unit for at, unit in units.items() if unit},
         doubts=Doubts(strict=True),
         inherits=True,

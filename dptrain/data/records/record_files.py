@@ -1,16 +1,16 @@
 """What tables and texts share: opening the files, and finding the label, the person and the inputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from dptrain.config.schema import EACH_ROW
+from dptrain.config.schema import EACH_ROW, DatasetConfig
 from dptrain.data import earlier_splits
 from dptrain.data.encoding import FIRST_READING, required
 from dptrain.data.people import person_ids
+from dptrain.data.periods import SEPARATE
 from dptrain.data.records import screening
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
@@ -23,7 +23,7 @@ from dptrain.formats.header import Expected
 from dptrain.formats.opening import read_grid, refuse_unused_settings
 from dptrain.tables.descriptions import Layout
 
-_NAMED_COLUMNS = ("label", "time", "user", "text", "prompt", "messages")  # keys of `dataset`
+_NAMED_COLUMNS = ("label", "time", "start", "user", "text", "prompt", "messages")  # keys of `dataset`
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Records:
 
     grid: Grid
     inputs: list[int]
-    labels: list[int]  # the last is dataset.time, if the objective reads one
+    labels: list[int]  # dataset.time and any dataset.start follow the event, if the objective reads them
     user: int | None = None
     screened: tuple[Finding, ...] = ()  # what has been found since the grid was read
 
@@ -48,7 +48,7 @@ class Records:
     def numeric_labels(self, request: Request) -> list[int]:
         """The label columns that hold numbers: quantities to predict, or the time to an event."""
         if request.objective.reads_times:
-            return self.labels[-1:]
+            return self.labels[1:]
         return self.labels if request.objective.reads_quantities else []
 
     @property
@@ -97,8 +97,9 @@ def open_training(request: Request) -> Records:
     has_label = bool(as_list(dataset.label))
     if not has_label and not request.objective.predicts_text:
         raise DptrainError("set dataset.label to the column to predict: its name, or its position from 0")
-    if dataset.time is not None and not request.objective.reads_times:
-        raise DptrainError("dataset.time has no effect without objective=survival")
+    for key in ("time", "start"):
+        if getattr(dataset, key) is not None and not request.objective.reads_times:
+            raise DptrainError(f"dataset.{key} has no effect without objective=survival")
 
     expected = _expected_of_training(request)
     least_width = 1 if request.saved is None else required(request.saved.layout)["width"]
@@ -169,7 +170,7 @@ def _with_roles(grid: Grid, request: Request) -> Records:
             key = "user" if column == user else "drop"
             raise DptrainError(f"{grid.title(column)} is in both dataset.label and dataset.{key}")
     if request.objective.reads_times:
-        labels.append(_time_column(grid, dataset.time, labels, user, dropped))
+        labels += _time_columns(grid, dataset, {"label": labels, "user": [user], "drop": dropped})
     inputs = []
     for column in sorted(set(range(len(grid.columns))) - {*labels, user, *dropped}):
         if grid.name(column):
@@ -190,15 +191,21 @@ def _text_columns(records: Records, request: Request) -> list[int]:
     return columns
 
 
-def _time_column(grid: Grid, wanted: Any, labels: list[int], user: int | None, dropped: list[int]) -> int:
-    """The position of dataset.time, which can have no other role."""
-    times = find_all(grid, "dataset.time", wanted)
-    if len(labels) != 1 or len(times) != 1:
-        raise DptrainError("dataset.label must name one column, of events, and dataset.time one, of times")
-    for key, columns in (("label", labels), ("user", [user]), ("drop", dropped)):
-        if times[0] in columns:
-            raise DptrainError(f"{grid.title(times[0])} is in both dataset.time and dataset.{key}")
-    return times[0]
+def _time_columns(grid: Grid, dataset: DatasetConfig, roles: dict[str, Sequence[int | None]]) -> list[int]:
+    """The positions of dataset.time and any dataset.start, which can have none of the other `roles`."""
+    columns = []
+    for key in ["time"] if dataset.start is None else ["time", "start"]:
+        found = find_all(grid, f"dataset.{key}", getattr(dataset, key))
+        if len(roles["label"]) != 1 or len(found) != 1:
+            raise DptrainError(
+                f"dataset.label must name one column, of events, and dataset.{key} one, of times"
+            )
+        for role, taken in roles.items():
+            if found[0] in taken:
+                raise DptrainError(f"{grid.title(found[0])} is in both dataset.{key} and dataset.{role}")
+        roles = roles | {key: found}
+        columns += found
+    return columns
 
 
 def open_like(
@@ -209,7 +216,13 @@ def open_like(
     `layout` comes from `Records.layout`. `labelled` and `user` say whether those columns are needed too.
     """
     label_columns = layout["labels"] if labelled else []
-    user_column = layout["user"] if user else None
+    # A person's rows make one follow-up, so their outcome cannot be read without the ids.
+    joins_rows = labelled and request.objective.reads_times and request.reading != FIRST_READING
+    settings = request.objective.follow_up
+    needs_ids = (
+        joins_rows and settings.rows != SEPARATE and (settings.rows or request.dataset.start) is not None
+    )
+    user_column = layout["user"] if user or needs_ids else None
     needed = [*layout["inputs"], *label_columns]
     if user_column is not None:
         needed.append(user_column)
@@ -224,6 +237,13 @@ def open_like(
     )
     grid = read_grid(path, request.dataset, expected, keep_blank=not labelled)
     if layout["header"]:
+        if (
+            joins_rows
+            and layout["user"] is not None
+            and find_name(grid.names or [], layout["user"]) is not None
+        ):
+            user_column = layout["user"]
+            needed.append(user_column)
         places = {name: _by_name(grid, name) for name in needed}
     else:
         grid = _without_spare_columns(grid, layout["width"])

@@ -9,9 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dptrain.data.baseline import Baseline
-from dptrain.data.estimates.life_table import INSTANT
-from dptrain.data.events import COMPETING, EVENT
-from dptrain.data.outcomes import Outcomes, rounded
+from dptrain.data.outcomes import CAUSES, Outcomes, rounded
 from dptrain.privacy.tally import Tally
 
 _LONGEST = 1.15  # the norm past which a row's vector is cut
@@ -25,7 +23,12 @@ _EARLIER_NOISE = 1.0  # in deviations of the noise, for that in the table from w
 
 
 def levelled(
-    log_ratios: np.ndarray, outcomes: Outcomes, baseline: Baseline, overall: Baseline, tally: Tally, units: float
+    log_ratios: np.ndarray,
+    outcomes: Outcomes,
+    baseline: Baseline,
+    overall: Baseline,
+    tally: Tally,
+    units: float,
 ) -> Baseline:
     """The baseline with each interval's hazard corrected.
 
@@ -42,7 +45,9 @@ def levelled(
         sums, deviation = tally.part(1 / rounds).streamed_sums(_vectors(log_ratios, outcomes, baseline))
         surplus, expected = _LONGEST * sums.reshape(2, *hazards.shape)
         noise = max(_LONGEST * deviation, 0.5)
-        factors = np.array([_factors(*each, noise) for each in zip(surplus, expected / _EXPECTED, strict=True)])
+        factors = np.array(
+            [_factors(*each, noise) for each in zip(surplus, expected / _EXPECTED, strict=True)]
+        )
         # The factors are those of chances, which rise more slowly than hazards.
         chances = -np.expm1(-overall_hazards)
         wanted = -np.log1p(-(chances * factors).clip(max=(1 + chances) / 2))
@@ -58,7 +63,7 @@ def _vectors(log_ratios: np.ndarray, outcomes: Outcomes, baseline: Baseline) -> 
     """
     edges = rounded(baseline.edges)
     hazards = np.array([cause.hazards for cause in baseline.causes])
-    causes = np.array([EVENT, COMPETING][: len(hazards)])
+    causes = np.array(CAUSES[: len(hazards)])
     ratios = np.exp(np.nan_to_num(log_ratios).clip(-30, 30))
 
     def passed(times: np.ndarray) -> np.ndarray:
@@ -66,8 +71,8 @@ def _vectors(log_ratios: np.ndarray, outcomes: Outcomes, baseline: Baseline) -> 
 
     for first in range(0, max(len(ratios), 1), _ROWS_AT_ONCE):
         block = slice(first, first + _ROWS_AT_ONCE)
-        times = outcomes.times[block].clip(min=rounded(INSTANT * baseline.edges[-1]))
-        ends_in = (times[:, None] > edges[:-1]) & (times[:, None] <= edges[1:])
+        times = outcomes.times[block].clip(min=rounded(baseline.instant))
+        ends_in = ((times[:, None] > edges[:-1]) | (edges[:-1] == 0)) & (times[:, None] <= edges[1:])
         happened = (outcomes.events[block, None] == causes)[:, :, None] & ends_in[:, None]
         followed = np.where(happened.any(1), 1.0, passed(times)) - passed(outcomes.entries[block])
         own_hazards = ratios[block, :, None] * hazards

@@ -1,4 +1,4 @@
-"""Fitting a survival run's calibration: a rising curve on its score, and the baseline hazard once more.
+"""Fitting a survival run's calibration: a rising curve on each score, and the baseline hazard once more.
 
 The rows go into noised life tables, and the fit is post-processing of those. Priors keep the noise from
 taking it far.
@@ -9,14 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+import torch
 
 from dptrain.data.baseline import BASELINE, Baseline
 from dptrain.data.estimates.life_table import LifeTable
-from dptrain.metrics.calibration.curves import Calibration
+from dptrain.data.outcomes import CAUSES, Outcomes
+from dptrain.metrics.calibration.curves import Calibration, along_curves
+from dptrain.metrics.calibration.hazard_levels import levelled
 from dptrain.metrics.noised.noised_sums import unit_count
 from dptrain.metrics.noised.noised_survival import ScoreGroups, score_groups
 from dptrain.privacy.tally import Tally
 
+_FOR_CURVES = 0.57  # of the budget. The count of the units takes 0.03, and the levels get the rest.
+_CAUSE_PORTIONS = np.array([2.0, 1.0])
 _KNOTS = np.array([-2.0, -0.7, 0.7, 2.0])  # in spreads of the score; the curve goes on straight past them
 _WITHIN = (np.arange(8) + 0.5) / 8  # the quantiles of a group that stand for its rows
 _LOG_HAZARDS = np.linspace(-20, 20, 161)  # among which a cumulative hazard is looked up
@@ -36,18 +41,33 @@ class _Model(NamedTuple):
 
 
 def fit_hazards(scores: np.ndarray, targets: np.ndarray, baseline: Baseline, tally: Tally) -> Calibration:
-    """The curve, as curves.py applies it, with the new baseline under BASELINE.
+    """The curves, as curves.py applies them, with the new baseline under BASELINE.
 
-    It is fitted to the log hazard ratios [rows], and the events and times [rows, 2]. `baseline` is the hazard
-    of all the rows together.
+    They are fitted to the log hazard ratios [rows, causes], and the targets of data/outcomes.py. `baseline`
+    is the hazard of all the rows together.
     """
+    outcomes = Outcomes.of(targets)
     units = unit_count(tally.part(0.03))
-    groups = score_groups(scores, targets, baseline.edges, tally.part(0.97), units)
-    return _fitted_to(groups, baseline)
+    portions = _CAUSE_PORTIONS[: len(baseline.causes)]
+    curves: Calibration = {"knots": [], "values": []}
+    hazards = []
+    for at, overall in enumerate(baseline.causes):
+        for_curve = tally.part(_FOR_CURVES * portions[at] / portions.sum())
+        groups = score_groups(scores[:, at], outcomes.of_cause(CAUSES[at]), baseline, for_curve, units)
+        fit = _fitted_to(groups, overall)
+        curves["knots"].append((groups.centre + groups.spread * _KNOTS).tolist())
+        curves["values"].append(_curve(_KNOTS, fit.slopes).tolist())
+        hazards.append(fit.hazards)
+
+    log_ratios = along_curves(torch.from_numpy(scores), curves).numpy()
+    fitted = baseline.with_hazards(np.array(hazards))
+    for_levels = tally.part(0.97 - _FOR_CURVES)
+    final = levelled(log_ratios, outcomes, fitted, baseline, for_levels, float(units.values))
+    return curves | {BASELINE: asdict(final)}
 
 
-def _fitted_to(groups: ScoreGroups, baseline: Baseline) -> Calibration:
-    events, at_risk = LifeTable.of(groups.counts.values)
+def _fitted_to(groups: ScoreGroups, baseline: Baseline) -> _Model:
+    events, at_risk, _ = LifeTable.of(groups.counts.values, groups.shape)
     pieces = len(_KNOTS) - 1
     periods = events.shape[1]
     noise = groups.counts.deviation
@@ -70,7 +90,7 @@ def _fitted_to(groups: ScoreGroups, baseline: Baseline) -> Calibration:
         # A number at risk is a sum of noised counts, the events among them. Unless the variance follows the
         # chance that is being tried, that shared noise pulls the chances of small groups upwards.
         chances = model(standardised).chances
-        other_counts = 2 * np.arange(periods, 0, -1) - 1
+        other_counts = groups.shape.at_risk_variance(periods) - 1
         variances = sampling + noise**2 * ((1 - chances) ** 2 + other_counts * chances**2)
         return np.append((events - at_risk * chances) / np.sqrt(variances), standardised)
 
@@ -79,12 +99,7 @@ def _fitted_to(groups: ScoreGroups, baseline: Baseline) -> Calibration:
         chances = model(fit).chances
         sampling = 1 + at_risk.clip(min=0) * chances * (1 - chances)
         fit = scipy.optimize.least_squares(misfit, fit, bounds=(-8, 8), args=(sampling,)).x
-    slopes, hazards, _ = model(fit)
-    return {
-        "knots": [(groups.centre + groups.spread * _KNOTS).tolist()],
-        "values": [_curve(_KNOTS, slopes).tolist()],
-        BASELINE: asdict(Baseline(baseline.edges, hazards.tolist())),
-    }
+    return model(fit)
 
 
 def _curve(at: np.ndarray, slopes: np.ndarray) -> np.ndarray:

@@ -1,27 +1,36 @@
 """How well the risks of an event fit the rows. noised/noised_survival.py estimates the same with noise.
 
-`targets` are each row's event (0 or 1) and time [rows, 2]. A higher score [rows] means an earlier event.
+A higher score [rows] means an earlier event.
 """
 
 import numpy as np
 
+from dptrain.data.events import CENSORED, EVENT
+from dptrain.data.outcomes import Outcomes, rounded
 
-def concordance(scores: np.ndarray, targets: np.ndarray) -> float | None:
+
+def concordance(scores: np.ndarray, outcomes: Outcomes) -> float | None:
     """Harrell's C, in O(n log n): how often the row with the earlier event has the higher score.
 
-    An event is compared with every row that was followed for longer, or was censored at the same time. Equal
-    scores count half. It is None if there is no such pair.
+    An event is compared with every row that had entered by then, and that was followed for longer or left at
+    the same time without the event. Equal scores count half. It is None if there is no such pair.
     """
-    happened = targets[:, 0] > 0
-    _, latest_first = np.unique(-targets[:, 1], return_inverse=True)
+    happened = outcomes.events == EVENT
+    _, latest_first = np.unique(-outcomes.times, return_inverse=True)
     places = 2 * latest_first + happened  # an event is compared with the rows that have a lower place
     order = np.argsort(places)
     _, ranks = np.unique(scores, return_inverse=True)
-    compared = np.searchsorted(places[order], places[happened])
-    if not compared.sum() or not np.isfinite(scores).all():
+    followed_longer = np.searchsorted(places[order], places[happened])
+    by_entry = np.argsort(-outcomes.entries)
+    entered_later = np.searchsorted(-outcomes.entries[by_entry], -outcomes.times[happened], side="right")
+    pairs = int((followed_longer - entered_later).sum())
+    if not pairs or not np.isfinite(scores).all():
         return None
-    lower, equal = _lower_and_equal(ranks[order], compared, ranks[happened])
-    return (lower + equal / 2) / int(compared.sum())
+    lower, equal = np.subtract(
+        _lower_and_equal(ranks[order], followed_longer, ranks[happened]),
+        _lower_and_equal(ranks[by_entry], entered_later, ranks[happened]),
+    )
+    return float(lower + equal / 2) / pairs
 
 
 def _lower_and_equal(values: np.ndarray, ends: np.ndarray, wanted: np.ndarray) -> tuple[int, int]:
@@ -43,12 +52,17 @@ def _lower_and_equal(values: np.ndarray, ends: np.ndarray, wanted: np.ndarray) -
     return lower, int((ranges[1] - ranges[0]).sum())
 
 
-def observed_risk(targets: np.ndarray, time: float) -> float | None:
-    """The Kaplan-Meier risk by `time`; None if all follow-up had ended by then with some still at risk."""
-    events, times = targets.T
-    moments, counts = np.unique(times[(events > 0) & (times <= time)], return_counts=True)
-    at_risk = len(times) - np.searchsorted(np.sort(times), moments)
-    survival = float(np.prod(1 - counts / at_risk))
-    if times.max() >= time or survival == 0:
-        return 1 - survival
+def observed_risk(outcomes: Outcomes, time: float, origin: float = 0.0) -> float | None:
+    """The Aalen-Johansen risk from `origin` to `time`. Without competing events, it is Kaplan and Meier's.
+
+    It is None if all follow-up had ended by then with some still at risk.
+    """
+    events, times, entries = outcomes
+    counted = (events != CENSORED) & (times <= rounded(time)) & ((times > rounded(origin)) | (origin == 0))
+    moments, moment_of_event, counts = np.unique(times[counted], return_inverse=True, return_counts=True)
+    at_risk = np.searchsorted(np.sort(entries), moments) - np.searchsorted(np.sort(times), moments)
+    without_any = np.cumprod(np.append(1.0, 1 - counts / at_risk))  # before each moment, and after the last
+    of_interest = np.bincount(moment_of_event, events[counted] == EVENT, minlength=len(moments))
+    if times.max() >= rounded(time) or without_any[-1] == 0:
+        return float((without_any[:-1] * of_interest / at_risk).sum())
     return None

@@ -8,7 +8,6 @@ from dptrain.findings.about_objectives import (
     HeadStartsAtZero,
     LossMixesRows,
     RandomTestTasks,
-    SeveralCensoredValues,
     TakesPersonsId,
     TasksCut,
     TasksNotVectorised,
@@ -17,7 +16,6 @@ from dptrain.findings.about_objectives import (
     ZeroGradients,
 )
 from dptrain.findings.registry import words
-from dptrain.user_text import quoted
 
 _MOST_LISTED = 5
 
@@ -62,14 +60,6 @@ def _zero_gradients(finding: ZeroGradients) -> str:
 @words.register
 def _units_fail(finding: UnitsFail) -> str:
     return f"the run would spend its budget and learn nothing: {words(finding.failures)}"
-
-
-@words.register
-def _several_censored_values(finding: SeveralCensoredValues) -> str:
-    listed = ", ".join(map(quoted, finding.values[:_MOST_LISTED]))
-    if len(finding.values) > _MOST_LISTED:
-        listed += ", ..."
-    return f"{finding.source}: {listed} all count as follow-up that ended without the event"
 
 
 @words.register
