@@ -80,7 +80,7 @@ def _classes_with_rows(labels: Labels, selected: list[str]) -> int:
     if len(selected) != 2 or labels.kept is not None:
         return len(selected)
     targets = class_targets(replace(labels, selected=True), selected)
-    return len(np.unique(targets[targets >= 0]))
+    return int(np.count_nonzero(np.bincount(targets[targets >= 0])))
 
 
 def row_targets(objective: Targets, labels: Labels, outputs: list[str], answers: Answers) -> RowTargets:

@@ -25,7 +25,7 @@ class ColumnRead(Detail):
 
 @dataclass(frozen=True)
 class UncertainTypes(Objection):
-    """Columns with so few values that the noise may well give them the wrong type."""
+    """Columns with so few values, or so mixed ones, that the noise may well give them the wrong type."""
 
     fault = Fault.LOSS
     path: Path

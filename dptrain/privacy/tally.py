@@ -94,8 +94,12 @@ class Tally:
 
         # A vote is a distinct pair of a unit and a name. The votes are sorted by unit, and then by name.
         width = max(len(distinct), 1)
-        units, ranks = np.divmod(np.unique(self.owners[rows] * width + ranks), width)
-        earlier_votes_of_unit = np.arange(len(units)) - np.searchsorted(units, units)
+        pairs = np.sort(self.owners[rows] * width + ranks)
+        is_new = np.diff(pairs, prepend=-1) > 0  # np.unique takes many times as long
+        units, ranks = np.divmod(pairs[is_new], width)
+        votes_of_unit = np.bincount(units)
+        first_vote_of_unit = votes_of_unit.cumsum() - votes_of_unit
+        earlier_votes_of_unit = np.arange(len(units)) - first_vote_of_unit[units]
         kept = earlier_votes_of_unit < most
         units = units[kept]
         ranks = ranks[kept]

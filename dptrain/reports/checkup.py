@@ -44,6 +44,7 @@ class Checkup:
     sizes: Sizes | None = None
     plan_lines: dict[str, str] = field(default_factory=dict)
     test_metrics: Estimates = field(default_factory=dict)  # of the untrained model, for their intervals
+    test_noise_is_slight: bool = False
     has_noise: bool = False
     went_through: bool = False  # whether the check reached the first step
 
@@ -86,7 +87,7 @@ class Checkup:
         clear = [_with_interval(name, each.interval) for name, each in numbers.items() if not each.drowned]
         if clear:
             lines["Test metrics"] = f"about {', '.join(clear)}"
-        if numbers:
+        if numbers or self.test_noise_is_slight:
             drowned = [label(name.removeprefix("test_")) for name, each in numbers.items() if each.drowned]
             lines["Drowned by the noise"] = ", ".join(drowned) or "none"
         doubts = [words(found) for found in self.findings if isinstance(found, TooFewUnitsToLearn)]

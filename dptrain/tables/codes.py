@@ -13,13 +13,13 @@ from dptrain.findings import Finding
 from dptrain.findings.about_cells import RestoredCode, TwinCodes
 from dptrain.formats.grid import Cells, flags
 
-_CODE = r"^\d{1,30}(\.\d{1,30})?$"
+BARE_CODE = r"^\d{1,30}(\.\d{1,30})?$"
 _MOST_ZEROS = 3  # that a code is taken to have lost at its start
 
 
 def bare(cells: Cells) -> np.ndarray:
     """For each distinct value, whether it is digits with at most a point: no sign, unit or other mark."""
-    return flags(pc.match_substring_regex(cells.values, _CODE))
+    return flags(pc.match_substring_regex(cells.values, BARE_CODE))
 
 
 def zero_padded(cells: Cells) -> np.ndarray:
@@ -49,7 +49,7 @@ def restore_zeros(
     texts = cells.values.to_pylist()
     places = np.flatnonzero(bare(cells))
     unknown = places[~known([texts[place] for place in places])]
-    candidates = [(place, spelling) for place in unknown for spelling in _respellings(texts[place])]
+    candidates = [(place, spelling) for place in unknown for spelling in with_other_zeros(texts[place])]
     matches = list(compress(candidates, known([spelling for _, spelling in candidates])))
     match_counts = Counter(place for place, _ in matches)
     replacements = [(place, spelling) for place, spelling in matches if match_counts[place] == 1]
@@ -80,7 +80,8 @@ def _twins(codes: Iterable[str]) -> list[tuple[str, str]]:
     return twins
 
 
-def _respellings(code: str) -> set[str]:
+def with_other_zeros(code: str) -> set[str]:
+    """The codes that this one may have been before a spreadsheet took it for a number."""
     short = _shortest(code)
     ends = ("", "0") if "." in short else ("",)
     forms = {"0" * zeros + short + end for zeros in range(_MOST_ZEROS + 1) for end in ends}

@@ -12,17 +12,17 @@ from dptrain.formats.grid import Cells, flags
 from dptrain.tables import time_zones
 
 DAY_ZERO = np.datetime64("1899-12-30")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY = r"(?P<day>\d\d?)"
 _MONTH = r"(?P<month>\d\d?)"
 _NAME = r"(?P<month>[a-z]{3})[a-z]*"  # of a month
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _GAP = "[ ,./-]"
-_TIME = (
+TIME = (
     r"(?:[ ,t]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>am|pm|)"
     r" ?(?:z|utc|gmt|(?P<east>[-+])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
-_UNAMBIGUOUS_FORMS = (
+UNAMBIGUOUS_FORMS = (
     rf"(?P<year>\d{{4}})[./-]{_MONTH}[./-]{_DAY}",
     r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)(?P<day>)",
     rf"{_DAY}\. ?{_MONTH}\. ?(?P<year>\d{{4}})",
@@ -30,9 +30,9 @@ _UNAMBIGUOUS_FORMS = (
     rf"{_DAY}(?:st|nd|rd|th)?{_GAP}*{_NAME}{_GAP}*{_YEAR}",
     rf"{_NAME}{_GAP}*{_DAY}(?:st|nd|rd|th)?{_GAP}+{_YEAR}",
 )
-_MONTH_FIRST = f"{_MONTH}[/-]{_DAY}[/-]{_YEAR}"
-_DAY_FIRST = f"{_DAY}[/-]{_MONTH}[/-]{_YEAR}"
-_WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[ ,.]+)?"
+MONTH_FIRST = f"{_MONTH}[/-]{_DAY}[/-]{_YEAR}"
+DAY_FIRST = f"{_DAY}[/-]{_MONTH}[/-]{_YEAR}"
+WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[ ,.]+)?"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _ZONE_NAME = r"[a-z]{3,4}|[a-z]+/[a-z_/-]+"
 # How other programs write timestamps, and what turns each habit into the forms above. They apply in order.
@@ -95,8 +95,8 @@ def assumptions(cells: Cells, path: Path, title: str, is_past: bool = False) -> 
 
 
 def _both_orders(texts: pa.Array) -> np.ndarray:
-    days = np.fmax.reduce([_read(texts, form) for form in _UNAMBIGUOUS_FORMS])
-    return np.fmax(days, [_read(texts, _MONTH_FIRST), _read(texts, _DAY_FIRST)])
+    days = np.fmax.reduce([_read(texts, form) for form in UNAMBIGUOUS_FORMS])
+    return np.fmax(days, [_read(texts, MONTH_FIRST), _read(texts, DAY_FIRST)])
 
 
 def _read_timestamps(texts: pa.Array) -> np.ndarray:
@@ -118,7 +118,7 @@ def _read_timestamps(texts: pa.Array) -> np.ndarray:
 
 def _read(texts: pa.Array, form: str) -> np.ndarray:
     """The serial number of each text that is a valid date of the pattern `form`, and NaN for the others."""
-    parts = pc.extract_regex(texts, _WEEKDAY + form + _TIME)
+    parts = pc.extract_regex(texts, WEEKDAY + form + TIME)
     result = np.full(len(texts), np.nan)
     matched = flags(parts.is_valid())
     if not matched.any():
@@ -133,7 +133,7 @@ def _read(texts: pa.Array, form: str) -> np.ndarray:
         return flags(pc.equal(parts.field(name), word))
 
     if _NAME in form:
-        names = pa.array(_MONTHS, pa.large_string())
+        names = pa.array(MONTHS, pa.large_string())
         month = pc.index_in(parts.field("month"), names).fill_null(-1).to_numpy() + 1
     else:
         month = number("month")

@@ -13,7 +13,9 @@ def units_among(chosen: np.ndarray, owners: np.ndarray | None) -> float:
     """
     if owners is None:
         return float(np.count_nonzero(chosen))
-    return float((1 / np.bincount(owners)[owners[chosen]]).sum())
+    rows_of_each = np.bincount(owners)
+    chosen_of_each = np.bincount(owners[chosen], minlength=len(rows_of_each))
+    return float((chosen_of_each / rows_of_each.clip(min=1)).sum())
 
 
 def is_material(lost: np.ndarray, owners: np.ndarray | None) -> bool:
@@ -21,6 +23,6 @@ def is_material(lost: np.ndarray, owners: np.ndarray | None) -> bool:
     if not lost.any():
         return False
     units = units_among(lost, owners)
-    share = units / units_among(np.ones(len(lost), bool), owners)
+    share = units / (len(lost) if owners is None else np.count_nonzero(np.bincount(owners)))
     # A person's rows count as fractions, whose sum may fall just short of a whole number.
     return share > 0.5 or (round(units, 6) >= _FEWEST_LOST and share > _LEAST_SHARE_LOST)

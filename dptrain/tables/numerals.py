@@ -11,7 +11,7 @@ from dptrain.formats.grid import Cells, flags
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _MONEY = "[$€£¥₹]"
 # The parts of a number: a sign (before it, after it, or as brackets), a currency symbol, digits and a unit.
-_PARTS = (
+NUMBER_PARTS = (
     rf"^(?P<open>\(?)(?P<sign>[-+]?)(?P<money>{_MONEY}?) ?(?P<inner>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[-+]?\d+)?)(?P<close>\)?)(?P<after>-?)"
     rf"(?P<unit> ?(?:%|{_MONEY}|°[cf]?|[kmc]?[gml])| \pL[\pL/°]*[23]?|)$"
@@ -47,6 +47,12 @@ def read_units(cells: Cells, numbers: np.ndarray) -> np.ndarray | str:
     return units
 
 
+def are_ranges(cells: Cells) -> np.ndarray:
+    """For each distinct value, whether it is a band such as 13-15 or "20 to 29 years"."""
+    number = rf"{_MONEY}?\d[\d.,]*"
+    return flags(pc.match_substring_regex(cells.plain, f"^{number} ?(-|\u2013|to) ?{number}( ?[a-z]+|%)?$"))
+
+
 def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Two readings of `cells.values` as numbers: with a decimal point, and with a decimal comma.
 
@@ -56,7 +62,7 @@ def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     texts = cells.plain
     if pc.all(pc.match_substring_regex(texts, r"^(-?\d+(\.\d+)?|\D*)$")).as_py():
         return _simple(texts)
-    parts = pc.extract_regex(pc.replace_substring_regex(texts, "[\u2212\u2013]", "-"), _PARTS)
+    parts = pc.extract_regex(pc.replace_substring_regex(texts, "[\u2212\u2013]", "-"), NUMBER_PARTS)
     opens = flags(pc.equal(parts.field("open"), "("))
     closes = flags(pc.equal(parts.field("close"), ")"))
     minuses = opens.astype(int)  # accountants put a negative number in brackets

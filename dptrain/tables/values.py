@@ -22,7 +22,7 @@ from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, flag
 from dptrain.tables import centuries, codes, dates, missing_values
 from dptrain.tables.descriptions import Description
 from dptrain.tables.doubts import Doubts, flagged_cells
-from dptrain.tables.numerals import read_numbers, usual_unit
+from dptrain.tables.numerals import are_ranges, read_numbers, usual_unit
 from dptrain.tables.readings import ColumnReading, apply_rules
 from dptrain.tables.rules import NOT_IN_FIRST_READING, RULES
 from dptrain.tables.rules.rule import CellType, Certainty, Column
@@ -114,6 +114,7 @@ class Values:
     first_reading: bool = False  # whether the model was trained before cells had the rules of today
     described: dict[int, Description] = field(default_factory=dict)  # by column, as a finished run saved it
     _readings: dict[tuple[int, str], ColumnReading] = field(default_factory=dict)
+    _types: dict[int, np.ndarray] = field(default_factory=dict)
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:
         """For each distinct value, whether it marks a missing one. A `quantity` has more such marks."""
@@ -170,6 +171,11 @@ class Values:
 
     def cell_types(self, column: int) -> np.ndarray:
         """For each distinct value, its CellType: what it says of the column's type."""
+        if column not in self._types:
+            self._types[column] = self._cell_types(column)
+        return self._types[column]
+
+    def _cell_types(self, column: int) -> np.ndarray:
         cells = self.grid.columns[column]
         types = self.reading(column, NUMBER).types.copy()
         if self.is_typed_text(column):  # its schema could have made bare digits numbers
@@ -179,6 +185,7 @@ class Values:
         words = types == CellType.WORD
         if words.any():
             types[words] = self.reading(column, DATE).types[words]
+            types[(types == CellType.WORD) & are_ranges(cells)] = CellType.RANGE
         return types
 
     def commonest_unit(self, column: int) -> str | None:
@@ -269,9 +276,11 @@ class Values:
         """The column's range, from a finished run or else from dataset.bounds."""
         if column in self.described:
             return self.described[column]
-        bounds = self.bounds_of(column, kind)
-        if bounds is None:
+        if self.kinds.get(column) != kind:
             return None
+        bounds = self.bounds_of(column, kind)
+        if bounds is None:  # The rules are still told that the column's kind is settled.
+            return Description(name=self.grid.name(column), kind=kind)
         low, high = bounds
         return Description(
             name=self.grid.name(column), kind=kind, centre=(low + high) / 2, scale=(high - low) / 4, limit=2

@@ -43,6 +43,7 @@ from dptrain.training.trainer import Trainer
 from dptrain.training.worth import class_sizes
 
 _MOST_ROUNDS = 5
+_FAR_ABOVE_THE_NOISE = 1000  # times its standard deviation
 
 # The settings and the run folder that the user's overrides give, with some more words after them.
 Compose = Callable[[list[str]], tuple[ParsedSettings, str]]
@@ -138,7 +139,9 @@ def _through_the_stages(
     checkup.findings = findings_before_training(spec, encoding, rows, built, trainer, resumed=False)
     engine = trainer.problem.engine_name
     checkup.plan_lines |= setup_lines(config, trainer.layout.size, engine, str(spec.device), ranks.count)
-    checkup.test_metrics = _test_metrics(trainer)
+    checkup.test_noise_is_slight = _is_slight(plan, checkup.sizes)
+    if not checkup.test_noise_is_slight:
+        checkup.test_metrics = _test_metrics(trainer)
     checkup.went_through = True
 
 
@@ -152,6 +155,15 @@ def _check_account(spec: RunSpec, plan: Plan, checkup: Checkup) -> None:
             refuse_plan_without_room(book, terms.path, plan)
     except DptrainError as error:
         checkup.stops.append(Stop(str(error)))
+
+
+def _is_slight(plan: Plan, sizes: Sizes) -> bool:
+    """Whether even the rarest class has so many test units that no metric need be tried."""
+    if not plan.covers_folder or plan.test_multiplier is None:
+        return False
+    rarest = min(sizes.classes.values(), default=sizes.training_units)
+    on_the_test_side = rarest * sizes.test_rows / sizes.training_rows
+    return on_the_test_side > _FAR_ABOVE_THE_NOISE * plan.final_metrics_charge().multiplier
 
 
 def _test_metrics(trainer: Trainer) -> Estimates:

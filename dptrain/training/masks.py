@@ -130,9 +130,10 @@ def _overlap(public_place: str, private_place: str) -> bool:
 
 def _file_mask(path: Path, layout: Layout) -> Tensor:
     if path.suffix == ".npz":
+        most_gb = 0.1 + 8 * layout.size / 1e9  # a float64 for each weight, and room for the headers
         masks = {
             name: torch.from_numpy(array)
-            for name, array in read_npz(path).items()
+            for name, array in read_npz(path, most_gb, is_setting=False).items()
             if array.dtype.kind in "biuf"
         }
     else:

@@ -120,7 +120,7 @@ def test_a_code_that_lost_or_gained_zeros_is_known_again(tmp_path, trained, give
 
 def test_codes_that_differ_by_zeros_in_training_are_noted(tmp_path):
     path, test = write(tmp_path / "a.csv", column(["02139", "10001"])), tmp_path / "b.csv"
-    assert CodesReadAsNumbers("column 'c'") in read(config_of(path)).findings
+    assert CodesReadAsNumbers("column 'c'", "c") in read(config_of(path)).findings
     write(test, column(["2139"]))
     notes = read(config_of(path, categorical="c", test_path=test, test_share=None)).findings
     assert TwinCodes("column 'c'", "02139", "2139") in notes

@@ -8,6 +8,7 @@ largest of the names that pass uses the noised counts alone.
 import numpy as np
 
 from dptrain.privacy.tally import Tally
+from dptrain.tables.distinct import distinct_values
 
 MAX_KEPT = 512
 _MOST_VOTES_A_PERSON = 8
@@ -18,7 +19,7 @@ def common_names(digests: np.ndarray, names: dict[int, str], tally: Tally, by_pe
 
     `digests` is [rows], with 0 where the value is missing, and `names` has the name of each other digest.
     """
-    distinct, codes = np.unique(digests, return_inverse=True)
+    distinct, codes = distinct_values(digests)
     candidates = [names.get(digest, "") for digest in distinct.tolist()]
     votes = np.where(digests == 0, -1, codes)
     most_votes = _MOST_VOTES_A_PERSON if by_person else 1

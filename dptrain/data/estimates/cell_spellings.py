@@ -58,6 +58,8 @@ def common_units(values: Values, columns: list[int], rows: np.ndarray, tally: Ta
     voters = [np.zeros(0, np.int64)]
     votes = [np.zeros(0, np.int64)]
     for column in columns:
+        if values.reading(column, NUMBER).units is None:
+            continue
         units, unit_of_value = np.unique(values.cell_units(column), return_inverse=True)
         unit_of_row = unit_of_value[values.grid.columns[column].codes[rows]]
         rows_with_unit = np.flatnonzero((units != "")[unit_of_row])

@@ -6,16 +6,26 @@ import numpy as np
 
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Grid
 from dptrain.privacy.tally import Tally, beyond_noise
+from dptrain.tables.rules.rule import CellType
 from dptrain.tables.values import Values
 
 KINDS = (NUMBER, DATE, CATEGORY)  # the functions here give a kind by its position among these
 NUMBERS, DATES, CATEGORIES = range(3)
 
-# The first vote of each CellType has three counts: for numbers or against them, for dates, and for codes.
-# Values beyond a limit lean against numbers, so that a column of nothing but <65 and >=65 holds categories.
-FIRST_VOTES = np.array([[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, 0, 1], [0, 0, 0], [-0.25, 0, 0]], np.float32)
-# The second vote of each CellType is for one of the KINDS.
-SECOND_VOTES = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 1], [0, 0, 0], [0, 0, 0]], np.float32)
+# A cell's first vote has three counts: for numbers or against them, for dates, and for codes. Its second vote
+# is for one of the KINDS. Values beyond a limit lean against numbers, so that a column of nothing but <65 and
+# >=65 holds categories.
+_VOTES = {
+    CellType.NUMBER: ([1, 0, 0], [1, 0, 0]),
+    CellType.DATE: ([0, 1, 0], [0, 1, 0]),
+    CellType.WORD: ([-1, 0, 0], [0, 0, 1]),
+    CellType.CODE: ([0, 0, 1], [0, 0, 1]),
+    CellType.MISSING: ([0, 0, 0], [0, 0, 0]),
+    CellType.LIMIT: ([-0.25, 0, 0], [0, 0, 0]),
+    CellType.RANGE: ([-0.7, 0, 0.7], [0, 0, 1]),
+}
+FIRST_VOTES = np.array([_VOTES[each][0] for each in CellType], np.float32)
+SECOND_VOTES = np.array([_VOTES[each][1] for each in CellType], np.float32)
 
 FIRST_SHARE = 0.6  # of the budget; the rest is for the second vote
 _NUMBERS_A_CODE = 50  # a column is one of codes if it has no more plain numbers than this for each

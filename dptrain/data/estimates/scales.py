@@ -7,7 +7,7 @@ column and a narrow one far from zero are both resolved, as far as the noise all
 Privacy: each round releases one histogram, whose cells are disjoint and were chosen from earlier noised
 counts. A row adds its weight to one cell at most, and a unit's weights sum to 1 at most. So adding or
 removing a unit moves the counts by at most 1 in L1, and so in L2. Every round is made, whatever the earlier
-ones found, and their shares add up to the column's. `_count` is the only code here that sees values, and its
+ones found, and their shares add up to the column's. `_count` is the only code here that uses values, and its
 result goes straight to `Statistics.release`. All the rest is post-processing.
 """
 
@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dptrain.privacy.statistics import Statistics
+from dptrain.tables.distinct import distinct_values
 
 ROUNDS = (0.4, 0.2, 0.2, 0.2)  # the share of the column's budget that each round spends
 # The noise is treated as having at least this standard deviation, so that finer structure is ignored even in
@@ -84,6 +85,8 @@ def estimate(
     noise is mistaken for a distribution about once in 14 tries. `certain` lowers that to under once in 1,000,
     but misses more columns whose signal is weak.
     """
+    distinct, codes = distinct_values(values)
+    distinct_weights = np.bincount(codes, weights, len(distinct))
     coarse_edges = np.linspace(-_AXIS_LIMIT, _AXIS_LIMIT, _COARSE_CELLS + 1)
     cells: list[Cell] = []
     clear = False
@@ -99,7 +102,7 @@ def estimate(
         cuts = [_piece_edges(cell, noise) for cell in cells] if cells else [coarse_edges]
         edges = np.unique(np.concatenate(cuts))
         counts = statistics.release(
-            _count(values, weights, edges), sensitivity=1.0, share=share * round_share
+            _count(distinct, distinct_weights, edges), sensitivity=1.0, share=share * round_share
         )
         weighted_zeros += counts[-1] / noise**2
         zero_precision += 1 / noise**2

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 import numpy as np
+import pyarrow.compute as pc
 
 from dptrain.data.estimates.column_descriptions import InputColumn
 from dptrain.data.records.record_files import Records
@@ -66,7 +67,7 @@ def _odd_categories(grid: Grid, at: int, column: InputColumn, digests: np.ndarra
         others = int(np.count_nonzero(~np.isin(present, listed)))
         if others:
             yield UndeclaredCategories(title, others)
-    elif len(np.unique(present)) > max(50, len(present) / 2):
+    elif pc.count_distinct(present).as_py() > max(50, len(present) / 2):
         yield MostlyUniqueColumn(title, setting_name(grid, at))
 
 

@@ -34,10 +34,12 @@ def _unreadable_cells(found: about_cells.UnreadableCells) -> str:
 
 @words.register
 def _many_unreadable_cells(found: about_cells.ManyUnreadableCells) -> str:
-    return (
-        f"{_unreadable(found.unreadable)} ({found.unreadable.cells.count:,} in all).\n"
-        "Correct it, or add it to dataset.missing; or, to train, the column to dataset.categorical."
-    )
+    advice = "Correct it, or add it to dataset.missing; or, to train, the column to dataset.categorical."
+    if unit := found.unreadable.unit:
+        advice = (
+            f"Units are not converted: write the column in {unit}. Words for no value go in dataset.missing."
+        )
+    return f"{_unreadable(found.unreadable)} ({found.unreadable.cells.count:,} in all).\n{advice}"
 
 
 @words.register

@@ -44,8 +44,8 @@ def _quantity(value: float, kind: str) -> str:
 def _uncertain_types(found: about_check.UncertainTypes) -> str:
     name, _ = found.kinds[0]
     return (
-        f"{found.path}: too few units have a value in {len(found.kinds):,} column(s), such as "
-        f"{quoted(name)}, for their types to be found privately.\n"
+        f"{found.path}: too few units show privately whether {len(found.kinds):,} column(s), such as "
+        f"{quoted(name)}, hold numbers, dates or categories.\n"
         f"Add {as_typed(found.remedy())}, or raise privacy.epsilon."
     )
 

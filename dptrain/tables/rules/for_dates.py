@@ -10,11 +10,15 @@ from dptrain.tables.numerals import read_numbers
 from dptrain.tables.rules.rule import CellType, Certainty, Column, Recognised, Rule
 
 # The years 1982 to 2099. SAS, Stata and R count from 1960 or 1970, so their days are below this range.
-_SERIALS_OF_SPREADSHEETS_ALONE = (30_000, 73_050)
+SERIALS_OF_SPREADSHEETS_ALONE = (30_000, 73_050)
 
 
 def _dates(column: Column) -> Recognised:
-    return _dates_in(column.cells, np.arange(len(column.cells.values)))
+    return column.cells.once(_all_dates_in)
+
+
+def _all_dates_in(cells: Cells) -> Recognised:
+    return _dates_in(cells, np.arange(len(cells.values)))
 
 
 def _digits(column: Column) -> Recognised:
@@ -42,7 +46,7 @@ def _past_century(column: Column) -> Recognised:
 def _serials(column: Column) -> Recognised:
     places, cells = column.unread_matching(r"^\d{5}([.,]\d+)?$")
     days = np.fmin(*read_numbers(cells))
-    first, last = _SERIALS_OF_SPREADSHEETS_ALONE
+    first, last = SERIALS_OF_SPREADSHEETS_ALONE
     believable = (first <= days) & (days <= last)
     if column.described is not None and "scale" in column.described:
         reach = column.described["limit"] * column.described["scale"]

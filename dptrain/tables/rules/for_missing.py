@@ -9,7 +9,7 @@ from dptrain.tables import missing_values
 from dptrain.tables.rules.rule import CellType, Certainty, Column, Recognised, Rule
 
 # "Not detected" and "ND" are not among these, since they can be a result.
-_NO_VALUE = (
+NO_VALUE = (
     r"^(not (done|measured|recorded|available|applicable|known|tested|assessed|asked|stated|reported"
     r"|collected|documented|performed|given|specified)|refused|declined|don.?t know|do not know|dk|unk"
     r"|no (data|answer|response|result|sample)|pending|n/?k|n/r|unavailable|unrecorded|0000-00-00( 00:00:00)?"
@@ -32,7 +32,7 @@ def _equal_to(column: Column, codes: Sequence[float]) -> Recognised:
 
 
 def _words(column: Column) -> Recognised:
-    places, _ = column.unread_matching(_NO_VALUE)
+    places, _ = column.unread_matching(NO_VALUE)
     return Recognised(places)
 
 

@@ -8,29 +8,34 @@ from dptrain.formats.grid import NUMBER, Cells, flags
 from dptrain.tables.numerals import read_numbers, read_units
 from dptrain.tables.rules.rule import CellType, Certainty, Column, Recognised, Rule
 
-_BEFORE_A_LIMIT = (
+BEFORE_A_LIMIT = (
     r"^(?:[<>]=?|=[<>]|[<>] ?or ?=|[≤≥≦≧⩽⩾]|&[lg]t;=?"
     r"|(?:less|more|greater|fewer|lower|higher) than|under|over|below|above|at (?:least|most)) ?"
 )
-_AFTER_A_LIMIT = r" ?(?:\+|(?:or|and|&) (?:more|older|over|above|higher|less|under|below|younger))$"
+AFTER_A_LIMIT = r" ?(?:\+|(?:or|and|&) (?:more|older|over|above|higher|less|under|below|younger))$"
 
 # As pandas, Python and Postgres write a duration, and then as ISO 8601 does.
-_DAYS_AND_CLOCK = (
+DAYS_AND_CLOCK = (
     r"^(?:(?P<days>-?\d{1,7}) days?,? )?(?P<sign>[-+]?)"
     r"(?P<hours>\d{1,7}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)$"
 )
-_ISO_DURATION = (
+ISO_DURATION = (
     r"^(?P<sign>-?)p(?:(?P<days>\d{1,7})d)?t"
     r"(?:(?P<hours>\d{1,7})h)?(?:(?P<minutes>\d{1,9})m)?(?:(?P<seconds>\d{1,12}(?:\.\d+)?)s)?$"
 )
+ANSWERS = ("yes", "y", "true", "no", "n", "false")
 
 
 def _numerals(column: Column) -> Recognised:
-    return _numbers_in(column.cells, np.arange(len(column.cells.values)))
+    return column.cells.once(_all_numbers_in)
+
+
+def _all_numbers_in(cells: Cells) -> Recognised:
+    return _numbers_in(cells, np.arange(len(cells.values)))
 
 
 def _limits(column: Column) -> Recognised:
-    pattern = f"{_BEFORE_A_LIMIT}|{_AFTER_A_LIMIT}"
+    pattern = f"{BEFORE_A_LIMIT}|{AFTER_A_LIMIT}"
     places, cells = column.unread_matching(pattern)
     without_limit = pc.replace_substring_regex(cells.values, pattern, "", max_replacements=1)
     return _numbers_in(Cells(without_limit, cells.codes), places)
@@ -45,7 +50,7 @@ def _numbers_in(cells: Cells, places: np.ndarray) -> Recognised:
 
 def _durations(column: Column) -> Recognised:
     places, cells = column.unread_matching(r":\d\d:|^-?p(\d+d)?t\d")
-    days = np.fmax(_days(cells.values, _DAYS_AND_CLOCK), _days(cells.values, _ISO_DURATION))
+    days = np.fmax(_days(cells.values, DAYS_AND_CLOCK), _days(cells.values, ISO_DURATION))
     read = ~np.isnan(days)
     return Recognised(places[read], days[read], units="days")
 
@@ -61,16 +66,17 @@ def _days(texts: pa.Array, pattern: str) -> np.ndarray:
     sign = np.where(flags(pc.equal(parts.field("sign"), "-")), -1, 1)
     clock = (3600 * number("hours") + 60 * number("minutes") + number("seconds")) / 86400
     # The sign of ISO 8601 comes before the days, and so holds for them too.
-    days = sign * number("days") if pattern is _ISO_DURATION else number("days")
+    days = sign * number("days") if pattern is ISO_DURATION else number("days")
     return np.where(flags(parts.is_valid()), days + sign * clock, np.nan)
 
 
 def _yes_or_no(column: Column) -> Recognised:
     described = column.described or {}
     is_a_flag = 0 <= described.get("centre", -1) <= 1 and described.get("scale", 1) <= 0.6
-    if not is_a_flag:
+    # In training only the kind is known, and suspicions/answers_among_quantities.py judges the column.
+    if not is_a_flag and set(described) != {"name", "kind"}:
         return Recognised(column.unread[:0])
-    places, cells = column.unread_matching(r"^(yes|y|true|no|n|false)$")
+    places, cells = column.unread_matching(f"^({'|'.join(ANSWERS)})$")
     return Recognised(places, cells.among({"yes", "y", "true"}).astype(float))
 
 

@@ -30,6 +30,7 @@ class CellType(IntEnum):
     CODE = 3  # a number with a leading zero, in a file that could only have kept that as text
     MISSING = 4
     LIMIT = 5  # such as <65, which is a lab value among numbers and a category among other ranges
+    RANGE = 6  # such as 13-15, which shows that the numbers beside it are bands too
 
 
 class Column(NamedTuple):

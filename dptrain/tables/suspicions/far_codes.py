@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dptrain.findings import Finding
 from dptrain.findings.about_readings import LikelyMissingCodes
+from dptrain.formats.grid import flags
 from dptrain.tables.dates import DAY_ZERO
 from dptrain.tables.suspicions.suspect import Suspect
 
@@ -34,7 +37,7 @@ _WIDEST_SCALE_THROUGH_ZERO = 10  # -1 belongs to a scale that ends below this, s
 
 def among_numbers(suspect: Suspect) -> Iterator[Finding]:
     """Usual codes beyond a gap as wide as the others' range, or below values that are never negative."""
-    is_code = np.isin(suspect.parsed, _NUMBER_CODES)
+    is_code = flags(pc.is_in(suspect.parsed, pa.array(_NUMBER_CODES)))
     usual = _usual_range(suspect, is_code)
     if usual is None:
         return
@@ -43,11 +46,17 @@ def among_numbers(suspect: Suspect) -> Iterator[Finding]:
     negative = is_code & (suspect.parsed < 0)
     if low >= 0 and negative.any():
         steps_to_zero = suspect.parsed[negative].max() == -1 and high < _WIDEST_SCALE_THROUGH_ZERO
-        if not steps_to_zero and not (suspect.parsed[~is_code] < 0).any():
+        if not steps_to_zero and not _tails_off(suspect) and not (suspect.parsed[~is_code] < 0).any():
             far |= negative
     if np.isin(suspect.parsed[far], (7, 8)).all():  # without a 9, these are more likely a dose or a count
         return
     yield from _findings(suspect, far)
+
+
+def _tails_off(suspect: Suspect) -> bool:
+    """Whether 0, -1, -2 and -3 are ever rarer, as in a quantity that can dip below zero."""
+    counts = [suspect.cells.counts[suspect.parsed == value].sum() for value in (0, -1, -2, -3)]
+    return counts[0] > counts[1] > counts[2] > counts[3] > 0
 
 
 def among_dates(suspect: Suspect) -> Iterator[Finding]:
@@ -62,9 +71,9 @@ def among_dates(suspect: Suspect) -> Iterator[Finding]:
 
 
 def _usual_range(suspect: Suspect, is_code: np.ndarray) -> tuple[float, float] | None:
-    """The range of the values that are no codes. None if there are no codes, or the others hardly differ."""
+    """The range of the values that are no codes. None if codes are few, or the others hardly differ."""
     others = ~is_code & ~np.isnan(suspect.parsed)
-    if not is_code.any() or not others.any():
+    if suspect.cells.counts[is_code].sum() < _FEWEST_CELLS or not others.any():
         return None
     order = np.argsort(suspect.parsed[others])
     reached = suspect.cells.counts[others][order].cumsum()

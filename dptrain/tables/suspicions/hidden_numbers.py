@@ -22,12 +22,13 @@ def among_few_words(suspect: Suspect) -> Iterator[Finding]:
     counts = suspect.cells.counts
     numbers = types == CellType.NUMBER
     words = types == CellType.WORD
-    others = words | (types == CellType.LIMIT)
+    others = words | (types == CellType.LIMIT) | (types == CellType.RANGE)
     are_many = np.count_nonzero(numbers) >= _FEWEST_QUANTITIES
     if not are_many or np.count_nonzero(words) > _MOST_WORDS or (types == CellType.CODE).any():
         return
     if others.any() and counts[numbers].sum() >= _LEAST_SHARE_OF_NUMBERS * counts.sum():
-        texts = tuple(sorted(suspect.cells.values.filter(words).to_pylist()))
+        unreadable = others & (types != CellType.LIMIT)
+        texts = tuple(sorted(suspect.cells.values.filter(unreadable).to_pylist())[:_MOST_WORDS])
         yield NumbersAmongFewWords(suspect.flagged(others), suspect.setting, texts)
 
 
