@@ -25,8 +25,8 @@ def check(
 ) -> dict[str, Any]:
     """What `dptrain check` shows, for the arguments of `run`. Nothing is spent, saved or changed.
 
-    The result has `passed`, `stops`, `settings_to_add`, `settings_to_consider`, `notes`, `columns` and
-    `facts`. All of it is exact, and so is only for whoever may see the data.
+    The result has `passed`, `stops`, `settings_to_add`, `passes_with_them`, `settings_to_consider`, `notes`,
+    `columns` and `facts`. All of it is exact, and so is only for whoever may see the data.
     """
     from dptrain.config.overrides import as_words, with_replacements
     from dptrain.observer import no_progress
@@ -135,6 +135,7 @@ def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[ParsedSettings
     from dptrain.config.idle_settings import idle_notes
     from dptrain.config.overrides import as_words, by_key
     from dptrain.config.parsed import ParsedSettings
+    from dptrain.data.images.default_unit import with_default_unit
     from dptrain.reports.python_warnings import WarningObserver
 
     _check_model(parts.model)
@@ -150,7 +151,7 @@ def _settings(overrides: Overrides, parts: "UserParts") -> "tuple[ParsedSettings
     plain, place = composed([*words, *(f"{group}=custom" for group in given_groups)])
     if own_optimizer:  # It takes the place of whatever a dataset or an experiment suggests.
         plain["optimizer"] = {"kind": "custom", "target": None}
-    settings = ParsedSettings.of(plain)
+    settings = with_default_unit(ParsedSettings.of(plain))
     for finding in idle_notes(plain, by_key(words)):
         WarningObserver().note(finding)
     return settings, place

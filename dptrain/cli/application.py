@@ -24,6 +24,7 @@ from dptrain.config.composition import settings_of, short_errors
 from dptrain.config.idle_in_sweeps import leave_out_idle, marked
 from dptrain.config.overrides import by_key
 from dptrain.config.parsed import ParsedSettings
+from dptrain.data.images.default_unit import with_default_unit
 from dptrain.errors import DptrainError
 from dptrain.findings.about_settings import SweepSettingInSingleRun
 from dptrain.reports.formatting import metric_name
@@ -92,7 +93,7 @@ def _single_run(
             ConsoleObserver().note(SweepSettingInSingleRun(key))
     try:
         with requeued_on_warning(is_fixed(hydra_config.run)):
-            settings = ParsedSettings.of(settings_of(config, typed_in))
+            settings = with_default_unit(ParsedSettings.of(settings_of(config, typed_in)))
             return launch.start(settings, folder, by_key(hydra_config.overrides.task))
     except DptrainError as error:
         if leads():
@@ -118,7 +119,7 @@ def _job_of_sweep(
             for finding in left_out:
                 console.note(finding)
             typed = by_key(overrides).keys() - {finding.key for finding in left_out}
-            settings = ParsedSettings.of(settings_of(config, typed_in))
+            settings = with_default_unit(ParsedSettings.of(settings_of(config, typed_in)))
             with (
                 requeued_on_warning(is_fixed(hydra_config.sweep)),
                 own_gpu(sweep_folder, hydra_config.launcher, config.device.kind),

@@ -8,6 +8,7 @@ from dptrain.cli.console import ConsoleObserver
 from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed
 from dptrain.config.parsed import ParsedSettings
+from dptrain.data.images.default_unit import with_default_unit
 
 
 def epsilon(arguments: list[str]) -> int:
@@ -19,7 +20,7 @@ def epsilon(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
     plain, _ = composed(options.overrides)
-    settings = ParsedSettings.of(plain)
+    settings = with_default_unit(ParsedSettings.of(plain))
     with loading_libraries():
         from dptrain.reports.facts import guarantee, plan_facts
         from dptrain.training.forecast import forecast

@@ -8,6 +8,7 @@ from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed
 from dptrain.config.overrides import with_replacements
 from dptrain.config.parsed import ParsedSettings
+from dptrain.data.images.default_unit import with_default_unit
 
 
 def check(arguments: list[str]) -> int:
@@ -22,7 +23,7 @@ def check(arguments: list[str]) -> int:
 
     def compose(added: list[str]) -> tuple[ParsedSettings, str]:
         plain, place = composed(with_replacements(options.overrides, added))
-        return ParsedSettings.of(plain), place
+        return with_default_unit(ParsedSettings.of(plain)), place
 
     settings, _ = compose([])  # A mistake in them is refused before the slow imports.
     with loading_libraries():

@@ -26,6 +26,9 @@ from dptrain.errors import SettingError
 # How a file is read, and the times that risks are given for. These may differ for `evaluate` and `predict`.
 _FILE_KEYS = ("header", "separator", "multiline", "encoding", "sheet", "decimal", "day_first", "missing")
 _READING_KEYS = (*(f"dataset.{key}" for key in _FILE_KEYS), "objective.times")
+# These may be given for new rows even if the run was saved without them.
+_MEMORY_KEYS: tuple[str, ...] = ("dataset.memory_gb",)
+_IMAGE_KEYS = ("dataset.image", "dataset.label", "dataset.window")
 _MOST_CANDIDATES = 256
 _LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 
@@ -139,7 +142,14 @@ def saved_settings(saved: Settings, overrides: list[str], reading: bool = False)
             key = f"{key}.kind"
         changes[key] = override.value()
     settings = normalised(nested(flattened(saved) | changes))
-    refuse_changes(saved, settings, _READING_KEYS if reading else ())
+    if not reading:
+        refuse_changes(saved, settings)
+        return ParsedSettings.of(settings)
+    further = _MEMORY_KEYS
+    if saved["dataset"]["kind"] == "image_folder":
+        further += _IMAGE_KEYS
+    before = nested(dict.fromkeys(changes.keys() & set(further)) | flattened(saved))
+    refuse_changes(before, settings, _READING_KEYS + further)
     return ParsedSettings.of(settings)
 
 

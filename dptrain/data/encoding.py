@@ -37,6 +37,9 @@ class Pixels:
     mean: list[float]
     std: list[float]
     white: int = 255
+    # How image files of more than 8 bits become bytes: [black, white], or a word of images/windowing.py.
+    # None for arrays, and for the runs of FIRST_READING that were saved before there were windows.
+    window: list[float] | str | None = None
 
 
 @dataclass(frozen=True)
@@ -127,9 +130,13 @@ class Encoding:
                 saved["spellings"] = self.spellings
         if self.array_form is not None:
             saved["form"] = self.array_form
-        for part in (self.table, self.language, self.pixels):
+        for part in (self.table, self.language):
             if part is not None:
                 saved.update(asdict(part))
+        if self.pixels is not None:
+            saved.update(mean=self.pixels.mean, std=self.pixels.std, white=self.pixels.white)
+            if self.pixels.window is not None:
+                saved["scan_window"] = self.pixels.window
         if self.baseline is not None:
             saved["baseline"] = asdict(self.baseline)
         if self.marks_join_words:
@@ -174,7 +181,8 @@ def _parts_from_json(saved: dict[str, Any]) -> dict[str, Any]:
     elif "form" in saved:
         parts["array_form"] = saved["form"]
     if "mean" in saved:
-        parts["pixels"] = Pixels(saved["mean"], saved["std"], saved.get("white", Pixels.white))
+        white = saved.get("white", Pixels.white)
+        parts["pixels"] = Pixels(saved["mean"], saved["std"], white, saved.get("scan_window"))
     if "items" in saved:
         parts["items"] = Structure.from_json(saved["items"])
     return parts

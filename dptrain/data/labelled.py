@@ -10,7 +10,7 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.labels import Labels, Outputs, as_tensor
 from dptrain.data.outputs import RowTargets, class_question, require_rows, row_targets, surveyed_outputs
 from dptrain.data.people import as_users, person_numbers
-from dptrain.data.source import EncodedSource, Request
+from dptrain.data.source import Request, Source
 from dptrain.data.survey import Answers, Question, Unsurveyed, test_side
 from dptrain.findings import Finding
 
@@ -39,8 +39,8 @@ class Labelled:
 
 
 # A reader's function that makes the Source. It gets the outputs, the training and the test side with their
-# targets, and the survey's answers. The Source needs to hold only what this function itself finds.
-Encoder = Callable[[Outputs, Labelled, Labelled, Answers], EncodedSource]
+# targets, and the survey's answers. The Source is a dataclass, with this function's own findings alone.
+Encoder = Callable[[Outputs, Labelled, Labelled, Answers], Source]
 
 
 def labelled_source(
@@ -52,7 +52,7 @@ def labelled_source(
     encoder: Encoder,
     questions: Mapping[str, Question] | None = None,
 ) -> Unsurveyed:
-    """What `read` returns, for a reader whose inputs need no estimate. This takes care of the labels.
+    """What `read` returns, for a reader that asks the survey only for classes. This takes care of labels.
 
     Args:
         train: the training side.
@@ -71,7 +71,7 @@ def labelled_source(
         labels = replace(side.labels, users=person_numbers(side.people))
         return row_targets(request.objective, labels, outputs.names, answers)
 
-    def settled(answers: Answers) -> EncodedSource:
+    def settled(answers: Answers) -> Source:
         outputs = surveyed_outputs(request, train.labels, answers)
         train_targets = targets_of(train, outputs, answers)
         so_far = [*before_survey, *train_targets.findings]
@@ -82,7 +82,7 @@ def labelled_source(
         fitting = train.with_targets(train_targets)
         require_rows(fitting.rows, fitting.labels, so_far)
         source = encoder(outputs, fitting, test.with_targets(test_targets), answers)
-        return replace(source, findings=[*so_far, *source.findings])
+        return replace(source, findings=[*so_far, *source.findings])  # type: ignore[type-var]
 
     return Unsurveyed(
         rows=len(train.rows),

@@ -11,6 +11,7 @@ from dptrain.reports.formatting import results
 from dptrain.reports.hand_over import limits, verdict
 from dptrain.reports.markdown import as_text, bullets, document
 from dptrain.reports.run_facts import RunFacts
+from dptrain.reports.scan_rules import scan_rule
 
 # The kinds of input beside those of a table's columns.
 DIGEST = "digest"
@@ -19,63 +20,42 @@ ARRAY = "array"
 _MEANINGS = {
     NUMBER: "a number",
     DATE: "days since 1970-01-01, UTC",
-    CATEGORY: "a category, as text",
+    CATEGORY: "a category or free text",
     DIGEST: "a category's digest",
     PIXELS: "an image with its channels first",
     ARRAY: "an array, as in training",
 }
-_TABLE_RULES = (
-    "A missing number or date is NaN, and a missing category is the empty string. Words such as NA among "
-    "categories, and the codes in dataset.missing, count as missing too. Categories may be in any case and "
-    "spacing, and may be new. A row's scores are NaN if it has an infinite number, or a category with "
-    "stacked accents whose Unicode form the file cannot settle."
+_TABLE_SCRIPT = (
+    "score.py reads a CSV file, a DataFrame or a list of dicts, and needs only onnxruntime and NumPy. A row "
+    "gets the scores of `dptrain predict`, or none and a reason in the column `not_scored`."
 )
+_TABLE_RULES = (
+    "If you feed the file yourself, the checks of score.py are yours to make. A missing number or date is "
+    "NaN, and a missing category or text is the empty string, never None. Words such as NA among categories, "
+    "and the codes in dataset.missing, count as missing too. Categories may be in any case and spacing, and "
+    "may be new. A row's scores are NaN if it has an infinite number, a doubtful code such as 999 for an "
+    "age, or a text with stacked accents whose Unicode form the file cannot settle."
+)
+_DIGEST_RULE = "A category's digest is 0 if it is missing, and else `digest(category_name(...))` of score.py."
 _IMAGE_RULES = (
     "The file normalises the pixels itself. Give image files this size as dptrain does: turned upright by "
     "their EXIF tag, laid over white if transparent, and stretched with Pillow's bicubic filter."
 )
 _TABLE_EXAMPLE = """\
-import csv
+import sys
+from pathlib import Path
 
-import numpy as np
 import onnxruntime
 
-session = onnxruntime.InferenceSession("model.onnx")
-with open("rows.csv", newline="", encoding="utf-8-sig") as file:
-    rows = list(csv.DictReader(file, skipinitialspace=True))
-{definitions}
-feed = {{}}
-for column in session.get_inputs():
-    cells = [row[column.name] for row in rows]
-    if column.type == "tensor(string)":
-        feed[column.name] = np.array(cells, object)
-{branches}    else:
-        feed[column.name] = np.array(["nan" if cell in ("", "NA", "?") else cell for cell in cells], float)
-(scores,) = session.run(None, feed)
-print(scores)"""
-_DATE_BRANCH = """\
-    elif column.name in {names}:
-        days = np.array(["NaT" if cell in ("", "NA", "?") else cell for cell in cells], "datetime64[s]")
-        feed[column.name] = (days - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
-"""
-_DIGEST_BRANCH = """\
-    elif column.type == "tensor(uint64)":
-        feed[column.name] = np.array([digest(cell) for cell in cells], np.uint64)
-"""
-_DIGEST_DEFINITION = r'''
+model = Path("model.onnx")
+sys.path.insert(0, str(model.parent))
+from score import score_rows
 
-def digest(cell):
-    """0 for a missing category; otherwise BLAKE2b of its one spelling."""
-    import hashlib, re, unicodedata
-
-    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
-    if text in {missing}:
-        return 0
-    whole = re.fullmatch(r"(-?\d+)[.,](?!000$)0+", text)
-    text = whole[1] if whole else text.rstrip(".") or text
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
-
-'''
+scores, not_scored = score_rows(onnxruntime.InferenceSession(str(model)), "rows.csv")
+print(scores)
+for row, reason in enumerate(not_scored, 1):
+    if reason:
+        print(f"Row {row} has no score: {reason}")"""
 _ARRAY_EXAMPLE = """\
 import numpy as np
 import onnxruntime
@@ -111,6 +91,7 @@ class Port:
     dtype: str  # a name in NumPy, or "string"
     shape: list[int]  # of one row
     unit: str = ""  # of a number; for pixels, their range
+    window: list[float] | str | None = None  # of the pixels of image files, as `Pixels.window`
 
     @property
     def full_shape(self) -> str:
@@ -125,7 +106,6 @@ class Signature:
     inputs: list[Port]
     output: Port
     scores: list[str]  # the output's columns, as `predict` names them; none for the model's plain outputs
-    missing_words: list[str]  # in lower case
 
 
 @dataclass(frozen=True)
@@ -237,9 +217,14 @@ def _with_onnx(onnx: Signature) -> list[str]:
         example = _ARRAY_EXAMPLE.format(dtype=first.dtype, shape=first.full_shape, name=first.name)
         if first.kind == PIXELS:
             blocks.append(_IMAGE_RULES)
+        if first.window is not None:
+            blocks.append(scan_rule(first.window))
     else:  # each input is one column of a table
-        example = _table_example(onnx)
+        example = _TABLE_EXAMPLE
+        blocks[1:1] = [_TABLE_SCRIPT, "    python score.py ROWS.csv SCORES.csv"]
         blocks.append(_TABLE_RULES)
+        if any(port.kind == DIGEST for port in onnx.inputs):
+            blocks.append(_DIGEST_RULE)
 
     output = as_text(f"The one output is {onnx.output.name}, {onnx.output.dtype} {onnx.output.full_shape}.")
     if onnx.scores:
@@ -258,17 +243,6 @@ def _table_of_inputs(inputs: list[Port]) -> str:
             meaning += f" ({port.unit})"
         rows.append([port.name, port.dtype, port.full_shape, meaning])
     return "\n".join(f"| {' | '.join(map(as_text, row))} |" for row in rows)
-
-
-def _table_example(onnx: Signature) -> str:
-    definitions = ""
-    branches = ""
-    if dates := [port.name for port in onnx.inputs if port.kind == DATE]:
-        branches += _DATE_BRANCH.format(names=ascii(dates))
-    if any(port.kind == DIGEST for port in onnx.inputs):
-        definitions = _DIGEST_DEFINITION.format(missing=ascii(onnx.missing_words))
-        branches += _DIGEST_BRANCH
-    return _TABLE_EXAMPLE.format(definitions=definitions, branches=branches)
 
 
 def _code_block(code: str) -> str:

@@ -10,10 +10,11 @@ from own_data import dense, encoded, findings_of, read, read_new
 from PIL import Image
 from support import config_of
 
-from dptrain.data.images import image_files
+from dptrain.data.images import pillow_files, scans
+from dptrain.data.images.decoding_images import View, decode
+from dptrain.data.images.pictures import Streamed
 from dptrain.errors import DptrainError
 from dptrain.findings.about_rows import IgnoredFiles
-from dptrain.observer import no_progress
 
 PICTURE = np.repeat(np.repeat(np.array([[0, 85], [170, 255]], np.uint8), 8, 0), 8, 1)
 
@@ -85,19 +86,18 @@ def test_an_image_past_the_limit_is_refused(folder):
 
 
 def test_streaming_gives_the_same_batches(folder):
-    kept, streamed = (read(settings(folder, memory_gb=gb, channels=1)).train for gb in (2, 0))
-    assert isinstance(streamed.inputs, image_files.Streamed)
+    kept, streamed = (encoded(settings(folder, memory_gb=gb, channels=1))[1] for gb in (2, 0))
+    assert isinstance(streamed.inputs, Streamed)
     for rows in (torch.tensor([5, 0, 5]), torch.arange(0)):
         assert torch.equal(kept.inputs.take(rows), streamed.inputs.take(rows))
 
 
 def test_a_person_is_on_one_side_across_classes(folder):
-    source = read(settings(folder, user="prefix", test_share=0.4))
+    _, *sides = encoded(settings(folder, user="prefix", test_share=0.4))
     train, test = (
-        {round(float(x.mean() * 0.25 + 0.5) * 51) // 4 for x in dense(side.inputs)}
-        for side in (source.train, source.test)
+        {round(float(x.mean() * 0.25 + 0.5) * 51) // 4 for x in dense(side.inputs)} for side in sides
     )
-    assert test and not train & test and source.units == len(train)
+    assert test and not train & test and sides[0].units == len(train)
     with pytest.raises(DptrainError, match="finds no person"):
         read(settings(folder, user="folder"))
 
@@ -136,14 +136,14 @@ def test_train_and_test_folders_are_recognised(folder, tmp_path):
     for person in (3, 4, 5):
         save(tmp_path / "all" / "test" / "WELL" / f"p{person}_x.png")
     source = read(settings(tmp_path / "all"))
-    assert source.units == 40 and source.test.targets.tolist() == [1] * 3
+    assert source.units == 40 and source.encode(source.encoding)[1].targets.tolist() == [1] * 3
     with pytest.raises(DptrainError, match=r"p3_x\.png: this person"):
         read(settings(tmp_path / "all", user="prefix"))
 
 
 def test_a_file_of_nearly_the_same_name_moves_no_other_across_the_split(folder):
     def trained_on():
-        inputs = dense(read(settings(folder, test_share=0.5)).train.inputs)
+        inputs = dense(encoded(settings(folder, test_share=0.5))[1].inputs)
         return {float(image.mean()) for image in inputs if image.std() < 1e-6}
 
     before = trained_on()
@@ -169,9 +169,8 @@ def test_a_part_of_the_private_folder_is_no_public_data(cli, folder):
 
 def test_avif_is_read(tmp_path):
     path = save(tmp_path / "new/a.AVIF", quality=100)
-    assert path.suffix.lower() in image_files.SUFFIXES
-    column, _ = image_files.load([path], [1, 16, 16], stream=False, progress=no_progress)
-    assert np.abs(column.values[0, 0].numpy().astype(int) - PICTURE).max() <= 3
+    assert path.suffix.lower() in pillow_files.SUFFIXES
+    assert np.abs(decode(path, View([1, 16, 16])).pixels[0].astype(int) - PICTURE).max() <= 3
 
 
 @pytest.mark.parametrize("mode", ["I;16", "I", "F", "RGBA", "LA", "P", "CMYK", "1"])
@@ -185,13 +184,12 @@ def test_a_large_image_is_converted_strip_by_strip_to_the_same_pixels(tmp_path, 
     def decoded():
         tracemalloc.start()  # which sees NumPy's arrays
         try:
-            column, _ = image_files.load([path], [3, 24, 24], stream=False, progress=no_progress)
-            return column.values, tracemalloc.get_traced_memory()[1]
+            return decode(path, View([3, 24, 24])).pixels, tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
     whole, _ = decoded()
-    monkeypatch.setattr(image_files, "_STRIP_PIXELS", 3000)
+    monkeypatch.setattr(scans, "STRIP_PIXELS", 3000)
     strips, peak = decoded()
-    assert torch.equal(whole, strips)
+    assert np.array_equal(whole, strips)
     assert peak < 3 * 500 * 400

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 import torch
 
+from dptrain.data.images.image_ids import ids_of
 from dptrain.data.images.image_people import person_setting
-from dptrain.data.readers.image_folder import Listing
+from dptrain.data.images.listings import Listing
 from dptrain.formats.grid import Cells, Grid
 from dptrain.tables.identifiers import people_columns, seems_to_name_people
 
@@ -169,7 +170,7 @@ def paths(form, people=24, images=3):
 def test_the_setting_groups_the_images_by_person(form, plain):
     names = paths(form)
     setting = person_setting(names)
-    ids = Listing(Path(), names).ids(setting)
+    ids = ids_of(Listing(Path(), names), setting)
     assert len(set(ids)) == 24 and ids[::3] == ids[1::3] == ids[2::3]
     assert plain is None or setting == plain
 

@@ -40,7 +40,9 @@ def estimate(ranges: np.ndarray, voting: np.ndarray, tally: Tally) -> tuple[floa
         votes = one_hot(np.stack([lowest, _CELLS + highest], axis=1), 2 * _CELLS, voting[:, None] / 2**0.5)
         noised = tally.part(share).sums(votes)
         deviation = noised.deviation * 2**0.5
-        lows, highs = (_filled_cells(counts, deviation, scans) for counts in noised.values.reshape(2, -1) * 2**0.5)
+        lows, highs = (
+            _filled_cells(counts, deviation, scans) for counts in noised.values.reshape(2, -1) * 2**0.5
+        )
         first = lows[0] if len(lows) else 0
         last = highs[-1] if len(highs) else _CELLS - 1
         if first <= last:

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from dptrain import extras
-from dptrain.data.images.scans import check_size
+from dptrain.data.images.scans import check_bytes, check_size, several_frames
 from dptrain.errors import DptrainError
 
 SUFFIXES = {".dcm", ".dicom", ".dic", ".ima"}
-MAX_BYTES = 512 * 2**20  # of a file
 MAX_INFLATED_BYTES = 256 * 2**20
 _MOST_READS = 500_000  # a tag takes two or three, so this bounds the time and the memory for parsing
 # A file has its mark after a preamble. One that lacks both starts with a tag of group 2 or 8.
@@ -25,7 +24,7 @@ _OUTLINES_AND_DOSES = ("SEG", "RTDOSE")  # modalities that have pixels, and that
 class Header(NamedTuple):
     """What is known of a DICOM file before its pixels are read."""
 
-    frames: int  # 0 if it is no image, as a DICOMDIR or a report is not
+    is_picture: bool  # which a DICOMDIR or a report is not
     patient: str  # PatientID, which may be empty
 
 
@@ -42,21 +41,32 @@ def is_dicom(path: Path) -> bool:
 def header(path: Path) -> Header:
     """The header of a file that is within the limits."""
     dataset = parsed(path, with_pixels=False)
-    return Header(frame_count(path, dataset), str(dataset.get("PatientID") or "").strip())
+    return Header(has_picture(path, dataset), str(dataset.get("PatientID") or "").strip())
 
 
-def frame_count(path: Path, dataset: Any) -> int:
-    """The number of pictures in a parsed file, which is refused if they are past the limits."""
+def has_picture(path: Path, dataset: Any) -> bool:
+    """Whether a parsed file is an image. One past the limits, or with several frames, is refused."""
     if dataset.get("Modality") in _OUTLINES_AND_DOSES:
-        return 0
+        return False
     kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
     if "Rows" not in dataset or "PhotometricInterpretation" not in dataset:
         if not kind or "Image Storage" in kind.name:
             raise ValueError("it is cut short, or is not DICOM")
-        return 0
-    frames = max(int(dataset.get("NumberOfFrames") or 1), 1)
-    check_size(path, frames * dataset.Rows * dataset.Columns, frames)
-    return frames
+        return False
+    frames = int(dataset.get("NumberOfFrames") or 1)
+    if frames > 1:
+        raise several_frames(path, f"{frames:,}")
+    check_size(path, dataset.Columns, dataset.Rows)
+    if (
+        dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated
+        > 8 * MAX_INFLATED_BYTES
+    ):
+        raise _too_large(path)
+    return True
+
+
+def _too_large(path: Path) -> DptrainError:
+    return DptrainError(f"{path} is past the limit of {MAX_INFLATED_BYTES >> 20} MB once unpacked: shrink it")
 
 
 def parsed(path: Path, with_pixels: bool) -> Any:
@@ -72,7 +82,9 @@ def parsed(path: Path, with_pixels: bool) -> Any:
         meta = pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
         if meta.get("TransferSyntaxUID") == syntaxes.DeflatedExplicitVRLittleEndian:
             # pydicom would inflate it without a limit.
-            dataset = pydicom.filereader.read_dataset(_inflated(path, file), False, True, stop_when=at_the_end)
+            dataset = pydicom.filereader.read_dataset(
+                _inflated(path, file), False, True, stop_when=at_the_end
+            )
             dataset.file_meta = pydicom.FileMetaDataset(meta)
             dataset.file_meta.TransferSyntaxUID = syntaxes.ExplicitVRLittleEndian
             return dataset
@@ -99,15 +111,15 @@ class _Limited:
     def read(self, count: int = -1) -> bytes:
         self._reads += 1
         if self._reads > _MOST_READS:
-            raise DptrainError(f"{self.name} has too many DICOM tags, past about {_MOST_READS // 2:,}: remove it")
+            raise DptrainError(
+                f"{self.name} has too many DICOM tags, past about {_MOST_READS // 2:,}: remove it"
+            )
         return self._stream.read(min(count, self._size))
 
 
 @contextmanager
 def _limited(path: Path) -> Iterator[_Limited]:
-    size = path.stat().st_size
-    if size > MAX_BYTES:
-        raise DptrainError(f"{path} is past the limit of {MAX_BYTES >> 20} MB for a DICOM file: divide it")
+    size = check_bytes(path)
     with path.open("rb") as file:
         yield _Limited(path, file, size)
 
@@ -118,9 +130,7 @@ def _inflated(path: Path, file: _Limited) -> _Limited:
     while not inflater.eof and (packed := file.read(2**14)):  # deflate packs at most 1,032 bytes into one
         contents.write(inflater.decompress(packed))
         if contents.tell() > MAX_INFLATED_BYTES:
-            raise DptrainError(
-                f"{path} is past the limit of {MAX_INFLATED_BYTES >> 20} MB once unpacked: shrink or divide it"
-            )
+            raise _too_large(path)
     size = contents.tell()
     contents.seek(0)
     return _Limited(path, contents, size)

@@ -1,7 +1,7 @@
 """From a DICOM file's stored numbers to pictures, as PS3.3 C.11 of the standard has a viewer show them."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,30 +16,27 @@ _DECODERS = "pip install pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg"
 Transform = Callable[[np.ndarray], np.ndarray]
 
 
-def pictures(path: Path, frames: Sequence[int]) -> Iterator[Image.Image | Scan]:
-    """The picture in each of these frames. It is a Scan if 8 unsigned bits cannot hold it."""
+def picture(path: Path) -> Image.Image | Scan:
+    """The file's picture. It is a Scan if 8 unsigned bits cannot hold it."""
     dataset = dicom_files.parsed(path, with_pixels=True)
-    count = dicom_files.frame_count(path, dataset)
-    if not count:
+    if not dicom_files.has_picture(path, dataset):
         raise DptrainError(f"{path} is a DICOM file without a picture, such as a report or a DICOMDIR")
     if dataset.file_meta.TransferSyntaxUID.is_compressed:
-        _check_compressed(path, dataset, count)
-    for frame in frames:
-        stored = _decoded(path, dataset, frame)
-        if dataset.PhotometricInterpretation == "PALETTE COLOR":
-            yield _from_palette(stored, dataset)
-        elif stored.ndim == 3:  # pydicom has turned YBR into RGB
-            yield _colour(stored, dataset)
-        else:
-            yield _grey(stored[..., None], dataset, frame)
+        _check_compressed(dataset)
+    stored = _decoded(path, dataset)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        return _from_palette(stored, dataset)
+    if stored.ndim == 3:  # pydicom has turned YBR into RGB
+        return _colour(stored, dataset)
+    return _grey(stored[..., None], dataset)
 
 
-def _decoded(path: Path, dataset: Any, frame: int) -> np.ndarray:
+def _decoded(path: Path, dataset: Any) -> np.ndarray:
     from pydicom import pixels
 
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        return pixels.pixel_array(dataset, index=frame)
+        return pixels.pixel_array(dataset, index=0)
     except NotImplementedError as error:
         raise DptrainError(f"{path} is in a form that pydicom cannot decode ({syntax.name})") from error
     except RuntimeError as error:
@@ -51,14 +48,14 @@ def _decoded(path: Path, dataset: Any, frame: int) -> np.ndarray:
         ) from error
 
 
-def _check_compressed(path: Path, dataset: Any, count: int) -> None:
+def _check_compressed(dataset: Any) -> None:
     """Refuse frames that are more or larger than the header says, since the limits were held against that."""
     from pydicom import encaps, uid
 
     syntax = dataset.file_meta.TransferSyntaxUID
     most_bytes = 2 * dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated / 8
-    for number, packed in enumerate(encaps.generate_frames(dataset.PixelData, number_of_frames=count)):
-        if number >= count:
+    for number, packed in enumerate(encaps.generate_frames(dataset.PixelData, number_of_frames=1)):
+        if number > 0:
             raise ValueError("it has more frames than its header says")
         if syntax == uid.RLELossless:
             is_larger = len(packed) > most_bytes + 2**10
@@ -95,12 +92,12 @@ def _colour(stored: np.ndarray, dataset: Any) -> Image.Image | Scan:
     return Scan(width, height, lambda top, bottom: stored[top:bottom].astype(np.float32), True, white)
 
 
-def _grey(stored: np.ndarray, dataset: Any, frame: int) -> Image.Image | Scan:
+def _grey(stored: np.ndarray, dataset: Any) -> Image.Image | Scan:
     """`stored` is [height, width, 1]."""
     height, width, _ = stored.shape
-    rescaling = _for_frame(dataset, frame, "PixelValueTransformationSequence")
+    rescaling = _tags_of_frame(dataset, "PixelValueTransformationSequence")
     in_units = _modality_transform(rescaling, dataset)
-    shading = _display_transform(_for_frame(dataset, frame, "FrameVOILUTSequence"), dataset)
+    shading = _display_transform(_tags_of_frame(dataset, "FrameVOILUTSequence"), dataset)
     # A MONOCHROME1 file has the shape INVERSE too, which does not invert it a second time.
     is_negative = (
         dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
@@ -129,9 +126,9 @@ def _grey(stored: np.ndarray, dataset: Any, frame: int) -> Image.Image | Scan:
     return Image.fromarray(np.vstack([as_bytes(own_shades(*rows)[..., 0]) for rows in strips(width, height)]))
 
 
-def _for_frame(dataset: Any, frame: int, sequence: str) -> Any:
-    """Where a frame's tags are. An enhanced file has them in a `sequence`, for each frame or for all."""
-    own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
+def _tags_of_frame(dataset: Any, sequence: str) -> Any:
+    """Where the picture's tags are. An enhanced file has them in a `sequence`, for each frame or for all."""
+    own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[:1]
     for groups in (*own, *(dataset.get("SharedFunctionalGroupsSequence") or [])):
         if groups.get(sequence):
             return groups.get(sequence)[0]
@@ -156,7 +153,7 @@ def _modality_transform(tags: Any, dataset: Any) -> Transform:
 
 
 def _display_transform(tags: Any, dataset: Any) -> Transform | None:
-    """From the modality's units to shades from 0 to 255, by the file's table or first window, if it has one."""
+    """From the modality's units to shades from 0 to 255, by the file's table or first window, if any."""
     if tags.get("VOILUTSequence") and "LUTData" in tags.VOILUTSequence[0]:
         table = tags.VOILUTSequence[0]
         look_up = _lookup(table, dataset)

@@ -3,20 +3,31 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from dptrain.data.images.scans import Scan, check_size, mirror_sum
+from dptrain.data.images.scans import Scan, check_bytes, check_size, mirror_sum
 
-TIFF_SUFFIXES = {".tif", ".tiff"}
-SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".ppm", ".pgm"),
-    *TIFF_SUFFIXES,
-}
+SUFFIXES = frozenset(
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".avif",
+        ".ppm",
+        ".pgm",
+    ]
+)
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # Values of TIFF tags.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO = 0, 1
@@ -24,6 +35,7 @@ _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _SEPARATE_PLANES = 2
 _SUBFILE_TYPE = 254
 _PREVIEW_OR_MASK = 0b101
+_MOST_PREVIEWS = 32
 
 
 def _teach_pillow_more_tiffs() -> None:
@@ -40,38 +52,31 @@ _teach_pillow_more_tiffs()
 
 
 @contextmanager
-def opened(path: Path, page: int = 0) -> Iterator[Image.Image]:
-    """A page of the file, which is within the limit of size and has not been decoded yet."""
+def opened(path: Path) -> Iterator[Image.Image]:
+    """The file's first picture, which is within the limits of size and has not been decoded yet."""
+    check_bytes(path)
     # Given a path, Pillow may map an uncompressed file into memory, and then scrambles a turned TIFF.
     with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-        if page:
-            image.seek(page)
-        check_size(path, image.width * image.height)
+        check_size(path, image.width, image.height)
         try:
             yield image
         finally:
             image.close()  # frees the decoded pixels, which leaving its `with` does not
 
 
-def tiff_pages(path: Path) -> list[int]:
-    """The pages that are pictures of their own, and so no previews or smaller levels of the first."""
+def is_stack(path: Path) -> bool:
+    """Whether a TIFF has further pages that are neither previews, masks nor smaller levels of the first."""
     with opened(path) as image:
-        pages = [0]
-        if image.format != "TIFF":
-            return pages
         width, height = image.size
-        pixels = width * height
-        for page in count(1):
+        for page in range(1, _MOST_PREVIEWS):
             try:
                 image.seek(page)
             except EOFError:
-                break
+                return False
             is_smaller = image.width < width and image.height < height
             if not is_smaller and not _tags(image).get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK:
-                pages.append(page)
-                pixels += image.width * image.height
-            check_size(path, pixels, frames=page + 1)
-        return pages
+                return True
+    return True
 
 
 def is_animation(image: Image.Image) -> bool:
@@ -85,13 +90,13 @@ def upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def picture(image: Image.Image, path: Path, page: int) -> Image.Image | Scan:
+def picture(image: Image.Image, path: Path) -> Image.Image | Scan:
     """The decoded picture of an `opened` image. It is a Scan if 8 unsigned bits cannot hold it."""
     arguments = _decoder_arguments(image)
     if image.format == "PPM" and (white := _deep_white(arguments)):
         return _netpbm_scan(image, path, white)
     if image.mode in ("RGB", "RGBA") and re.search(";16[BLN]$", str(arguments[0])):
-        return _colour_scan(image, path, page)
+        return _colour_scan(image, path)
     is_signed = _tag(image, TiffImagePlugin.SAMPLEFORMAT) == _SIGNED
     if image.mode.startswith(("I", "F")) or (image.mode == "L" and is_signed):
         return _grey_scan(image)
@@ -151,14 +156,14 @@ def _grey_scan(image: Image.Image) -> Scan:
     return Scan(image.width, image.height, values, whole=not is_float, white=white)
 
 
-def _colour_scan(image: Image.Image, path: Path, page: int) -> Scan:
+def _colour_scan(image: Image.Image, path: Path) -> Scan:
     """Several channels of 16 bits. Pillow keeps their high bytes, so it is asked again for the low ones."""
     has_planes = _tag(image, TiffImagePlugin.PLANAR_CONFIGURATION) == _SEPARATE_PLANES
     if has_planes and image.info["compression"] != "raw":
         raise ValueError("its 16-bit colours are compressed as separate planes, which Pillow cuts to 8 bits")
     is_grey_with_alpha = _decoder_arguments(image)[0] == "LA;16B"
     high = _rows_of(upright(image))
-    with opened(path, page) as again:
+    with opened(path) as again:
         file: Any = again
         file.tile = [tile._replace(args=_for_low_bytes(tile.args)) for tile in file.tile]
         low = np.asarray(upright(again))

@@ -1,5 +1,6 @@
 """A scan: an image whose values need a window before they can be seen, such as 12-bit or signed ones."""
 
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 
 from dptrain.errors import DptrainError
 
-MAX_PIXELS = 80_000_000  # in one file, over all its frames
-MAX_FRAMES = 10_000
+MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535
+MAX_BYTES = 512 * 2**20  # of a file
 STRIP_PIXELS = 2**21  # converted at a time
 _SAMPLED_SIDE = 128  # a scan's range is found from about this many rows and columns
 _EXTREME_SHARE = 0.001  # of the pixels at each end, such as hot ones, which do not count towards the range
@@ -37,7 +39,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
-    """The functions here take the first row and the row past the last, and give float32 [rows, width, 1 or 3].
+    """Its functions take the first row and the row past the last, and give float32 [rows, width, 1 or 3].
 
     Attributes:
         values: In the file's own units, with higher values brighter, and NaN where there is no picture.
@@ -54,7 +56,7 @@ class Scan:
     own_shades: Callable[[int, int], np.ndarray] | None = None
 
     def value_range(self) -> Window:
-        """The lowest and the highest value, less any filler and a few extreme pixels. It may have no width."""
+        """The lowest and highest value, less any filler and a few extreme pixels. It may have no width."""
         row_step = max(1, self.height // _SAMPLED_SIDE)
         column_step = max(1, self.width // _SAMPLED_SIDE)
         samples = [
@@ -71,13 +73,19 @@ class Scan:
             extremes = 0
         return Window(float(sample[extremes]), float(sample[-1 - extremes]))
 
-    def customary_window(self, own: Window) -> Window | None:
-        """The window that the format implies, if the scan's `own` range shows that it was saved for that."""
+    @property
+    def full_window(self) -> Window | None:
+        """The range that the format implies: from 0 to 1 for floats, and none for signed whole numbers."""
         if not self.whole:
-            return Window(0.0, 1.0) if 0 <= own.low and own.high <= 1 else None
-        if self.white is not None and own.high > self.white / 4 and own.width > self.white / 16:
-            return Window(0.0, self.white)
-        return None
+            return Window(0.0, 1.0)
+        return None if self.white is None else Window(0.0, self.white)
+
+    def fills_its_format(self, own: Window) -> bool:
+        """Whether the scan's `own` range shows that it was saved for its `full_window`."""
+        full = self.full_window
+        if full is None or own.low < full.low or own.high > full.high:
+            return False
+        return own.high > full.high / 4
 
 
 def strips(width: int, height: int) -> Iterator[tuple[int, int]]:
@@ -101,13 +109,30 @@ def mirror_sum(bits: int, signed: bool, highest: float) -> int:
     return 2**bits - 1
 
 
-def check_size(path: Path, pixels: int, frames: int = 1) -> None:
-    """Refuse a file past the limits. `pixels` are those of all its frames."""
-    if frames > MAX_FRAMES:
-        raise DptrainError(f"{path} is past the limit of {MAX_FRAMES:,} frames: divide it")
-    if pixels > MAX_PIXELS:
-        advice = "shrink it" if frames == 1 else "shrink or divide its frames"
-        raise DptrainError(f"{path} is past the limit of {MAX_PIXELS:,} pixels: {advice}")
+def check_bytes(path: Path) -> int:
+    """The size of a file, which is refused if it is past the limit, or is a pipe or a device."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a plain file")
+    if status.st_size > MAX_BYTES:
+        raise DptrainError(f"{path} is past the limit of {MAX_BYTES >> 20} MB for an image file: shrink it")
+    return status.st_size
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    """Refuse a picture past the limits."""
+    if width * height > MAX_PIXELS:
+        raise DptrainError(f"{path} is past the limit of {MAX_PIXELS:,} pixels: shrink it")
+    if max(width, height) > MAX_SIDE:
+        raise DptrainError(f"{path} is past the limit of {MAX_SIDE:,} pixels a side: shrink it")
+
+
+def several_frames(path: Path, count: str) -> DptrainError:
+    """The error for a volume or a film, of which one picture would be a small part."""
+    return DptrainError(
+        f"{path} has {count} frames, and a row is one picture.\n"
+        "Save each frame as a file of its own, with the person's id, or use dataset=arrays for volumes."
+    )
 
 
 def _without_filler(sample: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """NumPy arrays in one .npz file, under our names or MedMNIST's."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from dptrain.data import earlier_splits, overlap, split
-from dptrain.data.encoding import Encoding, Pixels, required
+from dptrain.data.encoding import FIRST_READING, Encoding, Pixels, required
 from dptrain.data.images.pixels import channels_first, stored_pixels
 from dptrain.data.items import prepadded
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
@@ -51,7 +52,7 @@ def read(request: Request) -> Unsurveyed:
     dataset = request.dataset
     if dataset.path is None:
         raise DptrainError("dataset=arrays needs dataset.path=FILE.npz")
-    arrays = npz.read_npz(dataset.path)
+    arrays = npz.read_npz(dataset.path, _memory_for_own_files(request))
     train, findings = _training_arrays(request, arrays, dataset.path)
     has_own_test = "x_test" in arrays or "test_images" in arrays
     separate = bool(dataset.test_path) or (has_own_test and dataset.test_share is None)
@@ -92,11 +93,18 @@ def read(request: Request) -> Unsurveyed:
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """An .npz file with x, and with y if `labelled`; or one array of inputs."""
-    x, y = npz.new_rows(path, labelled)
+    x, y = npz.new_rows(path, labelled, request.dataset.memory_gb)
     if y is None:
         return NewRows(Rows.of(_inputs(x, encoding, path)))
     side, findings = new_labelled(request, encoding, _labels(request, y, path), len(y))
     return NewRows(_rows(x, y, side, encoding, path), findings=findings)
+
+
+def _memory_for_own_files(request: Request) -> float:
+    """dataset.memory_gb. A run of the first reading was begun without that limit, and can go on."""
+    if request.saved is not None and request.saved.reading == FIRST_READING:
+        return math.inf
+    return request.dataset.memory_gb
 
 
 def _training_arrays(
@@ -132,7 +140,7 @@ def _test_arrays(
     """
     dataset = request.dataset
     if dataset.test_path:
-        x, y = npz.new_rows(dataset.test_path, labelled=True)
+        x, y = npz.new_rows(dataset.test_path, labelled=True, memory_gb=_memory_for_own_files(request))
         assert y is not None
         test = _Arrays(dataset.test_path, x, y)
     else:
@@ -146,7 +154,7 @@ def _test_arrays(
     user = str(dataset.user)
     names = [f"{user.removesuffix('_train')}_test", f"test_{user.removeprefix('train_')}"]
     if dataset.test_path:
-        arrays = npz.read_npz(test.path)
+        arrays = npz.read_npz(test.path, _memory_for_own_files(request))
         names.append(user)
     fitting = [name for name in names if name in arrays and len(np.atleast_1d(arrays[name])) == len(x)]
     if not fitting:

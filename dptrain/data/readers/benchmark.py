@@ -79,7 +79,7 @@ class Benchmark:
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:
     """The rows of an .npz file or array of pixels on the dataset's own scale. Labels are names or numbers."""
-    images, labels = npz.new_rows(path, labelled)
+    images, labels = npz.new_rows(path, labelled, request.dataset.memory_gb)
     images = channels_first(images)
     white = required(encoding.pixels).white
     if list(images.shape[1:]) != encoding.input_shape or images.dtype.kind not in "uif":

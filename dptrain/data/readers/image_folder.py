@@ -1,204 +1,283 @@
-"""dataset=image_folder: one folder of images for each class."""
+"""dataset=image_folder: image files, in one folder for each class or listed in a manifest."""
 
-import hashlib
 import math
 import os
-import re
-from collections.abc import Iterator, Set
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from dptrain.config.schema import DatasetConfig
 from dptrain.data import earlier_splits, overlap, split
 from dptrain.data.encoding import Encoding, Pixels
-from dptrain.data.images import image_files
-from dptrain.data.images.image_people import person_pattern, person_setting
+from dptrain.data.images import image_ids, image_labels, listed_sides, windowing
+from dptrain.data.images.decoding_images import BY_FILE, View
+from dptrain.data.images.image_source import Images, ImageSide, with_window
+from dptrain.data.images.listings import Formats, Listing
+from dptrain.data.images.manifests import CLASS_FOLDER
+from dptrain.data.images.pictures import MEAN, STD, Pictures
+from dptrain.data.images.scans import Window
+from dptrain.data.images.side_folders import side_folders
 from dptrain.data.labelled import Labelled, labelled_source, new_labelled
-from dptrain.data.labels import Labels, Outputs
-from dptrain.data.people import person_ids, refuse_shared_people
+from dptrain.data.labels import Outputs
+from dptrain.data.people import person_ids, person_numbers, refuse_shared_people
+from dptrain.data.records.label_columns import as_targets
 from dptrain.data.rows import Rows
-from dptrain.data.source import EncodedSource, NewRows, Request
+from dptrain.data.source import NewRows, Request
 from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.errors import DptrainError
-from dptrain.findings import Finding
-from dptrain.findings.about_rows import (
-    EmptyClassFolder,
-    FoldersChosen,
-    IgnoredFiles,
-    ImagesStreamed,
-    RepeatedFileNames,
-    TinyTestFolder,
-    UnusedFolder,
-)
+from dptrain.findings import Fault, Finding, raise_objections
+from dptrain.findings.about_cells import IncompleteRows, ManyIncompleteRows
+from dptrain.findings.about_images import FileNotFound, ImageNotRead, ManyUnlistedImages
+from dptrain.findings.about_rows import ImagesStreamed, TinyTestFolder
 
 DEFAULT_SIZE = 32
 PRETRAINED_SIZE = 224
 _FEWEST_IN_A_TEST_FOLDER = 3  # units, where no setting names that folder
-# Folders that name a split, such as train, Testing, test_set or seg_train. The first test name found is used.
-_TRAINING_NAME, *_TEST_NAMES = [
-    re.compile(rf"(?:[a-z0-9]+[ _-])?(?:{words})(?:[ _-]?(?:set|data|images))?", re.IGNORECASE)
-    for words in ("train|training", "test|testing", "val|valid|validation", "dev|eval")
-]
+_OF_A_MANIFEST = ("image", "label")  # keys of `dataset`
 
 
-@dataclass(frozen=True)
-class Listing:
-    """The image files found below a folder. Each file is one row."""
+class _Files(NamedTuple):
+    """The usable files of a folder or a manifest."""
 
-    root: Path
-    names: list[str]  # paths below the root, sorted
+    listing: Listing
+    ids: list[str] | None  # as they are spelled; None without dataset.user
+    findings: list[Finding]
 
-    def where(self, row: int) -> str:
-        """The path of the row's file, for a message."""
-        return str(self.root / self.names[row])
 
-    def paths(self, rows: np.ndarray | None = None) -> list[Path]:
-        """The paths of the files of `rows`, or of all the files."""
-        names = self.names if rows is None else [self.names[row] for row in rows]
-        return [self.root / name for name in names]
+class _Choice(NamedTuple):
+    """A run's window, as far as it is known before any noise is drawn."""
 
-    def labels(self, declared: list[str] | None = None) -> Labels:
-        """The name of each file's class folder."""
-        folders, codes = np.unique([name.partition("/")[0] for name in self.names], return_inverse=True)
-        return Labels(str(self.root), self.where, [(folders.tolist(), codes)], declared=declared)
-
-    def contents(self) -> Iterator[bytes]:
-        """A digest of each file's bytes."""
-        for path in self.paths():
-            try:
-                with path.open("rb") as file:
-                    yield hashlib.file_digest(file, "sha256").digest()
-            except OSError as error:
-                raise DptrainError(
-                    f"{path} is not a readable image ({error.strerror}): repair or remove it"
-                ) from error
-
-    def keys(self) -> Iterator[split.RowKey]:
-        """What each file's side is drawn from, and what its copies in the same class have in common."""
-        for name, content in zip(self.names, self.contents(), strict=True):
-            yield content, content + os.fsencode(name.partition("/")[0])
-
-    def ids(self, setting: str) -> list[str]:
-        """The person's id for each file, found in its path as dataset.user (`setting`) says."""
-        try:
-            pattern = person_pattern(setting)
-        except re.error:
-            pattern = None
-        if pattern is None or pattern.groups != 1:
-            raise DptrainError(
-                "dataset.user must be folder, prefix, row, or a regular expression with one group"
-            )
-        people = []
-        for row, name in enumerate(self.names):
-            match = pattern.search(name.partition("/")[2])
-            if not match or not match[1]:
-                raise DptrainError(f"{self.where(row)}: dataset.user={setting} finds no person in this path")
-            people.append(match[1])
-        return people
+    window: Window | str | None
+    is_estimated: bool  # if so, `window` is only that of the first look at the files
+    findings: list[Finding]
 
 
 def read(request: Request) -> Unsurveyed:
-    """The images below dataset.path, labelled by their class folders, as training and test rows."""
+    """The images of dataset.path with their labels, as training and test rows."""
     dataset = request.dataset
-    shape = _input_shape(request)
-    train_root, test_root, findings = _roots(request)
-    share = split.share_held_out(dataset, has_test_set=test_root is not None)
-    suffixes = image_files.SUFFIXES
-    if earlier_splits.is_first(request):  # a run keeps its rows, and the first release did not read AVIF
-        suffixes = suffixes - {".avif"}
-    train, about_files = _list(train_root, labelled=True, suffixes=suffixes)
+    view = View(_input_shape(request), _known_window(request))
+    train_place, test_place, findings = side_folders(dataset)
+    share = split.share_held_out(dataset, has_test_set=test_place is not None)
+    train = _usable_files(train_place, request)
+    _refuse_idle_settings(train.listing, dataset)
     people, about_people = _people(train, request)
     if earlier_splits.is_first(request) or not share:
-        keys = split.by_content(map(os.fsencode, train.names))  # this opens no file
+        keys = split.by_content(map(os.fsencode, train.listing.names))  # this opens no file
     else:
-        keys = train.keys()
+        keys = train.listing.keys()
     rows = split.split_rows(request, share, keys, people, few_distinct=True)
-    findings += [*about_files, *about_people, *rows.findings]
+    labels, about_labels = image_labels.labels_of(train.listing, request, dataset.classes)
+    findings += [*train.findings, *about_people, *rows.findings, *about_labels]
 
-    train_side = Labelled(train.labels(dataset.classes), rows.train, people)
-    if test_root is None:
-        test = train
-        test_side = Labelled(train_side.labels, rows.test, people)
-    else:
-        test, about_files = _list(test_root, labelled=True, suffixes=suffixes)
+    train_side = Labelled(labels, rows.train, people)
+    test = train
+    test_side = Labelled(labels, rows.test, people)
+    if test_place is not None:
+        test = _usable_files(test_place, request)
         test_side, about_test = _separate_test_side(train, test, request)
-        findings += [*about_files, *about_test]
+        findings += [*test.findings, *about_test]
 
-    def encoded(outputs: Outputs, train_side: Labelled, test_side: Labelled, _: Answers) -> EncodedSource:
-        (training, testing), about_images = _load([(train, train_side), (test, test_side)], shape, request)
-        assert training is not None
-        pixels = Pixels(mean=[image_files.MEAN] * shape[0], std=[image_files.STD] * shape[0])
-        encoding = Encoding(shape, outputs.names, public=list(outputs.public), pixels=pixels)
-        return EncodedSource(training, testing, encoding, about_images, held_out=share)
+    in_memory, about_memory = _fit_in_memory(len(train_side.rows) + len(test_side.rows), view, dataset)
+    training = Pictures.load(train.listing.paths(train_side.rows), view, in_memory, request.progress)
+    choice = _choose_window(training, person_numbers(people, train_side.rows), request)
+    if choice.is_estimated:  # The bytes that were seen through another window would only take up memory.
+        training = replace(training, pixels=None)
+    keeps_test = in_memory and not choice.is_estimated
+    testing = Pictures.load(test.listing.paths(test_side.rows), view, keeps_test, request.progress)
+    findings += [*about_memory, *training.findings, *testing.findings, *choice.findings]
+    scales = image_labels.target_scales(train.listing, request)
 
-    return labelled_source(request, train_side, test_side, share, findings, encoded)
+    def encoded(outputs: Outputs, fitting_train: Labelled, fitting_test: Labelled, _: Answers) -> Images:
+        channels = view.shape[0]
+        public = [*outputs.public, windowing.PUBLIC] if choice.is_estimated else list(outputs.public)
+        pixels = Pixels(mean=[MEAN] * channels, std=[STD] * channels)
+        return Images(
+            request,
+            with_window(Encoding(view.shape, outputs.names, public=public, pixels=pixels), choice.window),
+            ImageSide(training, train_side, fitting_train),
+            ImageSide(testing, test_side, fitting_test),
+            estimates_window=choice.is_estimated,
+            target_scales=scales,
+            in_memory=in_memory,
+            held_out=share,
+            findings=[],
+        )
+
+    data = labelled_source(request, train_side, test_side, share, findings, encoded)
+    is_undeclared = choice.is_estimated or scales.unknown > 0
+    return replace(data, needs_statistics=is_undeclared and dataset.statistics_share > 0)
+
+
+def needs_statistics(request: Request) -> bool | None:
+    """Whether a window or a target's scale is estimated. That takes the files to tell, if there are any."""
+    return False if request.dataset.path is None else None
+
+
+def goes_by_patients(dataset: DatasetConfig) -> bool:
+    """Whether the training files are DICOM, whose PatientID can stand for the person without a setting."""
+    place, _, _ = side_folders(dataset)
+    listing, _ = listed_sides.list_labelled(place, dataset, Formats(), _parent(place, dataset))
+    return image_ids.goes_by_patients(listing.only(~listed_sides.missing_files(listing)), dataset)
 
 
 def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
-    """The images below a folder, or a single unlabelled image file, as rows named by their relative paths."""
-    path = Path(path)
-    findings: list[Finding] = []
-    if path.is_file() and not labelled:
-        listing = Listing(path.parent, [path.name])
-    else:
-        listing, findings = _list(path, labelled)
-    side = Labelled(listing.labels(), np.arange(len(listing.names)))
-    if labelled:
-        side, about_labels = new_labelled(request, encoding, side.labels, len(side.rows))
-        findings += about_labels
-    (rows,), about_images = _load([(listing, side)], encoding.input_shape, request)
-    assert rows is not None
-    return NewRows(rows, [listing.names[row] for row in side.rows], findings + about_images)
-
-
-def _people(train: Listing, request: Request) -> tuple[list[str] | None, list[Finding]]:
-    """Each training image's person. Without dataset.user, an objection if people seem to repeat."""
+    """The images of a folder or a manifest, or a single unlabelled one, as rows named by their paths."""
     dataset = request.dataset
-    if dataset.ids is not None:
-        return person_ids(train.ids(dataset.ids), request)
-    if dataset.user is None:
-        setting = person_setting(train.names)
-        if setting is not None:
-            return None, [RepeatedFileNames(train.root, setting)]
+    window = windowing.saved(encoding)
+    declared = windowing.declared(dataset.window)
+    if declared is not None and declared != window:
+        if window not in (None, BY_FILE):
+            raise DptrainError("dataset.window cannot change, since the model knows scans through its own")
+        window = declared
+    formats = _formats(window)
+    targets = None
+    if labelled:
+        listing, findings = _labelled_to_score(Path(path), request, formats)
+        labels, about_quantities = image_labels.labels_of(listing, request, declared=None)
+        side, about_labels = new_labelled(request, encoding, labels, len(listing.names))
+        findings += [*about_quantities, *about_labels]
+        listing = listing.only(np.isin(np.arange(len(listing.names)), side.rows))
+        if side.targets is not None:
+            targets = as_targets(side.targets[side.rows].numpy(), encoding)
+    else:
+        listing, findings = listed_sides.list_unlabelled(Path(path), dataset, formats)
+        if listing.manifest is not None:
+            findings += listing.manifest.findings
+
+    view = View(encoding.input_shape, window)
+    in_memory, about_memory = _fit_in_memory(len(listing.names), view, dataset)
+    pictures = Pictures.load(listing.paths(), view, in_memory, request.progress, strict=False)
+    unread = _unread(listing, pictures, is_declared=dataset.window is not None)
+    findings += [*about_memory, *pictures.findings]
+    findings += windowing.about_scans(pictures, window, is_declared=dataset.window is not None)
+    inputs = pictures.column(np.arange(len(listing.names)))
+    return NewRows(Rows.of(inputs, targets), listing.names, findings, listing.manifest, unread)
+
+
+def _labelled_to_score(place: Path, request: Request, formats: Formats) -> tuple[Listing, list[Finding]]:
+    """Rows without a label stop no evaluation. They are left out, and one finding counts them all."""
+    whole, about_files = listed_sides.list_labelled(place, request.dataset, formats)
+    listing, about_rows = image_labels.with_labels(whole, request, needs_person=False)
+    about_left_out = (IncompleteRows, ManyIncompleteRows, ManyUnlistedImages)
+    findings = [finding for finding in about_files + about_rows if not isinstance(finding, about_left_out)]
+    first = next((finding for finding in about_rows if isinstance(finding, IncompleteRows)), None)
+    if first is not None:
+        findings.append(
+            replace(first, cells=replace(first.cells, count=len(whole.names) - len(listing.names)))
+        )
+    return listing, findings
+
+
+def _unread(listing: Listing, pictures: Pictures, is_declared: bool) -> dict[int, list[Finding]]:
+    """Why each row that must get no score gets none."""
+    unread: dict[int, list[Finding]] = {row: [ImageNotRead(why)] for row, why in pictures.failures.items()}
+    for row in np.flatnonzero(listed_sides.missing_files(listing)).tolist():
+        unread[row] = [FileNotFound(listing.names[row], listing.root)]
+    window = pictures.view.window
+    if isinstance(window, Window):
+        for row in np.flatnonzero(windowing.unsuited(pictures, window, is_declared)).tolist():
+            unread[row] = [windowing.outside(pictures, [row], window)]
+    return unread
+
+
+def _known_window(request: Request) -> Window | str | None:
+    """The window of the saved run, the declared one, or that of the starting weights."""
+    if request.saved is not None:
+        return windowing.saved(request.saved)
+    inherited = None if request.earlier is None else windowing.saved(request.earlier)
+    return windowing.declared(request.dataset.window) or inherited or BY_FILE
+
+
+def _choose_window(training: Pictures, users: np.ndarray | None, request: Request) -> _Choice:
+    dataset = request.dataset
+    window = training.view.window
+    if request.saved is not None:
+        return _Choice(window, False, [])
+    if window != BY_FILE:
+        assert window is not None
+        return _Choice(window, False, windowing.object_to_known(training, window, dataset.window is not None))
+    is_needed, findings = windowing.are_needed(training, users)
+    if not is_needed:
+        return _Choice(window, False, findings)
+    makes_class_tasks = request.objective.tests_on_new_classes and dataset.ids is None
+    if request.earlier is not None or makes_class_tasks or not dataset.statistics_share:
+        return _Choice(
+            windowing.estimated(training, users, tally=None), False, findings
+        )  # They get no budget.
+    return _Choice(window, True, [*windowing.object_to_mixed_scales(training, users), *findings])
+
+
+def _formats(window: Window | str | None) -> Formats:
+    """A run from before there were windows knew neither DICOM nor manifests."""
+    return Formats(dicom=window is not None, finds_manifests=window is not None)
+
+
+def _parent(place: Path, dataset: DatasetConfig) -> Path | None:
+    """dataset.path, if `place` is a folder in it such as train/."""
+    return place.parent if place.parent == Path(str(dataset.path)) else None
+
+
+def _usable_files(place: Path, request: Request) -> _Files:
+    """The files that exist and have their label and their person."""
+    dataset = request.dataset
+    formats = _formats(_known_window(request))
+    if earlier_splits.is_first(request):  # a run keeps its rows, and the first release did not read AVIF
+        formats = formats._replace(suffixes=formats.suffixes - {".avif"})
+    listing, findings = listed_sides.list_labelled(place, dataset, formats, _parent(place, dataset))
+    listing, about_rows = image_labels.with_labels(listing, request, needs_person=True)
+    listing, about_files = listed_sides.with_each_file_once(listing, dataset)
+    findings = [*about_files, *findings, *about_rows]
+    ids = None
+    if dataset.ids is not None and listing.names:
+        listing, ids, about_ids = image_ids.with_ids(listing, dataset.ids)
+        findings += about_ids
+    if not listing.names or (ids is not None and len(set(ids)) == 1):  # An objection may say why.
+        raise_objections(findings, [Fault.LOSS])
+    return _Files(listing, ids, findings)
+
+
+def _refuse_idle_settings(listing: Listing, dataset: DatasetConfig) -> None:
+    if listing.manifest is None:
+        for key in _OF_A_MANIFEST:
+            if getattr(dataset, key) not in (None, CLASS_FOLDER):
+                raise DptrainError(
+                    f"dataset.{key} names a column of a manifest, and {listing.root} holds no metadata.csv: "
+                    "set dataset.path to the manifest"
+                )
+
+
+def _people(train: _Files, request: Request) -> tuple[list[str] | None, list[Finding]]:
+    """Each training image's person. Without dataset.user, an objection if people seem to repeat."""
+    if train.ids is not None:
+        return person_ids(train.ids, request)
+    if request.dataset.user is None:
+        return None, image_ids.ask_about_people(train.listing, request.dataset)
     return None, []
 
 
-def _separate_test_side(train: Listing, test: Listing, request: Request) -> tuple[Labelled, list[Finding]]:
-    """All the images of a test folder, which must have none of the training people."""
-    dataset = request.dataset
-    findings: list[Finding] = []
+def _separate_test_side(train: _Files, test: _Files, request: Request) -> tuple[Labelled, list[Finding]]:
+    """All the images of a test folder or manifest, which must have none of the training people."""
+    listing = test.listing
+    labels, findings = image_labels.labels_of(listing, request, declared=None)
     people = None
-    if dataset.ids is not None:
-        ids = test.ids(dataset.ids)
-        findings += refuse_shared_people(train.ids(dataset.ids), ids, test.where, request)
-        people, _ = person_ids(ids, request)
-    units = len(test.names) if people is None else len(set(people))
-    if dataset.test_path is None and units < _FEWEST_IN_A_TEST_FOLDER:
-        findings.append(TinyTestFolder(test.root))
-    findings += overlap.shared_rows(train.contents(), test.contents())
-    return Labelled(test.labels(), np.arange(len(test.names)), people), findings
+    if train.ids is not None and test.ids is not None:
+        findings += refuse_shared_people(train.ids, test.ids, listing.where, request)
+        people, _ = person_ids(test.ids, request)
+    units = len(listing.names) if people is None else len(set(people))
+    if request.dataset.test_path is None and units < _FEWEST_IN_A_TEST_FOLDER:
+        findings.append(TinyTestFolder(listing.root))
+    findings += overlap.shared_rows(train.listing.contents(), listing.contents())
+    return Labelled(labels, np.arange(len(listing.names)), people), findings
 
 
-def _load(
-    sides: list[tuple[Listing, Labelled]], shape: list[int], request: Request
-) -> tuple[list[Rows | None], list[Finding]]:
-    """The rows of each side, or None if it has none. They stay on disk unless all the sides fit in memory."""
-    findings: list[Finding] = []
-    gigabytes = sum(len(side.rows) for _, side in sides) * math.prod(shape) / 1e9
-    stream = gigabytes > request.dataset.memory_gb
-    if stream:
-        findings.append(ImagesStreamed(gigabytes))
-    loaded: list[Rows | None] = []
-    for listing, side in sides:
-        if not len(side.rows):
-            loaded.append(None)
-            continue
-        inputs, about_frames = image_files.load(listing.paths(side.rows), shape, stream, request.progress)
-        targets = None if side.targets is None else side.targets[side.rows]
-        loaded.append(Rows.of(inputs, targets, side.users))
-        findings += about_frames
-    return loaded, findings
+def _fit_in_memory(count: int, view: View, dataset: DatasetConfig) -> tuple[bool, list[Finding]]:
+    """Whether so many pictures are kept in memory, with a remark if they are not."""
+    gigabytes = count * math.prod(view.shape) / 1e9
+    if gigabytes > dataset.memory_gb:
+        return False, [ImagesStreamed(gigabytes)]
+    return True, []
 
 
 def _input_shape(request: Request) -> list[int]:
@@ -210,86 +289,3 @@ def _input_shape(request: Request) -> list[int]:
         default = request.model.image_size or PRETRAINED_SIZE
     size = dataset.image_size or default
     return [dataset.channels, size, size]
-
-
-def _roots(request: Request) -> tuple[Path, Path | None, list[Finding]]:
-    """The training and the test folder. dataset.path may hold both, as train/ and test/ or val/."""
-    dataset = request.dataset
-    if dataset.path is None:
-        raise DptrainError(
-            "dataset=image_folder needs dataset.path=FOLDER, with one folder of images a class"
-        )
-    root = Path(dataset.path)
-    test = Path(dataset.test_path) if dataset.test_path else None
-    findings: list[Finding] = []
-    inside = [entry for entry in _entries(root) if entry.is_dir() and not _hidden(entry)]
-    trains = [entry for entry in inside if _TRAINING_NAME.fullmatch(entry.name)]
-    tests = [entry for name in _TEST_NAMES for entry in inside if name.fullmatch(entry.name)]
-    # CIFAR-100 has a class named "train", so that name alone does not settle it.
-    if len(trains) == 1 and len(tests) + 1 == len(inside):
-        root = trains[0]
-        if test is None and dataset.test_share is None and tests:
-            test = tests[0]
-        findings.append(FoldersChosen(root, test))
-        findings += [UnusedFolder(folder) for folder in tests if folder != test]
-    elif trains and tests and dataset.classes is None:
-        raise DptrainError(
-            f"{root} holds more than train and test folders: set dataset.path={trains[0]}, "
-            "or, if they are all classes, list them in dataset.classes"
-        )
-    if test is not None and (_is_within(test, root) or _is_within(root, test)):
-        raise DptrainError("dataset.test_path and dataset.path overlap, so an image would be on both sides")
-    return root, test, findings
-
-
-def _is_within(inner: Path, outer: Path) -> bool:
-    return inner.resolve().is_relative_to(outer.resolve())
-
-
-def _list(
-    root: Path, labelled: bool, suffixes: Set[str] = image_files.SUFFIXES
-) -> tuple[Listing, list[Finding]]:
-    """The images below `root`. If they are to be `labelled`, only those in a class folder count."""
-    names = []
-    ignored = []
-    for name in _walk(root, prefix="", parents=set()):
-        suffix = os.path.splitext(name)[1].lower()
-        is_image = suffix in suffixes and not _hidden(name.rpartition("/")[2])
-        if is_image and ("/" in name or not labelled):
-            names.append(name)
-        else:
-            ignored.append(name)
-    if not names:
-        where = " in class folders, as in FOLDER/CLASS/IMAGE.png" if labelled else ""
-        raise DptrainError(f"{root} has no images{where}; {image_files.FORMAT_NAMES} are read")
-    findings: list[Finding] = []
-    if ignored:
-        findings.append(IgnoredFiles(root, len(ignored), example=ignored[0], labelled=labelled))
-    if labelled:
-        used = {name.partition("/")[0] for name in names}
-        for entry in _entries(root):
-            if entry.is_dir() and entry.name not in used and not _hidden(entry):
-                findings.append(EmptyClassFolder(entry))
-    return Listing(root, names), findings
-
-
-def _walk(folder: Path, prefix: str, parents: set[Path]) -> Iterator[str]:
-    """The relative paths of the files in name order, following links. A hidden folder is listed as a file."""
-    if folder.resolve() in parents:
-        raise DptrainError(f"{folder} links back to a folder above it")
-    for entry in _entries(folder):
-        if entry.is_dir() and not _hidden(entry):
-            yield from _walk(entry, f"{prefix}{entry.name}/", parents | {folder.resolve()})
-        else:
-            yield prefix + entry.name
-
-
-def _entries(folder: Path) -> list[Path]:
-    try:
-        return [folder / name for name in sorted(os.listdir(folder))]
-    except OSError as error:
-        raise DptrainError(f"cannot read the folder {folder}: {error.strerror}") from error
-
-
-def _hidden(entry: Path | str) -> bool:
-    return os.path.basename(entry).startswith((".", "__MACOSX", "@eaDir"))

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from dptrain.data.encoding import Encoding
-from dptrain.data.images import image_files
+from dptrain.data.images import pictures
 from dptrain.data.outputs import required_targets
 from dptrain.data.readers import image_folder, npz
 from dptrain.data.readers.locate import Published, locate
@@ -65,7 +65,7 @@ def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -
     if path.suffix.lower() == ".npz":
         return _read_arrays(request, encoding, path, labelled)
     images = image_folder.read_new(request, encoding, path, labelled)
-    brightness = images.rows.inputs.take(torch.arange(len(images.rows))) * image_files.STD + image_files.MEAN
+    brightness = images.rows.inputs.take(torch.arange(len(images.rows))) * pictures.STD + pictures.MEAN
     inputs = Stored((brightness * 255).round().byte(), _ink)
     return replace(images, rows=Rows.of(inputs, images.rows.targets if labelled else None))
 
@@ -144,7 +144,7 @@ def _drawings(path: Path, skipped: set[str], progress: Progress) -> tuple[list[s
 
 
 def _read_arrays(request: Request, encoding: Encoding, path: Path, labelled: bool) -> NewRows:
-    x, y = npz.new_rows(path, labelled)
+    x, y = npz.new_rows(path, labelled, request.dataset.memory_gb)
     if x.ndim == 4 and x.shape[1] == 1:  # an axis for the one channel
         x = x[:, 0]
     if x.dtype != np.uint8 or x.ndim != 3 or not x.size:

@@ -14,8 +14,8 @@ from dptrain.runs.folder import BASE_MODEL, EXPORTED
 _DATASET_KEYS = (
     *("kind", "label", "time", "user", "text", "prompt", "messages", "classes", "drop"),
     *("missing", "skip_unlabelled", "header", "separator", "multiline"),
-    *("encoding", "sheet", "decimal", "day_first", "features"),
-    *("image_size", "channels", "memory_gb", "pad", "lengths"),
+    *("encoding", "sheet", "decimal", "day_first", "past", "features"),
+    *("image", "image_size", "channels", "window", "memory_gb", "pad", "lengths"),
 )
 _SETTINGS = {"privacy.scope", "noise.kind", "noise.multiplier", *(f"dataset.{key}" for key in _DATASET_KEYS)}
 # Whoever uses an export may override these, and an override needs its key to be there. They get these values.

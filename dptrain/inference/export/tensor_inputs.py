@@ -38,7 +38,7 @@ def tensor_inputs(graph: Graph, encoding: Encoding) -> Encoded:
     shift = np.array(scaling.mean, np.float32).reshape(by_channel) * white
     scale = np.array(scaling.std, np.float32).reshape(by_channel) * white
     if encoding.pixels is not None:
-        port = Port("pixels", PIXELS, "uint8", shape, unit=f"0 to {white}")
+        port = Port("pixels", PIXELS, "uint8", shape, unit=f"0 to {white}", window=scaling.window)
     else:
         port = Port("input", ARRAY, "uint8", shape)
     floats = graph.op("Cast", Value(port.name), to=TensorProto.FLOAT)
