@@ -130,13 +130,18 @@ def _shared_votes(columns: list[Candidate], residuals: np.ndarray) -> Iterator[s
     Fractions, 0 and 1 take no part, so measurements and flags cost the other columns nothing.
     """
     by_name = np.array([2.0 if _head_start(column) else 1.0 for column in columns])
+    answers = residuals.shape[1]
     for start in range(0, len(residuals), _ROWS_AT_ONCE):
         block = slice(start, start + _ROWS_AT_ONCE)
         values = np.column_stack([column.values[block] for column in columns])
-        weights = by_name * (_is_whole(values) & (np.abs(values) > 1))
-        weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(min=1)
-        parts = [_by_value(values[:, at], residuals[block] * weights[:, [at]]) for at in range(len(columns))]
-        yield sparse.hstack(parts, format="csr")
+        rows, places = np.nonzero(_is_whole(values) & (np.abs(values) > 1))
+        weights = by_name[places] / np.sqrt(np.bincount(rows, by_name[places] ** 2))[rows]
+        votes = residuals[block][rows] * weights[:, None]
+        slots = _SLOTS * places + features.remainders(values[rows, places], _SLOTS)
+        coordinates = answers * slots[:, None] + np.arange(answers)
+        row_starts = answers * np.append(0, np.bincount(rows, minlength=len(values)).cumsum())
+        shape = (len(values), len(columns) * _SLOTS * answers)
+        yield sparse.csr_matrix((votes.ravel(), coordinates.ravel(), row_starts), shape)
 
 
 def _without_trends(

@@ -6,11 +6,11 @@ import numpy as np
 
 from dptrain.data.estimates import categories, scales, synonyms
 from dptrain.data.estimates.target_scales import TargetScales, centre_and_scale
-from dptrain.formats.grid import CATEGORY
+from dptrain.formats.grid import CATEGORY, Cells
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 from dptrain.tables.descriptions import Description
-from dptrain.tables.values import Reading
+from dptrain.tables.values import Reading, category_name, name_digests
 
 # The statistics budget is divided in portions, and an undeclared number or date column gets one.
 CATEGORY_PORTION = 0.25  # a category that is missed still has a shared input
@@ -89,19 +89,27 @@ class InputColumn:
 class NamedColumn(InputColumn):
     """A column of undeclared categories, which are selected by their names."""
 
-    names: dict[int, str] = field(default_factory=dict, repr=False)  # of all its values, by digest
+    cells: Cells | None = field(default=None, repr=False, compare=False)  # of the whole file
     users: np.ndarray | None = field(default=None, repr=False)  # whose each training row is
 
     def describe(
         self, values: np.ndarray, weights: np.ndarray, statistics: Statistics | None, share: float, bins: int
     ) -> Description:
         """The description, with the names that pass the selection."""
+        if self.text:
+            return super().describe(values, weights, statistics, share, bins)
         kept = []
         if statistics:
             tally = Tally.of(statistics, len(values), self.users).part(share)
-            kept = categories.common_names(values, self.names, tally, by_person=self.users is not None)
+            kept = categories.common_names(values, self._names(), tally, by_person=self.users is not None)
         names, aliases = synonyms.merged(kept)
         return self.description | {"names": names, "synonyms": aliases, "clear": bool(kept)}
+
+    def _names(self) -> dict[int, str]:
+        """The names of all its values, by digest."""
+        assert self.cells is not None and self.reading is not None
+        names = [category_name(text, self.reading) for text in self.cells.values.to_pylist()]
+        return dict(zip(name_digests(names, self.reading).tolist(), names, strict=True))
 
 
 def bin_count(size: int) -> int:

@@ -1,11 +1,12 @@
 """Which columns of a table get hashed inputs: free text for its words, and whole numbers for their codes.
 
-Both are decided after the scales and the categories, with a part of the same budget. Whether that part is set
-aside follows from the settings, the columns' names and types, and the public or noised size.
+Text is found before the categories are selected, so that no note becomes a category's name. Codes are found
+after the scales, which their test needs. Both take a part of the same budget. Whether that part is set aside
+follows from the settings, the columns' names and types, and the public or noised size.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from dptrain.data.estimates.coded_numbers import Candidate, Outcomes
 from dptrain.data.estimates.column_descriptions import InputColumn
 from dptrain.data.texts.ngrams import DEFAULT_FEATURES
 from dptrain.formats.grid import NUMBER, Cells
-from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 from dptrain.tables.descriptions import Description
 from dptrain.tables.features import CODE_SLOTS
@@ -34,26 +34,27 @@ _FEWEST_COLUMNS = 4  # that are counted for that norm, so that a text alone stil
 
 @dataclass(frozen=True)
 class Search:
-    """The columns to decide on, by their places among the inputs. It holds nothing private."""
+    """The columns to decide on, by their places among the inputs."""
 
     for_text: list[int]
     for_codes: list[int]
     size: int  # the public or noised number of units
+    tally: Tally | None  # of the training rows, with the whole budget of the statistics
 
     @staticmethod
-    def of(columns: list[InputColumn], size: int, statistics: Statistics | None) -> "Search":
-        """Among the undeclared columns, as far as `statistics` has little enough noise for so many units."""
+    def of(columns: list[InputColumn], size: int, tally: Tally | None) -> "Search":
+        """Among the undeclared columns, as far as `tally` has little enough noise for so many units."""
         for_text = []
         for_codes = []
-        if statistics and size > _FEWEST_FOR_TEXT * statistics.deviation(1.0, _TEXT_SHARE):
+        if tally and size > _FEWEST_FOR_TEXT * tally.part(_TEXT_SHARE).deviation:
             for_text = [at for at, column in enumerate(columns) if column.text is None]
-        if statistics and size > _FEWEST_FOR_CODES * statistics.deviation(1.0, _CODES_SHARE):
+        if tally and size > _FEWEST_FOR_CODES * tally.part(_CODES_SHARE).deviation:
             for_codes = [at for at, column in enumerate(columns) if _may_be_codes(column)]
-        return Search(for_text, for_codes, size)
+        return Search(for_text, for_codes, size, tally)
 
     @property
     def share(self) -> float:
-        """What `texts` and `codes` may spend together of the budget of the statistics."""
+        """What `with_texts` and `codes` may spend together of the budget of the statistics."""
         share = 0.0
         if self.for_text:
             share += _TEXT_SHARE
@@ -61,27 +62,25 @@ class Search:
             share += _CODES_SHARE
         return share
 
-    def texts(
-        self, values: list[np.ndarray], cells: list[Cells], rows: np.ndarray, tally: Tally
-    ) -> list[int]:
-        """The columns that hold free text, given each one's `values` and `cells`, and the training `rows`."""
-        if not self.for_text:
-            return []
+    def with_texts(
+        self, columns: list[InputColumn], values: list[np.ndarray], cells: list[Cells], rows: np.ndarray
+    ) -> list[InputColumn]:
+        """The columns, marked where they hold free text. Only the training `rows` vote."""
+        if self.tally is None or not self.for_text:
+            return columns
         prose = {at: free_text.is_prose(cells[at])[cells[at].codes[rows]] for at in self.for_text}
         digests = {at: values[at][rows] for at in self.for_text}
-        return free_text.text_columns(prose, digests, self.size, tally.part(_TEXT_SHARE))
+        texts = free_text.text_columns(prose, digests, self.size, self.tally.part(_TEXT_SHARE))
+        return [replace(column, text=True) if at in texts else column for at, column in enumerate(columns)]
 
     def codes(
-        self,
-        described: list[Description],
-        values: list[np.ndarray],
-        rows: np.ndarray,
-        outcomes: Outcomes,
-        tally: Tally,
+        self, described: list[Description], values: list[np.ndarray], rows: np.ndarray, outcomes: Outcomes
     ) -> list[int]:
         """The columns whose numbers also act as categories. `outcomes` are those of the training `rows`."""
+        if self.tally is None:
+            return []
         candidates = {at: Candidate(described[at], values[at][rows]) for at in self.for_codes}
-        return coded_numbers.code_columns(candidates, outcomes, self.size, tally.part(_CODES_SHARE))
+        return coded_numbers.code_columns(candidates, outcomes, self.size, self.tally.part(_CODES_SHARE))
 
 
 def with_hashed_inputs(described: list[Description], texts: list[int], codes: list[int]) -> list[Description]:
@@ -91,9 +90,7 @@ def with_hashed_inputs(described: list[Description], texts: list[int], codes: li
         columns[at] = columns[at] | {"codes": CODE_SLOTS}
     for at in texts:
         norm = _TEXT_WEIGHT * math.sqrt(max(len(columns), _FEWEST_COLUMNS) / len(texts))
-        # A note that many units share may have been selected as a name. It is not saved.
-        without_names = columns[at] | {"names": [], "synonyms": {}, "clear": True}
-        columns[at] = without_names | {"words": DEFAULT_FEATURES, "norm": norm}
+        columns[at] = columns[at] | {"words": DEFAULT_FEATURES, "norm": norm}
     return columns
 
 

@@ -90,36 +90,25 @@ class Table:
         train = self.sides.train
         weights = self.sides.weights()
         size = dataset.size or self.units
-        search = Search.of(self.columns, size, statistics)
-        portions = column_descriptions.total_portions(self.columns, self.target_scales)
+        tally = Tally.of(statistics, len(train.rows), self.sides.users) if statistics else None
+        search = Search.of(self.columns, size, tally)
+        columns = search.with_texts(self.columns, train.inputs, train.inputs.cells, train.rows)
+        portions = column_descriptions.total_portions(columns, self.target_scales)
         share = (1 - search.share) * share_of_a_portion(portions)
         bins = column_descriptions.bin_count(size) if dataset.bins is None else dataset.bins
         described = [
             column.describe(values[train.rows], weights, statistics, share * column.portion, bins)
-            for column, values in zip(self.columns, train.inputs, strict=True)
+            for column, values in zip(columns, train.inputs, strict=True)
         ]
         encoding = self._encoding(described, round_down_to_one_digit(size))
         encoding = self.target_scales.fit(
             encoding, train.labels[train.rows], weights, statistics, share * TARGET_PORTION
         )
-        return self._with_hashed_inputs(encoding, search, statistics)
-
-    def _with_hashed_inputs(
-        self, encoding: Encoding, search: Search, statistics: Statistics | None
-    ) -> Encoding:
-        """The encoding with inputs for the words of free text, and for numbers that are also codes."""
-        train = self.sides.train
-        table = required(encoding.table)
-        texts = [at for at, column in enumerate(self.columns) if column.text]
-        codes = []
-        if statistics:
-            tally = Tally.of(statistics, len(train.rows), self.sides.users)
-            texts += search.texts(train.inputs, train.inputs.cells, train.rows, tally)
-            codes = search.codes(table.columns, train.inputs, train.rows, self._outcomes(encoding), tally)
-        columns = with_hashed_inputs(table.columns, texts, codes)
-        return replace(
-            encoding, input_shape=[features.input_width(columns)], table=replace(table, columns=columns)
-        )
+        texts = [at for at, column in enumerate(columns) if column.text]
+        codes = search.codes(described, train.inputs, train.rows, self._outcomes(encoding))
+        described = with_hashed_inputs(described, texts, codes)
+        table = replace(required(encoding.table), columns=described)
+        return replace(encoding, input_shape=[features.input_width(described)], table=table)
 
     def _outcomes(self, encoding: Encoding) -> Outcomes:
         train = self.sides.train

@@ -23,7 +23,7 @@ from dptrain.tables.descriptions import Description
 from dptrain.tables.features import is_text
 from dptrain.tables.missing_values import declared_words
 from dptrain.tables.numerals import read_numbers
-from dptrain.tables.values import MISSING, Reading, Values, category_name, name_digests
+from dptrain.tables.values import MISSING, Reading, Values
 from dptrain.user_text import fold, quoted
 
 
@@ -206,9 +206,7 @@ def with_names(records: Records, columns: list[InputColumn], users: np.ndarray |
     def named(at: int, column: InputColumn) -> InputColumn:
         if column.reading is None or column.categories or column.text:
             return column
-        names = [category_name(text, column.reading) for text in records.grid.columns[at].values.to_pylist()]
-        digests = name_digests(names, column.reading).tolist()
-        return NamedColumn(**vars(column), names=dict(zip(digests, names, strict=True)), users=users)
+        return NamedColumn(**vars(column), cells=records.grid.columns[at], users=users)
 
     return list(map(named, records.inputs, columns))
 
