@@ -45,7 +45,7 @@ class ModelRunner:
             return self.predictor.objective.evaluate(self.predictor.network, batches, True)
 
     def metrics_of_scored(self, rows: Rows, among: Tensor) -> tuple[Metrics, int]:
-        """As `metrics`, without the rows for which the model's output is not finite; and how many are left."""
+        """As `metrics`, without the rows whose output is not finite; and how many are left."""
         metrics = self.metrics(rows, among)
         if metrics.get("loss") is not None:  # one such row would have made the mean loss no number
             return metrics, len(among)

@@ -57,15 +57,16 @@ def in_order(numbered: Iterable[tuple[int, Prediction]]) -> Iterator[Prediction]
 
 def _write(file: BinaryIO, header: list[str], rows: Iterable[Prediction]) -> int:
     writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-    writer.writerow(map(_cell, header))
+    writer.writerow(map(spreadsheet_cell, header))
     count = 0
     for row in rows:
-        writer.writerow(map(_cell, row))
+        writer.writerow(map(spreadsheet_cell, row))
         count += 1
     return count
 
 
-def _cell(value: str | float) -> str:
+def spreadsheet_cell(value: str | float) -> str:
+    """The value as a cell of a CSV file. A number that is not finite is empty, and a text stays text."""
     if not isinstance(value, str):
         return f"{value:.12g}" if math.isfinite(value) else ""
     # A spreadsheet would run these as formulas. A leading apostrophe keeps them text.

@@ -117,8 +117,9 @@ class Trained:
         Returns:
             One row for each of `rows`, in their order. It has the index of a DataFrame or a Series that was
             given. Kept cells and reasons are the scored people's own data, which epsilon does not cover.
-            A row that cannot be read, or whose output is not finite, has NaN in place of its prediction. Only
-            then is there a last column `not_scored`, which says why, and is empty for the other rows.
+            A row that cannot be read, or whose output is not finite, has NaN in place of its prediction.
+            Only then is there a last column `not_scored`, which says why, and is empty for the other rows.
+            If no row at all can be scored, that raises DptrainError.
         """
         import pandas
 

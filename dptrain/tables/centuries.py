@@ -32,7 +32,7 @@ def is_past(name: str, dataset: DatasetConfig) -> bool:
 
 def has_short_year(cells: Cells) -> np.ndarray:
     """For each distinct value that is a date, whether it leaves out the century."""
-    without_clock = pc.replace_substring_regex(cells.plain, r":\d\d[.,]\d+|:\d\d ?[-+]\d{4}", "")
+    without_clock = pc.replace_substring_regex(cells.plain, r":\d\d([.,]\d+)?( ?[ap]m)?( ?[-+]\d{4})?", "")
     return ~flags(pc.match_substring_regex(without_clock, r"\d{4}"))
 
 

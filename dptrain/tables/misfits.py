@@ -3,18 +3,23 @@
 Each rule takes all the input columns, and gives the rows that must get no score. A rule can only withhold a
 score: it never changes how a cell is read.
 
-The script in a model card includes this file, so it uses nothing but NumPy and the standard library.
+An export's score.py includes these rules, so they run on NumPy and the standard library alone.
 """
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dptrain.tables.descriptions import Description
+from dptrain.tables.features import known_spellings
+
 NEARLY_ALL = 0.9
 FEWEST_TO_JUDGE = 20  # cells, below which nothing is said of a whole column
+YOUNGEST_ADULT = 18
+WILD_FACTOR = 50  # no illness moves a steady measurement so far
 # The two sides of a question, each in its usual spellings.
 ANSWERS = (
     ({"no", "n", "false", "f", "0"}, {"yes", "y", "true", "t", "1"}),
@@ -26,10 +31,10 @@ ANSWERS = (
 class NewColumn(NamedTuple):
     """One input column of the rows to score."""
 
-    saved: Mapping[str, Any]  # its Description
+    saved: Description
     unit: str  # that training found; empty if there was none, or if too few units had it
     numbers: np.ndarray  # float64 [rows], with NaN for a cell that is missing or no number
-    texts: list[str]  # the distinct units of numbers, or names of categories; empty where there is none
+    texts: list[str]  # the distinct units of numbers, or names of categories; "" for a cell without one
     codes: np.ndarray  # [rows]: the place of each row's among `texts`
 
     def having(self, chosen: list[bool]) -> np.ndarray:
@@ -47,7 +52,8 @@ class Misfit(NamedTuple):
 
 def find_misfits(columns: list[NewColumn]) -> list[Misfit]:
     """What all the rules find. A cell that breaks several is given with the first."""
-    rules = (swapped_columns, other_units, fractions, other_scales, respelled_answers, numbers_among_words)
+    of_numbers = (other_units, fractions, other_scales, wild_numbers)
+    rules = (swapped_columns, *of_numbers, respelled_answers, numbers_among_words)
     taken = [np.zeros(len(column.codes), bool) for column in columns]
     misfits = []
     for rule in rules:
@@ -60,21 +66,45 @@ def find_misfits(columns: list[NewColumn]) -> list[Misfit]:
 
 
 def other_units(columns: list[NewColumn]) -> Iterator[Misfit]:
-    """A unit where the run saved none. Training may have had it, if the whole column has it and is in range."""
+    """A unit where the run saved none, unless the column's name has it or training seems to have had it."""
     for at, column in enumerate(columns):
         if column.saved["kind"] != "number" or column.unit or not any(column.texts):
             continue
         counted = np.abs(column.numbers) > 0  # zero is the same in any unit
-        shares = np.bincount(column.codes[counted], minlength=len(column.texts)) / max(counted.sum(), 1)
-        usual = column.texts[shares.argmax()] if shares.max() >= NEARLY_ALL else ""
-        if (
-            usual
-            and has_range(column.saved)
-            and not in_range(column.saved, np.median(column.numbers[counted]))
-        ):
-            usual = ""
-        rows = counted & column.having([unit not in ("", usual) for unit in column.texts])
-        yield Misfit(at, rows, "has another unit than training is known to have had: convert it")
+        fitting = units_by_name(column) or [likely_unit(column, counted)]
+        rows = counted & column.having([unit not in ("", *fitting) for unit in column.texts])
+        yield Misfit(at, rows, "has a unit that the run did not save: give it as in training, without one")
+
+
+def units_by_name(column: NewColumn) -> list[str]:
+    """Those of the column's units that its name states, as `weight_kg` does. An adult's age is in years."""
+    name = as_words(column.saved["name"])
+    if name == " age " and column.saved.get("centre", 0) > YOUNGEST_ADULT:
+        return ["years"]
+    return [unit for unit in column.texts if as_words(unit).strip() and as_words(unit) in name]
+
+
+def as_words(text: str) -> str:
+    """The text's words in lower case, with one space before, between and after them."""
+    words = re.findall(r"[^\W\d_]+", text.lower())
+    return f" {' '.join(words)} "
+
+
+def likely_unit(column: NewColumn, counted: np.ndarray) -> str:
+    """The unit of nearly all the `counted` cells, if their values are like training's; or else "".
+
+    A run saves a unit only if many people have it, so a small table may have had one that is not saved.
+    """
+    shares = np.bincount(column.codes[counted], minlength=len(column.texts)) / max(counted.sum(), 1)
+    if shares.max() < NEARLY_ALL:
+        return ""
+    saved = column.saved
+    if has_range(saved):
+        is_estimated = "clear" in saved
+        leeway = max(1, 2 / np.sqrt(counted.sum())) if is_estimated else saved["limit"]
+        if abs(np.median(column.numbers[counted]) - saved["centre"]) > leeway * saved["scale"]:
+            return ""
+    return column.texts[shares.argmax()]
 
 
 def fractions(columns: list[NewColumn]) -> Iterator[Misfit]:
@@ -112,6 +142,21 @@ def other_scales(columns: list[NewColumn]) -> Iterator[Misfit]:
             yield Misfit(at, present, rule)
 
 
+def wild_numbers(columns: list[NewColumn]) -> Iterator[Misfit]:
+    """A weight of 70000 or a height of 1.7, in a column whose values keep close to their centre.
+
+    Any other column may have a long tail, or values near 0.
+    """
+    for at, column in enumerate(columns):
+        saved = column.saved
+        if saved["kind"] != "number" or not has_range(saved) or saved["scale"] >= saved["centre"] / 2:
+            continue
+        rows = column.numbers > saved["centre"] * WILD_FACTOR
+        if not in_range(saved, 0):
+            rows |= (column.numbers > 0) & (column.numbers < saved["centre"] / WILD_FACTOR)
+        yield Misfit(at, rows, f"is nowhere near training's usual {saved['centre']:.3g}: check its unit")
+
+
 def swapped_columns(columns: list[NewColumn]) -> Iterator[Misfit]:
     """Two columns of one kind, each of which holds what the other held in training."""
     strange = [at for at, column in enumerate(columns) if familiar_share(column, column) <= 1 - NEARLY_ALL]
@@ -126,7 +171,7 @@ def swapped_columns(columns: list[NewColumn]) -> Iterator[Misfit]:
 
 
 def respelled_answers(columns: list[NewColumn]) -> Iterator[Misfit]:
-    """`female` where the model knows `f` and `m`, or `1` where it knows `no` and `yes`."""
+    """`woman` where the model knows `f` and `m`, and its synonyms do not take one for the other."""
     for at, column in enumerate(columns):
         for known, spellings in respellings(column.saved).items():
             rows = column.having([text in spellings for text in column.texts])
@@ -143,36 +188,44 @@ def numbers_among_words(columns: list[NewColumn]) -> Iterator[Misfit]:
         if len(known) < 2 or any(re.search(r"\d", name) for name in known):
             continue
         rows = column.having([bool(re.fullmatch(r"-?\d+([.,]\d+)?", text)) for text in column.texts])
+        rows &= ~is_known(column, column.saved)
         if "categories" in column.saved or np.array_equal(rows, filled(column)):
             yield Misfit(at, rows, f"is a number, and the model knows words such as {known[0]!r} there")
 
 
-def respellings(saved: Mapping[str, Any]) -> dict[str, set[str]]:
+def respellings(saved: Description) -> dict[str, set[str]]:
     """Where a column's known categories answer a question: for each side, its spellings that are unknown."""
     known = set(known_names(saved))
+    understood = set(known_spellings(saved))
     for sides in ANSWERS:
         # Letters alone, such as f and t beside a and b, may be codes of any other meaning.
         others = known - sides[0] - sides[1]
         if all(known & side for side in sides) and not any(
             len(name) < 3 or name.isdigit() for name in others
         ):
-            return {min(known & side): side - known for side in sides}
+            return {min(known & side): side - understood for side in sides}
     return {}
 
 
-def known_names(saved: Mapping[str, Any]) -> list[str]:
+def known_names(saved: Description) -> list[str]:
     """The categories that have an input of their own, as far as the run saved their names."""
     if saved["kind"] != "category":
         return []
     return saved.get("categories") or saved.get("names") or []
 
 
-def has_range(saved: Mapping[str, Any]) -> bool:
+def is_known(column: NewColumn, saved: Description) -> np.ndarray:
+    """bool [rows]: the cells that spell one of the `saved` column's known categories."""
+    spellings = set(known_spellings(saved))
+    return column.having([text in spellings for text in column.texts])
+
+
+def has_range(saved: Description) -> bool:
     """Whether the column's range was declared, or stood out clearly from the noise."""
     return "scale" in saved and saved.get("clear", True)
 
 
-def in_range(saved: Mapping[str, Any], numbers: Any) -> Any:
+def in_range(saved: Description, numbers: Any) -> Any:
     """Whether each number reaches the model without being clipped."""
     return np.abs(numbers - saved["centre"]) <= saved["limit"] * saved["scale"]
 
@@ -189,8 +242,8 @@ def familiar_share(column: NewColumn, trained: NewColumn) -> float:
     present = filled(column)
     if present.sum() < FEWEST_TO_JUDGE:
         return np.nan
-    if known := set(known_names(trained.saved)):
-        return column.having([text in known for text in column.texts])[present].mean()
+    if known_names(trained.saved):
+        return is_known(column, trained.saved)[present].mean()
     if has_range(trained.saved):
         return in_range(trained.saved, column.numbers[present]).mean()
     return np.nan

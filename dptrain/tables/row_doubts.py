@@ -61,5 +61,5 @@ class RowDoubts(Doubts):
         return self.weigh(ContradictedCells(flagged_cells(grid, column, rows), kind, contradiction), rows)
 
     def about_units(self, grid: Grid, column: int, units: np.ndarray, counted: np.ndarray) -> Finding | None:
-        """For labels alone. An input is held to training's unit, and not to its neighbours', by misfits.py."""
+        """For labels alone. misfits.py holds an input to training's unit, and not to its neighbours'."""
         return super().about_units(grid, column, units, counted) if column in self.labels else None

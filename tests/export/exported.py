@@ -3,7 +3,9 @@
 import csv
 import json
 import re
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -50,7 +52,7 @@ def predicted(cli, run, rows, export, *overrides):
     succeeded(cli("predict", run, rows, *overrides, "-o", "predicted.csv"))
     names = json.loads(session_of(export).get_modelmeta().custom_metadata_map["scores"])
     with open("predicted.csv", encoding="utf-8") as file:
-        return np.array([[float(row[name]) for name in names] for row in csv.DictReader(file)])
+        return np.array([[float(row[name] or "nan") for name in names] for row in csv.DictReader(file)])
 
 
 def session_of(export):
@@ -62,5 +64,7 @@ def scored_as_the_card_says(export, rows):
     (code,) = re.findall(r"```python\n(.*?)```", Path(export, "model_card.md").read_text("utf-8"), re.DOTALL)
     code = code.replace('"model.onnx"', repr(str(Path(export, "model.onnx"))))
     names = {"print": lambda scores: None}
-    exec(re.sub(r'"rows\.\w+"', lambda _: repr(str(rows)), code), names)
+    with mock.patch.object(sys, "path", [*sys.path]), mock.patch.object(sys, "dont_write_bytecode", True):
+        exec(re.sub(r'"rows\.\w+"', lambda _: repr(str(rows)), code), names)
+    sys.modules.pop("score", None)
     return names["scores"]

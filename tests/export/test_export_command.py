@@ -108,7 +108,7 @@ def assert_not_written(export, number):
 
 def test_an_export_has_no_path_and_only_the_noised_size_and_metrics(clinic, bundle):
     files, run, summary = contents(bundle), summary_of(clinic / "run"), summary_of(bundle)
-    assert files.keys() == FILES | {"model.onnx"}
+    assert files.keys() == FILES | {"model.onnx", "score.py"}
     assert_no_path(bundle, "confidential", "account.json", clinic.parent)
     exact = dptrain.load(clinic / "run").evaluate()
     for name, data in files.items():

@@ -52,3 +52,29 @@ def train_on_patients(folder, label, *overrides):
 def written(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.reader(file))
+
+
+def ward_patients(count=1500):
+    """Texts, as in a CSV file. Every column matters a little, so that a misread cell moves the score."""
+    random = np.random.default_rng(1)
+    age = random.integers(20, 85, count)
+    height = random.normal(170, 9, count)
+    weight = random.normal(75, 10, count)
+    days = random.integers(0, 700, count)
+    is_male, is_positive = random.random((2, count)) < 0.5
+    odds = (age - 55) / 20 + (weight - 75) / 20 + (days - 350) / 300 + is_male - is_positive
+    return pd.DataFrame(
+        {
+            "age": age.astype(str),
+            "height  (cm)": [f"{value:.1f}" for value in height],
+            "weight": [f"{value:.1f} kg" for value in weight],
+            "visit": (np.datetime64("2022-01-01") + days).astype(str),
+            "sex": np.where(is_male, "M", "F"),
+            "test": np.where(is_positive, "positive", "negative"),
+            "outcome": np.where(odds + random.logistic(size=count) > 0, "yes", "no"),
+        }
+    )
+
+
+def ward_run(folder):
+    return train(folder, ward_patients(), "dataset.label=outcome")

@@ -22,7 +22,7 @@ from dptrain.tables.doubts import flagged_cells
 from dptrain.tables.misfits import NewColumn
 from dptrain.tables.values import Reading, Values, category_name
 
-_FAR = 30  # times the reach of a column's range, which even a skewed one seldom passes
+_FAR = 10  # times the reach of a column's range, which even a skewed one seldom passes
 
 
 def refuse_misfits(

@@ -15,6 +15,7 @@ from dptrain.findings import Finding, Objected
 from dptrain.findings.about_scoring import NoRowScored, RefusedCell
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import DATE, NUMBER, Grid
+from dptrain.tables.descriptions import Layout
 from dptrain.tables.row_doubts import Refusal, RowDoubts
 from dptrain.tables.values import CONVENTION, Values
 
@@ -67,24 +68,40 @@ def _parser(records: Records, request: Request, encoding: Encoding, doubts: RowD
 
 
 def _spellings(values: Values, encoding: Encoding) -> dict[str, int]:
-    """The spellings of numbers and dates: training's, unless this file is plainly written in another.
-
-    A few cells, which may be slips, never overturn training's. They put the cells that depend on it in doubt.
-    """
-    spellings = dict(encoding.spellings)
-    has_new_semicolons = values.grid.separator == ";" != required(encoding.layout)["separator"]
-    if has_new_semicolons:  # as where the decimal mark is a comma, so training says nothing of this file's
-        spellings.pop(NUMBER, None)
+    """The spellings of numbers and dates in this file, where either it or training shows them."""
+    inherited = inherited_spellings(encoding.spellings, required(encoding.layout), values.grid.separator)
+    spellings = {}
     for kind in (NUMBER, DATE):
-        needing = np.zeros(2, int)  # the cells that make sense in one spelling alone
+        needing = np.zeros(2, int)
         for at in (at for at, own_kind in values.kinds.items() if own_kind == kind):
             first, second = values.readable(at, kind)
             counts = values.grid.columns[at].counts
+            if kind == NUMBER and values.grid.separator == ";":
+                # To a spreadsheet, 71.5 kg is text. It keeps its point where the numbers get commas.
+                counts = np.where(values.cell_units(at) == "", counts, 0)
             needing += counts[first & ~second].sum(), counts[second & ~first].sum()
-        lead_needed = CONVENTION if kind in spellings or needing.min() > 0 else 1
-        if needing.max() - needing.min() >= lead_needed:
-            spellings[kind] = int(needing.argmax())
+        spelling = known_spelling(inherited.get(kind), needing)
+        if spelling is not None:
+            spellings[kind] = spelling
     return spellings
+
+
+def inherited_spellings(trained: dict[str, int], layout: Layout, separator: str | None) -> dict[str, int]:
+    """Those of training's spellings that hold for a new file. New semicolons may bring decimal commas."""
+    has_new_semicolons = separator == ";" and layout["separator"] != ";"
+    return {kind: trained[kind] for kind in trained if not (kind == NUMBER and has_new_semicolons)}
+
+
+def known_spelling(inherited: int | None, needing: np.ndarray) -> int | None:
+    """Training's spelling, unless the file is plainly written in another. None if neither shows one.
+
+    `needing` counts the cells that make sense in the first spelling alone, and in the second alone. A few of
+    them may be slips, and never overturn training's. They put the cells that depend on it in doubt.
+    """
+    lead_needed = 1 if inherited is None and needing.min() == 0 else CONVENTION
+    if needing.max() - needing.min() >= lead_needed:
+        return int(needing.argmax())
+    return inherited
 
 
 def _refused_cells(records: Records, refusals: list[Refusal], kept: np.ndarray) -> dict[int, list[Finding]]:

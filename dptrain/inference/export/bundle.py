@@ -11,6 +11,7 @@ from dptrain.files import refuse_unless_free, write_folder
 from dptrain.findings.about_scoring import AdapterNamesFolder, WeightsNotFinite
 from dptrain.inference.export.allowed import base_model_files, shared_settings, shared_summary
 from dptrain.inference.export.language import adapter_files, merged_files
+from dptrain.inference.export.script_source import script_text
 from dptrain.inference.trained import Trained
 from dptrain.objectives import build_objective
 from dptrain.observer import Observer
@@ -22,6 +23,8 @@ from dptrain.runs.commitment import saved_caveats
 from dptrain.runs.folder import THIS_FOLDER, RunFolder, read_record, record_text, settings_text
 from dptrain.runs.saved_model import saved_weights
 from dptrain.runs.tensor_files import tensor_bytes
+
+_SCRIPT = "score.py"
 
 
 def write_export(
@@ -65,6 +68,8 @@ def write_export(
     else:
         files |= base_model_files(settings.plain)
         usage = _add_onnx_file(files, export.onnx.name, trained, observer)
+        if isinstance(usage, Signature) and trained.encoding.table is not None:
+            files[_SCRIPT] = script_text()
 
     summary = shared_summary(trained.summary, settings.plain)
     facts = RunFacts.of(summary, flattened(settings.plain), trained.encoding, saved_caveats(run))

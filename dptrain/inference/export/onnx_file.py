@@ -21,7 +21,8 @@ from dptrain.data.rows import INPUT
 from dptrain.errors import DptrainError, brief
 from dptrain.findings.about_scoring import NoOnnxFile, OnnxObstacle
 from dptrain.inference.export.graph import STANDARD, VERSIONS, Encoded, Graph, Value
-from dptrain.inference.export.table_inputs import declared_missing, table_inputs
+from dptrain.inference.export.script_settings import reading_of
+from dptrain.inference.export.table_inputs import table_inputs
 from dptrain.inference.export.tensor_inputs import tensor_inputs
 from dptrain.inference.trained import Trained
 from dptrain.models.network import Network, logits
@@ -29,7 +30,6 @@ from dptrain.objectives import build_objective
 from dptrain.objectives.objective import Predictor
 from dptrain.objectives.supervised import OutputVector, Supervised
 from dptrain.reports.card import Port, Signature
-from dptrain.tables.values import MISSING
 
 _IR_VERSION = 10  # the oldest that holds all that torch writes, so that older runtimes open the file
 _TOLERANCE = 1e-3  # of the check, in units of the largest score or 1. Rounding alone stays far below it.
@@ -84,7 +84,8 @@ def onnx_file(trained: Trained) -> tuple[bytes, Signature]:
     column_names = [column["name"] for column in table.columns] if table else []
     graph = Graph(_unused_prefix(column_names))
     if table is not None:
-        encoded = table_inputs(graph, table.columns, table.units[: len(table.columns)], dataset)
+        units = table.units[: len(table.columns)]
+        encoded = table_inputs(graph, table.columns, units, dataset, trained.encoding.reading)
     else:
         encoded = tensor_inputs(graph, trained.encoding)
 
@@ -105,16 +106,16 @@ def onnx_file(trained: Trained) -> tuple[bytes, Signature]:
         scores = objective.columns(network)[-expected.shape[1] :] if objective else []
         output = Port(output_name, kind="", dtype="float64", shape=list(expected.shape[1:]))
         model = _joined(graph, encoded, traced, output)
-        helper.set_model_props(
-            model, {"scores": json.dumps(scores), "private": json.dumps(trained.summary["private"])}
-        )
+        metadata = {"scores": scores, "private": trained.summary["private"]}
+        if table is not None:
+            metadata["reading"] = reading_of(trained.encoding, dataset, encoded.ports)
+        helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
         contents = model.SerializeToString()
         onnx.checker.check_model(contents)
     except Exception as error:  # the exporter raises many kinds, and a user's model any
         raise Unconvertible(OnnxObstacle.NOT_CONVERTED, brief(error.__cause__ or error)) from error
     _check(contents, encoded.made_up, expected)
-    missing_words = sorted(MISSING | declared_missing(dataset))
-    return contents, Signature(encoded.ports, output, scores, missing_words)
+    return contents, Signature(encoded.ports, output, scores)
 
 
 def _convertible_predictor(trained: Trained) -> Predictor:

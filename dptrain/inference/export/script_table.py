@@ -1,134 +1,177 @@
-"""The card's script, part 2: from a file of delimited text to the cells of the model's columns."""
+"""For score.py: from delimited text or a DataFrame to the cells of the model's columns.
+
+`reading` is what script_settings.py gives. A table that cannot be read at all raises a ValueError.
+"""
 
 import csv
 import io
 import json
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dptrain.user_text import fold
+from dptrain.data.records.frames import value_text
+from dptrain.formats.delimited import ONE_COLUMN
+from dptrain.formats.grid import find_name
+from dptrain.tables.column_places import by_position
+from dptrain.tables.descriptions import Layout
 
-BLANKS = " \t\r\n\0\xa0\ufeff\u200b\u3000"
-ONE_COLUMN = "\x1f"
-MOST_TITLE_ROWS = 50
+_BLANKS = " \t\r\n\0\xa0\ufeff\u200b\u3000"
+_MOST_TITLE_ROWS = 50
+_TOTALS = r"((grand |sub)?totals?|sum|average|mean|summe|gesamt):?"
 
 
-def read_table(path: str, reading: dict[str, Any]) -> tuple[list[list[str] | None], str]:
-    """Each row's cells for the model's inputs, or None for a line that is no record; and the separator."""
-    text = decoded(path, reading["encoding"])
+class Table(NamedTuple):
+    """The rows to score."""
+
+    records: list[list[str] | None]  # each row's cell for each input; None for a line that is no record
+    separator: str | None  # None for rows from Python
+
+
+class _Start(NamedTuple):
+    first_row: int
+    width: int
+    places: list[int]  # of the inputs
+
+
+def given_table(rows: Any, reading: dict[str, Any]) -> Table:
+    """A DataFrame or a list of dicts. Every kind of null is an empty cell."""
+    if hasattr(rows, "columns"):
+        keys = list(rows.columns)
+        rows = (dict(zip(keys, row, strict=True)) for row in rows.itertuples(index=False, name=None))
+    else:
+        keys = list(dict.fromkeys(key for row in rows for key in row))
+    names = [" ".join(str(key).split()) for key in keys]
+    places = _places_by_name(names, [str(name) for name in reading["layout"]["inputs"]])
+    if places is None:
+        raise ValueError(f"the rows need each of these columns once: {reading['layout']['inputs']}")
+    needed = [(keys[place], column) for place, column in zip(places, reading["columns"], strict=True)]
+    return Table([_given_cells(row, needed) for row in rows], separator=None)
+
+
+def _given_cells(row: Mapping[Any, Any], needed: list[tuple[Any, dict[str, Any]]]) -> list[str]:
+    cells = []
+    for key, column in needed:
+        value = row.get(key)
+        is_null = not isinstance(value, str) and str(value) in ("None", "nan", "NaN", "NaT", "<NA>")
+        is_quantity = column["saved"]["kind"] != "category"
+        text = "" if is_null else value_text(value, is_quantity, decimal_comma=True).decode()
+        cells.append(text.strip(_BLANKS))
+    return cells
+
+
+def read_table(path: str | Path, reading: dict[str, Any]) -> Table:
+    """A file of delimited text, below any title. Its separator is the one that parts the model's columns."""
+    lines = _decoded_lines(path, reading["encoding"])
     layout = reading["layout"]
-    top = "".join(io.StringIO(text).readlines()[: 4 * MOST_TITLE_ROWS])
-    found = []
+    find_start = _below_header if layout["header"] else _without_header
     for separator in (ONE_COLUMN, "\t", ";", ",", "|", layout["separator"] or ",", " "):
-        rows = split_rows(top, separator, strict=False)
-        if start := (find_header if layout["header"] else find_positions)(rows, layout):
-            found.append((separator, *start))
-    if not found:
-        raise SystemExit(f"{path} is not delimited text with the columns {layout['inputs']}")
-    separator, first, width, places = found[0]
+        start = find_start(_split_lines(lines[: 4 * _MOST_TITLE_ROWS], separator, strict=False), layout)
+        if start:
+            break
+    else:
+        raise ValueError(f"{path} is not delimited text with each of these columns once: {layout['inputs']}")
     try:
-        rows = split_rows(text, separator, strict=True)
+        rows = _split_lines(lines, separator, strict=True)
     except csv.Error as error:
-        raise SystemExit(f"{path}: {error}") from None
-    header = rows[first - 1] if layout["header"] else None
-    rows = [row for row in rows[first:] if width == 1 or len(row) == width or any(row)]
+        raise ValueError(f"{path} has a stray quote or too long a cell ({error})") from None
+    header = rows[start.first_row - 1] if layout["header"] else None
+    records: list[list[str] | None] = []
+    for row in _fitted_rows(rows[start.first_row :], start.width, header):
+        if row is None or (_has_swallowed_rows(row, separator) and not reading["multiline"]):
+            records.append(None)
+        else:
+            records.append([row[place] for place in start.places])
+    return Table(records, separator)
+
+
+def _fitted_rows(rows: list[list[str]], width: int, header: list[str] | None) -> list[list[str] | None]:
+    """The rows that get a line of output, with None for a ragged one, a second header or the totals."""
+    rows = [row or [""] for row in rows if width == 1 or len(row) == width or any(row)]
     while rows and not any(rows[-1]):
         rows.pop()
     # A separator at the end of every row is harmless. Elsewhere, one too many has moved the cells.
-    lengths = {width} if any(any(row[width:]) for row in rows) else {width, len(rows[0]) if rows else width}
-    records: list[list[str] | None] = []
-    for row in rows:
-        row = row or [""]
-        is_record = len(row) >= width and len(row) in lengths and row != header
-        records.append([row[place] for place in places] if is_record else None)
-    if rows and width > 1 and re.fullmatch(r"(grand |sub)?totals?:?", next(filter(None, rows[-1])).lower()):
-        records[-1] = None
-    return records, separator
+    lengths = {width}
+    if rows and not any(any(row[width:]) for row in rows):
+        lengths.add(max(width, len(rows[0])))
+    fitted = [row if len(row) in lengths and row != header else None for row in rows]
+    if rows and width > 1 and re.fullmatch(_TOTALS, next(filter(None, rows[-1])).lower()):
+        fitted[-1] = None
+    return fitted
 
 
-def decoded(path: str, declared: str | None) -> str:
-    """A byte-order mark or the setting gives the encoding. Otherwise a line is UTF-8, or else Windows-1252."""
-    try:
-        data = Path(path).read_bytes()
-        encoding = json.detect_encoding(data)
-        if encoding not in ("utf-8-sig", "utf-16", "utf-32") and declared:
-            encoding = declared
-        if encoding == "utf-8":
-            return "".join(map(decoded_line, data.splitlines()))
-        return re.sub("\r\n?", "\n", data.decode(encoding))
-    except (OSError, UnicodeError) as error:
-        raise SystemExit(f"{path} cannot be read: {error}") from None
+def _has_swallowed_rows(row: list[str], separator: str) -> bool:
+    """Whether stray quotes seem to have made one cell of several rows."""
+    return any("\n" in cell and cell.count(separator) >= len(row) - 1 for cell in row)
 
 
-def decoded_line(line: bytes) -> str:
-    """The line, with a line break."""
+def _decoded_lines(path: str | Path, declared: str | None) -> list[str]:
+    """A byte-order mark or the setting gives the encoding. Otherwise a line is UTF-8 or Windows-1252."""
+    data = Path(path).read_bytes()
+    encoding = json.detect_encoding(data)
+    if declared and encoding not in ("utf-8-sig", "utf-16", "utf-32"):
+        encoding = declared
+    if encoding == "utf-8":
+        return list(map(_decoded_line, data.splitlines()))
+    return io.StringIO(data.decode(encoding), newline=None).readlines()
+
+
+def _decoded_line(line: bytes) -> str:
     try:
         return line.decode() + "\n"
     except UnicodeError:
         return line.decode("cp1252", errors="replace") + "\n"
 
 
-def split_rows(text: str, separator: str, strict: bool) -> list[list[str]]:
+def _split_lines(lines: list[str], separator: str, strict: bool) -> list[list[str]]:
     """The trimmed cells of each row. Between tabs, a quote is text unless that leaves the rows uneven."""
-    lines = io.StringIO(text).readlines()
     if separator == " ":
         lines = [line.strip() + "\n" for line in lines]
     if separator == "\t":
-        rows = [line.split("\t") for line in lines]
-        if len({len(row) for row in rows if len(row) > 1}) == 1 and all(line.count('"') % 2 == 0 for line in lines if "\t" not in line):
-            return [[unquoted(cell.strip(BLANKS)) for cell in row] for row in rows]
+        is_even = len({line.count("\t") for line in lines if "\t" in line or line.count('"') % 2}) == 1
+        if is_even:
+            return [_trimmed(map(_without_quotes, line.split("\t"))) for line in lines]
     rows = []
     try:
         for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict):
-            rows.append([cell.strip(BLANKS) for cell in row])
+            rows.append(_trimmed(row))
     except csv.Error:
         if strict:
             raise
     return rows
 
 
-def unquoted(cell: str) -> str:
-    """The cell without the quotes around all of it."""
-    match = re.fullmatch(r'"((?:[^"]|"")*)"', cell)
-    return match[1].replace('""', '"').strip(BLANKS) if match else cell
+def _trimmed(cells: Iterable[str]) -> list[str]:
+    return [cell.strip(_BLANKS) for cell in cells]
 
 
-def find_header(rows: list[list[str]], layout: dict[str, Any]) -> tuple[int, int, list[int]] | None:
-    """The number of the first row below the header, the header's width, and the place of each input."""
-    for number, row in enumerate(rows[:MOST_TITLE_ROWS]):
+def _without_quotes(cell: str) -> str:
+    match = re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip(_BLANKS))
+    return match[1].replace('""', '"') if match else cell
+
+
+def _below_header(rows: list[list[str]], layout: Layout) -> _Start | None:
+    for number, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         names = [" ".join(name.split()) for name in row]
         while names and not names[-1]:
             names.pop()
-        spellings = [name_spellings(name) for name in names]
-        places = []
-        for wanted in layout["inputs"]:
-            place = place_of(name_spellings(wanted), spellings)
-            if place is None:
-                break
-            places.append(place)
-        else:
-            return number + 1, len(names), places
+        if places := _places_by_name(names, layout["inputs"]):
+            return _Start(number + 1, len(names), places)
     return None
 
 
-def name_spellings(name: str) -> tuple[str, str, str]:
-    """A name as it is, in any case, and also without its punctuation."""
-    key = name if re.fullmatch(r"-?\d+", name) else re.sub(r"[\W_]+", "", fold(name))
-    return name, fold(name), key or name
+def _places_by_name(names: list[str], wanted: list[str]) -> list[int] | None:
+    places = []
+    for name in wanted:
+        place = find_name(names, name)
+        if place is None or names.count(names[place]) > 1:
+            return None
+        places.append(place)
+    return places
 
 
-def place_of(wanted: tuple[str, str, str], names: list[tuple[str, str, str]]) -> int | None:
-    """The place of the one name that matches most closely."""
-    for closeness, spelling in enumerate(wanted):
-        places = [place for place, name in enumerate(names) if name[closeness] == spelling]
-        if len(places) == 1:
-            return places[0]
-    return None
-
-
-def find_positions(rows: list[list[str]], layout: dict[str, Any]) -> tuple[int, int, list[int]] | None:
-    """As `find_header`, after training without one: all its columns, or all but the labels, or the inputs."""
+def _without_header(rows: list[list[str]], layout: Layout) -> _Start | None:
     lengths = [len(row) for row in rows if any(row)]
     if not lengths:
         return None
@@ -136,11 +179,9 @@ def find_positions(rows: list[list[str]], layout: dict[str, Any]) -> tuple[int, 
     while width > layout["width"] and not any(any(row[width - 1 :]) for row in rows):
         width -= 1
     if width == 1 and any(re.search("[\t;,|]", row[0]) for row in rows if row):
+        return None  # another separator parts these lines
+    places = by_position(layout, width)
+    if not places:
         return None
-    first = next((number for number, row in enumerate(rows) if any(row[1:] if width > 1 else row)), 0)
-    every = list(range(layout["width"]))
-    unlabelled = [column for column in every if column not in layout["labels"]]
-    for present in (every, unlabelled, sorted(layout["inputs"])):
-        if len(present) == width:
-            return first, width, [present.index(column) for column in layout["inputs"]]
-    return None
+    below_titles = (number for number, row in enumerate(rows) if any(row[1:] if width > 1 else row))
+    return _Start(next(below_titles, 0), width, [places[column] for column in layout["inputs"]])

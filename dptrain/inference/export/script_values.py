@@ -1,7 +1,7 @@
-"""The card's script, part 1: what one cell means. It follows tables/rules/, and reads no more than they do.
+"""For score.py: what one cell means. This follows tables/rules/ with their own patterns, but without pyarrow.
 
-Each function gives a cell's two readings: with a decimal point and with a decimal comma, or with the month
-first and with the day first. A reading is NaN where the cell makes no sense in that spelling.
+It may read less than they do, and never more. `column` is one of those in script_settings.py, and each text
+is in lower case.
 """
 
 import datetime
@@ -9,126 +9,162 @@ import math
 import re
 from typing import Any, NamedTuple
 
-NAN = math.nan
-DAY_ZERO = datetime.date(1899, 12, 30)
-MONEY = "[$€£¥₹]"
-NUMBER = re.compile(
-    rf"(?P<open>\(?)(?P<sign>[-+]?)(?P<money>{MONEY}?) ?(?P<inner>-?)"
-    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?(?:e[-+]?[0-9]+)?)(?P<close>\)?)(?P<after>-?)"
-    rf"(?P<unit> ?(?:%|{MONEY}|°[cf]?|[kmc]?[gml])| [^\W\d_](?:[^\W\d_]|[/°])*[23]?|)"
-)
-LIMIT = re.compile(
-    r"^(?:[<>]=?|[≤≥]|(?:less|more|greater) than|under|over|below|above) ?| ?(?:\+|or (?:more|older|less))$"
-)
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-DAY = r"(?P<day>\d\d?)"
-MONTH = r"(?P<month>\d\d?)"
-MONTH_NAME = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*"
-YEAR = r"(?P<year>\d{4}|\d\d)"
-DATES_OF_ONE_MEANING = (
-    rf"(?P<year>\d{{4}})[./-]{MONTH}[./-]{DAY}",
-    r"(?P<year>(?:19|20)\d\d)-(?P<month>\d\d)(?P<day>)",
-    r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)$",
-    rf"{DAY}\. ?{MONTH}\. ?(?P<year>\d{{4}})",
-    r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
-    rf"{DAY}(?:st|nd|rd|th)?[ ,./-]*{MONTH_NAME}[ ,./-]*{YEAR}",
-    rf"{MONTH_NAME}[ ,./-]*{DAY}(?:st|nd|rd|th)?[ ,./-]+{YEAR}",
-)
-DATES_BY_ORDER = (f"{MONTH}[/-]{DAY}[/-]{YEAR}", f"{DAY}[/-]{MONTH}[/-]{YEAR}")
-WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[ ,.]+)?"
-TIME = (
-    r"(?:[ ,t]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>am|pm|)"
-    r" ?(?:z|utc|gmt|(?P<east>[-+])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?"
-)
+from dptrain.tables.dates import DAY_FIRST, MONTH_FIRST, MONTHS, TIME, UNAMBIGUOUS_FORMS, WEEKDAY
+from dptrain.tables.misfits import in_range
+from dptrain.tables.numerals import NUMBER_PARTS, usual_unit
+from dptrain.tables.rules.for_dates import SERIALS_OF_SPREADSHEETS_ALONE
+from dptrain.tables.rules.for_missing import NO_VALUE
+from dptrain.tables.rules.for_numbers import AFTER_A_LIMIT, BEFORE_A_LIMIT, DAYS_AND_CLOCK, ISO_DURATION
+from dptrain.tables.values import MISSING, MISSING_QUANTITY
+
+_FIRST_DAY = datetime.date(1899, 12, 30)
+# Python's patterns have no \pL for a letter.
+_NUMBER = re.compile(NUMBER_PARTS.replace(r"[\pL/°]", r"(?:\pL|[/°])").replace(r"\pL", r"[^\W\d_]"))
+_EIGHT_DIGITS = r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)(?:\.0)?$"
 
 
 class Cell(NamedTuple):
-    """A number's or a date's two readings, with its unit. `fault` says why it has neither, unless missing."""
+    """A cell's two readings, each of which is NaN where it makes no sense."""
 
-    first: float = NAN
-    second: float = NAN
+    first: float = math.nan  # with a decimal point, or with the month first
+    second: float = math.nan  # with a decimal comma, or with the day first
     unit: str = ""
-    fault: str = ""
+    fault: str = ""  # why it gets no score; a cell without a reading or a fault is missing
 
 
-def read_number(text: str, column: dict[str, Any], unit_names: dict[str, str]) -> Cell:
-    """A lower-case text such as 1.234,5, $12, (3.5), 71 kg or >89. The last is read at its limit."""
-    text = text.replace("\u2212", "-").replace("\u2013", "-")
-    if not NUMBER.fullmatch(text):
-        text = LIMIT.sub("", text, count=1)
-    parts = NUMBER.fullmatch(text)
-    if not parts or bool(parts["open"]) != bool(parts["close"]) or re.search(r"\d\. [^\W\d]", text):
-        return Cell(fault="is not a number")
+def read_cell(text: str, column: dict[str, Any]) -> Cell:
+    """A cell of a column of numbers or dates."""
+    kind = column["saved"]["kind"]
+    if text in MISSING or text in MISSING_QUANTITY or text in column["missing_words"]:
+        return Cell()
+    if re.search(NO_VALUE, text):
+        return Cell()
+    cell = None
+    if not re.search(r"[^\D0-9]", text):  # only Python would read the digits of other scripts
+        cell = _read_date(text, column) if kind == "date" else _read_number(text, column)
+    return cell or Cell(fault="is not a date that this script reads" if kind == "date" else "is not a number")
+
+
+def _read_number(text: str, column: dict[str, Any]) -> Cell | None:
+    """A text such as 1.234,5, $12, (3.5), 71 kg or >89. The last is read at its limit."""
+    cell = _numeral(text) or _numeral(re.sub(f"{BEFORE_A_LIMIT}|{AFTER_A_LIMIT}", "", text, count=1))
+    if cell is None and column["reads_durations"]:
+        cell = _duration(text)
+    cell = cell or _yes_or_no(text, column["saved"])
+    if cell is None:
+        return None
+    if _is_code(cell, column["missing_codes"]):
+        return Cell()
+    if _is_code(cell, column["doubtful_codes"]):
+        return Cell(fault="is far outside the column's range, and may be a code for a missing value")
+    return cell
+
+
+def _is_code(cell: Cell, codes: list[float]) -> bool:
+    return (cell.second if math.isnan(cell.first) else cell.first) in codes
+
+
+def _numeral(text: str) -> Cell | None:
+    parts = _NUMBER.match(re.sub("[\u2212\u2013]", "-", text))
+    if not parts or bool(parts["open"]) != bool(parts["close"]) or re.search(r"\d\. [^\W\d_]", text):
+        return None
     minuses = len(parts["open"]) + [parts["sign"], parts["inner"], parts["after"]].count("-")
     sign = -1 if minuses else 1
-    point = sign * magnitude(parts["digits"], decimal=".", thousands=",")
-    comma = sign * magnitude(parts["digits"], decimal=",", thousands=".")
-    number = comma if math.isnan(point) else point
-    if minuses > 1 or math.isnan(number):
-        return Cell(fault="is not a number")
-    if number in column["missing_codes"]:
-        return Cell()
-    if number in column["doubtful_codes"]:
-        return Cell(fault="is far outside the column's range, and may be a code for a missing value")
-    unit = re.sub(r"[\d ]", "", parts["money"] + parts["unit"])
-    return Cell(point, comma, unit_names.get(unit, unit))
+    point = sign * _magnitude(parts["digits"], decimal=".", thousands=",")
+    comma = sign * _magnitude(parts["digits"], decimal=",", thousands=".")
+    if minuses > 1 or (math.isnan(point) and math.isnan(comma)):
+        return None
+    return Cell(point, comma, usual_unit(re.sub(r"[\d ]", "", parts["money"] + parts["unit"])))
 
 
-def magnitude(digits: str, decimal: str, thousands: str) -> float:
+def _magnitude(digits: str, decimal: str, thousands: str) -> float:
     """The number without its sign. Digits are grouped in threes, or in twos before the last three."""
     if re.fullmatch(rf"[1-9]\d{{0,2}}(([{thousands}' ]\d{{3}})+|(,\d\d)+,\d{{3}})([{decimal}]\d*)?", digits):
         digits = re.sub(f"[{thousands}' ]", "", digits)
-    if not re.fullmatch(rf"(\d+[{decimal}]?\d*|[{decimal}]\d+)(e[-+]?\d+)?", digits):
-        return NAN
+    if not re.fullmatch(rf"(\d+([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?", digits):
+        return math.nan
     number = float(digits.replace(",", "."))
-    return number if math.isfinite(number) else NAN
+    return number if math.isfinite(number) else math.nan
 
 
-def read_date(text: str, column: dict[str, Any]) -> Cell:
-    """A lower-case date or timestamp, in days since DAY_ZERO."""
-    if re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", text):
+def _duration(text: str) -> Cell | None:
+    parts = re.match(DAYS_AND_CLOCK, text) or re.match(ISO_DURATION, text)
+    if not parts or text.endswith("t"):
+        return None
+    days, hours, minutes, seconds = (
+        float(parts[name] or 0) for name in ("days", "hours", "minutes", "seconds")
+    )
+    sign = -1 if parts["sign"] == "-" else 1
+    if parts.re.pattern == ISO_DURATION:  # its sign comes before the days, and so holds for them too
+        days *= sign
+    days += sign * (3600 * hours + 60 * minutes + seconds) / 86400
+    return Cell(days, days, "days")
+
+
+def _yes_or_no(text: str, saved: dict[str, Any]) -> Cell | None:
+    is_a_flag = 0 <= saved.get("centre", 0) <= 1 and saved.get("scale", 0) <= 0.6
+    if not is_a_flag or text not in ("yes", "y", "true", "no", "n", "false"):
+        return None
+    number = float(text in ("yes", "y", "true"))
+    return Cell(number, number)
+
+
+def _read_date(text: str, column: dict[str, Any]) -> Cell | None:
+    """A date or a timestamp, as a spreadsheet's serial number."""
+    number = _numeral(text)
+    if number and _is_code(number, column["missing_codes"]):
+        return Cell()
+    if number and re.fullmatch(r"\d{5}([.,]\d+)?", text):
         days = float(text.replace(",", "."))
-        if days in column["missing_codes"]:
-            return Cell()
-        if any(low <= days <= high for low, high in column["serials"]):
+        first, last = SERIALS_OF_SPREADSHEETS_ALONE
+        is_like_training = "scale" in column["saved"] and in_range(column["saved"], days)
+        return Cell(days, days) if first <= days <= last or is_like_training else None
+    for pattern in (_EIGHT_DIGITS, *(WEEKDAY + form + TIME for form in UNAMBIGUOUS_FORMS)):
+        days = _days_in(text, pattern, column["past"])
+        if not math.isnan(days):
             return Cell(days, days)
-    for form in DATES_OF_ONE_MEANING:
-        if not math.isnan(days := days_in(text, form + TIME, column["past"])):
-            return Cell(days, days)
-    first, second = (days_in(text, form + TIME, column["past"]) for form in DATES_BY_ORDER)
-    if math.isnan(first) and math.isnan(second):
-        return Cell(fault="is not a date that this script reads")
-    return Cell(first, second)
+    month_first = _days_in(text, WEEKDAY + MONTH_FIRST + TIME, column["past"])
+    day_first = _days_in(text, WEEKDAY + DAY_FIRST + TIME, column["past"])
+    return None if math.isnan(month_first) and math.isnan(day_first) else Cell(month_first, day_first)
 
 
-def orders_of_date(text: str) -> list[bool]:
-    """Whether the text starts with a date whose month is first, and with one whose day is, whatever follows."""
-    return [not math.isnan(days_in(text, rf"{form}(?:\D.*)?", past=False)) for form in DATES_BY_ORDER]
+def needs_other_order(text: str, spelling: int) -> bool:
+    """Whether the text starts with a date that makes sense only in the other order, whatever follows it."""
+    fits = [
+        not math.isnan(_days_in(text, rf"{WEEKDAY}{form}(?!\d)", past=False))
+        for form in (MONTH_FIRST, DAY_FIRST)
+    ]
+    return fits[1 - spelling] and not fits[spelling]
 
 
-def days_in(text: str, form: str, past: bool) -> float:
+def _days_in(text: str, pattern: str, past: bool) -> float:
     """A two-digit year is from 1969 to 2068, or a century earlier where a date that is `past` lies ahead."""
-    match = re.fullmatch(WEEKDAY + form, text, re.ASCII)
+    match = re.match(pattern, text)
     if not match:
-        return NAN
+        return math.nan
     parts = {name: part for name, part in match.groupdict().items() if part}
     year = int(parts["year"])
     if year < 100:
         year += 2000 if year < 69 else 1900
-    month = MONTHS.index(parts["month"]) + 1 if parts["month"] in MONTHS else int(parts["month"])
     try:
+        month = int(parts["month"]) if parts["month"].isdigit() else MONTHS.index(parts["month"]) + 1
         date = datetime.date(year, month, int(parts.get("day", 1)))
     except ValueError:
-        return NAN
+        return math.nan
+    days = ((date - _FIRST_DAY).days * 86400 + _seconds_in(parts)) / 86400
+    if past and len(parts["year"]) == 2 and days >= (datetime.date.today() - _FIRST_DAY).days + 2:
+        days -= (date.replace(day=1) - date.replace(year=year - 100, day=1)).days
+    return days
+
+
+def _seconds_in(parts: dict[str, str]) -> float:
+    """The time of day in UTC; NaN if there is no such hour."""
     hour = int(parts.get("hour", 0))
     if hour > 24:
-        return NAN
+        return math.nan
     if "half" in parts:
         hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
     offset = 3600 * int(parts.get("zone", 0)) + 60 * int(parts.get("zone_minute", 0))
-    seconds = 3600 * hour + 60 * int(parts.get("minute", 0)) + float(parts.get("second", 0))
-    seconds += offset if parts.get("east") == "-" else -offset
-    days = ((date - DAY_ZERO).days * 86400 + seconds) / 86400
-    if past and len(parts["year"]) == 2 and days >= (datetime.date.today() - DAY_ZERO).days + 2:
-        days -= (date.replace(day=1) - date.replace(year=year - 100, day=1)).days
-    return days
+    if parts.get("east") == "-":
+        offset = -offset
+    return 3600 * hour + 60 * int(parts.get("minute", 0)) + float(parts.get("second", 0)) - offset

@@ -3,6 +3,7 @@
 from functools import singledispatch
 
 from dptrain.findings.about_cells import AmbiguousCells, MixedUnits, PointsBesideCommas, UnreadableCells
+from dptrain.findings.about_readings import ReadByRule
 from dptrain.findings.about_scoring import (
     AdapterNamesFolder,
     CellsRefused,
@@ -91,6 +92,11 @@ def _cell_in_another_unit(remark: MixedUnits) -> str:
 def _contradicted_cell(remark: ContradictedCells) -> str:
     setting = _SPELLING_SETTINGS[remark.kind]
     return f"can be read in two ways, and {quoted(remark.contradiction)} there does not fit {setting}"
+
+
+@fault_of_cell.register
+def _doubtful_cell(remark: ReadByRule) -> str:
+    return remark.meaning
 
 
 @fault_of_cell.register
@@ -282,7 +288,7 @@ def _no_onnx_file(finding: NoOnnxFile) -> str:
 
 
 def _refused(remark: object) -> str:
-    """The first of the cells that a remark is about, and what is wrong. Any other remark has its own words."""
+    """The first of the cells that a remark is about, and what is wrong. Other remarks have their own words."""
     fault = fault_of_cell(remark)
     cells = getattr(remark, "cells", None)
     if fault is None or cells is None:
