@@ -9,6 +9,15 @@ from dptrain.findings import Fault, Objection, Remark
 PATIENT_ID = "PatientID"  # the value of dataset.user that takes the people from this tag of DICOM files
 
 
+@dataclass(frozen=True)
+class ManyUnreadFormats(Objection):
+    """So many of the pictures in class folders are in a format such as HEIC that the loss matters."""
+
+    fault = Fault.LOSS
+    example: Path
+    count: int
+
+
 # Manifests
 
 

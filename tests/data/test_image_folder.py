@@ -71,6 +71,15 @@ def test_stray_files_are_noted_and_no_file_name_is_saved(folder):
     assert "png" not in str(source.encoding).lower()
 
 
+def test_many_pictures_in_a_format_that_is_not_read_stop_the_run_until_they_are_converted(folder):
+    for number in range(3):
+        (folder / "ill" / f"phone{number}.HEIC").write_text("x")
+    with pytest.raises(DptrainError, match=r"3 images, such as .*phone0\.HEIC"):
+        read(settings(folder))
+    save(folder / "ill" / "phone0.jpg")
+    assert read(settings(folder, test_share=0)).units == 41
+
+
 @pytest.mark.parametrize("memory_gb", [2, 0])
 def test_an_unreadable_image_is_named_before_training(folder, memory_gb):
     path = folder / "well" / "p0_1.png"

@@ -87,6 +87,23 @@ def test_too_few_scans_for_a_window_stop_for_free_and_the_advice_works(cli, tmp_
     assert "from 0.0 to 4000.0" in Path("shared/model_card.md").read_text()
 
 
+def test_noise_alone_hardly_ever_widens_a_window():
+    ranges = np.random.default_rng(0).normal([31750, 32400], 50, (400, 2))
+    windows = [
+        scan_window.estimate(ranges, np.ones(400, bool), Tally.of(statistics(11.0, seed), 400, None))
+        for seed in range(40)
+    ]
+    assert all(29_000 < low < 31_800 and 32_300 < high < 35_000 for low, high in windows)
+
+
+def test_scans_too_faint_for_the_estimate_stop_the_run(tmp_path):
+    for number in range(10):
+        values = 30_000 + number % 2 + np.arange(16, dtype=np.int16).reshape(4, 4)
+        write_image(tmp_path / f"{number % 2}/IMG_{number}.tif", values)
+    with pytest.raises(DptrainError, match=r"dataset\.window=\[30000,30017\]"):
+        encoded(scan_settings(tmp_path))
+
+
 def test_scans_that_fill_their_format_need_no_estimate(tmp_path):
     source = read(scan_settings(write_scans(tmp_path, "16 bits in a PNG", 10)))
     assert source.fit(statistics(multiplier=100)).pixels.window == "full"

@@ -115,7 +115,7 @@ def test_copies_of_an_image_fall_on_one_side(tmp_path):
     source = read(settings("image_folder", tmp_path))
     train, test = (
         set(rows.take(torch.arange(len(rows)))[INPUT][:, 0, 0, 0].tolist())
-        for rows in (source.train, source.test)
+        for rows in source.encode(source.encoding)
     )
     assert test and not train & test
 

@@ -38,6 +38,28 @@ def scans():
     shutil.copytree("scans/ill", "new_scans")
 
 
+def xrays():
+    random = np.random.default_rng(0)
+    rows = [(f"xrays/{row}.png", ("no", "yes")[row % 2], f"p{row}") for row in range(240)]
+    Path("xrays").mkdir(exist_ok=True)
+    for name, _, _ in rows:
+        Image.fromarray(random.integers(0, 256, (8, 8), np.uint8)).save(name)
+    pd.DataFrame(rows, columns=["picture", "finding", "patient"]).to_csv("xrays.csv", index=False)
+
+
+def ct():
+    pydicom = pytest.importorskip("pydicom", reason="needs the dicom extra")
+    random = np.random.default_rng(0)
+    for person in range(240):
+        scan = pydicom.Dataset()
+        scan.SOPClassUID = pydicom.uid.CTImageStorage
+        scan.PatientID = f"p{person}"
+        scan.set_pixel_data(random.integers(-1000, 1000, (8, 8), np.int16), "MONOCHROME2", 16)
+        folder = Path("ct", ("no", "yes")[person % 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        scan.save_as(folder / f"IM{person}", enforce_file_format=True)
+
+
 def messages():
     rows = [(f"s{row}", ("see you", "win money")[row % 2], ("no", "yes")[row % 2]) for row in range(300)]
     table = pd.DataFrame(rows, columns=["sender", "body", "spam"])
@@ -73,6 +95,8 @@ WRITERS = {
     "visits.csv": visits,
     "cohort.csv": cohort,
     "=scans": scans,
+    "=xrays.csv": xrays,
+    "path=ct ": ct,
     "messages.csv": messages,
     "notes.csv": notes,
     "resnet18.a1_in1k": resnet,

@@ -14,9 +14,11 @@ from dptrain.privacy.tally import Noised, Tally, beyond_noise, one_hot
 _MAGNITUDE_SHARE = 0.4
 _NARROWING_SHARES = (0.3, 0.3)
 _POWERS = np.arange(-40, 41)  # of 2, which bound the magnitudes
-_MOST_POWERS_ABOVE_THE_COMMONEST = 4
+_MOST_POWERS_FROM_THE_COMMONEST = 4
 _CELLS = 16
-_LEAST_SHARE = 0.01  # of the scans, that can widen the window
+_DEVIATIONS_OF_A_PEAK = 3.0
+_DEVIATIONS_OF_A_NEIGHBOUR = 1.5
+_LEAST_SHARE = 0.01  # of the fullest cell's scans, that can widen the window
 _SHARE_TO_ACCOUNT_FOR = 0.75  # An end stays where it is, unless the cells that stand out hold this much.
 
 
@@ -41,7 +43,7 @@ def estimate(ranges: np.ndarray, voting: np.ndarray, tally: Tally) -> tuple[floa
         noised = tally.part(share).sums(votes)
         deviation = noised.deviation * 2**0.5
         lows, highs = (
-            _filled_cells(counts, deviation, scans) for counts in noised.values.reshape(2, -1) * 2**0.5
+            _cells_of_most(counts, deviation, scans) for counts in noised.values.reshape(2, -1) * 2**0.5
         )
         first = lows[0] if len(lows) else 0
         last = highs[-1] if len(highs) else _CELLS - 1
@@ -56,12 +58,29 @@ def _magnitude(noised: Noised) -> tuple[float, float] | None:
     commonest = int(counts.argmax())
     if counts[commonest] <= beyond_noise(deviation, len(counts)):
         return None
-    near = np.abs(np.arange(len(counts)) - commonest) <= _MOST_POWERS_ABOVE_THE_COMMONEST
-    filled = near & (counts > max(2.5 * deviation, _LEAST_SHARE * counts[commonest]))
+    filled = _filled_cells(counts, deviation)
+    filled = filled[np.abs(filled - commonest) <= _MOST_POWERS_FROM_THE_COMMONEST]
     return float(2.0 ** _POWERS[filled].max()), float(counts[filled].sum())
 
 
-def _filled_cells(counts: np.ndarray, deviation: float, scans: float) -> np.ndarray:
-    """The cells that stand out from the noise, in order; none if they do not hold most of the `scans`."""
-    filled = np.flatnonzero(counts > max(2.5 * deviation, _LEAST_SHARE * scans))
-    return filled if counts[filled].sum() >= _SHARE_TO_ACCOUNT_FOR * scans else filled[:0]
+def _cells_of_most(counts: np.ndarray, deviation: float, scans: float) -> np.ndarray:
+    """The `_filled_cells`, or none if they clearly do not hold most of the `scans`."""
+    filled = _filled_cells(counts, deviation)
+    is_clear = counts.max() > _DEVIATIONS_OF_A_PEAK * deviation
+    holds_most = counts[filled].sum() + deviation >= _SHARE_TO_ACCOUNT_FOR * scans
+    return filled if is_clear and holds_most else filled[:0]
+
+
+def _filled_cells(counts: np.ndarray, deviation: float) -> np.ndarray:
+    """In order: the fullest cell, the unbroken run of likely ones around it, and any others that are sure.
+
+    A far cell that noise alone has filled would widen the window many times, so it has to stand out more.
+    """
+    fullest = int(counts.argmax())
+    least = _LEAST_SHARE * counts[fullest]
+    is_likely = counts > max(_DEVIATIONS_OF_A_NEIGHBOUR * deviation, least)
+    gaps_before = np.cumsum(~is_likely)
+    is_filled = is_likely & (gaps_before == gaps_before[fullest])
+    is_filled |= counts > max(beyond_noise(deviation, len(counts)), least)
+    is_filled[fullest] = True
+    return np.flatnonzero(is_filled)

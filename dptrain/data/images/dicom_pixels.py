@@ -116,7 +116,8 @@ def _grey(stored: np.ndarray, dataset: Any) -> Image.Image | Scan:
 
     def own_shades(top: int, bottom: int) -> np.ndarray:
         assert shading is not None
-        return converted(top, bottom, lambda units: 255 - shading(units) if is_negative else shading(units))
+        shades = converted(top, bottom, shading)
+        return 255 - shades if is_negative else shades
 
     is_whole = stored.dtype.kind != "f"
     ends = np.array([0.0, 255.0])

@@ -17,8 +17,12 @@ from dptrain.data.images.folder_walk import entries, is_hidden, walk
 from dptrain.data.images.scans import check_bytes
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
+from dptrain.findings.about_images import ManyUnreadFormats
 from dptrain.findings.about_rows import EmptyClassFolder, IgnoredFiles
 from dptrain.formats.grid import Grid
+from dptrain.tables.material_loss import is_material
+
+_UNREAD_SUFFIXES = {".heic", ".heif", ".jp2", ".j2k", ".jxl"}  # of pictures that have to be converted
 
 
 class Formats(NamedTuple):
@@ -125,9 +129,24 @@ def list_folder(root: Path, labelled: bool, formats: Formats) -> tuple[Listing, 
     findings: list[Finding] = []
     if ignored:
         findings.append(IgnoredFiles(root, len(ignored), example=ignored[0], labelled=labelled))
+    if labelled and formats.dicom:
+        findings += _object_to_unread_formats(root, names, ignored)
     if labelled:
         used = {name.partition("/")[0] for name in names}
         for entry in entries(root):
             if entry.is_dir() and entry.name not in used and not is_hidden(entry):
                 findings.append(EmptyClassFolder(entry))
     return Listing(root, names), findings
+
+
+def _object_to_unread_formats(root: Path, names: list[str], ignored: list[str]) -> list[Finding]:
+    """An objection if many pictures are in a format that is not read, and have no converted copy."""
+    stems = {os.path.splitext(name)[0] for name in names}
+    lost = [
+        stem + suffix
+        for stem, suffix in map(os.path.splitext, ignored)
+        if suffix.lower() in _UNREAD_SUFFIXES and stem not in stems and not is_hidden(stem)
+    ]
+    if not is_material(np.arange(len(names) + len(lost)) < len(lost), None):
+        return []
+    return [ManyUnreadFormats(root / lost[0], len(lost))]

@@ -27,7 +27,7 @@ from dptrain.findings.about_images import (
     UndecidedWindow,
     UnknownWindow,
 )
-from dptrain.privacy.statistics import PublicFacts
+from dptrain.privacy.statistics import PublicFacts, Rehearsal
 from dptrain.privacy.tally import Tally
 from dptrain.tables.material_loss import is_material, units_among
 
@@ -35,6 +35,7 @@ PUBLIC = "that the images are scans of more than 8 bits"
 _MOST_ODD_SCANS = 2  # units, or else the share below, whose scans are too few to be given one window
 _MOST_ODD_SHARE = 0.1
 _MOST_TIMES_THE_WINDOW = 8  # A scan whose range is wider than this is on another scale than the run's.
+_MOST_TIMES_TOO_WIDE = 12  # An estimate that is wider than this leaves the scans too few shades.
 _LARGEST_END = 1e30  # so that float32 holds a window's width, and the inverse of that
 
 
@@ -75,15 +76,21 @@ def are_needed(pictures: Pictures, users: np.ndarray | None) -> tuple[bool, list
 def estimated(pictures: Pictures, users: np.ndarray | None, tally: Tally | None) -> Window | str:
     """The window that the `tally` finds for the training pictures, or else the range of their format.
 
-    The run stops if that range would lose pictures. The exact values decide nothing else.
+    The run stops if either would lose pictures. The exact values decide nothing else.
     """
     found = None if tally is None else scan_window.estimate(pictures.ranges, pictures.are_scans, tally)
-    if found is not None:
-        return Window(*found)
     bare = _bare(pictures)
-    if is_material(bare, users):
+    if found is None and not is_material(bare, users):
+        return FULL
+    if found is None or (tally is not None and _is_foreseen_too_wide(Window(*found), pictures, tally)):
         raise Objected(UnknownWindow(_first(pictures, bare), _suggested(pictures), tried=tally is not None))
-    return FULL
+    return Window(*found)
+
+
+def _is_foreseen_too_wide(window: Window, pictures: Pictures, tally: Tally) -> bool:
+    """Whether the window leaves the scans too few shades. Once real noise is paid for, that stops nothing."""
+    is_free = isinstance(tally.statistics, Rehearsal) or tally.deviation == 0
+    return is_free and 0 < _MOST_TIMES_TOO_WIDE * _usual_range(pictures).width < window.width
 
 
 def object_to_mixed_scales(pictures: Pictures, users: np.ndarray | None) -> list[Finding]:
@@ -154,11 +161,15 @@ def _first(pictures: Pictures, chosen: np.ndarray) -> Path:
     return pictures.paths[int(chosen.argmax())]
 
 
-def _suggested(pictures: Pictures) -> tuple[float, float]:
-    """Round numbers around the values of nearly all the scans, for the user to declare."""
+def _usual_range(pictures: Pictures) -> Window:
+    """The range that holds the values of nearly all the scans."""
     lows, highs = pictures.ranges[pictures.are_scans].T
-    low = float(np.quantile(lows, 0.05))
-    high = float(np.quantile(highs, 0.95))
+    return Window(float(np.quantile(lows, 0.05)), float(np.quantile(highs, 0.95)))
+
+
+def _suggested(pictures: Pictures) -> tuple[float, float]:
+    """Round numbers around that range, for the user to declare."""
+    low, high = _usual_range(pictures)
     digits = -math.floor(math.log10((high - low) / 2 or 1))
     step = 10.0**-digits
     return round(math.floor(low / step) * step, digits), round((math.floor(high / step) + 1) * step, digits)

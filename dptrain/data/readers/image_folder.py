@@ -29,7 +29,7 @@ from dptrain.data.survey import Answers, Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.findings import Fault, Finding, raise_objections
 from dptrain.findings.about_cells import IncompleteRows, ManyIncompleteRows
-from dptrain.findings.about_images import FileNotFound, ImageNotRead, ManyUnlistedImages
+from dptrain.findings.about_images import FileNotFound, ImageNotRead, ManyUnlistedImages, ManyUnreadFormats
 from dptrain.findings.about_rows import ImagesStreamed, TinyTestFolder
 
 DEFAULT_SIZE = 32
@@ -160,7 +160,7 @@ def _labelled_to_score(place: Path, request: Request, formats: Formats) -> tuple
     """Rows without a label stop no evaluation. They are left out, and one finding counts them all."""
     whole, about_files = listed_sides.list_labelled(place, request.dataset, formats)
     listing, about_rows = image_labels.with_labels(whole, request, needs_person=False)
-    about_left_out = (IncompleteRows, ManyIncompleteRows, ManyUnlistedImages)
+    about_left_out = (IncompleteRows, ManyIncompleteRows, ManyUnlistedImages, ManyUnreadFormats)
     findings = [finding for finding in about_files + about_rows if not isinstance(finding, about_left_out)]
     first = next((finding for finding in about_rows if isinstance(finding, IncompleteRows)), None)
     if first is not None:

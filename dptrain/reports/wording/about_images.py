@@ -13,6 +13,14 @@ _OTHER_IDS = (
 
 
 @words.register
+def _many_unread_formats(found: about_images.ManyUnreadFormats) -> str:
+    return (
+        f"{found.count:,} images, such as {found.example}, are in a format that is not read.\n"
+        "Convert them to PNG, JPEG or TIFF, or move them away."
+    )
+
+
+@words.register
 def _manifest_found(found: about_images.ManifestFound) -> str:
     return f"{found.path} is read as the manifest of the images"
 
@@ -95,7 +103,7 @@ def _declare(found: about_images.UnknownWindow | about_images.UndecidedWindow) -
 def _unknown_window(found: about_images.UnknownWindow) -> str:
     cause = "this run sets no budget aside to estimate one"
     if found.tried:
-        cause = "there are too few units to estimate one within dataset.statistics_share"
+        cause = "the noise of dataset.statistics_share leaves it unknown for these units"
     return f"scans such as {found.example} need a window, and {cause}.\n{_declare(found)}"
 
 
@@ -137,7 +145,7 @@ def _scans_outside_window(found: about_images.ScansOutsideWindow) -> str:
 def _many_scans_outside_window(found: about_images.ManyScansOutsideWindow) -> str:
     return (
         f"{words(found.outside)}.\n"
-        "Set dataset.window to a black and a white that suit all, or dataset.window=each for each one's range."
+        "Set dataset.window to values that suit all, or dataset.window=each for each scan's own range."
     )
 
 
