@@ -20,6 +20,7 @@ from dptrain.findings import Finding
 from dptrain.findings.about_rows import AmbiguousId, IdsCutToZeros, IdsKeptApart, JoinedIds, RoundedIds
 from dptrain.user_text import fold, quoted
 
+_PLAIN = re.compile(r"[A-Za-z]+(?:-[0-9]+|\w*)|[1-9][0-9]*", re.ASCII)  # only its case can differ
 _KEPT_AS_TEXT = re.compile(r"""="(.+)"|'(.+?)'?|b'(.+)'""")  # how spreadsheets and NumPy mark a text
 _IN_GROUPS = re.compile(
     r"\d{3}-\d\d-\d{4}|\d{5}-\d{4}"  # a spreadsheet's formats for social security numbers and ZIP codes
@@ -34,8 +35,28 @@ _SCIENTIFIC = re.compile(r"\d[.,](\d+)e\+?(1[1-9]|[2-9]\d)", re.ASCII | re.IGNOR
 _DIGITS_KEPT = 15
 
 
+class RowIds(list[str]):
+    """Each row's id. Row i has distinct[codes[i]], so that work is done once for each id."""
+
+    def __init__(self, distinct: list[str], codes: np.ndarray) -> None:
+        super().__init__(np.array(distinct, object)[codes].tolist())
+        self.distinct = distinct
+        self.codes = codes
+
+    @classmethod
+    def of(cls, ids: Sequence[str]) -> "RowIds":
+        """The same ids, numbered in the order in which they come."""
+        if isinstance(ids, cls):
+            return ids
+        numbers: dict[str, int] = {}
+        codes = np.array([numbers.setdefault(each, len(numbers)) for each in ids], np.int64)
+        return cls(list(numbers), codes)
+
+
 def canonical_id(text: str) -> str:
     """One form for `00003`, `3.0` and `'3`, for `1e+05` and `100,000`, and for all that `fold` joins."""
+    if _PLAIN.fullmatch(text):
+        return text.lower()
     text = fold(text)
     if marked := _KEPT_AS_TEXT.fullmatch(text):
         text = marked[1] or marked[2] or marked[3]
@@ -51,7 +72,8 @@ def canonical_id(text: str) -> str:
 
 def person_ids(spellings: Sequence[str], request: Request) -> tuple[list[str], list[Finding]]:
     """The id of each row, with the spellings of an id made equal, and what is in doubt about the ids."""
-    ids = {text: canonical_id(text) for text in dict.fromkeys(spellings)}
+    spelled = RowIds.of(spellings)
+    ids = {text: canonical_id(text) for text in spelled.distinct}
     findings: list[Finding] = []
     if earlier_splits.is_first(request):  # the run's people and split stay those that it started with
         people = set(ids.values())
@@ -61,13 +83,17 @@ def person_ids(spellings: Sequence[str], request: Request) -> tuple[list[str], l
     else:
         findings += _check_lost_digits(ids)
         findings += _check_three_decimals(ids)
+    persons = list(ids.values())
+    if len(set(persons)) == len(persons):
+        return RowIds(persons, spelled.codes), findings
     first_spellings: dict[str, str] = {}
     for text, person in ids.items():
         first = first_spellings.setdefault(person, text)
         if first != text:
             findings.append(JoinedIds(first, text))
             break
-    return [ids[text] for text in spellings], findings
+    joined = RowIds.of(persons)
+    return RowIds(joined.distinct, joined.codes[spelled.codes]), findings
 
 
 def _some_were_cut_to_zeros(numbers: set[str]) -> bool:
@@ -87,7 +113,7 @@ def refuse_shared_people(
 
     Returns the findings about the ids of both sides together. `where` names a row of the test set.
     """
-    known = list(dict.fromkeys(train))
+    known = RowIds.of(train).distinct
     ids, findings = person_ids([*known, *test], request)
     trained = dict(zip(ids, known, strict=False))
     for row, person in enumerate(ids[len(known) :]):
@@ -132,7 +158,7 @@ def _check_lost_digits(ids: dict[str, str]) -> list[Finding]:
 def _check_three_decimals(ids: dict[str, str]) -> list[AmbiguousId]:
     """`12.000` is taken as 12,000. That is in doubt if 12 is an id too, and no id is like `12.345`."""
     marked = {text: match for text in ids if (match := _ONE_MARK.fullmatch(text.strip()))}
-    if any(match[2] != "000" for match in marked.values()):
+    if not marked or any(match[2] != "000" for match in marked.values()):
         return []
     people = set(ids.values())
     doubts = [AmbiguousId(text, match[1], ids[text]) for text, match in marked.items() if match[1] in people]
@@ -150,9 +176,14 @@ def person_numbers(people: Sequence[str] | None, rows: np.ndarray | None = None)
     """For each of `rows` (all by default), its person's number, from 0 without gaps."""
     if people is None:
         return None
-    numbers: dict[str, int] = {}
-    chosen = people if rows is None else (people[row] for row in rows)
-    return np.array([numbers.setdefault(person, len(numbers)) for person in chosen], dtype=np.int64)
+    ids = RowIds.of(people)
+    codes = ids.codes if rows is None else ids.codes[rows]
+    # People are numbered in the order in which they first come.
+    places = np.arange(len(codes))
+    first_places = np.full(len(ids.distinct), len(codes))
+    np.minimum.at(first_places, codes, places)
+    firsts = first_places[codes]
+    return np.cumsum(firsts == places, dtype=np.int64)[firsts] - 1
 
 
 def as_users(numbers: np.ndarray | None) -> Tensor | None:

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.data import earlier_splits
+from dptrain.data.people import RowIds
 from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
@@ -23,18 +24,35 @@ _COPIES_TOGETHER = 4
 RowKey = tuple[bytes, bytes]
 
 
+class KeyArrays(NamedTuple):
+    """The RowKeys of all the rows, where both parts are 64-bit numbers."""
+
+    keys: np.ndarray  # <u8 [rows]
+    copies: np.ndarray  # uint64 [rows]
+
+
 def held_out(keys: Iterable[bytes], share: float) -> np.ndarray:
-    """bool [rows]: True for the test rows, each of which is held out with probability `share`.
+    """bool [keys]: True for the test units, each of which is held out with probability `share`.
 
     A row's key is its person's id if there is one, else its own content or name, and a hash of the key
     decides. A draw by position would let one inserted row move every later row across the split, and a secret
     draw could not be repeated by a resumed run.
     """
-    digests = b"".join(hashlib.blake2b(key, digest_size=8, person=b"dptrain split").digest() for key in keys)
-    test = np.frombuffer(digests, dtype="<u8") / 2.0**64 < share
+    test = digests(keys, person=b"dptrain split") / 2.0**64 < share
     if test.all():
         raise DptrainError(f"dataset.test_share={share:g} leaves no training rows: lower it, or add data")
     return test
+
+
+def digests(keys: Iterable[bytes], person: bytes = b"") -> np.ndarray:
+    """uint64 [keys]: the BLAKE2b hash of each, under that personalisation."""
+    fresh = hashlib.blake2b(digest_size=8, person=person).copy  # A copy is quicker than a new one.
+    hashes = []
+    for key in keys:
+        state = fresh()
+        state.update(key)
+        hashes.append(state.digest())
+    return np.frombuffer(b"".join(hashes), "<u8")
 
 
 def share_held_out(config: DatasetConfig, has_test_set: bool) -> float:
@@ -64,23 +82,25 @@ class RowNumbers(NamedTuple):
 def split_rows(
     request: Request,
     share: float,
-    rows: Iterable[RowKey],
+    rows: Iterable[RowKey] | Callable[[], KeyArrays],
     people: Sequence[str] | None,
     few_distinct: bool = False,
 ) -> RowNumbers:
     """Hold out about `share` of the units.
 
     Args:
-        rows: each row's key. This is read only if there are no `people`.
+        rows: each row's key, or what works out all of them. This is used only if there are no `people`.
         people: each row's person, all of whose rows then fall on one side.
         few_distinct: for earlier_splits.py alone.
     """
     together = earlier_splits.copies_together(request, few_distinct) or _COPIES_TOGETHER
-    if people is None:
-        keys = _numbered_copies(rows, together)
+    if people is not None:
+        ids = RowIds.of(people)
+        test = held_out((each.encode(errors="backslashreplace") for each in ids.distinct), share)[ids.codes]
+    elif callable(rows):
+        test = held_out(_numbered_arrays(rows(), together), share)
     else:
-        keys = (person.encode(errors="backslashreplace") for person in people)
-    test = held_out(keys, share)
+        test = held_out(_numbered_copies(rows, together), share)
     findings: list[Finding] = []
     if share and not test.any():
         findings.append(NoRowHeldOut(share))
@@ -98,3 +118,14 @@ def _numbered_copies(rows: Iterable[RowKey], together: int) -> Iterator[bytes]:
         copies[content] += 1
         number = 1 if copies[content] <= together else copies[content]
         yield key + number.to_bytes(8, "little")
+
+
+def _numbered_arrays(rows: KeyArrays, together: int) -> list[bytes]:
+    """The keys of `_numbered_copies`, for all the rows at once."""
+    numbered = np.ones((len(rows.keys), 2), "<u8")
+    numbered[:, 0] = rows.keys
+    in_order = np.sort(rows.copies)
+    if (in_order[together:] == in_order[:-together]).any():  # Some row has more copies than stay together.
+        numbers = np.arange(1, len(in_order) + 1) - np.searchsorted(in_order, in_order)
+        numbered[np.argsort(rows.copies, kind="stable"), 1] = np.where(numbers <= together, 1, numbers)
+    return numbered.view("V16").ravel().tolist()

@@ -19,6 +19,7 @@ from dptrain.user_text import fold, quoted
 
 MAX_COLUMNS = 4096
 MAX_CELL = 100_000  # characters
+THREADS = 4  # that work on columns side by side. Arrow lets go of the interpreter meanwhile.
 _NAMES_SHOWN = 12
 
 
@@ -48,7 +49,9 @@ class Cells:
     @classmethod
     def of(cls, texts: pa.ChunkedArray, declared: str | None = None) -> "Cells":
         """The column of these large_string texts, without surrounding white space. A null becomes empty."""
-        encoded = texts.fill_null("").combine_chunks().dictionary_encode()
+        if texts.null_count:
+            texts = texts.fill_null("")
+        encoded = texts.dictionary_encode().combine_chunks()
         codes = encoded.indices.to_numpy()
         trimmed = pc.utf8_trim(encoded.dictionary, " \t\r\n\0\xa0\ufeff\u200b\u3000")
         if trimmed.equals(encoded.dictionary):

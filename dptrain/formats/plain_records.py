@@ -13,13 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dptrain.errors import DptrainError
-from dptrain.formats.grid import Cells
+from dptrain.formats.grid import THREADS, Cells
 from dptrain.formats.line_splitting import Dialect
 from dptrain.formats.table_top import TableTop
 from dptrain.formats.text_lines import TextLines
 
 _BYTE_ORDER_MARK = "\ufeff".encode()  # which pyarrow would drop from the start of a block
-_THREADS = 4
 
 
 def read(text: TextLines, dialect: Dialect, top: TableTop) -> tuple[np.ndarray, list[Cells]] | None:
@@ -45,7 +44,7 @@ def read(text: TextLines, dialect: Dialect, top: TableTop) -> tuple[np.ndarray, 
     columns = pa.concat_tables(tables).columns
     if any(pc.max(pc.binary_length(column)).as_py() for column in columns[top.width :]):
         return None
-    with ThreadPoolExecutor(min(_THREADS, pa.cpu_count())) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         return np.concatenate(lines), list(pool.map(Cells.of, columns[: top.width]))
 
 

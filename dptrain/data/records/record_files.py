@@ -9,7 +9,7 @@ import numpy as np
 from dptrain.config.schema import EACH_ROW, DatasetConfig
 from dptrain.data import earlier_splits
 from dptrain.data.encoding import FIRST_READING, required
-from dptrain.data.people import person_ids
+from dptrain.data.people import RowIds, person_ids
 from dptrain.data.periods import SEPARATE
 from dptrain.data.records import screening
 from dptrain.data.source import Request
@@ -82,8 +82,7 @@ class Records:
         """Each row's cell in the column dataset.user."""
         assert self.user is not None
         cells = self.grid.columns[self.user]
-        ids = cells.values.to_pylist()
-        return [ids[code] for code in cells.codes]
+        return RowIds(cells.values.to_pylist(), cells.codes)
 
 
 def open_training(request: Request) -> Records:

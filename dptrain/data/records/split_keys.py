@@ -12,15 +12,15 @@ coarse, since all that follows for rows with equal forms is that they fall on th
 Saved runs depend on these forms. A change to them, or to what counts as a date, needs a new `encoding.SPLIT`.
 """
 
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dptrain.data.records.record_files import Records
-from dptrain.data.split import RowKey
-from dptrain.formats.grid import Cells, flags, name_key
+from dptrain.data.split import KeyArrays, digests
+from dptrain.formats.grid import THREADS, Cells, flags, name_key
 from dptrain.tables.dates import read_dates
 from dptrain.tables.values import Values, digest
 from dptrain.user_text import fold
@@ -33,36 +33,40 @@ _NUMBER = (
 # The same for ASCII texts. Unicode's letters take far longer to compile than most columns take to match.
 _ASCII_NUMBER = _NUMBER.replace(r"\PL", "[^a-zA-Z]").replace(r"[\pL", "[a-zA-Z").replace(r"\pL", "[a-zA-Z]")
 _NEGATIVE = "^\\D*[-(\u2212\u2013]|\\d-"  # a minus or a bracket before the digits, or a minus after them
+# No date looks like either of these, and a code such as P0042 is no number.
+_DECIMAL = r"^-?\d+(\.\d+)?$"
+_CODE = r"^[A-Za-z]+[-_]?\d+$"
 _DIGITS_KEPT = 7  # as many as float32 holds
 _EPOCH = np.datetime64("1899-12-30")
 
 
-def row_keys(records: Records, values: Values, with_labels: bool) -> Iterator[RowKey]:
+def row_keys(records: Records, values: Values, with_labels: bool) -> KeyArrays:
     """For each row, the key that its side is drawn from, and a digest that only its exact copies share.
 
     Without `with_labels`, all the rows with equal inputs fall on one side, however many they are.
     """
-    keys = _side_keys(records, values, with_labels)
-    copies = _copy_digests(records)
-    for key, copy in zip(keys, copies, strict=True):
-        yield key.tobytes(), copy.tobytes()
+    return KeyArrays(side_keys(records, values, with_labels), _copy_digests(records))
 
 
-def _side_keys(records: Records, values: Values, with_labels: bool) -> np.ndarray:
+def side_keys(records: Records, values: Values, with_labels: bool) -> np.ndarray:
     """uint64 [rows]: the sum over each row's cells of a hash of the cell's form and its column's name.
 
     A missing cell adds nothing. So a row that brings a new column, as in a JSON file, changes no other key.
     """
     grid = records.grid
     columns = records.inputs + records.labels if with_labels else records.inputs
-    keys = np.zeros(len(grid), "<u8")
-    for column in columns:
-        cells = grid.columns[column]
+
+    def terms_of(column: int) -> np.ndarray:
+        """One term for each distinct value."""
         name = name_key(grid.names[column]) if grid.names else str(column)
-        terms = _mixed(_mixed(_forms(cells)) ^ np.uint64(digest(name)))  # one for each distinct value
+        terms = _mixed(_mixed(_forms(grid.columns[column])) ^ np.uint64(digest(name)))
         # Every mark of a missing quantity counts, since whether the column holds one depends on other rows.
-        missing = values.missing(column, quantity=True)
-        keys += np.where(missing, np.uint64(0), terms)[cells.codes]
+        return np.where(values.missing(column, quantity=True), np.uint64(0), terms)
+
+    keys = np.zeros(len(grid), "<u8")
+    with ThreadPoolExecutor(THREADS) as pool:
+        for column, terms in zip(columns, pool.map(terms_of, columns), strict=True):
+            keys += terms[grid.columns[column].codes]
     return keys
 
 
@@ -72,21 +76,38 @@ def _copy_digests(records: Records) -> np.ndarray:
     A cell's code depends on the other rows. That is harmless, since these digests are only compared with
     each other, to count copies, and are never hashed into a side.
     """
-    digests = np.zeros(len(records.grid), "<u8")
+    copies = np.zeros(len(records.grid), "<u8")
     for column in records.inputs + records.labels:
-        digests = _mixed(digests + records.grid.columns[column].codes.astype(np.uint64))
-    return digests
+        copies += records.grid.columns[column].codes.astype(np.uint64)
+        copies = _mixed(copies)
+    return copies
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
     """A hash of each 64-bit word: the output function of SplitMix64 (Steele, Lea and Flood 2014)."""
+    words = words.copy()
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
-    return words ^ (words >> np.uint64(31))
+        words ^= words >> np.uint64(shift)
+        words *= np.uint64(factor)
+    words ^= words >> np.uint64(31)
+    return words
 
 
 def _forms(cells: Cells) -> np.ndarray:
     """uint64 [distinct values]: each one's form as a date, or else as a number, or else its text's digest."""
+    forms = np.zeros(len(cells.values), np.uint64)
+    is_decimal = flags(pc.match_substring_regex(cells.plain, _DECIMAL))
+    forms[is_decimal] = _decimal_forms(cells.plain.filter(is_decimal))
+    is_code = flags(pc.match_substring_regex(cells.values, _CODE))
+    forms[is_code] = digests(cells.plain.filter(is_code).cast(pa.large_binary()).to_pylist())
+    others = np.flatnonzero(~is_decimal & ~is_code)
+    if len(others):
+        forms[others] = _any_forms(Cells(cells.values.take(others), np.arange(len(others))))
+    return forms
+
+
+def _any_forms(cells: Cells) -> np.ndarray:
+    """The forms of any texts. `_forms` takes a quicker way to the same result for the commonest two kinds."""
     forms, is_number = _number_forms(cells.plain)
     days = np.fmin(*read_dates(cells))  # whichever of its two readings is a date; the earlier if both are
     is_date = ~np.isnan(days)
@@ -94,6 +115,21 @@ def _forms(cells: Cells) -> np.ndarray:
     words = np.flatnonzero(~is_number & ~is_date)
     forms[words] = [digest(fold(text)) for text in cells.values.take(words).to_pylist()]
     return forms
+
+
+def _decimal_forms(texts: pa.Array) -> np.ndarray:
+    """What `_number_forms` gives for texts that match _DECIMAL, without its patterns."""
+    point = pc.find_substring(texts, ".").to_numpy()
+    decimals = np.where(point < 0, 0, pc.binary_length(texts).to_numpy() - point - 1)
+    significant = pc.ascii_ltrim(pc.replace_substring(texts, ".", ""), "-0")
+    power = pc.binary_length(significant).to_numpy() - decimals
+    return _packed(_leading(significant), power, flags(pc.starts_with(texts, "-")))
+
+
+def _leading(significant: pa.Array) -> np.ndarray:
+    """The first digits of each text as a number, filled up with zeros."""
+    first_digits = pc.utf8_slice_codeunits(significant, 0, _DIGITS_KEPT)
+    return pc.ascii_rpad(first_digits, _DIGITS_KEPT, "0").cast(pa.int64()).to_numpy()
 
 
 def _number_forms(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -109,12 +145,14 @@ def _number_forms(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     decimals = pc.replace_substring_regex(written, r"^[^.,]*$|^.*[.,]|\D", "")  # after the last mark
     power = pc.utf8_length(significant).to_numpy() - pc.utf8_length(decimals).to_numpy()
     power = power + pc.if_else(pc.equal(exponent, ""), "0", exponent).cast(pa.int64()).to_numpy()
-    first_digits = pc.utf8_slice_codeunits(significant, 0, _DIGITS_KEPT)
-    leading = pc.utf8_rpad(first_digits, _DIGITS_KEPT, "0").cast(pa.int64()).to_numpy()
     is_negative = flags(pc.match_substring_regex(texts, _NEGATIVE))
+    return _packed(_leading(significant), power, is_negative), flags(parts.is_valid())
+
+
+def _packed(leading: np.ndarray, power: np.ndarray, is_negative: np.ndarray) -> np.ndarray:
+    """A number's form. Zero has one form, whatever its sign and its decimals."""
     forms = (3 * leading + power % 3) * 2 + is_negative
-    forms = np.where(leading == 0, 0, forms)  # zero has one form, whatever its sign and its decimals
-    return forms.astype(np.uint64), flags(parts.is_valid())
+    return np.where(leading == 0, 0, forms).astype(np.uint64)
 
 
 def _date_forms(days: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """A table or a text file: split by its raw cells, and parsed as surveyed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -173,8 +174,8 @@ class Split:
         if self.test.records.grid is not self.train.records.grid:
             test_file, about_test = parse(self.test.records)
             findings += about_test
-        train_rows = np.intersect1d(self.train.rows, train_file.rows)
-        test_rows = np.intersect1d(self.test.rows, test_file.rows)
+        train_rows = self.train.rows[np.isin(self.train.rows, train_file.rows, kind="table")]
+        test_rows = self.test.rows[np.isin(self.test.rows, test_file.rows, kind="table")]
         require_rows(train_rows, label_columns.labels_of(self.train.records, self.request), findings)
         sides = Sides(
             train=replace(train_file, rows=train_rows),
@@ -207,15 +208,14 @@ def _hold_out(
     if contents is not None:
         return split.split_rows(request, share, split.by_content(contents), people)
     with_labels = bool(records.numeric_labels(request)) or not earlier_splits.leaves_classes_out(request)
-    keys = split_keys.row_keys(records, Values(records.grid, request.dataset), with_labels)
+    keys = partial(split_keys.row_keys, records, Values(records.grid, request.dataset), with_labels)
     few_distinct = not records.grid.keyed and len(records.inputs) <= 2
     return split.split_rows(request, share, keys, people, few_distinct)
 
 
-def _row_contents(records: Records, request: Request) -> Iterator[bytes]:
-    """For each row, bytes that stand for its inputs and labels, however its file spells them."""
-    keys = split_keys.row_keys(records, Values(records.grid, request.dataset), with_labels=True)
-    return (key for key, _ in keys)
+def _row_contents(records: Records, request: Request) -> np.ndarray:
+    """For each row, a number that stands for its inputs and labels, however its file spells them."""
+    return split_keys.side_keys(records, Values(records.grid, request.dataset), with_labels=True)
 
 
 def parsed_side(
