@@ -116,6 +116,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--tables", nargs="+", help="their names; by default all")
     options = parser.parse_args()
+    options.set.append("dataset.multiline=true")  # some texts have lines that look like rows
     warnings.simplefilter("ignore")
     for notes in TUNING + HELD_OUT:
         if options.tables and notes.name not in options.tables:

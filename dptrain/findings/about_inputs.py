@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dptrain.config.typed_settings import Setting
 from dptrain.findings import Remark
 
 
@@ -14,9 +15,20 @@ class ReadAsText(Remark):
 
 @dataclass(frozen=True)
 class ReadAsCodesToo(Remark):
-    """Columns of whole numbers that a noised test found to act as categories too."""
+    """Columns of whole numbers that act as categories too, by their names or by a noised test."""
 
     names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MissedCodes(Remark):
+    """Columns of whole numbers that act as categories, which the noise hid from the run's own test."""
+
+    names: tuple[str, ...]  # as a setting gives them
+
+    def remedy(self) -> Setting:
+        """That they are categories."""
+        return Setting("dataset.categorical", list(self.names))
 
 
 @dataclass(frozen=True)

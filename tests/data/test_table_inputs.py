@@ -13,7 +13,7 @@ from test_table_privacy import Tape
 from dptrain.data.estimates import categories, synonyms
 from dptrain.errors import DptrainError
 from dptrain.findings import Fault, raise_objections
-from dptrain.findings.about_inputs import ReadAsCodesToo, ReadAsText
+from dptrain.findings.about_inputs import MissedCodes, ReadAsCodesToo, ReadAsText
 
 USUAL_NOISE = 9.0  # about that of the statistics at epsilon 1
 CODES = [250, 272, 401, 410, 414, 428, 486, 496, 584, 599]
@@ -59,6 +59,21 @@ def test_free_text_and_codes_are_found_and_long_names_and_counts_are_left_alone(
         assert (having("words", encoding), having("codes", encoding)) == (["note"], ["finding"])
     assert source.findings_under(encoding) == [ReadAsText(("note",)), ReadAsCodesToo(("finding",))]
     assert len(columns_of(encoding)["ward"]["names"]) == 3
+
+
+def test_a_name_that_only_codes_have_is_enough_in_a_table_too_small_for_the_test(tmp_path):
+    frame = patients(200)
+    names = ["icd9", "mainDiagnosis", "dx_2", "age_at_diagnosis", "diagnosis_year", "number_of_dx", "ward"]
+    frame = frame[["y"]].assign(**dict.fromkeys(names, frame.finding))
+    encoding = read(config_for(frame, tmp_path)).fit(statistics(USUAL_NOISE))
+    assert having("codes", encoding) == ["dx_2", "icd9", "mainDiagnosis"]
+
+
+def test_the_owner_hears_of_codes_that_the_noise_hides(tmp_path):
+    source = read(config_for(patients(400).drop(columns="note"), tmp_path))
+    encoding = source.fit(statistics(USUAL_NOISE))
+    assert having("codes", encoding) == []
+    assert MissedCodes(("finding",)) in source.findings_under(encoding)
 
 
 @pytest.mark.parametrize(

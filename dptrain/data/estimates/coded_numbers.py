@@ -65,7 +65,13 @@ class Candidate(NamedTuple):
     values: np.ndarray
 
 
-def code_columns(candidates: dict[int, Candidate], outcomes: Outcomes, size: int, tally: Tally) -> list[int]:
+def code_columns(
+    candidates: dict[int, Candidate],
+    outcomes: Outcomes,
+    size: int,
+    tally: Tally,
+    least_effect: float = _LEAST_EFFECT,
+) -> list[int]:
     """Those of the candidates that act as categories. `size` is the public or noised number of units."""
     varied = {
         at: column
@@ -88,7 +94,7 @@ def code_columns(candidates: dict[int, Candidate], outcomes: Outcomes, size: int
         votes = _by_value(column.values, rest * _is_whole(column.values)[:, None])
         sums, deviation = tally.part(closer_share / len(finalists)).sums(votes)
         squares, evidence = _excess(sums, deviation, size)
-        if evidence + _head_start(column) > _CONVINCING and squares > _LEAST_EFFECT * size**2:
+        if evidence + _head_start(column) > _CONVINCING and squares > least_effect * size**2:
             found.append(at)
     return found
 

@@ -15,10 +15,11 @@ from dptrain.data.estimates.coded_numbers import Candidate, Outcomes
 from dptrain.data.estimates.column_descriptions import InputColumn
 from dptrain.data.texts.ngrams import DEFAULT_FEATURES
 from dptrain.formats.grid import NUMBER, Cells
+from dptrain.privacy.statistics import PublicFacts
 from dptrain.privacy.tally import Tally
 from dptrain.tables.descriptions import Description
 from dptrain.tables.features import CODE_SLOTS
-from dptrain.tables.number_names import suggests_quantity
+from dptrain.tables.number_names import states_codes, suggests_quantity
 
 # Each is a share of the statistics' budget, in squares.
 _TEXT_SHARE = 0.05
@@ -26,6 +27,9 @@ _CODES_SHARE = 0.2
 # With fewer units than this many deviations of its noise, a search could find nothing, and is not made.
 _FEWEST_FOR_TEXT = 8
 _FEWEST_FOR_CODES = 30
+_PLAIN_EFFECT = (
+    0.01  # as coded_numbers.py measures it: codes that the owner should hear of, if they are missed
+)
 # All the texts of a row together have this times the norm of its other inputs, which is about the root of the
 # number of columns.
 _TEXT_WEIGHT = 1.5
@@ -38,19 +42,22 @@ class Search:
 
     for_text: list[int]
     for_codes: list[int]
+    named_as_codes: list[int]  # these need no test
     size: int  # the public or noised number of units
     tally: Tally | None  # of the training rows, with the whole budget of the statistics
 
     @staticmethod
     def of(columns: list[InputColumn], size: int, tally: Tally | None) -> "Search":
         """Among the undeclared columns, as far as `tally` has little enough noise for so many units."""
+        numbers = [at for at, column in enumerate(columns) if _may_be_codes(column)]
+        named_as_codes = [at for at in numbers if states_codes(columns[at].name)]
         for_text = []
         for_codes = []
         if tally and size > _FEWEST_FOR_TEXT * tally.part(_TEXT_SHARE).deviation:
             for_text = [at for at, column in enumerate(columns) if column.text is None]
         if tally and size > _FEWEST_FOR_CODES * tally.part(_CODES_SHARE).deviation:
-            for_codes = [at for at, column in enumerate(columns) if _may_be_codes(column)]
-        return Search(for_text, for_codes, size, tally)
+            for_codes = [at for at in numbers if at not in named_as_codes]
+        return Search(for_text, for_codes, named_as_codes, size, tally)
 
     @property
     def share(self) -> float:
@@ -78,9 +85,27 @@ class Search:
     ) -> list[int]:
         """The columns whose numbers also act as categories. `outcomes` are those of the training `rows`."""
         if self.tally is None:
-            return []
+            return self.named_as_codes
         candidates = {at: Candidate(described[at], values[at][rows]) for at in self.for_codes}
-        return coded_numbers.code_columns(candidates, outcomes, self.size, self.tally.part(_CODES_SHARE))
+        found = coded_numbers.code_columns(candidates, outcomes, self.size, self.tally.part(_CODES_SHARE))
+        return self.named_as_codes + found
+
+
+def missed_codes(
+    columns: list[InputColumn],
+    described: list[Description],
+    values: list[np.ndarray],
+    rows: np.ndarray,
+    outcomes: Outcomes,
+) -> list[int]:
+    """For the owner's check: the columns that have no codes, though without noise they plainly would."""
+    candidates = {
+        at: Candidate(described[at], values[at][rows])
+        for at, column in enumerate(columns)
+        if _may_be_codes(column) and "codes" not in described[at]
+    }
+    exact = Tally.of(PublicFacts(), len(rows), users=None)
+    return coded_numbers.code_columns(candidates, outcomes, len(rows), exact, _PLAIN_EFFECT)
 
 
 def with_hashed_inputs(described: list[Description], texts: list[int], codes: list[int]) -> list[Description]:

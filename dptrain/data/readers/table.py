@@ -9,7 +9,7 @@ from dptrain.data.encoding import Encoding, TableInputs, required
 from dptrain.data.estimates import cell_spellings, column_descriptions, column_types
 from dptrain.data.estimates.coded_numbers import Outcomes
 from dptrain.data.estimates.column_descriptions import TARGET_PORTION, InputColumn
-from dptrain.data.estimates.hashed_inputs import Search, with_hashed_inputs
+from dptrain.data.estimates.hashed_inputs import Search, missed_codes, with_hashed_inputs
 from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portion
 from dptrain.data.events import EVENT
 from dptrain.data.labels import Labels, Outputs
@@ -35,7 +35,7 @@ from dptrain.data.survey import Answers, Question, Unsurveyed
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_cells import MostlyUniqueColumn, RareKeys, ScalesReused, UnscaledColumns
-from dptrain.findings.about_inputs import ReadAsCodesToo, ReadAsText
+from dptrain.findings.about_inputs import MissedCodes, ReadAsCodesToo, ReadAsText
 from dptrain.formats import column_settings
 from dptrain.formats.grid import CATEGORY, NUMBER
 from dptrain.privacy.statistics import Statistics
@@ -50,6 +50,9 @@ TAKES_GIVEN_ROWS = True
 read_new = new_rows.read_new
 KEYS = "keys"  # the names of two of the survey's questions
 KINDS = "types"
+_MOST_UNITS_TO_MISS_CODES = (
+    50_000  # among more, the noised test finds plain ones, and a second look takes time
+)
 _OTHER_COLUMNS = "dataset.path no longer has the columns that this run started with"
 
 
@@ -147,7 +150,16 @@ class Table:
             findings.append(ReadAsText(texts))
         if coded := tuple(column["name"] for column in columns if "codes" in column):
             findings.append(ReadAsCodesToo(coded))
-        return findings
+        return findings + self._about_missed_codes(encoding)
+
+    def _about_missed_codes(self, encoding: Encoding) -> list[Finding]:
+        if self.units > _MOST_UNITS_TO_MISS_CODES:
+            return []
+        train = self.sides.train
+        described = required(encoding.table).columns
+        missed = missed_codes(self.columns, described, train.inputs, train.rows, self._outcomes(encoding))
+        names = tuple(str(self.layout["inputs"][at]) for at in missed)
+        return [MissedCodes(names)] if names else []
 
     def _encoding(self, described: list[Description], size: int | None) -> Encoding:
         return Encoding(

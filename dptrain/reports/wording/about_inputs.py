@@ -1,6 +1,7 @@
 """The words for findings about how a table's columns enter the model."""
 
-from dptrain.findings.about_inputs import ReadAsCodesToo, ReadAsText, UnknownTextEffects
+from dptrain.config.typed_settings import as_typed
+from dptrain.findings.about_inputs import MissedCodes, ReadAsCodesToo, ReadAsText, UnknownTextEffects
 from dptrain.findings.registry import words
 from dptrain.user_text import quoted
 
@@ -19,7 +20,15 @@ def _read_as_text(found: ReadAsText) -> str:
 
 @words.register
 def _read_as_codes_too(found: ReadAsCodesToo) -> str:
-    return f"these numbers also enter as categories, as the label varies by value: {_listed(found.names)}"
+    return f"these numbers seem to be codes, so they also enter as categories: {_listed(found.names)}"
+
+
+@words.register
+def _missed_codes(found: MissedCodes) -> str:
+    return (
+        f"the numbers in {_listed(found.names)} act as categories, which too few units may show privately; "
+        f"if they are codes, add {as_typed(found.remedy())}"
+    )
 
 
 @words.register
