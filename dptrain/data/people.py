@@ -20,7 +20,7 @@ from dptrain.findings import Finding
 from dptrain.findings.about_rows import AmbiguousId, IdsCutToZeros, IdsKeptApart, JoinedIds, RoundedIds
 from dptrain.user_text import fold, quoted
 
-_PLAIN = re.compile(r"[A-Za-z]+(?:-[0-9]+|\w*)|[1-9][0-9]*", re.ASCII)  # only its case can differ
+_PLAIN = re.compile(r"[A-Za-z]\w*|[A-Za-z]+-\d+|[1-9]\d*", re.ASCII)  # only its case can differ
 _KEPT_AS_TEXT = re.compile(r"""="(.+)"|'(.+?)'?|b'(.+)'""")  # how spreadsheets and NumPy mark a text
 _IN_GROUPS = re.compile(
     r"\d{3}-\d\d-\d{4}|\d{5}-\d{4}"  # a spreadsheet's formats for social security numbers and ZIP codes

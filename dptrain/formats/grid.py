@@ -19,7 +19,7 @@ from dptrain.user_text import fold, quoted
 
 MAX_COLUMNS = 4096
 MAX_CELL = 100_000  # characters
-THREADS = 4  # that work on columns side by side. Arrow lets go of the interpreter meanwhile.
+THREADS = min(4, pa.cpu_count())  # that work side by side, since Arrow lets go of the interpreter
 _NAMES_SHOWN = 12
 
 

@@ -8,7 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dptrain.errors import DptrainError
+from dptrain.formats.grid import MAX_CELL
 from dptrain.formats.size_limits import MOST_BYTES, Allowance
+
+_MOST_BYTES_IN_A_CELL = 4 * MAX_CELL  # as UTF-8 has up to 4 for a character
 
 
 def count(source: Path | io.BytesIO, metadata: pq.FileMetaData, allowance: Allowance) -> None:
@@ -28,14 +32,20 @@ def count(source: Path | io.BytesIO, metadata: pq.FileMetaData, allowance: Allow
                 allowance.add(size=max(0, spelled_out - chunk.total_uncompressed_size))
             elif chunk.physical_type == "BYTE_ARRAY":
                 allowance.add(size=-chunk.total_uncompressed_size)
-                for size in _text_sizes(source, metadata, group, chunk):
+                is_text = metadata.schema.column(leaf).converted_type == "UTF8"
+                for size, longest in _text_sizes(source, metadata, group, chunk):
                     allowance.add(size=size)
+                    if is_text and longest > _MOST_BYTES_IN_A_CELL:
+                        raise DptrainError(
+                            f"{allowance.path}: a cell of column {chunk.path_in_schema!r} is past the limit "
+                            f"of {MAX_CELL:,} characters"
+                        )
 
 
 def _text_sizes(
     source: Path | io.BytesIO, metadata: pq.FileMetaData, group: int, chunk: pq.ColumnChunkMetaData
-) -> Iterator[int]:
-    """The bytes of one column's texts in one row group, a batch at a time."""
+) -> Iterator[tuple[int, int]]:
+    """A column's texts in one row group, a batch at a time: their bytes in all, and in a long one."""
     name = chunk.path_in_schema
     if "DELTA_BYTE_ARRAY" in chunk.encodings:  # No text is longer than the chunk, so a batch stays small.
         as_dictionary = None
@@ -44,21 +54,25 @@ def _text_sizes(
         as_dictionary = [name]
         batch_size = max(1, chunk.num_values)
     else:
-        yield chunk.total_uncompressed_size
+        yield chunk.total_uncompressed_size, chunk.total_uncompressed_size // max(1, chunk.num_values)
         return
     file = pq.ParquetFile(source, metadata=metadata, read_dictionary=as_dictionary)
     for batch in file.iter_batches(batch_size, row_groups=[group], columns=[name]):
-        yield sum(map(_bytes_in, batch.columns))
+        for column in batch.columns:
+            for lengths in _lengths(column):
+                yield pc.sum(lengths).as_py() or 0, pc.max(lengths).as_py() or 0
 
 
-def _bytes_in(array: pa.Array) -> int:
+def _lengths(array: pa.Array) -> Iterator[pa.Array]:
+    """The number of bytes in each text of the array, however deeply it is nested."""
     if pa.types.is_dictionary(array.type):
-        lengths = pc.binary_length(array.dictionary.cast(pa.large_binary()))
-        return pc.sum(lengths.take(array.indices)).as_py() or 0
-    if isinstance(array, pa.ExtensionArray):
-        return _bytes_in(array.storage)
-    if pa.types.is_struct(array.type):
-        return sum(map(_bytes_in, array.flatten()))
-    if pa.types.is_nested(array.type):
-        return _bytes_in(array.values)
-    return array.nbytes
+        yield from (lengths.take(array.indices) for lengths in _lengths(array.dictionary))
+    elif isinstance(array, pa.ExtensionArray):
+        yield from _lengths(array.storage)
+    elif pa.types.is_struct(array.type):
+        for field in array.flatten():
+            yield from _lengths(field)
+    elif pa.types.is_nested(array.type):
+        yield from _lengths(array.values)
+    elif not pa.types.is_primitive(array.type) and not pa.types.is_decimal(array.type):
+        yield pc.binary_length(array.cast(pa.large_binary()))

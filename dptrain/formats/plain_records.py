@@ -26,26 +26,25 @@ def read(text: TextLines, dialect: Dialect, top: TableTop) -> tuple[np.ndarray, 
     if top.width < 2 or dialect.separator == " " or not dialect.separator.isascii():
         return None
     length = max(top.width, top.usual_length)  # Each row may end in separators.
-    tables = []
-    lines = []
-    line = top.first_record_line
-    try:
-        for block in text.blocks(skipped_lines=line - 1):
-            if block.startswith(_BYTE_ORDER_MARK) or not _has_plain_quotes(block, dialect):
-                return None
-            tables.append(_split(block, dialect.separator, length))
-            is_filled = _filled_lines(block, len(tables[-1]))
-            lines.append(line + np.flatnonzero(is_filled))
-            line += len(is_filled)
-    except (pa.ArrowInvalid, DptrainError):
-        return None
-    if not tables:
-        return None
-    columns = pa.concat_tables(tables).columns
-    if any(pc.max(pc.binary_length(column)).as_py() for column in columns[top.width :]):
-        return None
+
+    def parsed(block: bytes) -> tuple[pa.Table, np.ndarray]:
+        if block.startswith(_BYTE_ORDER_MARK) or not _has_plain_quotes(block, dialect):
+            raise pa.ArrowInvalid("a line is not plainly one record")
+        table = _split(block, dialect.separator, length)
+        return table, _filled_lines(block, len(table))
+
     with ThreadPoolExecutor(THREADS) as pool:
-        return np.concatenate(lines), list(pool.map(Cells.of, columns[: top.width]))
+        try:
+            blocks = list(pool.map(parsed, text.blocks(skipped_lines=top.first_record_line - 1)))
+        except (pa.ArrowInvalid, DptrainError):
+            return None
+        if not blocks:
+            return None
+        columns = pa.concat_tables([table for table, _ in blocks]).columns
+        if any(pc.max(pc.binary_length(column)).as_py() for column in columns[top.width :]):
+            return None
+        lines = top.first_record_line + np.flatnonzero(np.concatenate([filled for _, filled in blocks]))
+        return lines, list(pool.map(Cells.of, columns[: top.width]))
 
 
 def _has_plain_quotes(block: bytes, dialect: Dialect) -> bool:
@@ -65,7 +64,7 @@ def _split(block: bytes, separator: str, length: int) -> pa.Table:
     names = [str(column) for column in range(length)]
     return pyarrow.csv.read_csv(
         pa.py_buffer(block),
-        pyarrow.csv.ReadOptions(column_names=names),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
         pyarrow.csv.ParseOptions(delimiter=separator),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
     )

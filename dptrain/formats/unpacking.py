@@ -11,6 +11,8 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+import numpy as np
+
 from dptrain.errors import DptrainError, brief
 from dptrain.formats.size_limits import Allowance
 
@@ -59,9 +61,12 @@ def _measured(path: Path, version: tuple[int, ...]) -> int:
     with ExitStack() as stack:
         for stream in islice(_layers(path, stack), 1, None):
             allowance = Allowance.of(path)
+            lines = 0
             while block := stream.read(_BLOCK):
-                allowance.add(size=len(block), rows=max(block.count(b"\n"), block.count(b"\r")))
-            lines = allowance.rows
+                codes = np.frombuffer(block, np.uint8)
+                feeds, returns, objects = (int(np.count_nonzero(codes == mark)) for mark in b"\n\r{")
+                lines += max(feeds, returns)
+                allowance.add(size=len(block), rows=max(feeds, returns, objects))  # JSON needs no lines.
     return lines
 
 

@@ -88,6 +88,7 @@ def test_a_json_record_is_never_held_past_its_limit(start, monkeypatch, tmp_path
 LONG = pa.array(["a" * 10_000] * 300)
 PARQUETS = {
     "one cell": (pa.array(["a" * 3_000_000]), {}, "bytes"),
+    "a long cell": (pa.array(["b", "a" * 500_000]), {}, "characters"),
     "dictionary": (LONG, {}, "bytes"),
     "plain": (LONG, {"use_dictionary": False}, "bytes"),
     "prefixes": (LONG, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}, "bytes"),
