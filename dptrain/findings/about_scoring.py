@@ -79,6 +79,14 @@ class FarValues(Remark):
     cells: FlaggedCells
 
 
+@dataclass(frozen=True)
+class UnknownCategories(Remark):
+    """Cells that are scored as a rare category, in a column that had only a few common ones."""
+
+    cells: FlaggedCells
+    known: tuple[str, ...]
+
+
 # Predicting
 
 

@@ -110,7 +110,7 @@ class Trained:
                 Dataset takes a Dataset or a list of items. One on arrays or a benchmark takes an array.
             keep: The columns of `rows` to put first, such as an id.
             threshold: The probability from which a class is predicted. A number is for the yes of a pair
-                such as no and yes, or for every label. A dict gives one for each class or label that it names.
+                such as no and yes, or for every label. A dict gives one for each name in it.
             reasons: For a table, how many of the columns that moved a row's score most to name.
             score: The score that `reasons` explain, such as "p_yes".
 

@@ -146,6 +146,13 @@ def test_nulls_from_python_are_missing_and_no_category(session, trained):
     assert score_rows(session, NEW[:0])[0].shape == (0, 2)
 
 
+def test_the_file_itself_gives_no_score_for_a_null_among_categories(session, trained):
+    feed = {port.name: np.full(2, "" if "string" in port.type else np.nan) for port in session.get_inputs()}
+    feed["smoker"] = np.array([None, ""], object)
+    assert np.isnan(session.run(None, feed)[0]).all(1).tolist() == [True, False]
+    assert unscored_by_both(session, trained, NEW.assign(smoker="None")) == []
+
+
 def test_lines_that_are_no_records_get_no_score(session, tmp_path):
     header, first, second, *_ = NEW.drop(columns="note").assign(note="fine").to_csv(index=False).splitlines()
     swallowed = [first.replace("fine", '"fine'), second + '"']

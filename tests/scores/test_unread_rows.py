@@ -147,5 +147,13 @@ def test_the_setting_that_a_reason_names_settles_it(run, trained):
     assert settled.equals(trained.predict(NEW.assign(visit="2022-12-01")))
 
 
+@pytest.mark.parametrize(
+    ("column", "text", "said"), [("test", "postive", "as a rare category"), ("age", "850", "is far from")]
+)
+def test_an_odd_value_that_may_be_true_is_scored_with_a_warning(trained, column, text, said):
+    with pytest.warns(DptrainWarning, match=f"row 2: '{text}' .* {said}"):
+        assert trained.predict(with_cell(column, text)).p_yes.notna().all()
+
+
 def test_a_batch_of_the_very_old_is_still_scored(trained):
     assert trained.predict(NEW.assign(age=range(85, 115))).p_yes.notna().all()

@@ -14,7 +14,7 @@ from dptrain.findings.about_cells import (
     UnfamiliarColumn,
     UnitUnlikeTraining,
 )
-from dptrain.findings.about_scoring import FarValues, MisfitCells
+from dptrain.findings.about_scoring import FarValues, MisfitCells, UnknownCategories
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, blank_rows
 from dptrain.tables import features, misfits
 from dptrain.tables.descriptions import Description
@@ -23,6 +23,7 @@ from dptrain.tables.misfits import NewColumn
 from dptrain.tables.values import Reading, Values, category_name
 
 _FAR = 10  # times the reach of a column's range, which even a skewed one seldom passes
+_FEW_CATEGORIES = 6  # up to here, another one is likelier a slip than one of a long tail
 
 
 def refuse_misfits(
@@ -75,6 +76,10 @@ def odd_inputs(
             others = scored & ~missing & ~np.isin(values, features.declared_digests(column))
             if others.any():
                 yield UndeclaredCategories(grid.title(at), int(others.sum()))
+        elif 2 <= len(misfits.known_names(column)) <= _FEW_CATEGORIES and column.get("clear", True):
+            others = scored & ~missing & ~np.isin(values, features.declared_digests(column))
+            if others.any():
+                yield UnknownCategories(flagged_cells(grid, at, others), tuple(misfits.known_names(column)))
         elif column["kind"] == NUMBER and misfits.has_range(column):
             far = scored & (np.abs(values - column["centre"]) > _FAR * column["limit"] * column["scale"])
             if far.any():

@@ -12,7 +12,7 @@ from dptrain.runs.folder import BASE_MODEL, EXPORTED
 
 # Beside the groups `model` and `objective`, the settings that say how new rows are read.
 _DATASET_KEYS = (
-    *("kind", "label", "time", "user", "text", "prompt", "messages", "classes", "drop"),
+    *("kind", "label", "time", "start", "user", "text", "prompt", "messages", "classes", "drop"),
     *("missing", "skip_unlabelled", "header", "separator", "multiline"),
     *("encoding", "sheet", "decimal", "day_first", "past", "features"),
     *("image", "image_size", "channels", "window", "memory_gb", "pad", "lengths"),

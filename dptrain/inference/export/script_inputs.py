@@ -152,8 +152,8 @@ def _read_categories(texts: Texts, column: dict[str, Any], has_own_null: bool) -
             names.append(name)
     if column["takes_digests"]:
         values = np.array([digest(category_name(text, reading)) if text else 0 for text in given], np.uint64)
-    else:
-        values = np.array(given, object)
+    else:  # The file takes the exact text None for a null that was passed by mistake.
+        values = np.array(["none" if text == "None" else text for text in given], object)
     no_numbers = np.full(len(texts.codes), np.nan)
     checked = NewColumn(saved, "", no_numbers, names, texts.codes)
     return Input(values[texts.codes], [""] * len(names), checked)

@@ -69,7 +69,7 @@ def score_rows(session: onnxruntime.InferenceSession, rows: Any) -> tuple[np.nda
         text = texts[at].distinct[texts[at].codes[row]]
         reasons[row].append(f"{quoted(text)} in column {quoted(names[at])} {fault}")
     scores = _run_model(session, {name: column.values for name, column in zip(names, inputs, strict=True)})
-    for row in np.flatnonzero(~np.isfinite(scores).all(1)):
+    for row in np.flatnonzero(~np.isfinite(scores).all(1)).tolist():
         if not reasons[row]:
             reasons[row].append("the ONNX file cannot read one of its texts, or its output is not finite")
     scores[np.array([bool(own) for own in reasons], bool)] = np.nan

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from dptrain.data.records.frames import value_text
 from dptrain.formats.delimited import ONE_COLUMN
-from dptrain.formats.grid import find_name
+from dptrain.formats.grid import find_name, name_key
 from dptrain.tables.column_places import by_position
 from dptrain.tables.descriptions import Layout
+from dptrain.user_text import quoted
 
 _BLANKS = " \t\r\n\0\xa0\ufeff\u200b\u3000"
 _MOST_TITLE_ROWS = 50
@@ -71,7 +72,7 @@ def read_table(path: str | Path, reading: dict[str, Any]) -> Table:
         if start:
             break
     else:
-        raise ValueError(f"{path} is not delimited text with each of these columns once: {layout['inputs']}")
+        raise ValueError(f"{path} is not delimited text with {_wanted(layout, lines)}")
     try:
         rows = _split_lines(lines, separator, strict=True)
     except csv.Error as error:
@@ -84,6 +85,15 @@ def read_table(path: str | Path, reading: dict[str, Any]) -> Table:
         else:
             records.append([row[place] for place in start.places])
     return Table(records, separator)
+
+
+def _wanted(layout: Layout, lines: list[str]) -> str:
+    """For a message: the columns that the file's first lines do not name, or else all that are needed."""
+    if not layout["header"]:
+        return f"the {layout['width']} columns of training"
+    top = name_key("".join(lines[:_MOST_TITLE_ROWS]))
+    absent = [name for name in layout["inputs"] if name_key(name) not in top]
+    return f"one column each for {', '.join(map(quoted, absent or layout['inputs']))}"
 
 
 def _fitted_rows(rows: list[list[str]], width: int, header: list[str] | None) -> list[list[str] | None]:
@@ -109,7 +119,7 @@ def _has_swallowed_rows(row: list[str], separator: str) -> bool:
 def _decoded_lines(path: str | Path, declared: str | None) -> list[str]:
     """A byte-order mark or the setting gives the encoding. Otherwise a line is UTF-8 or Windows-1252."""
     data = Path(path).read_bytes()
-    encoding = json.detect_encoding(data)
+    encoding: str = json.detect_encoding(data)
     if declared and encoding not in ("utf-8-sig", "utf-16", "utf-32"):
         encoding = declared
     if encoding == "utf-8":

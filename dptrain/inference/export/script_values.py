@@ -102,7 +102,8 @@ def _duration(text: str) -> Cell | None:
 
 
 def _yes_or_no(text: str, saved: dict[str, Any]) -> Cell | None:
-    is_a_flag = 0 <= saved.get("centre", 0) <= 1 and saved.get("scale", 0) <= 0.6
+    is_near_zero_and_one = 0 <= saved.get("centre", 0) <= 1.5 and saved.get("scale", 0) <= 0.9
+    is_a_flag = is_near_zero_and_one or not saved.get("clear", True)
     if not is_a_flag or text not in ("yes", "y", "true", "no", "n", "false"):
         return None
     number = float(text in ("yes", "y", "true"))

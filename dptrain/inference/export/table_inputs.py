@@ -203,7 +203,10 @@ def _spelled_inputs(graph: Graph, columns: list[Description], marks: list[_Missi
             inputs[at] = _text_inputs(graph, column, graph.op("Gather", missing, own))
         else:
             slots = graph.op("Gather", _category_slots(graph, column, spellings, missing), own)
-            inputs[at] = _Inputs(slots, graph.op("Gather", spellings.unsure, own))
+            unsure = graph.op("Gather", spellings.unsure, own)
+            if "none" not in features.known_spellings(column):  # onnxruntime spells out Python's None
+                unsure = graph.op("Or", unsure, graph.among(texts[at], {"None"}))
+            inputs[at] = _Inputs(slots, unsure)
     return inputs
 
 

@@ -32,6 +32,7 @@ from dptrain.findings.about_scoring import (
     TextsOfUnprotectedRun,
     ThresholdRule,
     UnfinishedTexts,
+    UnknownCategories,
     UnknownUsualValues,
     UnnamedCategories,
     WeightsNotFinite,
@@ -148,6 +149,15 @@ def _far_values(finding: FarValues) -> str:
     return (
         f"{cells.place}: {quoted(cells.text)} in {cells.title} is far from the values of training "
         f"({cells.count:,} in all), and is scored as the most extreme that the model knows: check its unit"
+    )
+
+
+@words.register
+def _unknown_categories(finding: UnknownCategories) -> str:
+    cells = finding.cells
+    return (
+        f"{cells.place}: {quoted(cells.text)} in {cells.title} is scored as a rare category "
+        f"({cells.count:,} in all), since the model knows only {', '.join(map(quoted, finding.known))}"
     )
 
 
@@ -288,7 +298,7 @@ def _no_onnx_file(finding: NoOnnxFile) -> str:
 
 
 def _refused(remark: object) -> str:
-    """The first of the cells that a remark is about, and what is wrong. Other remarks have their own words."""
+    """The first cell that a remark is about, and what is wrong. Other remarks have their own words."""
     fault = fault_of_cell(remark)
     cells = getattr(remark, "cells", None)
     if fault is None or cells is None:
