@@ -36,10 +36,12 @@ cell, and call `Cells.of(pa.chunked_array([texts], pa.large_string()))`. Pass `d
 as for CSV. Call `grid.check_width` before you read the rows. If the library must seek in the file,
 `unpacking.random_access` gives it a path or the unpacked bytes.
 
-A reader keeps three rules:
+A reader keeps four rules:
 
 - How a cell is read depends on its own row, the file's schema and the settings alone. Never let a library
   infer a type, a date format or an encoding from the rows: one person could then change everybody's values.
 - Nothing is dropped silently. Return a finding from `findings/about_files.py` in `Grid.findings`.
+- A format that compresses counts its rows, cells and bytes against a `size_limits.Allowance`, before it takes
+  the memory for them. The example above leaves that out.
 - A damaged file raises a DptrainError that names it, in place of the library's own error.
 """
