@@ -9,6 +9,7 @@ UCI Adult is left out unless FOLDER has adult/adult.data.
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
@@ -116,7 +117,7 @@ def forecast_and_result(table, train, test, folder):
     found = dptrain.check(settings)
     constant = 0.0 if table.regression else 0.5
     linear_gain = measure(table, train, test, with_linear(table, train, test, None))["score"] - constant
-    if linear_gain < 0.1 or not (found["passed"] or found["settings_to_add"]):
+    if linear_gain < 0.1 or not found["passes_with_them"]:
         return None
     summary = dptrain.run([*settings, *found["settings_to_add"]])
     predicted = dptrain.load(folder / "run").predict(test)
@@ -155,10 +156,12 @@ def outlook(folder, options):
                 ):
                     continue
                 place = Path(tempfile.mkdtemp(dir=folder))
-                lines.append(forecast_and_result(table, train[:rows], test, place))
-        results = pd.DataFrame(filter(None, lines))
-        if options.log:
-            results.to_json(options.log, orient="records", lines=True, mode="a")
+                if line := forecast_and_result(table, train[:rows], test, place):
+                    lines.append(line)
+                    if options.log:
+                        with options.log.open("a") as log:
+                            print(json.dumps(line), file=log)
+        results = pd.DataFrame(lines)
         results["keeps half"] = results["share of the gain"] >= 0.5
         groups = results.groupby("worth it")
         print(f"\n{title}: drowned metrics foreseen, {results['drowned foreseen'].mean():.0%}")

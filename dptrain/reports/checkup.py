@@ -1,5 +1,6 @@
 """What `dptrain check` found, and how it is put to the user. All of it is exact, and is never saved."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,6 +134,7 @@ class Verdict:
             "passed": self.passed,
             "stops": [stop.message for stop in self.stops],
             "settings_to_add": list(map(as_override, self.needed)),
+            "passes_with_them": not last.stops,
             "settings_to_consider": list(map(as_override, self.optional)),
             "notes": list(map(words, last.notes())),
             "columns": [dict(zip(COLUMN_HEADER, row, strict=True)) for row in last.column_rows()],
@@ -149,5 +151,5 @@ def _classes(sizes: dict[str, float]) -> str:
 
 
 def _with_interval(name: str, interval: float) -> str:
-    width = formatted(name, rounded(interval, digits=1)).replace(".00%", "%")
+    width = re.sub(r"\.?0+%", "%", formatted(name, rounded(interval, digits=1)))
     return f"{label(name.removeprefix('test_'))} +/- {width}"

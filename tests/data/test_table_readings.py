@@ -185,3 +185,18 @@ def test_limits_among_numbers_are_numbers_and_bands_are_categories(texts, kind):
 def test_quantities_that_would_be_read_as_categories_stop_a_run(texts):
     assert exact_kind(parser(texts), 0) == "category"
     assert len(suspected(texts, "category")) == 1
+
+
+@pytest.mark.parametrize(
+    ("saved", "read_as"),
+    [
+        ({}, [1, 0]),
+        ({"centre": 0.7, "scale": 0.76, "limit": 3}, [1, 0]),
+        ({"centre": 4e6, "scale": 1e6, "limit": 3, "clear": False}, [1, 0]),
+        ({"centre": 55, "scale": 20, "limit": 3}, [NAN, NAN]),
+    ],
+)
+def test_yes_and_no_are_scored_as_in_training_however_the_noise_left_the_scale(saved, read_as):
+    values = parser(["yes", "no"], "number")
+    values.described = {0: {"name": "c", "kind": "number"} | saved}
+    np.testing.assert_equal(values.distinct_quantities(0, "number"), read_as)

@@ -130,7 +130,7 @@ class Reader:
         if shown is None:
             arguments = self.shortened(arguments)
         result = self.cli(*arguments)
-        shows_a_refusal = shown is not None and shown.startswith("dptrain: ")
+        shows_a_refusal = shown is not None and (shown.startswith("dptrain: ") or "\nStop: " in shown)
         assert (result.status != 0) == shows_a_refusal, f"dptrain {shlex.join(arguments)}\n{result.err}"
         return result.out + result.err
 

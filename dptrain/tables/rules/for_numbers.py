@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dptrain.formats.grid import NUMBER, Cells, flags
+from dptrain.tables.descriptions import Description
 from dptrain.tables.numerals import read_numbers, read_units
 from dptrain.tables.rules.rule import CellType, Certainty, Column, Recognised, Rule
 
@@ -70,11 +71,18 @@ def _days(texts: pa.Array, pattern: str) -> np.ndarray:
     return np.where(flags(parts.is_valid()), days + sign * clock, np.nan)
 
 
+def may_be_a_flag(described: Description) -> bool:
+    """Whether a column of numbers may hold only 0 and 1, as far as its noised scale shows.
+
+    In training there is none yet, and suspicions/answers_among_quantities.py judges the column.
+    """
+    if "scale" not in described or not described.get("clear", True):
+        return True
+    return 0 <= described["centre"] <= 1.5 and described["scale"] <= 0.9
+
+
 def _yes_or_no(column: Column) -> Recognised:
-    described = column.described or {}
-    is_a_flag = 0 <= described.get("centre", -1) <= 1 and described.get("scale", 1) <= 0.6
-    # In training only the kind is known, and suspicions/answers_among_quantities.py judges the column.
-    if not is_a_flag and set(described) != {"name", "kind"}:
+    if column.described is None or not may_be_a_flag(column.described):
         return Recognised(column.unread[:0])
     places, cells = column.unread_matching(f"^({'|'.join(ANSWERS)})$")
     return Recognised(places, cells.among({"yes", "y", "true"}).astype(float))
