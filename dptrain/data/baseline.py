@@ -11,6 +11,7 @@ from dptrain.privacy.transfer import send
 
 BASELINE = "baseline"  # the key of a Baseline's fields in a run's calibration
 INSTANT = 1e-6  # the width of an interval for the events at time 0, as a part of the follow-up
+SLIVER = 1e-5  # that of an interval for the events that are tied at another time, as a part of that time
 _NO_HAZARD = 1e-9  # of an interval in which nothing happens; its logarithm must be finite
 _LARGEST_LOG_RATIO = 40.0  # keeps a product of hazards finite in float32
 
@@ -23,7 +24,7 @@ class Baseline:
     hazards: list[float]  # [intervals]: the cumulative hazard that each interval adds
     competing: list[float] | None = None  # the same for a competing event, if the run has one
     delayed: bool = False  # whether follow-up may begin after the first edge
-    whole: bool = False  # whether events happen at whole times only, so that the risk rises in steps
+    step: float = 0.0  # if it is not 0, events happen only at its multiples, such as whole years
 
     @property
     def causes(self) -> list["Baseline"]:
@@ -37,6 +38,12 @@ class Baseline:
         """The end of the interval that holds the events at time 0, or 0 if there is none."""
         return self.edges[1] if self.edges[1] <= INSTANT * self.edges[-1] else 0.0
 
+    @property
+    def slivers(self) -> np.ndarray:
+        """bool [intervals]: those that hold events which are tied at one time."""
+        ends = np.array(self.edges[1:])
+        return (np.diff(self.edges) < 2 * SLIVER * ends) | (ends <= self.instant)
+
     def with_hazards(self, hazards: np.ndarray) -> "Baseline":
         """The same intervals with the hazards [causes, intervals]."""
         first, *others = hazards.clip(min=_NO_HAZARD).tolist()
@@ -44,7 +51,7 @@ class Baseline:
 
     def last_change(self, time: float) -> float:
         """The earliest time that has the same risk as this one."""
-        return max(float(math.floor(time)) if self.whole else time, self.instant)
+        return max(self.step * math.floor(time / self.step) if self.step else time, self.instant)
 
     def cumulative(self, times: Tensor) -> Tensor:
         """The event's cumulative hazard [...] at the times [...]."""

@@ -20,17 +20,22 @@ from dptrain.data.events import CENSORED
 from dptrain.data.outcomes import Outcomes
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
-from dptrain.privacy.tally import Tally
+from dptrain.privacy.tally import Tally, one_hot
 
 # The budgets, as multiples of that for one target's scale.
 _RANGE = 0.7
 _ENTRIES = 0.4
-_WHOLE = 0.05
+_STEP = 0.15
 _HEAPS = 0.2
 _EVENTS = 0.4
 _LIFE_TABLE = 0.6
+# The steps in which follow-up is recorded, in days, months or years. Each is exact in float32.
+_STEPS = np.array([365.25, 365, 182.5, 180, 90, 30, 12, 6, 3, 1, 0.5, 0.25])
+_HALVINGS = 7
+_FEWEST_ENTERED = 5  # units, even without noise
 _MOST_HEAPS = 16
-_LEAST_HEAP = 0.005  # as a part of the units
+_LEAST_HEAP = 0.02  # as a part of the tied events
+_FEWEST_IN_A_HEAP = 10  # units, even without noise
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class FollowUp(TargetScales):
         undeclared = [
             part for part, bounds in zip((_RANGE, _ENTRIES), self.bounds, strict=False) if not bounds
         ]
-        return sum(undeclared) + _WHOLE + _HEAPS + _EVENTS + _LIFE_TABLE
+        return sum(undeclared) + _STEP + _HEAPS + _EVENTS + _LIFE_TABLE
 
     def fit(
         self,
@@ -62,21 +67,23 @@ class FollowUp(TargetScales):
         `labels` are the targets of outcomes.py. The `weights` [rows] of a unit's rows sum to 1.
         """
         outcomes = Outcomes.of(labels)
-        origin, delayed = self._entries(outcomes, weights, statistics, share * _ENTRIES)
         end, times = self._end(outcomes, weights, statistics, share * _RANGE)
+        tally = None
+        if statistics is not None:
+            tally = Tally(statistics, weights, np.zeros(0, np.int64), share)  # its sums need no owners
+        origin, delayed = self._entries(outcomes, Timeline(0.0, end, times=times), tally)
         timeline = Timeline(origin if origin < end else 0.0, end, times=times)
         shape = Shape(len(encoding.outputs), delayed)
-        if statistics is None:  # a public guess, by which half have had the event at the end
+        if tally is None:  # a public guess, by which half have had the event at the end
             edges = timeline.edges(noise=0.0)
             hazards = np.tile(np.log(2) * np.diff(edges) / (end - edges[0]), (shape.causes, 1))
         else:
-            tally = Tally(statistics, weights, np.zeros(0, np.int64), share)  # its sums need no owners
             timeline = _with_events(timeline, outcomes, tally)
             for_table = tally.part(_LIFE_TABLE)
             edges = timeline.edges(for_table.deviation)
             guess = timeline.expected_events(edges, for_table.deviation)
             hazards = noised_hazards(outcomes, edges, shape, guess, for_table)
-        baseline = Baseline(edges.tolist(), hazards=[], delayed=delayed, whole=timeline.whole)
+        baseline = Baseline(edges.tolist(), hazards=[], delayed=delayed, step=timeline.step)
         return replace(encoding, baseline=baseline.with_hazards(hazards))
 
     def reuse(self, encoding: Encoding, earlier: Encoding) -> Encoding:
@@ -88,20 +95,27 @@ class FollowUp(TargetScales):
         delayed = earlier.baseline.delayed or len(self.bounds) > 1
         return replace(encoding, baseline=replace(earlier.baseline, delayed=delayed))
 
-    def _entries(
-        self, outcomes: Outcomes, weights: np.ndarray, statistics: Statistics | None, share: float
-    ) -> tuple[float, bool]:
+    def _entries(self, outcomes: Outcomes, timeline: Timeline, tally: Tally | None) -> tuple[float, bool]:
         """The time from which the risk is counted, and whether some enter after it."""
         if len(self.bounds) == 1:
             return 0.0, False
         if self.bounds[1]:
             return self.bounds[1][0], True
-        if statistics is None:
+        if tally is None:
             return 0.0, True
-        entries = scales.estimate(outcomes.entries.clip(min=0), weights, statistics, share)
-        if entries is None:
-            return 0.0, False
-        return time_intervals.origin_of(entries), True
+        for_one = tally.part(_ENTRIES / (_HALVINGS + 1))
+        (late,), deviation = for_one.sums((outcomes.entries > 0)[:, None])
+        # Each halving asks whether enough had entered by the middle of the range that is left.
+        low, high = 0.0, timeline.end
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            (entered,), _ = for_one.sums((outcomes.entries <= middle)[:, None])
+            if entered > max(2.5 * deviation, _FEWEST_ENTERED):
+                high = middle
+            else:
+                low = middle
+        is_far_from_zero = low > timeline.usual_time / 12
+        return float(f"{low:.2g}") if is_far_from_zero else 0.0, bool(late > 2 * deviation)
 
     def _end(
         self, outcomes: Outcomes, weights: np.ndarray, statistics: Statistics | None, share: float
@@ -122,24 +136,46 @@ class FollowUp(TargetScales):
 def _with_events(timeline: Timeline, outcomes: Outcomes, tally: Tally) -> Timeline:
     """The timeline with what can be found of the events' times."""
     times = outcomes.times
-    is_whole = times == times.round()
-    (whole, others), deviation = tally.part(_WHOLE).sums(np.stack([is_whole, ~is_whole], axis=1))
     counted = (outcomes.events != CENSORED) & (times >= timeline.origin) & (times <= timeline.end)
-
-    # Only a unit with one follow-up votes for its time, so that the rows can stand for the units.
-    voters = counted & (tally.weights == 1)
-    moments, codes = np.unique(times, return_inverse=True)
-    names = list(map(repr, moments.tolist()))
-    by_row = replace(tally.part(_HEAPS), owners=np.arange(len(times)))
-    tied = by_row.select_one_each(names, np.where(voters, codes, -1), most=1)
-    largest = sorted(tied, key=tied.__getitem__)[-_MOST_HEAPS:]
-    heaps = {float(name): tied[name] for name in largest if tied[name] > _LEAST_HEAP * (whole + others)}
-
+    heaps = _heaps(times, counted, tally.part(_HEAPS))
     spread = np.where(counted & ~np.isin(times, list(heaps)), times, np.nan)
     events = scales.estimate(spread, tally.weights, tally.statistics, tally.part(_EVENTS).share, certain=True)
+    if events is not None and events.zeros:
+        heaps.setdefault(0.0, events.zeros)
     return replace(
         timeline,
-        whole=bool(whole > 5 * deviation and others < max(whole / 20, min(2 * deviation, whole / 4))),
+        step=_step(times, counted & (times > 0), tally.part(_STEP)),
         heaps=tuple(sorted(heaps.items())),
         events=events,
     )
+
+
+def _heaps(times: np.ndarray, counted: np.ndarray, tally: Tally) -> dict[float, float]:
+    """The times that many `counted` rows share, each with their noised number."""
+    # Only a unit with one row votes, so that the rows can stand for the units.
+    voters = counted & (tally.weights == 1)
+    moments, codes = np.unique(times, return_inverse=True)
+    names = list(map(repr, moments.tolist()))
+    by_row = replace(tally, owners=np.arange(len(times)))
+    tied = by_row.select_one_each(names, np.where(voters, codes, -1), most=1)
+    largest = sorted(tied, key=tied.__getitem__)[-_MOST_HEAPS:]
+    least = max(_LEAST_HEAP * sum(tied.values()), _FEWEST_IN_A_HEAP)
+    return {float(name): tied[name] for name in largest if tied[name] > least}
+
+
+def _step(times: np.ndarray, counted: np.ndarray, tally: Tally) -> float:
+    """The longest of _STEPS of which nearly all the `counted` times are multiples, or 0.
+
+    A row votes for the longest that divides its time, or for none.
+    """
+    divides = np.column_stack([*(times % step == 0 for step in _STEPS), np.ones(len(times), bool)])
+    counts, deviation = tally.sums(one_hot(divides.argmax(1), len(_STEPS) + 1, counted))
+    for step in _STEPS:
+        is_multiple = np.append(_STEPS % step == 0, False)
+        multiples, others = counts[is_multiple].sum(), counts[~is_multiple].sum()
+        noise = deviation * np.sqrt(len(counts))
+        if multiples > max(3 * noise, _FEWEST_IN_A_HEAP) and others < max(
+            multiples / 20, min(2 * noise, multiples / 3)
+        ):
+            return float(step)
+    return 0.0

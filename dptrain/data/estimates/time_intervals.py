@@ -10,7 +10,7 @@ from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
-from dptrain.data.baseline import INSTANT
+from dptrain.data.baseline import INSTANT, SLIVER
 from dptrain.data.estimates.scales import NoisedDistribution
 
 _LAST_LEVEL = 0.98
@@ -18,7 +18,6 @@ _LATE_LEVELS = np.array([0.6, 0.9])  # of all the times: few events move the ris
 _PUBLIC_CUTS = np.array([0.04, 0.1, 0.2, 0.35, 0.55, 0.75])  # as parts of the range, if nothing is known
 _FEWEST_INTERVALS = 3
 _MOST_INTERVALS = 24
-_SLIVER = 1e-3  # as a part of its time
 _LEVELS = np.linspace(0, 1, 513)
 
 
@@ -28,43 +27,42 @@ def end_of_follow_up(times: NoisedDistribution) -> float:
     return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(late * 0.999))
 
 
-def origin_of(entries: NoisedDistribution) -> float:
-    """Where entries begin, if that is far from time 0, as with ages; or else 0."""
-    if entries.zeros or not entries.clear:
-        return 0.0
-    early, middle = entries.quantiles(np.array([0.02, 0.5]))
-    return float(f"{early:.2g}") if early > middle / 4 > 0 else 0.0
-
-
 @dataclass(frozen=True)
 class Timeline:
     """What has been released about the times of a follow-up."""
 
     origin: float
     end: float
-    whole: bool = False  # whether the times are whole numbers
+    step: float = 0.0  # if it is not 0, the events' times are its multiples
     heaps: tuple[tuple[float, float], ...] = ()  # each time at which many events are tied, with their number
     events: NoisedDistribution | None = None  # the times of the other events
     times: NoisedDistribution | None = None  # those of all the rows
 
+    @property
+    def usual_time(self) -> float:
+        """About the median of all the times."""
+        return self.end / 2 if self.times is None else float(self.times.quantiles(np.array([0.5]))[0])
+
     def edges(self, noise: float) -> np.ndarray:
         """The edges from the origin to the end, for a life table whose counts get this much noise."""
-        cuts = {float(f"{cut:.2g}") for cut in self._cuts(max(noise, 1.0))}
-        if self.whole:
-            cuts = {float(round(cut)) for cut in cuts}
-        # The last interval's rate goes on past the end, so it must not be that of a sliver.
-        latest = self.end - 0.04 * (self.end - self.origin)
-        edges = {cut for cut in cuts if cut < latest}
+        step = self.step
         end = self.end
+        if step:
+            cuts = {step * round(cut / step) for cut in self._cuts(noise)}
+            end = step * math.ceil(end / step)
+        else:
+            cuts = {self._rounded(cut) for cut in self._cuts(noise)}
+        # The last interval's rate goes on past the end, so it must not be that of a sliver.
+        edges = {cut for cut in cuts if cut < end - 0.04 * (end - self.origin)}
         for time, _ in self.heaps:
-            if time == 0:
-                edges.add(INSTANT * self.end)
-            elif self.whole:
-                edges.update((time - 1, time))
-            else:
-                edges.update((time * (1 - _SLIVER), time))
-            if not self.whole:
+            if time > 0 and step:
+                on_step = step * math.ceil(time / step)
+                edges.update((on_step - step, on_step))
+            elif time > 0:
+                edges.update((time * (1 - SLIVER), time))
                 end = max(end, 1.05 * time)
+        if 0 in dict(self.heaps):
+            edges.add(INSTANT * end)
         return np.array([self.origin, *sorted(edge for edge in edges if self.origin < edge < end), end])
 
     def expected_events(self, edges: np.ndarray, noise: float) -> np.ndarray | None:
@@ -84,6 +82,11 @@ class Timeline:
     def _other_events(self) -> float:
         return 0.0 if self.events is None else sum(cell.mass for cell in self.events.cells)
 
+    def _rounded(self, time: float) -> float:
+        """To two digits, or to as many more as the range needs where it is far from 0."""
+        digits = 2 + int(math.log10(self.end / (self.end - self.origin)))
+        return float(f"{time:.{digits}g}")
+
     def _cuts(self, noise: float) -> list[float]:
         if self.events is None:
             if self.heaps:
@@ -91,7 +94,9 @@ class Timeline:
             if self.times is None:
                 return list(self.origin + (self.end - self.origin) * _PUBLIC_CUTS)
             return list(self.times.quantiles(_PUBLIC_CUTS))
-        count = int(np.clip(math.sqrt(self._other_events / noise), _FEWEST_INTERVALS, _MOST_INTERVALS))
+        count = int(
+            np.clip(math.sqrt(self._other_events / max(noise, 1.0)), _FEWEST_INTERVALS, _MOST_INTERVALS)
+        )
         # Hazards change most at the start. After the last cut, the hazard may be nothing.
         levels = np.array([1 / 3, *range(1, count), count - 1 / 3]) / count
         cuts = list(self.events.quantiles(levels))

@@ -25,9 +25,11 @@ _CAUSE_PORTIONS = np.array([2.0, 1.0])
 _KNOTS = np.array([-2.0, -0.7, 0.7, 2.0])  # in spreads of the score; the curve goes on straight past them
 _WITHIN = (np.arange(8) + 0.5) / 8  # the quantiles of a group that stand for its rows
 _LOG_HAZARDS = np.linspace(-20, 20, 161)  # among which a cumulative hazard is looked up
+_NOT_NORMAL = 0.01  # by about this share of the units, a group's size is off that under normal scores
 # The priors' standard deviations, all on a log scale.
 _SLOPE = 0.8  # of the curve's slope, about that of the raw score
 _BEND = 0.3  # of each piece's slope, about the curve's
+_OFF_CENTRE = 0.25  # of the scores' spread about the noised one; and of their centre, in spreads
 _LEVEL = 0.2  # of the hazard's level, about that of the life table from before training
 _DRIFT = 0.2  # of its change between periods
 
@@ -62,7 +64,7 @@ def fit_hazards(scores: np.ndarray, targets: np.ndarray, baseline: Baseline, tal
     log_ratios = along_curves(torch.from_numpy(scores), curves).numpy()
     fitted = baseline.with_hazards(np.array(hazards))
     for_levels = tally.part(0.97 - _FOR_CURVES)
-    final = levelled(log_ratios, outcomes, fitted, baseline, for_levels, float(units.values))
+    final = levelled(log_ratios, outcomes, fitted, for_levels, float(units.values))
     return curves | {BASELINE: asdict(final)}
 
 
@@ -73,8 +75,10 @@ def _fitted_to(groups: ScoreGroups, baseline: Baseline) -> _Model:
     noise = groups.counts.deviation
     priors = np.repeat([_SLOPE, _BEND, _LEVEL, _DRIFT], [1, pieces, 1, periods - 1])
     # The scores are taken to be normal, within a group and for the groups' shares.
-    levels = scipy.special.ndtr(np.array([-np.inf, *groups.edges[1:-1], np.inf]))
-    points = scipy.special.ndtri(levels[:-1, None] + np.diff(levels)[:, None] * _WITHIN)  # [groups, within]
+    mean, deviation = _normal_scores(groups)
+    levels = _levels(groups, mean, deviation).clip(1e-9, 1 - 1e-9)
+    within = levels[:-1, None] + np.diff(levels)[:, None] * _WITHIN  # [groups, within]
+    points = mean + deviation * scipy.special.ndtri(within)
 
     def model(standardised: np.ndarray) -> _Model:
         """The unknowns are given in standard deviations of their priors."""
@@ -100,6 +104,26 @@ def _fitted_to(groups: ScoreGroups, baseline: Baseline) -> _Model:
         sampling = 1 + at_risk.clip(min=0) * chances * (1 - chances)
         fit = scipy.optimize.least_squares(misfit, fit, bounds=(-8, 8), args=(sampling,)).x
     return model(fit)
+
+
+def _normal_scores(groups: ScoreGroups) -> tuple[float, float]:
+    """The mean and the standard deviation, in spreads from the centre, that suit the groups' sizes best."""
+    leaving = groups.counts.values[:, : groups.shape.causes + 1]
+    sizes = leaving.sum((1, 2))
+    total = max(sizes.sum(), 1.0)
+    error = np.sqrt(groups.counts.deviation**2 * leaving[0].size + (_NOT_NORMAL * total) ** 2)
+
+    def misfit(unknowns: np.ndarray) -> np.ndarray:
+        shares = np.diff(_levels(groups, unknowns[0], np.exp(unknowns[1])))
+        return np.append((sizes - total * shares) / error, unknowns / _OFF_CENTRE)
+
+    mean, log_deviation = scipy.optimize.least_squares(misfit, np.zeros(2)).x
+    return float(mean), float(np.exp(log_deviation))
+
+
+def _levels(groups: ScoreGroups, mean: float, deviation: float) -> np.ndarray:
+    """[groups + 1]: the share of such normal scores below each edge."""
+    return scipy.special.ndtr((np.array([-np.inf, *groups.edges[1:-1], np.inf]) - mean) / deviation)
 
 
 def _curve(at: np.ndarray, slopes: np.ndarray) -> np.ndarray:
