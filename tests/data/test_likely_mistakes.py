@@ -82,7 +82,7 @@ def test_new_rows_with_other_codes_or_units_are_noted(tmp_path):
     config = table(write(tmp_path / "a.csv", ROWS))
     encoding = encoded(config)[0]
     assert not read_new(config, encoding, tmp_path / "a.csv").findings
-    other = write(tmp_path / "b.csv", [["kind", "share"], ["first", 7000], ["second", 9000]])
+    other = write(tmp_path / "b.csv", [["kind", "share"], ["first", 700], ["second", 900]])
     unfamiliar = findings_of(UnfamiliarColumn, read_new(config, encoding, other))
     assert [finding.name for finding in unfamiliar] == ["kind", "share"]
 

@@ -130,9 +130,9 @@ def test_one_misfit_is_noted_and_several_are_refused(name, tmp_path):
     config = settings("table", write(tmp_path / "a.csv", with_cell(5, column, value)), label="outcome")
     source = read(config)
     assert re.search(message, told(source))
-    if column != 4:  # each row to score must be read rightly
-        with pytest.raises(DptrainError, match=message):
-            scored(config, source.fit(None), tmp_path / "a.csv")
+    if column != 4:  # that row alone gets no score
+        unread = scored(config, source.fit(None), tmp_path / "a.csv").unread
+        assert {row: [cell.text for cell in cells] for row, cells in unread.items()} == {5: [value]}
     write(tmp_path / "a.csv", with_cell(5, column, value, times=3))
     with pytest.raises(DptrainError, match=message):
         read(config)

@@ -106,7 +106,7 @@ class Reader:
             case ["python", "-c", code]:
                 return self.python(code)
             case ["python", script, *arguments]:
-                self.script(ROOT / script, arguments)
+                self.script(Path(script) if Path(script).exists() else ROOT / script, arguments)
             case ["cd", folder]:
                 os.chdir(folder)  # the cli fixture changes back
             case ["head", "-n", count, name]:

@@ -10,11 +10,18 @@ import re
 from typing import Any, NamedTuple
 
 from dptrain.tables.dates import DAY_FIRST, MONTH_FIRST, MONTHS, TIME, UNAMBIGUOUS_FORMS, WEEKDAY
+from dptrain.tables.descriptions import Description
 from dptrain.tables.misfits import in_range
 from dptrain.tables.numerals import NUMBER_PARTS, usual_unit
 from dptrain.tables.rules.for_dates import SERIALS_OF_SPREADSHEETS_ALONE
 from dptrain.tables.rules.for_missing import NO_VALUE
-from dptrain.tables.rules.for_numbers import AFTER_A_LIMIT, BEFORE_A_LIMIT, DAYS_AND_CLOCK, ISO_DURATION
+from dptrain.tables.rules.for_numbers import (
+    AFTER_A_LIMIT,
+    BEFORE_A_LIMIT,
+    DAYS_AND_CLOCK,
+    ISO_DURATION,
+    may_be_a_flag,
+)
 from dptrain.tables.values import MISSING, MISSING_QUANTITY
 
 _FIRST_DAY = datetime.date(1899, 12, 30)
@@ -101,10 +108,8 @@ def _duration(text: str) -> Cell | None:
     return Cell(days, days, "days")
 
 
-def _yes_or_no(text: str, saved: dict[str, Any]) -> Cell | None:
-    is_near_zero_and_one = 0 <= saved.get("centre", 0) <= 1.5 and saved.get("scale", 0) <= 0.9
-    is_a_flag = is_near_zero_and_one or not saved.get("clear", True)
-    if not is_a_flag or text not in ("yes", "y", "true", "no", "n", "false"):
+def _yes_or_no(text: str, saved: Description) -> Cell | None:
+    if not may_be_a_flag(saved) or text not in ("yes", "y", "true", "no", "n", "false"):
         return None
     number = float(text in ("yes", "y", "true"))
     return Cell(number, number)
