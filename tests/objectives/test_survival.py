@@ -59,7 +59,7 @@ def statistics(multiplier, seed=None):
 
 
 def encoding_of(targets, source):
-    return FollowUp([None]).fit(Encoding([1], ["x"]), targets, np.ones(len(targets)), source, 0.5)
+    return FollowUp([None]).fit(Encoding([1], ["x"]), targets, np.ones(len(targets)), source, 0.48)
 
 
 def results_of(scores, targets):

@@ -69,7 +69,7 @@ class Timeline:
         """[intervals]: about how many events each has, or None if nothing is known of that."""
         if self.events is None and not self.heaps:
             return None
-        unseen = max(noise, 1.0)  # events that were too thinly spread to stand out
+        unseen = 2 * max(noise, 1.0)  # events that were too thinly spread to stand out
         expected = unseen * np.diff(edges) / (edges[-1] - edges[0])
         if self.events is not None:
             passed = np.interp(edges, self.events.quantiles(_LEVELS), _LEVELS)
