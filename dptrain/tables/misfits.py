@@ -152,7 +152,7 @@ def wild_numbers(columns: list[NewColumn]) -> Iterator[Misfit]:
         if saved["kind"] != "number" or not has_range(saved) or saved["scale"] >= saved["centre"] / 2:
             continue
         rows = column.numbers > saved["centre"] * WILD_FACTOR
-        if not in_range(saved, 0):
+        if saved["scale"] < saved["centre"] / 10:  # in a wider column, a few true values are near 0
             rows |= (column.numbers > 0) & (column.numbers < saved["centre"] / WILD_FACTOR)
         yield Misfit(at, rows, f"is nowhere near training's usual {saved['centre']:.3g}: check its unit")
 

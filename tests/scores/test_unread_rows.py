@@ -11,6 +11,7 @@ from support import assert_refused
 
 import dptrain
 from dptrain.errors import DptrainWarning
+from dptrain.tables.misfits import NewColumn, find_misfits
 
 pytestmark = pytest.mark.filterwarnings("ignore::dptrain.errors.DptrainWarning")
 NEW = ward_patients().head(30)
@@ -153,6 +154,14 @@ def test_the_setting_that_a_reason_names_settles_it(run, trained):
 def test_an_odd_value_that_may_be_true_is_scored_with_a_warning(trained, column, text, said):
     with pytest.warns(DptrainWarning, match=f"row 2: '{text}' .* {said}"):
         assert trained.predict(with_cell(column, text)).p_yes.notna().all()
+
+
+def test_a_value_near_zero_is_scored_unless_its_column_is_very_narrow():
+    def misfits_of(scale):
+        saved = {"name": "hour", "kind": "number", "centre": 14, "scale": scale, "limit": 3, "clear": True}
+        return find_misfits([NewColumn(saved, "", np.array([0.13]), [""], np.zeros(1, int))])
+
+    assert not misfits_of(scale=4) and misfits_of(scale=1)
 
 
 def test_a_batch_of_the_very_old_is_still_scored(trained):
