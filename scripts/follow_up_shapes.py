@@ -20,7 +20,10 @@ import dptrain
 from dptrain.data.outcomes import Outcomes
 from dptrain.metrics.exact.survival_metrics import observed_risk
 
-SHAPES = "plain early administrative ties visits zeros tail rare competing periods dates delayed ages".split()
+SHAPES = [
+    *("plain", "early", "administrative", "ties", "visits", "zeros", "tail", "rare"),
+    *("competing", "periods", "dates", "delayed", "ages"),
+]
 
 
 class Registry(NamedTuple):

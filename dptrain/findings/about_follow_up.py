@@ -94,6 +94,18 @@ class OutcomesRead(Remark):
 
 
 @dataclass(frozen=True)
+class InputTellsEvent(Remark):
+    """An input column from which every row's event follows."""
+
+    title: str
+    column: str  # as a setting names it
+
+    def remedy(self) -> Setting:
+        """The column left out."""
+        return Setting.for_column("dataset.drop", self.column)
+
+
+@dataclass(frozen=True)
 class NegativeTimes(Objection):
     """Times below 0."""
 

@@ -13,6 +13,7 @@ from dptrain.data.outcomes import Outcomes
 from dptrain.data.readers import table as table_reader
 from dptrain.data.source import Request
 from dptrain.findings import Fault, raise_objections
+from dptrain.findings.about_follow_up import InputTellsEvent
 from dptrain.metrics.exact.survival_metrics import observed_risk
 from dptrain.privacy.statistics import PublicFacts
 from dptrain.training.stages.specify_run import checked_objective
@@ -217,6 +218,11 @@ def test_one_odd_cell_stops_nothing(tmp_path):
     rows = SPELLED.astype(object)
     rows.loc[3, "days"], rows.loc[4, "days"], rows.loc[5, "status"] = -2, -999, "maybe"
     assert follow_ups(read(rows, tmp_path, BY_ID)) == as_expected(PEOPLE.drop([3, 4, 5]))
+
+
+def test_an_input_that_repeats_the_event_is_noted(tmp_path):
+    source = read(SPELLED.assign(CNSR=1 - PEOPLE.status, sex=PEOPLE.id % 2), tmp_path, BY_ID)
+    assert [found.column for found in source.findings if isinstance(found, InputTellsEvent)] == ["CNSR"]
 
 
 def test_an_age_at_entry_beside_days_is_an_input(tmp_path):

@@ -59,7 +59,7 @@ def statistics(multiplier, seed=None):
 
 
 def encoding_of(targets, source):
-    return FollowUp([None]).fit(Encoding([1], ["x"]), targets, np.ones(len(targets)), source, 0.48)
+    return FollowUp([None]).fit(Encoding([1], ["x"]), targets, np.ones(len(targets)), source, 0.42)
 
 
 def results_of(scores, targets):
@@ -96,14 +96,14 @@ def test_one_more_person_moves_each_release_by_one_at_most_and_nothing_else(rele
         targets = with_entries_and_causes(targets)
     follow_up = FollowUp([None] * causes)
     encoding = follow_up.fit(
-        Encoding([1], ["x"] * causes), targets, np.ones(2000), statistics(1, seed=0), 0.4
+        Encoding([1], ["x"] * causes), targets, np.ones(2000), statistics(1, seed=0), 0.35
     )
     assert encoding.baseline.delayed == (causes == 2)
 
     def released(source, scores, targets):
         tally = Tally.of(source, len(scores), np.arange(len(scores)).clip(max=2000))
         if release == "baseline":
-            return follow_up.fit(encoding, targets, tally.weights, source, 0.4)
+            return follow_up.fit(encoding, targets, tally.weights, source, 0.35)
         results = results_of(scores, targets) | {"outputs": np.tile(scores[:, None], causes)}
         return getattr(Survival(), release)(results, encoding, tally)
 
@@ -124,8 +124,8 @@ def test_one_more_person_moves_each_release_by_one_at_most_and_nothing_else(rele
 def test_the_follow_up_spends_the_budget_that_it_asks_for(bounds):
     follow_up, source = FollowUp(bounds), statistics(1)
     targets = with_entries_and_causes(cohort(500)[1])[:, : len(bounds) + 1]
-    follow_up.fit(Encoding([1], ["x"]), targets, np.ones(500), source, 0.4)
-    assert source._spent == pytest.approx(0.4 * follow_up.unknown)
+    follow_up.fit(Encoding([1], ["x"]), targets, np.ones(500), source, 0.35)
+    assert source._spent == pytest.approx(0.35 * follow_up.unknown)
 
 
 def test_the_calibration_spends_its_budget():

@@ -23,7 +23,7 @@ from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally, one_hot
 
 # The budgets, as multiples of that for one target's scale.
-_RANGE = 0.7
+_RANGE = 1.0
 _ENTRIES = 0.4
 _STEP = 0.15
 _HEAPS = 0.2

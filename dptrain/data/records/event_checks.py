@@ -12,6 +12,7 @@ from dptrain.data.events import DEATH, NO, YES, EventCoding, Says, plain_word, w
 from dptrain.findings import Finding, about_follow_up
 from dptrain.formats.grid import Grid
 from dptrain.tables import id_names
+from dptrain.tables.column_places import setting_name
 from dptrain.tables.doubts import flagged_cells
 from dptrain.tables.material_loss import is_material
 from dptrain.user_text import fold
@@ -19,7 +20,8 @@ from dptrain.user_text import fold
 # In a column with such a word in its name, a yes often means that there was no event.
 _NAMES_FOR_NO_EVENT = re.compile(r"cnsr\w*|cens\w*|alive|living|surviv(ed|or|es?)|free|lost")
 _FEWEST_EVENTS = 3
-_FEWEST_AT_THE_END = 10
+_FEWEST_TO_COMPARE = 10
+_MOST_VALUES_OF_A_COPY = 20
 _ALIKE = 0.8  # difflib's ratio, from which one spelling is taken for a slip of another
 
 
@@ -52,6 +54,21 @@ class EventColumn:
         if self.coding.event is not None:
             yield from self._about_other_values(competes, trains)
 
+    def about_copies(self, inputs: list[int]) -> Iterator[Finding]:
+        """A remark on each of these columns that tells every row's event, as a flag for censoring does."""
+        events = self.says == Says.EVENT
+        if min(events.sum(), (~events).sum()) < _FEWEST_TO_COMPARE:
+            return
+        for column in inputs:
+            cells = self.grid.columns[column]
+            if len(cells.values) > _MOST_VALUES_OF_A_COPY:
+                continue
+            with_event = np.bincount(cells.codes, events, minlength=len(cells.values))
+            if not np.minimum(with_event, cells.counts - with_event).any():
+                yield about_follow_up.InputTellsEvent(
+                    self.grid.title(column), setting_name(self.grid, column)
+                )
+
     def _about_plain_values(self, times: np.ndarray, trains: bool) -> Iterator[Finding]:
         unclear = self.says == Says.UNCLEAR
         if is_material(unclear, self.owners):
@@ -63,7 +80,7 @@ class EventColumn:
             return
         by_name = any(map(_NAMES_FOR_NO_EVENT.fullmatch, id_names.words(self.grid.name(self.column))))
         at_the_end = times == np.fmax.reduce(times)
-        if by_name or (at_the_end.sum() >= _FEWEST_AT_THE_END and yes[at_the_end].mean() > 0.9):
+        if by_name or (at_the_end.sum() >= _FEWEST_TO_COMPARE and yes[at_the_end].mean() > 0.9):
             yield about_follow_up.MayMarkCensoring(
                 self._source, self._values(no)[0], self._values(yes)[0], by_name
             )
@@ -96,7 +113,7 @@ class EventColumn:
         takes_the_rest = self.coding.competing is not None and self.coding.censored is None
         if self._matter(doubtful) and not takes_the_rest:
             yield about_follow_up.UnclearOutcomes(self._source, self._values(unclear))
-        elif not competes and self._matter(competing):
+        elif not competes and is_material(competing, self.owners):
             yield about_follow_up.UnnoticedCompetingEvents(self._source, self._values(competing))
         if not trains:
             return

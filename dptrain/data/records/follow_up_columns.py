@@ -115,6 +115,8 @@ def follow_ups(
         *events.findings(quantities[records.labels[1]], competes=len(outputs) > 1, trains=trains),
         *time_checks.about_times(records, quantities, settings, dated),
     ]
+    if trains:
+        findings += events.about_copies(records.inputs)
     if trains and not has_starts and settings.rows is None:
         findings += time_checks.about_unnamed_start(records, quantities)
     if not len(usable):

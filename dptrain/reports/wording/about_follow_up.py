@@ -89,6 +89,14 @@ def _outcomes_read(found: about_follow_up.OutcomesRead) -> str:
 
 
 @words.register
+def _input_tells_event(found: about_follow_up.InputTellsEvent) -> str:
+    return (
+        f"{found.title} tells who had the event, so it was hardly known at entry: "
+        f"{as_typed(found.remedy())} leaves it out"
+    )
+
+
+@words.register
 def _negative_times(found: about_follow_up.NegativeTimes) -> str:
     return (
         f"{_counted(found.cells)} is a negative time.\n"
