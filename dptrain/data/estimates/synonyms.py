@@ -31,7 +31,7 @@ def _aliases(known: Sequence[str]) -> dict[str, str]:
     groups = _groups(known)
     if len(known) >= _FEWEST_TO_JUDGE and all(set(known).isdisjoint(group) for group in groups):
         return {}
-    found = {}
+    found: dict[str, str] = {}
     for group in groups:
         spellings = [spelling for spelling in group if not _is_of_a_series(spelling, known)]
         name = next((spelling for spelling in spellings if spelling in known), spellings[0])
