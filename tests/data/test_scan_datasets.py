@@ -16,6 +16,7 @@ from scan_files import DEPTHS, lesion_scan, write_dicom, write_image, write_scan
 import dptrain
 from dptrain.data.encoding import FIRST_READING
 from dptrain.data.estimates import scan_window
+from dptrain.data.readers.image_folder import goes_by_patients
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
@@ -100,7 +101,7 @@ def test_scans_too_faint_for_the_estimate_stop_the_run(tmp_path):
     for number in range(10):
         values = 30_000 + number % 2 + np.arange(16, dtype=np.int16).reshape(4, 4)
         write_image(tmp_path / f"{number % 2}/IMG_{number}.tif", values)
-    with pytest.raises(DptrainError, match=r"dataset\.window=\[30000,30017\]"):
+    with pytest.raises(DptrainError, match=r"dataset\.window=\[30000,30016\]"):
         encoded(scan_settings(tmp_path))
 
 
@@ -223,6 +224,18 @@ def test_ids_that_an_anonymiser_has_spoiled_stop_the_run(cli, tmp_path, name, pa
     assert stopped.status == 1 and message in " ".join(stopped.err.split()) and not Path("run").exists()
 
 
+@pytest.mark.parametrize(("column", "goes"), [(None, True), ("patient_id", True), ("subject", False)])
+def test_the_dicom_files_of_a_manifest_go_by_patients_unless_it_joins_some(tmp_path, column, goes):
+    write_patients(tmp_path, 20, name="{number}.dcm")
+    table = pd.DataFrame({"file": range(60), "label": [row // 3 % 2 for row in range(60)]})
+    if column:
+        table[column] = [f"S{row // 6:03}" for row in range(60)]
+    table.to_csv(tmp_path / "list.csv", index=False)
+    assert goes_by_patients(scan_settings(tmp_path / "list.csv").dataset) is goes
+    source = read(scan_settings(tmp_path / "list.csv", user="PatientID", test_share=0))
+    assert source.units == (10 if column == "patient_id" else 20)
+
+
 def test_dicom_files_without_a_picture_or_a_patient_are_noted(tmp_path):
     write_patients(tmp_path, 6)
     write_dicom(tmp_path / "ill/outline.dcm", np.ones((2, 8, 8), np.uint8), Modality="SEG")
@@ -238,3 +251,22 @@ def test_a_patient_in_the_training_and_the_test_folder_is_refused(tmp_path):
     shutil.copytree(tmp_path / "train/ill", tmp_path / "test/ill")
     with pytest.raises(DptrainError, match="also in the training data"):
         read(scan_settings(tmp_path, user="PatientID"))
+
+
+def test_every_command_that_plans_a_run_takes_the_patient_as_its_unit(cli, tmp_path):
+    write_patients(tmp_path / "scans", 20)
+    given = (*SMALL, "dataset.classes=[well,ill]", "train.steps=1", "privacy.epsilon=8")
+    assert json.loads(cli("epsilon", *given, "--json").out)["unit"] == "person"
+    checked = cli("check", *given)
+    assert checked.status == 0 and "people" in checked.out
+    assert cli("tune", *given, "optimizer.lr=0.1,0.2", "--mean-runs", "1.1").status == 0
+    assert json.loads(Path("run/summary.json").read_text())["unit"] == "person"
+
+
+def test_a_run_that_starts_from_another_keeps_its_window_at_no_cost(cli, tmp_path):
+    write_scans(tmp_path / "scans", "12 bits in a PNG", 30)
+    given = (*SMALL[:-1], "dataset.classes=[well,ill]", "privacy.scope=training", "train.steps=1")
+    assert cli(*given, "dataset.window=[100,4000]", "hydra.run.dir=first").status == 0
+    assert cli(*given, "model.weights=first", "hydra.run.dir=run").status == 0
+    assert saved_window() == [100, 4000]
+    assert json.loads(Path("run/summary.json").read_text())["statistics_multiplier"] is None

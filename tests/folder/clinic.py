@@ -116,6 +116,16 @@ def arrays(tmp_path, extra=()):
     return ["dataset=arrays", f"dataset.path={tmp_path / 'rows.npz'}", "dataset.user=ids", "model=linear"]
 
 
+def scans(tmp_path, extra=()):
+    """Images of 12 bits, whose window is estimated. An odd person's are on a scale of their own."""
+    settings = images(tmp_path, extra)
+    odd_people = {row["id"] for row in extra}
+    for path in (tmp_path / "scans").glob("*/*"):
+        scale = 250 if path.name.rpartition("_")[0] in odd_people else 16
+        Image.fromarray(np.asarray(Image.open(path), np.uint16) * np.uint16(scale)).save(path)
+    return settings
+
+
 def images(tmp_path, extra=()):
     random = np.random.default_rng(0)
     usual = [{"id": f"p{person}", "label": ("dark", "light")[person % 2]} for person in range(120)]

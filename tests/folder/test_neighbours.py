@@ -59,8 +59,9 @@ def check(run, oddities):
         (clinic.json_table, {"a key of their own": [{"hiv_status": "positive"}, {"outcome": "Kuru"}]}),
         (clinic.arrays, ALL_ITEMS_AT_ONCE),
         (clinic.images, {"a rare label": [{"label": "tumour"}, *[{"label": "dark"}] * 20]}),
+        (clinic.scans, {"another scale": [{"label": "light"}] * 20}),
     ],
-    ids=["table", "regression", "text", "language", "json", "arrays", "images"],
+    ids=["table", "regression", "text", "language", "json", "arrays", "images", "scans"],
 )
 def test_one_more_person_changes_nothing_but_the_charged_releases(taped, tmp_path, written, oddities):
     def run(extra, replayed):

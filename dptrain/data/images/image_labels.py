@@ -27,7 +27,12 @@ def with_labels(listing: Listing, request: Request, needs_person: bool) -> tuple
     user = user_column(grid, request.dataset.ids) if needs_person else None
     quantities = listing.label_columns if request.objective.reads_quantities else []
     complete, findings = screening.complete_rows(grid, listing.label_columns, quantities, user, request)
-    return listing.only(np.isin(grid.lines, complete.lines)), [*grid.findings, *findings]
+    if len(complete) < len(grid):
+        # A line's number may repeat, as in several sheets, so the rows that remain are found by position.
+        numbered = replace(grid, lines=np.arange(len(grid)))
+        kept, _ = screening.complete_rows(numbered, listing.label_columns, quantities, user, request)
+        listing = listing.only(np.isin(numbered.lines, kept.lines))
+    return listing, [*grid.findings, *findings]
 
 
 def labels_of(listing: Listing, request: Request, declared: list[str] | None) -> tuple[Labels, list[Finding]]:
