@@ -153,7 +153,8 @@ def wild_numbers(columns: list[NewColumn]) -> Iterator[Misfit]:
             continue
         rows = column.numbers > saved["centre"] * WILD_FACTOR
         if saved["scale"] < saved["centre"] / 10:  # in a wider column, a few true values are near 0
-            rows |= (column.numbers > 0) & (column.numbers < saved["centre"] / WILD_FACTOR)
+            for factor in (100, 1000):
+                rows |= in_range(saved, factor * column.numbers)
         yield Misfit(at, rows, f"is nowhere near training's usual {saved['centre']:.3g}: check its unit")
 
 
