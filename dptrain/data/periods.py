@@ -53,7 +53,7 @@ class People(NamedTuple):
         """[people]: the place of each one's first row."""
         return np.flatnonzero(self.position == 0)
 
-    def count(self, chosen: np.ndarray) -> np.ndarray:
+    def how_many(self, chosen: np.ndarray) -> np.ndarray:
         """[people]: how many of each one's rows are `chosen`."""
         return np.bincount(self.number, chosen).astype(np.int64)
 
@@ -123,14 +123,14 @@ class Periods(NamedTuple):
         """The rows up to each person's first event, and before any gap, in which nobody saw what happened."""
         people = self.people
         if layout == VISITS:
-            always_has_event = people.count(self.events == CENSORED) == 0  # each row has the final outcome
+            always_has_event = people.how_many(self.events == CENSORED) == 0  # each row has the final outcome
             return ~self.after_an_event | always_has_event[people.number]
         return ~self.after_an_event & (people.running_sums(self.gaps > 0) == 0)
 
     def joined(self, layout: str) -> tuple[np.ndarray, np.ndarray]:
         """Each follow-up's first row [follow-ups], and its outcome, time and entry [follow-ups, 3]."""
         firsts = self.people.firsts
-        lasts = firsts + self.people.count(self.followed(layout)) - 1
+        lasts = firsts + self.people.how_many(self.followed(layout)) - 1
         return self.rows[firsts], np.column_stack(
             [self.events[lasts], self.stops[lasts], self.starts[firsts]]
         )

@@ -178,7 +178,7 @@ class GapsInFollowUp(Objection):
 
 @dataclass(frozen=True)
 class EntriesFarFromZero(Objection):
-    """The starts look like calendar years, or some of objective.times lie before nearly all of them."""
+    """The starts look like years or dates, or some of objective.times lie before nearly all of them."""
 
     fault = Fault.LOSS
     title: str

@@ -124,7 +124,7 @@ class Survival(Recalibrated):
         coding = self.follow_up.coding
         events = labels.parsed(lambda text: coding.read(text, competes=len(outputs) > 1))
         times = labels.vectors().clip(max=_LONGEST)
-        impossible = (times < 0).any(1)
+        impossible = times.min(1) < 0
         if self.rows != LENGTHS:
             impossible |= times[:, 0] < times[:, -1]
         return np.column_stack([events, np.where(impossible[:, None], np.nan, times)])

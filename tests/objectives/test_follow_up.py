@@ -101,6 +101,7 @@ START = "dataset.start=start"
         (LENGTHS[::-1], [START, "objective.rows=lengths"]),
         (REPEATED, []),
         (dated(PEOPLE), [START]),
+        (dated(PEOPLE, "%Y%m%d"), [START]),
         (dated(SHUFFLED, "%d/%m/%Y"), [START]),
         (dated(PEOPLE), [START, "dataset.bounds={days:[2005-01-01,2020-01-01]}"]),
         (PEOPLE.assign(start=PEOPLE.id, days=PEOPLE.days + PEOPLE.id), [START, "objective.since=entry"]),
@@ -197,6 +198,7 @@ AGES = PEOPLE.assign(start=50 + PEOPLE.id / 10, days=50 + PEOPLE.id / 10 + PEOPL
         (YEARS[YEARS.start != 365], [START], "objective.rows: visits"),
         (AGES, [START, "objective.times=[5]"], "objective.since=entry"),
         (AGES.assign(start=AGES.start + 1950, days=AGES.days + 1950), [START], "objective.since=entry"),
+        (PEOPLE.assign(start=40_000 + PEOPLE.id, days=41_000 + PEOPLE.days), [START], "since=entry"),
         (dated(PEOPLE), [], "dataset.start"),
         (dated(PEOPLE).assign(days=PEOPLE.days), [START], "Leave dataset.start out"),
         (

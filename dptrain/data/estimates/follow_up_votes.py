@@ -13,6 +13,7 @@ from dptrain.tables.values import Values
 
 _CLEAR = 2.0  # deviations of noise. A competing event that only noise suggests does little harm.
 _CERTAIN = 5.0  # To take censoring for a competing event is grave, so noise must never cause that.
+_LEAST_DATE_IN_DIGITS = 1e7
 _FEWEST = 2.5  # units, even without noise
 
 
@@ -29,9 +30,16 @@ def has_competing_events(says: np.ndarray, tally: Tally) -> bool:
     return bool(counts[Says.COMPETING] > certain)
 
 
+def holds_dates(values: Values, column: int) -> np.ndarray:
+    """bool [rows]: whether each cell is a date. Of numbers, only those such as 20240131 can be."""
+    numbers = values.distinct_quantities(column, NUMBER)
+    may_be_date = ~(numbers < _LEAST_DATE_IN_DIGITS)
+    if may_be_date.any():
+        may_be_date &= values.holds(column, DATE)
+    return may_be_date[values.grid.columns[column].codes]
+
+
 def times_are_dates(values: Values, column: int, rows: np.ndarray, tally: Tally) -> bool:
-    """Whether more of these rows have a date in the column than a number."""
-    is_number = values.holds(column, NUMBER)
-    votes = np.where(is_number, -1.0, values.holds(column, DATE))
-    (lead,), _ = tally.sums(votes[values.grid.columns[column].codes[rows], None])
+    """Whether most of these rows have a date in the column."""
+    (lead,), _ = tally.sums(np.where(holds_dates(values, column)[rows, None], 1.0, -1.0))
     return bool(lead > 0)

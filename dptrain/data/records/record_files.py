@@ -215,12 +215,10 @@ def open_like(
     `layout` comes from `Records.layout`. `labelled` and `user` say whether those columns are needed too.
     """
     label_columns = layout["labels"] if labelled else []
-    # A person's rows make one follow-up, so their outcome cannot be read without the ids.
+    # A person's rows make one follow-up. Only where they may merely repeat it can the ids be done without.
+    rows = request.objective.follow_up.rows
     joins_rows = labelled and request.objective.reads_times and request.reading != FIRST_READING
-    settings = request.objective.follow_up
-    needs_ids = (
-        joins_rows and settings.rows != SEPARATE and (settings.rows or request.dataset.start) is not None
-    )
+    needs_ids = joins_rows and rows != SEPARATE and (rows is not None or request.dataset.start is not None)
     user_column = layout["user"] if user or needs_ids else None
     needed = [*layout["inputs"], *label_columns]
     if user_column is not None:
@@ -236,13 +234,10 @@ def open_like(
     )
     grid = read_grid(path, request.dataset, expected, keep_blank=not labelled)
     if layout["header"]:
-        if (
-            joins_rows
-            and layout["user"] is not None
-            and find_name(grid.names or [], layout["user"]) is not None
-        ):
-            user_column = layout["user"]
-            needed.append(user_column)
+        ids = layout["user"]
+        if joins_rows and ids is not None and find_name(grid.names or [], str(ids)) is not None:
+            user_column = ids
+            needed.append(ids)
         places = {name: _by_name(grid, name) for name in needed}
     else:
         grid = _without_spare_columns(grid, layout["width"])

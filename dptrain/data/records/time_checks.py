@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dptrain.data.estimates.follow_up_votes import holds_dates
 from dptrain.data.periods import LENGTHS, PERIODS, VISITS, FollowUpSettings, Periods
 from dptrain.data.records.record_files import Records
 from dptrain.findings import Finding, about_follow_up
-from dptrain.formats.grid import DATE, NUMBER
+from dptrain.findings.about_cells import FlaggedCells
 from dptrain.tables import id_names
 from dptrain.tables.column_places import setting_name
 from dptrain.tables.doubts import flagged_cells
@@ -18,25 +19,21 @@ from dptrain.tables.values import Values
 _NAMES_FOR_A_START = re.compile(r"t?start\w*|\w*entry\w*|enter\w*|begin\w*|from|t|time|enrol\w*|truncat\w+")
 _NEARLY_ALL = 0.99
 _MOST = 0.8
-_CALENDAR_YEARS = (1850, 2100)
+_FIRST_YEAR = 1850  # starts from here up may be calendar years, or a spreadsheet's numbers for dates
 
 
 def about_dates(records: Records, values: Values, dated: bool) -> Iterator[Finding]:
     """Objections to dates beside numbers. `dated` says whether the times are read as dates."""
     grid = records.grid
 
-    def dates_in(column: int) -> np.ndarray:
-        is_number = values.holds(column, NUMBER)
-        if is_number.all():
-            return np.zeros(len(grid), bool)
-        return (values.holds(column, DATE) & ~is_number)[grid.columns[column].codes]
-
     _, time, *start = records.labels
-    dated_starts = dates_in(start[0]) if start else np.zeros(len(grid), bool)
+    dated_starts = holds_dates(values, start[0]) if start else np.zeros(len(grid), bool)
     if is_material(dated_starts, records.owners):
         if not dated:
             yield about_follow_up.DatesAsStarts(flagged_cells(grid, start[0], dated_starts))
-    elif is_material(dated_times := dates_in(time), records.owners) and not (dated and dated_starts.any()):
+    elif is_material(dated_times := holds_dates(values, time), records.owners) and not (
+        dated and dated_starts.any()
+    ):
         yield about_follow_up.DatesAsTimes(flagged_cells(grid, time, dated_times))
 
 
@@ -92,8 +89,8 @@ def about_rows(records: Records, periods: Periods, layout: str) -> Iterator[Find
     else:
         unclear = periods.gaps < 0
 
-    def flagged(chosen: np.ndarray, column: int) -> about_follow_up.FlaggedCells | None:
-        if not is_material(people.count(chosen) > 0, owners=None):
+    def flagged(chosen: np.ndarray, column: int) -> FlaggedCells | None:
+        if not is_material(people.how_many(chosen) > 0, owners=None):
             return None
         return flagged_cells(
             records.grid, column, np.isin(np.arange(len(records.grid)), periods.rows[chosen])
@@ -109,10 +106,10 @@ def about_rows(records: Records, periods: Periods, layout: str) -> Iterator[Find
 
 def about_scale(records: Records, entries: np.ndarray, settings: FollowUpSettings) -> Iterator[Finding]:
     """An objection if times that count from 0 seem to have been meant from each person's entry."""
-    earliest, latest = np.quantile(entries, [0.01, 0.99])
+    earliest, middle = np.quantile(entries, [0.01, 0.5])
     if settings.times:
-        is_doubtful = min(settings.times) <= earliest and earliest > np.median(entries) / 4
+        is_doubtful = min(settings.times) <= earliest
     else:
-        is_doubtful = settings.since is None and _CALENDAR_YEARS[0] < earliest <= latest < _CALENDAR_YEARS[1]
-    if is_doubtful:
+        is_doubtful = settings.since is None and earliest > _FIRST_YEAR
+    if is_doubtful and earliest > middle / 4:
         yield about_follow_up.EntriesFarFromZero(records.grid.title(records.labels[-1]), float(earliest))
