@@ -15,7 +15,8 @@ from dptrain.data.estimates.scales import NoisedDistribution
 
 _LAST_LEVEL = 0.98
 _LATE_LEVELS = np.array([0.6, 0.9])  # of all the times: few events move the risk far where few are followed
-_PUBLIC_CUTS = np.array([0.04, 0.1, 0.2, 0.35, 0.55, 0.75])  # as parts of the range, if nothing is known
+# Events that are too few to show their own times get few intervals, since each adds noise to their total.
+_PLAIN_CUTS = np.array([0.1, 0.45])  # as quantiles of all the times, or else as parts of their range
 _FEWEST_INTERVALS = 3
 _MOST_INTERVALS = 24
 _LEVELS = np.linspace(0, 1, 513)
@@ -92,8 +93,8 @@ class Timeline:
             if self.heaps:
                 return []
             if self.times is None:
-                return list(self.origin + (self.end - self.origin) * _PUBLIC_CUTS)
-            return list(self.times.quantiles(_PUBLIC_CUTS))
+                return list(self.origin + (self.end - self.origin) * _PLAIN_CUTS)
+            return list(self.times.quantiles(_PLAIN_CUTS))
         count = int(
             np.clip(math.sqrt(self._other_events / max(noise, 1.0)), _FEWEST_INTERVALS, _MOST_INTERVALS)
         )
@@ -102,4 +103,6 @@ class Timeline:
         cuts = list(self.events.quantiles(levels))
         if self.times is not None:
             cuts += [late for late in self.times.quantiles(_LATE_LEVELS) if late > 1.3 * cuts[-1]]
+        if self.origin > 0:  # few are at risk at first, so the first interval would be long
+            cuts.append((self.origin + cuts[0]) / 2)
         return cuts

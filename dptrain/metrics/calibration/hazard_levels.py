@@ -20,7 +20,7 @@ _UNITS_FOR_A_ROUND = 400  # in deviations of the noise; with more, a second roun
 _OWN_ERROR = 0.12  # as a part of the expected events
 _COMMON_ERROR = 0.1  # the same, shared by all intervals
 _DELAYED_ERRORS = 2.0  # multiplies both, since late entries make the numbers at risk less certain
-_EARLIER_NOISE = 0.7  # in deviations of the noise, for that in the table from which the baseline came
+_EARLIER_NOISE = 0.4  # in deviations of the noise, for that in the table from which the baseline came
 
 
 def levelled(

@@ -20,7 +20,7 @@ from dptrain.metrics.noised.noised_sums import unit_count
 from dptrain.metrics.noised.noised_survival import ScoreGroups, score_groups
 from dptrain.privacy.tally import Tally
 
-_FOR_CURVES = 0.57  # of the budget. The count of the units takes 0.03, and the levels get the rest.
+_FOR_CURVES = 0.5  # of the budget. The count of the units takes 0.03, and the levels get the rest.
 _CAUSE_PORTIONS = np.array([2.0, 1.0])
 _KNOTS = np.array([-2.0, -0.7, 0.7, 2.0])  # in spreads of the score; the curve goes on straight past them
 _WITHIN = (np.arange(8) + 0.5) / 8  # the quantiles of a group that stand for its rows
