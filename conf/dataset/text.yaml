@@ -26,6 +26,6 @@ header: null  # whether the file has a row of column names; null finds out, or a
 separator: auto  # auto, comma, semicolon, tab, pipe, space, or a character such as ";"
 multiline: false  # true lets a quoted cell hold lines that look like rows; false suspects a stray quote
 encoding: null  # such as shift_jis; null reads UTF-8, UTF-16 and Windows-1252
-sheet: null  # the sheet of an xlsx file; null takes the first
+sheet: null  # of an xlsx file: a sheet's name, a list of them, or all; null takes the first
 decimal: auto  # auto, point or comma: which mark starts the decimals of a regression label
 suggests: {epochs: 20, batch_size: null, sgd_lr: 1.0, adam_lr: 0.02, calibration: true}  # defaults for other groups

@@ -1,7 +1,7 @@
 """A rehearsal of the survey and the preprocessing, by which a run stops before it draws their noise.
 
 It is part of the owner's check. It reads exact values, and so nothing that it finds may be saved. It fails
-wherever the real noise has more than about one chance in a thousand of leaving a class or a scale unknown.
+wherever the real noise has more than a few chances in a thousand of spoiling a class, a type or a scale.
 """
 
 import json

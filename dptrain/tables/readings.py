@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dptrain.tables.rules.rule import CellType, Column, Rule
+from dptrain.tables.rules.reading_rule import CellType, Column, Rule
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from dptrain.tables.doubts import Doubts, flagged_cells
 from dptrain.tables.numerals import are_ranges, read_numbers, usual_unit
 from dptrain.tables.readings import ColumnReading, apply_rules
 from dptrain.tables.rules import NOT_IN_FIRST_READING, RULES
-from dptrain.tables.rules.rule import CellType, Certainty, Column
+from dptrain.tables.rules.reading_rule import CellType, Certainty, Column
 from dptrain.user_text import fold
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}

@@ -11,10 +11,11 @@ from dptrain.findings.about_check import TooFewUnitsToLearn
 from dptrain.privacy.plan import Plan
 from dptrain.training.stages.specify_run import RunSpec
 
-# Units times epsilon, below which a table's model kept less than half of what a linear model without privacy
-# gains over a constant. docs/figures.md has the measurement.
-_FEWEST_OF_THE_RARER_CLASS = 100
-_FEWEST_WITHOUT_CLASSES = 500
+# Both are units times epsilon. Below the first, most tables' models kept less than half of what a linear
+# model without privacy gains over a constant. Most regressions did better from 320, and few smaller ones can
+# find their target's scale. docs/figures.md has the measurement.
+_FEWEST_OF_THE_RARER_CLASS = 60
+_FEWEST_WITHOUT_CLASSES = 200
 
 
 def class_sizes(encoding: Encoding, train: Rows) -> dict[str, float]:

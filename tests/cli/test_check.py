@@ -91,7 +91,11 @@ STOPS = {
         "not one of",
     ),
     "ages as labels": ({"outcome": lambda row: 20 + row % 60}, [], "objective=regression"),
-    "two units": ({"weight": lambda row: f"{60 + row % 40} {'lb' if row % 3 == 0 else 'kg'}"}, [], "write the column in kg"),
+    "two units": (
+        {"weight": lambda row: f"{60 + row % 40} {'lb' if row % 3 == 0 else 'kg'}"},
+        [],
+        "write the column in kg",
+    ),
     "a code for missing": ({"age": with_999}, [], "dataset.missing={age:[999]}"),
     "words among numbers": ({"age": lambda row: "old" if row % 9 == 0 else row}, [], "'old'"),
     "day or month": ({"seen": lambda row: f"0{1 + row % 9}/10/2021"}, [], "dataset.day_first"),

@@ -1,6 +1,7 @@
 """What stops a run on a table, what settles it, and what is only remarked on."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,9 @@ from dptrain.data.readers import table
 from dptrain.errors import DptrainError
 from dptrain.findings.about_cells import IncompleteRows, ScalesReused, UnreadableCells, UnscaledColumns
 from dptrain.findings.about_rows import RepeatedIds
+from dptrain.privacy.count import survey_charge
 from dptrain.privacy.randomness import Keystream
-from dptrain.privacy.statistics import Statistics
+from dptrain.privacy.statistics import Rehearsal, Statistics
 from dptrain.privacy.tally import Tally
 
 QUICK = ["dataset=table", "dataset.path=a.csv", "model=linear", "train.steps=2", "device=cpu"]
@@ -140,18 +142,28 @@ def wide_table(path, rows, columns):
     return {name: "number" if at % 3 else "category" for at, name in enumerate(names)}
 
 
-@pytest.mark.filterwarnings("ignore:the budget shows no scale")
-def test_a_second_vote_corrects_the_types_of_a_wide_table(cli, tmp_path, monkeypatch):
-    kinds = wide_table(tmp_path / "a.csv", 480, 60)
-    overrides = [*QUICK, "dataset.label=y", "dataset.classes=2", "dataset.statistics_share=0"]
-    overrides += ["privacy.epsilon=1", "privacy.insecure_seed=0"]
-    folder = dptrain.run(overrides)["run_dir"]
-    saved = json.loads((tmp_path / folder / "preprocessing.json").read_text())
-    assert saved["survey"]["types"] == kinds
+def test_a_second_vote_corrects_the_types_of_a_wide_table(tmp_path, monkeypatch):
+    kinds = wide_table(tmp_path / "a.csv", 520, 60)
+    waiting = unsurveyed(settings("table", tmp_path / "a.csv", label="y", classes=["0", "1"]))
+    multiplier = survey_charge(waiting.units, 1.0, 1e-5, waiting.portions).multiplier
 
-    monkeypatch.setattr(column_types, "_protests", lambda kind: np.zeros((5, 3)))
-    with pytest.raises(DptrainError, match="too few units show privately"):
-        dptrain.run([*overrides, "hydra.run.dir=first"])
+    def failures():
+        return sum(waiting.answers(statistics(multiplier, seed))["types"] != kinds for seed in range(20))
+
+    assert failures() <= 1
+    monkeypatch.setattr(column_types, "SECOND_VOTES", 0 * column_types.SECOND_VOTES)
+    assert failures() >= 5
+
+
+@pytest.mark.parametrize(("rows", "stops"), [(400, True), (700, False), (1000, False)])
+def test_the_rehearsal_stops_a_table_only_where_the_vote_may_go_wrong(tmp_path, rows, stops):
+    kinds = wide_table(tmp_path / "a.csv", rows, 60)
+    waiting = unsurveyed(settings("table", tmp_path / "a.csv", label="y", classes=["0", "1"]))
+    charge = survey_charge(waiting.units, 1.0, 1e-5, waiting.portions)
+    votes = [waiting.answers(statistics(charge.multiplier, seed))["types"] for seed in range(20)]
+    assert any(vote != kinds for vote in votes) == stops
+    with pytest.raises(DptrainError, match=r"dataset\.types") if stops else nullcontext():
+        waiting.rehearsed_answers(Rehearsal(charge.multiplier, charge.failure, margin=3))
 
 
 def test_noise_alone_hardly_ever_changes_a_type_however_many_columns_there_are(tmp_path):

@@ -14,6 +14,7 @@ from table_grids import scored
 
 from dptrain.data.rows import TARGET
 from dptrain.errors import DptrainError
+from dptrain.findings import Detail
 
 HEADER = ["age", "cost", "visit", "city", "outcome"]
 ROWS = [
@@ -151,7 +152,7 @@ def test_a_number_in_another_unit_is_missing_and_several_are_refused(tmp_path):
         path = write(tmp_path / "a.csv", [["w", "y"], *([cell, i % 2] for i, cell in enumerate(cells))])
         return read(settings("table", path, label="y", test_share=0))
 
-    assert not source("0", "0").findings
+    assert all(isinstance(finding, Detail) for finding in source("0", "0").findings)
     np.testing.assert_array_equal(source("150 lb").sides.train.inputs[0][:3], [0, np.nan, 60])
     with pytest.raises(DptrainError, match="'150 lb' in column 'w' is not a number in kg"):
         source("150 lb", "160 lb", "170 lb")

@@ -42,6 +42,8 @@ class Job:
 IMAGES = "dataset=arrays dataset.path=../images.npz"
 TABLE = "dataset=table dataset.path=../table.csv"
 ROWS = f"{TABLE} dataset.user=row dataset.drop=[person]"
+DECLARED = "dataset.classes=[no,yes] dataset.types={age:number,days:number,smokes:category}"
+DAYS = "dataset.bounds={days:[0,400]}"
 TEXTS = "dataset=text dataset.path=../texts.csv"
 LANGUAGE = f"{TEXTS} dataset.text=text objective=causal_lm model=hf_lm optimizer=sgd"
 GENERATE = "generate run ../texts.csv --prompt text -o texts.csv --max-new-tokens 2 --temperature 0"
@@ -71,7 +73,7 @@ JOBS = {
     ),
     "table of people": Job(
         f"{TABLE} objective=classification dataset.label=sick dataset.user=person "
-        "dataset.classes=[no,yes] objective.calibration_share=0.3 clip=automatic compress=random "
+        f"{DECLARED} objective.calibration_share=0.3 clip=automatic compress=random "
         "compress.percentile=0.5",
         "../table.csv",
         more=("explain run",),
@@ -80,7 +82,7 @@ JOBS = {
     ),
     "regression": Job(
         f"{ROWS} objective=regression dataset.label=days model=mlp noise=correlated noise.bands=2 "
-        "objective.calibration_share=0.3 dataset.test_share=0.6",
+        f"objective.calibration_share=0.3 dataset.test_share=0.6 {DAYS}",
         "../table.csv",
         resumed=True,
         covered=True,
@@ -92,7 +94,8 @@ JOBS = {
         "../table.csv",
     ),
     "survival": Job(
-        f"{ROWS} objective=survival dataset.label=sick dataset.time=days objective.calibration_share=0.3",
+        f"{ROWS} objective=survival dataset.label=sick dataset.time=days {DAYS} "
+        "objective.calibration_share=0.3",
         "../table.csv",
     ),
     "n-grams": Job(f"{TEXTS} dataset.label=tone clip=none noise=none sampler=fixed", "../texts.csv"),
@@ -117,7 +120,7 @@ JOBS = {
     ),
     "meta on people": Job(
         f"{TABLE} dataset.label=sick dataset.user=person {META} model=custom model.target=OWN:gru "
-        "optimizer=sgd dataset.classes=[no,yes]",
+        f"optimizer=sgd {DECLARED}",
         "../table.csv",
         flags="--support ../table.csv",
         covered=True,

@@ -55,7 +55,7 @@ def test_the_tutorial_runs_as_written_and_its_claims_hold(follow):
     assert 0.99 < summary["epsilon"] <= 1
     assert summary["dataset_size"] == pytest.approx(8000, rel=0.25)
     assert summary["test_accuracy"] == pytest.approx(0.79, abs=0.03)
-    assert re.findall(r"more than ([\d.]+)% of members", reader.printed) == ["2", "21.9"]
+    assert re.findall(r"more than ([\d.]+)% of members", reader.printed) == ["2", "2", "21.9"]
     assert "May this folder be handed over?" in Path("run/report.html").read_text("utf-8")
 
     effects = dict(re.findall(r"^(age|pressure|smoker|ward) +(\S+)", reader.printed, re.MULTILINE))

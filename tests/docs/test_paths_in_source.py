@@ -8,6 +8,7 @@ from manual_pages import ROOT
 
 # A placeholder, such as FILE.py, is in capitals.
 PATH = re.compile(r"(?<![\w/.-])(?:docs/[\w/-]+\.md|[a-z0-9_/]+\.py)\b")
+SCRIPT_OF_AN_EXPORT = "score.py"
 
 
 @cache
@@ -18,9 +19,8 @@ def real_paths():
 
 def missing_paths(text):
     """The paths in `text` that no file's own path ends with."""
-    return [
-        name for name in PATH.findall(text) if not any(path.endswith(f"/{name}") for path in real_paths())
-    ]
+    named = [name for name in PATH.findall(text) if name != SCRIPT_OF_AN_EXPORT]
+    return [name for name in named if not any(path.endswith(f"/{name}") for path in real_paths())]
 
 
 @pytest.mark.parametrize("pattern", ["dptrain/**/*.py", "conf/**/*.yaml", "scripts/**/*.py"])

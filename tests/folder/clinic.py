@@ -17,7 +17,7 @@ HEADER = ["id", "age", "seen", "ward", "dose", "note", "cost", "outcome"]
 
 def id_on(side):
     """The id of a new person whom the split puts on that side."""
-    ids = [f"new{number}" for number in range(50)]
+    ids = [f"new{number}" for number in range(1, 50)]  # new0 with many rows would be a placeholder
     return next(
         each
         for each, test in zip(ids, held_out(map(str.encode, ids), 0.2), strict=True)

@@ -66,7 +66,9 @@ def test_a_table_with_odd_cells_learns_and_is_used_as_any_other(cli, tmp_path):
     assert exact["test_accuracy"] > 0.8
     assert summary["test_accuracy"] == pytest.approx(exact["test_accuracy"], abs=0.04)
     assert f"{summary['test_accuracy']:.2%} +/- " in result.out
-    assert_refused(cli("predict", "run", "visits.csv", "-o", "scores.csv"), "line 5", "dataset.missing")
+    assert cli("predict", "run", "visits.csv", "-o", "odd.csv").status == 0
+    scored = list(csv.DictReader((tmp_path / "odd.csv").open()))
+    assert "Okafor" in scored[3]["not_scored"] and not scored[3]["prediction"] and scored[2]["prediction"]
     clinic.table(tmp_path, ODD[1:], people=2000)
     assert cli("predict", "run", "visits.csv", "-o", "scores.csv").status == 0
     assert len(list(csv.DictReader((tmp_path / "scores.csv").open()))) == 3003
@@ -108,19 +110,16 @@ def test_what_weakens_the_guarantee_turns_the_answer_to_no(cli, tmp_path, weaken
     assert "handed over? No." in (tmp_path / "run/privacy.md").read_text()
 
 
-def test_too_few_people_for_the_classes_are_told_to_declare_them_and_stay_charged(cli, tmp_path):
+def test_too_few_people_for_the_classes_are_told_to_declare_them_at_no_cost(cli, tmp_path):
     table = [*clinic.table(tmp_path, people=30), "privacy.epsilon=1", "train.steps=2"]
-    assert_refused(cli(*table, "hydra.run.dir=run"), "too few units", "dataset.classes", "charged in")
-    ledger = (tmp_path / "run/ledger.jsonl").read_bytes()
-    assert 0.2 < spent(Ledger(tmp_path / "run/ledger.jsonl").charges, 1e-5).epsilon < 0.6
-    assert_refused(cli("resume", "run"), "too few units")  # which gets no second draw
-    assert (tmp_path / "run/ledger.jsonl").read_bytes() == ledger
-
     declared = [
         "dataset.drop=[note,cost,seen,dose]",
         "dataset.bounds={age:[0,100]}",
         "dataset.categorical=[ward]",
     ]
+    assert_refused(cli(*table, *declared, "hydra.run.dir=run"), "too few units", "dataset.classes")
+    assert not (tmp_path / "run").exists()
+
     result = cli(*table, "dataset.classes=[Well,Ill]", *declared, "hydra.run.dir=declared")
     summary = summary_of(tmp_path / "declared")
     assert "Test accuracy: drowned by the noise" in result.out
@@ -372,14 +371,23 @@ def test_one_cell_of_bytes_does_not_empty_its_column(cli, tmp_path):
     frame = pandas.DataFrame(clinic.visits())
     frame.assign(ward=[b"S\xfcd", *frame.ward.str.encode("ascii")[1:]]).to_parquet(tmp_path / "a.parquet")
     result = cli(*clinic.table(tmp_path), "dataset.path=a.parquet", *RUN)
-    assert saved(tmp_path)["survey"]["types"]["ward"] == "category" and "not UTF-8" in result.out
+    assert saved(tmp_path)["survey"]["types"]["ward"] == "category" and result.status == 0
     assert saved(tmp_path)["details"]["columns"][-1]["names"]
 
 
-def test_a_survey_is_not_kept_for_another_split(cli, tmp_path):
-    assert cli(*clinic.table(tmp_path), *RUN, "model=custom", "model.target=none.py:build").status == 1
+def test_a_stop_that_the_real_noise_causes_stays_charged_and_gets_no_second_draw(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("dptrain.releases.committing.rehearse", lambda *_: None)  # as if it had just passed
+    table = [*clinic.table(tmp_path, people=30), "privacy.epsilon=1", "train.steps=2", "hydra.run.dir=run"]
+    table.append("dataset.types={age:number,dose:number,seen:date,ward:category}")
+    assert_refused(cli(*table), "too few units", "dataset.classes", "charged in")
+    ledger = (tmp_path / "run/ledger.jsonl").read_bytes()
+    assert 0.2 < spent(Ledger(tmp_path / "run/ledger.jsonl").charges, 1e-5).epsilon < 0.6
+    assert_refused(cli("resume", "run"), "too few units")
+    assert (tmp_path / "run/ledger.jsonl").read_bytes() == ledger
+
+    # That survey is not kept for another split.
     config = tmp_path / "run/config.yaml"
-    config.write_text(config.read_text().replace("test_share: null", "test_share: 0.9"))
+    config.write_text(config.read_text().replace("test_share: null", "test_share: 0.3"))
     assert_refused(cli("resume", "run"), "settings have changed")
 
 

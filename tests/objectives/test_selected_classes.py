@@ -94,7 +94,8 @@ def test_one_persons_spelling_or_class_is_never_selected(rows):
         ("No", "yES", ["No", "Yes"]),
         ("TRUE", "FALSE", ["FALSE", "TRUE"]),
         ("negative", "positive", ["negative", "positive"]),
-        ("alive", "dead", []),
+        ("alive", "dead", ["alive", "dead"]),
+        ("home", "ward", []),
     ],
 )
 def test_a_well_known_pair_comes_whole(common, rare, pair):
@@ -166,7 +167,7 @@ def test_a_run_stops_for_a_missed_class_and_goes_ahead_with_the_advice(cli):
 
 def test_so_does_one_with_too_few_units_for_any_class(tmp_path):
     rows = [(torch.randn(2), [0, 1, 3][at % 3]) for at in range(36)]
-    with pytest.raises(dptrain.DptrainError, match="too few units") as stopped:
+    with pytest.raises(dptrain.DptrainError, match="too few training units") as stopped:
         dptrain.run([*SHORT, f"hydra.run.dir={tmp_path}/first"], dataset=rows)
     dptrain.run([*SHORT, advice_in(str(stopped.value)), f"hydra.run.dir={tmp_path}/run"], dataset=rows)
     assert dptrain.load(tmp_path / "run").encoding.outputs == ["0", "1", "2", "3"]

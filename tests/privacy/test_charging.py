@@ -17,9 +17,15 @@ def table(tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{i},{i % 3}\n" for i in range(30)))
 
 
-def test_statistics_that_end_in_a_refusal_are_charged(cli, tmp_path, table):
-    result = cli(*TABLE, "objective=regression", "dataset.bounds={x:[0,30]}", "privacy.epsilon=0.01")
-    assert_refused(result, "dataset.bounds", "ledger.jsonl")
+def test_statistics_that_end_in_a_refusal_are_charged_unless_it_was_foreseen(
+    cli, tmp_path, table, monkeypatch
+):
+    doomed = [*TABLE, "objective=regression", "dataset.bounds={x:[0,30]}", "privacy.epsilon=0.01"]
+    assert_refused(cli(*doomed), "dataset.bounds")
+    assert not (tmp_path / "run").exists()
+
+    monkeypatch.setattr("dptrain.releases.committing.rehearse", lambda *_: None)
+    assert_refused(cli(*doomed), "dataset.bounds", "ledger.jsonl")
     ledger = Ledger(tmp_path / "run" / "ledger.jsonl")
     before_them = [charge for release in ledger.releases.values() for charge in release.charges]
     assert [charge.noise for charge in ledger.charges if charge not in before_them] == ["gaussian"]
@@ -31,7 +37,7 @@ def test_a_run_that_has_lost_its_ledger_does_not_resume(cli, tmp_path, table, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(Loop, "run", interrupted)
-        assert cli(*TABLE).status != 0
+        assert cli(*TABLE, "dataset.classes=3", "dataset.types={x:number}").status != 0
     (tmp_path / "run" / "ledger.jsonl").unlink()
     assert_refused(cli("resume", "run"), "ledger.jsonl")
 

@@ -28,7 +28,7 @@ from dptrain.data.labels import (
 from dptrain.errors import DptrainError
 from dptrain.findings import Objected
 from dptrain.findings.about_check import LabelsAreQuantities
-from dptrain.privacy.tally import Tally
+from dptrain.privacy.tally import Tally, beyond_noise
 from dptrain.user_text import fold, quoted
 
 SIGNS = ["-1", "1"]  # the classes of labels that are all -1 or +1
@@ -152,7 +152,7 @@ def _likeliest_pair(names: list[str], codes: np.ndarray, tally: Tally) -> list[s
     """The way to say no and yes that most rows have, from one release. Any would match all such rows."""
     in_pair = [[name in pair for pair in class_pairs.NO_AND_YES] for name in [*names, None]]
     votes, deviation = tally.sums(np.array(in_pair)[codes])
-    votes[0] += deviation  # 0 and 1 suit any labels best where the vote is not clear
+    votes[0] = max(votes[0], beyond_noise(deviation, len(votes)))  # 0 and 1 win unless another pair is clear
     return list(class_pairs.NO_AND_YES[votes.argmax()])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Grid
 from dptrain.privacy.tally import Tally, beyond_noise
-from dptrain.tables.rules.rule import CellType
+from dptrain.tables.rules.reading_rule import CellType
 from dptrain.tables.values import Values
 
 KINDS = (NUMBER, DATE, CATEGORY)  # the functions here give a kind by its position among these

@@ -42,6 +42,8 @@ _FEWEST_IN_A_HEAP = 10  # units, even without noise
 class FollowUp(TargetScales):
     """Takes the place of the targets' scales. `bounds` are the times', and then any entries'."""
 
+    advice: str = "give it in dataset.bounds"  # if the times' range cannot be estimated
+
     def __post_init__(self) -> None:
         if any(bounds and bounds[0] < 0 for bounds in self.bounds):
             raise DptrainError("dataset.bounds: the range of dataset.time cannot begin below 0")
@@ -129,7 +131,7 @@ class FollowUp(TargetScales):
                 return end, times
         raise DptrainError(
             "the range of dataset.time cannot be estimated from these rows within "
-            "dataset.statistics_share: give it in dataset.bounds, as in {days:[0,3650]}"
+            f"dataset.statistics_share: {self.advice}"
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from dptrain.data.records.record_files import Records
 from dptrain.findings.about_check import ColumnRead
 from dptrain.formats.grid import CATEGORY, NUMBER
-from dptrain.tables.rules.rule import Certainty
+from dptrain.tables.rules.reading_rule import Certainty
 from dptrain.tables.values import Values
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dptrain.config.typed_settings import Setting, as_typed
 from dptrain.data.encoding import FIRST_READING
 from dptrain.data.estimates import follow_up_votes
 from dptrain.data.estimates.follow_up import FollowUp
@@ -23,6 +24,7 @@ from dptrain.findings.about_follow_up import JoinedRows
 from dptrain.formats import column_settings
 from dptrain.formats.grid import DATE, NUMBER
 from dptrain.privacy.tally import Tally
+from dptrain.tables.column_places import setting_name
 from dptrain.tables.values import Values
 
 
@@ -80,10 +82,14 @@ def declared_ranges(records: Records, values: Values, request: Request) -> Follo
         values.bounds(at, values.kinds.get(at, NUMBER), bounds[at]) if at in bounds else None
         for at in records.labels[1:]
     )
-    if not _counts_from_entry(request, dated=values.kind(records.labels[1]) == DATE):
-        return FollowUp([time, *start])
+    dated = values.kind(records.labels[1]) == DATE
+    example = ["2005-01-01", "2024-12-31"] if dated else [0, 3650]
+    setting = Setting.for_column("dataset.bounds", setting_name(records.grid, records.labels[1]), example)
+    advice = f"give it, as in {as_typed(setting)}"
+    if not _counts_from_entry(request, dated):
+        return FollowUp([time, *start], advice)
     if time is None:
-        return FollowUp([None])
+        return FollowUp([None], advice)
     earliest, _ = start[0] or time
     return FollowUp([(0.0, time[1] - min(earliest, time[0]))])
 

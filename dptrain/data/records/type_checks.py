@@ -19,7 +19,8 @@ from dptrain.formats.grid import CATEGORY, NUMBER, TEXT
 from dptrain.privacy.tally import Tally, beyond_noise
 from dptrain.tables import codes
 from dptrain.tables.column_places import setting_name
-from dptrain.tables.rules.rule import CellType
+from dptrain.tables.rules.for_numbers import ANSWERS
+from dptrain.tables.rules.reading_rule import CellType
 from dptrain.tables.values import Values
 
 _SUMS_AT_ONCE = 1 << 20
@@ -27,7 +28,7 @@ _FEWEST_QUANTITIES = 20  # distinct values, below which little is lost if they a
 # If the noise hides the type of a column that is filled less than this, it would hide its scale too.
 _SPARSE = 0.3
 _TRIALS = 4000
-_MOST_FAILURES = 8  # among the trials
+_MOST_FAILURES = 16  # among the trials; well above the vote's own false alarms, which are about 5
 
 
 def rehearse_vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> dict[str, str]:
@@ -97,6 +98,8 @@ def _is_harmful(values: Values, column: int, kind: str) -> bool:
         return False
     present = values.cell_types(column) != CellType.MISSING
     rows = present[values.grid.columns[column].codes]
+    if kind == NUMBER and values.grid.columns[column].among({"0", "1", *ANSWERS})[present].all():
+        return False  # yes and no are then read as 1 and 0
     if kind == CATEGORY:
         is_sparse = exact == NUMBER and rows.mean() < _SPARSE
         if is_sparse or np.count_nonzero(present) < _FEWEST_QUANTITIES:

@@ -7,7 +7,7 @@ from dptrain.formats.grid import DATE, Cells
 from dptrain.tables import centuries
 from dptrain.tables.dates import read_dates
 from dptrain.tables.numerals import read_numbers
-from dptrain.tables.rules.rule import CellType, Certainty, Column, Recognised, Rule
+from dptrain.tables.rules.reading_rule import CellType, Certainty, Column, Recognised, Rule
 
 # The years 1982 to 2099. SAS, Stata and R count from 1960 or 1970, so their days are below this range.
 SERIALS_OF_SPREADSHEETS_ALONE = (30_000, 73_050)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dptrain.formats.grid import DATE, NUMBER
 from dptrain.tables import missing_values
-from dptrain.tables.rules.rule import CellType, Certainty, Column, Recognised, Rule
+from dptrain.tables.rules.reading_rule import CellType, Certainty, Column, Recognised, Rule
 
 # "Not detected" and "ND" are not among these, since they can be a result.
 NO_VALUE = (

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from dptrain.formats.grid import NUMBER, Cells, flags
 from dptrain.tables.descriptions import Description
 from dptrain.tables.numerals import read_numbers, read_units
-from dptrain.tables.rules.rule import CellType, Certainty, Column, Recognised, Rule
+from dptrain.tables.rules.reading_rule import CellType, Certainty, Column, Recognised, Rule
 
 BEFORE_A_LIMIT = (
     r"^(?:[<>]=?|=[<>]|[<>] ?or ?=|[≤≥≦≧⩽⩾]|&[lg]t;=?"

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from dptrain.findings import Finding
 from dptrain.findings.about_readings import NumbersAmongFewWords, PairsOfNumbers
 from dptrain.formats.grid import flags
-from dptrain.tables.rules.rule import CellType
+from dptrain.tables.rules.reading_rule import CellType
 from dptrain.tables.suspicions.suspect import Suspect
 
 _FEWEST_QUANTITIES = 30  # distinct ones; fewer can be learned as categories
