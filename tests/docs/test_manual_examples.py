@@ -58,7 +58,7 @@ def test_the_tutorial_runs_as_written_and_its_claims_hold(follow):
     assert re.findall(r"more than ([\d.]+)% of members", reader.printed) == ["2", "2", "21.9"]
     assert "May this folder be handed over?" in Path("run/report.html").read_text("utf-8")
 
-    effects = dict(re.findall(r"^(age|pressure|smoker|ward) +(\S+)", reader.printed, re.MULTILINE))
+    effects = dict(re.findall(r"^(age|pressure|smoker|ward) +(\d\S*)", reader.printed, re.MULTILINE))
     assert list(effects) == ["age", "pressure", "smoker", "ward"]
     assert float(effects["ward"]) < 0.1
 

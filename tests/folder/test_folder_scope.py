@@ -74,7 +74,7 @@ def test_a_table_with_odd_cells_learns_and_is_used_as_any_other(cli, tmp_path):
     assert len(list(csv.DictReader((tmp_path / "scores.csv").open()))) == 3003
     assert json.loads(cli("evaluate", "run", tmp_path / "visits.csv").out)["rows"] == 3001
     clinic.write_table(tmp_path / "grams.csv", [row | {"dose": "2 g"} for row in clinic.visits(5)])
-    assert_refused(cli("predict", "run", "grams.csv", "-o", "scores.csv"), "is in g, and training had mg")
+    assert_refused(cli("predict", "run", "grams.csv", "-o", "scores.csv"), "is not a number in mg")
 
 
 def test_the_summary_keeps_its_field_names(cli, tmp_path):
