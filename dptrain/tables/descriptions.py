@@ -41,7 +41,7 @@ class Description(TypedDict, total=False):
     words: int  # the inputs that its words and word pairs are hashed into
     norm: float  # the L2 norm of those inputs in each row
 
-    # How a cell becomes a category. These are the fields of values.Reading, and older runs lack some.
+    # How a cell becomes a category. These are the fields of category_names.Reading, and older runs lack some.
     exact: bool  # digits keep their spelling, and words such as NA are no nulls in a typed column
     present: list[str]  # declared categories that would otherwise mark a missing value
     typography: bool  # curly quotes and dashes count as plain ones

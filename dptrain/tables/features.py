@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.formats.grid import CATEGORY
+from dptrain.tables.category_names import Reading, category_digests, name_digests
 from dptrain.tables.descriptions import Description
-from dptrain.tables.values import CATEGORY, Reading, category_digests, name_digests
 
 # The inputs that a column's remaining categories share. Another part of the hash picks one of them.
 SHARED_SLOTS = 32

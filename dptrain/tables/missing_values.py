@@ -1,6 +1,7 @@
-"""What marks a missing value in one column: the user's own marks, and codes such as -999."""
+"""What marks a missing value in a column: the usual words, the user's own, and codes such as -999."""
 
 import re
+import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,15 @@ from dptrain.config.typed_settings import EVERY_COLUMN
 from dptrain.formats.column_settings import as_list
 from dptrain.formats.grid import name_key
 from dptrain.tables.descriptions import Description
+
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS}
+# These mean "missing" only among numbers and dates. Elsewhere they can be categories or classes, such as the
+# sign of a blood group.
+DASHES = {"-", "--", "\u2013", "\u2014"}
+LETTERED_DOTS = {"._", *(f".{letter}" for letter in string.ascii_lowercase)}  # of SAS and Stata
+DOTS = {".", *LETTERED_DOTS}
+MISSING_QUANTITY = {*DASHES, *DOTS, "none", "missing", "unknown"}
 
 # Registries and instruments write these for a missing number, and hardly anything measures exactly one.
 USUAL_CODES = (-999.0, -999.9, -999.99, -9999.0, -9999.9, -99999.0, -999999.0)

@@ -1,91 +1,32 @@
 """What the cells of a grid mean, each read alone under a type, a unit and a spelling that are given."""
 
-import hashlib
-import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import mmh3
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_readings import ReadByRule
 from dptrain.formats import column_settings
-from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid, flags
+from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid
 from dptrain.tables import centuries, codes, dates, missing_values
+from dptrain.tables.category_names import Reading, category_digests
 from dptrain.tables.descriptions import Description
 from dptrain.tables.doubts import Doubts, flagged_cells
+from dptrain.tables.missing_values import DOTS, MISSING, MISSING_QUANTITY
 from dptrain.tables.numerals import are_ranges, read_numbers, usual_unit
 from dptrain.tables.readings import ColumnReading, apply_rules
 from dptrain.tables.rules import NOT_IN_FIRST_READING, RULES
 from dptrain.tables.rules.reading_rule import CellType, Certainty, Column
-from dptrain.user_text import fold
+from dptrain.tables.spellings import Spellings
 
-_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", *_SPREADSHEET_ERRORS}
-# These mean "missing" only among numbers and dates. Elsewhere they can be categories or classes, such as the
-# sign of a blood group.
-DASHES = {"-", "--", "\u2013", "\u2014"}
-LETTERED_DOTS = {"._", *(f".{letter}" for letter in string.ascii_lowercase)}  # of SAS and Stata
-_DOTS = {".", *LETTERED_DOTS}
-MISSING_QUANTITY = {*DASHES, *_DOTS, "none", "missing", "unknown"}
-
-# Numbers and dates each have two spellings: 0 is the decimal point or the month first, and 1 is the decimal
-# comma or the day first.
 _READERS = {NUMBER: read_numbers, DATE: dates.read_dates}
-CONVENTION = 10  # so many cells show how a file spells its values, where others contradict them
-
-
-def digest(text: str) -> int:
-    """A 64-bit hash of a category or a text, which is the same in every process."""
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
-
-
-class Reading(NamedTuple):
-    """How a column's cells become categories. A run saves it."""
-
-    exact: bool = False  # as a schema's text: 250.0 and 250.00 are two codes, and NA is no null
-    present: Sequence[str] = ()  # declared categories that would otherwise mark a missing value
-    typography: bool = False  # as `fold` takes it
-    murmur: bool = False  # the upper half of a digest is MurmurHash3, which an ONNX file can compute too
-
-    @classmethod
-    def of(cls, description: Description) -> "Reading":
-        """From a column's saved description."""
-        return cls(
-            exact=description.get("exact", False),
-            present=description.get("present", ()),
-            typography=description.get("typography", False),
-            murmur=description.get("murmur", False),
-        )
-
-
-def category_name(text: str, reading: Reading) -> str:
-    """The one spelling of the category that a cell holds."""
-    if reading.exact and text.replace(".", "").isdecimal():
-        return text
-    return fold(text, reading.typography)
-
-
-def category_digests(texts: Iterable[str], reading: Reading) -> np.ndarray:
-    """uint64 [texts]: the digests of the texts' category names."""
-    return name_digests([category_name(text, reading) for text in texts], reading)
-
-
-def name_digests(names: Sequence[str], reading: Reading) -> np.ndarray:
-    """uint64 [names]: the digests of names that `category_name` has given."""
-    digests = np.array([digest(name) for name in names], np.uint64)
-    if not reading.murmur:
-        return digests
-    upper = np.array([mmh3.hash(name.encode(), signed=False) for name in names], np.uint64)
-    return (upper << np.uint64(32)) | (digests & np.uint64(2**32 - 1))
 
 
 class Quantities(NamedTuple):
@@ -130,7 +71,7 @@ class Values:
 
     def missing_labels(self, column: int, quantity: bool) -> np.ndarray:
         """As `missing`. A dot is never a class, and "unknown" may be one."""
-        return self.missing(column, quantity) | self.grid.columns[column].among(_DOTS)
+        return self.missing(column, quantity) | self.grid.columns[column].among(DOTS)
 
     def kind(self, column: int) -> str:
         """The type that was given."""
@@ -198,19 +139,16 @@ class Values:
 
     def follow_own_spellings(self) -> None:
         """For rows that no guarantee is about: take the spellings that this file clearly shows."""
-        for kind in (NUMBER, DATE):
-            evidence = self._evidence(kind, self.kinds)
-            lead_needed = CONVENTION if evidence.min() > 0 else 1
-            if evidence.max() - evidence.min() >= lead_needed:
-                self.spellings = self.spellings | {kind: int(evidence.argmax())}
+        self.spellings = self.spellings | self._spellings().own()
 
     def quantities(self, kinds: dict[int, str]) -> Quantities:
         """Read the columns in `kinds`, which says for each whether it holds numbers or dates."""
-        shown = {kind: self._shows_spelling(kind, kinds) for kind in set(kinds.values())}
+        spellings = self._spellings()
+        shown = {kind: spellings.is_shown(kind, kinds) for kind in set(kinds.values())}
         columns = {}
         findings: list[Finding] = []
         for column, kind in kinds.items():
-            columns[column], about_column = self._quantity(column, kind, shown[kind])
+            columns[column], about_column = self._quantity(column, kind, spellings, shown[kind])
             findings += about_column
         self._readings.clear()
         return Quantities(columns, findings)
@@ -248,14 +186,7 @@ class Values:
 
     def distinct_quantities(self, column: int, kind: str) -> np.ndarray:
         """float64 [distinct values]: the numbers or dates in the spelling in use, whatever their units."""
-        first, second = self._read(column, kind)
-        if self._spelling(kind) == 0:
-            takes_second = np.isnan(first)
-        elif kind == NUMBER and not self.grid.separator:  # numeric cells of xlsx or Parquet have a point
-            takes_second = np.isnan(first) | (self._has_comma(column) & ~np.isnan(second))
-        else:
-            takes_second = ~np.isnan(second)
-        return np.where(takes_second, second, first)  # a cell that has only one reading gets that one
+        return self._spellings().values(column, kind)
 
     def bounds_of(self, column: int, kind: str) -> tuple[float, float] | None:
         """The column's range in dataset.bounds, if it has one and is known to be of that kind."""
@@ -266,7 +197,7 @@ class Values:
     @cached_property
     def _declared_bounds(self) -> dict[int, tuple[Any, Any]]:
         """By column. A file of new rows need not have every column that the setting names."""
-        bounds = {}
+        bounds: dict[int, tuple[Any, Any]] = {}
         for name, pair in (self.config.bounds or {}).items():
             with suppress(DptrainError):
                 bounds |= column_settings.declared_bounds(self.grid, {name: pair})
@@ -286,6 +217,11 @@ class Values:
             name=self.grid.name(column), kind=kind, centre=(low + high) / 2, scale=(high - low) / 4, limit=2
         )
 
+    def _spellings(self) -> Spellings:
+        return Spellings(
+            self.grid, self.config, self._read, self.spellings, self.kinds, self.doubts, self.inherits
+        )
+
     def _declared_missing(self, column: int) -> set[str]:
         return missing_values.declared_words(self.config.missing, self.grid.name(column))
 
@@ -302,8 +238,10 @@ class Values:
             remark = ReadByRule(flagged_cells(self.grid, column, rows), rule.name, rule.meaning)
             yield remark if rule.certainty is Certainty.LIKELY else self.doubts.weigh(remark, rows)
 
-    def _quantity(self, column: int, kind: str, shown: bool) -> tuple[np.ndarray, list[Finding]]:
-        """A column's values [rows], and the owner's check of them. `shown` is what `_shows_spelling` says."""
+    def _quantity(
+        self, column: int, kind: str, spellings: Spellings, shown: bool
+    ) -> tuple[np.ndarray, list[Finding]]:
+        """A column's values [rows], and the owner's check of them. `shown` is what `is_shown` says."""
         grid = self.grid
         cells = grid.columns[column]
         reading = self.reading(column, kind)
@@ -319,109 +257,10 @@ class Values:
             findings.append(self.doubts.about_units(grid, column, reading.units, counted=np.abs(values) > 0))
         findings += self.doubts.about_unreadable(grid, column, kind, unit, unreadable)
         if kind == NUMBER:
-            findings.append(self._doubt_points(column))
-        findings.append(self._doubt_spelling(column, kind, shown))
+            findings.append(spellings.about_points(column))
+        findings.append(spellings.about_ambiguous(column, kind, shown))
         if kind == DATE:
             is_past = centuries.is_past(grid.name(column), self.config) and not self.first_reading
             findings += dates.assumptions(cells, grid.path, grid.title(column), is_past)
         by_row = values[cells.codes] + 0.0  # -0.0 becomes 0.0
         return by_row, [finding for finding in findings if finding is not None]
-
-    def _ambiguous(self, column: int, kind: str) -> np.ndarray:
-        """For each distinct value, whether it has one meaning in each of the two spellings."""
-        first, second = self._read(column, kind)
-        return (first != second) & ~np.isnan(first + second)
-
-    def _evidence(self, kind: str, kinds: dict[int, str]) -> np.ndarray:
-        """How many cells of that kind make sense in the first spelling only, and in the second only."""
-        total = np.zeros(2)
-        for column in _columns_of(kind, kinds):
-            first, second = self.readable(column, kind)
-            counts = self.grid.columns[column].counts
-            total += counts[first & ~second].sum(), counts[second & ~first].sum()
-        return total
-
-    def _contrary(self, column: int, kind: str) -> np.ndarray:
-        """For each distinct value, whether it makes sense only in the spelling that is not in use."""
-        first, second = self.readable(column, kind)
-        contrary = second & ~first if self._spelling(kind) == 0 else first & ~second
-        if kind == NUMBER and not self.grid.separator:  # a numeric cell's point says nothing about text
-            contrary &= self._has_comma(column)
-        return contrary
-
-    def _shows_spelling(self, kind: str, kinds: dict[int, str]) -> bool:
-        """Whether the columns of that kind bear out the spelling in use, which the noise may have chosen."""
-        contrary = np.zeros(len(self.grid), bool)
-        for column in _columns_of(kind, kinds):
-            contrary |= self._contrary(column, kind)[self.grid.columns[column].codes]
-        first, second = self._evidence(kind, kinds)
-        supported = first > second if self._spelling(kind) == 0 else second > first
-        inherited = self.inherits and kind in self.spellings
-        return (supported or inherited) and not self.doubts.matter(contrary)
-
-    def _has_comma(self, column: int) -> np.ndarray:
-        return flags(pc.match_substring(self.grid.columns[column].values, ","))
-
-    def _doubt_spelling(self, column: int, kind: str, shown: bool) -> Finding | None:
-        """A finding on the cells that can be read in two ways, unless the spelling in use is beyond doubt."""
-        grid = self.grid
-        ambiguous = self._ambiguous(column, kind)
-        points_are_decimal = not grid.separator or (grid.separator != ";" and self._spelling(kind) == 0)
-        if kind == NUMBER and points_are_decimal and ambiguous.any():
-            ambiguous &= self._has_comma(column)  # the others are left to `_doubt_points`
-        if not ambiguous.any():
-            return None
-        if self._set_spelling(kind) is not None:
-            return self.doubts.about_contrary_cells(grid, column, kind, self._contrary(column, kind))
-        if kind == NUMBER and not grid.separator:  # the points in other columns may be those of numeric cells
-            shown = self._shows_spelling(kind, {column: kind})
-        return None if shown else self.doubts.about_spelling(grid, column, kind, ambiguous)
-
-    def _doubt_points(self, column: int) -> Finding | None:
-        """A finding on cells such as 1.234, which are plain fractions unless decimal commas are near."""
-        grid = self.grid
-        ambiguous = self._ambiguous(column, NUMBER)
-        if grid.separator == ";" or not ambiguous.any():
-            return None
-        points = ambiguous & ~self._has_comma(column)
-        given = self._set_spelling(NUMBER)
-        if grid.separator:
-            if given is None and (self._spelling(NUMBER) == 1 or self._has_decimal_commas):
-                return self.doubts.about_spelling(grid, column, NUMBER, points)
-        elif given != 0:  # the point is then read as a numeric cell's, whatever dataset.decimal says
-            as_text = grid.columns[column].declared == TEXT and (given == 1 or self._has_decimal_commas)
-            if as_text or self.doubts.matter(self._decimal_commas(column)):
-                return self.doubts.about_points_in_text(grid, column, points)
-        return None
-
-    @cached_property
-    def _has_decimal_commas(self) -> bool:
-        rows = np.zeros(len(self.grid), bool)
-        for column in _columns_of(NUMBER, self.kinds):
-            rows |= self._decimal_commas(column)
-        return self.doubts.matter(rows)
-
-    def _decimal_commas(self, column: int) -> np.ndarray:
-        """bool [rows]: the cells that make sense with a decimal comma alone."""
-        first, second = self.readable(column, NUMBER)
-        return (second & ~first)[self.grid.columns[column].codes]
-
-    def _spelling(self, kind: str) -> int:
-        """The spelling in use, 0 or 1: the settings', or else the survey's, or else the usual one."""
-        given = self._set_spelling(kind)
-        if given is not None:
-            return given
-        usual = 1 if kind == NUMBER and self.grid.separator == ";" else 0
-        return self.spellings.get(kind, usual)
-
-    def _set_spelling(self, kind: str) -> int | None:
-        """The spelling that the settings give, if they do."""
-        if kind == NUMBER and self.config.decimal != "auto":
-            return int(self.config.decimal == "comma")
-        if kind == DATE and self.config.day_first is not None:
-            return int(self.config.day_first)
-        return None
-
-
-def _columns_of(kind: str, kinds: dict[int, str]) -> list[int]:
-    return [column for column in kinds if kinds[column] == kind]

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.utils import murmurhash3_32
 
 from dptrain.data.readers import digits
-from dptrain.tables.values import Reading, name_digests
+from dptrain.tables.category_names import Reading, name_digests
 
 # The command ends the process, so an exit handler reports what it imported.
 REPORTING = """

@@ -23,8 +23,9 @@ from dptrain.inference.export.graph import VERSIONS, Graph, Value
 from dptrain.inference.export.table_inputs import table_inputs
 from dptrain.inference.export.text_nodes import Spellings
 from dptrain.tables import codes, features
+from dptrain.tables.category_names import Reading
 from dptrain.tables.row_doubts import RowDoubts
-from dptrain.tables.values import Reading, Values
+from dptrain.tables.values import Values
 from dptrain.user_text import fold
 
 ORDINARY = [

@@ -50,7 +50,7 @@ from dptrain.reports.formatting import shown
 from dptrain.reports.wording import words
 from dptrain.runs.folder import RunFolder
 from dptrain.tables import features
-from dptrain.tables.values import Reading, category_digests
+from dptrain.tables.category_names import Reading, category_digests
 
 FIRST_RELEASE = Path(__file__).parents[1] / "fixtures/format1"
 NEW = patients().head(40)

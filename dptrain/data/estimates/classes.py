@@ -96,7 +96,7 @@ def _refuse_quantities(labels: Labels, distinct: set[str]) -> None:
 
 
 def _distinct_names(names: Sequence[str], codes: np.ndarray) -> set[str]:
-    return {fold(names[code]) for code in np.flatnonzero(np.bincount(codes[codes >= 0]))}
+    return {fold(names[code]) for code in np.flatnonzero(np.bincount(codes[codes >= 0])).tolist()}
 
 
 def class_rule(outputs: list[str]) -> str:

@@ -9,8 +9,8 @@ from dptrain.data.estimates.target_scales import TargetScales, centre_and_scale
 from dptrain.formats.grid import CATEGORY, Cells
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
+from dptrain.tables.category_names import Reading, category_name, name_digests
 from dptrain.tables.descriptions import Description
-from dptrain.tables.values import Reading, category_name, name_digests
 
 # The statistics budget is divided in portions, and an undeclared number or date column gets one.
 CATEGORY_PORTION = 0.25  # a category that is missed still has a shared input

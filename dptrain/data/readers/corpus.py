@@ -31,8 +31,8 @@ from dptrain.findings.about_files import ListsReadAsValues
 from dptrain.formats import column_settings
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import Cells, Grid, MissingColumnError
+from dptrain.tables.category_names import digest
 from dptrain.tables.descriptions import Layout
-from dptrain.tables.values import digest
 
 Result = TypeVar("Result")
 PUBLIC = ["the file's format and separator, and the names of the columns used"]

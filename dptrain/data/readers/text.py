@@ -29,7 +29,8 @@ from dptrain.formats import column_settings
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import Grid
 from dptrain.privacy.statistics import Statistics
-from dptrain.tables.values import Values, digest
+from dptrain.tables.category_names import digest
+from dptrain.tables.values import Values
 
 TAKES_GIVEN_ROWS = True
 PUBLIC = ["the file's format and separator, and the names of the columns used"]

@@ -23,9 +23,10 @@ from dptrain.formats.grid import CATEGORY, NUMBER, Grid, blank_rows
 from dptrain.tables import codes, features
 from dptrain.tables.column_places import setting_name
 from dptrain.tables.descriptions import Description
+from dptrain.tables.spellings import CONVENTION
 from dptrain.tables.suspicions import SUSPICIONS
 from dptrain.tables.suspicions.suspect import Suspect
-from dptrain.tables.values import CONVENTION, Values
+from dptrain.tables.values import Values
 
 
 def odd_columns(records: Records, columns: list[InputColumn], parsed: list[np.ndarray]) -> Iterator[Finding]:

@@ -18,12 +18,13 @@ from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 from dptrain.formats import column_settings
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Cells, name_key
+from dptrain.tables.category_names import Reading
 from dptrain.tables.column_places import setting_name
 from dptrain.tables.descriptions import Description
 from dptrain.tables.features import is_text
-from dptrain.tables.missing_values import declared_words
+from dptrain.tables.missing_values import MISSING, declared_words
 from dptrain.tables.numerals import read_numbers
-from dptrain.tables.values import MISSING, Reading, Values
+from dptrain.tables.values import Values
 from dptrain.user_text import fold, quoted
 
 

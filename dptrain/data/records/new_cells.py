@@ -17,10 +17,11 @@ from dptrain.findings.about_cells import (
 from dptrain.findings.about_scoring import FarValues, MisfitCells, UnknownCategories
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, blank_rows
 from dptrain.tables import features, misfits
+from dptrain.tables.category_names import Reading, category_name
 from dptrain.tables.descriptions import Description
 from dptrain.tables.doubts import flagged_cells
 from dptrain.tables.misfits import NewColumn
-from dptrain.tables.values import Reading, Values, category_name
+from dptrain.tables.values import Values
 
 _FAR = 10  # times the reach of a column's range, which even a skewed one seldom passes
 _FEW_CATEGORIES = 6  # up to here, another one is likelier a slip than one of a long tail

@@ -17,7 +17,8 @@ from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import DATE, NUMBER, Grid
 from dptrain.tables.descriptions import Layout
 from dptrain.tables.row_doubts import Refusal, RowDoubts
-from dptrain.tables.values import CONVENTION, Values
+from dptrain.tables.spellings import CONVENTION
+from dptrain.tables.values import Values
 
 
 def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, labelled: bool) -> NewRows:

@@ -15,8 +15,9 @@ from dptrain.findings import Finding
 from dptrain.formats.grid import CATEGORY, Cells
 from dptrain.observer import Progress, no_progress
 from dptrain.tables import codes, features
+from dptrain.tables.category_names import Reading
 from dptrain.tables.descriptions import Description
-from dptrain.tables.values import Reading, Values
+from dptrain.tables.values import Values
 from dptrain.user_text import plain_prose
 
 

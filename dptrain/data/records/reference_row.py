@@ -16,8 +16,8 @@ from torch import Tensor
 from dptrain.data.encoding import Encoding
 from dptrain.formats.grid import CATEGORY, DATE
 from dptrain.tables import features
+from dptrain.tables.category_names import Reading, name_digests
 from dptrain.tables.descriptions import Description
-from dptrain.tables.values import Reading, name_digests
 
 # For a column whose scale is unknown: the values to try, the first of which is the reference.
 _NUMBERS = [0.0, 1.0, 10.0, 100.0, 1000.0, 10_000.0]

@@ -24,8 +24,9 @@ from dptrain.formats.grid import NUMBER, Grid
 from dptrain.tables.doubts import flagged_cells
 from dptrain.tables.identifiers import people_columns
 from dptrain.tables.material_loss import is_material
+from dptrain.tables.missing_values import DASHES, LETTERED_DOTS, MISSING
 from dptrain.tables.numerals import read_numbers
-from dptrain.tables.values import DASHES, LETTERED_DOTS, MISSING, Values
+from dptrain.tables.values import Values
 
 _FEWEST_IN_A_LAST_COLUMN = 10  # units, in a file without a header
 _NEARLY_ALL = 0.9

@@ -21,8 +21,9 @@ import pyarrow.compute as pc
 from dptrain.data.records.record_files import Records
 from dptrain.data.split import KeyArrays, digests
 from dptrain.formats.grid import THREADS, Cells, flags, name_key
+from dptrain.tables.category_names import digest
 from dptrain.tables.dates import read_dates
-from dptrain.tables.values import Values, digest
+from dptrain.tables.values import Values
 from dptrain.user_text import fold
 
 # Digits, with anything but letters around them, and perhaps a short unit such as mg/dl at the end.

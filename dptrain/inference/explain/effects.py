@@ -22,9 +22,9 @@ from dptrain.objectives.objective import Scorer
 from dptrain.objectives.shared.thresholds import Decision, decision_of
 from dptrain.reports.effects_record import ColumnEffect, Drawing, Effects
 from dptrain.reports.formatting import rounded
+from dptrain.tables.category_names import Reading, category_name
 from dptrain.tables.column_places import input_places
 from dptrain.tables.dates import DAY_ZERO
-from dptrain.tables.values import Reading, category_name
 
 PLOTS_IN_A_REPORT = 12
 PLOTS_IN_A_PAGE = 48

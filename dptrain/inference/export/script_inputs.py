@@ -12,9 +12,10 @@ import numpy as np
 
 from dptrain.data.records.new_rows import inherited_spellings, known_spelling
 from dptrain.inference.export.script_values import Cell, needs_other_order, read_cell
+from dptrain.tables.category_names import Reading, category_name, digest
 from dptrain.tables.codes import BARE_CODE, with_other_zeros
 from dptrain.tables.misfits import NewColumn
-from dptrain.tables.values import MISSING, Reading, category_name, digest
+from dptrain.tables.missing_values import MISSING
 
 _SERIAL_OF_1970 = 25569
 _TWO_WAYS = {

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from dptrain.tables.dates import DAY_FIRST, MONTH_FIRST, MONTHS, TIME, UNAMBIGUOUS_FORMS, WEEKDAY
 from dptrain.tables.descriptions import Description
 from dptrain.tables.misfits import in_range
+from dptrain.tables.missing_values import MISSING, MISSING_QUANTITY
 from dptrain.tables.numerals import NUMBER_PARTS, usual_unit
 from dptrain.tables.rules.for_dates import SERIALS_OF_SPREADSHEETS_ALONE
 from dptrain.tables.rules.for_missing import NO_VALUE
@@ -22,7 +23,6 @@ from dptrain.tables.rules.for_numbers import (
     ISO_DURATION,
     may_be_a_flag,
 )
-from dptrain.tables.values import MISSING, MISSING_QUANTITY
 
 _FIRST_DAY = datetime.date(1899, 12, 30)
 # Python's patterns have no \pL for a letter.

@@ -20,9 +20,10 @@ from dptrain.inference.export.text_nodes import TRIMMED, Spellings, by_code_poin
 from dptrain.inference.export.word_nodes import hashed_words
 from dptrain.reports.card import DIGEST, Port
 from dptrain.tables import codes, features, missing_values
+from dptrain.tables.category_names import Reading, category_digests, category_name, name_digests
 from dptrain.tables.descriptions import Description
 from dptrain.tables.features import LARGEST_CODE, SHARED_SLOTS
-from dptrain.tables.values import MISSING, Reading, category_digests, category_name, name_digests
+from dptrain.tables.missing_values import MISSING
 
 _SERIAL_OF_1970 = 25569.0  # the reader counts days from 30 December 1899, and the file takes them from 1970
 _MADE_UP_ROWS = 16
