@@ -3,6 +3,7 @@
 All names here are in the form that `fold` gives.
 """
 
+import re
 from collections.abc import Sequence
 
 # These say nothing else, so they are one category among the inputs too.
@@ -24,6 +25,7 @@ _OTHER_PAIRS = (
     ("ham", "spam"),
     ("female", "male"),
 )
+_OPPOSITE_SIGNS = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MEANINGS = {name: says_yes for pair in NO_AND_YES for says_yes, name in enumerate(pair)}
 
 
@@ -38,7 +40,18 @@ def with_partner(names: list[str]) -> list[str]:
         for pair in (*NO_AND_YES, *_OTHER_PAIRS):
             if names[0] in pair:
                 return list(pair)
+        if opposite := _opposite(names[0]):
+            return [*names, opposite]
     return names
+
+
+def _opposite(name: str) -> str | None:
+    """What a name such as "not cured" or "<=50" sets itself against."""
+    if denial := re.fullmatch(r"(?:not|non|no)[ _-](.+)", name):
+        return denial[1]
+    if comparison := re.fullmatch(r"([<>]=?)( ?\d.*)", name):
+        return _OPPOSITE_SIGNS[comparison[1]] + comparison[2]
+    return None
 
 
 def same_classes(classes: Sequence[str]) -> dict[str, str]:

@@ -134,6 +134,16 @@ class SheetsUnread(Remark):
 
 
 @dataclass(frozen=True)
+class SheetsSpellApart(Objection):
+    """Two sheets spell a column's name differently, so one person's sheet could decide what is saved."""
+
+    fault = Fault.LEAK
+    path: Path
+    first: str
+    second: str
+
+
+@dataclass(frozen=True)
 class SheetsShareRows(Objection):
     """Of two sheets that are both read, one has mostly rows of the other."""
 

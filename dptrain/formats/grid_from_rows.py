@@ -38,7 +38,7 @@ def arrange(
 ) -> Grid:
     """The grid of a file whose header, if it has one, is a row like the others.
 
-    A title above the table, and footnotes and blank rows at its end, are left out. Other blank rows stay.
+    A title above the table, footnotes, and blank rows at its end are left out. Other blank rows stay.
 
     Args:
         path: The file, for messages.
@@ -86,11 +86,15 @@ class _FittedRows:
             elif self._may_have_side_notes(len(cells)):
                 self._count_side_notes(line, cells[width:])
                 yield line, cells[:width]
-            elif filled(cells):
+            elif filled(cells) or self._ends_in_the_usual_separators(len(cells)):
                 self._refuse_if_ragged(line, cells)
                 yield line, (cells + [""] * width)[:width]
             elif self._separator is None or width == 1:  # In other text, an empty line is no row.
                 yield line, [""] * width
+
+    def _ends_in_the_usual_separators(self, length: int) -> bool:
+        """Such a line is a row even if it is blank, as it is for plain_records.py."""
+        return self._separator is not None and length == self._top.usual_length > self._top.width
 
     def _may_have_side_notes(self, length: int) -> bool:
         """In text, the header must leave room for them. A row that is longer has a stray separator."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
-from dptrain.findings.about_files import SheetsShareRows
+from dptrain.findings.about_files import SheetsShareRows, SheetsSpellApart
 from dptrain.formats.grid import Cells, Grid, find_name
 from dptrain.user_text import quoted
 
@@ -31,14 +31,22 @@ def joined(sheets: list[Sheet]) -> tuple[Grid, np.ndarray]:
     first = sheets[0]
     if len(sheets) == 1:
         return first.grid, first.cell_types
+    findings = [finding for sheet in sheets for finding in (*sheet.grid.findings, *_respelled(first, sheet))]
     sheets = [_in_order_of(first, sheet) for sheet in sheets]
     pieces_by_column = zip(*(sheet.grid.columns for sheet in sheets), strict=True)
     columns = [_joined_cells(pieces) for pieces in pieces_by_column]
     lines = [f"{line} of sheet {sheet.title!r}" for sheet in sheets for line in sheet.grid.lines.tolist()]
-    findings = [finding for sheet in sheets for finding in sheet.grid.findings]
     grid = replace(first.grid, columns=columns, lines=np.array(lines, object))
     findings += _shared_rows(grid, sheets)
     return replace(grid, findings=tuple(findings)), np.concatenate([sheet.cell_types for sheet in sheets])
+
+
+def _respelled(first: Sheet, sheet: Sheet) -> Iterator[Finding]:
+    names = sheet.grid.names or []
+    for name in first.grid.names or []:
+        place = find_name(names, name)
+        if place is not None and names[place] != name:
+            yield SheetsSpellApart(first.grid.path, name, names[place])
 
 
 def _in_order_of(first: Sheet, sheet: Sheet) -> Sheet:

@@ -34,18 +34,17 @@ _NUMBER = r"^-?\d{1,15}([.,]\d+)?$"
 
 
 def without_end(grid: Grid, first_reading: bool) -> Grid:
-    """The grid without the blank rows and footnotes at its end. A row of totals is refused.
+    """The grid without its footnotes, and without the blank rows at its end. A row of totals is refused.
 
     The `first_reading` knew no footnotes, and only totals in the very last row.
     """
-    is_record = ~blank_rows(grid)
-    footnotes = [] if first_reading else _footnotes(grid, np.flatnonzero(is_record)[-_ROWS_BELOW:])
-    is_record[footnotes] = False
-    filled_rows = np.flatnonzero(is_record)
-    length = filled_rows[-1] + 1 if len(filled_rows) else 0
     findings: list[Finding] = []
+    footnotes = [] if first_reading else _footnotes(grid)
     if footnotes:
-        findings.append(FootnotesSkipped(grid.where(min(footnotes)), len(footnotes)))
+        findings.append(FootnotesSkipped(grid.where(footnotes[0]), len(footnotes)))
+        grid = grid.take(np.delete(np.arange(len(grid)), footnotes))
+    filled_rows = np.flatnonzero(~blank_rows(grid))
+    length = filled_rows[-1] + 1 if len(filled_rows) else 0
     if length < len(grid):
         grid = grid.take(np.arange(length))
     if length and len(grid.columns) > 1:
@@ -64,15 +63,16 @@ def _filled(grid: Grid, row: int) -> dict[int, str]:
     return {column: text for column, text in enumerate(texts) if text}
 
 
-def _footnotes(grid: Grid, last_rows: np.ndarray) -> list[int]:
-    """The rows at the very end that have nothing but a remark. A narrow table may be one of texts."""
-    footnotes = []
-    for row in reversed(last_rows.tolist()):
-        texts = _filled(grid, row)
-        if len(grid.columns) < 3 or list(texts) != [0] or not _FOOTNOTE.fullmatch(texts[0]):
-            break
-        footnotes.append(row)
-    return footnotes
+def _footnotes(grid: Grid) -> list[int]:
+    """The rows that have nothing but a remark in their first cell. A narrow table may be one of texts.
+
+    Where a row stands does not count, or one more record below the footnotes would make records of them.
+    """
+    if len(grid.columns) < 3:
+        return []
+    first, *others = grid.columns
+    rows = np.flatnonzero(blank_rows(replace(grid, columns=others)))
+    return [row for row in rows.tolist() if _FOOTNOTE.fullmatch(first.text(row))]
 
 
 def _is_named_by(word: re.Pattern[str], grid: Grid, row: int) -> bool:

@@ -84,11 +84,7 @@ class FileAccount(Account):
                     f"{terms.path} is missing, or is not the account that this run has paid into. If it has "
                     "moved, give privacy.account=NEW after RUN"
                 )
-            # A copy that is resumed is one more run, if the original is still in its place, has been
-            # resumed since, or has finished.
-            places = {entry.folder for entry in entries} - {self._place}
-            went_on = any(entry.finished or entry.starts > self._starts for entry in entries)
-            copied = went_on or any(_name_in(RunFolder(place)) == name for place in places)
+            copied = name is not None and self._is_a_copy(book, name, self._starts)
             self._total = {"total": book.total, "delta": book.delta}
         self._name = secrets.token_hex(8) if name is None or copied else name
         self._named = self._name == name
@@ -122,6 +118,11 @@ class FileAccount(Account):
         if self._named:
             self._save_name()
         with self._opened() as book:
+            if self._is_a_copy(
+                book, self._name, self._starts - 1
+            ):  # The original has paid since this opened.
+                self._name = secrets.token_hex(8)
+                self._named = False
             entry = replace(self._entry(book, _RUN, intent.charges), starts=self._starts)
             for paid in self._reservations(book):
                 book.entries.remove(paid)
@@ -157,6 +158,14 @@ class FileAccount(Account):
     def summary(self) -> dict[str, float] | None:
         """The account's total and delta."""
         return self._total
+
+    def _is_a_copy(self, book: Book, name: str, starts: int) -> bool:
+        """A copy is one more run, if the original is still in its place, has gone on, or has finished."""
+        entries = [entry for entry in book.entries if entry.run == name]
+        if any(entry.finished or entry.starts > starts for entry in entries):
+            return True
+        places = {entry.folder for entry in entries} - {self._place}
+        return any(_name_in(RunFolder(place)) == name for place in places)
 
     def _reservations(self, book: Book) -> list[Entry]:
         """This run's entry for its training, in a list that is empty if it has none yet."""

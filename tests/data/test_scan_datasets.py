@@ -224,8 +224,9 @@ def test_ids_that_an_anonymiser_has_spoiled_stop_the_run(cli, tmp_path, name, pa
     assert stopped.status == 1 and message in " ".join(stopped.err.split()) and not Path("run").exists()
 
 
-@pytest.mark.parametrize(("column", "goes"), [(None, True), ("patient_id", True), ("subject", False)])
-def test_the_dicom_files_of_a_manifest_go_by_patients_unless_it_joins_some(tmp_path, column, goes):
+@pytest.mark.parametrize(("column", "goes"), [(None, True), ("patient_id", False), ("subject", False)])
+def test_the_dicom_files_of_a_manifest_go_by_patients_unless_it_names_people(tmp_path, column, goes):
+    """Files of any format would have ids there, so one more DICOM file could change the unit unstopped."""
     write_patients(tmp_path, 20, name="{number}.dcm")
     table = pd.DataFrame({"file": range(60), "label": [row // 3 % 2 for row in range(60)]})
     if column:

@@ -53,6 +53,12 @@ def test_a_record_is_not_taken_for_totals(last, tmp_path):
     assert len(grid_of(write(tmp_path / "a.csv", [HEADER, *ROWS, last]))) == 61
 
 
+def test_one_more_record_below_the_footnotes_adds_one_row(tmp_path):
+    notes = [f"Note: number {number},,," for number in range(15)]
+    assert len(grid_of(write(tmp_path / "a.csv", [HEADER, *ROWS, *notes]))) == len(ROWS)
+    assert len(grid_of(write(tmp_path / "a.csv", [HEADER, *ROWS, *notes, ROWS[0]]))) == len(ROWS) + 1
+
+
 def test_titles_and_footnotes_are_no_rows_to_score(run, tmp_path):
     config, encoding, expected = run
     notes = [",,,", "* Weighed on admission,,,", "Source: ward census,,,"]

@@ -56,6 +56,14 @@ def test_sheets_with_the_same_columns_stop_the_run_and_the_offer_reads_them(othe
     assert grid.where(20).endswith("row 4 of sheet '2024'")
 
 
+def test_one_persons_sheet_does_not_decide_how_a_column_is_spelled(tmp_path):
+    path = book(tmp_path / "a.xlsx", {"new": [["AGE", "ward", "y"], [19, "a", "p"]], "all": table(20, 20)})
+    config = settings("table", path, label="y", sheet=["new", "all"])
+    config.privacy.scope = "folder"
+    with pytest.raises(Objected, match="'AGE' and 'age'"):
+        read(config)
+
+
 def test_a_named_sheet_is_read_alone_and_the_others_are_named(tmp_path):
     path = book(tmp_path / "a.xlsx", {"2023": table(20, 20), "2024": table(40, 30)})
     for setting in (2024, "2024", [2024]):

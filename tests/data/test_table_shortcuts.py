@@ -38,12 +38,12 @@ ODD_CELLS = ['"a,b;c\td"', ' "q"', '"q" ', '"open', '"two\nlines"', "a\rb", ",",
 def random_file(rng):
     separator = rng.choice(",;\t|")
     ending = rng.choice(["", separator])
-    lines = [*rng.choice([[], ["A title", ""]]), separator.join(["x", "z", "y"]) + ending]
+    lines = [*rng.choice([[], ["A title", ""]]), separator.join(["x", "z", "y"]) + rng.choice(["", ending])]
     for row in range(30):
         cells = [rng.choice(ODD_CELLS if rng.random() < 0.015 else PLAIN_CELLS) for _ in range(2)]
         lines.append(separator.join([*cells, str(row)]) + ending)
         if rng.random() < 0.04:
-            lines.append(rng.choice(["", "", " ", separator * 2]))
+            lines.append(rng.choice(["", "", " ", separator * 2, "\x0c" + separator * 2 + ending]))
     line_break = rng.choice(["\n", "\r\n", "\r"])
     return (line_break.join(lines) + rng.choice(["", line_break])).encode(errors="surrogateescape")
 

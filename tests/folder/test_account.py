@@ -79,6 +79,16 @@ def test_a_stopped_run_stays_charged_and_only_a_copy_of_it_pays_again(cli, tmp_p
     assert balance(cli)["share_spent"] == pytest.approx(3 * reserved, rel=0.02)
 
 
+def test_two_copies_that_are_opened_before_either_has_paid_both_pay(tmp_path):
+    terms = Terms(tmp_path / "account.json", 9.0, 1e-5, "example", repr(("example", None)), "training", "")
+    (tmp_path / "a").mkdir()
+    FileAccount(terms, RunFolder(tmp_path / "a"))  # This run is killed once it has its name.
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    for account in [FileAccount(terms, RunFolder(tmp_path / name)) for name in "ab"]:
+        account.reserve(Intent([Charge("gaussian", 5.0, 1.0, 1)], 1.0, 1e-5))
+    assert len({entry.run for entry in read_account(terms.path).entries}) == 2
+
+
 def test_a_backup_that_is_put_back_after_a_resume_pays_again(cli, tmp_path, monkeypatch):
     clinic.stop_after_a_step(monkeypatch)
     cli(*ON_ACCOUNT, "privacy.total=5", "train.steps=4", "hydra.run.dir=run")

@@ -143,3 +143,15 @@ def test_a_sweeper_that_may_look_at_results_gets_a_total_that_allows_for_that(cl
     adaptive = total("adaptive")
     assert (grid["adaptive"], adaptive["adaptive"]) == (False, True)
     assert 1.1 * grid["epsilon"] < adaptive["epsilon"] < 2 * grid["epsilon"]
+
+
+@pytest.mark.parametrize("searched", ["objective.censored=lost,moved", "objective.rows=periods,separate"])
+def test_how_follow_up_is_read_cannot_be_searched(cli, searched):
+    survival = [
+        "dataset=table",
+        "dataset.path=a.csv",
+        "objective=survival",
+        "dataset.label=y",
+        "dataset.time=t",
+    ]
+    assert_refused(cli("tune", *survival, searched), searched.partition("=")[0])

@@ -100,6 +100,7 @@ START = "dataset.start=start"
         (LENGTHS.drop(columns="start"), ["objective.rows=lengths"]),
         (LENGTHS[::-1], [START, "objective.rows=lengths"]),
         (REPEATED, []),
+        (YEARS.assign(id=YEARS.id.astype(str).where(YEARS.start == 0, "00" + YEARS.id.astype(str))), [START]),
         (dated(PEOPLE), [START]),
         (dated(PEOPLE, "%Y%m%d"), [START]),
         (dated(SHUFFLED, "%d/%m/%Y"), [START]),

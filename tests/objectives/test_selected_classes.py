@@ -95,6 +95,8 @@ def test_one_persons_spelling_or_class_is_never_selected(rows):
         ("TRUE", "FALSE", ["FALSE", "TRUE"]),
         ("negative", "positive", ["negative", "positive"]),
         ("alive", "dead", ["alive", "dead"]),
+        ("not low", "low", ["low", "not low"]),
+        ("<=50k", ">50k", ["<=50k", ">50k"]),
         ("home", "ward", []),
     ],
 )

@@ -78,9 +78,10 @@ def ask_about_people(listing: Listing, dataset: DatasetConfig) -> list[Finding]:
 def goes_by_patients(listing: Listing, dataset: DatasetConfig) -> bool:
     """Whether the files are DICOM, and nothing shows that one person has several of their patients' ids.
 
-    Anonymisers often give each study or each file a new id. The user is then asked.
+    Anonymisers often give each study or each file a new id. The user is then asked. So they are if a manifest
+    has the ids, since files of other formats would not lack them, and one file could tip the majority.
     """
-    if not _is_mostly_dicom(listing):
+    if user_column(listing.manifest, PATIENT_ID) is not None or not _is_mostly_dicom(listing):
         return False
     others = [each.setting for each in _people_in_manifest(listing, dataset) if isinstance(each, RepeatedIds)]
     if setting := _people_in_paths(listing):

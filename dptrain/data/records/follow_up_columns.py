@@ -11,6 +11,7 @@ from dptrain.config.typed_settings import Setting, as_typed
 from dptrain.data.encoding import FIRST_READING
 from dptrain.data.estimates import follow_up_votes
 from dptrain.data.estimates.follow_up import FollowUp
+from dptrain.data.people import person_numbers
 from dptrain.data.periods import PERIODS, SINCE_ENTRY, VISITS, Periods
 from dptrain.data.records import time_checks
 from dptrain.data.records.event_checks import EventColumn
@@ -129,7 +130,8 @@ def follow_ups(
         return FollowUps(cells, usable, findings)
 
     layout = settings.rows or (PERIODS if has_starts else VISITS)
-    periods = Periods.of(cells, usable, records.owners, layout)
+    people, _ = records.people(request)
+    periods = Periods.of(cells, usable, person_numbers(people), layout)
     if settings.rows is None:
         findings += time_checks.about_rows(records, periods, layout)
     leads, whole = periods.joined(layout)

@@ -42,7 +42,7 @@ def _title_skipped(found: about_files.TitleSkipped) -> str:
 
 @words.register
 def _footnotes_skipped(found: about_files.FootnotesSkipped) -> str:
-    return f"{found.place}: skipped {found.count} footnote(s) below the table"
+    return f"{found.place}: skipped {found.count} footnote(s)"
 
 
 @words.register
@@ -126,6 +126,11 @@ def _sheets_unread(found: about_files.SheetsUnread) -> str:
         f"{found.path}: read only {_listed(found.read)}, as dataset.sheet says, though the same columns are "
         f"in {_listed(found.others)}"
     )
+
+
+@words.register
+def _sheets_spell_apart(found: about_files.SheetsSpellApart) -> str:
+    return f"{found.path}: the sheets name one column {found.first!r} and {found.second!r}: spell it alike"
 
 
 @words.register
