@@ -69,6 +69,15 @@ def test_a_name_that_only_codes_have_is_enough_in_a_table_too_small_for_the_test
     assert having("codes", encoding) == ["dx_2", "icd9", "mainDiagnosis"]
 
 
+def test_a_count_whose_bins_tell_its_values_apart_is_no_code(tmp_path):
+    random = np.random.default_rng(0)
+    episodes = random.poisson(1.5, 9000)
+    frame = pd.DataFrame({"illness": episodes, "y": random.random(9000) < np.where(episodes == 1, 0.8, 0.2)})
+    source = read(config_for(frame, tmp_path))
+    encoding = source.fit(statistics(USUAL_NOISE))
+    assert having("codes", encoding) == [] and source.findings_under(encoding) == []
+
+
 def test_the_owner_hears_of_codes_that_the_noise_hides(tmp_path):
     source = read(config_for(patients(400).drop(columns="note"), tmp_path))
     encoding = source.fit(statistics(USUAL_NOISE))

@@ -12,7 +12,8 @@ import numpy as np
 
 from dptrain.data.estimates import coded_numbers, free_text
 from dptrain.data.estimates.coded_numbers import Candidate, Outcomes
-from dptrain.data.estimates.column_descriptions import InputColumn
+from dptrain.data.estimates.column_descriptions import InputColumn, bin_count
+from dptrain.data.estimates.scales import ABOVE_ZERO
 from dptrain.data.texts.ngrams import DEFAULT_FEATURES
 from dptrain.formats.grid import NUMBER, Cells
 from dptrain.privacy.statistics import PublicFacts
@@ -27,9 +28,8 @@ _CODES_SHARE = 0.2
 # With fewer units than this many deviations of its noise, a search could find nothing, and is not made.
 _FEWEST_FOR_TEXT = 8
 _FEWEST_FOR_CODES = 30
-_PLAIN_EFFECT = (
-    0.01  # as coded_numbers.py measures it: codes that the owner should hear of, if they are missed
-)
+# The owner hears of missed codes with an effect this large, as coded_numbers.py measures it.
+_PLAIN_EFFECT = 0.01
 # All the texts of a row together have this times the norm of its other inputs, which is about the root of the
 # number of columns.
 _TEXT_WEIGHT = 1.5
@@ -86,7 +86,8 @@ class Search:
         """The columns whose numbers also act as categories. `outcomes` are those of the training `rows`."""
         if self.tally is None:
             return self.named_as_codes
-        candidates = {at: Candidate(described[at], values[at][rows]) for at in self.for_codes}
+        tested = [at for at in self.for_codes if not _is_a_binned_count(described[at], self.size)]
+        candidates = {at: Candidate(described[at], values[at][rows]) for at in tested}
         found = coded_numbers.code_columns(candidates, outcomes, self.size, self.tally.part(_CODES_SHARE))
         return self.named_as_codes + found
 
@@ -102,7 +103,9 @@ def missed_codes(
     candidates = {
         at: Candidate(described[at], values[at][rows])
         for at, column in enumerate(columns)
-        if _may_be_codes(column) and "codes" not in described[at]
+        if _may_be_codes(column)
+        and "codes" not in described[at]
+        and not _is_a_binned_count(described[at], len(rows))
     }
     exact = Tally.of(PublicFacts(), len(rows), users=None)
     return coded_numbers.code_columns(candidates, outcomes, len(rows), exact, _PLAIN_EFFECT)
@@ -121,3 +124,9 @@ def with_hashed_inputs(described: list[Description], texts: list[int], codes: li
 
 def _may_be_codes(column: InputColumn) -> bool:
     return column.kind == NUMBER and column.bounds is None and not suggests_quantity(column.name)
+
+
+def _is_a_binned_count(described: Description, size: int) -> bool:
+    """Whether the numbers are often 0, and so small that the column's bins already tell them apart."""
+    edges = described.get("edges", [])
+    return ABOVE_ZERO in edges and described["scale"] < bin_count(size) / 2

@@ -25,6 +25,7 @@ ROUNDS = (0.4, 0.2, 0.2, 0.2)  # the share of the column's budget that each roun
 # The noise is treated as having at least this standard deviation, so that finer structure is ignored even in
 # a run without noise.
 LEAST_DEVIATION = 2.0
+ABOVE_ZERO = 1e-300  # the upper edge of the bin that common zeros get
 # The axis is asinh(x * gain). It covers magnitudes up to 1e19, and each coarse cell spans a factor of 3.
 _AXIS_GAIN = 2.0**40
 _AXIS_LIMIT = 72.0
@@ -72,7 +73,7 @@ class NoisedDistribution:
         step = scale / 4096  # merges the edges that fall on one common value
         edges = centre + step * np.ceil((self.quantiles(np.arange(1, bins) / bins) - centre) / step)
         if self.zeros:
-            edges = np.append(edges, [-1e-300, 1e-300])
+            edges = np.append(edges, [-ABOVE_ZERO, ABOVE_ZERO])
         return np.unique(edges).tolist()
 
 
