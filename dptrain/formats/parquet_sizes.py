@@ -56,8 +56,8 @@ def _text_sizes(
     else:
         yield chunk.total_uncompressed_size, chunk.total_uncompressed_size // max(1, chunk.num_values)
         return
-    file = pq.ParquetFile(source, metadata=metadata, read_dictionary=as_dictionary)
-    for batch in file.iter_batches(batch_size, row_groups=[group], columns=[name]):
+    file = pq.ParquetFile(source, metadata=metadata, read_dictionary=as_dictionary, pre_buffer=False)
+    for batch in file.iter_batches(batch_size, row_groups=[group], columns=[name], use_threads=False):
         for column in batch.columns:
             for lengths in _lengths(column):
                 yield pc.sum(lengths).as_py() or 0, pc.max(lengths).as_py() or 0

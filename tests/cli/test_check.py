@@ -52,12 +52,14 @@ def test_it_shows_the_columns_the_classes_and_the_plan_and_saves_nothing(cli, tm
     write(
         tmp_path,
         crp=lambda row: "<5" if row % 5 == 0 else 5 + row % 90,
+        ward=lambda row: ("East", "east.", "West")[row % 3],
         seen=lambda row: f"{13 + row % 9}/02/2021",
     )
     result = cli("check", *TABLE, *ACCOUNT)
     lines = [" ".join(line.split()) for line in result.out.splitlines()]
     assert result.status == 0
     assert "crp number 0 5 to 94; values beyond a limit: 300" in lines
+    assert "ward category 0 2 different value(s)" in lines
     assert "seen date 0 2021-02-13 to 2021-02-21; day first" in lines
     assert {"Units", "Classes", "Privacy", "Account", "Drowned by the noise", "Worth its budget"} <= {
         line.partition(":")[0] for line in lines

@@ -7,8 +7,11 @@ import numpy as np
 from dptrain.data.records.record_files import Records
 from dptrain.findings.about_check import ColumnRead
 from dptrain.formats.grid import CATEGORY, NUMBER
+from dptrain.tables.category_names import Reading, category_name
 from dptrain.tables.rules.reading_rule import Certainty
 from dptrain.tables.values import Values
+
+_MOST_FOLDED = 10_000  # With more, each spelling counts as a value, since folding them is slow.
 
 
 def column_summaries(records: Records, values: Values) -> Iterator[ColumnRead]:
@@ -24,12 +27,16 @@ def column_summaries(records: Records, values: Values) -> Iterator[ColumnRead]:
 def _of_categories(values: Values, column: int, is_label: bool) -> ColumnRead:
     cells = values.grid.columns[column]
     missing = values.missing(column)
+    distinct = int(np.count_nonzero(~missing))
+    if distinct <= _MOST_FOLDED:
+        reading = Reading(exact=values.is_typed_text(column), typography=True)
+        distinct = len({category_name(text, reading) for text in cells.values.filter(~missing).to_pylist()})
     return ColumnRead(
         values.grid.name(column),
         CATEGORY,
         is_label,
         missing=int(cells.counts[missing].sum()),
-        distinct=int(np.count_nonzero(~missing)),
+        distinct=distinct,
     )
 
 
