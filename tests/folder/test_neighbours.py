@@ -16,7 +16,7 @@ from dptrain.objectives import supervised
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.tally import Tally
 from dptrain.releases import survey_release
-from dptrain.tables import values
+from dptrain.tables.spellings import Spellings
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # on the odd rows
 
@@ -211,9 +211,9 @@ def exact_maximum(monkeypatch):
 
 
 def one_cell_decides_the_spelling(monkeypatch):
-    monkeypatch.setattr(values.Values, "_doubt_spelling", lambda *arguments: None)
+    monkeypatch.setattr(Spellings, "about_ambiguous", lambda *arguments: None)
     monkeypatch.setattr(
-        values.Values, "_spelling", lambda self, kind: int(not self._evidence(kind, self.kinds)[0])
+        Spellings, "_spelling", lambda self, kind: int(not self._evidence(kind, self.kinds)[0])
     )
 
 
