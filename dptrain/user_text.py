@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 # A whole number with zeros after its point, such as 1.0. Three zeros are left alone: 1,000 may be a thousand.
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,](?!000$)0+")
@@ -37,3 +38,9 @@ def plain_prose(text: str) -> str:
 def quoted(text: str) -> str:
     """A value from a file, short and printable, for a message."""
     return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def quoted_list(texts: Sequence[str], most: int = 5) -> str:
+    """The first few of some values from a file, for a message."""
+    listed = ", ".join(map(quoted, texts[:most]))
+    return f"{listed}, ..." if len(texts) > most else listed

@@ -1,6 +1,7 @@
 """`dptrain check`, which shows how a run would read its data, and spends and saves nothing."""
 
 from argparse import ArgumentParser
+from functools import cache
 
 from dptrain.cli.arguments import note_idle_settings
 from dptrain.cli.console import ConsoleObserver
@@ -21,18 +22,19 @@ def check(arguments: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", help="as for training")
     options = parser.parse_args(arguments)
 
-    def compose(added: list[str]) -> tuple[ParsedSettings, str]:
-        plain, place = composed(with_replacements(options.overrides, added))
+    @cache
+    def compose(*added: str) -> tuple[ParsedSettings, str]:
+        plain, place = composed(with_replacements(options.overrides, list(added)))
         return with_default_unit(ParsedSettings.of(plain)), place
 
-    settings, _ = compose([])  # A mistake in them is refused before the slow imports.
+    settings, _ = compose()  # A mistake in them is refused before the slow imports.
     with loading_libraries():
         from dptrain.reports.checkup import COLUMN_HEADER
         from dptrain.training.checking import check_with_remedies
         from dptrain.training.stages.specify_run import UserParts
 
     console = ConsoleObserver()
-    verdict = check_with_remedies(compose, UserParts(), console.progress)
+    verdict = check_with_remedies(lambda added: compose(*added), UserParts(), console.progress)
     checkup = verdict.last
     if verdict.needed:
         console.line("This is how the run would go with the settings to add, which are at the end.")

@@ -11,7 +11,7 @@ from dptrain.cli.startup import loading_libraries
 from dptrain.config.composition import composed, composed_candidates, saved_settings
 from dptrain.config.overrides import by_key
 from dptrain.config.parsed import ParsedSettings
-from dptrain.data.images.default_unit import with_default_unit
+from dptrain.data.images.default_unit import with_default_units
 from dptrain.errors import DptrainError
 from dptrain.reports.formatting import audit_facts
 from dptrain.runs.folder import RunFolder, write_record
@@ -75,7 +75,8 @@ def tune(arguments: list[str]) -> int:
     if "privacy.scope" not in by_key(overrides):
         overrides.append("privacy.scope=folder")  # a search needs noised scores, even on a benchmark
     candidates, place = composed_candidates(overrides)
-    candidates = [each._replace(settings=with_default_unit(each.settings)) for each in candidates]
+    with_units = with_default_units([each.settings for each in candidates])
+    candidates = [each._replace(settings=own) for each, own in zip(candidates, with_units, strict=True)]
     folder = RunFolder(place)
     console = ConsoleObserver()
     with new_run(candidates[0].settings.plain, folder):

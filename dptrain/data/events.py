@@ -5,14 +5,15 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
+from dptrain.data.class_pairs import PLAIN_NO_AND_YES
 from dptrain.user_text import fold
 
 CENSORED = 0.0
 EVENT = 1.0
 COMPETING = 2.0
 
-YES = {"1", "yes", "y", "true", "t"}
-NO = {"0", "no", "n", "false", "f"}
+YES = {yes for _, yes in PLAIN_NO_AND_YES}
+NO = {no for no, _ in PLAIN_NO_AND_YES}
 DEATH = {"dead", "death", "died", "deceased", "expired"}
 _NO_EVENT = re.compile(
     r"(right[ -]|admin\w* )?censor.*|cens|none|(still )?(alive|living)\b.*|surviv(ed|or|ing)|ongoing|active"

@@ -43,7 +43,7 @@ class TitleSkipped(Remark):
 
 @dataclass(frozen=True)
 class FootnotesSkipped(Remark):
-    """There are `count` rows at the end of the table that hold nothing but a remark."""
+    """There are `count` rows in the table that hold nothing but a remark."""
 
     place: str
     count: int

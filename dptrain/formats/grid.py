@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
-from dptrain.user_text import fold, quoted
+from dptrain.user_text import fold, quoted, quoted_list
 
 MAX_COLUMNS = 4096
 MAX_CELL = 100_000  # characters
 THREADS = min(4, pa.cpu_count())  # that work side by side, since Arrow lets go of the interpreter
+TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # from both ends of every cell
 _NAMES_SHOWN = 12
 
 
@@ -53,7 +54,7 @@ class Cells:
             texts = texts.fill_null("")
         encoded = texts.dictionary_encode().combine_chunks()
         codes = encoded.indices.to_numpy()
-        trimmed = pc.utf8_trim(encoded.dictionary, " \t\r\n\0\xa0\ufeff\u200b\u3000")
+        trimmed = pc.utf8_trim(encoded.dictionary, TRIMMED)
         if trimmed.equals(encoded.dictionary):
             return cls(trimmed, codes, declared)
         merged = trimmed.dictionary_encode()
@@ -233,9 +234,7 @@ def missing_column_message(path: Path, names: list[str], wanted: str) -> str:
     if close:
         advice = f"did you mean {quoted(close[0])}?"
     else:
-        advice = "its first row has " + ", ".join(map(quoted, names[:_NAMES_SHOWN]))
-        if len(names) > _NAMES_SHOWN:
-            advice += ", ..."
+        advice = f"its first row has {quoted_list(names, _NAMES_SHOWN)}"
     return f"{path} has no column {quoted(wanted)}; {advice}"
 
 

@@ -1,4 +1,4 @@
-"""What people put below a table's records: rows of totals, and footnotes."""
+"""What people put among or below a table's records: rows of totals, and footnotes."""
 
 import re
 from dataclasses import replace
@@ -15,7 +15,7 @@ from dptrain.formats.grid import Cells, Grid, blank_rows
 _ROWS_BELOW = 12  # the most that are expected below the records
 _SAMPLE_ROWS = 200
 _FEWEST_ADDED = 10  # numbers, for a sum of them to be no chance
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|summe|gesamt):?", re.IGNORECASE)
+TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean|summe|gesamt):?", re.IGNORECASE)
 _TOTALS = r"(grand |overall |sub-?)?totals?|summe|gesamt\w*|insgesamt|totaal|totale|totalt|合計|合计|итого"
 _STATISTICS = r"sum|average|avg|mean|median|overall|mittelwert|moyenne"
 # As in "Total (n = 40)" or "Total of all wards". "Total knee replacement" is a record.
@@ -48,7 +48,7 @@ def without_end(grid: Grid, first_reading: bool) -> Grid:
     if length < len(grid):
         grid = grid.take(np.arange(length))
     if length and len(grid.columns) > 1:
-        totals = [length - 1] if _is_named_by(_TOTAL, grid, length - 1) else []
+        totals = [length - 1] if _is_named_by(TOTAL, grid, length - 1) else []
         if not first_reading:
             totals += _other_totals(grid, filled_rows)
         if totals:

@@ -97,11 +97,11 @@ class FileAccount(Account):
 
     def paid_release(self, name: str, key: str, suits: Callable[[Release], bool]) -> Release | None:
         """A release with this key that was paid for already and `suits`. Other runs wait if there is none."""
-        found = suitable_release(book_under(self._terms), name, key, suits)
+        found = _suitable_release(book_under(self._terms), name, key, suits)
         if found is None and not self._surveying.is_locked:
             with writing(self._terms.path):
                 self._surveying.acquire()
-            found = suitable_release(book_under(self._terms), name, key, suits)
+            found = _suitable_release(book_under(self._terms), name, key, suits)
             if found is not None:
                 self.let_others_survey()
         return found
@@ -118,9 +118,8 @@ class FileAccount(Account):
         if self._named:
             self._save_name()
         with self._opened() as book:
-            if self._is_a_copy(
-                book, self._name, self._starts - 1
-            ):  # The original has paid since this opened.
+            # The original of a copied folder may have paid since this run opened the account.
+            if self._is_a_copy(book, self._name, self._starts - 1):
                 self._name = secrets.token_hex(8)
                 self._named = False
             entry = replace(self._entry(book, _RUN, intent.charges), starts=self._starts)
@@ -205,7 +204,7 @@ class FileAccount(Account):
             yield book_under(self._terms)
 
 
-def suitable_release(book: Book, name: str, key: str, suits: Callable[[Release], bool]) -> Release | None:
+def _suitable_release(book: Book, name: str, key: str, suits: Callable[[Release], bool]) -> Release | None:
     """The first release in the book that has this name and key, and that `suits`."""
     for entry in book.entries:
         if (entry.part, entry.key) == (name, key):

@@ -132,9 +132,8 @@ class Surveyor:
         if name not in spending.ledger.releases:
             paid = spending.account.paid_release(name, key, suits)
             release = paid or draw(Keystream(new_key(self._config.privacy.insecure_seed, name), name))
-            release = release._replace(
-                value=json.loads(json.dumps(release.value))
-            )  # as a resume will read it
+            as_a_resume_reads_it = json.loads(json.dumps(release.value))
+            release = release._replace(value=as_a_resume_reads_it)
             spending.held.append(SurveyRelease(name, key, release, reused=paid is not None))
             return release.value
         saved = spending.ledger.releases[name].value

@@ -95,9 +95,7 @@ class Preprocessing:
 
     outputs: list[str]  # the names of the classes, the labels or the targets
     public: list[str]  # what was taken from the data as it was
-    class_threshold: (
-        int | None
-    )  # about how many units a class needed, if the classes were selected with noise
+    class_threshold: int | None  # about how many units a class needed, if noise selected the classes
     voted: bool  # whether noised votes chose the columns' types or spellings
 
     @staticmethod

@@ -12,6 +12,7 @@ from dptrain.formats.grid import Cells, flags
 from dptrain.tables import time_zones
 
 DAY_ZERO = np.datetime64("1899-12-30")
+SERIAL_OF_1970 = 25569.0  # the days from DAY_ZERO to 1970, from which an export counts
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY = r"(?P<day>\d\d?)"
 _MONTH = r"(?P<month>\d\d?)"

@@ -139,9 +139,11 @@ def _through_the_stages(
     checkup.findings = findings_before_training(spec, encoding, rows, built, trainer, resumed=False)
     engine = trainer.problem.engine_name
     checkup.plan_lines |= setup_lines(config, trainer.layout.size, engine, str(spec.device), ranks.count)
-    checkup.test_noise_is_slight = _is_slight(plan, checkup.sizes)
-    if not checkup.test_noise_is_slight:
-        checkup.test_metrics = _test_metrics(trainer)
+    if plan.covers_folder and plan.test_multiplier is not None:
+        multiplier = plan.final_metrics_charge().multiplier
+        checkup.test_noise_is_slight = _is_slight(multiplier, checkup.sizes)
+        if not checkup.test_noise_is_slight:
+            checkup.test_metrics = _test_metrics(trainer, multiplier)
     checkup.went_through = True
 
 
@@ -157,21 +159,15 @@ def _check_account(spec: RunSpec, plan: Plan, checkup: Checkup) -> None:
         checkup.stops.append(Stop(str(error)))
 
 
-def _is_slight(plan: Plan, sizes: Sizes) -> bool:
+def _is_slight(multiplier: float, sizes: Sizes) -> bool:
     """Whether even the rarest class has so many test units that no metric need be tried."""
-    if not plan.covers_folder or plan.test_multiplier is None:
-        return False
     rarest = min(sizes.classes.values(), default=sizes.training_units)
     on_the_test_side = rarest * sizes.test_rows / sizes.training_rows
-    return on_the_test_side > _FAR_ABOVE_THE_NOISE * plan.final_metrics_charge().multiplier
+    return on_the_test_side > _FAR_ABOVE_THE_NOISE * multiplier
 
 
-def _test_metrics(trainer: Trainer) -> Estimates:
+def _test_metrics(trainer: Trainer, multiplier: float) -> Estimates:
     """The untrained model's exact metrics, with the intervals that the noise will give the trained one's."""
-    plan = trainer.plan
-    if not plan.covers_folder or plan.test_multiplier is None:
-        return {}
-    multiplier = plan.final_metrics_charge().multiplier
     return trainer.problem.noised_metrics(Rehearsal(multiplier, failure=0.0, margin=0.0))
 
 

@@ -37,9 +37,10 @@ def worth_findings(spec: RunSpec, encoding: Encoding, train: Rows, plan: Plan) -
     if not spec.config.adds_noise or not math.isfinite(plan.budget):
         return []
     sizes = class_sizes(encoding, train)
+    rarer_class: str | None
     if len(sizes) > 1:
-        rarer_class: str | None = sorted(sizes, key=sizes.__getitem__)[-2]
-        units = round(sizes[str(rarer_class)])
+        rarer_class = sorted(sizes, key=sizes.__getitem__)[-2]
+        units = round(sizes[rarer_class])
         fewest = _FEWEST_OF_THE_RARER_CLASS
     else:
         rarer_class = None

@@ -14,8 +14,10 @@ from own_data import dense, encoded, read, read_new, settings, statistics, told,
 from scan_files import DEPTHS, lesion_scan, write_dicom, write_image, write_scans
 
 import dptrain
+from dptrain.config.composition import composed_candidates
 from dptrain.data.encoding import FIRST_READING
 from dptrain.data.estimates import scan_window
+from dptrain.data.images.default_unit import with_default_units
 from dptrain.data.readers.image_folder import goes_by_patients
 from dptrain.errors import DptrainError
 from dptrain.privacy.statistics import Statistics
@@ -262,6 +264,23 @@ def test_every_command_that_plans_a_run_takes_the_patient_as_its_unit(cli, tmp_p
     assert checked.status == 0 and "people" in checked.out
     assert cli("tune", *given, "optimizer.lr=0.1,0.2", "--mean-runs", "1.1").status == 0
     assert json.loads(Path("run/summary.json").read_text())["unit"] == "person"
+
+
+def test_each_candidate_of_a_search_gets_its_unit_from_one_listing_of_its_dataset(tmp_path, monkeypatch):
+    write_patients(tmp_path / "scans", 4)
+    monkeypatch.chdir(tmp_path)
+    listed = []
+
+    def counted(dataset):
+        listed.append(dataset.path)
+        return goes_by_patients(dataset)
+
+    monkeypatch.setattr("dptrain.data.readers.image_folder.goes_by_patients", counted)
+    candidates, _ = composed_candidates([*SMALL, "optimizer.lr=0.1,0.2,0.3", "dataset.user=null,folder"])
+    settled = with_default_units([each.settings for each in candidates])
+    assert [each.config.dataset.user for each in settled] == ["PatientID", "folder"] * 3
+    assert [each.plain["optimizer"]["lr"] for each in settled] == [0.1, 0.1, 0.2, 0.2, 0.3, 0.3]
+    assert len(listed) == 1
 
 
 def test_a_run_that_starts_from_another_keeps_its_window_at_no_cost(cli, tmp_path):

@@ -41,21 +41,21 @@ _LEAST_SCALE = 0.7  # a column that varies less has about two values, which a tr
 _ROWS_AT_ONCE = 2**15
 
 
-class Outcomes(NamedTuple):
+class LabelAnswers(NamedTuple):
     """What happened in each row, as a few yes-or-no answers."""
 
     answers: np.ndarray  # bool [rows, answers]
     exclusive: bool  # whether each row has exactly one yes, as with classes
 
     @staticmethod
-    def of(targets: np.ndarray, classes: int) -> "Outcomes":
+    def of(targets: np.ndarray, classes: int) -> "LabelAnswers":
         """From class numbers [rows], or from labels, events or centred quantities [rows, targets]."""
         if targets.ndim > 1:
-            return Outcomes(targets[:, :_MOST_OUTCOMES] > 0, exclusive=False)
+            return LabelAnswers(targets[:, :_MOST_OUTCOMES] > 0, exclusive=False)
         if classes <= 2:
-            return Outcomes(targets[:, None] > 0, exclusive=False)
+            return LabelAnswers(targets[:, None] > 0, exclusive=False)
         groups = min(classes, _MOST_OUTCOMES)
-        return Outcomes(targets[:, None] % groups == np.arange(groups), exclusive=True)
+        return LabelAnswers(targets[:, None] % groups == np.arange(groups), exclusive=True)
 
 
 class Candidate(NamedTuple):
@@ -67,7 +67,7 @@ class Candidate(NamedTuple):
 
 def code_columns(
     candidates: dict[int, Candidate],
-    outcomes: Outcomes,
+    outcomes: LabelAnswers,
     size: int,
     tally: Tally,
     least_effect: float = _LEAST_EFFECT,
@@ -103,7 +103,7 @@ def _head_start(column: Candidate) -> float:
     return _FROM_A_NAME if suggests_codes(column.description["name"]) else 0.0
 
 
-def _residuals(outcomes: Outcomes, tally: Tally) -> np.ndarray:
+def _residuals(outcomes: LabelAnswers, tally: Tally) -> np.ndarray:
     """[rows, answers]: the answers less their noised means, scaled so that no row's norm can pass 1."""
     answers = outcomes.answers
     if outcomes.exclusive:

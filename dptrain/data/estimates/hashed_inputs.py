@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dptrain.data.estimates import coded_numbers, free_text
-from dptrain.data.estimates.coded_numbers import Candidate, Outcomes
+from dptrain.data.estimates.coded_numbers import Candidate, LabelAnswers
 from dptrain.data.estimates.column_descriptions import InputColumn, bin_count
 from dptrain.data.estimates.scales import ABOVE_ZERO
 from dptrain.data.texts.ngrams import DEFAULT_FEATURES
@@ -81,7 +81,7 @@ class Search:
         return [replace(column, text=True) if at in texts else column for at, column in enumerate(columns)]
 
     def codes(
-        self, described: list[Description], values: list[np.ndarray], rows: np.ndarray, outcomes: Outcomes
+        self, described: list[Description], values: list[np.ndarray], rows: np.ndarray, outcomes: LabelAnswers
     ) -> list[int]:
         """The columns whose numbers also act as categories. `outcomes` are those of the training `rows`."""
         if self.tally is None:
@@ -97,7 +97,7 @@ def missed_codes(
     described: list[Description],
     values: list[np.ndarray],
     rows: np.ndarray,
-    outcomes: Outcomes,
+    outcomes: LabelAnswers,
 ) -> list[int]:
     """For the owner's check: the columns that have no codes, though without noise they plainly would."""
     candidates = {

@@ -172,9 +172,8 @@ def _encoded(
     """The Source. The last four arguments are an Encoder's. Without a test Dataset, `test` is `train`."""
     owners = person_numbers(train_side.people)
     structure = lengths.with_varying_lengths(train, owners, answers, request.saved)
-    if (
-        answers.get(CLASSES) is None
-    ):  # the outputs may follow from the label's length, which is only now known
+    if answers.get(CLASSES) is None:
+        # The outputs may follow from the label's length, which is only now known.
         outputs = request.objective.name_outputs(item_labels.training_labels(train, structure, request))
     lists_differ = train_side.labels.class_names not in (None, test_side.labels.class_names)
     may_differ = request.objective.tests_on_new_classes and train_side.people is None

@@ -203,9 +203,8 @@ def _choose_window(training: Pictures, users: np.ndarray | None, request: Reques
         return _Choice(window, False, findings)
     makes_class_tasks = request.objective.tests_on_new_classes and dataset.ids is None
     if request.earlier is not None or makes_class_tasks or not dataset.statistics_share:
-        return _Choice(
-            windowing.estimated(training, users, tally=None), False, findings
-        )  # They get no budget.
+        # These runs have no budget for an estimate.
+        return _Choice(windowing.estimated(training, users, tally=None), False, findings)
     return _Choice(window, True, [*windowing.object_to_mixed_scales(training, users), *findings])
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from dptrain.data import earlier_splits, survey
 from dptrain.data.encoding import Encoding, TableInputs, required
 from dptrain.data.estimates import cell_spellings, column_descriptions, column_types
-from dptrain.data.estimates.coded_numbers import Outcomes
+from dptrain.data.estimates.coded_numbers import LabelAnswers
 from dptrain.data.estimates.column_descriptions import TARGET_PORTION, InputColumn
 from dptrain.data.estimates.hashed_inputs import Search, missed_codes, with_hashed_inputs
 from dptrain.data.estimates.target_scales import TargetScales, share_of_a_portion
@@ -50,9 +50,8 @@ TAKES_GIVEN_ROWS = True
 read_new = new_rows.read_new
 KEYS = "keys"  # the names of two of the survey's questions
 KINDS = "types"
-_MOST_UNITS_TO_MISS_CODES = (
-    50_000  # among more, the noised test finds plain ones, and a second look takes time
-)
+# Among more units, the noised test finds plain codes, and a second look takes time.
+_MOST_UNITS_TO_MISS_CODES = 50_000
 _OTHER_COLUMNS = "dataset.path no longer has the columns that this run started with"
 
 
@@ -113,12 +112,12 @@ class Table:
         table = replace(required(encoding.table), columns=described)
         return replace(encoding, input_shape=[features.input_width(described)], table=table)
 
-    def _outcomes(self, encoding: Encoding) -> Outcomes:
+    def _outcomes(self, encoding: Encoding) -> LabelAnswers:
         train = self.sides.train
         targets = label_columns.as_targets(train.labels[train.rows], encoding).numpy()
         if self.request.objective.reads_times:
             targets = targets[:, :1] == EVENT
-        return Outcomes.of(targets, classes=len(encoding.outputs))
+        return LabelAnswers.of(targets, classes=len(encoding.outputs))
 
     def reuse(self, earlier: Encoding) -> Encoding:
         """The encoding with the scales, bins and categories of an earlier run on the same columns."""

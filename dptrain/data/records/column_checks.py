@@ -12,17 +12,13 @@ from dptrain.findings import Finding
 from dptrain.findings.about_cells import (
     CodesReadAsNumbers,
     EmptyColumn,
-    EmptyNewColumn,
     MostlyUniqueColumn,
-    RowsWithoutInputs,
     UndeclaredCategories,
-    UnfamiliarColumn,
     UnitUnlikeTraining,
 )
-from dptrain.formats.grid import CATEGORY, NUMBER, Grid, blank_rows
+from dptrain.formats.grid import CATEGORY, NUMBER, Grid
 from dptrain.tables import codes, features
 from dptrain.tables.column_places import setting_name
-from dptrain.tables.descriptions import Description
 from dptrain.tables.spellings import CONVENTION
 from dptrain.tables.suspicions import SUSPICIONS
 from dptrain.tables.suspicions.suspect import Suspect
@@ -96,19 +92,3 @@ def compare_codes(training: Records, test: Records, test_values: Values) -> Iter
         if test_values.kind(column) == CATEGORY and not test_values.is_typed_text(column):
             both = [training.grid.columns[training_column], test.grid.columns[column]]
             yield from codes.twin_categories(test.grid.title(column), both)
-
-
-def odd_new_inputs(
-    records: Records, source: str, columns: list[Description], parsed: list[np.ndarray]
-) -> Iterator[Finding]:
-    """Remarks on the columns and the rows of a file to score that tell the model nothing."""
-    all_missing = ~blank_rows(records.grid)  # blank rows have a remark already
-    for column, values in zip(columns, parsed, strict=True):
-        missing = values == 0 if column["kind"] == CATEGORY else np.isnan(values)
-        all_missing &= missing
-        if missing.all():
-            yield EmptyNewColumn(source, column["name"])
-        elif features.unfamiliar(column, values):
-            yield UnfamiliarColumn(column["name"])
-    if all_missing.any():
-        yield RowsWithoutInputs(records.grid.where(int(all_missing.argmax())), int(all_missing.sum()))

@@ -64,9 +64,6 @@ def odd_inputs(
     grid = records.grid
     all_missing = scored & ~blank_rows(grid)  # blank rows have a remark already
     for at, column, values in zip(records.inputs, table.columns, parsed, strict=True):
-        if column["kind"] not in (NUMBER, DATE, CATEGORY):
-            all_missing &= grid.columns[at].among({""})[grid.columns[at].codes]
-            continue
         missing = values == 0 if column["kind"] == CATEGORY else np.isnan(values)
         all_missing &= missing
         if missing[scored].all():

@@ -19,7 +19,7 @@ from dptrain.formats.grid import CATEGORY, NUMBER, TEXT
 from dptrain.privacy.tally import Tally, beyond_noise
 from dptrain.tables import codes
 from dptrain.tables.column_places import setting_name
-from dptrain.tables.rules.for_numbers import ANSWERS
+from dptrain.tables.rules.for_numbers import YES_AND_NO_WORDS
 from dptrain.tables.rules.reading_rule import CellType
 from dptrain.tables.values import Values
 
@@ -98,7 +98,7 @@ def _is_harmful(values: Values, column: int, kind: str) -> bool:
         return False
     present = values.cell_types(column) != CellType.MISSING
     rows = present[values.grid.columns[column].codes]
-    if kind == NUMBER and values.grid.columns[column].among({"0", "1", *ANSWERS})[present].all():
+    if kind == NUMBER and values.grid.columns[column].among({"0", "1", *YES_AND_NO_WORDS})[present].all():
         return False  # yes and no are then read as 1 and 0
     if kind == CATEGORY:
         is_sparse = exact == NUMBER and rows.mean() < _SPARSE
@@ -127,7 +127,8 @@ def _trial_results(values: Values, columns: list[int], rows: np.ndarray, tally: 
     for start in range(0, _TRIALS, at_once):
         shape = (min(at_once, _TRIALS - start), *first_sums.shape)
         kinds, unclear = first_result(random.normal(first_sums, first_deviation, shape), clear)
-        protests = units_by_kind * unclear[..., None] * (kinds[..., None] != np.arange(len(KINDS)))
+        may_protest = unclear[..., None] & (kinds[..., None] != np.arange(len(KINDS)))
+        protests = np.where(may_protest, units_by_kind, 0.0)
         # A row that protests in several columns divides its vote among them.
         in_other_columns = protests.sum((1, 2), keepdims=True) - protests.sum(2, keepdims=True)
         protests = protests / np.sqrt(1 + in_other_columns / tally.weights.sum())

@@ -14,10 +14,10 @@ from dptrain.data.records.new_rows import inherited_spellings, known_spelling
 from dptrain.inference.export.script_values import Cell, needs_other_order, read_cell
 from dptrain.tables.category_names import Reading, category_name, digest
 from dptrain.tables.codes import BARE_CODE, with_other_zeros
+from dptrain.tables.dates import SERIAL_OF_1970
 from dptrain.tables.misfits import NewColumn
 from dptrain.tables.missing_values import MISSING
 
-_SERIAL_OF_1970 = 25569
 _TWO_WAYS = {
     "number": "could have a decimal or a thousands mark",
     "date": "could have the day or the month first: write it as in 2024-12-31",
@@ -130,7 +130,7 @@ def _quantity_input(
     values = np.array(numbers, float)[codes] + 0.0  # -0.0 becomes 0.0
     units = Texts.of([cell.unit for cell in cells])
     checked = NewColumn(column["saved"], column["unit"], values, units.distinct, units.codes[codes])
-    return Input(values - _SERIAL_OF_1970 if kind == "date" else values, faults, checked)
+    return Input(values - SERIAL_OF_1970 if kind == "date" else values, faults, checked)
 
 
 def _read_categories(texts: Texts, column: dict[str, Any], has_own_null: bool) -> Input:

@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 
 from dptrain.data.records.frames import value_text
 from dptrain.formats.delimited import ONE_COLUMN
-from dptrain.formats.grid import find_name, name_key
+from dptrain.formats.grid import TRIMMED, find_name, name_key
+from dptrain.formats.table_end import TOTAL
 from dptrain.tables.column_places import by_position
 from dptrain.tables.descriptions import Layout
 from dptrain.user_text import quoted
 
-_BLANKS = " \t\r\n\0\xa0\ufeff\u200b\u3000"
 _MOST_TITLE_ROWS = 50
-_TOTALS = r"((grand |sub)?totals?|sum|average|mean|summe|gesamt):?"
 
 
 class Table(NamedTuple):
@@ -58,7 +57,7 @@ def _given_cells(row: Mapping[Any, Any], needed: list[tuple[Any, dict[str, Any]]
         is_null = not isinstance(value, str) and str(value) in ("None", "nan", "NaN", "NaT", "<NA>")
         is_quantity = column["saved"]["kind"] != "category"
         text = "" if is_null else value_text(value, is_quantity, decimal_comma=True).decode()
-        cells.append(text.strip(_BLANKS))
+        cells.append(text.strip(TRIMMED))
     return cells
 
 
@@ -106,7 +105,7 @@ def _fitted_rows(rows: list[list[str]], width: int, header: list[str] | None) ->
     if rows and not any(any(row[width:]) for row in rows):
         lengths.add(max(width, len(rows[0])))
     fitted = [row if len(row) in lengths and row != header else None for row in rows]
-    if rows and width > 1 and re.fullmatch(_TOTALS, next(filter(None, rows[-1])).lower()):
+    if rows and width > 1 and TOTAL.fullmatch(next(filter(None, rows[-1]))):
         fitted[-1] = None
     return fitted
 
@@ -153,11 +152,11 @@ def _split_lines(lines: list[str], separator: str, strict: bool) -> list[list[st
 
 
 def _trimmed(cells: Iterable[str]) -> list[str]:
-    return [cell.strip(_BLANKS) for cell in cells]
+    return [cell.strip(TRIMMED) for cell in cells]
 
 
 def _without_quotes(cell: str) -> str:
-    match = re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip(_BLANKS))
+    match = re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip(TRIMMED))
     return match[1].replace('""', '"') if match else cell
 
 

@@ -21,6 +21,8 @@ from dptrain.tables.rules.for_numbers import (
     BEFORE_A_LIMIT,
     DAYS_AND_CLOCK,
     ISO_DURATION,
+    YES_AND_NO_WORDS,
+    YES_WORDS,
     may_be_a_flag,
 )
 
@@ -109,9 +111,9 @@ def _duration(text: str) -> Cell | None:
 
 
 def _yes_or_no(text: str, saved: Description) -> Cell | None:
-    if not may_be_a_flag(saved) or text not in ("yes", "y", "true", "no", "n", "false"):
+    if not may_be_a_flag(saved) or text not in YES_AND_NO_WORDS:
         return None
-    number = float(text in ("yes", "y", "true"))
+    number = float(text in YES_WORDS)
     return Cell(number, number)
 
 

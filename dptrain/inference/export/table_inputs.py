@@ -14,18 +14,18 @@ from dptrain.config.schema import DatasetConfig
 from dptrain.data.encoding import FIRST_READING, READING
 from dptrain.data.records.parsed_columns import ParsedColumns, model_inputs
 from dptrain.data.records.sides import Side
-from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Cells
+from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TRIMMED, Cells
 from dptrain.inference.export.graph import ONNXRUNTIME, Encoded, Graph, Value
-from dptrain.inference.export.text_nodes import TRIMMED, Spellings, by_code_points, mapped
+from dptrain.inference.export.text_nodes import Spellings, by_code_points, mapped
 from dptrain.inference.export.word_nodes import hashed_words
 from dptrain.reports.card import DIGEST, Port
 from dptrain.tables import codes, features, missing_values
 from dptrain.tables.category_names import Reading, category_digests, category_name, name_digests
+from dptrain.tables.dates import SERIAL_OF_1970
 from dptrain.tables.descriptions import Description
 from dptrain.tables.features import LARGEST_CODE, SHARED_SLOTS
 from dptrain.tables.missing_values import MISSING
 
-_SERIAL_OF_1970 = 25569.0  # the reader counts days from 30 December 1899, and the file takes them from 1970
 _MADE_UP_ROWS = 16
 
 
@@ -115,7 +115,7 @@ def _one_hot(graph: Graph, slots: Value, count: int) -> Value:
 
 def _quantity_inputs(graph: Graph, column: Description, marks: _Missing) -> _Inputs:
     given = Value(column["name"])
-    values = graph.op("Add", given, _SERIAL_OF_1970) if column["kind"] == DATE else given
+    values = graph.op("Add", given, SERIAL_OF_1970) if column["kind"] == DATE else given
     missing = graph.any_of([graph.op("IsNaN", given), *_equal_to_any(graph, given, marks.codes)])
     as_codes = None
     if "codes" in column:
@@ -297,7 +297,7 @@ def _made_up(column: Description, missing: _Missing) -> _MadeUp:
     values = generator.normal(column.get("centre", 0), 2 * column.get("scale", 1), _MADE_UP_ROWS)
     values[0] = np.nan
     if column["kind"] == DATE:
-        return _MadeUp(values - _SERIAL_OF_1970, parsed=values)
+        return _MadeUp(values - SERIAL_OF_1970, parsed=values)
     return _MadeUp(values, parsed=np.where(np.isin(values, missing.codes), np.nan, values))
 
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
+from dptrain.formats.grid import TRIMMED
 from dptrain.inference.export.graph import ONNXRUNTIME, Graph, Value
 from dptrain.user_text import fold
 
-TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # as by Cells.of
 _WHOLE = r"-?\p{Nd}+[.,](0{1,2}|0{4,})"  # as in `fold`
 _nfc = partial(unicodedata.normalize, "NFC")
 _nfd = partial(unicodedata.normalize, "NFD")

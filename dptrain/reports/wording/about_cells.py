@@ -5,8 +5,8 @@ from dptrain.findings.registry import words
 from dptrain.user_text import quoted
 
 _PLURALS = {"number": "numbers", "date": "dates", "category": "categories"}
-_SPELLING_SETTINGS = {"number": "dataset.decimal", "date": "dataset.day_first"}
-_SPELLING_QUESTIONS = {
+SPELLING_SETTINGS = {"number": "dataset.decimal", "date": "dataset.day_first"}
+SPELLING_QUESTIONS = {
     "number": "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma",
     "date": "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false",
 }
@@ -44,7 +44,7 @@ def _many_unreadable_cells(found: about_cells.ManyUnreadableCells) -> str:
 
 @words.register
 def _ambiguous_cells(found: about_cells.AmbiguousCells) -> str:
-    return f"{first_cell(found.cells)} {_SPELLING_QUESTIONS[found.kind]}"
+    return f"{first_cell(found.cells)} {SPELLING_QUESTIONS[found.kind]}"
 
 
 @words.register
@@ -58,7 +58,7 @@ def _points_beside_commas(found: about_cells.PointsBesideCommas) -> str:
 @words.register
 def _contrary_cells(found: about_cells.ContraryCells) -> str:
     return (
-        f"{first_cell(found.cells)} does not fit {_SPELLING_SETTINGS[found.kind]} ({found.cells.count:,} in "
+        f"{first_cell(found.cells)} does not fit {SPELLING_SETTINGS[found.kind]} ({found.cells.count:,} in "
         "all), by which others there are read.\n"
         "Correct the setting, or write the column in one way."
     )

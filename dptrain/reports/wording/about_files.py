@@ -3,15 +3,10 @@
 from dptrain.config.typed_settings import Setting, as_typed
 from dptrain.findings import about_files
 from dptrain.findings.registry import saved_words, words
-from dptrain.user_text import quoted
+from dptrain.user_text import quoted, quoted_list
 
 _NAMES_SHOWN = 12
 _LABELS_SHOWN = 5
-
-
-def _listed(names: tuple[str, ...]) -> str:
-    listed = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
-    return f"{listed}, ..." if len(names) > _NAMES_SHOWN else listed
 
 
 @words.register
@@ -68,7 +63,7 @@ def _unconfirmed_header(found: about_files.UnconfirmedHeader) -> str:
 
 @words.register
 def _guessed_header(found: about_files.GuessedHeader) -> str:
-    return f"{found.place} ({_listed(found.names)}): {saved_words(found)}"
+    return f"{found.place} ({quoted_list(found.names, _NAMES_SHOWN)}): {saved_words(found)}"
 
 
 @saved_words.register
@@ -113,8 +108,9 @@ def _first_sheet_read(found: about_files.FirstSheetRead) -> str:
 
 @words.register
 def _sheets_left_out(found: about_files.SheetsLeftOut) -> str:
+    sheets = quoted_list((found.first, *found.others), _NAMES_SHOWN)
     return (
-        f"{found.path}: the sheets {_listed((found.first, *found.others))} have the same columns.\n"
+        f"{found.path}: the sheets {sheets} have the same columns.\n"
         f"Read them as one table with {as_typed(found.remedy())}, or pick one, as in "
         f"{as_typed(Setting('dataset.sheet', found.first))}."
     )
@@ -123,8 +119,8 @@ def _sheets_left_out(found: about_files.SheetsLeftOut) -> str:
 @words.register
 def _sheets_unread(found: about_files.SheetsUnread) -> str:
     return (
-        f"{found.path}: read only {_listed(found.read)}, as dataset.sheet says, though the same columns are "
-        f"in {_listed(found.others)}"
+        f"{found.path}: read only {quoted_list(found.read, _NAMES_SHOWN)}, as dataset.sheet says, though "
+        f"the same columns are in {quoted_list(found.others, _NAMES_SHOWN)}"
     )
 
 

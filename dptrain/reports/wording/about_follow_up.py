@@ -5,14 +5,7 @@ from dptrain.findings import about_follow_up
 from dptrain.findings.about_cells import FlaggedCells
 from dptrain.findings.registry import words
 from dptrain.reports.wording.about_cells import first_cell
-from dptrain.user_text import quoted
-
-_MOST_LISTED = 5
-
-
-def _listed(values: tuple[str, ...]) -> str:
-    listed = ", ".join(map(quoted, values[:_MOST_LISTED]))
-    return f"{listed}, ..." if len(values) > _MOST_LISTED else listed
+from dptrain.user_text import quoted, quoted_list
 
 
 def _counted(cells: FlaggedCells) -> str:
@@ -22,9 +15,8 @@ def _counted(cells: FlaggedCells) -> str:
 @words.register
 def _no_event(found: about_follow_up.NoEvent) -> str:
     events = f"only {found.count} event(s), beside" if found.count else "no event, only"
-    return (
-        f"{found.source} has {events} {_listed(found.values)}: objective.event names the value that means one"
-    )
+    values = quoted_list(found.values)
+    return f"{found.source} has {events} {values}: objective.event names the value that means one"
 
 
 @words.register
@@ -39,7 +31,7 @@ def _event_spelled_otherwise(found: about_follow_up.EventSpelledOtherwise) -> st
 def _unnamed_event(found: about_follow_up.UnnamedEvent) -> str:
     return (
         f"{_counted(found.cells)} is not 0 or 1, yes or no, alive or dead.\n"
-        f"Set objective.event to the one that means the event, of {_listed(found.values)}."
+        f"Set objective.event to the one that means the event, of {quoted_list(found.values)}."
     )
 
 
@@ -63,7 +55,7 @@ def _event_is_no_event(found: about_follow_up.EventIsNoEvent) -> str:
 @words.register
 def _unclear_outcomes(found: about_follow_up.UnclearOutcomes) -> str:
     return (
-        f"{found.source}: the meaning of {_listed(found.values)} is unclear.\n"
+        f"{found.source}: the meaning of {quoted_list(found.values)} is unclear.\n"
         "List each in objective.event, in objective.competing if it rules the event out, or in "
         "objective.censored if follow-up just ended."
     )
@@ -72,8 +64,8 @@ def _unclear_outcomes(found: about_follow_up.UnclearOutcomes) -> str:
 @words.register
 def _unnoticed_competing_events(found: about_follow_up.UnnoticedCompetingEvents) -> str:
     return (
-        f"{found.source}: {_listed(found.values)} would count as censoring, which overstates the risk if it "
-        "is a competing event.\n"
+        f"{found.source}: {quoted_list(found.values)} would count as censoring, which overstates the risk "
+        "if it is a competing event.\n"
         f"To train, add {as_typed(found.remedy())}; or list it in objective.censored if follow-up just ended."
     )
 
@@ -82,10 +74,10 @@ def _unnoticed_competing_events(found: about_follow_up.UnnoticedCompetingEvents)
 def _outcomes_read(found: about_follow_up.OutcomesRead) -> str:
     if found.compete:
         return (
-            f"{found.source}: the event competes with {_listed(found.values)}, so its risk is the cumulative "
-            "incidence; objective.censored lists values that only end follow-up"
+            f"{found.source}: the event competes with {quoted_list(found.values)}, so its risk is the "
+            "cumulative incidence; objective.censored lists values that only end follow-up"
         )
-    return f"{found.source}: follow-up with {_listed(found.values)} is taken to end without the event"
+    return f"{found.source}: follow-up with {quoted_list(found.values)} is taken to end without the event"
 
 
 @words.register

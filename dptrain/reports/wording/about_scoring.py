@@ -38,12 +38,12 @@ from dptrain.findings.about_scoring import (
     WeightsNotFinite,
 )
 from dptrain.findings.registry import words
+from dptrain.reports.wording.about_cells import SPELLING_QUESTIONS, SPELLING_SETTINGS, first_cell
 from dptrain.user_text import quoted
 
 _OWN_DATA = "the scored people's own data, and epsilon does not cover them"
 _EXPLAIN_WITH_ROWS = "dptrain explain RUN INPUT -o FILE.html"
 _MOST_COLUMNS_NAMED = 5
-_SPELLING_SETTINGS = {"number": "dataset.decimal", "date": "dataset.day_first"}
 
 # The model card says these too.
 ONNX_OBSTACLES = {
@@ -74,9 +74,7 @@ def _unreadable_cell(remark: UnreadableCells) -> str:
 
 @fault_of_cell.register
 def _ambiguous_cell(remark: AmbiguousCells) -> str:
-    if remark.kind == "date":
-        return "could have the day or the month first: set dataset.day_first=true or dataset.day_first=false"
-    return "could have a decimal or a thousands mark: set dataset.decimal=point or dataset.decimal=comma"
+    return SPELLING_QUESTIONS[remark.kind]
 
 
 @fault_of_cell.register
@@ -91,7 +89,7 @@ def _cell_in_another_unit(remark: MixedUnits) -> str:
 
 @fault_of_cell.register
 def _contradicted_cell(remark: ContradictedCells) -> str:
-    setting = _SPELLING_SETTINGS[remark.kind]
+    setting = SPELLING_SETTINGS[remark.kind]
     return f"can be read in two ways, and {quoted(remark.contradiction)} there does not fit {setting}"
 
 
@@ -147,7 +145,7 @@ def _rows_left_out(finding: RowsLeftOut) -> str:
 def _far_values(finding: FarValues) -> str:
     cells = finding.cells
     return (
-        f"{cells.place}: {quoted(cells.text)} in {cells.title} is far from the values of training "
+        f"{first_cell(cells)} is far from the values of training "
         f"({cells.count:,} in all), and is scored as the most extreme that the model knows: check its unit"
     )
 
@@ -156,7 +154,7 @@ def _far_values(finding: FarValues) -> str:
 def _unknown_categories(finding: UnknownCategories) -> str:
     cells = finding.cells
     return (
-        f"{cells.place}: {quoted(cells.text)} in {cells.title} is scored as a rare category "
+        f"{first_cell(cells)} is scored as a rare category "
         f"({cells.count:,} in all), since the model knows only {', '.join(map(quoted, finding.known))}"
     )
 
@@ -303,7 +301,7 @@ def _refused(remark: object) -> str:
     cells = getattr(remark, "cells", None)
     if fault is None or cells is None:
         return words(remark)
-    return f"{cells.place}: {quoted(cells.text)} in {cells.title} {fault} ({cells.count:,} in all)"
+    return f"{first_cell(cells)} {fault} ({cells.count:,} in all)"
 
 
 def _listed(columns: tuple[str, ...]) -> str:

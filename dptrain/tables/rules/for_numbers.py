@@ -24,7 +24,8 @@ ISO_DURATION = (
     r"^(?P<sign>-?)p(?:(?P<days>\d{1,7})d)?t"
     r"(?:(?P<hours>\d{1,7})h)?(?:(?P<minutes>\d{1,9})m)?(?:(?P<seconds>\d{1,12}(?:\.\d+)?)s)?$"
 )
-ANSWERS = ("yes", "y", "true", "no", "n", "false")
+YES_WORDS = ("yes", "y", "true")
+YES_AND_NO_WORDS = (*YES_WORDS, "no", "n", "false")
 
 
 def _numerals(column: Column) -> Recognised:
@@ -84,8 +85,8 @@ def may_be_a_flag(described: Description) -> bool:
 def _yes_or_no(column: Column) -> Recognised:
     if column.described is None or not may_be_a_flag(column.described):
         return Recognised(column.unread[:0])
-    places, cells = column.unread_matching(f"^({'|'.join(ANSWERS)})$")
-    return Recognised(places, cells.among({"yes", "y", "true"}).astype(float))
+    places, cells = column.unread_matching(f"^({'|'.join(YES_AND_NO_WORDS)})$")
+    return Recognised(places, cells.among(set(YES_WORDS)).astype(float))
 
 
 NUMERALS = Rule("numbers", NUMBER, _numerals, Certainty.SURE, votes_as=CellType.NUMBER)
