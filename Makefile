@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 EXTRAS ?= dev,timm,text,stats,dicom,export,joblib,slurm,tensorboard
 
 .DEFAULT_GOAL := help
-.PHONY: help run test quick lowest lint sweep mechanisms bench gpu-check reproduce
+.PHONY: help run test quick lowest lint sweep mechanisms bench interfaces gpu-check reproduce
 
 help: ## list these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{printf "make %-11s %s\n", $$1, $$2}'
@@ -52,6 +52,9 @@ mechanisms: $(INSTALLED) ## accuracy and step time of every mechanism on Fashion
 
 bench: $(VENV)/installed-bench ## step time and memory against plain PyTorch and Opacus
 	$(BIN)/python scripts/bench.py $(ARGS)
+
+interfaces: $(INSTALLED) $(VENV)/installed-bench,compare ## every interface beside its peer; ARGS="--size usual" is quicker
+	$(BIN)/python scripts/bench_interfaces.py $(ARGS)
 
 gpu-check: $(INSTALLED) $(VENV)/installed-bench ## the CUDA tests and a benchmark, in under ten minutes on a GPU
 	@$(BIN)/python scripts/gpu_check.py $(ARGS)
