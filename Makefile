@@ -10,7 +10,7 @@ EXTRAS ?= dev,timm,text,stats,dicom,export,joblib,slurm,tensorboard
 help: ## list these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | awk -F ':.*## ' '{printf "make %-11s %s\n", $$1, $$2}'
 
-SOURCES := pyproject.toml $(wildcard dptrain/privacy/*.[ch] dptrain/gradients/rules/*.c)
+SOURCES := pyproject.toml $(wildcard dptrain/privacy/*.[ch])
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -120,9 +120,6 @@ to_copy: Any = _find("torch:ops.aten._to_copy")
 assert_async: Any = _find("torch:ops.aten._assert_async")
 # The product by which a mixture of experts applies its matrices, which the fast engine has a rule for.
 grouped_mm: Callable[..., Tensor] = _find("torch:_grouped_mm")
-# oneDNN's linear layer, which on some processors is the faster one, and a weight in its preferred order.
-onednn_linear: Callable[..., Tensor] = _find("torch:ops.mkldnn._linear_pointwise")
-onednn_reordered_weight: Callable[[Tensor, int], Tensor] = _find("torch:ops.mkldnn._reorder_linear_weight")
 
 # Tensors within nested arguments: listing them, putting them back, and applying a function to each.
 

@@ -22,8 +22,6 @@ import contenders
 import language_contenders as language
 import torch
 
-from dptrain.gradients.products import prefers_onednn
-from dptrain.gradients.rules import lstm, windows
 from dptrain.privacy import fused
 from dptrain.privacy.noise import Gaussian
 from dptrain.privacy.randomness import Keystream, new_key
@@ -155,9 +153,7 @@ def describe_machine(device: torch.device) -> str:
     noise = f"not fused, as {reason}" if (reason := fused.why_unavailable()) else "fused"
     return (
         f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads of {processor} "
-        f"({torch.backends.cpu.get_cpu_capability()})\nCPU noise: {noise}. "
-        f"Layer kernels: {'compiled' if windows.compiled and lstm.compiled else 'not compiled'}. "
-        f"Large products: {'oneDNN' if prefers_onednn() else 'as in torch'}."
+        f"({torch.backends.cpu.get_cpu_capability()})\nCPU noise: {noise}."
     )
 
 

@@ -57,8 +57,6 @@ NOT_TORCHS = {"_indices", "_dir"}
 
 @pytest.mark.parametrize("path", torch_private.PATHS)
 def test_torch_has_the_function_or_class(path):
-    if "mkldnn" in path and not torch.backends.mkldnn.is_available():
-        pytest.skip("this torch lacks oneDNN, which is then not used")
     assert pkgutil.resolve_name(path) is not None
 
 

@@ -9,8 +9,7 @@ import pytest
 from compiler import CAN_BUILD_EXTENSIONS
 
 ROOT = Path(__file__).parents[2]
-EXTENSIONS = ["dptrain/privacy/_fused.abi3.so", "dptrain/gradients/rules/_windows.abi3.so"]
-EXTENSIONS += ["dptrain/gradients/rules/_lstm.abi3.so"]
+EXTENSIONS = ["dptrain/privacy/_fused.abi3.so"]
 NO_COMPILER = {"CC": "/bin/false"}
 
 

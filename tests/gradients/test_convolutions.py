@@ -1,17 +1,13 @@
-"""Each unit's gradient of a convolution's kernel, from the compiled code and from torch's operations."""
+"""Each unit's gradient of a convolution's kernel."""
 
 import random
 
-import numpy as np
 import pytest
 import torch
-from compiler import CAN_BUILD_EXTENSIONS
 from reference import assert_isolated, assert_matches
 from torch import nn
 
 from dptrain.gradients.rules import windows
-
-needs_kernel = pytest.mark.skipif(windows.compiled is None, reason="the C extension is not in use")
 
 
 def random_layer(choose):
@@ -32,11 +28,8 @@ def random_layer(choose):
     return kind(*channels, kernel, stride, padding, dilation, groups), (channels[0], *sizes)
 
 
-@pytest.mark.parametrize("compiled", [pytest.param(True, marks=needs_kernel), False])
 @pytest.mark.parametrize("seed", range(120))
-def test_random_convolutions(seed, compiled, monkeypatch):
-    if not compiled:
-        monkeypatch.setattr(windows, "compiled", None)
+def test_random_convolutions(seed, monkeypatch):
     choose = random.Random(seed).choice
     torch.manual_seed(seed)
     layer, shape = random_layer(choose)
@@ -48,36 +41,3 @@ def test_random_convolutions(seed, compiled, monkeypatch):
     assert_matches("fast", module, inputs, tolerance=1e-3)
     if module(torch.full_like(inputs[0], torch.nan)).isnan().all():  # or else it sees only padding
         assert_isolated(module, inputs)
-
-
-@pytest.mark.skipif(not CAN_BUILD_EXTENSIONS, reason="no compiler for the C extension")
-def test_the_kernel_is_built_where_it_can_be():
-    assert windows.compiled is not None or torch.backends.cpu.get_cpu_capability() == "DEFAULT"
-
-
-def products(positions=(0, 4), taps=(0, 1, 5), outs=2 * 3 * 8, gradients=2 * 2 * 8, group_out=8):
-    """Two units of ten inputs. The defaults reach the last input of each."""
-    out, inputs = np.empty(outs, np.float32), np.arange(20, dtype=np.float32)
-    offsets = np.array(positions, np.int64), np.array(taps, np.int64)
-    windows.compiled.products(out, inputs, np.ones(gradients, np.float32), *offsets, 2, 8, 1, group_out, 2)
-    return out.reshape(2, 3, 8)[:, :, 0].tolist()
-
-
-@needs_kernel
-@pytest.mark.parametrize(
-    "wrong",
-    [
-        {"positions": (0, 5)},
-        {"taps": (0, 1, 6)},
-        {"taps": (-1, 0, 1)},
-        {"positions": (2**63 - 1, 0)},
-        {"group_out": 1},
-        {"group_out": 4},
-        {"outs": 47},
-        {"gradients": 31},
-    ],
-)
-def test_the_kernel_refuses_to_read_or_write_past_a_unit(wrong):
-    assert products() == [[4, 6, 14], [24, 26, 34]]
-    with pytest.raises(ValueError, match="do not fit"):
-        products(**wrong)

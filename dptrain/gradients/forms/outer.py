@@ -11,7 +11,6 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from dptrain.gradients.products import add_product
 from dptrain.privacy.contribution import Dense, row_norms, summable
 
 # Writing out one coordinate of a unit's gradient and reading it back costs about this many multiply-adds.
@@ -107,7 +106,7 @@ class Outer:
         if self.inputs.shape[1] == 1 and (target.ndim == 2 or target.is_contiguous()):
             a = a.flatten(0, 2)
             g = g.flatten(0, 2)
-            add_product(target.flatten(1), g, a)
+            target.flatten(1).addmm_(g.T, a)
         else:  # each factor as [groups, units x positions, width]
             a = a.transpose(0, 1).flatten(1, 2)
             g = g.transpose(0, 1).flatten(1, 2)

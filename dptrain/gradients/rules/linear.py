@@ -1,10 +1,10 @@
 """The fast engine's rules for multiplying by a weight matrix: F.linear, torch.addmm and `@`."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.forms.outer import Outer
-from dptrain.gradients.products import linear
 from dptrain.gradients.rules.rule import Rule
 
 
@@ -28,7 +28,7 @@ class Linear(Rule):
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """[rows, out] for inputs [rows, in]."""
         assert weight is not None
-        return linear(inputs, weight.T if self._transposed else weight, bias)
+        return F.linear(inputs, weight.T if self._transposed else weight, bias)
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Outer:
         """The gradients in factored form: each unit's inputs and output gradients, not multiplied out."""

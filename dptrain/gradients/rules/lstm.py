@@ -1,19 +1,9 @@
 """An LSTM's recurrence with its backward pass written out, which takes fewer operations than autograd's."""
 
-from contextlib import suppress
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from dptrain.gradients.products import multiplying_by
-
-# _lstm.c, if the install could compile it. Without it, torch's operations give the same gradients.
-compiled: ModuleType | None = None
-with suppress(ImportError):
-    compiled = import_module("dptrain.gradients.rules._lstm")
 
 _sigmoid_backward = torch.ops.aten.sigmoid_backward
 _tanh_backward = torch.ops.aten.tanh_backward
@@ -40,11 +30,11 @@ class Recurrence(torch.autograd.Function):
         final = 0 if backwards else -1
         hiddens[initial] = hidden
         cells[initial] = cell
-        product = multiplying_by(weight.T, len(hidden))
+        matrix = weight.T.contiguous()
         states = cells[before], cells[after], squashed, hiddens[after]
         with torch.autocast(weight.device.type, enabled=False):
             for own_gates, hidden_before, *own in _each_time(backwards, gates, hiddens[before], *states):
-                _forward(own_gates, product(hidden_before), *own)
+                _forward(own_gates.addmm_(hidden_before, matrix), *own)
         ctx.save_for_backward(gates, cells[before], squashed, weight)
         ctx.backwards = backwards
         return hiddens, cells[final].clone()
@@ -58,11 +48,10 @@ class Recurrence(torch.autograd.Function):
         of_cell = gradients[1].clone(memory_format=torch.contiguous_format)
         of_gates = torch.empty_like(gates)
         before, after = before_and_after(ctx.backwards)
-        product = multiplying_by(weight, len(of_cell))
         tensors = of_hiddens[before], gates, of_gates, cells, squashed, of_hiddens[after]
         for of_hidden_before, own_gates, of_own_gates, *own in _each_time(not ctx.backwards, *tensors):
             _backward(own_gates, of_own_gates, *own, of_cell)
-            of_hidden_before += product(of_own_gates)
+            of_hidden_before.addmm_(of_own_gates, weight)
         return of_gates, of_hiddens[-1 if ctx.backwards else 0], of_cell, None, None, None
 
 
@@ -78,13 +67,9 @@ def _each_time(backwards: bool, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
     return times[::-1] if backwards else times
 
 
-def _forward(*tensors: Tensor) -> None:
-    """One time step. It activates `gates` + `product` in place, and writes the last three tensors."""
-    gates, product, cell, next_cell, squashed, hidden = tensors
-    if compiled and gates.is_cpu and gates.dtype == torch.float32:
-        compiled.forward(*(tensor.numpy() for tensor in tensors), cell.shape[1])
-        return
-    input_gate, forget_gate, candidate, output_gate = gates.add_(product).chunk(4, 1)
+def _forward(gates: Tensor, cell: Tensor, next_cell: Tensor, squashed: Tensor, hidden: Tensor) -> None:
+    """One time step. It activates `gates` in place, and writes the last three tensors."""
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
     torch.mul(forget_gate.sigmoid_(), cell, out=next_cell).addcmul_(input_gate.sigmoid_(), candidate.tanh_())
     torch.mul(output_gate.sigmoid_(), torch.tanh(next_cell, out=squashed), out=hidden)
 
@@ -92,9 +77,6 @@ def _forward(*tensors: Tensor) -> None:
 def _backward(*tensors: Tensor) -> None:
     """One time step. It writes `of_gates`, and turns `of_cell` into the gradient of the cell state before."""
     gates, of_gates, cell, squashed, of_hidden, of_cell = tensors
-    if compiled and gates.is_cpu and gates.dtype == torch.float32:
-        compiled.backward(*(tensor.numpy() for tensor in tensors), cell.shape[1])
-        return
     input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
     by_gate = of_gates.chunk(4, 1)
     of_cell.addcmul_(of_hidden, _tanh_backward(output_gate, squashed))

@@ -1,24 +1,14 @@
 """The gradients of a convolution's kernel: the products of the input's windows and the output's gradient."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from importlib import import_module
-from types import ModuleType
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.forms.outer import Outer, as_parameter, gram_is_cheaper
 from dptrain.privacy.contribution import Dense, UnitGradients
-
-# _windows.c, if the install could compile it. Without it, torch's operations give the same gradients.
-compiled: ModuleType | None = None
-with suppress(ImportError):
-    compiled = import_module("dptrain.gradients.rules._windows")
 
 # The unfolded patches are many times larger than the input. On a CPU they are made a few units at a time, so
 # that they stay in its cache.
@@ -56,8 +46,6 @@ class Windows:
         copied = 0 if math.prod(self.kernel) == 1 else positions * width_in
         if not is_depthwise and gram_is_cheaper(positions, width_in, width_out, copied):
             return Outer(self._patches(windows), outputs.transpose(1, 2), shape)
-        if compiled and inputs.is_cpu and (is_depthwise or width_out % 8 == 0):
-            return Dense(self._compiled_products(padded, windows, outputs, shape))
         if is_depthwise:
             return Dense(self._depthwise_products(padded, gradient).view(units, -1, *shape).sum(1))
         products = outputs.new_empty(units, self.groups, width_out, width_in)
@@ -99,21 +87,6 @@ class Windows:
         width = math.prod(self.kernel) * windows.shape[-1]
         return windows.transpose(1, 2).contiguous().view(len(windows), self.groups, -1, width)
 
-    def _compiled_products(
-        self, padded: Tensor, windows: Tensor, outputs: Tensor, shape: torch.Size
-    ) -> Tensor:
-        assert compiled is not None
-        axes = list(zip(windows.shape, windows.stride(), strict=True))
-        first_tap = 3 + len(self.kernel)
-        products = padded.new_empty(len(windows), *self.kernel, shape[1], shape[0])
-        compiled.products(
-            *(tensor.numpy() for tensor in (products, padded, outputs.float().contiguous())),
-            _offsets(axes[1], *axes[3:first_tap]),
-            _offsets(*axes[first_tap:]),
-            *(len(windows), shape[0], shape[1], outputs.shape[3], torch.get_num_threads()),
-        )
-        return products.movedim((-1, -2), (1, 2))
-
     def _depthwise_products(self, padded: Tensor, gradient: Tensor) -> Tensor:
         """[rows, channels, kernel...]: each channel of each row, convolved with its own output gradient."""
         convolve = CONVOLUTIONS[len(self.kernel)]
@@ -124,12 +97,3 @@ class Windows:
             images[None], kernels[:, None], stride=self.dilation, dilation=self.stride, groups=len(images)
         )
         return products[0][(slice(None), *(slice(size) for size in self.kernel))].contiguous()
-
-
-@lru_cache(maxsize=256)
-def _offsets(*axes: tuple[int, int]) -> np.ndarray:
-    """int64: the offset in memory of each element of an array whose axes have these lengths and strides."""
-    offsets = np.zeros(1, np.int64)
-    for length, stride in axes:
-        offsets = np.add.outer(offsets, stride * np.arange(length)).ravel()
-    return offsets
