@@ -11,5 +11,5 @@ The data passes through three types, and budget is spent only on the way from on
     records/     what the readers of tables and of texts share
     images/, items/, texts/   what the readers of images, of a user's Dataset and of texts need
 
-The modules at this level serve all readers: labels and outputs, people, and the split.
+The modules at this level serve all readers: labels and outputs, people, the split, and the store on disk.
 """

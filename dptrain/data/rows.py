@@ -1,10 +1,12 @@
 """Rows, which hand out batches by index. A batch is named tensors with a leading row axis."""
 
 import hashlib
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, Self
+from itertools import chain
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -49,12 +51,27 @@ class Column(Protocol):
         """The same column, kept on `device` if it can be."""
 
 
+@runtime_checkable
+class Held(Column, Protocol):
+    """A column whose rows lie one after another: in a tensor, or in a file of on_disk.py."""
+
+    def runs(self, starts: Tensor, length: int) -> Tensor:
+        """A new tensor [len(starts), length, ...], of the `length` rows from each of the `starts` on."""
+
+    def blocks(self) -> Iterator[Tensor]:
+        """All the rows as they are stored, in their order, in parts that fit in memory."""
+
+    def to(self, device: torch.device) -> "Held":
+        """The same column, kept on `device` if it can be."""
+
+
 @dataclass(frozen=True)
 class Stored:
     """A column held as one tensor. `expand` turns compactly stored rows, such as bytes, into model inputs."""
 
     values: Tensor
     expand: Callable[[Tensor], Tensor] | None = None
+    device: torch.device | None = None  # that rows are sent to and expanded on, if `values` do not fit there
 
     def __len__(self) -> int:
         return len(self.values)
@@ -62,20 +79,31 @@ class Stored:
     def take(self, rows: Tensor) -> Tensor:
         """A new tensor [len(rows), ...]."""
         taken = self.values.index_select(0, send(rows, self.values.device))
+        if self.device is not None:
+            taken = send(taken, self.device)
         return self.expand(taken) if self.expand else taken
+
+    def runs(self, starts: Tensor, length: int) -> Tensor:
+        """A new tensor [len(starts), length, ...], of the `length` rows from each of the `starts` on."""
+        places = starts[:, None] + torch.arange(length)
+        return self.take(places.flatten()).unflatten(0, places.shape)
+
+    def blocks(self) -> Iterator[Tensor]:
+        """All the rows as they are stored."""
+        yield self.values
 
     def to(self, device: torch.device) -> "Stored":
         """The column on `device`, unless it would take more than half of a GPU's free memory."""
-        if device.type == "cuda" and self.values.nbytes > torch.cuda.mem_get_info(device)[0] // 2:
-            return self
-        return replace(self, values=self.values.to(device))
+        if self.values.is_cpu and self.values.nbytes > _free_bytes(device) / 2:
+            return replace(self, device=device)
+        return replace(self, values=self.values.to(device), device=None)
 
 
 @dataclass(frozen=True)
 class Ragged:
     """A column whose rows differ in length, laid end to end."""
 
-    positions: Stored  # [all the rows' positions, ...]
+    positions: Held  # [all the rows' positions, ...]
     starts: Tensor  # int64 [rows]: where each row begins among `positions`
     lengths: Tensor  # int64 [rows]
 
@@ -85,12 +113,15 @@ class Ragged:
     def take(self, rows: Tensor) -> Tensor:
         """A new tensor [len(rows), length, ...], for rows that all have the same length."""
         (length,) = self.lengths[rows].unique().tolist()
-        places = self.starts[rows, None] + torch.arange(length)
-        return self.positions.take(places.flatten()).unflatten(0, places.shape)
+        return self.positions.runs(self.starts[rows], length)
 
     def to(self, device: torch.device) -> "Ragged":
         """The same column, kept on `device` if it can be."""
         return replace(self, positions=self.positions.to(device))
+
+    def only(self, rows: Tensor) -> "Ragged":
+        """The column of these rows alone. It shares its positions with this one."""
+        return Ragged(self.positions, self.starts[rows], self.lengths[rows])
 
 
 @dataclass(frozen=True)
@@ -194,14 +225,16 @@ class Rows:
         It covers every stored tensor, and a few rows that are read as batches. Those are read twice, and are
         left out if the readings differ, since random rows would differ between the ranks too.
         """
-        parts = [self.users, self.lengths]
+        parts: list[Iterable[Tensor | None]] = [[self.users, self.lengths]]
         for column in self.columns.values():
             held = column.positions if isinstance(column, Ragged) else column
-            parts.append(held.values if isinstance(held, Stored) else None)
+            if isinstance(held, Held):
+                parts.append(held.blocks())
+        of_stored = _digest(chain.from_iterable(parts))
         first_reading = self._digest_of_sample()
         if self._digest_of_sample() != first_reading:
-            return _digest(parts)
-        return _digest(parts) + first_reading
+            return of_stored
+        return of_stored + first_reading
 
     def _digest_of_sample(self) -> bytes:
         sample = torch.linspace(0, len(self) - 1, _ROWS_COMPARED).long()
@@ -302,11 +335,22 @@ class _FetchedInputs:
 
 def _by_shape(lengths: Tensor) -> list[Tensor]:
     """The rising positions of the rows of each shape, for lengths [rows, tensors whose length varies]."""
-    _, shapes, counts = lengths.unique(dim=0, return_inverse=True, return_counts=True)
-    return list(shapes.argsort(stable=True).split(counts.tolist()))
+    values = lengths.numpy()
+    order = np.lexsort(values.T[::-1])  # torch's `unique` would compare the rows one pair at a time
+    ordered = values[order]
+    changes = np.flatnonzero((ordered[1:] != ordered[:-1]).any(1)) + 1
+    return list(torch.from_numpy(order).tensor_split(changes.tolist())) if len(order) else []
 
 
-def _digest(tensors: list[Tensor | None]) -> bytes:
+def _free_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+    return math.inf
+
+
+def _digest(tensors: Iterable[Tensor | None]) -> bytes:
     digest = hashlib.sha256()
     for tensor in tensors:
         if tensor is not None:

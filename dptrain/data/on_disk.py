@@ -1,0 +1,207 @@
+"""Encoded rows that may not fit in memory. They are appended in blocks, and gathered by their numbers.
+
+The rows are private, so their file is readable by its owner alone, and the system removes it however the
+process ends: it has no name, or on Windows is marked for deletion. Each rank has its own.
+"""
+
+import math
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dptrain.data.rows import Held, Ragged, Stored
+from dptrain.errors import DptrainError
+from dptrain.privacy.transfer import send
+
+IN_MEMORY = 2**27  # the bytes up to which a store is an ordinary tensor
+# The pages of a mapped file count as the process's own once they are touched, so only this many bytes are
+# mapped at a time. That rules out Arrow's own maps, which cover a whole file and need its name.
+_WINDOW = 2**26
+_SPARSE = 16  # a gather that wants less than one part in this many is not worth reading ahead for
+_FOR_LARGE_FILES = "/var/tmp"  # on many systems /tmp is held in memory
+_CPU = torch.device("cpu")
+
+
+class Store:
+    """Collects rows of one shape and type, which the first block sets.
+
+    They move to the disk once they take more than `in_memory` bytes.
+    """
+
+    def __init__(self, in_memory: float = IN_MEMORY) -> None:
+        self._in_memory = in_memory
+        self._buffer = bytearray()
+        self._file: _File | None = None
+        self._no_rows: Tensor | None = None  # has their shape and type
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def append(self, block: Tensor | np.ndarray) -> None:
+        """Add a copy of the rows [rows, ...]."""
+        if isinstance(block, np.ndarray):
+            block = torch.from_numpy(np.require(block, requirements=["C", "W"]))
+        if self._no_rows is None:
+            self._no_rows = torch.empty(0, *block.shape[1:], dtype=block.dtype, device=_CPU)
+        if (block.shape[1:], block.dtype) != (self._no_rows.shape[1:], self._no_rows.dtype):
+            raise ValueError(f"a block of {block.dtype} {list(block.shape)} is unlike the first")
+        self._count += len(block)
+        if not block.numel():
+            return
+        if self._file is None and len(self._buffer) + block.nbytes > self._in_memory:
+            self._file = _File()
+            self._file.append(memoryview(self._buffer))
+            self._buffer = bytearray()
+        flat = block.detach().cpu().contiguous().as_strided((block.numel(),), (1,))
+        as_bytes = flat.view(torch.uint8).numpy().data
+        if self._file is None:
+            self._buffer += as_bytes
+        else:
+            self._file.append(as_bytes)
+
+    def column(self, expand: Callable[[Tensor], Tensor] | None = None) -> Held:
+        """The rows as a Column, after which no more may be added. `expand` is as in Stored."""
+        if self._no_rows is None:
+            raise ValueError("the store needs a block, even an empty one, to know its rows' shape")
+        shape = (self._count, *self._no_rows.shape[1:])
+        if self._file is not None:
+            return OnDisk(self._file, shape, self._no_rows.dtype, expand)
+        if not self._buffer:
+            return Stored(self._no_rows.new_empty(shape), expand)
+        values = torch.from_numpy(np.frombuffer(self._buffer, np.uint8))  # NumPy forbids it to move
+        return Stored(values.view(self._no_rows.dtype).view(shape), expand)
+
+
+class RaggedStore:
+    """Collects rows that differ in length. Their starts and lengths stay in memory, at 16 bytes a row."""
+
+    def __init__(self, in_memory: float = IN_MEMORY) -> None:
+        self._positions = Store(in_memory)
+        self._lengths = Store(math.inf)
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def append(self, positions: Tensor | np.ndarray, lengths: Tensor | np.ndarray) -> None:
+        """Add rows of these `lengths` [rows], which are laid end to end in `positions` [their sum, ...]."""
+        if int(lengths.sum()) != len(positions):
+            raise ValueError(f"the lengths do not add up to the {len(positions)} positions")
+        self._positions.append(positions)
+        self._lengths.append(torch.as_tensor(lengths, dtype=torch.int64, device=_CPU))
+
+    def column(self, expand: Callable[[Tensor], Tensor] | None = None) -> Ragged:
+        """The rows as a Column, after which no more may be added."""
+        lengths = self._lengths.column()
+        assert isinstance(lengths, Stored)
+        starts = lengths.values.cumsum(0) - lengths.values
+        return Ragged(self._positions.column(expand), starts, lengths.values)
+
+
+class _File:
+    """A temporary file, which lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self._folder = _folder()
+        try:
+            self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115 (closed below)
+        except OSError as error:
+            raise self._cannot_write(error) from error
+        weakref.finalize(self, self._file.close)
+
+    def append(self, data: memoryview) -> None:
+        try:
+            while len(data):
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._file.close()  # which frees the space at once
+            raise self._cannot_write(error) from error
+
+    def pieces(self, offsets: np.ndarray, size: int) -> np.ndarray:
+        """uint8 [len(offsets), size]: the `size` bytes at each of the offsets."""
+        piece = np.dtype((np.void, size))
+        result = np.empty(len(offsets), piece)
+        order = offsets.argsort()
+        rising = offsets[order]
+        _, firsts = np.unique(rising // _WINDOW, return_index=True)
+        for first, stop in pairwise([*firsts.tolist(), len(offsets)]):
+            start = int(rising[first]) - int(rising[first]) % mmap.ALLOCATIONGRANULARITY
+            span = int(rising[stop - 1]) + size - start
+            window = mmap.mmap(self._file.fileno(), span, access=mmap.ACCESS_READ, offset=start)
+            if hasattr(mmap, "MADV_RANDOM") and (stop - first) * size * _SPARSE < span:
+                window.madvise(mmap.MADV_RANDOM)
+            at_each_byte = np.ndarray(span - size + 1, piece, window, strides=(1,))
+            result[order[first:stop]] = at_each_byte[rising[first:stop] - start]
+            del at_each_byte, window  # which unmaps it
+        return result.view(np.uint8).reshape(len(offsets), size)
+
+    def _cannot_write(self, error: OSError) -> DptrainError:
+        return DptrainError(
+            f"the encoded rows are too many for memory, and cannot be written to {self._folder}: "
+            f"{error.strerror or error}.\nSet the environment variable TMPDIR to a folder with more room."
+        )
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A column in a file. It hands out the same tensors as a Stored one would."""
+
+    file: _File
+    shape: tuple[int, ...]  # of all the rows together
+    dtype: torch.dtype
+    expand: Callable[[Tensor], Tensor] | None = None
+    device: torch.device = _CPU  # that rows are sent to, and expanded on
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def take(self, rows: Tensor) -> Tensor:
+        """A new tensor [len(rows), ...]."""
+        return self._expanded(self._read(rows, 1))
+
+    def runs(self, starts: Tensor, length: int) -> Tensor:
+        """A new tensor [len(starts), length, ...], of the `length` rows from each of the `starts` on."""
+        return self._expanded(self._read(starts, length)).unflatten(0, (len(starts), length))
+
+    def blocks(self) -> Iterator[Tensor]:
+        """All the rows as they are stored, in their order, a few at a time."""
+        at_once = max(1, _WINDOW // 8 // self._row_bytes)
+        for start in range(0, len(self), at_once):
+            yield self._read(torch.tensor([start], device=_CPU), min(at_once, len(self) - start))
+
+    def to(self, device: torch.device) -> "OnDisk":
+        """The same column, handing out its rows on `device`. They stay on the disk."""
+        return replace(self, device=device)
+
+    @property
+    def _row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def _read(self, starts: Tensor, length: int) -> Tensor:
+        if not len(starts) * length:
+            return torch.empty(0, *self.shape[1:], dtype=self.dtype, device=_CPU)
+        numbers = starts.numpy().astype(np.int64, copy=False)
+        if numbers.min() < 0 or numbers.max() + length > len(self):
+            raise IndexError(f"a row number is outside the {len(self)} rows")
+        pieces = self.file.pieces(numbers * self._row_bytes, length * self._row_bytes)
+        return torch.from_numpy(pieces).view(self.dtype).view(-1, *self.shape[1:])
+
+    def _expanded(self, stored: Tensor) -> Tensor:
+        stored = send(stored, self.device)
+        return self.expand(stored) if self.expand else stored
+
+
+def _folder() -> str:
+    """The folder for temporary files that the user named, or else one that is on a disk."""
+    is_named = any(os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP"))
+    if not is_named and os.access(_FOR_LARGE_FILES, os.W_OK | os.X_OK):
+        return _FOR_LARGE_FILES
+    return tempfile.gettempdir()
