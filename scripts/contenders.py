@@ -2,9 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -85,14 +86,29 @@ def trainer_for(case: Case, device: torch.device, ranks: Ranks | None = None, ro
         f"device.precision={case.precision}",
     ]
     config = parse(composed([*settings, *case.overrides])[0])
-    plan, model = make_plan(config, rows), case.model()
-    setup = make_setup(config, plan, model, case.encoding, case.rows(rows, device), None, device)
+    train = case.rows(rows, device)
+    plan = make_plan(config, train.units)
+    setup = make_setup(config, plan, case.model(), case.encoding, train, None, device)
     segment = Segment(0, plan.steps, ranks.from_leader(new_key), new_key() if ranks.leads else None)
     return make_trainer(config, build_objective(config.objective), plan, setup, segment, ranks)
 
 
 def dptrain(case: Case, device: torch.device, rows: int = 0) -> Step:
     return trainer_for(case, device, rows=rows).step
+
+
+@contextmanager
+def engine_calls(trainer: Trainer) -> Iterator[list[None]]:
+    """A list that gains an entry at each call of the trainer's engine."""
+    kind, calls = type(trainer.problem.engine), []
+    call = kind.__call__
+
+    def counted(*arguments: object, **options: object) -> object:
+        calls.append(None)
+        return call(*arguments, **options)
+
+    with patch.object(kind, "__call__", counted):
+        yield calls
 
 
 def exactness(case: Case, device: torch.device) -> tuple[str, float]:
@@ -249,7 +265,7 @@ def _with_position_layer(vit: nn.Module) -> nn.Module:
     vit.table = table
 
     def forward(images: Tensor) -> Tensor:
-        ids = torch.arange(table.num_embeddings, device=images.device).expand(len(images), -1)
+        ids = torch.arange(table.num_embeddings, device=images.device).repeat(len(images), 1)
         return vit.head(
             vit.norm(vit.blocks(vit.patches(images).flatten(2).transpose(1, 2) + table(ids))).mean(1)
         )

@@ -1,59 +1,107 @@
-"""The models of scripts/gpu_check.py, and the measurement of one contender on one of them."""
+"""The cells of scripts/gpu_check.py, and the measurement of one contender on one of them."""
 
 import gc
 import statistics
-from dataclasses import dataclass
+import time
+import traceback
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import contenders
 import language_contenders as language
 import torch
+from contenders import Step
+from language_contenders import ALL, BY_PERSON, LORA, Corpus
+from torch.profiler import ProfilerActivity
 from worker import Failure
 
-from dptrain.config.overrides import quoted
-from dptrain.data.texts.tokenizing import quiet_transformers
 from dptrain.errors import brief
 from dptrain.privacy.noise import device_notes
 
 NO_BF16 = Failure("no bf16")
-WARM_UP = 3  # steps, for the optimizer's state, the allocator, and kernels that are compiled or chosen
+FIXED_LENGTH_ONLY = Failure("-")  # our loops for Opacus take rows of one length
+# The warm-up is for the optimizer's state, the allocator, and all that is compiled or chosen for each shape.
+MOST_WARM_UP_STEPS, WARM_UP_SECONDS = 30, 4
 # Steps are timed in blocks, so that the host can run ahead of the GPU as it does in training.
-BLOCKS, MOST_STEPS_A_BLOCK, SECONDS_A_BLOCK = 5, 10, 0.4
+BLOCKS, MOST_STEPS_A_BLOCK, SECONDS_A_BLOCK, MOST_SECONDS = 5, 10, 0.4, 4
+PROFILES = "profiles.txt"
+
+MIXTRAL = {
+    "model_type": "mixtral",
+    "num_local_experts": 8,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+}
+MODELS = {
+    "gpt2": language.DISTILGPT2 | {"n_layer": 12},
+    "distilgpt2": language.DISTILGPT2,
+    "mixtral": MIXTRAL
+    | {"vocab_size": 32_000, "hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 4},
+}
+_TINY_GPT2 = {"model_type": "gpt2", "vocab_size": 50, "n_embd": 8, "n_layer": 1, "n_head": 2}
+_TINY_MIXTRAL = MIXTRAL | {
+    "vocab_size": 50,
+    "hidden_size": 16,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+}
+TINY_MODELS = {"gpt2": _TINY_GPT2, "distilgpt2": _TINY_GPT2, "mixtral": _TINY_MIXTRAL}
+
+
+@dataclass(frozen=True)
+class Cell:
+    about: str
+    case: contenders.Case
+    model: str | None = None  # its name in MODELS, if it is a language model
+
+
+_IMAGE, _VIT = [3, 224, 224], ["model=vit", "model.patch=16", "model.heads=6"]
+# Each fits a card of 16 GB.
+CELLS = {
+    "mlp": Cell("784-1000-10, 256 rows", contenders.CASES["mlp"]),
+    "resnet18": Cell("ResNet-18, 128 images of 224", contenders.Case(["model=resnet18"], _IMAGE, 128)),
+    "vit": Cell(
+        "ViT-S/16, 64 images of 224",
+        contenders.Case([*_VIT, "model.width=384", "model.depth=12"], _IMAGE, 64, precision="bf16"),
+    ),
+    "gpt2": Cell("GPT-2, 32 x 128 tokens", language.Case(ALL, [128], 32, precision="bf16"), "gpt2"),
+    "lora_rows": Cell("distilgpt2, 1,000 texts", Corpus(LORA, [48], 1000, precision="bf16"), "distilgpt2"),
+    "lora_people": Cell(
+        "distilgpt2, 250 people", Corpus([*LORA, BY_PERSON], [48], 250, precision="bf16"), "distilgpt2"
+    ),
+    "experts": Cell("Mixtral of 86M, 256 texts", Corpus(ALL, [48], 256, precision="bf16"), "mixtral"),
+}
+_TINY_OVERRIDES = {"resnet18": ["model=lenet5"], "vit": [*_VIT, "model.width=12", "model.depth=1"]}
 
 
 @dataclass(frozen=True)
 class Figures:
     milliseconds: float
+    host_milliseconds: float  # until the step returns, if it starts with an idle GPU
     megabytes: float | None  # of a GPU's memory
+    calls: float | None  # of dptrain's engine, a step
+    set_up_seconds: float  # making the rows and the model, and dptrain's checks
+    first_seconds: float  # the first step
+    engine: str = ""  # dptrain's, with its chunk size
 
 
-def cases(folder: Path, tiny: bool) -> dict[str, contenders.Case]:
-    """Each fits a card of 16 GB. `folder` is where `write_gpt2` writes."""
-    vit = ["model=vit", "model.patch=16", "model.heads=6"]
-    gpt2 = [*language.SETTINGS, "model.tune=all", f"model.name={quoted(str(folder))}"]
-    image = [3, 32, 32] if tiny else [3, 224, 224]
-    # Every token has a loss, since dptrain would skip the logits of those that have none.
-    text = {"name": str(folder), "vocabulary": _gpt2_sizes(tiny)["vocab_size"], "prompt": 0}
+def case_of(name: str, folder: Path, tiny: bool) -> contenders.Case:
+    """`folder` is where `write_model` writes."""
+    cell = CELLS[name]
+    case = cell.case
     if tiny:
-        return {
-            "ResNet-18": contenders.Case(["model=resnet18"], image, 2),
-            "ViT": contenders.Case([*vit, "model.width=12", "model.depth=1"], image, 2),
-            "GPT-2": language.Case(gpt2, [8], 2, **text),
-        }
-    return {
-        "ResNet-18": contenders.Case(["model=resnet18"], image, 128),
-        "ViT-S/16": contenders.Case([*vit, "model.width=384", "model.depth=12"], image, 64),
-        "GPT-2 124M": language.Case(gpt2, [128], 32, **text),
-    }
+        shape = [3, 32, 32] if case.shape == _IMAGE else [min(case.shape[0], 6)]
+        case = replace(case, overrides=_TINY_OVERRIDES.get(name, case.overrides), shape=shape, batch=6)
+    if tiny and isinstance(case, Corpus):
+        case = replace(case, texts=40)
+    if cell.model is None:
+        return case
+    return language.on_written(folder / cell.model, (TINY_MODELS if tiny else MODELS)[cell.model], case)
 
 
-def write_gpt2(folder: Path, tiny: bool) -> None:
-    """GPT-2 with random weights and made-up tokens, as a folder that model.name can name."""
-    with quiet_transformers() as transformers:
-        config = transformers.GPT2Config(**_gpt2_sizes(tiny), bos_token_id=0, eos_token_id=0)
-        transformers.GPT2LMHeadModel(config).save_pretrained(folder)
-        tokens = {str(at) if at else "<|endoftext|>": at for at in range(config.vocab_size)}
-        transformers.GPT2Tokenizer(vocab=tokens, merges=[]).save_pretrained(folder)
+def write_model(model: str, folder: Path, tiny: bool) -> None:
+    language.write_model(folder / model, (TINY_MODELS if tiny else MODELS)[model])
 
 
 def describe_device(device: torch.device) -> str:
@@ -73,53 +121,94 @@ def describe_noise(device: torch.device) -> str:
     return " ".join(["Noise kernel: NOT in use.", *notes]) if notes else "Noise kernel: in use"
 
 
-def measure(contender: str, case: contenders.Case, device: torch.device) -> Figures | Failure:
-    """It raises an error only if the GPU is left unusable to this process."""
+def measure(
+    contender: str, case: contenders.Case, device: torch.device, profile_as: tuple[Path, str] | None = None
+) -> Figures | Failure:
+    """It raises an error only if the GPU is left unusable. `profile_as` is a folder and a heading."""
     on_gpu = device.type == "cuda"
     if on_gpu and case.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return NO_BF16
+    if contender.startswith("opacus") and isinstance(case, Corpus):
+        return FIXED_LENGTH_ONLY
     try:
-        return _figures(contender, case, device)
+        return _figures(contender, case, device, profile_as)
     except torch.OutOfMemoryError:
         return Failure("out of memory")
     except Exception as error:
+        traceback.print_exc()
         return Failure("fails", brief(error))
     finally:
         if on_gpu:
             torch.cuda.synchronize()
+            gc.collect()
+            torch.cuda.empty_cache()  # the next contender has another process
 
 
-def _figures(contender: str, case: contenders.Case, device: torch.device) -> Figures:
+def _figures(
+    contender: str, case: contenders.Case, device: torch.device, profile_as: tuple[Path, str] | None
+) -> Figures:
     on_gpu = device.type == "cuda"
     torch.set_float32_matmul_precision("highest")  # as within dptrain's step
     torch.backends.cudnn.allow_tf32 = False
-    if on_gpu:
-        gc.collect()
-        torch.cuda.empty_cache()  # dptrain chooses its chunk size from the free memory
     left_over = torch.cuda.memory_allocated() if on_gpu else 0
-    if isinstance(case, language.Case):
-        step = language.build(contender, case, device)
-    elif contender == "dptrain":  # it gets just one batch of rows, so that each step samples all of them
-        step = contenders.dptrain(case, device, rows=case.batch)
+    began, counting, engine = time.perf_counter(), nullcontext(), ""
+    if contender == "dptrain":
+        trainer = contenders.trainer_for(case, device)
+        step, counting = trainer.step, contenders.engine_calls(trainer)
+        engine = f"{trainer.problem.engine_name}, {trainer.problem.chunk_rows:,} rows"
     else:
-        step = contenders.build(contender, case, device)
+        step = (language if isinstance(case, language.Case) else contenders).build(contender, case, device)
+    set_up = time.perf_counter() - began
     if on_gpu:
         gc.collect()
         torch.cuda.reset_peak_memory_stats()
-    *_, once = (contenders.timed(step, device) for _ in range(WARM_UP if on_gpu else 1))
-    steps = max(1, min(int(SECONDS_A_BLOCK / once), MOST_STEPS_A_BLOCK if on_gpu else 1))
-
-    def block() -> None:
-        for _ in range(steps):
-            step()
-
-    seconds = (
-        statistics.median(contenders.timed(block, device) for _ in range(BLOCKS if on_gpu else 1)) / steps
+    with counting as calls:
+        warm_up = [_seconds(step, device, 1)]
+        # A slow first step, which may compile kernels, does not use up the warm-up.
+        while (
+            on_gpu and len(warm_up) < MOST_WARM_UP_STEPS and sum(s for s, _ in warm_up[1:]) < WARM_UP_SECONDS
+        ):
+            warm_up.append(_seconds(step, device, 1))
+    steps = max(1, min(int(SECONDS_A_BLOCK / warm_up[-1][0]), MOST_STEPS_A_BLOCK if on_gpu else 1))
+    blocks = [warm_up[-1][0] * steps] if warm_up[-1][0] > MOST_SECONDS else []
+    while len(blocks) < (BLOCKS if on_gpu else 1) and sum(blocks) < MOST_SECONDS:
+        blocks.append(_seconds(step, device, steps)[0])
+    figures = Figures(
+        milliseconds=1000 * statistics.median(blocks) / steps,
+        host_milliseconds=1000 * statistics.median(host for _, host in warm_up[len(warm_up) // 2 :]),
+        megabytes=(torch.cuda.max_memory_allocated() - left_over) / 2**20 if on_gpu else None,
+        calls=None if calls is None else len(calls) / len(warm_up),
+        set_up_seconds=set_up,
+        first_seconds=warm_up[0][0],
+        engine=engine,
     )
-    return Figures(
-        1000 * seconds, (torch.cuda.max_memory_allocated() - left_over) / 2**20 if on_gpu else None
-    )
+    if profile_as is not None:
+        _write_profile(step, device, figures, *profile_as)
+    return figures
 
 
-def _gpt2_sizes(tiny: bool) -> dict[str, int]:
-    return {"vocab_size": 50, "n_embd": 8, "n_layer": 1, "n_head": 2} if tiny else {"vocab_size": 50_257}
+def _seconds(step: Step, device: torch.device, count: int) -> tuple[float, float]:
+    """Until the device has finished `count` steps, and until the host has."""
+    began = time.perf_counter()
+    for _ in range(count):
+        step()
+    on_host = time.perf_counter() - began
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - began, on_host
+
+
+def _write_profile(step: Step, device: torch.device, figures: Figures, folder: Path, heading: str) -> None:
+    """Add one step's operations to the folder's file, by the device's time and by the host's."""
+    tables = ["The step is too slow to profile."]  # torch takes many times a step's time to sum its events
+    if figures.host_milliseconds < 1500:
+        activities, orders = [ProfilerActivity.CPU], ["self_cpu_time_total"]
+        if device.type == "cuda":
+            activities, orders = [*activities, ProfilerActivity.CUDA], ["self_device_time_total", *orders]
+        with torch.profiler.profile(activities=activities) as profile:
+            _seconds(step, device, 1)
+        events = profile.key_averages()
+        tables = [events.table(sort_by=order, row_limit=30, max_name_column_width=70) for order in orders]
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / PROFILES).open("a") as file:
+        print(f"# {heading}", figures, *tables, sep="\n", file=file)

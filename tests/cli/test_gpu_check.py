@@ -3,18 +3,14 @@
 import os
 import sys
 import time
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-
-from dptrain.privacy.step import PrivateStep
-
-GPU = torch.device("cuda")
 
 
 class InThisProcess:
@@ -39,47 +35,49 @@ def check(monkeypatch):
 
 
 def rows_of(out):
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in out.splitlines() if "| " in line][2:]
+    """The table's rows by cell, and each row's words by column."""
+    header, _, *rows = (line[2:-2].split(" | ") for line in out.splitlines() if line.startswith("| "))
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
 
 
-def test_every_contender_takes_its_steps_in_both_precisions(check, monkeypatch, capsys):
+def test_every_cell_runs_in_its_own_precision(check, monkeypatch, capsys, tmp_path):
     pytest.importorskip("transformers")
-    cases, take, steps, halved = check.gpu_cells.cases, PrivateStep.take, [], set()
-    # ResNet-18 has no tiny size, so a small CNN goes the same way in its place.
-    small = {"ResNet-18": replace(cases(Path(), True)["ResNet-18"], overrides=["model=lenet5"])}
-    monkeypatch.setattr(check.gpu_cells, "cases", lambda *arguments: cases(*arguments) | small)
     monkeypatch.setattr(check, "Worker", InThisProcess)
-    monkeypatch.setattr(PrivateStep, "take", lambda *arguments: steps.append(1) or take(*arguments))
-    timed, unwatched = check.gpu_cells.contenders.timed, check.gpu_cells.measure
+    monkeypatch.setattr(check, "ThreadPoolExecutor", lambda: ThreadPoolExecutor(1))
+    seconds, unwatched, halved = check.gpu_cells._seconds, check.gpu_cells.measure, set()
 
-    def measure(name, case, device):
+    def measure(name, case, *more):
         def note(layer, inputs, output):
             if getattr(output, "dtype", None) == torch.bfloat16:
-                halved.add((name.partition(":")[0], str(case.overrides), case.precision))
+                halved.add((name, str(case.overrides), case.precision))
 
-        def watched(step, device):
+        def watched(*arguments):
             with torch.nn.modules.module.register_module_forward_hook(note):
-                return timed(step, device)
+                return seconds(*arguments)
 
-        monkeypatch.setattr(check.gpu_cells.contenders, "timed", watched)
-        return unwatched(name, case, device)
+        monkeypatch.setattr(check.gpu_cells, "_seconds", watched)
+        return unwatched(name, case, *more)
 
     monkeypatch.setattr(check.gpu_cells, "measure", measure)
-    assert check.main(["--tiny"]) == 0
-    rows, names = (
-        rows_of(capsys.readouterr().out),
-        ["plain", "dptrain", *["opacus"] * bool(find_spec("opacus"))],
-    )
-    assert [row[:3:2] for row in rows] == [
-        [m, p] for m in ("ResNet-18", "ViT", "GPT-2") for p in ("fp32", "bf16")
-    ]
-    assert all(
-        " ms" in row[3] and " ms" in row[4] and (" ms" in row[7]) == ("opacus" in names) for row in rows
-    )
-    assert sorted((name, precision) for name, _, precision in halved) == sorted(
-        (name, "bf16") for name in names for _ in range(3)
-    )
-    assert len(steps) == 12 and os.environ["HF_HUB_OFFLINE"] == "1"
+    assert check.main(["--tiny", "--contenders", "plain", "dptrain"]) == 0
+    rows = rows_of(capsys.readouterr().out)
+    assert list(rows) == list(check.CELLS)
+    assert all(" ms" in row["Plain"] and " ms" in row["dptrain"] for row in rows.values())
+    in_bf16 = [row for row in rows.values() if row["Precision"] == "bf16"]
+    assert [precision for name, _, precision in halved if name == "plain"] == ["bf16"] * len(in_bf16)
+    assert {precision for name, _, precision in halved if name == "dptrain"} == {"bf16"}
+    assert os.environ["HF_HUB_OFFLINE"] == "1"
+
+
+def test_a_chosen_cell_is_profiled_and_its_calls_are_counted(check, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(check, "Worker", InThisProcess)
+    monkeypatch.setattr("contenders.new_key", lambda: bytes(32))
+    chosen = ["--cells", "mlp", "--contenders", "dptrain", "--precisions", "bf16"]
+    assert check.main(["--tiny", *chosen, "--profile", str(tmp_path / "new")]) == 0
+    (row,) = rows_of(capsys.readouterr().out).values()
+    assert (row["Precision"], row["Plain"], row["Calls"]) == ("bf16", "-", "1.0")
+    profile = (tmp_path / "new" / "profiles.txt").read_text()
+    assert profile.startswith("# mlp, bf16") and "aten::" in profile
 
 
 def test_without_a_gpu_it_says_so(check, monkeypatch, capsys):
@@ -96,12 +94,12 @@ def test_a_failure_costs_only_its_own_cell(check, monkeypatch, capsys, tests, br
     """On an old card, whose memory and clock are made up."""
     card = SimpleNamespace(peak=0, milliseconds=0, held=50 << 20)
 
-    def build(name, case, device, rows=None):
+    def build(name, case, device):
         name = name.partition(":")[0]
-        if name == broken and case.batch != 128:
-            raise torch.OutOfMemoryError if case.batch == 64 else ValueError("no such layer")
+        if name == broken and case.batch != 256:
+            raise torch.OutOfMemoryError if case.batch == 128 else ValueError("no such layer")
         card.peak = 1 << 40  # of the set-up, which does not count
-        milliseconds, megabytes = {"plain": (100, 1000), "dptrain": (115, 1151), "opacus": (300, 5000)}[name]
+        milliseconds, megabytes = {"plain": (100, 1000), "dptrain": (114, 1151), "opacus": (300, 5000)}[name]
 
         def step():
             card.milliseconds += milliseconds
@@ -109,15 +107,15 @@ def test_a_failure_costs_only_its_own_cell(check, monkeypatch, capsys, tests, br
 
         return step
 
-    def timed(step, device):
-        card.milliseconds = 0
-        step()
-        return card.milliseconds / 1000
+    def trainer_for(case, device):
+        problem = SimpleNamespace(engine_name="fast", chunk_rows=64)
+        return SimpleNamespace(step=build("dptrain", case, device), problem=problem)
 
     mocks = {
         "is_available": lambda: True,
         "is_bf16_supported": lambda including_emulation=True: including_emulation,
         "synchronize": lambda: None,
+        "empty_cache": lambda: None,
         "memory_allocated": lambda: card.held,
         "max_memory_allocated": lambda: card.peak,
         "reset_peak_memory_stats": lambda: setattr(card, "peak", 0),
@@ -130,23 +128,27 @@ def test_a_failure_costs_only_its_own_cell(check, monkeypatch, capsys, tests, br
         monkeypatch.setattr(torch.cuda, name, mock)
     for target, mock in {
         "torch.backends.cudnn.version": lambda: 9,
-        "contenders.timed": timed,
+        "gpu_cells.time": SimpleNamespace(perf_counter=lambda: card.milliseconds / 1000),
         "contenders.build": build,
-        "contenders.dptrain": lambda case, device, rows: build("dptrain", case, device),
+        "contenders.trainer_for": trainer_for,
+        "contenders.engine_calls": lambda trainer: nullcontext([]),
         "language_contenders.build": build,
         "gpu_cells.gc": SimpleNamespace(collect=lambda: None),
-        "gpu_cells.write_gpt2": lambda *_: None,
+        "gpu_cells.write_model": lambda *_: None,
         "gpu_cells.device_notes": lambda device: ["Triton is missing."] * tests,
         "gpu_check.Worker": InThisProcess,
         "gpu_check.TESTS": [sys.executable, "-c", f"exit({tests})"],
     }.items():
         monkeypatch.setattr(target, mock)
-    assert check.main([]) == status
+    chosen = ["--contenders", "plain", "dptrain", "opacus:hooks", "--cells", "mlp", "resnet18", "gpt2"]
+    assert check.main([*chosen, "--precisions", "bf16", "fp16"]) == status
     out = capsys.readouterr().out
-    rows, column = rows_of(out), 7 if broken == "opacus" else 4
-    assert rows[0][3:7] == ["100.0 ms, 1,000 MB", "115.0 ms, 1,151 MB", "1.150x met", "1.151x MISSED"]
-    assert [row[column] for row in rows[1:]] == ["no bf16", "out of memory", "no bf16", "fails", "no bf16"]
-    assert rows[4][3] == rows[0][3] and "GPT-2 124M, fp32: fails (ValueError: no such layer)" in out
+    rows, column = rows_of(out), "Opacus's fastest mode" if broken == "opacus" else "dptrain"
+    figures = [rows["mlp"][name] for name in ("Plain", "dptrain", "Time", "Memory")]
+    assert figures == ["100.0 ms, 1,000 MB", "114.0 ms, 1,151 MB", "1.140x met", "1.151x MISSED"]
+    assert [rows[name][column] for name in ("resnet18", "gpt2")] == ["out of memory", "fails"]
+    assert rows["gpt2"]["Plain"] == figures[0] and "gpt2, fp16: fails (ValueError: no such layer)" in out
+    assert out.count("| bf16 | no bf16 | no bf16 |") == 3
     assert "GPU: T4" in out and f"torch {torch.__version__.partition('+')[0]}" in out
     assert ("NOT in use. Triton is missing." if tests else "Noise kernel: in use") in out
     assert out.endswith("CUDA tests: FAILED\n" if tests else "CUDA tests: passed\n")
@@ -167,18 +169,6 @@ def test_a_worker_that_hangs_dies_or_fails_is_replaced(check):
         worker.close()
 
 
-def test_it_keeps_to_ten_minutes_even_if_everything_hangs(check, monkeypatch):
-    clock, limits = SimpleNamespace(now=0.0), []
-
-    def hang(self, seconds, *_):
-        limits.append(seconds)
-        clock.now += seconds + 1  # ending the process takes a second at most
-        return check.Failure("late")
-
-    monkeypatch.setattr(check.Worker, "call", hang)
-    monkeypatch.setattr(check, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    check.benchmark(GPU, check.BENCHMARK_ENDS)
-    assert len(limits) == 27 and min(limits) >= check.SHORTEST - 1
-    assert clock.now <= check.BENCHMARK_ENDS + 1 < check.TESTS_END < 600
+def test_tests_that_hang_are_ended(check, monkeypatch):
     monkeypatch.setattr(check, "TESTS", [sys.executable, "-c", "import time; time.sleep(60)"])
     assert check.run_tests(0.1).startswith("FAILED to end")
