@@ -22,7 +22,6 @@ import contenders
 import language_contenders as language
 import torch
 
-from dptrain.privacy import fused
 from dptrain.privacy.noise import Gaussian
 from dptrain.privacy.randomness import Keystream, new_key
 
@@ -150,10 +149,9 @@ def report_architectures(models: list[str], against: list[str], device: torch.de
 def describe_machine(device: torch.device) -> str:
     details = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     processor = "".join(re.findall(r"model name\s*: (.*)", details)[:1]) or platform.processor()
-    noise = f"not fused, as {reason}" if (reason := fused.why_unavailable()) else "fused"
     return (
         f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads of {processor} "
-        f"({torch.backends.cpu.get_cpu_capability()})\nCPU noise: {noise}."
+        f"({torch.backends.cpu.get_cpu_capability()})"
     )
 
 

@@ -1,9 +1,8 @@
-"""Derive the coefficients of the fused noise, and print dptrain/privacy/_fused_coefficients.h.
+"""Derive the ratios of polynomials that end dptrain/privacy/inverse_cdf.py, and print their source.
 
-    python scripts/noise_coefficients.py > dptrain/privacy/_fused_coefficients.h
+    python scripts/noise_coefficients.py
 
-Each table is a ratio of two polynomials that interpolates noise / u, for the uniform u, in 80-digit
-arithmetic. mpmath comes with torch.
+Each interpolates noise / u, for the uniform u, in 80-digit arithmetic. mpmath comes with torch.
 """
 
 import mpmath as mp
@@ -20,7 +19,7 @@ def gaussian(r):
 
 
 def gaussian_tail(x):
-    """The same, where x = sqrt(-log r)."""
+    """The Gaussian noise over u, where x = sqrt(-log r)."""
     return gaussian(mp.exp(-(x**2)))
 
 
@@ -44,35 +43,41 @@ def interpolant(function, low, high, degree):
     return solution[: degree + 1], [*solution[degree + 1 :], 1.0]
 
 
-def table(name, size, function, low, high, degree):
-    """The C definition of one table, under a comment with its error."""
-    p, q = interpolant(function, low, high, degree)
-    checked = [low, *nodes(low, high, 100)]
-    error = max(abs(mp.polyval(p, x) / mp.polyval(q, x) / function(x) - 1) for x in checked)
-    rows = "".join(f"    {{{a!r}, {b!r}}},\n" for a, b in zip(p, q, strict=True))
-    return (
-        f"/* {function.__doc__} The largest relative error found is {float(error):.1e}. */\n"
-        f"static const double {name}[{size} + 1][2] = {{\n{rows}}};\n"
+def horner(name, variable, coefficients):
+    """The statements that give `name` the value of a polynomial."""
+    first, second, *rest = coefficients
+    terms = [(repr(first).replace("e+", "e"), second), *((name, c) for c in rest)]
+    return "".join(
+        f"    {name} = {factor} * {variable} {'-' if c < 0 else '+'} {repr(abs(c)).replace('e+', 'e')}\n"
+        for factor, c in terms
     )
 
 
-def header():
-    """The text of the header."""
+def definition(function, variable, low, high, degree):
+    """The source of one ratio, with its error in the docstring."""
+    p, q = interpolant(function, low, high, degree)
+    checked = [low, *nodes(low, high, 100)]
+    error = max(abs(mp.polyval(p, x) / mp.polyval(q, x) / function(x) - 1) for x in checked)
+    return (
+        f"def _{function.__name__}_ratio({variable}: Values) -> Values:\n"
+        f'    """{function.__doc__} The largest relative error found is {float(error):.1e}."""\n'
+        f"{horner('p', variable, p)}{horner('q', variable, q)}    return p / q\n"
+    )
+
+
+def source():
+    """The source of the three ratios."""
     with mp.workdps(DIGITS):
         edge, one = mp.mpf(2) ** -TAIL_BITS, mp.mpf(1)
         tail = mp.sqrt(-mp.log(edge)), mp.sqrt(52 * mp.log(2))  # r is never below about 2^-52
-        return "\n".join(
+        return "\n\n".join(
             [
-                "/* Written by scripts/noise_coefficients.py. Each row holds a coefficient of the numerator\n"
-                "   and one of the denominator, the highest power first. */\n",
-                f"#define TAIL 0x1p-{TAIL_BITS} /* the tail is where r is less than this */\n"
-                f"#define CENTRE_DEGREE {CENTRE_DEGREE}\n#define TAIL_DEGREE {TAIL_DEGREE}\n",
-                table("GAUSSIAN", "CENTRE_DEGREE", gaussian, edge, one, CENTRE_DEGREE),
-                table("GAUSSIAN_TAIL", "TAIL_DEGREE", gaussian_tail, *tail, TAIL_DEGREE),
-                table("LAPLACE", "CENTRE_DEGREE", laplace, edge, one, CENTRE_DEGREE),
+                definition(gaussian, "r", edge, one, CENTRE_DEGREE),
+                definition(gaussian_tail, "x", *tail, TAIL_DEGREE),
+                definition(laplace, "r", edge, one, CENTRE_DEGREE),
             ]
         )
 
 
 if __name__ == "__main__":
-    print(header(), end="")
+    print(source(), end="")

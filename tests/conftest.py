@@ -26,7 +26,7 @@ take_shortcuts()
 QUICK = (
     *("gradients/", "test_layering.py", "released/test_run_folders.py", "api/test_lengths.py"),
     *("data/test_table_", "data/test_split_and_people.py", "calibration/test_calibration_fits.py"),
-    *("privacy/test_fused_noise.py", "privacy/test_sharded_mechanism.py", "training/test_deferred.py"),
+    *("privacy/test_host_noise.py", "privacy/test_sharded_mechanism.py", "training/test_deferred.py"),
     *(f"privacy/test_{name}.py" for name in ("ledger", "noise", "parts", "sampling", "step", "tally")),
 )
 

@@ -125,7 +125,7 @@ class KernelFault(Enum):
 
 @dataclass(frozen=True)
 class NoiseKernelUnused(Remark):
-    """The noise's random bits are made on the host, because the kernel failed its check on this GPU."""
+    """The noise is made on the host, because the kernel failed its check on this GPU."""
 
     fault: KernelFault
     detail: str = ""  # Triton's own error, or the name of the distribution that came out wrong

@@ -16,6 +16,7 @@ Read the files in this order.
     contribution.py   what a rule may ask of the gradients; gradients/ implements this
     noise.py          Gaussian, Laplace and correlated noise
     randomness.py     the secret keys and streams behind all sampling and noise
+    inverse_cdf.py    from a word of a stream to a value of noise; host_noise.py compiles it for the CPU
     compression.py    sparse updates, by public masks or by post-processing
 
 2. What the steps cost:
@@ -41,8 +42,7 @@ Read the files in this order.
     search.py         the private selection of `dptrain tune`; search_plan.py has its plans
     replacement.py    epsilon for replacing a unit, in place of adding or removing one; replacement_loss.py
                       has the loss of one sampled step
-    fused.py          the same noise from C, which is checked against randomness.py before its first use
-    device_noise.py   the same on a GPU, by the Triton kernel in noise_kernel.py
+    device_noise.py   the noise on a GPU, by the Triton kernel in noise_kernel.py
 
 The rest are helpers: least_noise.py, whose answers the accountant checks, layout.py, stated_digits.py,
 transfer.py and whole_numbers.py.

@@ -3,10 +3,11 @@
 import math
 from decimal import ROUND_FLOOR, Context
 
+import numpy as np
 from dp_accounting import get_sigma_gaussian
 
 from dptrain.privacy.charge import COUNT, Charge, one_gaussian
-from dptrain.privacy.randomness import Keystream, signed_uniform
+from dptrain.privacy.randomness import Keystream
 
 DEFAULT_DELTA = 1e-5
 # The shares of epsilon that the count may spend, one after another, until its noise is small beside it.
@@ -19,8 +20,7 @@ _FAILURE_SHARE = 0.0005
 
 def discrete_laplace(epsilon: float, stream: Keystream) -> int:
     """A whole number k with probability proportional to exp(-epsilon |k|): a difference of two geometrics."""
-    uniform = signed_uniform(stream.words(2)).abs_()
-    first, second = uniform.log_().div_(-epsilon).floor_().tolist()  # P(at least k) = exp(-epsilon k)
+    first, second = np.floor(np.log(stream.uniform(2)) / -epsilon)  # P(at least k) = exp(-epsilon k)
     return int(first - second)
 
 

@@ -10,24 +10,25 @@ from torch import Tensor
 
 from dptrain.errors import brief
 from dptrain.findings.about_settings import KernelFault, NoiseKernelUnused
-from dptrain.privacy.fused import is_plain
-from dptrain.privacy.randomness import InverseCdf, Keystream, chacha_words, gaussian, laplace, signed_uniform
+from dptrain.privacy import host_noise
+from dptrain.privacy.inverse_cdf import GAUSSIAN, LAPLACE, InverseCdf
+from dptrain.privacy.randomness import Keystream, chacha_words
 from dptrain.privacy.transfer import send
 from dptrain.privacy.whole_numbers import ceil_div
 
 DEVICE_TYPE = "cuda"
-_KINDS: dict[InverseCdf, str] = {gaussian: "gaussian", laplace: "laplace"}
 _BLOCKS = 128  # how many blocks of the cipher one program makes: one for each thread of its four warps
-# The cipher's additions wrap round, which TRITON_DEBUG=1 would report. Each multiply-add is written out.
-_OPTIONS = {"sanitize_overflow": False, "enable_fp_fusion": False}
+_OPTIONS = {
+    "sanitize_overflow": False
+}  # The cipher's additions wrap round, which TRITON_DEBUG=1 would report.
 
 
 @cache
 def why_unavailable(device: torch.device) -> NoiseKernelUnused | None:
     """None if the kernel is in use on this CUDA device, and otherwise the reason why it is not.
 
-    The first call compiles the kernel and compares it with the `cryptography` package and torch, under a
-    public key. It waits for the device.
+    The first call compiles the kernel and compares it with the `cryptography` package and the CPU's noise,
+    under a public key. It waits for the device.
     """
     try:
         _kernel()
@@ -44,23 +45,10 @@ def in_use(device: torch.device) -> bool:
     return device.type == DEVICE_TYPE and why_unavailable(device) is None
 
 
-def suits(total: Tensor, scale: Tensor, shape: InverseCdf) -> bool:
-    """Whether `add` can take these arguments on this machine."""
-    return (
-        shape in _KINDS
-        and is_plain(total)
-        and is_plain(scale)
-        and scale.numel() == 1
-        and scale.device == total.device
-        and in_use(total.device)
-    )
-
-
 def add(total: Tensor, scale: Tensor, shape: InverseCdf, stream: Keystream) -> None:
-    """Add `scale` times the noise of the stream's next ChaCha20 blocks to `total`. Ask `suits` first."""
+    """Add `scale` times the noise of the stream's next ChaCha20 blocks to `total`, a bare float32 array."""
     key, first_block = stream.claim_chacha(total.numel())
-    _launch(total, scale, _KINDS[shape], key, first_block)
-    torch.autograd.graph.increment_version(total)  # as any of torch's operations in place does
+    _launch(total, scale, shape.name, key, first_block)
 
 
 def words(stream: Keystream, count: int, device: torch.device) -> Tensor:
@@ -106,11 +94,11 @@ def _difference_from_the_reference(device: torch.device) -> NoiseKernelUnused | 
     expected = chacha_words(key, first_block, count)
     if not torch.equal(_kernel_words(key, first_block, count, device).cpu(), expected):
         return NoiseKernelUnused(KernelFault.WRONG_CIPHER)
-    for shape, kind in _KINDS.items():
+    for shape in (GAUSSIAN, LAPLACE):
         reference = torch.full((count + 2,), 2.0**-10, dtype=torch.float32, device="cpu")
         total = reference.to(device, copy=True)
-        _launch(total[1:-1], total.new_full((), 4.0), kind, key, first_block)
-        reference[1:-1] += 4 * shape(signed_uniform(expected.clone())).float()
+        _launch(total[1:-1], total.new_full((), 4.0), shape.name, key, first_block)
+        host_noise.add_words(reference[1:-1].numpy(), 4.0, shape, expected.numpy())
         if not torch.equal(total.cpu(), reference):
-            return NoiseKernelUnused(KernelFault.WRONG_NOISE, kind.capitalize())
+            return NoiseKernelUnused(KernelFault.WRONG_NOISE, shape.name.capitalize())
     return None

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from dptrain.findings.about_settings import NoiseKernelUnused
-from dptrain.privacy import device_noise, fused
-from dptrain.privacy.randomness import BLOCK, InverseCdf, Keystream, gaussian, laplace, signed_uniform
+from dptrain.privacy import device_noise, host_noise
+from dptrain.privacy.inverse_cdf import GAUSSIAN, LAPLACE, InverseCdf
+from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.transfer import send
 
 _SENT_AT_ONCE = 1 << 24  # coordinates; it bounds the memory that the host's noise takes on a device
@@ -48,7 +49,7 @@ class Gaussian(NoiseKind):
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
         """A source of independent normal noise, whose scale is its standard deviation."""
-        return independent(stream, gaussian, device)
+        return independent(stream, GAUSSIAN, device)
 
     @property
     def variance(self) -> float:
@@ -66,7 +67,7 @@ class Laplace(NoiseKind):
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
         """A source of independent Laplace noise, whose scale is b in the density exp(-|x| / b) / 2b."""
-        return independent(stream, laplace, device)
+        return independent(stream, LAPLACE, device)
 
     @property
     def variance(self) -> float:
@@ -85,7 +86,7 @@ class Correlated(NoiseKind):
 
     def source(self, stream: Keystream, device: torch.device) -> Noise:
         """A source of Gaussian noise that depends on the noise of the last `bands` - 1 steps."""
-        return Banded(independent(stream, gaussian, device), self.bands)
+        return Banded(independent(stream, GAUSSIAN, device), self.bands)
 
     @property
     def variance(self) -> float:
@@ -112,28 +113,28 @@ class Independent:
 
     def add_to(self, total: Tensor, scale: Tensor) -> None:
         """Add `scale` times fresh noise to the flat `total`. The host never waits for a device's queue."""
-        if device_noise.suits(total, scale, self._shape):
+        if not (
+            _is_plain(total) and _is_plain(scale) and scale.numel() == 1 and scale.device == total.device
+        ):
+            self._add_by_torch(total, scale)
+        elif device_noise.in_use(total.device):
             device_noise.add(total, scale, self._shape, self._stream)
         elif total.is_cpu:
-            self._add_on_host(total, scale)
+            host_noise.add(total.numpy(), scale.item(), self._shape, self._stream)
         else:
-            for part in total.split(_SENT_AT_ONCE):
-                part.addcmul_(self._sent_from_host(len(part), total.device), scale)
+            self._add_by_torch(total, scale)
 
-    def _add_on_host(self, total: Tensor, scale: Tensor) -> None:
-        if fused.suits(total, scale, self._shape):
-            fused.add(total, scale, self._shape, self._stream)
-            return
-        for block in total.split(BLOCK):  # This is the reference path.
-            block.addcmul_(self._stream.noise(len(block), self._shape).float(), scale)
+    def _add_by_torch(self, total: Tensor, scale: Tensor) -> None:
+        """For a tensor that no kernel can write to: the CPU makes noise of unit scale, and sends it over."""
+        for part in total.split(_SENT_AT_ONCE):
+            noise = np.zeros(len(part), np.float32)
+            host_noise.add(noise, 1.0, self._shape, self._stream)
+            part.addcmul_(send(torch.from_numpy(noise), total.device), scale)
 
-    def _sent_from_host(self, count: int, device: torch.device) -> Tensor:
-        """float32 [count] on `device`: noise of unit scale."""
-        if device.type == "cuda":  # the only device that is sure to have float64, and is faster at it
-            return self._shape(signed_uniform(send(self._stream.words(count), device))).float()
-        noise = torch.zeros(count, dtype=torch.float32, device="cpu")
-        self._add_on_host(noise, noise.new_ones(()))
-        return send(noise, device)
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether compiled code can take the tensor as a bare array of float32."""
+    return type(tensor) is Tensor and tensor.dtype == torch.float32 and tensor.is_contiguous()
 
 
 class Banded:

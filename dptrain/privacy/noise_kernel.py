@@ -1,46 +1,55 @@
 """The Triton kernel: ChaCha20, the inverse CDF in float64, and the addition, in one pass.
 
-It computes what chacha_words, signed_uniform, gaussian and laplace in randomness.py compute. It keeps no
+Its words are those of chacha_words in randomness.py, and its noise is inverse_cdf.py, compiled. It keeps no
 state: the caller says which blocks of the stream to use. Only device_noise.py imports it.
 """
+
+from types import FunctionType
+from typing import Any
 
 import triton
 import triton.language as tl
 
-# The tables of _fused_coefficients.h, for the Gaussian noise over u. Each row holds a coefficient of the
-# numerator and one of the denominator, the highest power first.
-TAIL_START = tl.constexpr(2.0**-8)  # the tail is where r = 1 - u^2 is less than this
-CENTRE = tl.constexpr(  # in r
-    (
-        (110147477302379.08, 399142738530551.06),
-        (4020947261966243.5, 5836615822121637.0),
-        (1.9411507120595292e16, 1.8534614136184704e16),
-        (2.754736122314222e16, 2.007699111606768e16),
-        (1.4861607905244926e16, 8885864155756212.0),
-        (3425540568949698.5, 1752707634724203.2),
-        (356598394046195.25, 160431171013716.47),
-        (17092665695916.723, 6885155780417.887),
-        (373613198331.0184, 136348800559.35312),
-        (3570072136.6929207, 1188105513.5287986),
-        (13597219.612130458, 4128923.7158098887),
-        (16977.762324560365, 4660.780619134085),
-        (4.191932171722173, 1.0),
-    )
-)
-TAIL = tl.constexpr(  # in sqrt(-log r)
-    (
-        (0.0009000872731956192, 3.061221256500495e-08),
-        (-0.01357670173713993, 0.000634343548341477),
-        (0.09628959546319277, -0.00952477036618002),
-        (-0.40301524000532585, 0.06762293625068269),
-        (1.0808077475830737, -0.2864308689605198),
-        (-1.8581413913924787, 0.7973687846717489),
-        (1.9318933959600118, -1.5097295068905767),
-        (-0.8210064061315037, 2.0000028963421363),
-        (-0.4454764127022117, -1.7972114550223286),
-        (0.8489493794582444, 1.0),
-    )
-)
+from dptrain.privacy import inverse_cdf
+
+
+@triton.jit
+def _float64(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.float64)
+
+
+@triton.jit
+def _fabs(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x)
+
+
+@triton.jit
+def _log(x: tl.tensor) -> tl.tensor:
+    return tl.log(x)
+
+
+@triton.jit
+def _sqrt(x: tl.tensor) -> tl.tensor:
+    return tl.sqrt(x)
+
+
+def _compiled_inverse_cdf() -> dict[str, Any]:
+    """The functions of inverse_cdf.py by name. These copies call each other, and Triton's mathematics."""
+    names = {"__name__": __name__, "tl": tl, "Values": tl.tensor}
+    names |= {"fabs": _fabs, "float64": _float64, "log": _log, "sqrt": _sqrt}
+    for function in inverse_cdf.functions():
+        names[function.__name__] = triton.jit(FunctionType(function.__code__, names))
+    return names
+
+
+_COMPILED = _compiled_inverse_cdf()
+signed_uniform = _COMPILED["signed_uniform"]
+in_gaussian_tail = _COMPILED["in_gaussian_tail"]
+gaussian_centre = _COMPILED["gaussian_centre"]
+gaussian_tail = _COMPILED["gaussian_tail"]
+in_laplace_tail = _COMPILED["in_laplace_tail"]
+laplace_centre = _COMPILED["laplace_centre"]
+laplace_tail = _COMPILED["laplace_tail"]
 
 
 # Triton would otherwise compile a variant for each size, alignment and divisibility of the arguments. That
@@ -69,31 +78,39 @@ def draw(
     if kind == "words":
         tl.store(out + index, words, inside)
     else:
-        noise = inverse_cdf(words, kind).to(tl.float32)
+        noise = noise_of(words, kind).to(tl.float32)
         tl.store(out + index, tl.fma(noise, tl.load(scale), tl.load(out + index, inside)), inside)
 
 
 @triton.jit
-def inverse_cdf(words: tl.tensor, kind: tl.constexpr) -> tl.tensor:
-    """float64 noise of unit scale, one value for each int64 word."""
-    u = ((words >> 10) | 1).to(tl.float64) * 2.0**-53
-    from_end = 1 - tl.abs(u)  # exact, so the tails keep their relative precision
+def noise_of(words: tl.tensor, kind: tl.constexpr) -> tl.tensor:
+    """float64 noise of unit scale, one value for each int64 word.
+
+    Each value takes its own branch, so only the few warps that hold a value of a tail work one out.
+    """
     if kind == "laplace":
-        noise = tl.where(u < 0, 1, -1) * tl.log(from_end)
+        noise = tl.map_elementwise(_laplace, signed_uniform(words))
     else:
-        r = from_end * (1 + tl.abs(u))
-        noise = u * tl.where(r < TAIL_START, _ratio(tl.sqrt(-tl.log(r)), TAIL, 10), _ratio(r, CENTRE, 13))
+        noise = tl.map_elementwise(_gaussian, signed_uniform(words))
     return noise
 
 
 @triton.jit
-def _ratio(x: tl.tensor, table: tl.constexpr, rows: tl.constexpr) -> tl.tensor:
-    """The table's ratio of polynomials at x, by Horner's rule. A bare literal might be made float32."""
-    p, q = tl.full(x.shape, table[0][0], tl.float64), tl.full(x.shape, table[0][1], tl.float64)
-    for k in tl.static_range(1, rows):
-        p = tl.fma(p, x, tl.full(x.shape, table[k][0], tl.float64))
-        q = tl.fma(q, x, tl.full(x.shape, table[k][1], tl.float64))
-    return p / q
+def _gaussian(u: tl.tensor) -> tl.tensor:
+    if in_gaussian_tail(u):
+        noise = gaussian_tail(u)
+    else:
+        noise = gaussian_centre(u)
+    return noise
+
+
+@triton.jit
+def _laplace(u: tl.tensor) -> tl.tensor:
+    if in_laplace_tail(u):
+        noise = laplace_tail(u)
+    else:
+        noise = laplace_centre(u)
+    return noise
 
 
 @triton.jit

@@ -5,11 +5,10 @@ and its float32 normals stop at 5.77 deviations.
 """
 
 import hashlib
-import math
 import os
 import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -19,14 +18,12 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from torch import Tensor
 
+from dptrain.privacy.inverse_cdf import signed_uniform
 from dptrain.privacy.whole_numbers import ceil_div
 
-BLOCK = 1 << 16  # values made at once: the words and their float64 copy stay in the CPU's cache
+BLOCK = 1 << 15  # words made at once: they are still in the CPU's cache when they become noise
 _ZEROS = memoryview(bytes(8 * BLOCK))
 _TWISTER_WORDS = 624
-
-# Turns uniform float64 values in (-1, 1) into noise of unit scale, in place.
-InverseCdf = Callable[[Tensor], Tensor]
 
 
 def new_key(insecure_seed: int | None = None, context: str = "") -> bytes:
@@ -34,24 +31,6 @@ def new_key(insecure_seed: int | None = None, context: str = "") -> bytes:
     if insecure_seed is None:
         return os.urandom(32)
     return hashlib.sha256(f"{insecure_seed}/{context}".encode()).digest()
-
-
-def gaussian(uniform: Tensor) -> Tensor:
-    """Standard normal values from uniform ones in (-1, 1), in place, by the inverse CDF."""
-    return uniform.erfinv_().mul_(math.sqrt(2))
-
-
-def laplace(uniform: Tensor) -> Tensor:
-    """Laplace values of scale 1 from uniform ones in (-1, 1), in place, by the inverse CDF."""
-    return uniform.copy_(uniform.abs().neg_().log1p_().copysign_(uniform))
-
-
-def signed_uniform(words: Tensor) -> Tensor:
-    """Uniform float64 values in (-1, 1), made from random int64 `words`, which are overwritten.
-
-    They are odd multiples of 2^-53, so they are exact in float64, symmetric, and never 0, 1 or -1.
-    """
-    return words.bitwise_right_shift_(10).bitwise_or_(1).double().mul_(2.0**-53)
 
 
 def chacha_words(key: bytes, first_block: int, count: int) -> Tensor:
@@ -70,6 +49,24 @@ def chacha_words(key: bytes, first_block: int, count: int) -> Tensor:
     return words
 
 
+class AesWords:
+    """AES-256 in counter mode, as a numbered series of words. One thread may use it at a time."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+
+    def at(self, position: int, count: int) -> np.ndarray:
+        """int64 [count]: the words from number `position` on."""
+        counter, skipped = divmod(position, 2)  # a block of the cipher is two words
+        self._cipher.reset_nonce(counter.to_bytes(16, "big"))
+        stop = skipped + count
+        words = np.empty(stop + 2, np.int64)  # The cipher asks for one spare block after its output.
+        output = words.data.cast("B")
+        for start in range(0, stop, BLOCK):
+            self._cipher.update_into(_ZEROS[: 8 * (stop - start)], output[8 * start :])
+        return words[skipped:stop]
+
+
 class Keystream:
     """A stream of secret random words, each of 64 bits, and the draws that are made from them.
 
@@ -84,7 +81,8 @@ class Keystream:
             purpose.encode(), key=key, digest_size=32, person=b"ChaCha20"
         ).digest()
         self._claimed = 0
-        self._lock = threading.Lock()
+        self._aes = AesWords(self._key)
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Keystream cannot be copied or pickled: that would repeat it and expose its key")
@@ -111,18 +109,19 @@ class Keystream:
         _, first_block = self.claim(ceil_div(count, 8))
         return self._chacha_key, first_block
 
+    def array(self, count: int) -> np.ndarray:
+        """int64 [count]: the stream's next words, which are uniform."""
+        with self._lock:
+            _, position = self.claim(count)
+            return self._aes.at(position, count)
+
     def words(self, count: int) -> Tensor:
-        """Uniform int64 values on the CPU."""
-        key, position = self.claim(count)
-        counter, skipped = divmod(position, 2)  # a block of the cipher is two words
-        cipher = Cipher(algorithms.AES(key), modes.CTR(counter.to_bytes(16, "big"))).encryptor()
-        cipher.update(bytes(8 * skipped))
-        # The cipher asks for one spare block after its output.
-        words = torch.empty(count + 2, dtype=torch.int64, device="cpu")
-        output = words.numpy().view(np.uint8).data
-        for start in range(0, count, BLOCK):
-            cipher.update_into(_ZEROS[: 8 * min(BLOCK, count - start)], output[8 * start :])
-        return words[:count]
+        """The same, as a tensor on the CPU."""
+        return torch.from_numpy(self.array(count))
+
+    def uniform(self, count: int) -> np.ndarray:
+        """float64 [count]: independent uniform values between 0 and 1, and never either."""
+        return np.abs(signed_uniform(self.array(count)))
 
     def integers(self, count: int, below: int) -> Tensor:
         """Independent values in [0, below), uniform to within below / 2^63."""
@@ -131,10 +130,6 @@ class Keystream:
     def permutation(self, count: int) -> Tensor:
         """int64 [count]: the numbers from 0 to count - 1 in a random order."""
         return self.words(count).argsort()
-
-    def noise(self, count: int, shape: InverseCdf) -> Tensor:
-        """Independent float64 noise of unit scale, by the inverse distribution function."""
-        return shape(signed_uniform(self.words(count)))
 
 
 class _TorchAndPythonStates:
@@ -233,7 +228,7 @@ def _seed_generators(stream: Keystream, device: torch.device) -> None:
     This runs at every step, so it takes all its words in one draw: four for Python, four for NumPy, one for
     torch's seed, and the rest for the state of torch's CPU generator.
     """
-    words = stream.words(_TWISTER_WORDS + 9).numpy()
+    words = stream.array(_TWISTER_WORDS + 9)
     random.seed(int.from_bytes(words[:4].tobytes()))
     np.random.seed(words[4:8].view(np.uint32))
     seed = int(words[8]) % 2**62

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.privacy.randomness import Keystream, signed_uniform
+from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.schedule import Schedule
 from dptrain.privacy.whole_numbers import ceil_div, joined_ranges
 
@@ -205,7 +205,7 @@ def poisson_draw(units: int, rate: float, stream: Keystream) -> Tensor:
     taken = []
     last = -1.0
     while last < units - 1:
-        uniform = np.abs(signed_uniform(stream.words(gaps_at_once)).numpy())
+        uniform = stream.uniform(gaps_at_once)
         # P(gap > k) = (1 - rate)^k, so this is the inverse of the geometric distribution function.
         gaps = np.floor(np.log(uniform) / math.log1p(-rate)) + 1
         taken.append(last + np.cumsum(gaps))

@@ -11,14 +11,14 @@ from functools import cache
 import numpy as np
 from scipy.optimize import brentq
 
-from dptrain.privacy.randomness import Keystream, signed_uniform
+from dptrain.privacy.randomness import Keystream
 
 
 def secret_candidates(candidates: int, mean_runs: float, stream: Keystream) -> Iterator[int]:
     """Each run's candidate, drawn uniformly, for a number of runs that is logarithmically distributed."""
     gamma = _gamma(mean_runs)
     # The draw is by inversion: each number's chance is taken from one uniform value, until nothing is left.
-    left = abs(float(signed_uniform(stream.words(1))))
+    left = float(stream.uniform(1)[0])
     runs = 1
     while True:
         yield int(stream.integers(1, candidates))

@@ -5,7 +5,9 @@ import math
 import numpy as np
 import scipy
 
-from dptrain.privacy.randomness import Keystream, gaussian
+from dptrain.privacy import host_noise
+from dptrain.privacy.inverse_cdf import GAUSSIAN
+from dptrain.privacy.randomness import Keystream
 
 
 class Statistics:
@@ -42,7 +44,7 @@ class Statistics:
         if not 0 < share <= 1 + 1e-12 - self._spent:
             raise RuntimeError(f"a share of {share} was asked for with {1 - self._spent} of the budget left")
         self._spent += share
-        noise = self._stream.noise(values.size, gaussian).numpy().reshape(values.shape)
+        noise = host_noise.draw(values.size, GAUSSIAN, self._stream).reshape(values.shape)
         return values + self.deviation(sensitivity, share) * noise
 
 

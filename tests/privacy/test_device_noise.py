@@ -14,25 +14,27 @@ import pytest
 import torch
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from privacy import test_contract as contract
+from privacy.oracles import next_noise, noise_of
 from privacy.without_gpu import compiling, interpreting, loaded
 from scipy import stats
 from test_layering import importers
 
 from dptrain.config.schema import CompressConfig
 from dptrain.findings.about_settings import KernelFault, NoiseKernelUnused
-from dptrain.privacy import device_noise, noise
+from dptrain.privacy import device_noise, inverse_cdf, noise
 from dptrain.privacy.compression import ScoreMask
+from dptrain.privacy.inverse_cdf import GAUSSIAN, LAPLACE
 from dptrain.privacy.layout import Layout
-from dptrain.privacy.randomness import Keystream, chacha_words, gaussian, laplace, new_key, signed_uniform
+from dptrain.privacy.randomness import Keystream, chacha_words, new_key
 from dptrain.reports.wording import words as worded
 from dptrain.training.masks import make_compression
 
 KERNEL = Path(device_noise.__file__).with_name("noise_kernel.py")
 CPU = torch.device("cpu")
-KINDS = {gaussian: noise.Gaussian(), laplace: noise.Laplace()}
+KINDS = {GAUSSIAN: noise.Gaussian(), LAPLACE: noise.Laplace()}
 # Triton types an integer by its size, and treats 1 and the multiples of 16 specially.
 AWKWARD_KEYS = [struct.pack("<4q", 0, 1, 16, 2**31), struct.pack("<4q", -1, -(2**63), 2**63 - 1, 2**32 - 1)]
-each_shape = pytest.mark.parametrize("shape", KINDS)
+each_shape = pytest.mark.parametrize("shape", KINDS, ids=lambda shape: shape.name)
 files = contract.files
 
 
@@ -73,7 +75,7 @@ def library_words(key, first_block, count):
 
 
 def reference_noise(source, count, shape):
-    return shape(signed_uniform(library_words(*source.claim_chacha(count), count))).float()
+    return noise_of(library_words(*source.claim_chacha(count), count), shape).float()
 
 
 def drawn(source, count, device):
@@ -164,7 +166,7 @@ def test_what_the_kernel_cannot_take_gets_the_hosts_noise(device):
     strided, double = torch.zeros(20, device=device), torch.zeros(10, dtype=torch.float64, device=device)
     for total in (strided[::2], double):
         noise.Gaussian().source(stream(), device).add_to(total, total.new_ones(()))
-        torch.testing.assert_close(total.cpu().float(), stream().noise(10, gaussian).float())
+        torch.testing.assert_close(total.cpu().float(), next_noise(stream(), 10, GAUSSIAN))
     assert not strided[1::2].any()
 
 
@@ -175,7 +177,7 @@ import triton.language as tl
 @triton.jit
 def transform(words, out, kind: tl.constexpr, count: tl.constexpr):
     index = tl.arange(0, count)
-    tl.store(out + index, inverse_cdf(tl.load(words + index), kind))
+    tl.store(out + index, noise_of(tl.load(words + index), kind))
 """
 
 
@@ -183,26 +185,20 @@ def transform(words, out, kind: tl.constexpr, count: tl.constexpr):
 def test_the_tails_and_the_resolution_are_the_cpus(device, shape, tmp_path):
     (tmp_path / "transform.py").write_text(TRANSFORM)
     module = loaded(tmp_path / "transform.py", interpret=device == CPU)
-    module.inverse_cdf = device_noise._kernel().inverse_cdf
+    module.noise_of = device_noise._kernel().noise_of
     # Every power of two from the end and from 0, in steps of the lowest of the 53 bits.
     steps = torch.tensor([0, *(2**power for power in range(11, 63))])
     positive = torch.cat([2**63 - 1 - steps, steps, stream().integers(512 - 2 * len(steps), 2**63 - 1)])
     words = torch.cat([positive, ~positive])
     out = torch.empty(len(words), dtype=torch.float64, device=device)
     with torch.cuda.device(out.get_device()):
-        module.transform[(1,)](words.to(device), out, shape.__name__, len(words))
-    torch.testing.assert_close(out.cpu(), shape(signed_uniform(words)), rtol=1e-12, atol=0)
+        module.transform[(1,)](words.to(device), out, shape.name, len(words))
+    torch.testing.assert_close(out.cpu(), noise_of(words, shape), rtol=1e-12, atol=0)
     assert torch.equal(out[:512], -out[512:])
-    assert out[0].item() == pytest.approx(8.292 if shape is gaussian else 36.737, abs=1e-3)
+    assert out[0].item() == pytest.approx(8.292 if shape is GAUSSIAN else 36.737, abs=1e-3)
 
 
-def test_the_coefficients_are_those_of_the_c_extension():
-    module, header = loaded(KERNEL, interpret=False), KERNEL.with_name("_fused_coefficients.h").read_text()
-    rows = [(float(p), float(q)) for p, q in re.findall(r"\{(\S+), (\S+)\},", header)]
-    assert [*module.CENTRE.value, *module.TAIL.value] == rows[:23]
-
-
-@pytest.mark.parametrize(("shape", "name"), [(gaussian, "norm"), (laplace, "laplace")])
+@pytest.mark.parametrize(("shape", "name"), [(GAUSSIAN, "norm"), (LAPLACE, "laplace")])
 def test_the_noise_has_its_shape_and_is_independent(device, shape, name, monkeypatch):
     count = 2**16
     if device == CPU:  # The interpreter's time goes by the number of programs.
@@ -227,12 +223,12 @@ def test_the_noise_is_what_the_accountant_was_told(interpreted, files, monkeypat
 
 
 @each_shape
-@pytest.mark.parametrize("kind", ["cuda", "mps"])
-def test_the_noise_that_the_host_sends_is_the_cpus(shape, kind, monkeypatch):
-    monkeypatch.setattr(noise, "send", send := Mock(side_effect=lambda values, device: values))
-    sent = noise.Independent(stream(), shape)._sent_from_host(1000, torch.device(kind))
-    assert torch.equal(sent, stream().noise(1000, shape).float())
-    assert send.call_args.args[0].dtype == (torch.int64 if kind == "cuda" else torch.float32)
+def test_a_device_without_the_kernel_is_sent_the_cpus_noise(shape, monkeypatch):
+    monkeypatch.setattr(noise, "send", send := Mock(wraps=noise.send))
+    monkeypatch.setattr(noise, "_SENT_AT_ONCE", 600)
+    noise.Independent(stream(), shape).add_to(torch.zeros(1000, device="meta"), torch.ones((), device="meta"))
+    sent = torch.cat([call.args[0] for call in send.call_args_list])
+    assert torch.equal(sent, next_noise(stream(), 1000, shape))
 
 
 # Masks
@@ -277,7 +273,7 @@ def assert_the_host_takes_over(reason):
     (note,) = map(worded, noise.device_notes(CPU))
     assert "made on the host" in note and reason in note and "\n" not in note
     added = drawn(noise.Gaussian().source(stream(), CPU), 100, CPU)
-    torch.testing.assert_close(added, stream().noise(100, gaussian).float())
+    torch.testing.assert_close(added, next_noise(stream(), 100, GAUSSIAN))
 
 
 def test_the_sound_kernel_passes_the_check(unchecked):
@@ -291,10 +287,10 @@ def test_the_sound_kernel_passes_the_check(unchecked):
         ("range(10)", "range(4)", "cipher differs"),
         ("_halves(counters)", "_halves(counters & 0xFFFFFFFF)", "cipher differs"),
         ("first_block + start", "first_block", "cipher differs"),
-        (".to(tl.float64) *", ".to(tl.float32).to(tl.float64) *", "Gaussian noise differs"),
-        ("r < TAIL_START", "r < 0", "Gaussian noise differs"),
+        (".to(tl.float64)", ".to(tl.float32).to(tl.float64)", "Gaussian noise differs"),
+        ("gaussian_tail(u)\n", "gaussian_centre(u)\n", "Gaussian noise differs"),
         ("noise, tl.load(scale),", "noise, 0 * tl.load(scale) + 1,", "Gaussian noise differs"),
-        ("tl.where(u < 0, 1, -1)", "-1", "Laplace noise differs"),
+        ("= laplace_tail(u)", "= gaussian_tail(u)", "Laplace noise differs"),
         ("tl.reshape", "tl.no_such_function", "cannot run the kernel"),
     ],
 )
@@ -328,7 +324,7 @@ def test_only_the_kernels_own_file_imports_triton():
 # Compiling
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [75, 90])
 def test_each_kind_compiles_to_one_binary_whatever_the_key_and_the_sizes(capability, tmp_path):
     secret = new_key(1)
     launches = list(itertools.product([secret, *AWKWARD_KEYS], [0, 1, 16, 2**40], [0, 1], [1, 16, 17]))
@@ -344,10 +340,18 @@ def test_each_kind_compiles_to_one_binary_whatever_the_key_and_the_sizes(capabil
         # float32 serves only the last multiply-add. The logarithm refines its first guess at a reciprocal.
         rough = set(re.findall(r"^\s+([a-z][\w.]*(?:f32|approx)[\w.]*)", ptx, re.MULTILINE))
         assert rough <= {"cvt.rn.f32.f64", "fma.rn.f32", "rcp.approx.ftz.f64"}
-        if kind == "gaussian":
-            module = loaded(KERNEL, interpret=False)
-            for coefficient in itertools.chain(*module.CENTRE.value, *module.TAIL.value):
-                assert struct.pack(">d", coefficient).hex().upper() in ptx
+        if kind != "words":
+            centre = [getattr(inverse_cdf, f"_{kind}_ratio")]
+            tail = [inverse_cdf._gaussian_tail_ratio] if kind == "gaussian" else []
+            constants = [c for ratio in centre + tail for c in ratio.__code__.co_consts if type(c) is float]
+            for constant in constants:  # Each keeps all its digits, with either sign.
+                assert struct.pack(">d", constant).hex().upper()[1:] in ptx
+            # The centre and the tail lie on different branches, so that a value pays for only one of them.
+            stretches = re.split(r"\bbra\b|^\$L__BB", ptx, flags=re.MULTILINE)
+            in_centre = struct.pack(">d", constants[1]).hex().upper()[1:]
+            centres = [stretch for stretch in stretches if in_centre in stretch]
+            assert len(centres) == 8
+            assert all(len(re.findall(r"\b(?:fma|mul|add|sub|div)[.\w]*f64", each)) < 32 for each in centres)
 
 
 # On a real GPU only
@@ -392,4 +396,4 @@ def test_a_gpu_noises_more_than_2_to_the_31_coordinates():
     last = total[2**31 :].cpu()
     del total
     torch.cuda.empty_cache()
-    assert torch.equal(last, reference_noise(twin, 1001, gaussian))
+    assert torch.equal(last, reference_noise(twin, 1001, GAUSSIAN))

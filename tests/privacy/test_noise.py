@@ -9,15 +9,8 @@ from support import config_of, flat_weights, trainer_of
 from torch import nn
 
 from dptrain.privacy import noise
-from dptrain.privacy.randomness import (
-    BLOCK,
-    Keystream,
-    SecretGenerators,
-    gaussian,
-    laplace,
-    new_key,
-    signed_uniform,
-)
+from dptrain.privacy.inverse_cdf import GAUSSIAN
+from dptrain.privacy.randomness import BLOCK, Keystream, SecretGenerators, new_key
 from dptrain.privacy.statistics import Statistics
 
 
@@ -30,17 +23,6 @@ def draws(source, steps, size):
     for total in totals:
         source.add_to(total, torch.tensor(1.0))
     return totals
-
-
-@pytest.mark.parametrize(("shape", "name"), [(gaussian, "norm"), (laplace, "laplace")])
-def test_noise_has_its_distribution(shape, name):
-    assert stats.kstest(stream().noise(200_000, shape).numpy(), name).pvalue > 0.01
-
-
-def test_the_tails_are_finite_symmetric_and_past_eight_deviations():
-    ends = gaussian(signed_uniform(torch.tensor([-(2**63), 2**63 - 1, 0, -1])))
-    assert 8 < ends[1] == -ends[0] < 9
-    assert 0 < ends[2] == -ends[3]
 
 
 def test_a_key_is_32_fresh_bytes_of_the_operating_system():
@@ -63,7 +45,7 @@ def test_keys_purposes_and_blocks_never_repeat():
 
 def test_banded_noise_is_white_after_the_strategy_matrix():
     strategy = sum(c * np.eye(60, k=-j) for j, c in enumerate([1, 1 / 2, 3 / 8, 5 / 16]))
-    added = draws(noise.Banded(noise.Independent(stream(), gaussian), 4), 60, 20_000).numpy()
+    added = draws(noise.Banded(noise.Independent(stream(), GAUSSIAN), 4), 60, 20_000).numpy()
     np.testing.assert_allclose(np.cov(strategy @ added) / np.sum(strategy[:, 0] ** 2), np.eye(60), atol=0.04)
     assert added[30:].var() == pytest.approx(noise.banded_variance(4), rel=0.02)
 

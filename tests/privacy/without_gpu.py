@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from dptrain.privacy import device_noise
@@ -21,6 +22,39 @@ def loaded(path, interpret):
     return module
 
 
+class Diverged(Exception):
+    """The values of a block would take different branches. Its argument says which take the first."""
+
+
+def map_elementwise(function, block):
+    """The interpreter lacks this. As on a GPU, the values that take the same branch run together."""
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    def tensor_of(values):
+        return tl.tensor(TensorHandle(values, block.dtype), tl.block_type(block.dtype, list(values.shape)))
+
+    def branch(condition):
+        taken = condition.handle.data
+        if taken.any() != taken.all():
+            raise Diverged(taken)
+        return bool(taken.all())
+
+    def mapped(values):
+        # The length of a block is a power of two.
+        padded = np.resize(values, 1 << (len(values) - 1).bit_length())
+        try:
+            return function(tensor_of(padded)).handle.data[: len(values)]
+        except Diverged as diverged:
+            taken, results = diverged.args[0][: len(values)], np.empty_like(values)
+            results[taken], results[~taken] = mapped(values[taken]), mapped(values[~taken])
+            return results
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tl.tensor, "__bool__", branch)
+        return tensor_of(mapped(block.handle.data))
+
+
 @contextmanager
 def interpreting(path):
     """Meanwhile the CPU counts as a CUDA device, on which the interpreter runs the kernel of `path`."""
@@ -30,15 +64,17 @@ def interpreting(path):
 
     # Only for speed: the interpreter would patch the language anew at each call of a helper, and work out
     # every addition twice in search of an overflow.
-    for name, helper in dict(vars(module)).items():
-        if isinstance(helper, interpreter.InterpretedFunction) and name != "draw":
-            setattr(module, name, helper.rewrite())
+    for names in (vars(module), module._COMPILED):
+        for name, helper in dict(names).items():
+            if isinstance(helper, interpreter.InterpretedFunction) and name != "draw":
+                names[name] = helper.rewrite()
     builder = interpreter.interpreter_builder
     patched = tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base
     originals = [(place, dict(vars(place))) for place in patched]
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
+            patch.setattr(tl, "map_elementwise", map_elementwise)
             patch.setattr(device_noise, "DEVICE_TYPE", "cpu")
             patch.setattr(device_noise, "_kernel", lambda: module)
             yield module

@@ -123,7 +123,4 @@ def _weaker_audit_bound(found: WeakerAuditBound) -> str:
 @words.register
 def _noise_kernel_unused(found: NoiseKernelUnused) -> str:
     reason = _KERNEL_FAULTS[found.fault].format(detail=found.detail)
-    return (
-        "The noise's random bits are made on the host and copied to the GPU, which is as private but slower: "
-        f"{reason}."
-    )
+    return f"The noise is made on the host and copied to the GPU, which is as private but slower: {reason}."
