@@ -19,7 +19,7 @@ LAYERS = [
 # Any layer may import these, and they import no layer.
 LEAVES = [
     *("allocator", "config", "deferred", "devices", "errors", "extras", "files", "findings", "observer"),
-    *("torch_private", "user_text", "usercode", "world_size"),
+    *("machine_code", "scratch_file", "torch_private", "user_text", "usercode", "world_size"),
 ]
 ENTRY_POINTS = ["__init__", "__main__"]
 

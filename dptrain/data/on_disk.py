@@ -1,14 +1,9 @@
 """Encoded rows that may not fit in memory. They are appended in blocks, and gathered by their numbers.
 
-The rows are private, so their file is readable by its owner alone, and the system removes it however the
-process ends: it has no name, or on Windows is marked for deletion. Each rank has its own.
+Their file is a ScratchFile, which only its owner can read. Each rank has its own.
 """
 
 import math
-import mmap
-import os
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -18,15 +13,14 @@ import torch
 from torch import Tensor
 
 from dptrain.data.rows import Held, Ragged, Stored
-from dptrain.errors import DptrainError
 from dptrain.privacy.transfer import send
+from dptrain.scratch_file import ScratchFile
 
 IN_MEMORY = 2**27  # the bytes up to which a store is an ordinary tensor
 # The pages of a mapped file count as the process's own once they are touched, so only this many bytes are
 # mapped at a time. That rules out Arrow's own maps, which cover a whole file and need its name.
 _WINDOW = 2**26
 _SPARSE = 16  # a gather that wants less than one part in this many is not worth reading ahead for
-_FOR_LARGE_FILES = "/var/tmp"  # on many systems /tmp is held in memory
 _CPU = torch.device("cpu")
 
 
@@ -106,24 +100,8 @@ class RaggedStore:
         return Ragged(self._positions.column(expand), starts, lengths.values)
 
 
-class _File:
-    """A temporary file, which lasts as long as this object."""
-
-    def __init__(self) -> None:
-        self._folder = _folder()
-        try:
-            self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115 (closed below)
-        except OSError as error:
-            raise self._cannot_write(error) from error
-        weakref.finalize(self, self._file.close)
-
-    def append(self, data: memoryview) -> None:
-        try:
-            while len(data):
-                data = data[self._file.write(data) :]
-        except OSError as error:
-            self._file.close()  # which frees the space at once
-            raise self._cannot_write(error) from error
+class _File(ScratchFile):
+    """The file of a store."""
 
     def pieces(self, offsets: np.ndarray, size: int) -> np.ndarray:
         """uint8 [len(offsets), size]: the `size` bytes at each of the offsets."""
@@ -133,21 +111,13 @@ class _File:
         rising = offsets[order]
         _, firsts = np.unique(rising // _WINDOW, return_index=True)
         for first, stop in pairwise([*firsts.tolist(), len(offsets)]):
-            start = int(rising[first]) - int(rising[first]) % mmap.ALLOCATIONGRANULARITY
+            start = int(rising[first])
             span = int(rising[stop - 1]) + size - start
-            window = mmap.mmap(self._file.fileno(), span, access=mmap.ACCESS_READ, offset=start)
-            if hasattr(mmap, "MADV_RANDOM") and (stop - first) * size * _SPARSE < span:
-                window.madvise(mmap.MADV_RANDOM)
+            window = self.mapped(start, span, sparse=(stop - first) * size * _SPARSE < span)
             at_each_byte = np.ndarray(span - size + 1, piece, window, strides=(1,))
             result[order[first:stop]] = at_each_byte[rising[first:stop] - start]
             del at_each_byte, window  # which unmaps it
         return result.view(np.uint8).reshape(len(offsets), size)
-
-    def _cannot_write(self, error: OSError) -> DptrainError:
-        return DptrainError(
-            f"the encoded rows are too many for memory, and cannot be written to {self._folder}: "
-            f"{error.strerror or error}.\nSet the environment variable TMPDIR to a folder with more room."
-        )
 
 
 @dataclass(frozen=True)
@@ -197,11 +167,3 @@ class OnDisk:
     def _expanded(self, stored: Tensor) -> Tensor:
         stored = send(stored, self.device)
         return self.expand(stored) if self.expand else stored
-
-
-def _folder() -> str:
-    """The folder for temporary files that the user named, or else one that is on a disk."""
-    is_named = any(os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP"))
-    if not is_named and os.access(_FOR_LARGE_FILES, os.W_OK | os.X_OK):
-        return _FOR_LARGE_FILES
-    return tempfile.gettempdir()
