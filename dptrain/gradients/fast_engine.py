@@ -23,6 +23,7 @@ from dptrain.gradients import spectral
 from dptrain.gradients.batchable import Fills, as_if_compiled
 from dptrain.gradients.engine import Batch, Loss, UnitLoss, any_tensor
 from dptrain.gradients.forms.combining import combine
+from dptrain.gradients.forms.scaled import Scaled
 from dptrain.gradients.forms.zeros import Zero
 from dptrain.gradients.isolation import refusing_writes
 from dptrain.gradients.layer_calls import Recorder, Uses
@@ -57,7 +58,8 @@ class FastEngine:
                 gradients.append(combine(uses.pop(id(parameter)), self._sharded))
             else:
                 gradients.append(Zero(count, parameter))
-        return gradients
+        scale = self._loss.precision.loss_scale
+        return gradients if scale == 1 else [Scaled(gradient, scale) for gradient in gradients]
 
     def _differentiate(
         self, uses: Uses, fills: bool, loss: UnitLoss, units: Batch, inputs: list[Tensor]
@@ -80,7 +82,7 @@ class FastEngine:
         # The recorder now has the uses that went through a rule. A stand-in's gradient is that of the others.
         for parameter, gradient in zip(self._parameters.values(), gradients, strict=False):
             if gradient is not None:  # cloned, because autograd may hand the same memory to two parameters
-                recorder.uses[id(parameter)].append(Dense(self._loss.precision.unscaled(gradient).clone()))
+                recorder.uses[id(parameter)].append(Dense(gradient.to(torch.float32, copy=True)))
         while recorder.uses:  # popped, so that the factors are freed once they have been multiplied out
             parameter_id, forms = recorder.uses.popitem()
             uses.setdefault(parameter_id, []).append(combine(forms, self._sharded))

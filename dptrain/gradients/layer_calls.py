@@ -48,7 +48,6 @@ class Recorder(Batchable):
         super().__init__(fills)
         self._weights = loss.module.parameters  # called while the units' stand-ins are in place
         self._units = units
-        self._precision = loss.precision
         self._backward = backward
         self.anchor = torch.zeros((), requires_grad=True)
         self.uses: Uses = defaultdict(list)
@@ -95,10 +94,10 @@ class Recorder(Batchable):
         # `record` must not refer to the recorder, or the graph would keep it alive.
         uses = self.uses
         units = self._units
-        unscaled = self._precision.unscaled
 
         def record(gradient: Tensor) -> None:
-            gradient = unscaled(gradient)
+            if not rule.takes_16_bits:
+                gradient = gradient.float()
             if bias is not None:
                 uses[id(bias)].append(rule.bias_gradients(gradient, units))
             if weight is not None:

@@ -7,7 +7,7 @@ import torch
 from reference import assert_isolated, assert_matches
 from torch import nn
 
-from dptrain.gradients.rules import windows
+from dptrain.gradients.rules import kernel_gradients
 
 
 def random_layer(choose):
@@ -28,13 +28,18 @@ def random_layer(choose):
     return kind(*channels, kernel, stride, padding, dilation, groups), (channels[0], *sizes)
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_random_convolutions(seed, monkeypatch):
+@pytest.mark.parametrize("method", ["convolved", "factors", "groups", "products"])
+@pytest.mark.parametrize("seed", range(80))
+def test_random_convolutions(seed, method, monkeypatch):
     choose = random.Random(seed).choice
     torch.manual_seed(seed)
     layer, shape = random_layer(choose)
-    if choose([True, True, False]):
-        monkeypatch.setattr(windows, "gram_is_cheaper", lambda *_: False)
+    is_convolved = method == "convolved" and layer.groups == 1
+    monkeypatch.setattr(kernel_gradients, "_convolved_is_cheaper", lambda *_: is_convolved)
+    monkeypatch.setattr(kernel_gradients, "gram_is_cheaper", lambda *_: method == "factors")
+    monkeypatch.setattr(kernel_gradients, "has_fast_convolutions", lambda: method == "groups")
+    monkeypatch.setattr(kernel_gradients, "_FEWEST_POSITIONS_FOR_GROUPS", 0)
+    monkeypatch.setattr(kernel_gradients, "_PIECE_BYTES", choose([1, 1 << 20]))
     module = nn.Sequential(layer, nn.Tanh(), nn.Flatten(), nn.LazyLinear(3))
     inputs = torch.randn(3, choose([1, 2]), *shape)
     module(inputs[0])

@@ -32,6 +32,9 @@ def prefer_channels_last(module: nn.Module, run: Callable[[], object]) -> None:
         return
     weights = [layer.weight for layer in module.modules() if isinstance(layer, nn.Conv2d)]
     weights = [weight for weight in weights if isinstance(weight, nn.Parameter)]
+    has_group_norm = any(isinstance(layer, nn.GroupNorm | nn.InstanceNorm2d) for layer in module.modules())
+    if has_group_norm and not all(weight.is_cpu for weight in weights):
+        return  # on a GPU those layers have only the usual order, so each would copy its input and its output
     for weight in weights:
         weight.data = torch.empty_like(weight, memory_format=torch.channels_last).copy_(weight)
     try:

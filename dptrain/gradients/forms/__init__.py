@@ -6,6 +6,9 @@ factors gets an allowance for rounding, and a form whose norm was taken from wri
 very numbers.
 
     outer.py             Linear and convolution layers: Outer, Rewritten and InPieces.
+    convolved.py         Convolutions whose windows (windows.py) are not copied: Convolved.
+    rounded.py           Written out in bfloat16: Rounded.
+    scaled.py            Any other form, under the loss scale of float16: Scaled.
     embedding_tables.py  Embedding tables: Lookup, and Tied for one that is also the output layer.
     routed.py            Mixtures of experts: Routed.
     zeros.py             Gradients that are zero, wholly or in part: Zero and Sliced.

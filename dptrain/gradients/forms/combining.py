@@ -4,12 +4,21 @@ from functools import reduce
 
 import torch
 
+from dptrain.gradients.forms.convolved import Convolved
 from dptrain.gradients.forms.embedding_tables import Lookup, Tied
-from dptrain.gradients.forms.outer import InPieces, Outer, Rewritten, gram_is_cheaper
+from dptrain.gradients.forms.outer import (
+    InPieces,
+    Outer,
+    Rewritten,
+    gram_is_cheaper,
+    stays_factored_in_16_bits,
+)
+from dptrain.gradients.products import is_16_bit
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 # The share by which the allowance for rounding may raise a squared norm, where another form would avoid it.
 _MOST_ALLOWANCE = 0.01
+_MOST_ALLOWANCE_IN_16_BITS = 0.02
 
 
 def combine(uses: list[UnitGradients], sharded: bool = False) -> UnitGradients:
@@ -29,9 +38,10 @@ def combine(uses: list[UnitGradients], sharded: bool = False) -> UnitGradients:
 
 def _joined(uses: list[UnitGradients]) -> list[UnitGradients]:
     """Fewer uses with the same sum: several of one kind are one use with all their positions."""
+    uses = [use.outer() if isinstance(use, Convolved) else use for use in uses]
     outers = [use for use in uses if isinstance(use, Outer) and use.inputs.shape[1] == 1]
     if len(outers) == len(uses):
-        inputs = torch.cat([outer.inputs for outer in outers], 2)
+        inputs = torch.cat([outer.inputs for outer in outers], 2)  # of float32, if their types differ
         outputs = torch.cat([outer.outputs for outer in outers], 2)
         return [Outer(inputs, outputs, outers[0].shape)]
     lookups = [use for use in uses if isinstance(use, Lookup)]
@@ -43,6 +53,10 @@ def _joined(uses: list[UnitGradients]) -> list[UnitGradients]:
 def _cheapest_form(outer: Outer, sharded: bool) -> UnitGradients:
     positions, width_in = outer.inputs.shape[2:]
     width_out = outer.outputs.shape[3]
+    if is_16_bit(outer.inputs):
+        if not stays_factored_in_16_bits(positions, width_in, width_out):
+            return outer.written_out()
+        return outer if outer.rounding * positions < _MOST_ALLOWANCE_IN_16_BITS else Rewritten(outer)
     if gram_is_cheaper(positions, width_in, width_out):
         return outer
     factors_are_smaller = positions * (width_in + width_out) < width_in * width_out
@@ -52,7 +66,7 @@ def _cheapest_form(outer: Outer, sharded: bool) -> UnitGradients:
             return outer
         if on_gpu or sharded:
             return Rewritten(outer)
-    return Dense(outer.dense())
+    return outer.written_out()
 
 
 def _as_tied(uses: list[UnitGradients]) -> Tied | None:

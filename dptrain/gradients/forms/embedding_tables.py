@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dptrain.gradients.forms.outer import InPieces, Outer
+from dptrain.gradients.forms.outer import InPieces, Outer, widened
 from dptrain.privacy.contribution import Dense, row_norms, summable
 
 _NARROWEST_BY_ROWS = 32  # a narrower table's gradients are summed sooner by columns than by rows
@@ -86,8 +86,8 @@ class Tied:
             squares = squares + piece.squared_norms(None if mask is None else mask[rows])
             squares = squares + 2 * cross_term(ids, gradients, piece)
             # The two uses can cancel, as an Outer's positions can, and get the same kind of allowance.
-            input_norms = piece.inputs.norm(dim=3)[:, 0]
-            output_norms = piece.outputs.norm(dim=3)[:, 0]
+            input_norms = torch.linalg.vector_norm(piece.inputs, dim=3, dtype=squares.dtype)[:, 0]
+            output_norms = torch.linalg.vector_norm(piece.outputs, dim=3, dtype=squares.dtype)[:, 0]
             largest_norm = row_norms(gradients, order=2) + (input_norms * output_norms).sum(1)
             allowance += piece.rounding * largest_norm.square()
         return squares.abs() + allowance
@@ -121,7 +121,7 @@ def cross_term(ids: Tensor, gradients: Tensor, head: Outer) -> Tensor:
     With tokens x (`ids`), their embeddings' `gradients` e, and the head's inputs h and output gradients g, it
     is the sum over positions s and t of g_s[x_t] (h_s . e_t).
     """
-    h = head.inputs[:, 0]
+    h = widened(head.inputs[:, 0])
     g = head.outputs[:, 0]
     at_tokens = g.gather(2, ids[:, None].expand(-1, g.shape[1], -1))
     return (at_tokens * (h @ gradients.mT)).sum(2).sum(1)

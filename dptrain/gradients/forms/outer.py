@@ -5,23 +5,26 @@ As in the literature, `a` stands for a layer's inputs (activations) and `g` for 
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import torch
 from torch import Tensor
 
+from dptrain.gradients.forms.rounded import Rounded
+from dptrain.gradients.products import TWO_PARTS_ERROR, add_product, in_two_parts, is_16_bit, product
 from dptrain.privacy.contribution import Dense, row_norms, summable
 
 # Writing out one coordinate of a unit's gradient and reading it back costs about this many multiply-adds.
-_COST_OF_MEMORY = 40
+COST_OF_MEMORY = 40
 
 
 @dataclass
 class Outer:
     """Gradients kept as a sum over positions of outer products of the output gradient and the input.
 
-    Linear and convolution layers have this form.
+    Linear and convolution layers have this form. The factors have one type. If it has 16 bits, the norms and
+    the sums are float32 all the same.
     """
 
     inputs: Tensor  # [units, groups, positions, in]; the in axis is the parameter's (kernel..., channel)
@@ -38,8 +41,14 @@ class Outer:
         """[units, *shape]: the factors multiplied out."""
         # Cached, so that `add_to` sums exactly the numbers whose norm was taken.
         if self._materialised is None:
-            self._materialised = Dense(as_parameter(self.outputs.mT @ self.inputs, self.shape))
+            self._materialised = Dense(as_parameter(product(self.outputs.mT, self.inputs), self.shape))
         return self._materialised.values
+
+    def written_out(self) -> Dense | Rounded:
+        """The factors multiplied out, as a form of its own. Factors of bfloat16 give one of bfloat16."""
+        if self.inputs.dtype != torch.bfloat16:  # float16 would overflow
+            return Dense(as_parameter(product(self.outputs.mT, self.inputs), self.shape))
+        return Rounded(as_parameter(self.outputs.mT @ self.inputs, self.shape).movedim(2, -1))
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
         """[units]: the squared norms, computed from the factors.
@@ -47,21 +56,22 @@ class Outer:
         With a mask and more than one position or group, the gradients are written out instead.
         """
         if self.inputs.shape[1:3] == (1, 1):
-            return self._norms_at_one_position(mask)
+            squares = self._norms_at_one_position(mask)
+            return squares.mul_(1 + self.rounding) if is_16_bit(self.inputs) else squares
         if mask is not None:
             return Dense(self.dense()).squared_norms(mask)
         return self.gram_norms()
 
     def _norms_at_one_position(self, mask: Tensor | None) -> Tensor:
         """[units]: |g a'|^2 = |a|^2 |g|^2, or under a mask m, the sum over i and j of g_i^2 m_ij a_j^2."""
-        a = self.inputs
-        g = self.outputs
+        a = widened(self.inputs)
+        g = widened(self.outputs)
         if mask is None:
-            squares_a = _with_underflow_margin(row_norms(a.flatten(1), order=2).square_(), terms=a.shape[3])
-            squares_g = _with_underflow_margin(row_norms(g.flatten(1), order=2).square_(), terms=g.shape[3])
+            squares_a = with_underflow_margin(row_norms(a.flatten(1), order=2).square_(), terms=a.shape[3])
+            squares_g = with_underflow_margin(row_norms(g.flatten(1), order=2).square_(), terms=g.shape[3])
             return squares_a.mul_(squares_g)
-        masked_g = _with_underflow_margin(g[:, 0, 0].square()) @ mask.movedim(1, -1).flatten(1)
-        return masked_g.mul_(_with_underflow_margin(a[:, 0, 0].square())).sum(1)
+        masked_g = with_underflow_margin(g[:, 0, 0].square()) @ mask.movedim(1, -1).flatten(1)
+        return masked_g.mul_(with_underflow_margin(a[:, 0, 0].square())).sum(1)
 
     def gram_norms(self, pairs: Tensor | None = None) -> Tensor:
         """[units]: |sum_t g_t a_t'|^2 = sum_st (a_s . a_t)(g_s . g_t) (Li et al. 2022).
@@ -70,24 +80,23 @@ class Outer:
         """
         a = self.inputs
         g = self.outputs
-        gram_a = a @ a.mT
-        gram_g = g @ g.mT
-        squares_a = _with_underflow_margin(gram_a.diagonal(0, 2, 3), terms=a.shape[3])
-        squares_g = _with_underflow_margin(gram_g.diagonal(0, 2, 3), terms=g.shape[3])
-        position_norms = (squares_a * squares_g).sqrt()
-        # Nearly opposite positions cancel and leave only rounding error, whose size is relative to the sum of
-        # the positions' norms. Without this allowance such a unit would get a norm near 0 and go unclipped.
-        allowance = self.rounding * position_norms.sum(2).square()
+        gram_a = product(a, a.mT)
+        gram_g = product(g, g.mT)
+        squares_a = with_underflow_margin(gram_a.diagonal(0, 2, 3), terms=a.shape[3])
+        squares_g = with_underflow_margin(gram_g.diagonal(0, 2, 3), terms=g.shape[3])
+        largest_norms = squares_a.mul_(squares_g).sqrt_().sum(2)
         terms = gram_a.mul_(gram_g)
         if pairs is not None:
             terms.mul_(pairs)
-        return (terms.sum(3).sum(2).abs() + allowance).sum(1)
+        # Nearly opposite positions cancel and leave only rounding error, whose size is relative to the sum of
+        # the positions' norms. Without this allowance such a unit would get a norm near 0 and go unclipped.
+        by_group = terms.sum(3).sum(2).abs_().addcmul_(largest_norms, largest_norms, value=self.rounding)
+        return by_group[:, 0] if by_group.shape[1] == 1 else by_group.sum(1)
 
     @property
     def rounding(self) -> float:
         """The error of an inner product of two positions' gradients, over the product of their norms."""
-        widths = math.sqrt(self.inputs.shape[3]) + math.sqrt(self.outputs.shape[3])
-        return torch.finfo(self.inputs.dtype).eps * 2 * widths
+        return rounding_of(self.inputs.dtype, self.inputs.shape[3], self.outputs.shape[3])
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add the weighted sum over the units to `total`, using the result of `dense` if there is one."""
@@ -96,21 +105,41 @@ class Outer:
             return
         a = summable(self.inputs, weights)
         g = summable(self.outputs, weights)
-        if g.shape[3] <= a.shape[3]:  # either factor can take the weights, and the narrower one costs less
-            g = g * weights.view(-1, 1, 1, 1)
+        if a.dtype == torch.float16:  # whose range is too narrow for a factor times its weight
+            a = a.float()
+            g = g.float()
+        # Either factor can take the weights, and the narrower one costs less.
+        if g.shape[3] <= a.shape[3]:
+            for sign, part in _weighted(g, weights):
+                _add_outer_products(total, part, a, sign)
         else:
-            a = a * weights.view(-1, 1, 1, 1)
-        target = total.movedim(1, -1)
-        if math.prod(total.shape[2:]) == 1:  # a matrix, which need not be contiguous
-            target = total.view(total.shape[:2])
-        if self.inputs.shape[1] == 1 and (target.ndim == 2 or target.is_contiguous()):
-            a = a.flatten(0, 2)
-            g = g.flatten(0, 2)
-            target.flatten(1).addmm_(g.T, a)
-        else:  # each factor as [groups, units x positions, width]
-            a = a.transpose(0, 1).flatten(1, 2)
-            g = g.transpose(0, 1).flatten(1, 2)
-            target += (g.mT @ a).view(target.shape)
+            for sign, part in _weighted(a, weights):
+                _add_outer_products(total, g, part, sign)
+
+
+def _weighted(factor: Tensor, weights: Tensor) -> list[tuple[int, Tensor]]:
+    """Signs and parts, of the factor's type, that add up to each unit's factor times its weight.
+
+    One part of bfloat16 would be off by up to 0.4% of each position's gradient. Where the positions cancel,
+    that could be far more than the unit's norm.
+    """
+    weights = weights.view(-1, 1, 1, 1)
+    if factor.dtype != torch.bfloat16:
+        return [(1, factor * weights)]
+    rounded, error = in_two_parts(factor, weights)
+    return [(1, rounded), (-1, error)]
+
+
+def _add_outer_products(total: Tensor, g: Tensor, a: Tensor, sign: int) -> None:
+    target = total.movedim(1, -1)
+    if math.prod(total.shape[2:]) == 1:  # a matrix, which need not be contiguous
+        target = total.view(total.shape[:2])
+    if a.shape[1] == 1 and (target.ndim == 2 or target.is_contiguous()):
+        add_product(target.flatten(1), g.flatten(0, 2), a.flatten(0, 2), sign)
+    else:  # each factor as [groups, units x positions, width]
+        a = a.transpose(0, 1).flatten(1, 2)
+        g = g.transpose(0, 1).flatten(1, 2)
+        target.add_(product(g.mT, a).view(target.shape), alpha=sign)
 
 
 @dataclass
@@ -126,15 +155,15 @@ class Rewritten:
 
     def dense(self) -> Tensor:
         """[units, *parameter shape], with the same numbers at each call."""
-        return replace(self.factors).dense()  # a copy of the Outer keeps the result, and is then dropped
+        return self.factors.written_out().dense()
 
     def squared_norms(self, mask: Tensor | None = None) -> Tensor:
         """[units]: the squared norms of the written-out gradients."""
-        return Dense(self.dense()).squared_norms(mask)
+        return self.factors.written_out().squared_norms(mask)
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
         """Add the weighted sum of the written-out gradients to `total`."""
-        Dense(self.dense()).add_to(total, weights)
+        self.factors.written_out().add_to(total, weights)
 
 
 @dataclass
@@ -178,7 +207,31 @@ def gram_is_cheaper(positions: int, width_in: int, width_out: int, copied: int =
     `copied` is how many numbers of a unit must be written to make the factors, if they are not at hand.
     """
     grams = positions**2 * (width_in + width_out)
-    return positions == 1 or grams < _COST_OF_MEMORY * (width_in * width_out - copied)
+    return positions == 1 or grams < COST_OF_MEMORY * (width_in * width_out - copied)
+
+
+def stays_factored_in_16_bits(positions: int, width_in: int, width_out: int) -> bool:
+    """Whether 16-bit factors should be kept. Tensor cores leave little cost but that of passing over memory.
+
+    The factors are passed over about twice as often as written-out gradients.
+    """
+    return positions == 1 or 2 * positions * (width_in + width_out) < width_in * width_out
+
+
+def rounding_of(dtype: torch.dtype, width_in: int, width_out: int) -> float:
+    """`Outer.rounding` for factors of this type and these widths."""
+    widths = math.sqrt(width_in) + math.sqrt(width_out)
+    if dtype.itemsize > 2:
+        return torch.finfo(dtype).eps * 2 * widths
+    # Tensor cores cut their sums off where other processors round them, so those errors do not cancel.
+    of_sums = torch.finfo(torch.float32).eps * (2 * widths + (width_in + width_out) / 8)
+    of_weighting = (1 + TWO_PARTS_ERROR) ** 2 - 1
+    return of_sums + of_weighting
+
+
+def widened(factor: Tensor) -> Tensor:
+    """The factor in float32 or better."""
+    return factor.float() if is_16_bit(factor) else factor
 
 
 def as_parameter(products: Tensor, shape: torch.Size) -> Tensor:
@@ -186,7 +239,7 @@ def as_parameter(products: Tensor, shape: torch.Size) -> Tensor:
     return products.view(len(products), shape[0], *shape[2:], shape[1]).movedim(-1, 2)
 
 
-def _with_underflow_margin(squares: Tensor, terms: int = 1) -> Tensor:
+def with_underflow_margin(squares: Tensor, terms: int = 1) -> Tensor:
     """`squares` plus the most that underflow could have lost, which matters if the other factor is huge.
 
     If each of them is a sum of several `terms`, the margin is counted once for each term.

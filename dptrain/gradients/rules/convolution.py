@@ -9,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dptrain.gradients.forms.windows import Windows
 from dptrain.gradients.forms.zeros import Sliced
+from dptrain.gradients.products import as_factors
+from dptrain.gradients.rules.kernel_gradients import CONVOLUTIONS, kernel_gradients
 from dptrain.gradients.rules.rule import Rule
-from dptrain.gradients.rules.windows import CONVOLUTIONS, Windows
 from dptrain.privacy.contribution import UnitGradients
 
 Sizes = int | Sequence[int]
@@ -24,6 +26,8 @@ _SMALL_PRODUCT = 200_000_000  # multiply-adds
 
 class Convolution(Rule):
     """The rule for convolutions, treated as a linear layer on the windows of the input."""
+
+    takes_16_bits = True
 
     def __init__(
         self,
@@ -68,7 +72,7 @@ class Convolution(Rule):
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
     ) -> UnitGradients:
         """The kernel's gradients [units, *shape]."""
-        gradients = self._windows.gradients(inputs, gradient, units)
+        gradients = kernel_gradients(self._windows, *as_factors(inputs, gradient), units)
         return Sliced(gradients, self._taps, shape) if self._taps else gradients
 
     def _is_small_product(self, inputs: Tensor, weight: Tensor) -> bool:
@@ -85,6 +89,8 @@ class Convolution(Rule):
 
 class TransposedConvolution(Rule):
     """The rule for transposed convolutions: convolutions with the input and the output exchanged."""
+
+    takes_16_bits = True
 
     def __init__(
         self,
@@ -127,7 +133,8 @@ class TransposedConvolution(Rule):
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
     ) -> UnitGradients:
         """The kernel's gradients [units, *shape]."""
-        return self._windows.gradients(gradient, inputs.float(), units)
+        inputs, gradient = as_factors(inputs, gradient)
+        return kernel_gradients(self._windows, gradient, inputs, units)
 
 
 def joined_images(recorder: Any, func: Callable[..., Tensor], types: Any, args: Any, kwargs: Any) -> Tensor:

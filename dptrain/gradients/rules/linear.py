@@ -1,10 +1,10 @@
 """The fast engine's rules for multiplying by a weight matrix: F.linear, torch.addmm and `@`."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.forms.outer import Outer
+from dptrain.gradients.products import as_factors, linear
 from dptrain.gradients.rules.rule import Rule
 
 
@@ -12,6 +12,7 @@ class Linear(Rule):
     """The rule for a weight matrix [out, in] with an optional bias [out], on inputs with any leading axes."""
 
     axes = 1
+    takes_16_bits = True
     _transposed = False  # whether the parameter is [in, out]
 
     def __init__(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> None:
@@ -28,11 +29,12 @@ class Linear(Rule):
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """[rows, out] for inputs [rows, in]."""
         assert weight is not None
-        return F.linear(inputs, weight.T if self._transposed else weight, bias)
+        return linear(inputs, weight.T if self._transposed else weight, bias)
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> Outer:
         """The gradients in factored form: each unit's inputs and output gradients, not multiplied out."""
-        a = inputs.float().contiguous().reshape(units, 1, -1, inputs.shape[1])
+        inputs, gradient = as_factors(inputs, gradient)
+        a = inputs.contiguous().reshape(units, 1, -1, inputs.shape[1])
         g = gradient.reshape(units, 1, -1, gradient.shape[1])
         return Outer(g, a, shape) if self._transposed else Outer(a, g, shape)
 

@@ -24,6 +24,7 @@ class Rule(ABC):
     by_row: Sequence[Tensor] = ()
     axes: int  # how many of the input's last axes the function acts on; it treats the others as a batch
     applies = True  # false for options that the rule does not cover
+    takes_16_bits = False  # whether the output's gradient may come as it is, and not as float32
 
     def use_transpose(self, parameter: Tensor) -> None:
         """The weight is this parameter with its last two axes swapped. Some rules can take that instead."""
@@ -39,17 +40,25 @@ class Rule(ABC):
     ) -> UnitGradients:
         """Each unit's gradient [units, *shape] of the weight, in any form.
 
-        `inputs` [rows, ...] are those of `forward`, and `gradient` [rows, ...] is that of its output, in
-        float32. Each of the `units` has equally many rows.
+        `inputs` [rows, ...] are those of `forward`, and `gradient` [rows, ...] is that of its output, times
+        the loss scale. Each of the `units` has equally many rows.
         """
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
         """Each unit's gradient of the bias, [units, channels], where the channels are the second axis."""
         if gradient.ndim == 2:
             return Dense(summed_by_unit(gradient, units))
-        return Dense(summed_by_unit(gradient.sum(list(range(2, gradient.ndim))), units))
+        return Dense(
+            summed_by_unit(gradient.sum(list(range(2, gradient.ndim)), dtype=_wide(gradient)), units)
+        )
 
 
 def summed_by_unit(rows: Tensor, units: int) -> Tensor:
     """A new tensor [units, ...]: the sum of each unit's `rows` [rows, ...]."""
-    return rows.clone() if len(rows) == units else rows.unflatten(0, (units, -1)).sum(1)
+    if len(rows) == units:
+        return rows.to(_wide(rows), copy=True)
+    return rows.unflatten(0, (units, -1)).sum(1, dtype=_wide(rows))
+
+
+def _wide(values: Tensor) -> torch.dtype:
+    return torch.promote_types(values.dtype, torch.float32)

@@ -1,0 +1,118 @@
+"""Each unit's gradient of a convolution's kernel, in the form and by the operations that cost least.
+
+With few positions and many channels the gradients stay factored. Otherwise they are written out. The choice
+depends on one unit's shapes, the type and the device, and never on a value or on the number of units.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dptrain.gradients.forms.convolved import Convolved
+from dptrain.gradients.forms.outer import COST_OF_MEMORY, gram_is_cheaper, stays_factored_in_16_bits
+from dptrain.gradients.forms.windows import Windows
+from dptrain.gradients.products import has_fast_convolutions, is_16_bit
+from dptrain.privacy.contribution import Dense, UnitGradients
+
+CONVOLUTIONS = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}  # by the number of spatial axes
+
+# A CPU takes a few units at a time, so that the copies that it makes of them stay in its cache.
+_PIECE_BYTES = 1 << 20
+_COST_OF_MEMORY_ON_A_GPU = 150  # as COST_OF_MEMORY
+_PASSES_OVER_A_GRAM = 3  # in units of that cost
+# With fewer, a grouped convolution spends more on reordering its result than it saves on the product.
+_FEWEST_POSITIONS_FOR_GROUPS = 128
+
+# From the windows, the inputs, the output gradient and the number of units to [units, *kernel's shape].
+Method = Callable[[Windows, Tensor, Tensor, int], Tensor]
+
+
+def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> UnitGradients:
+    """The gradients [units, out, in of a group, kernel...].
+
+    `inputs` are [rows, in, sizes...], and `gradient` is that of the output [rows, out, positions...].
+    """
+    windows, inputs = windows.fitted(inputs, gradient.shape[2:])
+    shape = windows.kernel_shape(inputs, gradient)
+    positions = len(gradient) // units * gradient.shape[2:].numel()
+    width_in = shape[1:].numel()
+    width_out = shape[0] // windows.groups
+    has_groups = inputs.is_cpu and has_fast_convolutions()
+    if shape[1] == width_out == 1:
+        inputs, gradient = inputs.float(), gradient.float()
+        if has_groups and len(windows.kernel) < 3 and max(windows.kernel) <= 3:
+            return _in_pieces(_units_as_groups, windows, inputs, gradient, units)
+        return Dense(_depthwise(windows, inputs, gradient, units))
+    if is_16_bit(gradient):
+        if stays_factored_in_16_bits(positions, width_in, width_out):
+            return windows.outer(inputs, gradient, units)
+        return windows.outer(inputs, gradient, units).written_out()
+    if _convolved_is_cheaper(windows, inputs, gradient, units):
+        return Convolved(windows, inputs, gradient, units)
+    copied = 0 if math.prod(windows.kernel) == 1 else positions * width_in
+    if gram_is_cheaper(positions, width_in, width_out, copied):
+        return windows.outer(inputs, gradient, units)
+    if not inputs.is_cpu:
+        return windows.outer(inputs, gradient, units).written_out()
+    is_long = positions >= _FEWEST_POSITIONS_FOR_GROUPS or windows.groups > 1
+    if has_groups and is_long and shape[1] > 1:
+        return _in_pieces(_units_as_groups, windows, inputs, gradient, units)
+    return _in_pieces(_products_of_windows, windows, inputs, gradient, units)
+
+
+def _convolved_is_cheaper(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> bool:
+    """Whether the windows overlap, and the Gram matrices of the pixels cost less than the full gradients."""
+    rows = len(inputs) // units
+    pixels = rows * inputs.shape[2:].numel()
+    positions = rows * gradient.shape[2:].numel()
+    if windows.groups > 1 or positions * math.prod(windows.kernel) <= pixels:
+        return False
+    memory = COST_OF_MEMORY if inputs.is_cpu else _COST_OF_MEMORY_ON_A_GPU
+    grams = pixels**2 * (inputs.shape[1] + _PASSES_OVER_A_GRAM * memory) + positions**2 * gradient.shape[1]
+    return grams < memory * windows.kernel_shape(inputs, gradient).numel()
+
+
+def _in_pieces(method: Method, windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
+    """The written-out gradients, by a `method` that is given a few units at a time."""
+    rows = len(inputs) // units
+    copied_bytes = (inputs.nbytes + gradient.nbytes) // units
+    threads = torch.get_num_threads()
+    at_once = threads * max(1, _PIECE_BYTES // copied_bytes)
+    pieces = zip(inputs.split(at_once * rows), gradient.split(at_once * rows), strict=True)
+    values = [method(windows, a, g, len(a) // rows).movedim(2, -1) for a, g in pieces]
+    return Dense((torch.cat(values) if len(values) > 1 else values[0]).movedim(-1, 2))
+
+
+def _products_of_windows(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
+    return windows.outer(inputs, gradient, units).dense()
+
+
+def _units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
+    """The ordinary gradient of a convolution in which each unit has groups of its own."""
+    grouped = replace(windows, groups=units * windows.groups)
+    kernels = grouped.summed_gradient(_side_by_side(inputs, units), _side_by_side(gradient, units))
+    return kernels.unflatten(0, (units, -1))
+
+
+def _depthwise(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
+    """For one channel in each group: each channel of each row, convolved with its own output gradient."""
+    kernels = gradient.flatten(0, 1)[:, None]
+    # In channels-last order cuDNN may run several groups as one, with zeros between them, which pass on NaN.
+    images = _side_by_side(inputs, len(inputs)) if inputs.is_cpu else inputs.flatten(0, 1)[None].contiguous()
+    convolve = CONVOLUTIONS[len(windows.kernel)]
+    # The output gradient is the kernel here, so the stride and the dilation change places.
+    products = convolve(
+        images, kernels, None, windows.dilation, windows.padding, windows.stride, len(kernels)
+    )
+    by_row = products[0][(slice(None), *(slice(size) for size in windows.kernel))]
+    return by_row.reshape(units, -1, inputs.shape[1], 1, *windows.kernel).sum(1)
+
+
+def _side_by_side(images: Tensor, units: int) -> Tensor:
+    """[rows of a unit, units x channels, sizes...] in channels-last order."""
+    by_unit = images.movedim(1, -1).unflatten(0, (units, -1))
+    return by_unit.movedim(0, -2).contiguous().flatten(-2).movedim(-1, 1)
