@@ -87,9 +87,11 @@ def test_a_16_bit_sum_has_the_accuracy_of_float32_and_drops_a_unit_of_nan(form, 
 def test_a_convolution_adds_no_more_than_its_norm(kind, device):
     inputs = torch.randn(UNITS, 32, 8, 8, device=device)
     gradient = torch.randn(UNITS, 48, 6, 6, device=device)
-    if kind == "cancelling":  # every window is nearly the same, and the gradients sum to zero
-        inputs = inputs[:, :, :1, :1] + 1e-5 * inputs
-        gradient -= gradient.mean((2, 3), keepdim=True)
+    if kind == "cancelling":  # the gradients sum to zero, and the windows differ by less than a rounding
+        inputs[:, 0] *= 1e-5
+        inputs[:, 1:] = 1
+        gradient[:, :, :3] = 1
+        gradient[:, :, 3:] = -1
     else:  # a huge pixel, which a transform would spread, under the one window without a gradient
         inputs[:, :, 0, 0] *= 1e8
         gradient[:, :, 0, 0] = 0
