@@ -2,7 +2,8 @@
 
 A segment is a stretch of the run under one secret key; the start and each resume begin a new one. A line says
 what its segment has cost so far, so only the last line of each segment counts. A line reaches the disk before
-anything that depends on its steps is shown or written.
+anything that depends on its steps is shown or written. It may pay for steps ahead; a later line of the
+segment then gives back those that were not taken.
 
 A release that is made once, such as the noised count, is a segment of its own, whose line holds its result
 too. So no result exists without its charge, and a resumed run never draws one again.
@@ -52,7 +53,7 @@ class Ledger:
         return [charge for charges in self._segments.values() for charge in charges]
 
     def charge(self, steps: int, charges: list[Charge]) -> None:
-        """Record on disk that the run has taken `steps` steps in all, and this segment has cost `charges`."""
+        """Record on disk that `steps` steps of the run are paid for, and this segment has cost `charges`."""
         self._record(steps, charges, {})
 
     def release(self, name: str, release: Release) -> None:
@@ -106,6 +107,7 @@ class Ledger:
 
     def _read(self, path: Path) -> None:
         *whole_lines, _unfinished = path.read_bytes().split(b"\n")
+        steps_of_segment: dict[int, int] = {}
         for number, line in enumerate(whole_lines, start=1):
             try:
                 entry = json.loads(line)
@@ -113,7 +115,8 @@ class Ledger:
                     raise DptrainError(f"{path} was written by a newer dptrain: upgrade to open it")
                 charges = [Charge(**charge) for charge in entry["charges"]]
                 self._segments[entry["segment"]] = charges
-                self.steps = max(self.steps, entry["steps"])
+                steps_of_segment[entry["segment"]] = entry["steps"]
+                self.steps = max(0, *steps_of_segment.values())
                 if "release" in entry:
                     self.releases[entry["release"]] = Release(entry["value"], charges)
             except (ValueError, KeyError, TypeError) as error:

@@ -17,6 +17,10 @@ from dptrain.privacy.units import Units
 # yields every unit's gradient exactly once, in chunks. A unit's gradient depends on no other unit.
 Gradients = Callable[[Tensor, Tensor | None], Iterable[list[UnitGradients]]]
 
+# A loop that hands its updates over pays for 1% of the run at a time, so that it seldom waits for the disk.
+# A kill forfeits the rest of one such block. No clock has a say, since a step's time depends on its batch.
+_BLOCKS_OF_A_RUN = 100
+
 
 class PrivateStep:
     """Takes the steps [start, stop) of a plan under one secret key.
@@ -57,6 +61,7 @@ class PrivateStep:
         self._units = units
         self._gradients = gradients
         self._ledger = ledger
+        self._paid_until = start  # the ledger on disk covers at least the steps before this one
         self._views = views
         self._rank = rank
         self._ranks = ranks
@@ -67,7 +72,7 @@ class PrivateStep:
         )
 
     def take(self, charge_later: bool = False) -> Tensor:
-        """The next noised update, as a flat vector. The ledger is charged for it first.
+        """The next noised update, as a flat vector. The ledger is first charged for its block of steps.
 
         With `charge_later` the caller promises to call `charge` before anything that depends on the update
         is written, shown or handed to a user's code. A run that is killed until then has released nothing.
@@ -76,14 +81,22 @@ class PrivateStep:
             raise RuntimeError("the budget allows no further step")
         with self._generators.in_use():
             update = self.mechanism.release(self.taken, self._sampled_gradients())
-        if not charge_later:
-            self.charge()
+        if not charge_later and self.taken > self._paid_until:
+            block = max(1, self.mechanism.plan.steps // _BLOCKS_OF_A_RUN)
+            self._charge_until(min(self.taken - 1 + block, self.stop))
         return update
 
     def charge(self) -> None:
-        """Write the cost of all the steps taken to the ledger, and wait until it is on the disk."""
-        if self._ledger is not None and self.taken > self._ledger.steps:
-            self._ledger.charge(self.taken, self.mechanism.plan.charges(self.start, self.taken))
+        """Make the ledger on disk hold exactly the steps taken. Those paid for ahead are refunded."""
+        if self.taken != self._paid_until:
+            self._charge_until(self.taken)
+
+    def _charge_until(self, stop: int) -> None:
+        # If the writing is interrupted, the disk may have either the old line or the new one.
+        self._paid_until = min(self._paid_until, stop)
+        if self._ledger is not None:
+            self._ledger.charge(stop, self.mechanism.plan.charges(self.start, stop))
+        self._paid_until = stop
 
     def _sampled_gradients(self) -> Iterator[list[UnitGradients]]:
         """Draw a batch, yield the gradients of this rank's share of its units, and count the step."""

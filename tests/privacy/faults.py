@@ -244,8 +244,23 @@ class AlwaysChargesLater(PrivateStep):
 
 @replaces(trainer, "PrivateStep")
 class IgnoresTheLedgersErrors(PrivateStep):
-    def charge(self):
+    def _charge_until(self, stop):
         with suppress(DptrainError):
+            super()._charge_until(stop)
+
+
+@replaces(trainer, "PrivateStep")
+class CountsOnWhatItGaveBack(PrivateStep):
+    def charge(self):
+        paid_until = self._paid_until
+        super().charge()
+        self._paid_until = paid_until
+
+
+@replaces(trainer, "PrivateStep")
+class GivesNothingBack(PrivateStep):
+    def charge(self):
+        if self.taken > self._paid_until:
             super().charge()
 
 

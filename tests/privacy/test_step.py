@@ -70,6 +70,29 @@ def the_ledger_is_written_before_an_update_is_returned(folder):
         assert (on_disk.steps, on_disk.charges) == (2 + count, [Charge("gaussian", 2, 1, count)])
 
 
+def a_long_run_pays_a_block_ahead_and_gets_back_what_it_did_not_take(folder):
+    path = folder / "ledger.jsonl"
+    step = private_step("train.steps=500", ledger=Ledger(path), start=2, stop=17)
+
+    def after_a_kill():
+        on_disk = Ledger(path)
+        assert on_disk.charges == [Charge("gaussian", 2, 1, on_disk.steps - 2)]
+        return on_disk.steps
+
+    def paid_while_taking(count):
+        paid = []
+        for _ in range(count):
+            step.take()
+            paid.append(after_a_kill())
+        return paid
+
+    assert paid_while_taking(7) == [7] * 5 + [12] * 2
+    assert len(path.read_text().splitlines()) == 2
+    step.charge()  # as before a checkpoint, and however a loop ends
+    assert after_a_kill() == step.taken == 9
+    assert paid_while_taking(8) == [14] * 5 + [17] * 3  # never past the stop
+
+
 def a_ledger_that_cannot_be_written_gives_no_update(folder):
     step = private_step(ledger=Ledger(folder / "missing" / "ledger.jsonl"))
     for _ in range(2):  # trying again gives none either
@@ -139,6 +162,10 @@ def a_step_leaves_the_callers_generators_untouched(folder):
 
 CAUGHT = {
     the_ledger_is_written_before_an_update_is_returned: [faults.AlwaysChargesLater],
+    a_long_run_pays_a_block_ahead_and_gets_back_what_it_did_not_take: [
+        faults.CountsOnWhatItGaveBack,
+        faults.GivesNothingBack,
+    ],
     a_ledger_that_cannot_be_written_gives_no_update: [
         faults.IgnoresTheLedgersErrors,
         faults.AlwaysChargesLater,
@@ -179,3 +206,18 @@ def test_steps_that_are_charged_later_are_charged_together_and_once(tmp_path):
     step.charge()
     assert Ledger(path).charges == [Charge("gaussian", 2, 1, 3)]
     assert len(path.read_text().splitlines()) == 1
+
+
+def test_an_interrupt_just_after_steps_are_given_back_leaves_no_later_step_uncharged(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        Ledger.charge(ledger, *arguments)
+        raise KeyboardInterrupt
+
+    ledger = Ledger(tmp_path / "ledger.jsonl")
+    step = private_step("train.steps=500", ledger=ledger, stop=500)
+    step.take()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ledger, "charge", interrupted)
+        step.charge()
+    step.take()
+    assert Ledger(ledger.path).steps >= step.taken
