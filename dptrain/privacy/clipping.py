@@ -45,9 +45,8 @@ class Clipped:
 
     def add_to(self, sums: list[Tensor], parameters: slice = slice(None)) -> None:
         """Add the units' contributions to `sums`, which has one tensor for each of those `parameters`."""
-        for gradient, weights, total in zip(
-            self.gradients[parameters], self.weights[parameters], sums, strict=True
-        ):
+        of_parameters = self.weights.unbind()[parameters]
+        for gradient, weights, total in zip(self.gradients[parameters], of_parameters, sums, strict=True):
             gradient.add_to(total, weights)
 
 
@@ -87,7 +86,7 @@ class Global(Rule):
 
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
         """Scale down the units whose norm is above the bound."""
-        _, norms = _norms(gradients, masks, space.order)
+        norms = _norms(gradients, masks, space.order)
         return _weighted(gradients, (bound / norms).clamp(max=1), norms)
 
 
@@ -125,7 +124,7 @@ class Automatic(Rule):
 
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
         """Scale every unit to just under the bound."""
-        _, norms = _norms(gradients, masks, space.order)
+        norms = _norms(gradients, masks, space.order)
         return _weighted(gradients, bound / (norms + self.stability), norms)
 
 
@@ -144,7 +143,9 @@ class PerLayer(Rule):
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
         """Scale down each tensor of each unit whose norm is above that tensor's bound."""
         _, shares = self._bounds(space)
-        tensor_norms, norms = _norms(gradients, masks, space.order)
+        powers = _powers_of_norms(gradients, masks, space.order)
+        tensor_norms = _root(powers, space.order)
+        norms = _root(powers.sum(0), space.order)
         return _weighted(gradients, (bound * shares / tensor_norms).clamp(max=1), norms)
 
     def _bounds(self, space: Space) -> tuple[float, Tensor]:
@@ -168,7 +169,7 @@ class Value(Rule):
         """Clamp every coordinate."""
         written = [gradient.dense() for gradient in gradients]
         limit = self._limit(space)
-        _, norms = _norms([Dense(values) for values in written], masks, space.order)
+        norms = _norms([Dense(values) for values in written], masks, space.order)
         clamped: list[UnitGradients] = [Dense(values.clamp_(-limit, limit)) for values in written]
         return _weighted(clamped, torch.ones_like(norms), norms)
 
@@ -191,7 +192,7 @@ class Unclipped(Rule):
 
     def clip(self, gradients: list[UnitGradients], masks: Masks, bound: Tensor, space: Space) -> Clipped:
         """Leave every finite unit as it is."""
-        _, norms = _norms(gradients, masks, order=2)
+        norms = _norms(gradients, masks, order=2)
         return _weighted(gradients, torch.ones_like(norms), norms)
 
 
@@ -218,14 +219,21 @@ def _layer_bounds(norm: float, patterns: tuple[tuple[str, float], ...], space: S
     return whole_bound, (bounds / whole_bound).float()[:, None].to(space.device)
 
 
-def _norms(gradients: list[UnitGradients], masks: Masks, order: int) -> tuple[Tensor, Tensor]:
-    """Each parameter's norms [parameters, units], and those of the whole gradients [units]."""
+def _norms(gradients: list[UnitGradients], masks: Masks, order: int) -> Tensor:
+    """[units]: the norm of each unit's whole gradient."""
+    return _root(_powers_of_norms(gradients, masks, order).sum(0), order)
+
+
+def _powers_of_norms(gradients: list[UnitGradients], masks: Masks, order: int) -> Tensor:
+    """[parameters, units]: each parameter's norms to the power of `order`, in which they add up."""
     pairs = zip(gradients, masks, strict=True)
     if order == 2:
-        squares = torch.stack([gradient.squared_norms(mask) for gradient, mask in pairs])
-        return squares.sqrt(), squares.sum(0).sqrt()
-    tensor_norms = torch.stack([_l1_norms(gradient, mask) for gradient, mask in pairs])
-    return tensor_norms, tensor_norms.sum(0)
+        return torch.stack([gradient.squared_norms(mask) for gradient, mask in pairs])
+    return torch.stack([_l1_norms(gradient, mask) for gradient, mask in pairs])
+
+
+def _root(powers: Tensor, order: int) -> Tensor:
+    return powers.sqrt() if order == 2 else powers
 
 
 def _l1_norms(gradient: UnitGradients, mask: Tensor | None) -> Tensor:
@@ -239,5 +247,5 @@ def _weighted(gradients: list[UnitGradients], weights: Tensor, norms: Tensor) ->
     A unit whose norm is not finite gets a weight of 0 for every parameter. Its NaN would otherwise pass
     through the noise, and show that the unit was in the batch.
     """
-    weights = torch.where(norms.isfinite(), weights, 0.0)
+    weights = torch.where(norms < math.inf, weights, 0.0)  # A NaN is not less than anything.
     return Clipped(gradients, weights.expand(len(gradients), -1), norms)

@@ -1,6 +1,7 @@
 """All trainable coordinates as one flat vector."""
 
 from collections.abc import Iterable
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -17,7 +18,8 @@ class Layout:
         self.size = sum(self.sizes)
         self.device = next(iter(parameters.values())).device
         # Views keep each parameter's memory order, such as channels-last, so that no step transposes.
-        self._templates = [torch.empty_like(parameter, device="meta") for parameter in parameters.values()]
+        strides = [torch.empty_like(parameter, device="meta").stride() for parameter in parameters.values()]
+        self._places = list(zip(map(tuple, self.shapes), strides, accumulate([0, *self.sizes]), strict=False))
 
     def zeros(self, extra: int = 0) -> Tensor:
         """A new float32 vector [size + extra] of zeros, on the parameters' device."""
@@ -25,11 +27,10 @@ class Layout:
 
     def views(self, flat: Tensor) -> list[Tensor]:
         """A view of `flat` for each parameter, in that parameter's shape. Entries past `size` are ignored."""
-        parts = flat[: self.size].split(self.sizes)
-        return [
-            part.as_strided(template.shape, template.stride())
-            for part, template in zip(parts, self._templates, strict=True)
-        ]
+        if flat.numel() < self.size or not flat.is_contiguous():
+            raise ValueError(f"a contiguous vector of {self.size} coordinates is needed")
+        first = flat.storage_offset()
+        return [flat.as_strided(shape, stride, first + start) for shape, stride, start in self._places]
 
     def flatten(self, tensors: Iterable[Tensor]) -> Tensor:
         """A new float32 vector [size] that holds one tensor for each parameter: the inverse of `views`."""

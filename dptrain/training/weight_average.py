@@ -19,16 +19,18 @@ class Average:
         self._parameters = [] if config.kind == "none" else parameters
         self.values = [parameter.detach().clone() for parameter in self._parameters]
 
-    @torch.no_grad()
     def update(self, step: int) -> None:
         """Take in the weights after step `step`, counted from 0."""
+        if not self.values:
+            return
         if self._config.kind == "ema":
             decay = min(self._config.decay, (1 + step) / (10 + step))  # It soon forgets the first weights.
             weight = 1 - decay
         else:
             weight = 1 / max(1, step - self._first_step + 1)
-        for value, parameter in zip(self.values, self._parameters, strict=True):
-            value.lerp_(parameter, weight)
+        with torch.no_grad():
+            for value, parameter in zip(self.values, self._parameters, strict=True):
+                value.lerp_(parameter, weight)
 
     def swap(self) -> None:
         """Exchange the parameters and their averages."""
