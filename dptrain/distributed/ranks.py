@@ -215,6 +215,8 @@ def joined(device: torch.device) -> Iterator[Ranks]:
     if rank_count() == 1 or not under_torchrun():
         yield Ranks()
         return
+    if not distributed.is_available():
+        raise DptrainError("this build of torch lacks torch.distributed, so it cannot run several ranks")
     if not distributed.is_initialized():
         distributed.init_process_group(_backend(device), timeout=_WAITING_TIMEOUT)
         # The default group is kept for later runs, because a second one would read the first one's addresses
@@ -228,7 +230,7 @@ def _backend(device: torch.device) -> str:
     return "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
 
 
-def _new_group(backend: str, timeout: timedelta) -> distributed.ProcessGroup:
+def _new_group(backend: str, timeout: timedelta) -> "distributed.ProcessGroup":
     return cast(distributed.ProcessGroup, distributed.new_group(timeout=timeout, backend=backend))
 
 

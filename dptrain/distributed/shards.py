@@ -15,8 +15,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.distributed import DeviceMesh, all_gather
+from torch import Tensor, distributed, nn  # a build of torch may have nearly nothing in `distributed`
 
 from dptrain import torch_private
 from dptrain.allocator import return_freed_memory
@@ -49,7 +48,7 @@ class Shards:
         for tensor in module.state_dict().values():
             if isinstance(tensor, Tensor):
                 tensor.copy_(ranks.tensor_from_leader(tensor, tensor.detach))
-        mesh = DeviceMesh.from_group(ranks.devices, device.type)
+        mesh = distributed.DeviceMesh.from_group(ranks.devices, device.type)
         with _parameters_swappable(module):
             for bucket in buckets([parameter.numel() for parameter in self._parameters]):
                 self._shard(self._parameters[bucket], mesh)
@@ -61,7 +60,7 @@ class Shards:
     def joined(self, shard: Tensor) -> Tensor:
         """The inverse of `cut`, flat and with its padding. It is for an operation that the ranks offer."""
         whole = shard.new_empty(self._ranks.count, len(shard))
-        all_gather(list(whole), shard, group=self._ranks.devices)
+        distributed.all_gather(list(whole), shard, group=self._ranks.devices)
         return whole.view(-1)
 
     def changed(self) -> None:
@@ -91,7 +90,7 @@ class Shards:
         with suppress(RankLostError):
             self._ranks.leave()
 
-    def _shard(self, parameters: list[nn.Parameter], mesh: DeviceMesh) -> None:
+    def _shard(self, parameters: list[nn.Parameter], mesh: "distributed.DeviceMesh") -> None:
         from torch.distributed.fsdp import fully_shard  # which takes a second, and most runs do not need
 
         holder = nn.Module()

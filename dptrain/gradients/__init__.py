@@ -13,8 +13,10 @@ To check both, read the files in this order.
     loop_engine.py      The reference: one ordinary backward pass for each unit.
     chunks.py           Cuts a step's units into chunks, and puts together a unit that comes in parts.
     failures.py         A unit that raises an error adds zero, and the run goes on.
+    out_of_memory.py    A lack of memory drops no unit: the same batch is summed again, in smaller chunks.
 2. What keeps one unit from reaching another, in every engine.
     isolation.py        Undoes what the model or the loss writes to itself.
+    parameter_copies.py Does so for weights, where no engine stands in for them.
     lookups.py          Keeps an id within its own table. index_bounds.py does so for other indices on a GPU.
     precision.py        Keeps norms and sums in float32, and the loss scale fixed.
     training_mode.py    Keeps layers from storing statistics of the rows, with spectral.py.

@@ -87,7 +87,13 @@ def _class_loss(func: Any, bound: Bound, input: Tensor, target: Tensor, **named:
 
 
 def _binary_loss(func: Any, bound: Bound, input: Tensor, target: Tensor, **named: Any) -> Tensor:
-    return func(bound(input, 0, 1), bound(target, 0, 1), **named)
+    if not torch.is_autocast_enabled(input.device.type):
+        return func(bound(input, 0, 1), bound(target, 0, 1), **named)
+    # CUDA's autocast refuses this loss. That of the CPU computes it in float32, and so does this.
+    if named.get("weight") is not None:
+        named["weight"] = named["weight"].float()
+    with torch.autocast(input.device.type, enabled=False):
+        return func(bound(input.float(), 0, 1), bound(target.float(), 0, 1), **named)
 
 
 def _bags(func: Any, bound: Bound, input: Tensor, weight: Tensor, **named: Any) -> Tensor:

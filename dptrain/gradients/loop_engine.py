@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dptrain.gradients.engine import Batch, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.failures import Failures, attempted
+from dptrain.gradients.parameter_copies import parameter_copies
 from dptrain.privacy.contribution import Dense, UnitGradients
 from dptrain.privacy.randomness import forked_generators
 
@@ -58,10 +59,7 @@ class LoopEngine:
 
         # Unlike vmap, plain code lets a model write what it has seen into its parameters, or leave a gradient
         # on them, so it gets copies. It may also seed a generator, so it gets generators of its own.
-        copies = {
-            name: parameter.detach().clone().requires_grad_(parameter.requires_grad)
-            for name, parameter in self._loss.module.named_parameters()
-        }
+        copies = parameter_copies(self._loss.module)
         with self._loss.isolation(copies), forked_generators(any_tensor(rows).device):
             loss = self._loss.unisolated(copied(rows))
             trainable = [copies[name] for name in self._parameters]

@@ -61,7 +61,8 @@ def exact_gradients() -> Iterator[None]:
 
     It also turns off TF32 and bf16 in float32 matrix products, convolutions and recurrent layers. Anomaly
     detection would raise an error on one unit's NaN, which must only drop that unit. A model from
-    torch.compile runs as the plain one, since the compiler cannot follow the fast engine.
+    torch.compile runs as the plain one, since the compiler cannot follow the fast engine. Attention does not
+    use cuDNN, which makes a plan for each new shape, and Poisson sampling gives one at nearly every step.
     """
     with _float32_products(), torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
@@ -70,6 +71,9 @@ def exact_gradients() -> Iterator[None]:
             stack.enter_context(torch.autograd.set_detect_anomaly(False))
         if compiler_is_loaded():
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if torch.backends.cuda.cudnn_sdp_enabled() and torch.backends.cuda.math_sdp_enabled():
+            stack.callback(torch.backends.cuda.enable_cudnn_sdp, True)
+            torch.backends.cuda.enable_cudnn_sdp(False)
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         yield

@@ -14,6 +14,7 @@ from dptrain.gradients.batchable import Batchable, as_if_compiled
 from dptrain.gradients.engine import any_tensor, copied, indexed
 from dptrain.gradients.failures import Failures, attempted
 from dptrain.gradients.isolation import isolated
+from dptrain.gradients.parameter_copies import parameter_copies, parameter_copy
 from dptrain.gradients.stacked import for_each_unit
 from dptrain.metrics.common import GROUPS
 from dptrain.privacy.statistics import Statistics
@@ -56,7 +57,7 @@ class Measure:
         """
         copies: dict[str, Tensor] = {}
         if self.is_users_code:
-            copies = {name: value.clone() for name, value in self.module.named_parameters()}
+            copies = parameter_copies(self.module)
             with attempted() as attempt:
                 self._of_batch(self.made_up, copies)
             if attempt.error is not None:  # it does not run under vmap
@@ -109,7 +110,7 @@ class Measure:
         finally:
             for name, version in versions.items():
                 if version_of(copies[name]) != version:
-                    copies[name] = self.module.get_parameter(name).clone()
+                    copies[name] = parameter_copy(self.module.get_parameter(name))
         return {name: values.detach().cpu() for name, values in results.items()}
 
     def _of_one_row(self, row: Batch) -> Batch:

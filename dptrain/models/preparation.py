@@ -29,6 +29,7 @@ from dptrain.models import build_model
 from dptrain.models.lending import HALF_TYPES
 from dptrain.models.model import Model
 from dptrain.models.network import Network
+from dptrain.models.pretrained.grouped_experts import use_grouped_products
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def prepare_model(
     replaced = replaced_earlier + replaced_now
     _freeze(module, config.freeze or [])
     _refuse_odd_tensors(module)
+    use_grouped_products(module)
     set_training(model.forward or module)
     findings = _normalisation_findings(module, replaced, frozen)
     if widened:

@@ -241,6 +241,10 @@ class Problem(ABC):
     def begin_step(self, step: int, steps: int) -> None:
         """Follow a public schedule. Called before the gradients of each step, counted from 0."""
 
+    def limit_chunks(self, rows: int) -> None:
+        """Memory has run out, so take no more rows at once than these, in evaluations too."""
+        self.chunk_rows = min(self.chunk_rows, rows)
+
     def regularize(self) -> None:  # noqa: B027
         """Add to each `.grad`, which now holds the noised gradient, terms that depend on no data."""
 

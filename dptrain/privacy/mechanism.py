@@ -50,6 +50,8 @@ class Mechanism:
             self._count_noise = plan.noise_source(Keystream(noise_key, "count noise"), layout.device)
         self._sum_ranks = sum_ranks
         self.watch_norms: Callable[[Tensor], None] = lambda norms: None  # for privacy.insecure_logs alone
+        # Makes the clipped sum. If memory runs out it may begin again, so `chunks` must bear a second pass.
+        self.retrying: Callable[[Callable[[], Tensor]], Tensor] = lambda summing: summing()
 
     @property
     def variance(self) -> Tensor:
@@ -64,7 +66,7 @@ class Mechanism:
         """
         plan = self.plan
         kept = self.compression.coordinates(step)
-        total = self._clipped_sum(chunks, self._masks(kept))
+        total = self.retrying(lambda: self._clipped_sum(chunks, self._masks(kept)))
         self._noise.add_to(total[:-1], plan.noise_scale(step, self.bound))
         if plan.adaptive:
             self._count_noise.add_to(total[-1:], torch.full_like(self.bound, plan.count_scale(step)))

@@ -4,6 +4,8 @@ Every loop, the command's and a user's own, gets its updates from here and from 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 
@@ -20,6 +22,16 @@ Gradients = Callable[[Tensor, Tensor | None], Iterable[list[UnitGradients]]]
 # A loop that hands its updates over pays for 1% of the run at a time, so that it seldom waits for the disk.
 # A kill forfeits the rest of one such block. No clock has a say, since a step's time depends on its batch.
 _BLOCKS_OF_A_RUN = 100
+
+
+@dataclass(frozen=True)
+class _Repeatable:
+    """Gradients that are computed anew at each pass over them."""
+
+    begin: Callable[[], Iterator[list[UnitGradients]]]
+
+    def __iter__(self) -> Iterator[list[UnitGradients]]:
+        return self.begin()
 
 
 class PrivateStep:
@@ -98,19 +110,28 @@ class PrivateStep:
             self._ledger.charge(stop, self.mechanism.plan.charges(self.start, stop))
         self._paid_until = stop
 
-    def _sampled_gradients(self) -> Iterator[list[UnitGradients]]:
-        """Draw a batch, yield the gradients of this rank's share of its units, and count the step."""
+    def _sampled_gradients(self) -> Iterable[list[UnitGradients]]:
+        """Draw a batch. Each pass over the result yields the gradients of this rank's share of its units."""
+        return _Repeatable(partial(self._gradients_of, list(self._own_share())))
+
+    def _own_share(self) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """The row numbers of this rank's units in a new batch, size by size, and the seeds of their views."""
         dealt = 0
         for rows in self._units.rows(next(self._batches), self._stream):
             # The units are dealt to the ranks in turn, like cards, and the deal goes on from size to size.
             mine = slice((self._rank - dealt) % self._ranks, None, self._ranks)
             dealt += len(rows)
             if self._views is None:
-                yield from self._gradients(rows[mine], None)
+                yield rows[mine], None
                 continue
             rows = rows.repeat_interleave(self._views, dim=1)  # a row's views stay within its unit
             seeds = self._stream.integers(rows.numel(), 2**62).view(rows.shape)
-            yield from self._gradients(rows[mine], seeds[mine])
+            yield rows[mine], seeds[mine]
+
+    def _gradients_of(self, share: list[tuple[Tensor, Tensor | None]]) -> Iterator[list[UnitGradients]]:
+        """Yields the gradients of those units, and counts the step once all have been taken."""
+        for rows, seeds in share:
+            yield from self._gradients(rows, seeds)
         # The step is counted before its noise is added. So an interrupt that comes after the noise, when the
         # update may already have left a trace, finds a step that will be charged for.
         self.taken += 1

@@ -16,6 +16,7 @@ from dptrain.data.rows import Rows
 from dptrain.distributed.ranks import Ranks
 from dptrain.errors import DptrainError
 from dptrain.findings import Fault, Finding, Objected, objections
+from dptrain.gradients.out_of_memory import lack_of_memory_named
 from dptrain.gradients.precision import exact_gradients
 from dptrain.metrics.estimates import Estimates
 from dptrain.observer import Progress
@@ -85,7 +86,12 @@ def check_run(settings: ParsedSettings, folder: RunFolder, parts: UserParts, pro
     checkup = Checkup(has_noise=settings.config.adds_noise)
     try:
         spec = specify_run(settings, parts)
-        with ExitStack() as afterwards, generators_restored(spec.device), exact_gradients():
+        with (
+            lack_of_memory_named(spec.device, sharded=False),
+            ExitStack() as afterwards,
+            generators_restored(spec.device),
+            exact_gradients(),
+        ):
             _through_the_stages(spec, folder, checkup, progress, afterwards)
     except Objected as error:
         checkup.stops.append(_stop_for(error.objection))

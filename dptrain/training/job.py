@@ -10,6 +10,7 @@ from typing import Any
 
 from dptrain.config.parsed import ParsedSettings
 from dptrain.distributed.ranks import Ranks, joined
+from dptrain.gradients.out_of_memory import lack_of_memory_named
 from dptrain.gradients.precision import exact_gradients
 from dptrain.models.model import Model
 from dptrain.observer import Observer
@@ -56,7 +57,11 @@ def opened_job(
         parts: What a Python caller gave in place of settings, such as a model.
     """
     spec = specify_run(settings, parts, folder)
-    with joined(spec.device) as ranks, ExitStack() as afterwards:
+    with (
+        lack_of_memory_named(spec.device, spec.config.train.shard),
+        joined(spec.device) as ranks,
+        ExitStack() as afterwards,
+    ):
         with spending_named(folder), generators_restored(spec.device), exact_gradients():
             job = _through_the_stages(spec, folder, ranks, observer, afterwards)
         yield job

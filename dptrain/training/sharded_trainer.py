@@ -36,6 +36,7 @@ class ShardedTrainer(Trainer):
     """The arguments after `shards` are those of Trainer."""
 
     can_save_alone = False
+    can_restart_sum = False
 
     def __init__(
         self, shards: Shards, plan: Plan, problem: Problem, segment: Segment, ranks: Distributed, *rest: Any

@@ -14,6 +14,7 @@ from dptrain.deferred import fetched
 from dptrain.distributed.ranks import Ranks
 from dptrain.errors import DptrainError
 from dptrain.gradients.chunks import Chunks
+from dptrain.gradients.out_of_memory import ShrinkingChunks
 from dptrain.gradients.precision import exact_gradients
 from dptrain.models.checksums import checksum
 from dptrain.objectives.objective import Problem
@@ -56,6 +57,7 @@ class Trainer:
     """
 
     can_save_alone = True  # whether the leader can write a checkpoint after the other ranks have failed
+    can_restart_sum = True  # whether a rank that runs out of memory can sum its share of a batch again
 
     def __init__(
         self,
@@ -93,10 +95,13 @@ class Trainer:
             view=augmentation,
             failures=problem.failures,
         )
+        shrinking = ShrinkingChunks(chunks, problem.limit_chunks)
+        if self.can_restart_sum:
+            mechanism.retrying = shrinking.retrying
         self.private_step = PrivateStep(
             mechanism,
             Units(len(problem.rows), problem.rows.users, plan.microbatches),
-            chunks,
+            shrinking,
             segment.key,
             segment.ledger,
             segment.start,

@@ -1,15 +1,18 @@
 """Which GPU a process takes. torch.cuda is a mock here."""
 
 import os
+import runpy
+import sys
 from contextlib import ExitStack
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
 
 from dptrain.cli import gpus, launch
 from dptrain.devices import choose_device
-from dptrain.errors import SettingError
+from dptrain.distributed import ranks, shards
+from dptrain.errors import DptrainError, DptrainWarning, SettingError
 
 JOBLIB = SimpleNamespace(_target_="hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher")
 LOCAL = "hydra_plugins.hydra_submitit_launcher.submitit_launcher.LocalLauncher"
@@ -51,6 +54,37 @@ def test_a_callers_gpu_is_kept_unless_ranks_share_the_machine(
             monkeypatch.setenv(name, str(value))
     torch.cuda.set_device(2)
     assert choose_device("auto").index == machine.current == expected
+
+
+def test_a_card_that_torch_has_no_kernels_for_is_passed_over(machine, monkeypatch):
+    said = "CUDA error: no kernel image is available for execution on the device"
+
+    def fail(*_, **__):
+        raise RuntimeError(said)
+
+    machine.name = "GTX 1080"
+    monkeypatch.setattr(torch, "ones", fail)
+    with pytest.warns(DptrainWarning, match="no kernels for this GPU, a GTX 1080, so this runs on the CPU"):
+        assert choose_device("auto") == torch.device("cpu")
+    with pytest.raises(SettingError, match=r"no kernels for this GPU.*device=cpu"):
+        choose_device("cuda")
+    said = "CUDA error: out of memory"
+    assert choose_device("auto").type == "cuda"
+
+
+def test_a_torch_without_distributed_imports_and_refuses_several_ranks(monkeypatch):
+    bare = ModuleType("torch.distributed")
+    bare.is_available = lambda: False
+    monkeypatch.setitem(sys.modules, "torch.distributed", bare)
+    monkeypatch.setattr(torch, "distributed", bare)
+    runpy.run_path(shards.__file__)
+    joined = runpy.run_path(ranks.__file__)["joined"]
+    with joined(torch.device("cpu")) as alone:
+        assert alone.count == 1
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(DptrainError, match="cannot run several ranks"), joined(torch.device("cpu")):
+        pass
 
 
 def test_a_rank_without_a_gpu_is_refused(machine, monkeypatch):

@@ -7,6 +7,7 @@ memory. Around the kernel it keeps the rules of a GPU:
 - whatever would make the host wait for CUDA is listed in `STATE.syncs`;
 - an index that is out of range fails every later operation, as a device-side assert does;
 - recurrent layers have cuDNN's limits;
+- autocast refuses binary_cross_entropy, and changes nothing else;
 - under `STATE.float64 = False` it has no float64, as on a Mac.
 
 `register` cannot be undone, and makes this torch's accelerator, so it is for a process of its own. On this
@@ -78,11 +79,18 @@ def register():
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         for op in (getattr(aten, name).input, getattr(aten, name).data):
             library.impl(op, partial(_recurrence, op), "AutogradPrivateUse1")
-    _LIBRARIES.append(library)
+    library.impl("binary_cross_entropy", _unsafe_to_autocast, "AutocastPrivateUse1")
+    others = torch.library.Library("_", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    _LIBRARIES.extend([library, others])
     nn.RNNBase.flatten_parameters = _flatten_parameters
     # A parameter that moves to CUDA stays the same object, and so stays tied.
     torch._has_compatible_shallow_copy_type = lambda *_: True
     nn.Parameter.data = property(Tensor.data.__get__, _set_data)
+
+
+def _unsafe_to_autocast(*_):
+    raise RuntimeError("torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast")
 
 
 def _with_host_kernel():

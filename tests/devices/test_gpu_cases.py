@@ -14,15 +14,17 @@ import dptrain
 from dptrain.errors import DptrainError
 from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.gradients.engine import UnitLoss
+from dptrain.gradients.precision import Precision
 from dptrain.gradients.rules.experts import Experts
 
 UNPLACED = ["train.steps=2", "train.batch_size=8", "noise.multiplier=1", "privacy.scope=training"]
 SETTINGS = [*UNPLACED, "hydra.run.dir=run"]
 
 
-def gradients(engine, module, loss, units, device):
+def gradients(engine, module, loss, units, device, precision=None):
     """Each unit's whole gradient [units, weights], on the CPU."""
-    found = ENGINES[engine](UnitLoss(module.to(device), loss))({k: v.to(device) for k, v in units.items()})
+    unit_loss = UnitLoss(module.to(device), loss, precision or Precision())
+    found = ENGINES[engine](unit_loss)({k: v.to(device) for k, v in units.items()})
     return torch.cat([gradient.dense().flatten(1).cpu() for gradient in found], 1)
 
 
@@ -169,6 +171,35 @@ def step_with_a_bad_id(device, name):
 @pytest.mark.parametrize("name", LOOKUPS)
 def test_in_a_step_an_id_out_of_range_drops_its_own_unit_alone(there, name):
     there(step_with_a_bad_id, name)
+
+
+def probabilities_under_autocast(device):
+    module = nn.Linear(2, 1)
+    units = {"x": torch.randn(3, 2, 2), "y": torch.rand(3, 2)}
+
+    def loss(batch):
+        probabilities = module(batch["x"])[:, 0].sigmoid().half()  # as under CUDA's autocast
+        return nn.BCELoss(weight=batch["y"].half(), reduction="none")(probabilities, batch["y"].half())
+
+    expected = gradients("loop", module, loss, units, "cpu")
+    for engine in ENGINES:
+        found = gradients(engine, module, loss, units, device, Precision(torch.float16))
+        torch.testing.assert_close(found, expected, rtol=0.02, atol=0.005)
+
+
+def test_a_users_binary_cross_entropy_runs_in_16_bits(there):
+    there(probabilities_under_autocast)
+
+
+def frozen_weights_in_the_loop_engine(device):
+    module = nn.Sequential(nn.Linear(4, 300), nn.Linear(300, 300).requires_grad_(False))
+    arguments = module, lambda batch: module(batch["x"]).square().mean(1), {"x": torch.randn(3, 2, 4)}
+    expected = gradients("vmap", *arguments, "cpu")
+    torch.testing.assert_close(gradients("loop", *arguments, device), expected, rtol=1e-3, atol=1e-5)
+
+
+def test_the_loop_engine_reads_large_frozen_weights_in_place(there):
+    there(frozen_weights_in_the_loop_engine)
 
 
 def routed_products(device):

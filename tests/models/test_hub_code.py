@@ -2,12 +2,17 @@
 
 import json
 import shutil
+import sys
 from importlib import metadata
 from importlib.metadata import version
+from types import ModuleType
 
 import pytest
 import tiny_lm
 from support import assert_refused
+
+from dptrain.errors import DptrainError
+from dptrain.models.pretrained.hub_code import no_hub_kernels
 
 transformers = pytest.importorskip("transformers", reason="needs the text extra")
 
@@ -67,3 +72,16 @@ def test_a_model_that_needs_a_kernel_is_refused(cli, settings, fetched, monkeypa
     assert fetched == []
     with pytest.raises(FileNotFoundError):  # afterwards the caller's own transformers is as it was
         hub_kernels.get_kernel("someone/layer")
+
+
+def test_the_guard_fails_closed_if_transformers_renames_its_way_to_fetch(monkeypatch):
+    from transformers.integrations import hub_kernels
+
+    monkeypatch.delattr(hub_kernels, "get_kernel_hub", raising=False)
+    monkeypatch.setitem(sys.modules, "kernels", ModuleType("kernels"))
+    with pytest.raises(DptrainError, match="pip uninstall kernels"), no_hub_kernels("a/model"):
+        pass
+    monkeypatch.delitem(sys.modules, "kernels")  # as if transformers imported it only when it is needed
+    with pytest.raises(ImportError, match="halted"), no_hub_kernels("a/model"):
+        import kernels  # noqa: F401
+    assert "kernels" not in sys.modules

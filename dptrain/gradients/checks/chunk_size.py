@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dptrain.deferred import Deferred, is_sharded
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.out_of_memory import is_out_of_memory
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import address
 
@@ -19,6 +20,7 @@ _CPU_BYTES_A_TENSOR = 2 << 20
 _MOST_BYTES_FOR_DEPTH = 512 << 20
 _MOST_CPU_ROWS = 1536
 _MOST_ROWS = 4096
+_WEIGHTS_STILL_TO_COME = 4  # tensors of the trainable weights' size: the sum, two moments and an average
 
 
 @torch.no_grad()
@@ -39,7 +41,9 @@ def prefer_channels_last(module: nn.Module, run: Callable[[], object]) -> None:
         weight.data = torch.empty_like(weight, memory_format=torch.channels_last).copy_(weight)
     try:
         run()
-    except RuntimeError:
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
         for weight in weights:
             weight.data = torch.empty_like(weight, memory_format=torch.contiguous_format).copy_(weight)
 
@@ -63,8 +67,10 @@ def chunk_rows(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -
 def _chunk_bytes(loss: UnitLoss, weight_bytes: int, device: torch.device) -> int:
     """The memory that a chunk may take, for a model with that many bytes of trainable weights."""
     if device.type == "cuda":
+        torch.cuda.empty_cache()  # or what torch has kept from the checks would count as used
         free_bytes, _ = torch.cuda.mem_get_info(device)
-        return free_bytes // 6
+        # Each call costs the host the same time whatever its size. A chunk that proves too large is halved.
+        return (free_bytes - _WEIGHTS_STILL_TO_COME * weight_bytes) // 2
     # Each chunk reads all the weights and adds to all their sums, so a large model wants large chunks.
     for_weights = max(min(24 * weight_bytes, _LARGE_CPU_BYTES), 3 * weight_bytes)
     frozen_bytes = sum(parameter.nbytes for parameter in loss.module.parameters()) - weight_bytes

@@ -24,6 +24,7 @@ from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied
 from dptrain.gradients.fast_engine import FastEngine
 from dptrain.gradients.isolation import WeightsWrittenError
 from dptrain.gradients.loop_engine import LoopEngine
+from dptrain.gradients.out_of_memory import free_memory, is_out_of_memory
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import unit_by_unit_operations
 from dptrain.gradients.vmap_engine import VmapEngine
@@ -48,8 +49,19 @@ def choose_engine(wanted: str, loss: UnitLoss, units: Batch) -> tuple[str, list[
 
     `wanted` is a name in `ENGINES`, or "auto" for the first of them that works. `units` holds tensors
     [units, rows in each, ...]. They must be synthetic, since the findings are saved and may quote an error.
-    If no engine is left, this raises `Objected`.
+    If no engine is left, this raises `Objected`. If the units do not fit in memory, fewer are tried.
     """
+    for count in range(len(any_tensor(units)), 1, -1):
+        try:
+            return _first_that_works(wanted, loss, indexed(units, slice(count)))
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        free_memory()
+    return _first_that_works(wanted, loss, indexed(units, slice(1)))
+
+
+def _first_that_works(wanted: str, loss: UnitLoss, units: Batch) -> tuple[str, list[EnginePassedOver]]:
     findings: list[EnginePassedOver] = []
     candidates = list(ENGINES) if wanted == "auto" else [wanted]
     for name in candidates:
@@ -85,6 +97,8 @@ def _fault(name: str, loss: UnitLoss, units: Batch) -> EngineFault | None:
     except WeightsWrittenError:
         raise
     except Exception as error:
+        if is_out_of_memory(error) and name != "vmap":  # vmap alone needs more than the engine after it
+            raise
         place = describe(loss.module, running[-1]) if running else "the loss"
         return Raises(place, brief(error)) if name == "loop" else diagnose(error, place)
 
@@ -95,9 +109,12 @@ def _slowness(name: str, loss: UnitLoss, units: Batch, unit_by_unit: set[str]) -
         weight_bytes = sum(parameter.nbytes for parameter in loss.trainable().values())
         count = max(2, min(count, _MOST_BYTES_TIMED // weight_bytes))
     with generators_restored(any_tensor(units).device):
-        seconds = _seconds_a_unit(ENGINES[name](loss), units, count)
-        # The loop engine gains nothing from more units, and they take memory.
-        loop_seconds = _seconds_a_unit(LoopEngine(loss), units, count=2)
+        try:
+            seconds = _seconds_a_unit(ENGINES[name](loss), units, count)
+            # The loop engine gains nothing from more units, and they take memory.
+            loop_seconds = _seconds_a_unit(LoopEngine(loss), units, count=2)
+        except torch.OutOfMemoryError:  # the engine works, on smaller chunks than this
+            return None
     if seconds < _CLEARLY_FASTER * loop_seconds:
         return None
     return SlowerThanLoop(tuple(sorted(unit_by_unit)))

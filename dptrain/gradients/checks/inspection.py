@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from dptrain.deferred import fetched
 from dptrain.errors import DptrainError, brief
 from dptrain.gradients.engine import Batch, any_tensor, copied
 from dptrain.privacy.randomness import generators_restored
@@ -18,6 +19,7 @@ from dptrain.torch_private import version_of
 
 # Runs the module on a batch, and returns its outputs or the losses.
 Run = Callable[[Batch], Any]
+_WORDS_SUMMED = 1 << 22  # at once, as torch widens them to 64 bits first
 
 
 class _Call(NamedTuple):
@@ -71,7 +73,7 @@ def refuse_leaks(module: nn.Module, run: Run, batch: Batch, others: Batch) -> bo
     `batch` and `others` are different rows, at least three of each. Returns whether a row's result depends
     on the other rows through something that is no layer, such as a loss that averages over the batch.
     """
-    before = {name: tensor.clone() for name, tensor in _stored(module).items()}
+    before = _contents(module)
     versions = {name: version_of(parameter) for name, parameter in module.named_parameters()}
     # Row 1 of `batch`, with other rows on each side of it.
     among_others = {name: torch.cat([others[name][:1], batch[name][1:2], others[name][2:]]) for name in batch}
@@ -93,17 +95,35 @@ def _stored(module: nn.Module) -> dict[str, Tensor]:
     return {**dict(module.named_parameters()), **dict(module.named_buffers())}
 
 
+def _contents(module: nn.Module) -> dict[str, Tensor]:
+    """A copy of each buffer, and a checksum of each parameter, since a second model may not fit."""
+    checksums = {name: _checksum(parameter) for name, parameter in module.named_parameters()}
+    return checksums | {name: buffer.clone() for name, buffer in module.named_buffers()}
+
+
+def _checksum(parameter: Tensor) -> Tensor:
+    """Sums of the words of its memory, a stretch at a time, made where it lies."""
+    values = fetched(parameter).detach()
+    if values.layout != torch.strided or type(values) is not Tensor:  # it has no one stretch of memory
+        return values.clone()
+    octets = values.resolve_conj().contiguous().as_strided([values.numel()], [1]).view(torch.uint8)
+    is_aligned = len(octets) % 4 == 0 and octets.storage_offset() % 4 == 0
+    words = octets.view(torch.int32) if is_aligned and len(octets) else octets
+    return torch.stack([stretch.sum() for stretch in words.split(_WORDS_SUMMED)])
+
+
 def _refuse_writes(
     module: nn.Module, before: dict[str, Tensor], versions: dict[str, int], statistics: list[Tensor]
 ) -> None:
     """`versions` are those that the parameters had, and `statistics` are the tensors that were updated."""
+    after = _contents(module)
     for name, tensor in _stored(module).items():
         # A write to a parameter counts even if it changes nothing yet, as with an embedding whose rows are
         # still under max_norm.
         written = name in versions and (
             version_of(tensor) != versions[name] or any(map(tensor.is_set_to, statistics))
         )
-        if written or name not in before or not _same(tensor, before[name], tolerance=0):
+        if written or name not in before or not _same(after[name], before[name], tolerance=0):
             layer, _, own_name = name.rpartition(".")
             raise DptrainError(
                 f"{describe(module, layer)} changes its {own_name} when it runs, which would store raw data"
@@ -172,7 +192,9 @@ def _trace(module: nn.Module, run: Run, batch: Batch) -> list[_Call]:
 
 def _tensors(value: Any) -> Iterator[Tensor]:
     """Copies of the tensors in a value, however they are nested."""
-    if isinstance(value, Tensor):
+    if isinstance(value, nn.Parameter):  # which `_refuse_writes` watches
+        yield value
+    elif isinstance(value, Tensor):
         yield value.detach().clone()
     elif isinstance(value, tuple | list | Mapping):
         for part in value.values() if isinstance(value, Mapping) else value:

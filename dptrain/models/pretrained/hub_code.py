@@ -5,8 +5,10 @@ a GPU, when a model's own config.json names one, and for some architectures as t
 """
 
 import importlib
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any, NoReturn
 
 from dptrain.errors import DptrainError
@@ -24,13 +26,27 @@ def no_hub_kernels(name: str | None) -> Iterator[None]:
             f"model.name={name} needs the kernel {kernel}, and dptrain runs no downloaded code"
         )
 
-    hub = vars(importlib.import_module("transformers.integrations.hub_kernels"))
-    if "get_kernel_hub" not in hub:  # the `kernels` package is not installed, so nothing can be fetched
+    hub = _hub_module()
+    package = sys.modules.get("kernels")
+    if package is not None and not hasattr(hub, "get_kernel_hub"):
+        raise DptrainError(
+            "this version of transformers fetches kernels in a way that dptrain cannot turn off, and dptrain "
+            "runs no downloaded code: pip uninstall kernels"
+        )
+    with ExitStack() as undo:
+        for owner, function in ((hub, "get_kernel_hub"), (package, "get_kernel")):
+            if hasattr(owner, function):
+                undo.callback(setattr, owner, function, getattr(owner, function))
+                setattr(owner, function, refuse)
+        if "kernels" not in sys.modules:  # None there makes any import of it fail
+            undo.callback(sys.modules.pop, "kernels", None)
+            sys.modules["kernels"] = None  # type: ignore[assignment]
         yield
-        return
-    fetch = hub["get_kernel_hub"]
-    hub["get_kernel_hub"] = refuse
+
+
+def _hub_module() -> ModuleType | None:
+    """The module through which transformers fetches kernels. It imports `kernels`, if it can use that."""
     try:
-        yield
-    finally:
-        hub["get_kernel_hub"] = fetch
+        return importlib.import_module("transformers.integrations.hub_kernels")
+    except ModuleNotFoundError:
+        return None

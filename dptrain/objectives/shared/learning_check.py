@@ -8,6 +8,7 @@ on the console, and nothing is saved.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from dptrain.errors import DptrainError
 from dptrain.findings import Finding, Objected
 from dptrain.findings.about_objectives import UnitsFail, ZeroGradients
 from dptrain.gradients.chunks import Chunks
+from dptrain.gradients.out_of_memory import ShrinkingChunks
 from dptrain.gradients.precision import Precision
 from dptrain.objectives.objective import Problem
 
@@ -48,11 +50,13 @@ def check_idle_run(problem: Problem, precision: Precision, zero_cause: str | Non
         divisible=problem.divisible,
         failures=problem.failures,
     )
-    gradients = _try_units(chunks, problem.rows)
+    shrinking = ShrinkingChunks(chunks, problem.limit_chunks)
+    try_units = partial(_try_units, shrinking, parameters, problem.rows)
+    gradients = shrinking.retrying(try_units)
     if gradients is _Gradients.USEFUL:
         return []
     with _nudged(parameters):  # the noise would take the weights off a flat or a singular point
-        if _try_units(chunks, problem.rows) is _Gradients.USEFUL:
+        if shrinking.retrying(try_units) is _Gradients.USEFUL:
             return []
     if failures := problem.failures.findings():
         raise Objected(UnitsFail(failures[0]))
@@ -68,7 +72,7 @@ def check_idle_run(problem: Problem, precision: Precision, zero_cause: str | Non
     )
 
 
-def _try_units(chunks: Chunks, rows: Rows) -> _Gradients:
+def _try_units(chunks: ShrinkingChunks, parameters: list[Tensor], rows: Rows) -> _Gradients:
     """It ends at the first unit that would add something."""
     finite = []
     for units in _units(rows):
@@ -77,7 +81,7 @@ def _try_units(chunks: Chunks, rows: Rows) -> _Gradients:
             # The norms are upper bounds, and never quite 0, so the gradients are summed. Unequal weights keep
             # two units from cancelling.
             weights = usable * torch.linspace(1, 2, len(usable), device=usable.device)
-            for parameter, gradient in zip(chunks.parameters, gradients, strict=True):
+            for parameter, gradient in zip(parameters, gradients, strict=True):
                 total = torch.zeros_like(parameter)
                 gradient.add_to(total, weights)
                 if total.any():

@@ -16,6 +16,7 @@ from dptrain.gradients.checks.id_inputs import CastsToIds, table_sizes
 from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.lookups import BoundedLookups, OutsideTableError
+from dptrain.gradients.parameter_copies import parameter_copies
 from dptrain.models.network import Network
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.transfer import send
@@ -77,7 +78,7 @@ def refuse_failing_rows(
 
     def try_alone(row: int, mode: TorchFunctionMode) -> None:
         batch = {name: send(tensor, device) for name, tensor in rows.take(torch.tensor([row])).items()}
-        copies = {name: parameter.clone() for name, parameter in network.module.named_parameters()}
+        copies = parameter_copies(network.module)
         with isolated(network.module, copies), trial(device), mode:
             run(batch)
 

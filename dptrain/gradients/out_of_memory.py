@@ -1,0 +1,84 @@
+"""What a run does when its device runs out of memory: it takes smaller chunks, and at last it stops.
+
+Whether memory runs out depends on the batch: on its size, and on the lengths of its rows. So no unit is
+dropped for it, no other batch is drawn, and the chunk size is never saved. The sum so far is thrown away,
+since a chunk may be in it in part, and the same units are summed again. No noise has been drawn by then, and
+the chunk size changes no gradient. The step therefore releases what it would have with more memory.
+"""
+
+import gc
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from dptrain.errors import RunError
+from dptrain.gradients.chunks import Chunks
+from dptrain.privacy.contribution import UnitGradients
+
+Result = TypeVar("Result")
+# What the CPU, a Mac's GPU, CUDA itself, cuBLAS and cuDNN say, in errors of no class of their own.
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|ALLOC(ATION)?_FAILED")
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether torch found no memory, in this error or in one that it was raised from."""
+    if error is None:
+        return False
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
+        return True
+    return is_out_of_memory(error.__cause__)
+
+
+def free_memory() -> None:
+    """Give back what a failed attempt held. Call it after the `except` block, which holds its tensors."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+@dataclass
+class ShrinkingChunks:
+    """`Chunks` whose size is halved, for the rest of the run, whenever it proves too large."""
+
+    chunks: Chunks
+    on_shrinking: Callable[[int], None] = lambda size: None
+
+    def __call__(self, units: Tensor, seeds: Tensor | None) -> Iterator[list[UnitGradients]]:
+        """As `Chunks` does, at the present size."""
+        return self.chunks(units, seeds)
+
+    def retrying(self, work: Callable[[], Result]) -> Result:
+        """The result of `work`, which uses these chunks. It must start from nothing at each call."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if self.chunks.size == 1:
+                    raise
+            self.chunks = replace(self.chunks, size=self.chunks.size // 2)
+            self.on_shrinking(self.chunks.size)
+            free_memory()
+
+
+@contextmanager
+def lack_of_memory_named(device: torch.device, sharded: bool) -> Iterator[None]:
+    """However the code inside reports that memory ran out, it becomes one message."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        if sharded:  # The ranks add to each other's sums chunk by chunk, so none can begin again.
+            remedies = "Lower train.chunk_size, or use more ranks"
+        else:
+            remedies = (
+                "Try a smaller model, shorter rows, device.precision=bf16, fewer trained weights (model.tune "
+                "or model.freeze), model.checkpointing=true for a language model, or train.shard=true"
+            )
+        raise RunError(f"{device} ran out of memory. {remedies}") from error
