@@ -26,9 +26,9 @@ privacy:
   insecure_logs: false  # also log raw gradient norms, batch sizes and step times: the logs are then NOT private
 
 train:
-  epochs: ${suggested:epochs}  # expected passes over the data; steps = ceil(epochs x size / batch size)
+  epochs: ${suggested:epochs}  # expected passes over the data; steps = ceil(epochs x size / batch size). null takes 30, or as few as 2 for a large table
   steps: null  # a number of steps, in place of epochs
-  batch_size: ${suggested:batch_size}  # expected units a step; null takes an eighth of the data, 1024 at most
+  batch_size: ${suggested:batch_size}  # expected units a step; null takes an eighth of the data, 1024 at most, or more for a large table
   chunk_size: null  # rows in memory at once; changes speed and memory only. null chooses from the shapes
   microbatches: null  # clip the means of this many random buckets; doubles the sensitivity
   augmentations: null  # average each image's gradient over this many random views before clipping

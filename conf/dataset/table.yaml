@@ -33,4 +33,4 @@ encoding: null  # such as shift_jis; null reads UTF-8, UTF-16 and Windows-1252
 sheet: null  # of an xlsx file: a sheet's name, a list of them, or all; null takes the first
 decimal: auto  # auto, point or comma: which mark starts the decimals
 day_first: null  # whether 01/02/2024 is in February; null finds out, or asks
-suggests: {epochs: 30, batch_size: null, sgd_lr: 0.5, adam_lr: 0.02, calibration: true}  # defaults for other groups
+suggests: {epochs: null, batch_size: null, sgd_lr: 0.5, adam_lr: 0.02, calibration: true}  # defaults for other groups

@@ -188,7 +188,7 @@ class PrivacyConfig:
 class TrainConfig:
     """The keys under `train` in conf/config.yaml."""
 
-    epochs: float = fields.number(1.0, above=0, at_most=MAX_STEPS)
+    epochs: float | None = fields.number(1.0, above=0, at_most=MAX_STEPS)
     steps: int | None = fields.number(None, at_least=1, at_most=MAX_STEPS)
     batch_size: int | None = fields.number(None, at_least=1)
     chunk_size: int | None = fields.number(None, at_least=1)

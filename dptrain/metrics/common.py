@@ -12,6 +12,7 @@ Table = list[dict[str, float | None]]  # the rows of one of the report's plots o
 EVIDENCE = "evidence"  # the final metric that holds the data of the report's plots and tables
 GROUPS = "groups"  # the final metric that holds each subgroup's, and the result that has each row's groups
 RARER_CLASS = "rarer_class_size"  # what a look at two classes gives beside its metric
+MEASURED_SHARE = "measured_share"  # of the test units, where the final metrics take only a random part
 MEAN_PREDICTION = "mean_prediction"
 TRUE_MEAN = "true_mean"
 MOST_OUTPUTS_SHOWN = 5  # classes, labels or targets that get plots and tables of their own

@@ -17,6 +17,7 @@ from dptrain.gradients.isolation import isolated
 from dptrain.gradients.parameter_copies import parameter_copies, parameter_copy
 from dptrain.gradients.stacked import for_each_unit
 from dptrain.metrics.common import GROUPS
+from dptrain.metrics.sampled_units import sampled_rows
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 from dptrain.torch_private import version_of
@@ -52,7 +53,7 @@ class Measure:
     ) -> tuple[RowResults, Tally]:
         """The results of the rows, and the Tally through which alone anything may be learnt of them.
 
-        Each row is kept independently at that `rate`, and one on which the model fails is left out. The
+        Each unit is kept independently at that `rate`, and a row on which the model fails is left out. The
         model takes `at_once` rows at a time, if they have the length `at_length`.
         """
         copies: dict[str, Tensor] = {}
@@ -65,8 +66,8 @@ class Measure:
 
         parts: list[_Part] = []
         if rows:
-            for chunk in rows.chunks(at_once, at_length):
-                parts.extend(self._of_chunk(rows, chunk, copies, rate))
+            for chunk in rows.chunks(at_once, at_length, sampled_rows(rows, rate)):
+                parts.extend(self._of_chunk(rows, chunk, copies))
         if not parts:  # a made-up row then gives the results their shapes
             of_one_row = self._of_batch(indexed(self.made_up, slice(1)), copies)
             parts.append(_Part(torch.arange(0), indexed(of_one_row, slice(0))))
@@ -83,8 +84,8 @@ class Measure:
             users = rows.users[numbers].numpy()
         return results, Tally.of(statistics, len(numbers), users)
 
-    def _of_chunk(self, rows: Rows, chunk: Tensor, copies: dict[str, Tensor], rate: float) -> Iterator[_Part]:
-        """The results of those of the rows numbered `chunk` that do not fail, and that are kept."""
+    def _of_chunk(self, rows: Rows, chunk: Tensor, copies: dict[str, Tensor]) -> Iterator[_Part]:
+        """The results of those of the rows numbered `chunk` that do not fail."""
         source, numbers = rows.tolerating(self.failures).drawn_once(chunk)
 
         def of_places(places: Tensor) -> list[tuple[Tensor, Batch]]:
@@ -93,9 +94,7 @@ class Measure:
 
         survivors = self.failures.surviving(of_places, torch.arange(len(chunk)))
         for places, results in chain.from_iterable(survivors):
-            # The caller has made torch's generator secret, so nobody knows which rows are kept.
-            kept = slice(None) if rate >= 1 else torch.rand(len(places)) < rate
-            yield _Part(chunk[places[kept]], indexed(results, kept))
+            yield _Part(chunk[places], results)
 
     def _of_batch(self, batch: Batch, copies: dict[str, Tensor]) -> Batch:
         """`copies` stand in for the parameters. One that the model writes to is replaced by a new one."""

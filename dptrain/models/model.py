@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from dptrain.data.rows import Column
 from dptrain.findings import PublicRemark
 
 
@@ -18,6 +19,8 @@ class Model:
             Each row's features must depend on that row alone, or clipping would not bound the row's effect.
         head: given with `features`, so that forward(x) == head(features(x)). It holds every trainable
             parameter of `module`.
+        features_of_column: gives the rows' `features` as a column that makes them a batch at a time, where
+            they are too large to keep and cheap to make.
         forward: a thin wrapper to call in place of `module`, if that does not itself map inputs [rows, ...]
             to outputs [rows, outputs].
         export: gives the weights to save, if they are not the state_dict, as when adapters are merged.
@@ -30,6 +33,7 @@ class Model:
     module: nn.Module
     features: Callable[[Tensor], Tensor] | None = None
     head: nn.Module | None = None
+    features_of_column: Callable[[Column], Column] | None = None
     forward: nn.Module | None = None
     export: Callable[[], dict[str, Tensor]] | None = None
     load: Callable[[dict[str, Tensor]], None] | None = None

@@ -4,9 +4,7 @@ A *draft* is a plan whose sampler, clipping rule, noise and steps are chosen, an
 not calibrated yet. `draft_plan` makes one, and `whole_plan` divides the budget among all its releases.
 """
 
-import math
 from dataclasses import fields, replace
-from fractions import Fraction
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +12,9 @@ from dp_accounting import get_epsilon_gaussian
 
 from dptrain.config import Config
 from dptrain.config.known_keys import option_defaults
-from dptrain.config.schema import MAX_STEPS, MAX_UNITS
+from dptrain.config.schema import MAX_UNITS
 from dptrain.data.split import DEFAULT_TEST_SHARE
 from dptrain.data.survey import TestSide
-from dptrain.errors import SettingError
 from dptrain.objectives import build_objective
 from dptrain.objectives.objective import Objective
 from dptrain.privacy import clipping, noise
@@ -26,13 +23,11 @@ from dptrain.privacy.count import DEFAULT_DELTA, delta_for, shared_test_multipli
 from dptrain.privacy.looks import look_steps, report_steps
 from dptrain.privacy.plan import DEFAULT_EPSILON, Plan, calibrated
 from dptrain.privacy.tradeoff import gaussian_multiplier
+from dptrain.releases.run_length import batch_size_and_steps
 from dptrain.releases.sampler_choice import chosen_sampler
 from dptrain.runs.starting_point import StartingPoint
 
 Part = TypeVar("Part")
-# Without train.batch_size, an epoch has this many batches, unless they would be larger than the limit.
-_DEFAULT_BATCHES_IN_AN_EPOCH = 8
-_LARGEST_DEFAULT_BATCH = 1024
 
 
 def draft_plan(config: Config, size: int, saved_batches: Path | None = None) -> Plan:
@@ -42,15 +37,7 @@ def draft_plan(config: Config, size: int, saved_batches: Path | None = None) -> 
         size: The public or noised number of units.
         saved_batches: For a resumed run, the file in which sampler=fixed saved its batches.
     """
-    batch_size = _batch_size(config, size)
-    steps = config.train.steps
-    if steps is None:
-        # A fraction is exact, where 0.1 * 30 in floating point would be rounded up to 4.
-        steps = math.ceil(Fraction(str(config.train.epochs)) * size / batch_size)
-    if steps > MAX_STEPS:
-        raise SettingError(
-            f"train.epochs={config.train.epochs:g} is {steps:,} steps; the limit is {MAX_STEPS:,}"
-        )
+    batch_size, steps = batch_size_and_steps(config, size)
     multiplier = _given_multiplier(config)
     return Plan(
         size,
@@ -150,19 +137,6 @@ def check_parts(config: Config) -> None:
     one_step = replace(config, train=replace(config.train, steps=1, batch_size=1))
     size = config.noise.bands if config.sampler.path is None else MAX_UNITS
     draft_plan(one_step, size)
-
-
-def _batch_size(config: Config, size: int) -> int:
-    batch_size = config.train.batch_size
-    if batch_size is None:
-        return min(math.ceil(size / _DEFAULT_BATCHES_IN_AN_EPOCH), _LARGEST_DEFAULT_BATCH)
-    if config.covers_folder:  # A noised size may fall below a batch that the true size would hold.
-        return min(batch_size, size)
-    if batch_size > size:
-        raise SettingError(
-            f"train.batch_size={batch_size} is larger than the dataset, which has {size} units"
-        )
-    return batch_size
 
 
 def _with_looks(plan: Plan, test: TestSide) -> Plan:

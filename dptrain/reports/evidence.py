@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from dptrain.metrics.common import MEASURED_SHARE
 from dptrain.reports.formatting import TEST_EVIDENCE, formatted, measured, rounded
 from dptrain.reports.phrases import WEIGHTED_BY_PERSON, plural
 from dptrain.reports.plots import Guide, Plot
@@ -84,6 +85,8 @@ def coverage(facts: RunFacts) -> Coverage | None:
         "Covered by epsilon: these figures come from one noised release about the test "
         f"{plural(facts.guarantee.unit)}. A +/- allows for that noise, with at least 95% confidence."
     )
+    if share := facts.summary.get(f"test_{MEASURED_SHARE}"):
+        text += f" The figures and counts are those of a random {share:.0%} of them."
     if facts.has_person_ids:
         text += f" {WEIGHTED_BY_PERSON}"
     return Coverage(text, alarm=False)

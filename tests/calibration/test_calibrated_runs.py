@@ -11,8 +11,8 @@ from support import assert_refused, summary_of, weights_of
 from torch import nn
 
 import dptrain
+from dptrain.metrics import sampled_units
 from dptrain.objectives import build_objective
-from dptrain.objectives.shared import supervised_problem
 from dptrain.privacy.accounting import spent
 from dptrain.privacy.charge import Charge
 from dptrain.privacy.ledger import Ledger
@@ -143,7 +143,7 @@ def test_a_model_that_only_its_loss_can_call_finishes_without_effects(patients, 
 
 
 def test_very_many_outputs_are_calibrated_on_a_part_of_the_rows(patients, tmp_path, monkeypatch):
-    monkeypatch.setattr(supervised_problem, "_MOST_OUTPUTS_HELD", 5000)
+    monkeypatch.setattr(sampled_units, "_MOST_OUTPUTS", 5000)
     found = predicted(patients, tmp_path, "rare", "privacy.epsilon=8", EXACT)
     assert found["p_1"].mean() == pytest.approx(patients[1]["rare"].mean(), rel=0.25)
 

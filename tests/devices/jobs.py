@@ -74,7 +74,7 @@ JOBS = {
     "table of people": Job(
         f"{TABLE} objective=classification dataset.label=sick dataset.user=person "
         f"{DECLARED} objective.calibration_share=0.3 clip=automatic compress=random "
-        "compress.percentile=0.5",
+        "compress.percentile=0.5 model.interactions=4 dataset.bins=4",
         "../table.csv",
         more=("explain run",),
         flags="--reasons 1",

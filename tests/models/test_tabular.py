@@ -6,6 +6,7 @@ import torch
 
 from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding, TableInputs
+from dptrain.data.records.one_hot_column import OneHotColumn
 from dptrain.models.tabular import build
 from dptrain.tables import features
 
@@ -15,11 +16,15 @@ BINNED = {"name": "age", "kind": "number", "centre": 2.0, "scale": 1.0, "limit":
 UNSCALED = {"name": "cost", "kind": "number", "edges": []}
 
 
-def module(columns, size=3000, interactions=None):
+def model(columns, size=3000, interactions=None):
     encoding = Encoding(
         [features.input_width(columns)], ["a", "b"], table=TableInputs(columns, [None] * len(columns), size)
     )
-    return build(ModelConfig(kind="tabular", interactions=interactions), encoding, training=True).module
+    return build(ModelConfig(kind="tabular", interactions=interactions), encoding, training=True)
+
+
+def module(*arguments):
+    return model(*arguments).module
 
 
 def inputs(columns, *values):
@@ -67,3 +72,25 @@ def test_a_value_changes_only_its_own_column_in_its_own_row():
 def test_the_norm_of_a_row_does_not_grow_with_many_columns():
     few, many = (module([BINNED] * n).conditioned(inputs([BINNED] * n, *[[0.5]] * n)).norm() for n in (4, 64))
     torch.testing.assert_close(many, few)
+
+
+@pytest.mark.parametrize("with_bins", [True, False])
+def test_training_takes_the_very_inputs_that_the_saved_model_makes(with_bins):
+    ward = {"name": "ward", "kind": "category", "categories": ["a", "b"]}
+    columns = [UNSCALED, ward, UNSCALED | {"codes": 7}, ward]
+    if with_bins:
+        columns = [BINNED, *columns, BINNED | {"edges": [2.0]}, BINNED | {"codes": 5}]
+    random = np.random.default_rng(0)
+    numbers = [0.5, 1.5, 2.5, 3.5, np.nan]
+    values = [
+        random.integers(3, size=200).astype(np.uint64) if column is ward else random.choice(numbers, 200)
+        for column in columns
+    ]
+    column = OneHotColumn.of(features.encode(columns, values, np.arange(200)))
+    built = model(columns)
+    rows = torch.arange(199, 0, -2)
+    looked_up = built.features_of_column(column).take(rows)
+    torch.testing.assert_close(looked_up, built.features(column.take(rows)))
+    torch.nn.init.normal_(built.module.linear.weight)
+    torch.testing.assert_close(built.head(looked_up), built.module(column.take(rows)))
+    assert built.features_of_column(column).take(rows[:0]).shape == (0, column.width)

@@ -29,7 +29,14 @@ class OneHotColumn:
 
     def take(self, rows: Tensor) -> Tensor:
         """float32 [len(rows), model inputs]."""
-        inputs = OneHot(self.scaled.take(rows), self.slots.take(rows), self.width).expanded()
+        return self.with_words(self.compact(rows).expanded(), rows)
+
+    def compact(self, rows: Tensor) -> OneHot:
+        """The inputs of these rows, up to those for their words."""
+        return OneHot(self.scaled.take(rows), self.slots.take(rows), self.width)
+
+    def with_words(self, inputs: Tensor, rows: Tensor) -> Tensor:
+        """The expanded `inputs` of these rows, followed by those for their words."""
         if not self.words:
             return inputs
         return torch.cat([inputs, *(words.take(rows).to(inputs.device) for words in self.words)], dim=1)

@@ -26,9 +26,10 @@ from dptrain.gradients.loop_engine import LoopEngine
 from dptrain.gradients.training_mode import TrainingMode, set_training
 from dptrain.metrics.calibration.curves import Calibration
 from dptrain.metrics.calibration.folding import fold_into_last_layer
-from dptrain.metrics.common import GROUPS, Metrics
-from dptrain.metrics.estimates import Estimates
+from dptrain.metrics.common import GROUPS, MEASURED_SHARE, Metrics
+from dptrain.metrics.estimates import Estimate, Estimates
 from dptrain.metrics.row_results import Measure, RowResults
+from dptrain.metrics.sampled_units import rate_for, rate_for_test_side
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Problem, Scorer, Setup
 from dptrain.objectives.shared.exact_groups import exact_groups
@@ -40,7 +41,6 @@ from dptrain.privacy.tally import Tally
 _PROBE_ROWS = 4
 _FEWEST_TEST_ROWS_AT_ONCE = 16
 _TRAINING_ROWS_LOGGED = 10_000  # under privacy.insecure_logs
-_MOST_OUTPUTS_HELD = 20_000_000  # of all the units together, for a calibration
 
 
 class _Supervised(Scorer, Protocol):
@@ -187,7 +187,10 @@ class SupervisedProblem(Problem):
         """The rows as the network takes them, on its device. `side` names them in messages."""
         device = self._setup.device
         refuse_failing_rows(self._whole, partial(self._objective.run, self._whole), rows, side, device)
-        if self._features is not None:
+        features_of_column = self._setup.model.features_of_column
+        if self._features is not None and features_of_column is not None:
+            rows = replace(rows, columns=rows.columns | {INPUT: features_of_column(rows.inputs)})
+        elif self._features is not None:
             self.module.eval()
             features = features_of(
                 self._features, rows.inputs, device, self._setup.progress, f"{side} features"
@@ -249,24 +252,27 @@ class SupervisedProblem(Problem):
 
     def noised_metrics(self, statistics: Statistics) -> Estimates:
         """The test metrics from noised sums. Without test rows, those are sums of nothing but noise."""
-        results, tally = self._tallied(self._test, statistics)
-        return _with_prefix("test", self._objective.noised_metrics(results, self.network.encoding, tally))
+        rate, share_left = rate_for_test_side(self._test, self.network.encoding, statistics)
+        results, tally = self._tallied(self._test, statistics, rate)
+        estimates = self._objective.noised_metrics(results, self.network.encoding, tally.part(share_left))
+        if rate < 1:
+            estimates[MEASURED_SHARE] = Estimate(rate, interval=0.0, drowned=False)
+        return _with_prefix("test", estimates)
 
     def noised_look(self, statistics: Statistics) -> Estimates:
         """The metric that a run is judged by, likewise."""
-        results, tally = self._tallied(self._test, statistics)
-        return _with_prefix("test", self._objective.noised_look(results, self.network.encoding, tally))
+        rate, share_left = rate_for_test_side(self._test, self.network.encoding, statistics)
+        results, tally = self._tallied(self._test, statistics, rate)
+        estimates = self._objective.noised_look(results, self.network.encoding, tally.part(share_left))
+        return _with_prefix("test", estimates)
 
     def fit_calibration(self, statistics: Statistics, size: int) -> Calibration:
-        """From noised sums over the training rows, or over a random part if their outputs are very many."""
-        rate = _MOST_OUTPUTS_HELD / (size * len(self.network.encoding.outputs))
-        results, tally = self._tallied(self.rows, statistics, rate)
+        """From noised sums over the training rows, or over a random part if they are very many."""
+        results, tally = self._tallied(self.rows, statistics, rate_for(size, self.network.encoding))
         return self._objective.fit_calibration(results, self.network.encoding, tally)
 
-    def _tallied(
-        self, rows: Rows | None, statistics: Statistics, rate: float = 1.0
-    ) -> tuple[RowResults, Tally]:
-        """Each row's results, kept independently at that `rate`, and the Tally that alone may see them."""
+    def _tallied(self, rows: Rows | None, statistics: Statistics, rate: float) -> tuple[RowResults, Tally]:
+        """The results of the units kept at that `rate`, and the Tally that alone may see them."""
         objective = self._objective
         measure = Measure(
             results=partial(objective.row_results, self.network),
