@@ -5,10 +5,15 @@ the others. If other rows had a say, one more person could join two who are ther
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -18,6 +23,8 @@ from dptrain.data.source import Request
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_rows import AmbiguousId, IdsCutToZeros, IdsKeptApart, JoinedIds, RoundedIds
+from dptrain.formats.cells import Cells, flags
+from dptrain.formats.distinct import distinct_numbers, distinct_texts
 from dptrain.user_text import fold, quoted
 
 _PLAIN = re.compile(r"[A-Za-z]\w*|[A-Za-z]+-\d+|[1-9]\d*", re.ASCII)  # only its case can differ
@@ -33,24 +40,50 @@ _NUMERAL = re.compile(r"[-+]?\d{1,40}([.,]\d{0,40})?(e[-+]?\d\d?)?", re.ASCII)
 # Spreadsheets write a number of 12 digits or more as 1.23457E+11, and keep 15 digits of any number.
 _SCIENTIFIC = re.compile(r"\d[.,](\d+)e\+?(1[1-9]|[2-9]\d)", re.ASCII | re.IGNORECASE)
 _DIGITS_KEPT = 15
+_LONG_NUMBER = "^[0-9]{12,}$"
+# All that _SCIENTIFIC and _ONE_MARK match have a mark between two digits, of which _ONE_MARK's may be any.
+_MAYBE_MARKED = r"[0-9\x{80}-\x{10ffff}][.,][0-9\x{80}-\x{10ffff}]"
 
 
-class RowIds(list[str]):
-    """Each row's id. Row i has distinct[codes[i]], so that work is done once for each id."""
+class RowIds(Sequence[str]):
+    """Each row's id, as a column, so that each is worked on once and millions are no Python objects."""
 
-    def __init__(self, distinct: list[str], codes: np.ndarray) -> None:
-        super().__init__(np.array(distinct, object)[codes].tolist())
-        self.distinct = distinct
-        self.codes = codes
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
 
     @classmethod
     def of(cls, ids: Sequence[str]) -> "RowIds":
         """The same ids, numbered in the order in which they come."""
         if isinstance(ids, cls):
             return ids
-        numbers: dict[str, int] = {}
-        codes = np.array([numbers.setdefault(each, len(numbers)) for each in ids], np.int64)
-        return cls(list(numbers), codes)
+        return cls(Cells(*distinct_texts([_for_arrow(ids)], len(ids))))
+
+    def __len__(self) -> int:
+        return len(self.cells.codes)
+
+    def __getitem__(self, row: Any) -> str:  # type: ignore[override]
+        return self.spelled(self.cells.codes[[row]])[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(np.array(list(self.distinct()), object)[self.cells.codes])
+
+    def distinct(self) -> Iterator[str]:
+        """Each id once, in the order of `cells.values`."""
+        return chain.from_iterable(_for_python(block.values) for block in self.cells.blocks())
+
+    def spelled(self, places: np.ndarray) -> list[str]:
+        """Some of the `distinct` ids."""
+        return _for_python(self.cells.texts(places))
+
+
+def _for_arrow(ids: Iterable[str]) -> pa.Array:
+    """The id of a Dataset's item or of a file's name may hold half of a pair of surrogates, which is kept."""
+    as_bytes = pa.array([each.encode(errors="surrogatepass") for each in ids], pa.large_binary())
+    return as_bytes.view(pa.large_string())
+
+
+def _for_python(ids: pa.Array) -> list[str]:
+    return [each.decode(errors="surrogatepass") for each in ids.view(pa.large_binary()).to_pylist()]
 
 
 def canonical_id(text: str) -> str:
@@ -72,38 +105,59 @@ def canonical_id(text: str) -> str:
 
 def person_ids(spellings: Sequence[str], request: Request) -> tuple[list[str], list[Finding]]:
     """The id of each row, with the spellings of an id made equal, and what is in doubt about the ids."""
-    spelled = RowIds.of(spellings)
-    ids = {text: canonical_id(text) for text in spelled.distinct}
+    ids, findings = joined_spellings(RowIds.of(spellings), request)
+    return list(ids), findings
+
+
+def joined_spellings(spelled: RowIds, request: Request) -> tuple[RowIds, list[Finding]]:
+    """As `person_ids`, for a column."""
+    people = _in_one_form(spelled, canonical_id)  # a row for each spelling
     findings: list[Finding] = []
     if earlier_splits.is_first(request):  # the run's people and split stay those that it started with
-        people = set(ids.values())
-        ids = {text: fold(text, typography=False) for text in ids}
-        if len(people) < len(set(ids.values())):
+        count = people.cells.distinct
+        people = _in_one_form(spelled, partial(fold, typography=False))
+        if count < people.cells.distinct:
             findings.append(IdsKeptApart())
     else:
-        findings += _check_lost_digits(ids)
-        findings += _check_three_decimals(ids)
-    persons = list(ids.values())
-    if len(set(persons)) == len(persons):
-        return RowIds(persons, spelled.codes), findings
-    first_spellings: dict[str, str] = {}
-    for text, person in ids.items():
-        first = first_spellings.setdefault(person, text)
-        if first != text:
-            findings.append(JoinedIds(first, text))
-            break
-    joined = RowIds.of(persons)
-    return RowIds(joined.distinct, joined.codes[spelled.codes]), findings
+        places = np.flatnonzero(spelled.cells.each(partial(_match, _MAYBE_MARKED)))
+        marked = dict(zip(spelled.spelled(places), people.spelled(people.cells.codes[places]), strict=True))
+        findings += _check_lost_digits(marked, people, places)
+        findings += _check_three_decimals(marked, people)
+    person_of_spelling = people.cells.codes
+    if people.cells.distinct < spelled.cells.distinct:
+        # Up to the first spelling that is joined to another, each has the next number.
+        second = (person_of_spelling != np.arange(len(person_of_spelling))).argmax()
+        findings.append(JoinedIds(*spelled.spelled(np.array([person_of_spelling[second], second]))))
+    return RowIds(Cells(people.cells.values, person_of_spelling[spelled.cells.codes])), findings
 
 
-def _some_were_cut_to_zeros(numbers: set[str]) -> bool:
-    """Whether some of these ids seem to be others whose last digits a spreadsheet set to zero."""
-    long = {number for number in numbers if len(number) > _DIGITS_KEPT}
-    ending_in_zeros = {number for number in long if not number[_DIGITS_KEPT:].strip("0")}
-    if 4 * len(ending_in_zeros) <= len(long):  # one id in ten ends in a zero by chance
+def _in_one_form(spelled: RowIds, form: Callable[[str], str]) -> RowIds:
+    """The `form` of each distinct id. That of a plain one must be its lower case."""
+
+    def forms_of(block: Cells) -> pa.Array:
+        texts = block.values
+        lower = pc.ascii_lower(texts)
+        others = ~flags(pc.match_substring_regex(texts, f"^(?:{_PLAIN.pattern})$"))
+        if not others.any():
+            return lower
+        return pc.replace_with_mask(lower, others, _for_arrow(map(form, _for_python(texts.filter(others)))))
+
+    return RowIds(Cells(*distinct_texts(map(forms_of, spelled.cells.blocks()), spelled.cells.distinct)))
+
+
+def _match(pattern: str, ids: Cells) -> np.ndarray:
+    return flags(pc.match_substring_regex(ids.values, pattern))
+
+
+def _some_were_cut_to_zeros(numbers: pa.Array) -> bool:
+    """Whether some of these distinct ids seem to be others whose last digits a spreadsheet set to zero."""
+    long = numbers.filter(pc.greater(pc.binary_length(numbers), _DIGITS_KEPT))
+    end_in_zeros = flags(pc.match_substring_regex(long, rf"^\d{{{_DIGITS_KEPT}}}0+$"))
+    if 4 * np.count_nonzero(end_in_zeros) <= len(long):  # one id in ten ends in a zero by chance
         return False
-    others_if_cut = {number[:_DIGITS_KEPT].ljust(len(number), "0") for number in long - ending_in_zeros}
-    return bool(ending_in_zeros & others_if_cut)
+    others = long.filter(~end_in_zeros).to_pylist()
+    others_if_cut = {number[:_DIGITS_KEPT].ljust(len(number), "0") for number in others}
+    return not others_if_cut.isdisjoint(long.filter(end_in_zeros).to_pylist())
 
 
 def refuse_shared_people(
@@ -113,36 +167,50 @@ def refuse_shared_people(
 
     Returns the findings about the ids of both sides together. `where` names a row of the test set.
     """
-    known = RowIds.of(train).distinct
-    ids, findings = person_ids([*known, *test], request)
-    trained = dict(zip(ids, known, strict=False))
-    for row, person in enumerate(ids[len(known) :]):
-        if person in trained:
-            spelled = "" if trained[person] == test[row] else f", as {quoted(trained[person])}"
-            raise DptrainError(
-                f"{where(row)}: this person (dataset.user) is also in the training data{spelled}. The "
-                "guarantee does not hold for one who is on both sides, so keep each person on one side."
-            )
+    known = RowIds.of(train)
+    tested = RowIds.of(test)
+    count = known.cells.distinct
+    spellings = (block.values for side in (known, tested) for block in side.cells.blocks())
+    both = RowIds(Cells(*distinct_texts(spellings, count + tested.cells.distinct)))
+    ids, findings = joined_spellings(both, request)
+    trained, others = np.split(ids.cells.codes, [count])
+    shared = tested.cells.rows(np.isin(others, trained))
+    if shared.any():
+        row = int(shared.argmax())
+        *_, in_training = known.spelled(np.flatnonzero(trained == others[tested.cells.codes[row]]))
+        spelled = "" if in_training == test[row] else f", as {quoted(in_training)}"
+        raise DptrainError(
+            f"{where(row)}: this person (dataset.user) is also in the training data{spelled}. The "
+            "guarantee does not hold for one who is on both sides, so keep each person on one side."
+        )
     return findings
 
 
-def _check_lost_digits(ids: dict[str, str]) -> list[Finding]:
-    """An id that a spreadsheet rounded cannot be joined to its person, since several may round to it."""
+def _check_lost_digits(marked: dict[str, str], people: RowIds, places: np.ndarray) -> list[Finding]:
+    """An id that a spreadsheet rounded cannot be joined to its person, since several may round to it.
+
+    `people` has a row for each spelling, and `marked` has the person of each spelling at the `places`.
+    """
     digits_shown = {}  # by each spelling that is in scientific notation
-    written_out = set()  # the other ids that are long enough for a spreadsheet to round
-    for text, person in ids.items():
+    is_written_out = np.ones(len(people), bool)
+    for place, text in zip(places, marked, strict=True):
         if match := _SCIENTIFIC.fullmatch(text.strip()):
             digits_shown[text] = 1 + len(match[1])
-        elif len(person) > 11 and person.isascii() and person.isdecimal():
-            written_out.add(person)
+            is_written_out[place] = False
+    # The other ids that are long enough for a spreadsheet to round.
+    chosen = np.zeros(people.cells.distinct, bool)
+    chosen[people.cells.codes[is_written_out]] = True
+    written_out = people.cells.texts(
+        np.flatnonzero(chosen & people.cells.each(partial(_match, _LONG_NUMBER)))
+    )
     for digits in set(digits_shown.values()):
         form = f".{min(digits, _DIGITS_KEPT) - 1}e"
         rounded = {
-            format(Decimal(ids[text]), form): text for text in digits_shown if digits_shown[text] == digits
+            format(Decimal(marked[text]), form): text for text in digits_shown if digits_shown[text] == digits
         }
-        for person in sorted(written_out):
+        for person in sorted(written_out.to_pylist()):
             spelling = rounded.get(format(Decimal(person), form))
-            if spelling is not None and ids[spelling] != person:
+            if spelling is not None and marked[spelling] != person:
                 raise DptrainError(
                     f"dataset.user: the id {quoted(spelling)} may be {person} with digits lost, and the "
                     "person would count as two.\nExport the ids again, as text."
@@ -155,12 +223,15 @@ def _check_lost_digits(ids: dict[str, str]) -> list[Finding]:
     return findings
 
 
-def _check_three_decimals(ids: dict[str, str]) -> list[AmbiguousId]:
-    """`12.000` is taken as 12,000. That is in doubt if 12 is an id too, and no id is like `12.345`."""
+def _check_three_decimals(ids: dict[str, str], everybody: RowIds) -> list[AmbiguousId]:
+    """`12.000` is taken as 12,000. That is in doubt if 12 is an id too, and no id is like `12.345`.
+
+    `ids` has the person of each spelling that may have such a mark.
+    """
     marked = {text: match for text in ids if (match := _ONE_MARK.fullmatch(text.strip()))}
     if not marked or any(match[2] != "000" for match in marked.values()):
         return []
-    people = set(ids.values())
+    people = set(everybody.distinct())
     doubts = [AmbiguousId(text, match[1], ids[text]) for text, match in marked.items() if match[1] in people]
     if len(doubts) > 2:  # too many for chance
         first = doubts[0]
@@ -176,14 +247,10 @@ def person_numbers(people: Sequence[str] | None, rows: np.ndarray | None = None)
     """For each of `rows` (all by default), its person's number, from 0 without gaps."""
     if people is None:
         return None
-    ids = RowIds.of(people)
-    codes = ids.codes if rows is None else ids.codes[rows]
-    # People are numbered in the order in which they first come.
-    places = np.arange(len(codes))
-    first_places = np.full(len(ids.distinct), len(codes))
-    np.minimum.at(first_places, codes, places)
-    firsts = first_places[codes]
-    return np.cumsum(firsts == places, dtype=np.int64)[firsts] - 1
+    codes = RowIds.of(people).cells.codes
+    codes = (codes if rows is None else codes[rows]).astype(np.int64)
+    _, codes[:] = distinct_numbers(codes)  # People are numbered in the order in which they first come.
+    return codes
 
 
 def as_users(numbers: np.ndarray | None) -> Tensor | None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ DEFAULT_TEST_SHARE = 0.2
 # The first copies of a row fall on one side, so that a record that was saved twice does not test itself.
 # Further ones each draw their own side, so that data of few distinct rows is still divided as was asked.
 _COPIES_TOGETHER = 4
+_KEYS_AT_ONCE = 1 << 16  # that are Python objects
 # Two strings of bytes for a row, which are often the same. A hash of the first decides the row's side, and
 # rows that agree in the second are copies.
 RowKey = tuple[bytes, bytes]
@@ -47,12 +49,16 @@ def held_out(keys: Iterable[bytes], share: float) -> np.ndarray:
 def digests(keys: Iterable[bytes], person: bytes = b"") -> np.ndarray:
     """uint64 [keys]: the BLAKE2b hash of each, under that personalisation."""
     fresh = hashlib.blake2b(digest_size=8, person=person).copy  # A copy is quicker than a new one.
-    hashes = []
-    for key in keys:
-        state = fresh()
-        state.update(key)
-        hashes.append(state.digest())
-    return np.frombuffer(b"".join(hashes), "<u8")
+    joined = bytearray()
+    keys = iter(keys)
+    while block := list(islice(keys, _KEYS_AT_ONCE)):
+        hashes = []
+        for key in block:
+            state = fresh()
+            state.update(key)
+            hashes.append(state.digest())
+        joined += b"".join(hashes)
+    return np.frombuffer(joined, "<u8")
 
 
 def share_held_out(config: DatasetConfig, has_test_set: bool) -> float:
@@ -96,7 +102,9 @@ def split_rows(
     together = earlier_splits.copies_together(request, few_distinct) or _COPIES_TOGETHER
     if people is not None:
         ids = RowIds.of(people)
-        test = held_out((each.encode(errors="backslashreplace") for each in ids.distinct), share)[ids.codes]
+        test = ids.cells.rows(
+            held_out((each.encode(errors="backslashreplace") for each in ids.distinct()), share)
+        )
     elif callable(rows):
         test = held_out(_numbered_arrays(rows(), together), share)
     else:
@@ -120,12 +128,24 @@ def _numbered_copies(rows: Iterable[RowKey], together: int) -> Iterator[bytes]:
         yield key + number.to_bytes(8, "little")
 
 
-def _numbered_arrays(rows: KeyArrays, together: int) -> list[bytes]:
-    """The keys of `_numbered_copies`, for all the rows at once."""
-    numbered = np.ones((len(rows.keys), 2), "<u8")
-    numbered[:, 0] = rows.keys
-    in_order = np.sort(rows.copies)
+def _numbered_arrays(rows: KeyArrays, together: int) -> Iterator[bytes]:
+    """The keys of `_numbered_copies`, worked out for many rows at once."""
+    numbers = _copy_numbers(rows.copies, together)
+    for start in range(0, len(numbers), _KEYS_AT_ONCE):
+        block = slice(start, start + _KEYS_AT_ONCE)
+        numbered = np.empty((len(numbers[block]), 2), "<u8")
+        numbered[:, 0] = rows.keys[block]
+        numbered[:, 1] = numbers[block]
+        yield from numbered.view("V16").ravel().tolist()
+
+
+def _copy_numbers(copies: np.ndarray, together: int) -> np.ndarray:
+    """[rows]: which copy each row is, from 1, with 1 for all of the first `together`."""
+    numbers = np.ones(len(copies), np.int32)
+    in_order = np.sort(copies)
     if (in_order[together:] == in_order[:-together]).any():  # Some row has more copies than stay together.
-        numbers = np.arange(1, len(in_order) + 1) - np.searchsorted(in_order, in_order)
-        numbered[np.argsort(rows.copies, kind="stable"), 1] = np.where(numbers <= together, 1, numbers)
-    return numbered.view("V16").ravel().tolist()
+        ranks = np.arange(1, len(in_order) + 1, dtype=np.int32)
+        ranks -= np.searchsorted(in_order, in_order)
+        ranks[ranks <= together] = 1
+        numbers[np.argsort(copies, kind="stable")] = ranks
+    return numbers

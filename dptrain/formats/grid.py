@@ -2,25 +2,27 @@
 
 import difflib
 import re
-import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
+from dptrain.formats.cells import Cells
+from dptrain.formats.shelf import Shelved
 from dptrain.user_text import fold, quoted, quoted_list
 
 MAX_COLUMNS = 4096
 MAX_CELL = 100_000  # characters
 THREADS = min(4, pa.cpu_count())  # that work side by side, since Arrow lets go of the interpreter
-TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # from both ends of every cell
+# Columns of so many rows are worked on side by side. Shorter ones keep the interpreter busy, and several
+# longer ones would take too much memory.
+_ROWS_SIDE_BY_SIDE = range(50_000, 3_000_000)
 _NAMES_SHOWN = 12
 
 
@@ -36,76 +38,8 @@ TEXT = "text"
 
 # A row of a file, with the number of the line that it starts on.
 Row = tuple[int, list[str]]
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Cells:
-    """One column of text. Row i holds values[codes[i]], so each distinct value is processed only once."""
-
-    values: pa.Array  # [distinct values], of large_string
-    codes: np.ndarray  # [rows]
-    declared: str | None = None  # what a typed file says that the column holds: NUMBER, CATEGORY or TEXT
-
-    @classmethod
-    def of(cls, texts: pa.ChunkedArray, declared: str | None = None) -> "Cells":
-        """The column of these large_string texts, without surrounding white space. A null becomes empty."""
-        if texts.null_count:
-            texts = texts.fill_null("")
-        encoded = texts.dictionary_encode().combine_chunks()
-        codes = encoded.indices.to_numpy()
-        trimmed = pc.utf8_trim(encoded.dictionary, TRIMMED)
-        if trimmed.equals(encoded.dictionary):
-            return cls(trimmed, codes, declared)
-        merged = trimmed.dictionary_encode()
-        return cls(merged.dictionary, merged.indices.to_numpy()[codes], declared)
-
-    @cached_property
-    def plain(self) -> pa.Array:
-        """`values` in lower case, with full-width digits, special spaces and the like made ordinary."""
-        lower = pc.ascii_lower(self.values)
-        special = pc.invert(pc.string_is_ascii(self.values))
-        if not pc.any(special).as_py():
-            return lower
-        texts = [
-            unicodedata.normalize("NFKC", text).lower() for text in self.values.filter(special).to_pylist()
-        ]
-        return pc.replace_with_mask(lower, special, pa.array(texts, lower.type))
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """[distinct values]: the number of rows that hold each of `values`."""
-        return np.bincount(self.codes, minlength=len(self.values))
-
-    @cached_property
-    def _results(self) -> dict[object, Any]:
-        return {}
-
-    def once(self, function: Callable[["Cells"], Result]) -> Result:
-        """What a slow function gives for these cells. It is remembered, so no caller may change it."""
-        if function not in self._results:
-            self._results[function] = function(self)
-        return self._results[function]
-
-    def text(self, row: int) -> str:
-        """The trimmed text of the cell in one row."""
-        return self.values[int(self.codes[row])].as_py()
-
-    def among(self, words: set[str]) -> np.ndarray:
-        """For each of `values`, whether it is one of the lower-case `words`."""
-        return flags(pc.is_in(self.plain, pa.array(sorted(words), pa.large_string())))
-
-    def take(self, rows: np.ndarray) -> "Cells":
-        """The column of the given rows, without the values that no longer occur."""
-        codes = self.codes[rows]
-        is_used = np.bincount(codes, minlength=len(self.values)) > 0
-        new_codes = np.cumsum(is_used) - 1
-        return Cells(self.values.filter(is_used), new_codes[codes], self.declared)
-
-
-def flags(mask: pa.Array) -> np.ndarray:
-    """An Arrow boolean array as a NumPy one, with False for null."""
-    return mask.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
@@ -167,7 +101,9 @@ class Grid:
 
     def take(self, rows: np.ndarray) -> "Grid":
         """The grid of the given rows, which keep their line numbers."""
-        return replace(self, columns=[cells.take(rows) for cells in self.columns], lines=self.lines[rows])
+        return replace(
+            self, columns=[cells.take(rows) for cells in self.columns], lines=seldom_read(self.lines[rows])
+        )
 
     def find(self, key: str, wanted: Any) -> int:
         """The position of the column `wanted`, given by name or by position (from 0; -1 is the last).
@@ -190,11 +126,25 @@ class Grid:
         raise MissingColumnError(f"{key}: {missing_column_message(self.path, self.names, str(wanted))}")
 
 
+def seldom_read(lines: np.ndarray) -> np.ndarray:
+    """The same `Grid.lines`. Those of a long table then take memory only where a message reads them."""
+    return lines if lines.dtype.hasobject else Shelved(lines).read()
+
+
+def side_by_side(function: Callable[[Item], Result], columns: Iterable[Item], rows: int) -> Iterator[Result]:
+    """The function's result for each column of that many `rows`, from several threads where that pays."""
+    if rows not in _ROWS_SIDE_BY_SIDE:
+        yield from map(function, columns)
+        return
+    with ThreadPoolExecutor(THREADS) as pool:
+        yield from pool.map(function, columns)
+
+
 def blank_rows(grid: Grid) -> np.ndarray:
     """bool [rows]: whether all the cells of each row are empty."""
     blank = np.ones(len(grid), bool)
     for cells in grid.columns:
-        blank &= flags(pc.equal(cells.values, ""))[cells.codes]
+        blank &= cells.rows(cells.among({""}))
         if not blank.any():
             break
     return blank

@@ -11,9 +11,10 @@ import pyarrow as pa
 from dptrain.errors import DptrainError
 from dptrain.findings.about_files import SideNotesLeftOut
 from dptrain.formats import header, table_end
-from dptrain.formats.grid import Cells, Grid, Row
+from dptrain.formats.grid import Cells, Grid, Row, seldom_read
 from dptrain.formats.header import Expected, filled
 from dptrain.formats.merges import Merges
+from dptrain.formats.shelf import Shelved
 from dptrain.formats.size_limits import Allowance
 from dptrain.formats.table_top import TableTop, read_top
 from dptrain.user_text import quoted
@@ -132,14 +133,18 @@ class _FittedRows:
 def _columns(rows: Iterator[Row], width: int, allowance: Allowance) -> tuple[np.ndarray, list[Cells]]:
     """Each row's number in the file, and the cells of each column."""
     lines = [np.zeros(0, np.int64)]
-    chunks_by_column: list[list[pa.Array]] = [[] for _ in range(width)]
+    chunks_by_column: list[list[Shelved[pa.Array]]] = [[] for _ in range(width)]
     while block := list(islice(rows, max(256, BLOCK_CELLS // width))):
         lines.append(np.array([line for line, _ in block]))
         texts_by_column = zip(*(cells for _, cells in block), strict=True)
         for chunks, texts in zip(chunks_by_column, texts_by_column, strict=True):
             allowance.add(size=sum(map(len, texts)), cells=len(texts))
-            chunks.append(pa.array(texts, pa.large_string()))
-    columns = []
-    while chunks_by_column:  # This frees each column's text as soon as it is encoded.
-        columns.append(Cells.of(pa.chunked_array(chunks_by_column.pop(0), pa.large_string())))
-    return np.concatenate(lines), columns
+            chunks.append(Shelved(pa.array(texts, pa.large_string())))
+    return seldom_read(np.concatenate(lines)), list(map(cells_of, chunks_by_column))
+
+
+def cells_of(chunks: list[Shelved[pa.Array]]) -> Cells:
+    """The column of these texts. It empties `chunks`, which frees them."""
+    cells = Cells.of_chunks((chunk.read() for chunk in chunks), rows=sum(map(len, chunks)))
+    chunks.clear()
+    return cells

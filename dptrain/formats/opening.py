@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
@@ -15,9 +16,10 @@ from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_files import EmptyRows, TypeReadAsEmpty, UnreadableType
 from dptrain.formats import delimited, jsonlines, parquet, parquet_folder, statistical, unpacking, workbook
+from dptrain.formats.cells import Cells, flags
 from dptrain.formats.column_settings import as_list, find_all
 from dptrain.formats.given_rows import GivenRows
-from dptrain.formats.grid import MAX_CELL, Grid, blank_rows, find_name, flags
+from dptrain.formats.grid import MAX_CELL, Grid, blank_rows, find_name
 from dptrain.formats.header import Expected
 
 
@@ -169,10 +171,14 @@ def _refuse_repeated_names(grid: Grid) -> None:
 
 def _refuse_long_cells(grid: Grid) -> None:
     for column, cells in enumerate(grid.columns):
-        too_long = flags(pc.greater(pc.utf8_length(cells.values), MAX_CELL))
+        too_long = cells.for_words(_are_too_long, np.zeros(cells.distinct, bool))
         if too_long.any():
             cell = grid.cell(int(too_long[cells.codes].argmax()), column)
             raise DptrainError(f"{cell} is past the limit of {MAX_CELL:,} characters")
+
+
+def _are_too_long(words: Cells) -> np.ndarray:
+    return pc.utf8_length(words.values).to_numpy() > MAX_CELL
 
 
 def _refuse_repeated_header(grid: Grid) -> None:
@@ -180,7 +186,9 @@ def _refuse_repeated_header(grid: Grid) -> None:
         return
     repeats = np.ones(len(grid), bool)
     for name, cells in zip(grid.names, grid.columns, strict=True):
-        repeats &= flags(pc.equal(cells.values, name))[cells.codes]
+        is_name = cells.among(set(Cells(pa.array([name], pa.large_string())).plain.to_pylist()))
+        is_name[is_name] = flags(pc.equal(cells.texts(np.flatnonzero(is_name)), name))
+        repeats &= cells.rows(is_name)
         if not repeats.any():
             return
     raise DptrainError(f"{grid.where(int(repeats.argmax()))} repeats the header: delete it")

@@ -1,6 +1,8 @@
 """A Parquet file as a grid."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +20,35 @@ from dptrain.findings.about_files import (
     TypeReadAsEmpty,
 )
 from dptrain.formats import arrow_types, parquet_sizes, unpacking
-from dptrain.formats.grid import Cells, Grid, check_width
+from dptrain.formats.grid import NUMBER, Cells, Grid, check_width, seldom_read, side_by_side
 from dptrain.formats.header import Expected
+from dptrain.formats.shelf import Shelved
 from dptrain.formats.size_limits import Allowance
 from dptrain.formats.typed_columns import declared_by, duration_texts
 
 _COUNTS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_CELLS_AT_ONCE = 1 << 22
+_BYTES_AT_ONCE = 1 << 26  # of the file's own, once unpacked
+_BYTES_READ_AHEAD = 1 << 16  # of each column
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one file has of a column."""
+
+    type: pa.DataType
+    chunks: list[Shelved[pa.Array]]
+
+    @classmethod
+    def of(cls, values: pa.Array) -> "Piece":
+        """The piece of one chunk."""
+        return cls(values.type, [Shelved(values)])
+
+    def __len__(self) -> int:
+        return sum(map(len, self.chunks))
+
+    def __iter__(self) -> Iterator[pa.Array]:
+        return (chunk.read() for chunk in self.chunks)
 
 
 def recognises(start: bytes) -> bool:
@@ -33,32 +58,59 @@ def recognises(start: bytes) -> bool:
 
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The file's columns as text cells."""
-    table = load(path, Allowance.of(path), expected.first_reading)
+    rows, named_pieces = load(path, Allowance.of(path), expected.first_reading)
+
+    def as_cells(named: tuple[str, Piece]) -> tuple[Cells, list[Finding]]:
+        name, piece = named
+        result = column_cells(path, name, [piece], expected.first_reading)
+        piece.chunks.clear()  # which frees them
+        return result
+
     columns = []
     findings: list[Finding] = []
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        cells, about_column = column_cells(path, name, [column], expected.first_reading)
+    for cells, about_column in side_by_side(as_cells, named_pieces, rows):
         columns.append(cells)
         findings += about_column
-    names = list(map(column_name, table.column_names))
-    return Grid(path, names, columns, np.arange(1, len(table) + 1), findings=tuple(findings), has_schema=True)
+    names = [column_name(name) for name, _ in named_pieces]
+    lines = seldom_read(np.arange(1, rows + 1))
+    return Grid(path, names, columns, lines, findings=tuple(findings), has_schema=True)
 
 
-def load(path: Path, allowance: Allowance, first_reading: bool) -> pa.Table:
-    """The table in one Parquet file. Under the `first_reading`, special types stay as they are stored."""
+def load(path: Path, allowance: Allowance, first_reading: bool) -> tuple[int, list[tuple[str, Piece]]]:
+    """The number of rows in one Parquet file, and its columns with their names.
+
+    Under the `first_reading`, special types stay as they are stored.
+    """
     source = unpacking.random_access(path)
+    columns: list[tuple[str, Piece]] = []
+    rows = 0
     try:
-        with pq.ParquetFile(source) as file:
+        with pq.ParquetFile(source, buffer_size=_BYTES_READ_AHEAD, pre_buffer=False) as file:
             check_width(path, len(file.schema_arrow))
             parquet_sizes.count(source, file.metadata, allowance)
-            table = file.read()
             spans = [leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"]
-        if not first_reading:
-            table = arrow_types.plain_table(table, spans)
+            for stored in _in_parts(file):
+                table = stored if first_reading else arrow_types.plain_table(stored, spans)
+                columns = columns or [(field.name, Piece(field.type, [])) for field in table.schema]
+                for (_, piece), column in zip(columns, table.columns, strict=True):
+                    piece.chunks.extend(map(Shelved, column.chunks))
+                rows += len(table)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise DptrainError(f"cannot read {path} as Parquet: {brief(error)}") from error
-    check_width(path, table.num_columns)
-    return table
+    check_width(path, len(columns))
+    return rows, columns
+
+
+def _in_parts(file: pq.ParquetFile) -> Iterator[pa.Table]:
+    """The file's rows, some at a time. There is at least one part."""
+    metadata = file.metadata
+    if not metadata.num_rows or not metadata.num_columns:
+        yield file.read()
+        return
+    size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    rows = min(_CELLS_AT_ONCE // metadata.num_columns, _BYTES_AT_ONCE * metadata.num_rows // max(size, 1))
+    for batch in file.iter_batches(max(rows, 1)):
+        yield pa.Table.from_batches([batch])
 
 
 def column_name(stored: str) -> str:
@@ -67,7 +119,7 @@ def column_name(stored: str) -> str:
 
 
 def column_cells(
-    path: Path, name: str, pieces: list[pa.ChunkedArray], first_reading: bool
+    path: Path, name: str, pieces: list[Piece], first_reading: bool
 ) -> tuple[Cells, list[Finding]]:
     """A column from its pieces, one for each file. A piece whose type has no text is read as empty.
 
@@ -77,33 +129,51 @@ def column_cells(
     units = [piece.type.unit for piece in pieces if pa.types.is_duration(piece.type)]
     if units and first_reading:
         unit = max(units, key=_COUNTS_A_DAY.__getitem__)
-        pieces = [
-            piece.cast(pa.duration(unit)) if pa.types.is_duration(piece.type) else piece for piece in pieces
-        ]
+        pieces = [_in_unit(piece, unit) if pa.types.is_duration(piece.type) else piece for piece in pieces]
         findings.append(DurationsReadAsNumbers(path, name, unit))
     elif units:
         findings.append(DurationsReadAsNumbers(path, name, "days"))
+    rows = sum(map(len, pieces))
+    types = {piece.type for piece in pieces} - {pa.null()}
+    if len(types) == 1 and _is_number(stored := types.pop()):
+        numbers = (chunk.cast(stored) for piece in pieces for chunk in piece)
+        return Cells.of_numbers(numbers, rows, stored, NUMBER), findings
+
     chunks = []
     declarations = set()
     for piece in pieces:
+        texts = []
+        lost = 0
         try:
-            texts = _as_text(piece, first_reading)
+            for chunk in piece:
+                text = _as_text(chunk, first_reading)
+                lost += text.null_count - chunk.null_count
+                texts.append(Shelved(text))
         except pa.ArrowException:
-            chunks.append(pa.nulls(len(piece), pa.large_string()))
+            chunks.append(Shelved(pa.nulls(len(piece), pa.large_string())))
             findings.append(TypeReadAsEmpty(path, name, str(piece.type)))
             continue
-        chunks += texts.chunks
-        if texts.null_count > piece.null_count:
+        chunks += texts
+        if lost > 0:
             findings.append(BytesReadAsEmpty(path, name))
         if not pa.types.is_null(piece.type):
             declarations.add(declared_by(piece.type))
     if len(declarations) > 1:
         findings.append(NoDeclaredType(path, name))
     declared = declarations.pop() if len(declarations) == 1 else None
-    return Cells.of(pa.chunked_array(chunks, pa.large_string()), declared), list(dict.fromkeys(findings))
+    cells = Cells.of_chunks((chunk.read() for chunk in chunks), rows, declared)
+    return cells, list(dict.fromkeys(findings))
 
 
-def _as_text(piece: pa.ChunkedArray, first_reading: bool) -> pa.ChunkedArray:
+def _is_number(stored: pa.DataType) -> bool:
+    return pa.types.is_integer(stored) or stored in (pa.float32(), pa.float64())
+
+
+def _in_unit(durations: Piece, unit: str) -> Piece:
+    return Piece(pa.duration(unit), [Shelved(chunk.cast(pa.duration(unit))) for chunk in durations])
+
+
+def _as_text(piece: pa.Array, first_reading: bool) -> pa.Array:
     stored = piece.type.value_type if pa.types.is_dictionary(piece.type) else piece.type
     if _holds_messages(stored):
         texts = [None if cell is None else json.dumps(cell, default=str) for cell in piece.to_pylist()]
@@ -116,7 +186,7 @@ def _as_text(piece: pa.ChunkedArray, first_reading: bool) -> pa.ChunkedArray:
         return pc.if_else(piece.is_null(), None, duration_texts(counts, _COUNTS_A_DAY[stored.unit]))
     else:
         return piece.cast(pa.large_string())
-    return pa.chunked_array([texts], pa.large_string())
+    return pa.array(texts, pa.large_string())
 
 
 def _holds_messages(stored: pa.DataType) -> bool:

@@ -8,7 +8,7 @@ over hidden parts without a word, and follows links, which can give a row twice.
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -22,7 +22,7 @@ from dptrain.findings import Finding
 from dptrain.findings.about_files import ColumnEmptyInParts, NonPartsLeftOut, PartsDisagree
 from dptrain.formats import parquet, unpacking
 from dptrain.formats.column_settings import as_list
-from dptrain.formats.grid import TEXT, Cells, Grid, check_width, name_key
+from dptrain.formats.grid import TEXT, Cells, Grid, check_width, name_key, seldom_read
 from dptrain.formats.header import Expected
 from dptrain.formats.size_limits import Allowance
 from dptrain.formats.typed_columns import declared_by
@@ -40,7 +40,7 @@ class _Part:
 
     file: Path
     rows: int
-    columns: dict[str, pa.ChunkedArray]
+    columns: dict[str, parquet.Piece]
     stored: set[str]  # the names of the columns that the file itself holds
 
 
@@ -48,7 +48,7 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The rows of all the parts, in the order of their names, with the columns matched by name."""
     files, findings = _part_files(path)
     allowance = Allowance(path, stored=sum(file.stat().st_size for file in files))
-    parts = [_as_part(path, file, parquet.load(file, allowance, expected.first_reading)) for file in files]
+    parts = [_as_part(path, file, *parquet.load(file, allowance, expected.first_reading)) for file in files]
     names = list(dict.fromkeys(name for part in parts for name in part.columns))
     check_width(path, len(names))
     allowance.check(cells=allowance.rows * len(names))
@@ -65,7 +65,7 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
             findings += _objections(
                 path, name, parts, spellings[name_key(name)], config, expected.first_reading
             )
-    lines = np.arange(1, sum(part.rows for part in parts) + 1)
+    lines = seldom_read(np.arange(1, sum(part.rows for part in parts) + 1))
     names = list(map(parquet.column_name, names))
     return Grid(path, names, columns, lines, findings=tuple(findings), has_schema=True)
 
@@ -73,12 +73,12 @@ def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
 def _joined_column(
     folder: Path, name: str, parts: list[_Part], first_reading: bool
 ) -> tuple[Cells, list[Finding]]:
-    pieces = [part.columns.get(name, pa.chunked_array([pa.nulls(part.rows)])) for part in parts]
+    pieces = [part.columns.get(name, parquet.Piece.of(pa.nulls(part.rows))) for part in parts]
     cells, findings = parquet.column_cells(folder, name, pieces, first_reading)
     if not any(name in part.stored for part in parts):
-        cells = replace(cells, declared=None)  # A folder's name has no type.
+        cells = cells.declared_as(None)  # A folder's name has no type.
     elif all(pa.types.is_null(piece.type) for piece in pieces):
-        cells = replace(cells, declared=TEXT)  # So it would be if one part had a text in it.
+        cells = cells.declared_as(TEXT)  # So it would be if one part had a text in it.
     return cells, findings
 
 
@@ -138,21 +138,23 @@ def _may_be_one_unit(parts: list[_Part], config: DatasetConfig) -> bool:
     for part in parts:
         for name, column in part.columns.items():
             if name_key(name) == name_key(str(config.ids)):
-                ids.update(column.drop_null().unique()[:2].to_pylist())
+                for chunk in column:
+                    ids.update(chunk.drop_null().unique()[:2].to_pylist())
     return len(ids) < 2
 
 
-def _as_part(folder: Path, file: Path, table: pa.Table) -> _Part:
-    for name, count in Counter(table.column_names).items():
+def _as_part(folder: Path, file: Path, rows: int, pieces: list[tuple[str, parquet.Piece]]) -> _Part:
+    names = [name for name, _ in pieces]
+    for name, count in Counter(names).items():
         if count > 1:
             raise DptrainError(f"{file} has {count} columns named {name!r}: rename or delete one")
-    columns = dict(zip(table.column_names, table.columns, strict=True))
+    columns = dict(pieces)
     for folder_name in file.relative_to(folder).parent.parts:
         name, equals, value = map(unquote, folder_name.partition("="))
         if equals and name not in columns:
             text = "" if value == _NO_VALUE else value
-            columns[name] = pa.chunked_array([pa.repeat(text, len(table))])
-    return _Part(file, len(table), columns, stored=set(table.column_names))
+            columns[name] = parquet.Piece.of(pa.repeat(text, rows))
+    return _Part(file, rows, columns, stored=set(names))
 
 
 def _part_files(folder: Path) -> tuple[list[Path], list[Finding]]:

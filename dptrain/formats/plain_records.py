@@ -6,6 +6,7 @@ Both must give the same cells, since one person's row decides which of them read
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dptrain.errors import DptrainError
-from dptrain.formats.grid import THREADS, Cells
+from dptrain.formats.grid import THREADS, Cells, seldom_read, side_by_side
+from dptrain.formats.grid_from_rows import cells_of
 from dptrain.formats.line_splitting import Dialect
+from dptrain.formats.shelf import Shelved
 from dptrain.formats.table_top import TableTop
 from dptrain.formats.text_lines import TextLines
 
+_BLOCKS_AHEAD = 16  # that are in memory at once
 _BYTE_ORDER_MARK = "\ufeff".encode()  # which pyarrow would drop from the start of a block
 
 
@@ -27,24 +31,31 @@ def read(text: TextLines, dialect: Dialect, top: TableTop) -> tuple[np.ndarray, 
         return None
     length = max(top.width, top.usual_length)  # Each row may end in separators.
 
-    def parsed(block: bytes) -> tuple[pa.Table, np.ndarray]:
+    def parsed(block: bytes) -> tuple[list[Shelved[pa.Array]], np.ndarray]:
         if block.startswith(_BYTE_ORDER_MARK) or not _has_plain_quotes(block, dialect):
             raise pa.ArrowInvalid("a line is not plainly one record")
         table = _split(block, dialect.separator, length)
-        return table, _filled_lines(block, len(table))
+        if any(pc.max(pc.binary_length(column)).as_py() for column in table.columns[top.width :]):
+            raise pa.ArrowInvalid("a cell is beyond the last column")
+        chunks = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+        return list(map(Shelved, chunks[: top.width])), _filled_lines(block, len(table))
 
+    chunks_by_column: list[list[Shelved[pa.Array]]] = [[] for _ in range(top.width)]
+    filled_lines = []
+    blocks = text.blocks(skipped_lines=top.first_record_line - 1)
     with ThreadPoolExecutor(THREADS) as pool:
         try:
-            blocks = list(pool.map(parsed, text.blocks(skipped_lines=top.first_record_line - 1)))
+            while some_blocks := list(pool.map(parsed, islice(blocks, _BLOCKS_AHEAD))):
+                for chunks, filled in some_blocks:
+                    filled_lines.append(filled)
+                    for of_column in chunks_by_column:
+                        of_column.append(chunks.pop(0))
         except (pa.ArrowInvalid, DptrainError):
             return None
-        if not blocks:
-            return None
-        columns = pa.concat_tables([table for table, _ in blocks]).columns
-        if any(pc.max(pc.binary_length(column)).as_py() for column in columns[top.width :]):
-            return None
-        lines = top.first_record_line + np.flatnonzero(np.concatenate([filled for _, filled in blocks]))
-        return lines, list(pool.map(Cells.of, columns[: top.width]))
+    if not filled_lines:
+        return None
+    lines = seldom_read(top.first_record_line + np.flatnonzero(np.concatenate(filled_lines)))
+    return lines, list(side_by_side(cells_of, chunks_by_column, len(lines)))
 
 
 def _has_plain_quotes(block: bytes, dialect: Dialect) -> bool:
@@ -64,7 +75,7 @@ def _split(block: bytes, separator: str, length: int) -> pa.Table:
     names = [str(column) for column in range(length)]
     return pyarrow.csv.read_csv(
         pa.py_buffer(block),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
         pyarrow.csv.ParseOptions(delimiter=separator),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
     )

@@ -120,24 +120,28 @@ def _is_sum(cells: Cells, total: float, row: int) -> bool:
     """Whether `total` is the sum of the rows above, or for the first row of those below."""
     codes = cells.codes[:row] if row else cells.codes[1:]
     # A few rows show that most numbers are far too small, and spare the reading of the whole column.
-    if abs(total) < abs(_numbers(cells.values.take(codes[:_SAMPLE_ROWS])).sum()) / 2:
+    if abs(total) < abs(_numbers(Cells(cells.texts(codes[:_SAMPLE_ROWS]))).sum()) / 2:
         return False
-    added = _numbers(cells.values)[codes]
+    added = _numbers(cells)[codes]
     if np.count_nonzero(added) < _FEWEST_ADDED or abs(total) <= np.abs(added).max():
         return False
     return bool(np.isclose(added.sum(), total, rtol=1e-4))
 
 
-def _numbers(texts: pa.Array) -> np.ndarray:
-    """The plain numbers among the texts, and 0 for the others."""
-    plain = pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, "0")
-    return pc.replace_substring(plain, ",", ".").cast(pa.float64()).to_numpy()
+def _numbers(cells: Cells) -> np.ndarray:
+    """For each distinct value, its number if it has only digits and a decimal mark, and else 0."""
+
+    def with_either_mark(words: Cells) -> np.ndarray:
+        texts = pc.if_else(pc.match_substring_regex(words.values, _NUMBER), words.values, "0")
+        return pc.replace_substring(texts, ",", ".").cast(pa.float64()).to_numpy()
+
+    return cells.for_words(with_either_mark, cells.numbers.copy())
 
 
 def _subtotals(grid: Grid) -> list[Finding]:
     """Rows that look like subtotals are noted and not refused, since "total" can be a category."""
     first, *others = grid.columns
-    subtotals = first.among(_SUBTOTAL_WORDS)[first.codes]
+    subtotals = first.rows(first.among(_SUBTOTAL_WORDS))
     if subtotals.any():
         subtotals &= np.any([cells.among({""})[cells.codes] for cells in others], axis=0)
     if not subtotals.any():

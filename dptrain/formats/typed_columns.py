@@ -1,7 +1,6 @@
 """Columns and cells whose file gives them a type. Values become text, so one set of rules reads them."""
 
 import datetime
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +38,8 @@ def by_majority(cells: Cells, cell_types: np.ndarray) -> Cells:
     counts = np.bincount(cell_types[answered], minlength=NO_CELL)[:NO_CELL]
     for declared, cell_type in ((NUMBER, NUMBER_CELL), (TEXT, TEXT_CELL)):
         if 2 * counts[cell_type] > counts.sum():
-            return replace(cells, declared=declared)
-    return replace(cells, declared=None)
+            return cells.declared_as(declared)
+    return cells.declared_as(None)
 
 
 def float_texts(numbers: np.ndarray, single_precision: bool = False) -> pa.Array:

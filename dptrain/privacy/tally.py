@@ -6,7 +6,7 @@ in them.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from dptrain.privacy.statistics import Statistics
 
 _SENSITIVITY = 1.0  # of every release here, in L2
 _FALSE_ALARMS = 1e-3  # the chance that noise alone decides anything in one release
+_AT_ONCE = 1 << 18  # rows or votes that are worked on
 
 
 class Noised(NamedTuple):
@@ -32,14 +33,15 @@ class Tally:
 
     statistics: Statistics
     weights: np.ndarray  # [rows]: one over the number of rows of each row's unit, so a unit's sum to 1
-    owners: np.ndarray  # int64 [rows]: the number of each row's unit
+    owners: np.ndarray  # [rows]: the number of each row's unit
     share: float = 1 - 1e-9  # the margin keeps rounding from taking a sum of shares past 1
 
     @staticmethod
     def of(statistics: Statistics, rows: int, users: np.ndarray | None) -> "Tally":
         """A tally of that many rows. `users` is int64 [rows], their people, or None if rows are units."""
-        owners = np.arange(rows) if users is None else users
-        return Tally(statistics, 1 / np.bincount(owners)[owners], owners)
+        if users is None:
+            return Tally(statistics, np.broadcast_to(1.0, rows), np.arange(rows, dtype=np.int32))
+        return Tally(statistics, (1 / np.bincount(users).clip(min=1))[users], users)
 
     def part(self, share: float) -> "Tally":
         """The same rows, with that share of this budget. Each part pays for one release."""
@@ -63,15 +65,17 @@ class Tally:
         total = np.zeros(())
         start = 0
         for block in blocks:
-            rows = scipy.sparse.csr_matrix(block, dtype=np.float64, copy=True)
-            rows.sum_duplicates()  # a place that is listed twice would make the norm too low
-            with np.errstate(over="ignore", invalid="ignore"):
-                norms = np.sqrt(np.asarray(rows.power(2).sum(axis=1)).ravel())
-            # A unit's weights sum to 1 and each row is clipped to a norm of 1, so its mean is within 1 too.
-            factors = np.where(np.isfinite(norms), 1 / np.fmax(norms, 1), 0.0)
-            rows.data = np.nan_to_num(rows.data, nan=0.0, posinf=0.0, neginf=0.0)
-            total = total + rows.T @ (factors * self.weights[start : start + len(norms)])
-            start += len(norms)
+            for rows in _in_parts(block):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    norms = np.sqrt((rows * rows) @ np.ones(rows.shape[1]))
+                # A unit's weights sum to 1 and each row is clipped to a norm of 1, so its mean is within 1.
+                is_finite = np.isfinite(norms)
+                factors = np.where(is_finite, 1 / np.fmax(norms, 1), 0.0)
+                if not is_finite.all():
+                    entries = rows.data if scipy.sparse.issparse(rows) else rows
+                    entries[~np.isfinite(entries)] = 0.0
+                total = total + rows.T @ (factors * self.weights[start : start + len(norms)])
+                start += len(norms)
         if start != len(self.weights):
             raise RuntimeError(f"{start} rows were handed to a tally of {len(self.weights)}")
         return Noised(self.statistics.release(total, _SENSITIVITY, self.share), self.deviation)
@@ -90,23 +94,22 @@ class Tally:
         """
         distinct = sorted(set(names))
         rank_of_name = {name: rank for rank, name in enumerate(distinct)}
-        ranks = np.array([rank_of_name[name] for name in names], np.int64)[codes]
+        ranks = np.array([rank_of_name[name] for name in names], np.int32)
 
-        # A vote is a distinct pair of a unit and a name. The votes are sorted by unit, and then by name.
+        # A pair is a unit and a name in one number. The pairs are sorted by unit, and then by name.
         width = max(len(distinct), 1)
-        pairs = np.sort(self.owners[rows] * width + ranks)
-        is_new = np.diff(pairs, prepend=-1) > 0  # np.unique takes many times as long
-        units, ranks = np.divmod(pairs[is_new], width)
-        votes_of_unit = np.bincount(units)
-        first_vote_of_unit = votes_of_unit.cumsum() - votes_of_unit
-        earlier_votes_of_unit = np.arange(len(units)) - first_vote_of_unit[units]
-        kept = earlier_votes_of_unit < most
-        units = units[kept]
-        ranks = ranks[kept]
-
-        vote_weights = np.bincount(units)[units] ** -0.5  # k votes of 1 / sqrt(k) have a norm of 1
-        exact = np.bincount(ranks, vote_weights, minlength=len(distinct))
-        counts = self.statistics.release(exact.astype(np.float64), _SENSITIVITY, self.share)
+        pairs = self.owners[rows].astype(np.int64, copy=False)
+        pairs *= width
+        pairs += ranks[codes]
+        pairs.sort()
+        exact = np.zeros(len(distinct))
+        start = 0
+        while start < len(pairs):
+            last_unit = pairs[min(start + _AT_ONCE, len(pairs)) - 1] // width
+            stop = int(pairs.searchsorted((last_unit + 1) * width))  # so that a unit's votes stay together
+            np.add.at(exact, *_weighted_votes(pairs[start:stop], width, most))
+            start = stop
+        counts = self.statistics.release(exact, _SENSITIVITY, self.share)
         # A name without a vote, such as one that only test rows have, is no candidate.
         passed = np.flatnonzero((exact > 0) & (counts > self.threshold(most)))
         return {distinct[rank]: float(counts[rank]) for rank in passed}
@@ -115,6 +118,32 @@ class Tally:
         """As `select`, where row i has the name names[codes[i]], or none if that code is negative."""
         rows = np.flatnonzero(codes >= 0)
         return self.select(names, rows, codes[rows], most)
+
+
+def _in_parts(block: Any) -> Iterator[Any]:
+    """A copy in float64 of an array or a sparse matrix [rows, width], some rows at a time."""
+    if scipy.sparse.issparse(block):
+        rows = scipy.sparse.csr_array(block, dtype=np.float64, copy=True)
+        rows.sum_duplicates()  # a place that is listed twice would make the norm too low
+        yield rows
+        return
+    block = np.atleast_2d(np.asarray(block))
+    step = max(1, _AT_ONCE // max(1, block.shape[1]))
+    for start in range(0, max(1, len(block)), step):
+        yield block[start : start + step].astype(np.float64)
+
+
+def _weighted_votes(pairs: np.ndarray, width: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The name's rank and the weight of each vote, from all the sorted pairs of some units."""
+    is_new = np.diff(pairs, prepend=-1) > 0  # A vote is a distinct pair. np.unique takes many times as long.
+    units, ranks = np.divmod(pairs[is_new], width)
+    units -= units[0]
+    votes_of_unit = np.bincount(units)
+    first_vote_of_unit = votes_of_unit.cumsum() - votes_of_unit
+    earlier_votes_of_unit = np.arange(len(units)) - first_vote_of_unit[units]
+    kept = earlier_votes_of_unit < most
+    kept_of_unit = np.minimum(votes_of_unit, most)[units[kept]]
+    return ranks[kept], 1 / np.sqrt(kept_of_unit)  # k votes of 1 / sqrt(k) have a norm of 1
 
 
 def beyond_noise(deviation: float, counts: int) -> float:

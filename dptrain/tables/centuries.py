@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
+from dptrain.formats.cells import Cells, flags
 from dptrain.formats.column_settings import as_list
-from dptrain.formats.grid import Cells, flags, name_key
+from dptrain.formats.grid import name_key
 from dptrain.tables.dates import DAY_ZERO
 from dptrain.user_text import fold
 
@@ -32,6 +33,10 @@ def is_past(name: str, dataset: DatasetConfig) -> bool:
 
 def has_short_year(cells: Cells) -> np.ndarray:
     """For each distinct value that is a date, whether it leaves out the century."""
+    return cells.each(_lack_four_digits)
+
+
+def _lack_four_digits(cells: Cells) -> np.ndarray:
     without_clock = pc.replace_substring_regex(cells.plain, r":\d\d([.,]\d+)?( ?[ap]m)?( ?[-+]\d{4})?", "")
     return ~flags(pc.match_substring_regex(without_clock, r"\d{4}"))
 

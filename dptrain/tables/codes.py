@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dptrain.findings import Finding
 from dptrain.findings.about_cells import RestoredCode, TwinCodes
-from dptrain.formats.grid import Cells, flags
+from dptrain.formats.grid import Cells
 
 BARE_CODE = r"^\d{1,30}(\.\d{1,30})?$"
 _MOST_ZEROS = 3  # that a code is taken to have lost at its start
@@ -19,12 +17,16 @@ _MOST_ZEROS = 3  # that a code is taken to have lost at its start
 
 def bare(cells: Cells) -> np.ndarray:
     """For each distinct value, whether it is digits with at most a point: no sign, unit or other mark."""
-    return flags(pc.match_substring_regex(cells.values, BARE_CODE))
+    return cells.matching(BARE_CODE, any_case=False) | cells.each(_are_unsigned_numbers)
+
+
+def _are_unsigned_numbers(cells: Cells) -> np.ndarray:
+    return cells.shapes.astype(bool) & ~np.signbit(cells.numbers)
 
 
 def zero_padded(cells: Cells) -> np.ndarray:
     """For each distinct value, whether it is bare digits with a leading zero, which a number would lose."""
-    return flags(pc.match_substring_regex(cells.values, r"^0\d+(\.\d+)?$"))
+    return cells.matching(r"^0\d+(\.\d+)?$", any_case=False)
 
 
 def twin_fractions(cells: Cells) -> list[tuple[str, str]]:
@@ -34,6 +36,8 @@ def twin_fractions(cells: Cells) -> list[tuple[str, str]]:
 
 def twin_categories(title: str, columns: list[Cells]) -> list[Finding]:
     """A remark if the categories in these columns include two that differ by leading zeros alone."""
+    if len(columns) == 1 and not zero_padded(columns[0]).any():
+        return []
     texts = [text for cells in columns for text in cells.values.filter(bare(cells)).to_pylist()]
     twins = _twins(text for text in texts if "." not in text)
     return [TwinCodes(title, *twins[0])] if twins else []
@@ -59,7 +63,7 @@ def restore_zeros(
     example = RestoredCode(title, texts[place], spelling)
     for place, spelling in replacements:
         texts[place] = spelling
-    return replace(cells, values=pa.array(texts, pa.large_string())), [example]
+    return Cells(pa.array(texts, pa.large_string()), cells.codes, cells.declared), [example]
 
 
 def _shortest(code: str) -> str:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from dptrain.findings import Finding
 from dptrain.findings.about_cells import AmbiguousTimeZone, ShortYears
-from dptrain.formats.grid import Cells, flags
+from dptrain.formats.cells import Cells, flags
 from dptrain.tables import time_zones
 
 DAY_ZERO = np.datetime64("1899-12-30")
@@ -57,26 +57,34 @@ _REWRITES = (
 )
 _NAMED_ZONE = rf"^(?P<local>.*{_CLOCK}(?: ?[ap]m)?) ?(?P<zone>{_ZONE_NAME})$"
 _SHORT_YEAR = r"^\d\d?([./-]\w+[./-]|[a-z]{3})\d\d([ :]|$)"  # as in 3/4/21 or 03APR21
+_DECIMAL = r"^[-+]?\d+[.,]\d+$"
 # These two are quick filters, which spare most texts the slower patterns above.
 _MAYBE_DATE = r"\d(?:st|nd|rd|th)?[\s,./-]+\d|\d(?:st|nd|rd|th)?[\s,./-]*[a-z]{3,}[\s,./-]*\d|\d{8}t\d"
 _MAYBE_TIMESTAMP = r"^.{0,40}(\d:\d\d|\d[ t-]\d\d?\.\d\d\.\d\d|\dt\d{4}|-\d\d [a-z]{3}).{0,80}$"
 
 
-def read_dates(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+def read_dates(cells: Cells) -> np.ndarray:
     """Two readings of `cells.values` as serial numbers: with the month first, and with the day first.
 
-    Each is float64 [distinct values], with NaN where the value is not a date in that order.
+    The result is float64 [2, distinct values], with NaN where the value is not a date in that order.
     """
-    readings = np.full((2, len(cells.values)), np.nan)
+    return cells.for_words(lambda words: words.once(_dates_in), np.full((2, cells.distinct), np.nan))
+
+
+def _dates_in(cells: Cells) -> np.ndarray:
+    readings = np.full((2, cells.distinct), np.nan)
     maybe = flags(pc.match_substring_regex(cells.plain, _MAYBE_DATE))
+    if maybe.any():
+        maybe &= ~flags(pc.match_substring_regex(cells.plain, _DECIMAL))
     if not maybe.any():
-        return readings[0], readings[1]
+        return readings
     readings[:, maybe] = _both_orders(cells.plain.filter(maybe))
     others = maybe & np.isnan(readings).all(axis=0)
-    others &= flags(pc.match_substring_regex(cells.plain, _MAYBE_TIMESTAMP))
+    if others.any():
+        others &= flags(pc.match_substring_regex(cells.plain, _MAYBE_TIMESTAMP))
     if others.any():
         readings[:, others] = _read_timestamps(cells.plain.filter(others))
-    return readings[0], readings[1]
+    return readings
 
 
 def assumptions(cells: Cells, path: Path, title: str, is_past: bool = False) -> list[Finding]:
@@ -85,19 +93,29 @@ def assumptions(cells: Cells, path: Path, title: str, is_past: bool = False) -> 
     The century needs no assuming in a column that `is_past`.
     """
     findings: list[Finding] = []
-    if not is_past and pc.any(pc.match_substring_regex(cells.plain, _SHORT_YEAR)).as_py():
+    if not is_past and cells.matching(_SHORT_YEAR).any():
         findings.append(ShortYears(path, title))
     # The name follows a time or a date. After an offset, as in +0800 CST, it is not used.
     pattern = rf"(?:[\d ][ap]m|[ :.t]\d+|^\d{{4}}-\d\d-\d\d) ?(?P<zone>{'|'.join(time_zones.AMBIGUOUS)})\b"
-    zones = pc.extract_regex(cells.plain, pattern).drop_null().field("zone").unique()
-    for name in sorted(zones.to_pylist()):
+    zones = set()
+    for block in cells.blocks():
+        named = block.plain_texts(np.flatnonzero(block.matching(pattern)))
+        if len(named):
+            zones.update(pc.extract_regex(named, pattern).field("zone").unique().to_pylist())
+    for name in sorted(zones):
         findings.append(AmbiguousTimeZone(path, title, name, time_zones.AMBIGUOUS[name]))
     return findings
 
 
 def _both_orders(texts: pa.Array) -> np.ndarray:
-    days = np.fmax.reduce([_read(texts, form) for form in UNAMBIGUOUS_FORMS])
-    return np.fmax(days, [_read(texts, MONTH_FIRST), _read(texts, DAY_FIRST)])
+    year_first, *other_forms = UNAMBIGUOUS_FORMS
+    readings = np.tile(_read(texts, year_first), (2, 1))
+    rest = np.isnan(readings[0])  # No text has both that form and another.
+    if rest.any():
+        texts = texts.filter(rest)
+        days = np.fmax.reduce([_read(texts, form) for form in other_forms])
+        readings[:, rest] = np.fmax(days, [_read(texts, MONTH_FIRST), _read(texts, DAY_FIRST)])
+    return readings
 
 
 def _read_timestamps(texts: pa.Array) -> np.ndarray:

@@ -45,7 +45,7 @@ class Doubts:
         self, grid: Grid, column: int, kind: str, unit: str | None, unreadable: np.ndarray
     ) -> list[Finding]:
         """For cells that are not of the column's kind and unit, and so count as missing."""
-        rows = unreadable[grid.columns[column].codes]
+        rows = grid.columns[column].rows(unreadable)
         if not rows.any():
             return []
         remark = UnreadableCells(flagged_cells(grid, column, rows), kind, unit)
@@ -55,14 +55,14 @@ class Doubts:
 
     def about_spelling(self, grid: Grid, column: int, kind: str, ambiguous: np.ndarray) -> Finding | None:
         """For cells that can be read in two ways, where it is not clear which is meant."""
-        rows = ambiguous[grid.columns[column].codes]
+        rows = grid.columns[column].rows(ambiguous)
         if not rows.any():
             return None
         return self.weigh(AmbiguousCells(flagged_cells(grid, column, rows), kind), rows)
 
     def about_points_in_text(self, grid: Grid, column: int, points: np.ndarray) -> Finding | None:
         """For text such as 1.234 beside decimal commas, in a file that could have stored it as a number."""
-        rows = points[grid.columns[column].codes]
+        rows = grid.columns[column].rows(points)
         if not rows.any():
             return None
         return self.weigh(PointsBesideCommas(flagged_cells(grid, column, rows)), rows)
@@ -71,7 +71,7 @@ class Doubts:
         self, grid: Grid, column: int, kind: str, contrary: np.ndarray
     ) -> Finding | None:
         """For cells that contradict the settings' spelling, in a column where others depend on it."""
-        rows = contrary[grid.columns[column].codes]
+        rows = grid.columns[column].rows(contrary)
         if not self.matter(rows):
             return None
         return ContraryCells(flagged_cells(grid, column, rows), kind)

@@ -6,6 +6,7 @@ The hashed inputs come last: a block for each column of numbers that are also co
 column of free text. data/records/one_hot_column.py adds the latter to what `encode` gives.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +63,7 @@ def is_text(column: Description) -> bool:
     return "words" in column
 
 
-def encode(descriptions: list[Description], columns: list[np.ndarray], rows: np.ndarray) -> OneHot:
+def encode(descriptions: list[Description], columns: Sequence[np.ndarray], rows: np.ndarray) -> OneHot:
     """The model inputs of some rows of a file, up to those for the words of any free text.
 
     Args:

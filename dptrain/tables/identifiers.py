@@ -45,7 +45,7 @@ def people_columns(grid: Grid, columns: list[int], missing: Callable[[int], np.n
     witnesses = _witnesses(grid)
     # An id of a person that differs in every row outweighs any column that is not named for people.
     has_unique_ids = any(
-        named == Meaning.PERSON_ID and len(grid.columns[column].values) == len(grid)
+        named == Meaning.PERSON_ID and grid.columns[column].distinct == len(grid)
         for column, named in meanings.items()
     )
     weakest = Meaning.SUBJECT if has_unique_ids else Meaning.UNKNOWN
@@ -120,7 +120,7 @@ def _are_subjects(groups: "Groups") -> bool:
     if groups.form == Form.WORDS:
         # In a table of people, the same word twice may be a shared first name, but more is a person.
         of_people = any(is_sex(groups.grid.name(other)) for other in groups.witnesses)
-        telling = groups.sizes.mean() >= 1.5 or " " in groups.cells.values[0].as_py()
+        telling = groups.sizes.mean() >= 1.5 or " " in groups.cells.texts(np.array([0]))[0].as_py()
         return (regular or (of_people and telling)) and not groups.differ(is_sex)
     if regular:
         return True
@@ -222,7 +222,7 @@ class Groups:
         copies = True
         for other, chance in self.witnesses.items():
             changes = self._changes(other)
-            coarser = len(self.grid.columns[other].values) < 0.9 * self.count
+            coarser = self.grid.columns[other].distinct < 0.9 * self.count
             if changes.mean() > 0.03 * (1 - chance):
                 copies = False
             elif coarser and chance ** len(changes) < 1e-4:
@@ -271,7 +271,7 @@ class Groups:
     def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
         """A sample of the values as numbers in rising order, and the size of each one's group."""
         chosen = np.flatnonzero(self.present)[:: max(1, self.count // _SAMPLE)]
-        texts = self.cells.values.take(chosen)
+        texts = self.cells.texts(chosen)
         whole = pc.match_substring_regex(texts, r"^[0-9]{1,30}(\.0)?$")
         numbers = pc.if_else(whole, texts, "1").cast(pa.float64()).to_numpy()
         order = np.argsort(numbers)
@@ -292,7 +292,7 @@ def _witnesses(grid: Grid) -> dict[int, float]:
 
 def _form(cells: Cells) -> Form:
     """What a sample of the column's distinct values looks like."""
-    sample = cells.values[:: max(1, len(cells.values) // 100)]
+    sample = cells.texts(np.arange(0, cells.distinct, max(1, cells.distinct // 100)))
     texts = [text for text in sample.to_pylist() if text.lower() not in _BLANKS]
 
     def mostly(pattern: str) -> bool:
@@ -305,7 +305,7 @@ def _form(cells: Cells) -> Form:
     amounts = mostly(r"[-+<>$€£]?[\d.,]+([eE][-+]\d+)?( ?[a-z%]{1,3})?|[\d:]+")
     if amounts or not mostly(r"\S+( +\S+){0,4}"):
         return Form.NO_ID
-    days = np.fmax(*read_dates(Cells(sample, np.arange(len(sample)))))
+    days = np.fmax(*read_dates(Cells(sample)))
     if np.isfinite(days).mean() > 0.5:
         return Form.NO_ID
     if mostly(r"[^!?]+ [^!?]+") and sum(map(has_first_name, texts)) > 0.15 * len(texts):

@@ -48,7 +48,13 @@ def declared_codes(setting: Any, column: str) -> list[float]:
 def are_codes(numbers: np.ndarray, codes: Sequence[float]) -> np.ndarray:
     """bool [values], for numbers [2 spellings, values]. A decimal comma counts only where no point can."""
     point, comma = numbers
-    return np.isin(np.where(np.isnan(point), comma, point), codes)
+    if not len(codes):
+        return np.zeros(len(point), bool)
+    are_near = ((numbers >= min(codes)) & (numbers <= max(codes))).any(axis=0)
+    near = np.flatnonzero(are_near)
+    if len(near):
+        are_near[near] = np.isin(np.where(np.isnan(point[near]), comma[near], point[near]), codes)
+    return are_near
 
 
 def usual_codes(column: Description) -> list[float]:

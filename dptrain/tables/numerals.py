@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dptrain.formats.grid import Cells, flags
+from dptrain.formats.cells import Cells, flags
+from dptrain.formats.plain_numbers import Shape
 
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _MONEY = "[$€£¥₹]"
@@ -38,30 +39,51 @@ def usual_unit(unit: str) -> str:
 
 def read_units(cells: Cells, numbers: np.ndarray) -> np.ndarray | str:
     """The unit or currency of each of the distinct values that are `numbers`; just "" if none has any."""
-    texts = cells.plain.filter(numbers)
-    marked = flags(pc.match_substring_regex(texts, r"[^\d.,' -]"))
+    marked = numbers & cells.matching(r"[^\d.,' -]")
     if not marked.any():
         return ""
-    units = np.full(len(texts), "", object)
-    units[marked] = [usual_unit(_NOT_OF_A_UNIT.sub("", text)) for text in texts.filter(marked).to_pylist()]
-    return units
+    units = np.full(cells.distinct, "", object)
+    texts = cells.plain_texts(np.flatnonzero(marked)).to_pylist()
+    units[marked] = [usual_unit(_NOT_OF_A_UNIT.sub("", text)) for text in texts]
+    return units[numbers]
 
 
 def are_ranges(cells: Cells) -> np.ndarray:
     """For each distinct value, whether it is a band such as 13-15 or "20 to 29 years"."""
     number = rf"{_MONEY}?\d[\d.,]*"
-    return flags(pc.match_substring_regex(cells.plain, f"^{number} ?(-|\u2013|to) ?{number}( ?[a-z]+|%)?$"))
+    return cells.matching(f"^{number} ?(-|\u2013|to) ?{number}( ?[a-z]+|%)?$")
 
 
-def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+def read_numbers(cells: Cells) -> np.ndarray:
     """Two readings of `cells.values` as numbers: with a decimal point, and with a decimal comma.
 
-    Each is float64 [distinct values], with NaN where the value is not a number in that spelling. Each
-    value is read alone, whatever its unit.
+    The result is float64 [2, distinct values], with NaN where the value is not a number in that spelling.
+    Each value is read alone, whatever its unit.
     """
-    texts = cells.plain
-    if pc.all(pc.match_substring_regex(texts, r"^(-?\d+(\.\d+)?|\D*)$")).as_py():
-        return _simple(texts)
+    return cells.for_words(lambda words: words.once(_written_numbers), cells.each(_plain_numbers))
+
+
+def _plain_numbers(cells: Cells) -> np.ndarray:
+    shapes = cells.shapes
+    readings = np.full((2, cells.distinct), np.nan)
+    point, comma = readings
+    point[:] = cells.numbers
+    np.copyto(comma, point, where=shapes == Shape.WHOLE.value)
+    thousands = np.flatnonzero(shapes == Shape.MAYBE_THOUSANDS.value)
+    comma[thousands] = (point[thousands] * 1000).round()
+    return readings
+
+
+def _written_numbers(words: Cells) -> np.ndarray:
+    """Both readings of any texts, which may have thousands marks, brackets, a currency or a unit."""
+    readings = np.full((2, words.distinct), np.nan)
+    has_digit = flags(pc.match_substring_regex(words.plain, r"\d"))
+    if has_digit.any():
+        readings[:, has_digit] = _in_both_spellings(words.plain.filter(has_digit))
+    return readings
+
+
+def _in_both_spellings(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     parts = pc.extract_regex(pc.replace_substring_regex(texts, "[\u2212\u2013]", "-"), NUMBER_PARTS)
     opens = flags(pc.equal(parts.field("open"), "("))
     closes = flags(pc.equal(parts.field("close"), ")"))
@@ -74,18 +96,6 @@ def read_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     digits = parts.field("digits")
     point = sign * _magnitudes(digits, decimal=".", thousands=",")
     comma = sign * _magnitudes(digits, decimal=",", thousands=".")
-    return point, comma
-
-
-def _simple(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """A fast path for the usual column, whose numbers have only digits, a minus sign and a point.
-
-    It must give what the general path gives, since one other row decides which of them a column takes.
-    """
-    point = _floats(pc.if_else(pc.match_substring_regex(texts, r"\d$"), texts, None))
-    thousands = flags(pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$"))
-    comma = np.where(flags(pc.match_substring(texts, ".")), np.nan, point)
-    comma[thousands] = (point[thousands] * 1000).round()
     return point, comma
 
 

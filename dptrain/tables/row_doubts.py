@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from dptrain.findings import Finding, Remark
 from dptrain.findings.about_cells import UnreadableCells
 from dptrain.findings.about_scoring import CellsRefused, ContradictedCells
-from dptrain.formats.grid import NUMBER, Grid, flags
+from dptrain.formats.grid import NUMBER, Grid
 from dptrain.tables.dates import read_dates
 from dptrain.tables.doubts import Doubts, flagged_cells
 from dptrain.tables.numerals import read_numbers
@@ -39,7 +38,7 @@ class RowDoubts(Doubts):
         self, grid: Grid, column: int, kind: str, unit: str | None, unreadable: np.ndarray
     ) -> list[Finding]:
         """For cells that are not of the column's kind and unit."""
-        rows = unreadable[grid.columns[column].codes]
+        rows = grid.columns[column].rows(unreadable)
         if not rows.any():
             return []
         return [self.weigh(UnreadableCells(flagged_cells(grid, column, rows), kind, unit), rows)]
@@ -49,12 +48,12 @@ class RowDoubts(Doubts):
     ) -> Finding | None:
         """Cells that contradict the settings have one meaning. It is those with two that are in doubt."""
         cells = grid.columns[column]
-        if not contrary[cells.codes].any():
+        if not cells.rows(contrary).any():
             return None
         first, second = read_numbers(cells) if kind == NUMBER else read_dates(cells)
         rows = ((first != second) & ~np.isnan(first + second))[cells.codes]
         if kind == NUMBER and not grid.separator:  # numeric cells of xlsx or Parquet always have a point
-            rows &= flags(pc.match_substring(cells.values, ","))[cells.codes]
+            rows &= cells.rows(cells.matching(",", any_case=False))
         if not rows.any():
             return None
         contradiction = cells.text(int(contrary[cells.codes].argmax()))

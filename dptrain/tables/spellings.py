@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
 from dptrain.findings import Finding
-from dptrain.formats.grid import DATE, NUMBER, TEXT, Grid, flags
+from dptrain.formats.grid import DATE, NUMBER, TEXT, Grid
 from dptrain.tables.doubts import Doubts
 
 CONVENTION = 10  # so many cells show how a file spells its values, where others contradict them
@@ -59,7 +58,7 @@ class Spellings:
     def _ambiguous(self, column: int, kind: str) -> np.ndarray:
         """For each distinct value, whether it has one meaning in each of the two spellings."""
         first, second = self.read(column, kind)
-        return (first != second) & ~np.isnan(first + second)
+        return (first < second) | (first > second)
 
     def _evidence(self, kind: str, kinds: dict[int, str]) -> np.ndarray:
         """How many cells of that kind make sense in the first spelling only, and in the second only."""
@@ -67,7 +66,7 @@ class Spellings:
         for column in _columns_of(kind, kinds):
             first, second = self._readable(column, kind)
             counts = self.grid.columns[column].counts
-            total += counts[first & ~second].sum(), counts[second & ~first].sum()
+            total += counts.sum(where=first & ~second), counts.sum(where=second & ~first)
         return total
 
     def _contrary(self, column: int, kind: str) -> np.ndarray:
@@ -82,14 +81,14 @@ class Spellings:
         """Whether the columns of that kind bear out the spelling in use, which the noise may have chosen."""
         contrary = np.zeros(len(self.grid), bool)
         for column in _columns_of(kind, kinds):
-            contrary |= self._contrary(column, kind)[self.grid.columns[column].codes]
+            contrary |= self.grid.columns[column].rows(self._contrary(column, kind))
         first, second = self._evidence(kind, kinds)
         supported = first > second if self._spelling(kind) == 0 else second > first
         inherited = self.inherits and kind in self.surveyed
         return (supported or inherited) and not self.doubts.matter(contrary)
 
     def _has_comma(self, column: int) -> np.ndarray:
-        return flags(pc.match_substring(self.grid.columns[column].values, ","))
+        return self.grid.columns[column].matching(",", any_case=False)
 
     def about_ambiguous(self, column: int, kind: str, shown: bool) -> Finding | None:
         """A finding on the cells that can be read in two ways, unless the spelling in use is beyond doubt."""
@@ -133,7 +132,7 @@ class Spellings:
     def _decimal_commas(self, column: int) -> np.ndarray:
         """bool [rows]: the cells that make sense with a decimal comma alone."""
         first, second = self._readable(column, NUMBER)
-        return (second & ~first)[self.grid.columns[column].codes]
+        return self.grid.columns[column].rows(second & ~first)
 
     def _spelling(self, kind: str) -> int:
         """The spelling in use, 0 or 1: the settings', or else the survey's, or else the usual one."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,13 +15,14 @@ from dptrain.findings import Finding
 from dptrain.findings.about_readings import ReadByRule
 from dptrain.formats import column_settings
 from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TEXT, Cells, Grid
+from dptrain.formats.shelf import Shelved, ShelvedArrays
 from dptrain.tables import centuries, codes, dates, missing_values
 from dptrain.tables.category_names import Reading, category_digests
 from dptrain.tables.descriptions import Description
 from dptrain.tables.doubts import Doubts, flagged_cells
 from dptrain.tables.missing_values import DOTS, MISSING, MISSING_QUANTITY
 from dptrain.tables.numerals import are_ranges, read_numbers, usual_unit
-from dptrain.tables.readings import ColumnReading, apply_rules
+from dptrain.tables.readings import ColumnReading
 from dptrain.tables.rules import NOT_IN_FIRST_READING, RULES
 from dptrain.tables.rules.reading_rule import CellType, Certainty, Column
 from dptrain.tables.spellings import Spellings
@@ -32,7 +33,7 @@ _READERS = {NUMBER: read_numbers, DATE: dates.read_dates}
 class Quantities(NamedTuple):
     """Some columns of numbers or dates, and what was in doubt in reading them."""
 
-    columns: dict[int, np.ndarray]  # by position: float64 [rows], with NaN where a value is missing
+    columns: ShelvedArrays  # by position: float64 [rows], with NaN where a value is missing
     findings: list[Finding]
 
 
@@ -55,18 +56,21 @@ class Values:
     first_reading: bool = False  # whether the model was trained before cells had the rules of today
     described: dict[int, Description] = field(default_factory=dict)  # by column, as a finished run saved it
     _readings: dict[tuple[int, str], ColumnReading] = field(default_factory=dict)
-    _types: dict[int, np.ndarray] = field(default_factory=dict)
+    _types: dict[int, Shelved[np.ndarray]] = field(default_factory=dict)
+    _type_counts: dict[int, np.ndarray] = field(default_factory=dict)
 
     def missing(self, column: int, quantity: bool = False) -> np.ndarray:
         """For each distinct value, whether it marks a missing one. A `quantity` has more such marks."""
-        cells = self.grid.columns[column]
+        return self._missing(column, self.grid.columns[column], quantity)
+
+    def _missing(self, column: int, cells: Cells, quantity: bool) -> np.ndarray:
         declared = self._declared_missing(column)
         if not quantity:
             return cells.among(MISSING | declared)
         missing = cells.among(MISSING | declared | MISSING_QUANTITY)
         numbers = missing_values.declared_codes(self.config.missing, self.grid.name(column))
         if numbers:  # such as 999, however a cell spells it
-            missing = missing | missing_values.are_codes(np.stack(read_numbers(cells)), numbers)
+            missing |= cells.each(lambda block: missing_values.are_codes(read_numbers(block), numbers))
         return missing
 
     def missing_labels(self, column: int, quantity: bool) -> np.ndarray:
@@ -97,7 +101,7 @@ class Values:
         `respelled` takes the place of the column's cells, and must have their rows and codes.
         """
         cells = self.grid.columns[column] if respelled is None else respelled
-        digests = category_digests(cells.values.to_pylist(), reading)
+        digests = cells.each(lambda block: category_digests(block.values.to_pylist(), reading))
         if reading.exact and self.is_typed_text(column):
             missing = cells.among({"", *self._declared_missing(column)})
         else:
@@ -108,13 +112,20 @@ class Values:
     def cell_units(self, column: int) -> np.ndarray:
         """For each distinct value, the unit or currency of its number; "" if it has none or is no number."""
         units = self.reading(column, NUMBER).units
-        return np.full(len(self.grid.columns[column].values), "", object) if units is None else units
+        return np.full(self.grid.columns[column].distinct, "", object) if units is None else units
 
     def cell_types(self, column: int) -> np.ndarray:
         """For each distinct value, its CellType: what it says of the column's type."""
         if column not in self._types:
-            self._types[column] = self._cell_types(column)
-        return self._types[column]
+            self._types[column] = Shelved(self._cell_types(column))
+        return self._types[column].read()
+
+    def cells_of_each_type(self, column: int) -> np.ndarray:
+        """By CellType, the number of the column's cells."""
+        if column not in self._type_counts:
+            counts = self.grid.columns[column].counts
+            self._type_counts[column] = np.bincount(self.cell_types(column), counts, len(CellType))
+        return self._type_counts[column]
 
     def _cell_types(self, column: int) -> np.ndarray:
         cells = self.grid.columns[column]
@@ -131,9 +142,10 @@ class Values:
 
     def commonest_unit(self, column: int) -> str | None:
         """The commonest unit of a column's numbers, or ""; None if it has no numbers. It is never saved."""
-        counts = np.where(self.holds(column, NUMBER), self.grid.columns[column].counts, 0)
+        holds = self.holds(column, NUMBER)
         if self.reading(column, NUMBER).units is None:
-            return "" if counts.any() else None
+            return "" if holds.any() else None
+        counts = np.where(holds, self.grid.columns[column].counts, 0)
         units, codes = np.unique(self.cell_units(column), return_inverse=True)
         return units[np.bincount(codes, counts).argmax()] if counts.any() else None
 
@@ -145,12 +157,11 @@ class Values:
         """Read the columns in `kinds`, which says for each whether it holds numbers or dates."""
         spellings = self._spellings()
         shown = {kind: spellings.is_shown(kind, kinds) for kind in set(kinds.values())}
-        columns = {}
+        columns = ShelvedArrays()
         findings: list[Finding] = []
         for column, kind in kinds.items():
             columns[column], about_column = self._quantity(column, kind, spellings, shown[kind])
             findings += about_column
-        self._readings.clear()
         return Quantities(columns, findings)
 
     def bounds(self, column: int, kind: str, declared: tuple[Any, Any]) -> tuple[float, float]:
@@ -169,20 +180,33 @@ class Values:
     def reading(self, column: int, kind: str) -> ColumnReading:
         """What the rules for numbers, or those for dates, make of the column's distinct values."""
         if (column, kind) not in self._readings:
-            cells = self.grid.columns[column]
-            left_out = NOT_IN_FIRST_READING if self.first_reading else ()
-            self._readings[column, kind] = apply_rules(
-                [rule for rule in RULES if rule.kind == kind and rule not in left_out],
-                Column(
-                    name=self.grid.name(column),
-                    cells=cells,
-                    values=np.full((2, len(cells.values)), np.nan),
-                    unread=np.flatnonzero(~self.missing(column, quantity=True)),
-                    dataset=self.config,
-                    described=self._description(column, kind),
-                ),
+            described = self._description(column, kind)
+            key = (self.grid.name(column), kind, self.first_reading, self._settings, repr(described))
+            self._readings[column, kind] = self.grid.columns[column].remembered(
+                key, lambda: self._by_the_rules(column, kind, described)
             )
         return self._readings[column, kind]
+
+    def _by_the_rules(self, column: int, kind: str, described: Description | None) -> ColumnReading:
+        def unread(block: Cells) -> Column:
+            return Column(
+                name=self.grid.name(column),
+                cells=block,
+                values=np.full((2, block.distinct), np.nan),
+                unread=np.flatnonzero(~self._missing(column, block, quantity=True)),
+                dataset=self.config,
+                described=described,
+            )
+
+        left_out = NOT_IN_FIRST_READING if self.first_reading else ()
+        rules = [rule for rule in RULES if rule.kind == kind and rule not in left_out]
+        cells = self.grid.columns[column]
+        return ColumnReading(rules, map(unread, cells.blocks()), cells.distinct)
+
+    @cached_property
+    def _settings(self) -> str:
+        """The settings that a rule may follow. Parsers that agree in them share their readings."""
+        return repr(replace(self.config, size=None))
 
     def distinct_quantities(self, column: int, kind: str) -> np.ndarray:
         """float64 [distinct values]: the numbers or dates in the spelling in use, whatever their units."""
@@ -232,8 +256,6 @@ class Values:
     def _about_rules(self, column: int, kind: str) -> Iterator[Finding]:
         """A finding for each rule that recognised some cells without being sure of them."""
         for rule, recognised in self.reading(column, kind).by_rule():
-            if rule.certainty is Certainty.SURE:
-                continue
             rows = recognised[self.grid.columns[column].codes]
             remark = ReadByRule(flagged_cells(self.grid, column, rows), rule.name, rule.meaning)
             yield remark if rule.certainty is Certainty.LIKELY else self.doubts.weigh(remark, rows)
@@ -262,5 +284,5 @@ class Values:
         if kind == DATE:
             is_past = centuries.is_past(grid.name(column), self.config) and not self.first_reading
             findings += dates.assumptions(cells, grid.path, grid.title(column), is_past)
-        by_row = values[cells.codes] + 0.0  # -0.0 becomes 0.0
-        return by_row, [finding for finding in findings if finding is not None]
+        values += 0.0  # -0.0 becomes 0.0
+        return values[cells.codes], [finding for finding in findings if finding is not None]

@@ -94,7 +94,7 @@ def test_copies_are_numbered_alike_one_by_one_and_all_at_once(together):
         keys = rows // 2 << 8
         one_by_one = [(key.tobytes(), copy.tobytes()) for key, copy in zip(keys, rows, strict=True)]
         at_once = split._numbered_arrays(split.KeyArrays(keys, rows), together)
-        assert at_once == list(split._numbered_copies(one_by_one, together))
+        assert list(at_once) == list(split._numbered_copies(one_by_one, together))
 
 
 def test_a_plain_id_has_the_form_that_any_id_has(monkeypatch):
@@ -105,7 +105,7 @@ def test_a_plain_id_has_the_form_that_any_id_has(monkeypatch):
 
 
 def test_people_are_numbered_as_they_first_come():
-    ids = people.RowIds(["a", "b", "c", "d"], np.array([3, 1, 3, 0, 1, 2]))
+    ids = people.RowIds(Cells(pa.array(list("abcd"), pa.large_string()), np.array([3, 1, 3, 0, 1, 2])))
     for each in (ids, list(ids)):
         assert people.person_numbers(each).tolist() == [0, 1, 0, 2, 1, 3]
         assert people.person_numbers(each, np.array([5, 1, 2, 4])).tolist() == [0, 1, 2, 1]

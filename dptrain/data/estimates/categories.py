@@ -7,8 +7,8 @@ largest of the names that pass uses the noised counts alone.
 
 import numpy as np
 
+from dptrain.formats.distinct import distinct_numbers
 from dptrain.privacy.tally import Tally
-from dptrain.tables.distinct import distinct_values
 
 MAX_KEPT = 512
 _MOST_VOTES_A_PERSON = 8
@@ -19,10 +19,10 @@ def common_names(digests: np.ndarray, names: dict[int, str], tally: Tally, by_pe
 
     `digests` is [rows], with 0 where the value is missing, and `names` has the name of each other digest.
     """
-    distinct, codes = distinct_values(digests)
-    candidates = [names.get(digest, "") for digest in distinct.tolist()]
-    votes = np.where(digests == 0, -1, codes)
+    first_rows, codes = distinct_numbers(digests)
+    candidates = [names.get(digest, "") for digest in digests[first_rows].tolist()]
+    codes[digests == 0] = -1
     most_votes = _MOST_VOTES_A_PERSON if by_person else 1
-    counts = tally.select_one_each(candidates, votes, most_votes)
+    counts = tally.select_one_each(candidates, codes, most_votes)
     smallest_first = sorted(counts, key=lambda name: counts[name])
     return sorted(smallest_first[-MAX_KEPT:])

@@ -39,13 +39,13 @@ def spellings(values: Values, kinds: dict[int, str], rows: np.ndarray, tally: Ta
 
     A row votes for the spelling that more of its cells need in order to make sense.
     """
-    votes = np.zeros((len(rows), len(_SPELLED_KINDS)))  # above 0 for the second spelling
+    votes = np.zeros((len(rows), len(_SPELLED_KINDS)), np.int16)  # above 0 for the second spelling
     for column, kind in kinds.items():
         cells = values.grid.columns[column]
         typed = values.grid.has_schema and cells.declared == NUMBER  # such cells always have a point
         if kind != CATEGORY and not typed:
             first, second = values.readable(column, kind)
-            votes[:, _SPELLED_KINDS.index(kind)] += (second.astype(int) - first)[cells.codes[rows]]
+            votes[:, _SPELLED_KINDS.index(kind)] += (second.astype(np.int8) - first)[cells.codes[rows]]
     sums, deviation = tally.sums(np.sign(votes))
     clear = beyond_noise(deviation, 2 * len(sums))  # noise can push each sum either way
     totals = zip(_SPELLED_KINDS, sums, strict=True)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dptrain.data.estimates.row_blocks import TrainingValues, row_blocks
 from dptrain.privacy.tally import Tally, one_hot
 from dptrain.tables import features
 from dptrain.tables.descriptions import Description
@@ -38,7 +39,6 @@ _LEAST_EFFECT = 0.001
 _TREND_LIMIT = 1.5  # a scaled value is clipped to this for the trend
 _TREND_VARIANCE = 0.78  # of a standard normal value that is clipped so
 _LEAST_SCALE = 0.7  # a column that varies less has about two values, which a trend describes in full
-_ROWS_AT_ONCE = 2**15
 
 
 class LabelAnswers(NamedTuple):
@@ -59,10 +59,23 @@ class LabelAnswers(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A column of numbers, with its noised description and its private values [rows]."""
+    """A column of numbers, with its noised description and its private values."""
 
     description: Description
-    values: np.ndarray
+    values: TrainingValues
+
+
+class _Residuals(NamedTuple):
+    """The answers less their noised means, scaled so that no row's norm can pass 1."""
+
+    answers: np.ndarray  # bool [rows, answers]
+    means: np.ndarray
+    largest: float
+
+    def blocks(self, columns: int = 1) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each block of rows with its residuals [rows, answers], for work on that many columns at once."""
+        for block in row_blocks(len(self.answers), columns * len(self.means)):
+            yield block, (self.answers[block] - self.means) / self.largest
 
 
 def code_columns(
@@ -88,11 +101,11 @@ def code_columns(
     else:
         finalists = _first_look(varied, residuals, size, tally.part(_FIRST_SHARE))
 
-    unexplained = _without_trends(list(finalists.values()), residuals, size, tally.part(_TREND_SHARE))
     found = []
-    for (at, column), rest in zip(finalists.items(), unexplained, strict=True):
-        votes = _by_value(column.values, rest * _is_whole(column.values)[:, None])
-        sums, deviation = tally.part(closer_share / len(finalists)).sums(votes)
+    for at, column in finalists.items():
+        slopes = _trend(column, residuals, size, tally.part(_TREND_SHARE).part(1 / len(finalists)))
+        votes = _unexplained(column, residuals, slopes)
+        sums, deviation = tally.part(closer_share / len(finalists)).streamed_sums(votes)
         squares, evidence = _excess(sums, deviation, size)
         if evidence + _head_start(column) > _CONVINCING and squares > least_effect * size**2:
             found.append(at)
@@ -103,8 +116,7 @@ def _head_start(column: Candidate) -> float:
     return _FROM_A_NAME if suggests_codes(column.description["name"]) else 0.0
 
 
-def _residuals(outcomes: LabelAnswers, tally: Tally) -> np.ndarray:
-    """[rows, answers]: the answers less their noised means, scaled so that no row's norm can pass 1."""
+def _residuals(outcomes: LabelAnswers, tally: Tally) -> _Residuals:
     answers = outcomes.answers
     if outcomes.exclusive:
         counts = tally.sums(answers).values.clip(min=1)
@@ -114,11 +126,11 @@ def _residuals(outcomes: LabelAnswers, tally: Tally) -> np.ndarray:
         yes, no = tally.sums(np.hstack([answers, ~answers])).values.clip(min=1).reshape(2, -1)
         means = yes / (yes + no)
         largest = np.linalg.norm(np.maximum(means, 1 - means))
-    return (answers - means) / largest
+    return _Residuals(answers, means, largest)
 
 
 def _first_look(
-    candidates: dict[int, Candidate], residuals: np.ndarray, size: int, tally: Tally
+    candidates: dict[int, Candidate], residuals: _Residuals, size: int, tally: Tally
 ) -> dict[int, Candidate]:
     """The column with the most evidence, and a few more if theirs is strong."""
     sums, deviation = tally.streamed_sums(_shared_votes(list(candidates.values()), residuals))
@@ -130,19 +142,18 @@ def _first_look(
     return {at: candidates[at] for at in chosen}
 
 
-def _shared_votes(columns: list[Candidate], residuals: np.ndarray) -> Iterator[sparse.csr_matrix]:
+def _shared_votes(columns: list[Candidate], residuals: _Residuals) -> Iterator[sparse.csr_matrix]:
     """Each row's residual, divided among its cells that could be codes, for some rows at a time.
 
     Fractions, 0 and 1 take no part, so measurements and flags cost the other columns nothing.
     """
     by_name = np.array([2.0 if _head_start(column) else 1.0 for column in columns])
-    answers = residuals.shape[1]
-    for start in range(0, len(residuals), _ROWS_AT_ONCE):
-        block = slice(start, start + _ROWS_AT_ONCE)
-        values = np.column_stack([column.values[block] for column in columns])
+    answers = len(residuals.means)
+    for block, of_block in residuals.blocks(len(columns)):
+        values = np.array([column.values.of(block) for column in columns]).T
         rows, places = np.nonzero(_is_whole(values) & (np.abs(values) > 1))
         weights = by_name[places] / np.sqrt(np.bincount(rows, by_name[places] ** 2))[rows]
-        votes = residuals[block][rows] * weights[:, None]
+        votes = of_block[rows] * weights[:, None]
         slots = _SLOTS * places + features.remainders(values[rows, places], _SLOTS)
         coordinates = answers * slots[:, None] + np.arange(answers)
         row_starts = answers * np.append(0, np.bincount(rows, minlength=len(values)).cumsum())
@@ -150,15 +161,26 @@ def _shared_votes(columns: list[Candidate], residuals: np.ndarray) -> Iterator[s
         yield sparse.csr_matrix((votes.ravel(), coordinates.ravel(), row_starts), shape)
 
 
-def _without_trends(
-    columns: list[Candidate], residuals: np.ndarray, size: int, tally: Tally
-) -> Iterator[np.ndarray]:
-    """For each column, the residuals less their noised straight line along it, again with norms up to 1."""
-    for column in columns:
-        scaled = features.scaled_values(column.description, column.values).clip(-_TREND_LIMIT, _TREND_LIMIT)
-        sums = tally.part(1 / len(columns)).sums(residuals * scaled[:, None] / _TREND_LIMIT).values
-        slopes = sums * _TREND_LIMIT / (size * _TREND_VARIANCE)
-        yield (residuals - scaled[:, None] * slopes) / (1 + _TREND_LIMIT * np.linalg.norm(slopes))
+def _trend(column: Candidate, residuals: _Residuals, size: int, tally: Tally) -> np.ndarray:
+    """[answers]: the noised slopes of the residuals' straight line along the column."""
+    sums, _ = tally.streamed_sums(
+        of_block * _along(column, column.values.of(block)) / _TREND_LIMIT
+        for block, of_block in residuals.blocks()
+    )
+    return sums * _TREND_LIMIT / (size * _TREND_VARIANCE)
+
+
+def _unexplained(column: Candidate, residuals: _Residuals, slopes: np.ndarray) -> Iterator[sparse.csr_matrix]:
+    """The residuals less that line, again with norms up to 1, in the slots of their whole values."""
+    for block, of_block in residuals.blocks():
+        values = column.values.of(block)
+        rest = (of_block - _along(column, values) * slopes) / (1 + _TREND_LIMIT * np.linalg.norm(slopes))
+        yield _by_value(values, rest * _is_whole(values)[:, None])
+
+
+def _along(column: Candidate, values: np.ndarray) -> np.ndarray:
+    """[rows, 1]: the values as the trend has them."""
+    return features.scaled_values(column.description, values).clip(-_TREND_LIMIT, _TREND_LIMIT)[:, None]
 
 
 def _is_whole(values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dptrain.formats.grid import CATEGORY, DATE, NUMBER, Grid
+from dptrain.data.estimates.row_blocks import row_blocks
+from dptrain.formats.grid import CATEGORY, DATE, NUMBER
 from dptrain.privacy.tally import Tally, beyond_noise
 from dptrain.tables.rules.reading_rule import CellType
 from dptrain.tables.values import Values
@@ -29,7 +30,6 @@ SECOND_VOTES = np.array([_VOTES[each][1] for each in CellType], np.float32)
 
 FIRST_SHARE = 0.6  # of the budget; the rest is for the second vote
 _NUMBERS_A_CODE = 50  # a column is one of codes if it has no more plain numbers than this for each
-_CELLS_AT_ONCE = 1 << 20
 
 
 def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> dict[str, str]:
@@ -43,16 +43,15 @@ def vote(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> 
     if not columns:
         return {}
     grid = values.grid
-    types = {column: values.cell_types(column) for column in columns}
-    votes = {column: FIRST_VOTES[types[column]] for column in columns}
-    sums, deviation = tally.part(FIRST_SHARE).streamed_sums(_blocks(grid, votes, rows))
+    votes = dict.fromkeys(columns, FIRST_VOTES)
+    sums, deviation = tally.part(FIRST_SHARE).streamed_sums(_blocks(values, votes, rows))
     kinds, unclear = first_result(sums.reshape(-1, 3), clear=beyond_noise(deviation, sums.size))
     if unclear.any():
         protests = {}
         for at in np.flatnonzero(unclear):
-            protests[columns[at]] = SECOND_VOTES[types[columns[at]]]
+            protests[columns[at]] = SECOND_VOTES.copy()
             protests[columns[at]][:, kinds[at]] = 0  # a cell that agrees with the first vote is silent
-        sums, deviation = tally.part(1 - FIRST_SHARE).streamed_sums(_blocks(grid, protests, rows))
+        sums, deviation = tally.part(1 - FIRST_SHARE).streamed_sums(_blocks(values, protests, rows))
         sure = beyond_noise(deviation, 2 * len(protests))  # two other kinds can overturn each column's own
         kinds[unclear] = second_result(kinds[unclear], sums.reshape(-1, 3), sure)
     return {grid.name(column): KINDS[kind] for column, kind in zip(columns, kinds, strict=True)}
@@ -72,9 +71,18 @@ def second_result(kinds: np.ndarray, protests: np.ndarray, sure: float) -> np.nd
     return np.where(protests.max(-1) > sure, protests.argmax(-1), kinds)
 
 
-def _blocks(grid: Grid, votes: dict[int, np.ndarray], rows: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows' votes [rows, 3 x columns], a few rows at a time, from those of each distinct value."""
-    step = max(1, _CELLS_AT_ONCE // len(votes))
-    for start in range(0, len(rows), step):
-        block = rows[start : start + step]
-        yield np.hstack([votes[column][grid.columns[column].codes[block]] for column in votes])
+def types_of_rows(values: Values, columns: list[int], rows: np.ndarray) -> np.ndarray:
+    """[rows, columns]: the CellType of each cell."""
+    types = np.empty((len(columns), len(rows)), np.int8)
+    for at, column in enumerate(columns):
+        types[at] = values.cell_types(column)[values.grid.columns[column].codes[rows]]
+    return types.T
+
+
+def _blocks(values: Values, votes: dict[int, np.ndarray], rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows' votes [rows, 3 x columns], a few rows at a time, from each column's votes by CellType."""
+    table = np.concatenate(list(votes.values()))
+    starts = len(CellType) * np.arange(len(votes))
+    for block in row_blocks(len(rows), len(votes)):
+        places = np.add(types_of_rows(values, list(votes), rows[block]), starts, order="C")
+        yield table.take(places, axis=0).reshape(len(places), 3 * len(votes))

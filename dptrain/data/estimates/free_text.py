@@ -10,11 +10,11 @@ is asked only where the noised answer to the first calls for it. No word reaches
 import math
 
 import numpy as np
-import pyarrow.compute as pc
 from scipy import sparse
 
+from dptrain.data.estimates.row_blocks import TrainingValues, row_blocks
 from dptrain.data.texts.ngrams import UNSPACED
-from dptrain.formats.grid import Cells, flags
+from dptrain.formats.grid import Cells
 from dptrain.privacy.tally import Tally, beyond_noise, one_hot
 
 # Three words of two letters or more, or eight characters of a script that is written without spaces.
@@ -29,26 +29,33 @@ _SLOT_WEIGHT = math.sqrt(1 - _COUNT_WEIGHT**2)
 
 def is_prose(cells: Cells) -> np.ndarray:
     """For each distinct value, whether it has several words."""
-    return flags(pc.match_substring_regex(cells.values, f"(?s){_PROSE}"))
+    return cells.matching(f"(?s){_PROSE}", any_case=False)
 
 
 def text_columns(
-    prose: dict[int, np.ndarray], digests: dict[int, np.ndarray], size: int, tally: Tally
+    cells: dict[int, Cells], digests: dict[int, TrainingValues], rows: np.ndarray, size: int, tally: Tally
 ) -> list[int]:
     """The columns that hold free text.
 
     Args:
-        prose: By column, bool [rows]: whether each row's cell has several words.
-        digests: By column, uint64 [rows]: each cell's digest, or 0 where it is missing.
+        cells: By column, the cells of the whole file.
+        digests: By column, each cell's uint64 digest, or 0 where it is missing.
+        rows: The training rows.
         size: The public or noised number of units.
     """
-    counts, deviation = tally.part(_FIRST_SHARE).sums(np.column_stack(list(prose.values())))
+    prose = {at: is_prose(cells[at]) for at in cells}
+    counts, deviation = tally.part(_FIRST_SHARE).streamed_sums(
+        np.column_stack([prose[at][cells[at].codes[rows[block]]] for at in cells])
+        for block in row_blocks(len(rows), len(cells))
+    )
     enough = max(beyond_noise(deviation, len(prose)), _LEAST_PROSE * size / math.sqrt(len(prose)))
     wordy = [column for column, count in zip(prose, counts, strict=True) if count > enough]
     if not wordy:
         return []
-    votes = sparse.hstack([_sketch(digests[column]) for column in wordy]) / math.sqrt(len(wordy))
-    sums, deviation = tally.part(1 - _FIRST_SHARE).sums(votes)
+    sums, deviation = tally.part(1 - _FIRST_SHARE).streamed_sums(
+        sparse.hstack([_sketch(digests[column].of(block)) for column in wordy]) / math.sqrt(len(wordy))
+        for block in row_blocks(len(rows), len(wordy))
+    )
     by_column = zip(wordy, sums.reshape(len(wordy), -1), strict=True)
     return [column for column, sketch in by_column if _seldom_repeats(sketch, deviation)]
 

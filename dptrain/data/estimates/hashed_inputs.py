@@ -6,6 +6,7 @@ follows from the settings, the columns' names and types, and the public or noise
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from dptrain.data.estimates import coded_numbers, free_text
 from dptrain.data.estimates.coded_numbers import Candidate, LabelAnswers
 from dptrain.data.estimates.column_descriptions import InputColumn, bin_count
+from dptrain.data.estimates.row_blocks import TrainingValues
 from dptrain.data.estimates.scales import ABOVE_ZERO
 from dptrain.data.texts.ngrams import DEFAULT_FEATURES
 from dptrain.formats.grid import NUMBER, Cells
@@ -70,24 +72,28 @@ class Search:
         return share
 
     def with_texts(
-        self, columns: list[InputColumn], values: list[np.ndarray], cells: list[Cells], rows: np.ndarray
+        self, columns: list[InputColumn], values: Sequence[np.ndarray], cells: list[Cells], rows: np.ndarray
     ) -> list[InputColumn]:
         """The columns, marked where they hold free text. Only the training `rows` vote."""
         if self.tally is None or not self.for_text:
             return columns
-        prose = {at: free_text.is_prose(cells[at])[cells[at].codes[rows]] for at in self.for_text}
-        digests = {at: values[at][rows] for at in self.for_text}
-        texts = free_text.text_columns(prose, digests, self.size, self.tally.part(_TEXT_SHARE))
+        candidates = {at: cells[at] for at in self.for_text}
+        digests = {at: TrainingValues(values, at, rows) for at in self.for_text}
+        texts = free_text.text_columns(candidates, digests, rows, self.size, self.tally.part(_TEXT_SHARE))
         return [replace(column, text=True) if at in texts else column for at, column in enumerate(columns)]
 
     def codes(
-        self, described: list[Description], values: list[np.ndarray], rows: np.ndarray, outcomes: LabelAnswers
+        self,
+        described: list[Description],
+        values: Sequence[np.ndarray],
+        rows: np.ndarray,
+        outcomes: LabelAnswers,
     ) -> list[int]:
         """The columns whose numbers also act as categories. `outcomes` are those of the training `rows`."""
         if self.tally is None:
             return self.named_as_codes
         tested = [at for at in self.for_codes if not _is_a_binned_count(described[at], self.size)]
-        candidates = {at: Candidate(described[at], values[at][rows]) for at in tested}
+        candidates = {at: Candidate(described[at], TrainingValues(values, at, rows)) for at in tested}
         found = coded_numbers.code_columns(candidates, outcomes, self.size, self.tally.part(_CODES_SHARE))
         return self.named_as_codes + found
 
@@ -95,13 +101,13 @@ class Search:
 def missed_codes(
     columns: list[InputColumn],
     described: list[Description],
-    values: list[np.ndarray],
+    values: Sequence[np.ndarray],
     rows: np.ndarray,
     outcomes: LabelAnswers,
 ) -> list[int]:
     """For the owner's check: the columns that have no codes, though without noise they plainly would."""
     candidates = {
-        at: Candidate(described[at], values[at][rows])
+        at: Candidate(described[at], TrainingValues(values, at, rows))
         for at, column in enumerate(columns)
         if _may_be_codes(column)
         and "codes" not in described[at]

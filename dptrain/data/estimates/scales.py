@@ -7,8 +7,8 @@ column and a narrow one far from zero are both resolved, as far as the noise all
 Privacy: each round releases one histogram, whose cells are disjoint and were chosen from earlier noised
 counts. A row adds its weight to one cell at most, and a unit's weights sum to 1 at most. So adding or
 removing a unit moves the counts by at most 1 in L1, and so in L2. Every round is made, whatever the earlier
-ones found, and their shares add up to the column's. `_count` is the only code here that uses values, and its
-result goes straight to `Statistics.release`. All the rest is post-processing.
+ones found, and their shares add up to the column's. `_OnAxis` is the only code here that uses values, and its
+counts go straight to `Statistics.release`. All the rest is post-processing.
 """
 
 import math
@@ -19,7 +19,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dptrain.privacy.statistics import Statistics
-from dptrain.tables.distinct import distinct_values
 
 ROUNDS = (0.4, 0.2, 0.2, 0.2)  # the share of the column's budget that each round spends
 # The noise is treated as having at least this standard deviation, so that finer structure is ignored even in
@@ -100,8 +99,7 @@ def estimate(
     noise is mistaken for a distribution about once in 14 tries. `certain` lowers that to under once in 1,000,
     but misses more columns whose signal is weak.
     """
-    distinct, codes = distinct_values(values)
-    distinct_weights = np.bincount(codes, weights, len(distinct))
+    on_axis = _OnAxis.of(values, weights)
     coarse_edges = np.linspace(-_AXIS_LIMIT, _AXIS_LIMIT, _COARSE_CELLS + 1)
     cells: list[Cell] = []
     clear = False
@@ -116,9 +114,7 @@ def estimate(
         # Until some mass is found, every round counts the whole axis again.
         cuts = [_piece_edges(cell, noise) for cell in cells] if cells else [coarse_edges]
         edges = np.unique(np.concatenate(cuts))
-        counts = statistics.release(
-            _count(distinct, distinct_weights, edges), sensitivity=1.0, share=share * round_share
-        )
+        counts = statistics.release(on_axis.count(edges), sensitivity=1.0, share=share * round_share)
         weighted_zeros += counts[-1] / noise**2
         zero_precision += 1 / noise**2
         if cells:
@@ -142,17 +138,37 @@ def estimate(
     return NoisedDistribution(zeros, cells, clear)
 
 
-def _count(values: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The total weight between each pair of adjacent edges, followed by that of the exact zeros.
+class _OnAxis(NamedTuple):
+    """The private values, sorted once so that each round need only look for its edges."""
 
-    A row has one cell, which its own value decides. A value that is missing or outside the edges has none.
-    """
-    position = np.arcsinh(values.clip(-8e18, 8e18) * _AXIS_GAIN)
-    cell = np.searchsorted(edges, position, side="right") - 1  # NaN sorts last
-    inside = (cell >= 0) & (cell < len(edges) - 1)
-    cell[values == 0] = len(edges) - 1
-    counted = inside | (values == 0)
-    return np.bincount(cell[counted], weights[counted], minlength=len(edges)).astype(np.float64)
+    positions: np.ndarray  # rising, of the values that are neither 0 nor missing
+    weights: np.ndarray | None  # of those, and then one more 0; None if each is 1
+    zeros: float  # their total weight
+
+    @staticmethod
+    def of(values: np.ndarray, weights: np.ndarray) -> "_OnAxis":
+        zeros = float(weights.sum(where=values == 0))
+        counted = (values < 0) | (values > 0)
+        positions = values[counted].astype(np.float64, copy=False)
+        np.clip(positions, -8e18, 8e18, out=positions)
+        positions *= _AXIS_GAIN
+        np.arcsinh(positions, out=positions)
+        weights_in_order = None
+        if (weights != 1).any():
+            weights_in_order = np.append(weights[counted][positions.argsort()], 0.0)
+        positions.sort()
+        return _OnAxis(positions, weights_in_order, zeros)
+
+    def count(self, edges: np.ndarray) -> np.ndarray:
+        """The total weight between each pair of adjacent edges, followed by that of the exact zeros.
+
+        A row has one cell, which its own value decides. A value that is outside the edges has none.
+        """
+        starts = self.positions.searchsorted(edges)
+        totals = np.diff(starts).astype(np.float64)
+        if self.weights is not None:
+            totals = np.where(totals > 0, np.add.reduceat(self.weights, starts)[:-1], 0.0)
+        return np.append(totals, self.zeros)
 
 
 def _piece_edges(cell: Cell, noise: float) -> np.ndarray:

@@ -89,9 +89,9 @@ class Table:
         """The encoding, with the budget of `statistics` divided among the undeclared columns and targets."""
         dataset = self.request.dataset
         train = self.sides.train
-        weights = self.sides.weights()
         size = dataset.size or self.units
         tally = Tally.of(statistics, len(train.rows), self.sides.users) if statistics else None
+        weights = tally.weights if tally else self.sides.weights()
         search = Search.of(self.columns, size, tally)
         columns = search.with_texts(self.columns, train.inputs, train.inputs.cells, train.rows)
         portions = column_descriptions.total_portions(columns, self.target_scales)

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from dptrain.formats.grid import Cells, flags
+from dptrain.formats.cells import Cells, flags
 from dptrain.tables.material_loss import is_material
 from dptrain.tables.numerals import read_numbers
 
@@ -28,7 +28,7 @@ _TAIL = 0.05  # the share of the lowest numbers, and that of the highest, that c
 
 def placeholders(ids: Cells) -> np.ndarray:
     """For each distinct value, whether it is a word such as "anonymous", or nothing but punctuation."""
-    return flags(pc.match_substring_regex(ids.plain, _NO_ID.replace(r"\W", "[[:punct:] ]")))
+    return ids.matching(_NO_ID.replace(r"\W", "[[:punct:] ]"))
 
 
 def shared_placeholders(ids: Cells, missing: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def shared_placeholders(ids: Cells, missing: np.ndarray) -> np.ndarray:
 
     Other rows decide this, so it may stop a run, and must not change how a row is read.
     """
-    suspects = flags(pc.match_substring_regex(ids.plain, _MAYBE_NO_ID)) & ~missing
+    suspects = ids.each(lambda block: flags(pc.match_substring_regex(block.plain, _MAYBE_NO_ID))) & ~missing
     others = ids.counts[~suspects & ~missing]
     if not len(others):
         return np.zeros(len(suspects), bool)
@@ -49,7 +49,7 @@ def loss_matters(lost: np.ndarray, classes: list[Cells], quantities: list[Cells]
         return True
     if np.count_nonzero(lost) < _FEWEST_LOST:
         return False
-    groupings = [cells.codes for cells in classes if len(cells.values) <= _MOST_CLASSES]
+    groupings = [cells.codes for cells in classes if cells.distinct <= _MOST_CLASSES]
     groupings += map(_tails, quantities)
     for groups in groupings:
         sizes = np.bincount(groups)

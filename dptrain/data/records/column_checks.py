@@ -1,9 +1,8 @@
 """The owner's check of a table's parsed columns, and of another file's against those of training."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from dptrain.data.estimates.column_descriptions import InputColumn
 from dptrain.data.records.record_files import Records
@@ -16,6 +15,7 @@ from dptrain.findings.about_cells import (
     UndeclaredCategories,
     UnitUnlikeTraining,
 )
+from dptrain.formats.distinct import distinct_numbers
 from dptrain.formats.grid import CATEGORY, NUMBER, Grid
 from dptrain.tables import codes, features
 from dptrain.tables.column_places import setting_name
@@ -25,7 +25,9 @@ from dptrain.tables.suspicions.suspect import Suspect
 from dptrain.tables.values import Values
 
 
-def odd_columns(records: Records, columns: list[InputColumn], parsed: list[np.ndarray]) -> Iterator[Finding]:
+def odd_columns(
+    records: Records, columns: list[InputColumn], parsed: Sequence[np.ndarray]
+) -> Iterator[Finding]:
     """Remarks on input columns of the training file that the model can make little or wrong use of."""
     grid = records.grid
     for at, column, values in zip(records.inputs, columns, parsed, strict=True):
@@ -64,8 +66,13 @@ def _odd_categories(grid: Grid, at: int, column: InputColumn, digests: np.ndarra
         others = int(np.count_nonzero(~np.isin(present, listed)))
         if others:
             yield UndeclaredCategories(title, others)
-    elif pc.count_distinct(present).as_py() > max(50, len(present) / 2):
+    elif _are_mostly_unique(present, grid.columns[at].distinct):
         yield MostlyUniqueColumn(title, setting_name(grid, at))
+
+
+def _are_mostly_unique(digests: np.ndarray, spellings: int) -> bool:
+    most = max(50, len(digests) / 2)
+    return spellings > most and len(distinct_numbers(digests)[0]) > most
 
 
 def compare_units(records: Records, values: Values, trained_units: list[str | None]) -> list[Finding]:

@@ -30,7 +30,9 @@ def _of_categories(values: Values, column: int, is_label: bool) -> ColumnRead:
     distinct = int(np.count_nonzero(~missing))
     if distinct <= _MOST_FOLDED:
         reading = Reading(exact=values.is_typed_text(column), typography=True)
-        distinct = len({category_name(text, reading) for text in cells.values.filter(~missing).to_pylist()})
+        distinct = len(
+            {category_name(text, reading) for text in cells.texts(np.flatnonzero(~missing)).to_pylist()}
+        )
     return ColumnRead(
         values.grid.name(column),
         CATEGORY,

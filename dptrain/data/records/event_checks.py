@@ -61,9 +61,9 @@ class EventColumn:
             return
         for column in inputs:
             cells = self.grid.columns[column]
-            if len(cells.values) > _MOST_VALUES_OF_A_COPY:
+            if cells.distinct > _MOST_VALUES_OF_A_COPY:
                 continue
-            with_event = np.bincount(cells.codes, events, minlength=len(cells.values))
+            with_event = np.bincount(cells.codes, events, minlength=cells.distinct)
             if not np.minimum(with_event, cells.counts - with_event).any():
                 yield about_follow_up.InputTellsEvent(
                     self.grid.title(column), setting_name(self.grid, column)

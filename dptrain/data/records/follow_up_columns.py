@@ -3,6 +3,7 @@
 `records.labels` are the columns of dataset.label, dataset.time and perhaps dataset.start.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ def follow_ups(
     records: Records,
     request: Request,
     values: Values,
-    quantities: dict[int, np.ndarray],
+    quantities: Mapping[int, np.ndarray],
     cells: np.ndarray,
     outputs: list[str],
 ) -> FollowUps:

@@ -86,7 +86,7 @@ def as_grid(
         if not first_reading:
             series = _in_plain_types(series, is_date=quantities.get(column) == DATE)
         if series.dtype.kind == "m":  # Durations are read as those of a Parquet file are.
-            pieces = [pa.chunked_array([pa.array(series)])]
+            pieces = [parquet.Piece.of(pa.array(series))]
             cells, about_column = parquet.column_cells(_PLACE, str(series.name), pieces, first_reading)
             findings += about_column
         else:

@@ -1,15 +1,18 @@
 """The label columns of a table or a text file, as targets."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from dptrain.data.encoding import Encoding
 from dptrain.data.estimates.target_scales import TargetScales
-from dptrain.data.labels import Labels
+from dptrain.data.labels import Labels, Texts
 from dptrain.data.records.record_files import Records
 from dptrain.data.source import Request
 from dptrain.data.survey import Answers
+from dptrain.formats.cells import Cells, LazyTexts
 from dptrain.formats.grid import DATE, NUMBER
 from dptrain.tables.values import Values
 
@@ -21,7 +24,9 @@ def label_kinds(records: Records, request: Request, answers: Answers | None = No
     return dict.fromkeys(records.numeric_labels(request), DATE if answers and answers.get(DATED) else NUMBER)
 
 
-def labels_of(records: Records, request: Request, quantities: dict[int, np.ndarray] | None = None) -> Labels:
+def labels_of(
+    records: Records, request: Request, quantities: Mapping[int, np.ndarray] | None = None
+) -> Labels:
     """The label columns as texts, and as numbers too if the objective reads them from `quantities`."""
     grid = records.grid
     numeric = records.numeric_labels(request)
@@ -33,12 +38,17 @@ def labels_of(records: Records, request: Request, quantities: dict[int, np.ndarr
     return Labels(
         source=f"dataset.label: {grid.title(records.labels[0])}",
         where=grid.where,
-        texts=[(grid.columns[column].values.to_pylist(), grid.columns[column].codes) for column in columns],
+        texts=[_texts(grid.columns[column], are_numbers=column in numeric) for column in columns],
         numbers=numbers,
         columns=[grid.name(column) for column in columns],
         declared=request.dataset.classes,
         timed=timed,
     )
+
+
+def _texts(cells: Cells, are_numbers: bool) -> Texts:
+    """Numbers may differ in every row, and their texts are only for messages."""
+    return LazyTexts(cells) if are_numbers else cells.values.to_pylist(), cells.codes
 
 
 def as_targets(labels: np.ndarray, encoding: Encoding) -> Tensor:

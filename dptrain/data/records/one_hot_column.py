@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dptrain.data.rows import Stored
+from dptrain.data.rows import Held
 from dptrain.data.texts.ngrams import SparseRows
 from dptrain.tables.features import OneHot
 
@@ -14,15 +14,10 @@ from dptrain.tables.features import OneHot
 class OneHotColumn:
     """Stores the parts of a OneHot for all the rows, and expands them a batch at a time."""
 
-    scaled: Stored
-    slots: Stored
+    scaled: Held
+    slots: Held
     width: int  # of the OneHot
     words: tuple[SparseRows, ...] = ()  # the inputs that follow it, for each column of free text
-
-    @staticmethod
-    def of(inputs: OneHot, words: tuple[SparseRows, ...] = ()) -> "OneHotColumn":
-        """The column of what `features.encode` gives, and of the same rows' hashed words."""
-        return OneHotColumn(Stored(inputs.scaled), Stored(inputs.slots), inputs.width, words)
 
     def __len__(self) -> int:
         return len(self.slots)

@@ -1,9 +1,13 @@
 """From the cells of a table's input columns to values, and from those to model inputs."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from dptrain.data.estimates.row_blocks import row_blocks
+from dptrain.data.on_disk import Store
 from dptrain.data.records import follow_up_columns, label_columns, surveyed
 from dptrain.data.records.one_hot_column import OneHotColumn
 from dptrain.data.records.record_files import Records
@@ -13,6 +17,7 @@ from dptrain.data.survey import Answers
 from dptrain.data.texts import ngrams
 from dptrain.findings import Finding
 from dptrain.formats.grid import CATEGORY, Cells
+from dptrain.formats.shelf import Shelved
 from dptrain.observer import Progress, no_progress
 from dptrain.tables import codes, features
 from dptrain.tables.category_names import Reading
@@ -20,13 +25,24 @@ from dptrain.tables.descriptions import Description
 from dptrain.tables.values import Values
 from dptrain.user_text import plain_prose
 
+_WIDEST = 32  # A wider table gets blocks of as many rows, since each column has a cost for each block.
 
-class ParsedColumns(list[np.ndarray]):
+
+class ParsedColumns(Sequence[np.ndarray]):
     """The values [rows] of each input column, and its `cells`, from which a text's words are taken."""
 
-    def __init__(self, values: list[np.ndarray], cells: list[Cells]) -> None:
-        super().__init__(values)
+    def __init__(self, values: Sequence[np.ndarray | Shelved[np.ndarray]], cells: list[Cells]) -> None:
+        self._values = [each if isinstance(each, Shelved) else Shelved(each) for each in values]
         self.cells = cells
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, at: Any) -> np.ndarray:  # type: ignore[override]
+        return self._values[at].read()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(Shelved.read, self._values)
 
 
 def parse_columns(
@@ -49,7 +65,7 @@ def parse_columns(
     inputs = []
     for at, column in described.items():
         if at in numeric:
-            inputs.append(quantities[at])
+            inputs.append(quantities.shelved[at])
             continue
         cells = grid.columns[at]
         reading = Reading.of(column)
@@ -57,7 +73,7 @@ def parse_columns(
         if restore_codes and not keeps_zeros:
             cells, about_zeros = codes.restore_zeros(grid.title(at), cells, partial(features.knows, column))
             findings += about_zeros
-        inputs.append(values.categories(at, reading, cells))
+        inputs.append(Shelved(values.categories(at, reading, cells)))
     parsed = ParsedColumns(inputs, [grid.columns[at] for at in described])
     side, about_labels = surveyed.parsed_side(request, records, parsed, quantities, outputs, answers)
     if request.objective.reads_times and records.labels:
@@ -75,7 +91,13 @@ def model_inputs(
     for column, digests, cells in zip(columns, side.inputs, side.inputs.cells, strict=True):
         if features.is_text(column):
             words.append(_hashed_words(column, cells.take(side.rows), digests[side.rows] == 0, progress))
-    return OneHotColumn.of(features.encode(columns, side.inputs, side.rows), tuple(words))
+    scaled = Store()
+    slots = Store()
+    for block in row_blocks(len(side.rows), min(len(columns), _WIDEST)):
+        inputs = features.encode(columns, side.inputs, side.rows[block])
+        scaled.append(inputs.scaled)
+        slots.append(inputs.slots)
+    return OneHotColumn(scaled.column(), slots.column(), inputs.width, tuple(words))
 
 
 def _hashed_words(

@@ -9,7 +9,7 @@ import numpy as np
 from dptrain.config.schema import EACH_ROW, DatasetConfig
 from dptrain.data import earlier_splits
 from dptrain.data.encoding import FIRST_READING, required
-from dptrain.data.people import RowIds, person_ids
+from dptrain.data.people import RowIds, joined_spellings
 from dptrain.data.periods import SEPARATE
 from dptrain.data.records import screening
 from dptrain.data.source import Request
@@ -81,17 +81,16 @@ class Records:
             "user": None if self.user is None else saved(self.user),
         }
 
-    def people(self, request: Request) -> tuple[list[str] | None, list[Finding]]:
+    def people(self, request: Request) -> tuple[RowIds | None, list[Finding]]:
         """The person for each row, or None without dataset.user; and what is in doubt about the ids."""
         if self.user is None:
             return None, []
-        return person_ids(self.ids(), request)
+        return joined_spellings(self.ids(), request)
 
-    def ids(self) -> list[str]:
+    def ids(self) -> RowIds:
         """Each row's cell in the column dataset.user."""
         assert self.user is not None
-        cells = self.grid.columns[self.user]
-        return RowIds(cells.values.to_pylist(), cells.codes)
+        return RowIds(self.grid.columns[self.user])
 
 
 def open_training(request: Request) -> Records:

@@ -42,8 +42,8 @@ class Sides(Generic[Parsed]):
     def weights(self) -> np.ndarray:
         """Each training row's weight. A unit's weights sum to 1, which bounds its effect on a histogram."""
         if self.users is None:
-            return np.ones(len(self.train.rows))
-        return 1 / np.bincount(self.users)[self.users]
+            return np.broadcast_to(1.0, len(self.train.rows))
+        return (1 / np.bincount(self.users))[self.users]
 
     def encode(
         self, encoding: Encoding, inputs: Callable[[Side[Parsed]], Column]

@@ -12,15 +12,15 @@ coarse, since all that follows for rows with equal forms is that they fall on th
 Saved runs depend on these forms. A change to them, or to what counts as a date, needs a new `encoding.SPLIT`.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dptrain.data.estimates.row_blocks import row_blocks
 from dptrain.data.records.record_files import Records
 from dptrain.data.split import KeyArrays, digests
-from dptrain.formats.grid import THREADS, Cells, flags, name_key
+from dptrain.formats.cells import Cells, flags
+from dptrain.formats.grid import name_key, side_by_side
 from dptrain.tables.category_names import digest
 from dptrain.tables.dates import read_dates
 from dptrain.tables.values import Values
@@ -34,10 +34,11 @@ _NUMBER = (
 # The same for ASCII texts. Unicode's letters take far longer to compile than most columns take to match.
 _ASCII_NUMBER = _NUMBER.replace(r"\PL", "[^a-zA-Z]").replace(r"[\pL", "[a-zA-Z").replace(r"\pL", "[a-zA-Z]")
 _NEGATIVE = "^\\D*[-(\u2212\u2013]|\\d-"  # a minus or a bracket before the digits, or a minus after them
-# No date looks like either of these, and a code such as P0042 is no number.
-_DECIMAL = r"^-?\d+(\.\d+)?$"
+# No date looks like this, and a code such as P0042 is no number.
 _CODE = r"^[A-Za-z]+[-_]?\d+$"
 _DIGITS_KEPT = 7  # as many as float32 holds
+_EXACT_LENGTH = 15  # A longer text may be read as the same float as a shorter one that it is just below.
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # all that a float holds exactly
 _EPOCH = np.datetime64("1899-12-30")
 
 
@@ -59,16 +60,17 @@ def side_keys(records: Records, values: Values, with_labels: bool) -> np.ndarray
     columns = records.inputs + records.labels if with_labels else records.inputs
 
     def terms_of(column: int) -> np.ndarray:
-        """One term for each distinct value."""
-        name = name_key(grid.names[column]) if grid.names else str(column)
-        terms = _mixed(_mixed(_forms(grid.columns[column])) ^ np.uint64(digest(name)))
+        """One term for each row."""
+        cells = grid.columns[column]
+        name = np.uint64(digest(name_key(grid.names[column]) if grid.names else str(column)))
+        terms = cells.each(lambda block: _mixed(_mixed(_forms(block)) ^ name))
         # Every mark of a missing quantity counts, since whether the column holds one depends on other rows.
-        return np.where(values.missing(column, quantity=True), np.uint64(0), terms)
+        terms[values.missing(column, quantity=True)] = 0
+        return terms[cells.codes]
 
     keys = np.zeros(len(grid), "<u8")
-    with ThreadPoolExecutor(THREADS) as pool:
-        for column, terms in zip(columns, pool.map(terms_of, columns), strict=True):
-            keys += terms[grid.columns[column].codes]
+    for terms in side_by_side(terms_of, columns, len(grid)):
+        keys += terms
     return keys
 
 
@@ -79,9 +81,10 @@ def _copy_digests(records: Records, groups: list[int]) -> np.ndarray:
     each other, to count copies, and are never hashed into a side.
     """
     copies = np.zeros(len(records.grid), "<u8")
-    for column in records.inputs + records.labels + groups:
-        copies += records.grid.columns[column].codes.astype(np.uint64)
-        copies = _mixed(copies)
+    columns = [records.grid.columns[column] for column in records.inputs + records.labels + groups]
+    for block in row_blocks(len(copies), width=8):  # which stays in the processor's cache
+        for cells in columns:
+            copies[block] = _mixed(copies[block] + cells.codes[block].astype(np.uint64))
     return copies
 
 
@@ -97,14 +100,21 @@ def _mixed(words: np.ndarray) -> np.ndarray:
 
 def _forms(cells: Cells) -> np.ndarray:
     """uint64 [distinct values]: each one's form as a date, or else as a number, or else its text's digest."""
-    forms = np.zeros(len(cells.values), np.uint64)
-    is_decimal = flags(pc.match_substring_regex(cells.plain, _DECIMAL))
-    forms[is_decimal] = _decimal_forms(cells.plain.filter(is_decimal))
-    is_code = flags(pc.match_substring_regex(cells.values, _CODE))
-    forms[is_code] = digests(cells.plain.filter(is_code).cast(pa.large_binary()).to_pylist())
-    others = np.flatnonzero(~is_decimal & ~is_code)
-    if len(others):
-        forms[others] = _any_forms(Cells(cells.values.take(others), np.arange(len(others))))
+    forms, is_settled = _plain_forms(cells)
+    unsettled = np.flatnonzero(~is_settled)
+    if len(unsettled):
+        forms[unsettled] = _any_forms(Cells(cells.texts(unsettled)))
+    return cells.for_words(_forms_of_words, forms)
+
+
+def _forms_of_words(words: Cells) -> np.ndarray:
+    is_code = flags(pc.match_substring_regex(words.values, _CODE))
+    if not is_code.any():
+        return _any_forms(words)
+    forms = np.zeros(words.distinct, np.uint64)
+    forms[is_code] = digests(words.plain.filter(is_code).cast(pa.large_binary()).to_pylist())
+    if not is_code.all():
+        forms[~is_code] = _any_forms(Cells(words.values.filter(~is_code)))
     return forms
 
 
@@ -119,13 +129,29 @@ def _any_forms(cells: Cells) -> np.ndarray:
     return forms
 
 
-def _decimal_forms(texts: pa.Array) -> np.ndarray:
-    """What `_number_forms` gives for texts that match _DECIMAL, without its patterns."""
-    point = pc.find_substring(texts, ".").to_numpy()
-    decimals = np.where(point < 0, 0, pc.binary_length(texts).to_numpy() - point - 1)
-    significant = pc.ascii_ltrim(pc.replace_substring(texts, ".", ""), "-0")
-    power = pc.binary_length(significant).to_numpy() - decimals
-    return _packed(_leading(significant), power, flags(pc.starts_with(texts, "-")))
+def _plain_forms(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """What `_number_forms` gives for the plain numbers, from their values; and where that is beyond doubt.
+
+    Reading a text rounds it, and rounding keeps the order. So a text lies between the same two numbers of
+    seven digits as its value does, unless that value equals one of them.
+    """
+    numbers = cells.numbers
+    is_counted = np.abs(numbers) > 0
+    sizes = np.where(is_counted, np.abs(numbers), 1.0)
+    power = np.floor(np.log10(sizes)).astype(np.int64) + 1
+    shift = _DIGITS_KEPT - power
+    up = _POWERS_OF_TEN.take(shift, mode="clip")
+    down = _POWERS_OF_TEN.take(-shift, mode="clip")
+    leading = np.rint(sizes * up / down)
+    nearest = leading / up * down
+    leading -= nearest > sizes
+    # The logarithm can be off just beside a power of ten. Then there are too many or too few digits.
+    is_settled = (leading >= 10 ** (_DIGITS_KEPT - 1)) & (leading < 10**_DIGITS_KEPT)
+    is_settled &= shift < len(_POWERS_OF_TEN)
+    if cells.is_text:  # The text of a stored number is the shortest that there is.
+        is_settled &= (nearest != sizes) | (pc.binary_length(cells.values).to_numpy() <= _EXACT_LENGTH)
+    forms = _packed(leading.astype(np.int64) * is_counted, power, numbers < 0)
+    return forms, is_settled | ~is_counted
 
 
 def _leading(significant: pa.Array) -> np.ndarray:

@@ -1,8 +1,8 @@
 """A table or a text file: split by its raw cells, and parsed as surveyed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,7 @@ class Part:
 
     records: Records
     rows: np.ndarray
-    people: list[str] | None  # of all the file's rows
+    people: Sequence[str] | None  # of all the file's rows
 
     @property
     def origin(self) -> Origin:
@@ -46,7 +46,17 @@ class Part:
 
     def users(self, rows: np.ndarray | None = None) -> np.ndarray | None:
         """The person's number for each of this side's rows, or of `rows`; None without dataset.user."""
-        return person_numbers(self.people, self.rows if rows is None else rows)
+        return self._users if rows is None or rows is self.rows else person_numbers(self.people, rows)
+
+    @cached_property
+    def _users(self) -> np.ndarray | None:
+        return person_numbers(self.people, self.rows)
+
+    def rows_among(self, usable: np.ndarray) -> np.ndarray:
+        """This side's rows that are among the file's `usable` ones."""
+        if len(usable) == len(self.records.grid):
+            return self.rows
+        return self.rows[np.isin(self.rows, usable, kind="table")]
 
 
 @dataclass(frozen=True)
@@ -181,8 +191,8 @@ class Split:
         if self.test.records.grid is not self.train.records.grid:
             test_file, about_test = parse(self.test.records)
             findings += about_test
-        train_rows = self.train.rows[np.isin(self.train.rows, train_file.rows, kind="table")]
-        test_rows = self.test.rows[np.isin(self.test.rows, test_file.rows, kind="table")]
+        train_rows = self.train.rows_among(train_file.rows)
+        test_rows = self.test.rows_among(test_file.rows)
         require_rows(train_rows, label_columns.labels_of(self.train.records, self.request), findings)
         sides = Sides(
             train=replace(train_file, rows=train_rows),
@@ -209,7 +219,7 @@ class Split:
 def _hold_out(
     request: Request,
     records: Records,
-    people: list[str] | None,
+    people: Sequence[str] | None,
     share: float,
     contents: Iterable[bytes] | None,
 ) -> split.RowNumbers:
@@ -231,7 +241,7 @@ def parsed_side(
     request: Request,
     records: Records,
     inputs: Parsed,
-    quantities: dict[int, np.ndarray],
+    quantities: Mapping[int, np.ndarray],
     outputs: list[str],
     answers: Answers,
 ) -> tuple[Side[Parsed], list[Finding]]:

@@ -1,7 +1,7 @@
 """The owner's check of a follow-up's times, and of how each person's rows fit together."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def about_dates(records: Records, values: Values, dated: bool) -> Iterator[Findi
 
 
 def about_times(
-    records: Records, quantities: dict[int, np.ndarray], settings: FollowUpSettings, dated: bool
+    records: Records, quantities: Mapping[int, np.ndarray], settings: FollowUpSettings, dated: bool
 ) -> Iterator[Finding]:
     """Objections to times that cannot be."""
     grid = records.grid
@@ -53,7 +53,7 @@ def about_times(
             yield about_follow_up.EndsBeforeStart(flagged_cells(grid, time, backwards), dated)
 
 
-def about_unnamed_start(records: Records, quantities: dict[int, np.ndarray]) -> Iterator[Finding]:
+def about_unnamed_start(records: Records, quantities: Mapping[int, np.ndarray]) -> Iterator[Finding]:
     """An objection to an input that is never after the time, and that its name or its values give away."""
     grid = records.grid
     time = records.labels[1]

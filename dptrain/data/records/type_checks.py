@@ -11,7 +11,9 @@ from dptrain.data.estimates.column_types import (
     SECOND_VOTES,
     first_result,
     second_result,
+    types_of_rows,
 )
+from dptrain.data.estimates.row_blocks import row_blocks
 from dptrain.findings import Finding, Objected
 from dptrain.findings.about_cells import MergedCodes, MisreadColumn, NumbersReadAsCategories
 from dptrain.findings.about_check import SparseNumbersAsCategories, UncertainTypes
@@ -82,13 +84,9 @@ def check_merged_codes(values: Values, columns: list[int]) -> Iterator[Finding]:
 
 def exact_kind(values: Values, column: int) -> str:
     """The type that a vote without noise would give."""
-    sums = _cells_of_each_type(values, column) @ FIRST_VOTES
+    sums = values.cells_of_each_type(column) @ FIRST_VOTES
     kinds, _ = first_result(sums[None], clear=0.0)
     return KINDS[kinds[0]]
-
-
-def _cells_of_each_type(values: Values, column: int) -> np.ndarray:
-    return np.bincount(values.cell_types(column), values.grid.columns[column].counts, len(CellType))
 
 
 def _is_harmful(values: Values, column: int, kind: str) -> bool:
@@ -107,17 +105,25 @@ def _is_harmful(values: Values, column: int, kind: str) -> bool:
     return values.doubts.matter(rows)
 
 
+def _exact_sums(
+    values: Values, columns: list[int], rows: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """[columns, 3] each: the sums of the first vote, and the units that are of each of the KINDS."""
+    squares = np.square(FIRST_VOTES).sum(1)
+    scaled = np.zeros((len(columns), len(CellType)))
+    units = np.zeros((len(columns), len(CellType)))
+    for block in row_blocks(len(rows), len(columns)):
+        types = types_of_rows(values, columns, rows[block]).T.astype(np.intp)
+        unit_weights = weights[block].copy()
+        scaled_weights = unit_weights / np.sqrt(np.maximum(squares[types].sum(0), 1))
+        scaled += [np.bincount(each, scaled_weights, len(CellType)) for each in types]
+        units += [np.bincount(each, unit_weights, len(CellType)) for each in types]
+    return scaled @ FIRST_VOTES, units @ SECOND_VOTES
+
+
 def _trial_results(values: Values, columns: list[int], rows: np.ndarray, tally: Tally) -> np.ndarray:
     """[trials, columns]: the kinds that `column_types.vote` gives under made-up noise."""
-    grid = values.grid
-    types = [values.cell_types(column)[grid.columns[column].codes[rows]] for column in columns]
-    squares = np.square(FIRST_VOTES).sum(1)
-    scaled_weights = tally.weights / np.sqrt(np.maximum(sum(squares[each] for each in types), 1))
-    first_sums = np.array([np.bincount(each, scaled_weights, len(CellType)) for each in types]) @ FIRST_VOTES
-    units_by_kind = (
-        np.array([np.bincount(each, tally.weights, len(CellType)) for each in types]) @ SECOND_VOTES
-    )
-
+    first_sums, units_by_kind = _exact_sums(values, columns, rows, tally.weights)
     first_deviation = tally.part(FIRST_SHARE).deviation
     second_deviation = tally.part(1 - FIRST_SHARE).deviation
     clear = beyond_noise(first_deviation, first_sums.size)

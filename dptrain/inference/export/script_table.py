@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dptrain.data.records.frames import value_text
+from dptrain.formats.cells import TRIMMED
 from dptrain.formats.delimited import ONE_COLUMN
-from dptrain.formats.grid import TRIMMED, find_name, name_key
+from dptrain.formats.grid import find_name, name_key
 from dptrain.formats.table_end import TOTAL
 from dptrain.tables.column_places import by_position
 from dptrain.tables.descriptions import Layout

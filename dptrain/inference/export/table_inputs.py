@@ -14,7 +14,8 @@ from dptrain.config.schema import DatasetConfig
 from dptrain.data.encoding import FIRST_READING, READING
 from dptrain.data.records.parsed_columns import ParsedColumns, model_inputs
 from dptrain.data.records.sides import Side
-from dptrain.formats.grid import CATEGORY, DATE, NUMBER, TRIMMED, Cells
+from dptrain.formats.cells import TRIMMED, Cells
+from dptrain.formats.grid import CATEGORY, DATE, NUMBER
 from dptrain.inference.export.graph import ONNXRUNTIME, Encoded, Graph, Value
 from dptrain.inference.export.text_nodes import Spellings, by_code_points, mapped
 from dptrain.inference.export.word_nodes import hashed_words

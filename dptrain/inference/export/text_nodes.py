@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
-from dptrain.formats.grid import TRIMMED
+from dptrain.formats.cells import TRIMMED
 from dptrain.inference.export.graph import ONNXRUNTIME, Graph, Value
 from dptrain.user_text import fold
 

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from dptrain.data.texts import ngrams
-from dptrain.formats.grid import TRIMMED
+from dptrain.formats.cells import TRIMMED
 from dptrain.inference.export import text_nodes
 from dptrain.inference.export.graph import ONNXRUNTIME, Graph, Value
 from dptrain.inference.export.text_nodes import Spellings, by_code_points

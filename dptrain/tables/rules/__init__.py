@@ -1,7 +1,8 @@
 """The reading rules: each recognises some cells of a column of numbers or dates, and says how sure it is.
 
-values.py tries them in the order of RULES. Most look only at the cells that the earlier ones left unread. A
-cell that none recognises counts as missing in training, stops a run if many do, and gets no score.
+values.py tries them in the order of RULES. Most look only at the cells that the earlier ones left unread,
+and the others say that they reread. A cell that none recognises counts as missing in training, stops a run
+if many do, and gets no score.
 
 To add a rule, write a function and list it below. This one would read `1/2`:
 

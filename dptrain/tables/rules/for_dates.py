@@ -14,22 +14,18 @@ SERIALS_OF_SPREADSHEETS_ALONE = (30_000, 73_050)
 
 
 def _dates(column: Column) -> Recognised:
-    return column.cells.once(_all_dates_in)
-
-
-def _all_dates_in(cells: Cells) -> Recognised:
-    return _dates_in(cells, np.arange(len(cells.values)))
+    return _dates_in(column.cells, np.arange(column.cells.distinct))
 
 
 def _digits(column: Column) -> Recognised:
     places, cells = column.unread_matching(r"^(19|20)\d{6}(\.0)?$")
     with_dashes = pc.replace_substring_regex(cells.values, r"^(\d{4})(\d\d)(\d\d).*", r"\1-\2-\3")
-    return _dates_in(Cells(with_dashes, cells.codes), places)
+    return _dates_in(Cells(with_dashes), places)
 
 
 def _dates_in(cells: Cells, places: np.ndarray) -> Recognised:
     """Those of the `places` whose text, in `cells`, is a date in either order."""
-    days = np.stack(read_dates(cells))
+    days = read_dates(cells)
     read = ~np.isnan(days).all(axis=0)
     return Recognised(places[read], days[:, read])
 
@@ -56,7 +52,12 @@ def _serials(column: Column) -> Recognised:
 
 DATES = Rule("dates", DATE, _dates, Certainty.SURE, votes_as=CellType.DATE)
 PAST_CENTURY = Rule(
-    "years of the last century", DATE, _past_century, Certainty.LIKELY, "is read as a date in the past"
+    "years of the last century",
+    DATE,
+    _past_century,
+    Certainty.LIKELY,
+    "is read as a date in the past",
+    rereads=True,
 )
 DIGITS = Rule("dates in eight digits", DATE, _digits, Certainty.SURE)
 SERIALS = Rule("serial numbers", DATE, _serials, Certainty.LIKELY, "is read as a spreadsheet's date")

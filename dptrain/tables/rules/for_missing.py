@@ -37,13 +37,14 @@ def _words(column: Column) -> Recognised:
 
 
 _MISSING = "counts as missing"
-USUAL_CODES = Rule("codes for missing", NUMBER, _usual_codes, Certainty.LIKELY, _MISSING)
+USUAL_CODES = Rule("codes for missing", NUMBER, _usual_codes, Certainty.LIKELY, _MISSING, rereads=True)
 DOUBTFUL_CODES = Rule(
     "doubtful codes",
     NUMBER,
     _doubtful_codes,
     Certainty.DOUBTFUL,
     "is far outside the column's range, and may be a code for a missing value",
+    rereads=True,
 )
 WORDS_AMONG_NUMBERS = Rule("words for missing", NUMBER, _words, Certainty.LIKELY, _MISSING, CellType.MISSING)
 WORDS_AMONG_DATES = Rule("words for missing", DATE, _words, Certainty.LIKELY, _MISSING, CellType.MISSING)

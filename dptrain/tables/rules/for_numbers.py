@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dptrain.formats.grid import NUMBER, Cells, flags
+from dptrain.formats.cells import Cells, flags
+from dptrain.formats.grid import NUMBER
 from dptrain.tables.descriptions import Description
 from dptrain.tables.numerals import read_numbers, read_units
 from dptrain.tables.rules.reading_rule import CellType, Certainty, Column, Recognised, Rule
@@ -29,25 +30,21 @@ YES_AND_NO_WORDS = (*YES_WORDS, "no", "n", "false")
 
 
 def _numerals(column: Column) -> Recognised:
-    return column.cells.once(_all_numbers_in)
-
-
-def _all_numbers_in(cells: Cells) -> Recognised:
-    return _numbers_in(cells, np.arange(len(cells.values)))
+    return _numbers_in(column.cells, np.arange(column.cells.distinct))
 
 
 def _limits(column: Column) -> Recognised:
     pattern = f"{BEFORE_A_LIMIT}|{AFTER_A_LIMIT}"
     places, cells = column.unread_matching(pattern)
     without_limit = pc.replace_substring_regex(cells.values, pattern, "", max_replacements=1)
-    return _numbers_in(Cells(without_limit, cells.codes), places)
+    return _numbers_in(Cells(without_limit), places)
 
 
 def _numbers_in(cells: Cells, places: np.ndarray) -> Recognised:
     """Those of the `places` whose text, in `cells`, is a number in either spelling."""
-    values = np.stack(read_numbers(cells))
+    values = read_numbers(cells)
     read = ~np.isnan(values).all(axis=0)
-    return Recognised(places[read], values[:, read], read_units(cells, read))
+    return Recognised(places[read], values.compress(read, axis=1), read_units(cells, read))
 
 
 def _durations(column: Column) -> Recognised:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dptrain.config.schema import DatasetConfig
-from dptrain.formats.grid import Cells, flags
+from dptrain.formats.cells import Cells, flags
 from dptrain.tables.descriptions import Description
 
 
@@ -34,7 +34,7 @@ class CellType(IntEnum):
 
 
 class Column(NamedTuple):
-    """A column as the rules before this one have left it."""
+    """A block of a column's distinct values, as the rules before this one have left it."""
 
     name: str
     cells: Cells
@@ -45,10 +45,10 @@ class Column(NamedTuple):
 
     def unread_matching(self, pattern: str) -> tuple[np.ndarray, Cells]:
         """The places of the unread values whose lower-case text matches, and those texts as a column."""
-        texts = self.cells.plain.take(self.unread)
+        texts = self.cells.plain_texts(self.unread)
         matches = flags(pc.match_substring_regex(texts, pattern))
         places = self.unread[matches]
-        return places, Cells(texts.filter(matches), np.arange(len(places)))
+        return places, Cells(texts.filter(matches))
 
 
 class Recognised(NamedTuple):
@@ -70,6 +70,7 @@ class Rule:
         certainty: How sure it is of them.
         meaning: Ends a sentence that begins with such a cell, unless the rule is sure.
         votes_as: What such a cell says of its column's type. None leaves that as the rules before had it.
+        rereads: Whether it looks at cells that are read already. If not, it is skipped once all of them are.
     """
 
     name: str
@@ -78,3 +79,4 @@ class Rule:
     certainty: Certainty
     meaning: str = ""
     votes_as: CellType | None = None
+    rereads: bool = False

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from dptrain.findings import Finding
 from dptrain.findings.about_readings import LikelyMissingCodes
-from dptrain.formats.grid import flags
+from dptrain.formats.cells import flags
 from dptrain.tables.dates import DAY_ZERO
 from dptrain.tables.suspicions.suspect import Suspect
 
@@ -98,6 +98,6 @@ def _findings(suspect: Suspect, far: np.ndarray) -> Iterator[Finding]:
         far = far & ((suspect.parsed < suspect.bounds[0]) | (suspect.parsed > suspect.bounds[1]))
     if suspect.cells.counts[far].sum() < _FEWEST_CELLS:
         return
-    codes = tuple(sorted(suspect.cells.values.filter(far).to_pylist()))
+    codes = tuple(sorted(suspect.cells.texts(np.flatnonzero(far)).to_pylist()))
     remark = LikelyMissingCodes(suspect.flagged(far), suspect.setting, codes)
     yield suspect.values.doubts.weigh(remark, suspect.rows(far))

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow.compute as pc
 
 from dptrain.findings import Finding
 from dptrain.findings.about_readings import NumbersAmongFewWords, PairsOfNumbers
-from dptrain.formats.grid import flags
 from dptrain.tables.rules.reading_rule import CellType
 from dptrain.tables.suspicions.suspect import Suspect
 
@@ -28,15 +26,15 @@ def among_few_words(suspect: Suspect) -> Iterator[Finding]:
         return
     if others.any() and counts[numbers].sum() >= _LEAST_SHARE_OF_NUMBERS * counts.sum():
         unreadable = others & (types != CellType.LIMIT)
-        texts = tuple(sorted(suspect.cells.values.filter(unreadable).to_pylist())[:_MOST_WORDS])
+        texts = tuple(sorted(suspect.cells.texts(np.flatnonzero(unreadable)).to_pylist())[:_MOST_WORDS])
         yield NumbersAmongFewWords(suspect.flagged(others), suspect.setting, texts)
 
 
 def in_pairs(suspect: Suspect) -> Iterator[Finding]:
     """Such as blood pressures written as 120/80."""
     cells = suspect.cells
-    if len(cells.values) < 2 * _FEWEST_QUANTITIES:
+    if cells.distinct < 2 * _FEWEST_QUANTITIES:
         return
-    pairs = flags(pc.match_substring_regex(cells.plain, r"^[1-9]\d\d? ?/ ?[1-9]\d\d?( ?mmhg)?$"))
+    pairs = cells.matching(r"^[1-9]\d\d? ?/ ?[1-9]\d\d?( ?mmhg)?$")
     if 2 * np.count_nonzero(pairs) > len(pairs):
         yield PairsOfNumbers(suspect.flagged(pairs))

@@ -31,7 +31,7 @@ class Suspect(NamedTuple):
 
     def rows(self, chosen: np.ndarray) -> np.ndarray:
         """bool [rows], from bool [distinct values]."""
-        return chosen[self.cells.codes]
+        return self.cells.rows(chosen)
 
     def flagged(self, chosen: np.ndarray) -> FlaggedCells:
         """For a finding: the cells that hold the `chosen` distinct values."""
