@@ -10,6 +10,8 @@ from typing import Any
 
 from dptrain.errors import DptrainError, brief
 
+_PREFIX = "dptrain_user_"  # of the name of a module that is a user's file
+
 
 def call_target(key: str, target: str | None, *arguments: Any) -> Any:
     """Call what the setting `key` names. Any failure becomes a message that names the setting."""
@@ -30,7 +32,7 @@ def find_target(key: str, target: str | None) -> Callable[..., Any]:
     if place.endswith(".py") and not Path(place).is_file():
         raise DptrainError(f"{key}: no such file: {place}")
     try:
-        module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+        module = import_file(Path(place)) if place.endswith(".py") else _import_module(place)
     except Exception as error:
         raise DptrainError(f"{key}: cannot import {place}: {brief(error)}") from error
     function = getattr(module, name, None)
@@ -44,9 +46,16 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
-def _import_file(path: Path) -> ModuleType:
+def imported_files() -> list[Path]:
+    """The files that `import_file` has run."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_PREFIX)]
+    return [Path(str(module.__file__)) for module in modules]
+
+
+def import_file(path: Path) -> ModuleType:
+    """Run a user's file as a module."""
     search_also(path.resolve().parent)  # the file may import its neighbours
-    spec = importlib.util.spec_from_file_location(f"dptrain_user_{path.stem}", path)
+    spec = importlib.util.spec_from_file_location(_PREFIX + path.stem, path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module  # dataclasses and pickle look a class's module up by its name

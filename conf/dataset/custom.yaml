@@ -14,4 +14,5 @@ test_share: null  # without a test Dataset, the share of units held out; null is
 classes: null  # the names of the labels 0, 1, ...; null selects them from the Dataset's `classes` or its labels, with noise
 size: null  # a public number of units, used for the sample rate in place of a noised count
 memory_gb: 2  # inputs past this size are not kept in memory, but fetched again for each batch
+workers: null  # processes that read items ahead; null starts up to 8 on Linux once reading proves slow, and 0 none
 suggests: {epochs: 20, batch_size: null, sgd_lr: 0.2, adam_lr: 0.005}  # defaults for train and optimizer

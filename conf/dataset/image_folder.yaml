@@ -19,6 +19,7 @@ window: null  # for scans of more than 8 bits: the values for black and white, a
 statistics_share: 0.3  # what an undeclared window or range of a quantity alone would cost, as a share of epsilon
 bounds: null  # objective=regression: the public range of each label, which costs no budget: {age:[0,100]}
 memory_gb: 2  # resized images past this size are not kept in memory, but read again for each batch
+workers: null  # processes that read such images ahead; null starts up to 8 on Linux once reading proves slow, and 0 none
 skip_unlabelled: false  # leave out images that have no label or no row in the manifest, however many there are
 missing: null  # words or codes for a missing label or id in the manifest, besides an empty cell, NA and the like
 header: null  # these say how the manifest is read, as for dataset=table

@@ -21,6 +21,7 @@ MOVABLE = (
     *("device.kind", "device.precision", "device.loss_scale"),
     *("train.chunk_size", "train.engine", "train.shard", "train.checkpoint_minutes", "train.tensorboard"),
     *("dataset.path", "dataset.test_path", "dataset.target", "compress.path", "privacy.account"),
+    "dataset.workers",
     *("model.target", "model.weights", "model.checkpointing", "objective.target", "optimizer.target"),
 )
 

@@ -56,6 +56,7 @@ class DatasetConfig:
     channels: int = fields.number(3, at_least=1, at_most=3)
     window: Any = None  # the reader of images checks it
     memory_gb: float = fields.number(2.0, at_least=0)
+    workers: int | None = fields.number(None, at_least=0, at_most=60)
     pad: Any = None
     lengths: list[int] | None = fields.number(None, at_least=1, at_most=2**31)
 

@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.data.fetching import Arrays, Fetched, Fetcher, stacked
 from dptrain.formats.grid import Grid
-from dptrain.gradients.failures import Failures, attempted
+from dptrain.gradients.failures import Failures
+from dptrain.privacy.step import Expect
 from dptrain.privacy.transfer import send
 
 Batch = dict[str, Tensor]
@@ -174,6 +176,11 @@ class Rows:
         columns = {name: column.to(device) for name, column in self.columns.items()}
         return replace(self, columns=columns, device=device)
 
+    @property
+    def expect(self) -> Expect | None:
+        """What hears of a step's rows ahead of time, if they take long to fetch."""
+        return getattr(self.columns.get(INPUT), "expect", None)
+
     def tolerating(self, failures: Failures) -> Self:
         """The same rows, whose `batches` leave out any that cannot be fetched. Stored rows never fail."""
         return self
@@ -249,7 +256,8 @@ class FetchedRows(Rows):
     which a random row need not keep to.
     """
 
-    fetch: Callable[[int], Batch] = field(kw_only=True)  # one row's tensors, without a row axis
+    # Gives a new draw of each row: its arrays without a row axis, or its error.
+    fetch: Callable[[list[int]], list[Fetched]] = field(kw_only=True)
     count: int = field(kw_only=True)
     failures: Failures | None = field(default=None, kw_only=True)
 
@@ -261,6 +269,11 @@ class FetchedRows(Rows):
         """The only input, of rows that have just one."""
         return _FetchedInputs(self)
 
+    @property
+    def expect(self) -> Expect | None:
+        """What hears of a step's rows ahead of time."""
+        return self.fetch.expect if isinstance(self.fetch, Fetcher) else None
+
     def tolerating(self, failures: Failures) -> Self:
         """The same rows, whose `batches` leave out any that cannot be fetched."""
         return replace(self, failures=failures)
@@ -271,18 +284,12 @@ class FetchedRows(Rows):
         A row that is in `rows` several times is fetched for each, so a random one has as many draws.
         """
         wanted = rows.flatten()
-        kept: dict[int, Batch | Exception] = {}
+        kept: dict[int, Fetched] = {}
 
-        def fetch(place: int) -> Batch:
-            if place not in kept:
-                with attempted() as attempt:
-                    kept[place] = self.fetch(int(wanted[place]))
-                if attempt.error is not None:
-                    kept[place] = attempt.error
-            item = kept[place]
-            if isinstance(item, Exception):
-                raise item
-            return item
+        def fetch(places: list[int]) -> list[Fetched]:
+            if new := [place for place in dict.fromkeys(places) if place not in kept]:
+                kept.update(zip(new, self.fetch(wanted[new].tolist()), strict=True))
+            return [kept[place] for place in places]
 
         columns: dict[str, Column] = {
             name: Stored(column.take(wanted)) for name, column in self.columns.items()
@@ -299,20 +306,17 @@ class FetchedRows(Rows):
 
     def batches(self, rows: Tensor) -> Iterator[tuple[Tensor, Batch]]:
         """One batch for each shape among `rows`, with the rising positions in `rows` that it holds."""
-        items = {}
-        by_shape = defaultdict(list)
-        for place, row in enumerate(rows.tolist()):
-            with attempted() as attempt:
-                items[place] = self.fetch(row)
-            if attempt.error is None:
-                by_shape[tuple(tensor.shape for tensor in items[place].values())].append(place)
+        by_shape: dict[object, dict[int, Arrays]] = defaultdict(dict)
+        for place, item in enumerate(self.fetch(rows.tolist())):
+            if not isinstance(item, Exception):
+                by_shape[tuple(array.shape for array in item.values())][place] = item
             elif self.failures is None:
-                raise attempt.error
+                raise item
             else:
-                self.failures.add(attempt.error)
-        for places in by_shape.values():
-            names = items[places[0]]
-            fetched = {name: torch.stack([items[place][name] for place in places]) for name in names}
+                self.failures.add(item)
+        for items in by_shape.values():
+            places = list(items)
+            fetched = stacked(list(items.values()))
             batch = {name: send(tensor, self.device) for name, tensor in fetched.items()}
             yield torch.tensor(places), batch | super().take(rows[places])
 

@@ -181,15 +181,20 @@ def generators_restored(device: torch.device | None = None) -> Iterator[None]:
         before.restore()
 
 
+def drawn_key() -> bytes:
+    """A key from torch's global generator, which is as secret as that is."""
+    return torch.randint(256, (32,), dtype=torch.uint8, device="cpu").numpy().tobytes()
+
+
 @contextmanager
 def forked_generators(device: torch.device) -> Iterator[None]:
     """Within this, the global generators are new ones, keyed by a draw from torch's and as secret as that is.
 
     Code that runs for one unit may then seed them, and that reveals nothing of any other unit's draws.
     """
-    key = torch.randint(256, (32,), dtype=torch.uint8, device="cpu").numpy().tobytes()
+    key = drawn_key()
     with generators_restored(device):
-        _seed_generators(Keystream(key, "fork"), device)
+        seed_generators(Keystream(key, "fork"), device)
         yield
 
 
@@ -215,14 +220,14 @@ class SecretGenerators:
         callers_numpy = get_bit_generator()
         try:
             set_bit_generator(self._numpy)
-            _seed_generators(self._stream, self._device)
+            seed_generators(self._stream, self._device)
             yield
         finally:
             callers.restore()
             set_bit_generator(callers_numpy)
 
 
-def _seed_generators(stream: Keystream, device: torch.device) -> None:
+def seed_generators(stream: Keystream, device: torch.device) -> None:
     """Give Python's, NumPy's and torch's global generators secret states.
 
     This runs at every step, so it takes all its words in one draw: four for Python, four for NumPy, one for

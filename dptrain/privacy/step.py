@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from dptrain.privacy.contribution import UnitGradients
@@ -18,6 +19,10 @@ from dptrain.privacy.units import Units
 # Given row numbers [units, rows in each], and a random int64 for each if rows get random views, this
 # yields every unit's gradient exactly once, in chunks. A unit's gradient depends on no other unit.
 Gradients = Callable[[Tensor, Tensor | None], Iterable[list[UnitGradients]]]
+# Hears the row numbers [rows] that a step will ask for, with a new secret key for their random transforms.
+Expect = Callable[[Tensor, bytes], None]
+# A rank's share of a batch, as the arguments for `Gradients`.
+_Share = list[tuple[Tensor, Tensor | None]]
 
 # A loop that hands its updates over pays for 1% of the run at a time, so that it seldom waits for the disk.
 # A kill forfeits the rest of one such block. No clock has a say, since a step's time depends on its batch.
@@ -51,6 +56,7 @@ class PrivateStep:
         views: the number of augmented views of each row, or None without augmentation.
         rank: this process's number, from 0.
         ranks: the number of processes.
+        expect: hears of each batch a step early, so that its rows can be fetched meanwhile.
     """
 
     def __init__(
@@ -65,6 +71,7 @@ class PrivateStep:
         views: int | None = None,
         rank: int = 0,
         ranks: int = 1,
+        expect: Expect | None = None,
     ) -> None:
         self.mechanism = mechanism
         self.start = start
@@ -77,6 +84,9 @@ class PrivateStep:
         self._views = views
         self._rank = rank
         self._ranks = ranks
+        self._expect = expect
+        self._next_share: _Share | None = None
+        self._item_keys = Keystream(key, f"items on rank {rank}")
         self._stream = Keystream(key, "sampling")
         self._batches = mechanism.plan.sampler.batches(units.count, self._stream, start)
         self._generators = SecretGenerators(
@@ -112,7 +122,20 @@ class PrivateStep:
 
     def _sampled_gradients(self) -> Iterable[list[UnitGradients]]:
         """Draw a batch. Each pass over the result yields the gradients of this rank's share of its units."""
-        return _Repeatable(partial(self._gradients_of, list(self._own_share())))
+        # A batch that was drawn early is used once, even if its step is interrupted and then taken again.
+        share, self._next_share = self._next_share, None
+        if share is None:
+            share = self._announced_share()
+        if self._expect is not None and self.taken + 1 < self.stop:
+            self._next_share = self._announced_share()
+        return _Repeatable(partial(self._gradients_of, share))
+
+    def _announced_share(self) -> _Share:
+        share = list(self._own_share())
+        if self._expect is not None:
+            all_rows = torch.cat([torch.arange(0), *(rows.flatten() for rows, _ in share)])
+            self._expect(all_rows, self._item_keys.words(4).numpy().tobytes())
+        return share
 
     def _own_share(self) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The row numbers of this rank's units in a new batch, size by size, and the seeds of their views."""
@@ -128,7 +151,7 @@ class PrivateStep:
             seeds = self._stream.integers(rows.numel(), 2**62).view(rows.shape)
             yield rows[mine], seeds[mine]
 
-    def _gradients_of(self, share: list[tuple[Tensor, Tensor | None]]) -> Iterator[list[UnitGradients]]:
+    def _gradients_of(self, share: _Share) -> Iterator[list[UnitGradients]]:
         """Yields the gradients of those units, and counts the step once all have been taken."""
         for rows, seeds in share:
             yield from self._gradients(rows, seeds)

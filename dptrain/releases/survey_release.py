@@ -31,7 +31,16 @@ from dptrain.releases.spending import COUNT, SURVEY, Spending
 
 # The dataset's settings that decide which units train, and those that have no say in the survey's answers.
 _OF_THE_SPLIT = ("kind", "path", "target", "test_path", "test_share", "user")
-_NOT_OF_THE_SURVEY = ("size", "statistics_share", "bins", "features", "image_size", "channels", "memory_gb")
+_NOT_OF_THE_SURVEY = (
+    "size",
+    "statistics_share",
+    "bins",
+    "features",
+    "image_size",
+    "channels",
+    "memory_gb",
+    "workers",
+)
 # These count only where they are set, so that a survey keeps the key that a release without them gave it.
 _OF_THE_SURVEY_IF_SET = ("start", "image", "past", "types", "window", "groups")
 # A release of another run is reused unless it would take this much of this run's epsilon, or has this many

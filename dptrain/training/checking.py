@@ -13,6 +13,7 @@ from dptrain.config.parsed import ParsedSettings
 from dptrain.config.typed_settings import Setting, as_override, joined
 from dptrain.data.encoding import Encoding
 from dptrain.data.rows import Rows
+from dptrain.data.workers import workers_stopped_afterwards
 from dptrain.distributed.ranks import Ranks
 from dptrain.errors import DptrainError
 from dptrain.findings import Fault, Finding, Objected, objections
@@ -88,6 +89,7 @@ def check_run(settings: ParsedSettings, folder: RunFolder, parts: UserParts, pro
         spec = specify_run(settings, parts)
         with (
             lack_of_memory_named(spec.device, sharded=False),
+            workers_stopped_afterwards(),
             ExitStack() as afterwards,
             generators_restored(spec.device),
             exact_gradients(),

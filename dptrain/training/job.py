@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dptrain.config.parsed import ParsedSettings
+from dptrain.data.workers import workers_stopped_afterwards
 from dptrain.distributed.ranks import Ranks, joined
 from dptrain.gradients.out_of_memory import lack_of_memory_named
 from dptrain.gradients.precision import exact_gradients
@@ -60,6 +61,7 @@ def opened_job(
     with (
         lack_of_memory_named(spec.device, spec.config.train.shard),
         joined(spec.device) as ranks,
+        workers_stopped_afterwards(),
         ExitStack() as afterwards,
     ):
         with spending_named(folder), generators_restored(spec.device), exact_gradients():

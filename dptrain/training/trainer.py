@@ -109,6 +109,7 @@ class Trainer:
             views=augmentation.views if augmentation else None,
             rank=ranks.rank,
             ranks=ranks.count,
+            expect=problem.rows.expect,
         )
         # A user's code sees each update at once. A stock optimizer shows it to nobody before a checkpoint.
         self._charge_later = isinstance(optimizer, OptimizerConfig) and not segment.others_hold_weights

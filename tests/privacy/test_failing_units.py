@@ -1,5 +1,6 @@
 """A unit that fails adds zero, and every other unit is handed to the mechanism exactly once."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -42,10 +43,8 @@ def test_only_the_units_that_fail_are_missing(lengths, bad_rows, chunk_size):
 
 
 def test_one_unit_with_many_rows_that_cannot_be_fetched_does_not_stop_the_run():
-    def fetch(row):
-        if row < 40:
-            raise OSError("the file is gone")
-        return {"input": torch.ones(1)}
+    def fetch(rows):
+        return [OSError("the file is gone") if row < 40 else {"input": np.ones(1)} for row in rows]
 
     failures = Failures()
     rows = FetchedRows({}, fetch=fetch, count=80).tolerating(failures)
@@ -62,9 +61,9 @@ def test_one_unit_with_many_rows_that_cannot_be_fetched_does_not_stop_the_run():
 def test_a_random_row_is_not_drawn_again_when_another_unit_fails():
     fetched = []
 
-    def fetch(row):
-        fetched.append(row)
-        return {"input": torch.tensor([float(row)])}
+    def fetch(rows):
+        fetched.extend(rows)
+        return [{"input": np.array([float(row)])} for row in rows]
 
     def engine(part):
         if (part["input"] == 3).any():

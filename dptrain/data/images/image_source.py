@@ -35,7 +35,7 @@ class ImageSide:
         pictures = replace(self.pictures, view=view)
         if in_memory and (pictures.pixels is None or view != self.pictures.view):
             pictures = Pictures.load(pictures.paths, view, progress=request.progress)
-        inputs = pictures.column(np.searchsorted(self.split.rows, self.fitting.rows))
+        inputs = pictures.column(np.searchsorted(self.split.rows, self.fitting.rows), request.dataset.workers)
         targets = self.fitting.targets
         if targets is not None:
             targets = as_targets(targets[self.fitting.rows].numpy(), encoding)

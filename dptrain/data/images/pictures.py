@@ -4,19 +4,22 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.data.fetching import Draw, Fetched, Fetcher
 from dptrain.data.images.decoding_images import Decoded, Depth, View, decode
-from dptrain.data.rows import Column, Stored
+from dptrain.data.rows import INPUT, Column, Stored
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_rows import SeveralFrames
 from dptrain.observer import Progress, no_progress
+from dptrain.privacy.transfer import send
 
 # These are fixed, because estimating them from the images would cost privacy budget.
 MEAN = 0.5
@@ -28,22 +31,29 @@ _BLOCK = 64  # images that one thread decodes at a time
 class Streamed:
     """Images that are decoded again for each batch, because they do not fit in memory."""
 
-    paths: list[Path]
-    view: View
-    strict: bool = True  # whether a file that cannot be read is an error; otherwise it is black
+    fetcher: Fetcher
+    count: int
+    shape: list[int]
+    device: torch.device | None = None  # that the bytes are sent to, and normalised on
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return self.count
+
+    def expect(self, rows: Tensor, key: bytes) -> None:
+        """Have the workers decode the rows of a step that is to come."""
+        self.fetcher.expect(rows, key)
 
     def take(self, rows: Tensor) -> Tensor:
-        """Normalised float32 [len(rows), *shape] on the CPU, decoded from the files."""
-        paths = [self.paths[row] for row in rows.tolist()]
-        pixels = Pictures.load(paths, self.view, strict=self.strict).pixels
-        return _normalised(torch.from_numpy(pixels))
+        """Normalised float32 [len(rows), *shape], decoded from the files."""
+        pixels = torch.empty(len(rows), *self.shape, dtype=torch.uint8, device="cpu")
+        for place, item in zip(pixels.numpy(), self.fetcher(rows.tolist()), strict=True):
+            assert not isinstance(item, Exception)  # `_decoded` raises them
+            place[:] = item[INPUT]
+        return _normalised(pixels if self.device is None else send(pixels, self.device))
 
     def to(self, device: torch.device) -> "Streamed":
-        """The same column, since the files are always decoded on the CPU."""
-        return self
+        """The same column, handing out its rows on `device`. The files are decoded on the CPU."""
+        return replace(self, device=device)
 
 
 @dataclass(frozen=True)
@@ -95,12 +105,20 @@ class Pictures:
         """bool [files]: which of them a window acts on."""
         return self.depths != Depth.BYTES
 
-    def column(self, places: np.ndarray) -> Column:
+    def column(self, places: np.ndarray, workers: int | None) -> Column:
         """The inputs of the files at these `places`, which are in rising order."""
         if self.pixels is None:
-            return Streamed([self.paths[place] for place in places], self.view, strict=not self.failures)
+            read = partial(_decoded, [self.paths[place] for place in places], self.view, not self.failures)
+            return Streamed(Fetcher(read, workers, math.prod(self.view.shape)), len(places), self.view.shape)
         pixels = self.pixels if len(places) == len(self.paths) else self.pixels[places]
         return Stored(torch.from_numpy(pixels), _normalised)
+
+
+def _decoded(paths: list[Path], view: View, strict: bool, draws: Sequence[Draw]) -> list[Fetched]:
+    """Unless `strict`, a file that cannot be read is black."""
+    pixels = Pictures.load([paths[draw.row] for draw in draws], view, strict=strict).pixels
+    assert pixels is not None
+    return [{INPUT: picture} for picture in pixels]
 
 
 def _blocks(paths: Sequence[Path], view: View, strict: bool) -> Iterator[list[Decoded | str]]:

@@ -1,12 +1,14 @@
 """The parts of an item of a user's Dataset: how it is taken apart, and what each part is for."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -134,6 +136,16 @@ def without_parts(template: Template, paths: set[str]) -> Template:
 def is_within(path: str, outer: str | None) -> bool:
     """Whether `path` is the part `outer`, or one inside it."""
     return outer is not None and (path == outer or path.startswith(f"{outer}."))
+
+
+def as_tensor(value: Any) -> Tensor:
+    """The part as a tensor. NumPy converts a list of token ids several times faster than torch does."""
+    if isinstance(value, list) and value and type(value[0]) is int:
+        with suppress(ValueError, TypeError):  # torch says better what is wrong
+            array = np.array(value)
+            if array.dtype == np.int64:
+                return torch.from_numpy(array)
+    return torch.as_tensor(value)
 
 
 def is_text(value: Any) -> bool:

@@ -14,7 +14,15 @@ from torch import Tensor
 from torchvision.transforms.functional import to_tensor
 
 from dptrain.data.items import unpadding
-from dptrain.data.items.item_parts import is_text, is_within, part_of, roles_of, taken_apart, without_parts
+from dptrain.data.items.item_parts import (
+    as_tensor,
+    is_text,
+    is_within,
+    part_of,
+    roles_of,
+    taken_apart,
+    without_parts,
+)
 from dptrain.data.rows import INPUT, LENGTH, TARGET, Batch
 from dptrain.data.source import Request
 from dptrain.data.structure import Spec, Structure, children, dtype_of, is_dict
@@ -143,12 +151,23 @@ class ItemReader:
         scalars = {}
         if keyed:
             scalars = {
-                path: value
+                path: _plain(value)
                 for path, value in values.items()
                 if path != structure.label and _may_be_an_id(value)
             }
         person = None if self._user is None else _plain(values.get(self._user))
         return Item(tensors, _plain(label), person, values.keys(), scalars, unlike)
+
+    def read_columns(self, columns: tuple[Tensor, ...]) -> tuple[Batch, list[Any], list[Any]]:
+        """What `read` gives for tuples of these tensors' rows: the tensors [rows, ...], labels and people."""
+        values = {str(at): column for at, column in enumerate(columns)}
+        specs = [spec for spec in self.structure.specs if spec.path in values]
+        tensors = {spec.name: self._tensor(values[spec.path], spec, row_axes=1) for spec in specs}
+
+        def listed(path: str | None) -> list[Any]:
+            return values[path].tolist() if path in values else [None] * len(columns[0])
+
+        return tensors, listed(None if TARGET in tensors else self.structure.label), listed(self._user)
 
     def padded(self, tensors: Batch) -> Batch:
         """The tensors with those in dataset.pad filled out, each to the next of dataset.lengths.
@@ -174,23 +193,23 @@ class ItemReader:
             return math.ceil(length / longest) * longest
         return self._padded_lengths[bisect_left(self._padded_lengths, length)]
 
-    def _tensor(self, value: Any, spec: Spec) -> Tensor:
+    def _tensor(self, value: Any, spec: Spec, row_axes: int = 0) -> Tensor:
         is_label = spec.path in self._in_label
         if isinstance(value, Image.Image):
             if not is_label:
                 return to_tensor(value).float()
             value = np.array(value)  # a mask, whose pixels are class numbers
-        tensor = torch.as_tensor(_dense(value)).detach().cpu()
+        tensor = as_tensor(_dense(value)).detach().cpu()
         if not tensor.numel():
             raise ValueError(f"its part {spec.path} is empty")
         if spec.name == INPUT and self._as_vector:
-            return self._vector(torch.atleast_1d(tensor))
+            return self._vector(tensor if tensor.ndim > row_axes else tensor[..., None])
         if tensor.is_floating_point() or tensor.is_complex():
             return tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
         if tensor.dtype == torch.uint8 and not is_label:
             if not self._scales_bytes:
                 return tensor
-            return tensor / 255 if tensor.ndim > 1 else tensor.long()
+            return tensor / 255 if tensor.ndim > 1 + row_axes else tensor.long()
         return tensor if tensor.dtype == torch.bool else tensor.long()
 
     def _vector(self, tensor: Tensor) -> Tensor:

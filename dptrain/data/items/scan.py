@@ -1,63 +1,64 @@
 """Reading a user's Dataset from end to end, so that no bad item stops a run that has spent budget."""
 
-import hashlib
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.data.items.item_tensors import Item, ItemReader
-from dptrain.data.rows import LENGTH, TARGET, Batch, Column, FetchedRows, Ragged, Rows, Stored
-from dptrain.data.structure import Spec, dtype_of
+from dptrain.data.fetching import Arrays, Fetcher, each_alone
+from dptrain.data.items.item_blocks import DIGEST_BYTES, FIRST_ITEMS, Block, Facts, Items, Wanted, digest
+from dptrain.data.items.item_tensors import ItemReader
+from dptrain.data.rows import LENGTH, TARGET, Column, FetchedRows, Ragged, Rows, Stored
+from dptrain.data.structure import Spec
+from dptrain.data.workers import Underway, Workers
 from dptrain.errors import DptrainError, brief
 from dptrain.findings import Finding
 from dptrain.findings.about_rows import NotFiniteItems
 from dptrain.observer import Progress
-from dptrain.privacy.randomness import (
-    GeneratorStates,
-    Keystream,
-    SecretGenerators,
-    forked_generators,
-    generators_restored,
-    new_key,
-)
+from dptrain.privacy.randomness import Keystream, SecretGenerators, new_key
 
 _CPU = torch.device("cpu")
-_ITEMS_READ_TWICE = 16
-_DIGEST_BYTES = 16
-_LONGEST_LABEL_AS_TEXT = 1024  # in the key by which an item is held out; a longer one enters as a digest
+_BLOCKS_AHEAD = 3  # for each worker
 
 
 @dataclass
-class Scan:
+class Scan(Facts):
     """What one reading of a Dataset found."""
 
-    dataset: Any
-    title: str
-    reader: ItemReader
-    random: bool = False  # whether reading an item draws random numbers
-    labels: list[Any] = field(default_factory=list)  # of a label that is kept, its distinct whole numbers
-    people: list[Any] = field(default_factory=list)
-    scalars: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))  # as in Item
-    keys: list[bytes] = field(default_factory=list)  # of each item's content, for the held-out split
-    lengths: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # after any padding
+    items: Items
+    workers: int | None  # dataset.workers
     # Each tensor's values, item after item; None if the items are random or too large to keep.
     kept: dict[str, bytearray] | None = field(default_factory=lambda: defaultdict(bytearray))
-    not_finite: list[int] = field(default_factory=list)  # the items that hold NaN or an infinity
-    # By path, the items in which a part is as long as the attention mask and is not padded like it.
-    unlike_the_mask: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    reordered: int | None = None  # the first item whose keys are in another order than those of item 0
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.labels)
+
+    @property
+    def dataset(self) -> Any:
+        """The user's own object."""
+        return self.items.dataset
+
+    @property
+    def title(self) -> str:
+        """Names the Dataset, for messages."""
+        return self.items.title
+
+    @property
+    def reader(self) -> ItemReader:
+        """What turns its items into tensors."""
+        return self.items.reader
 
     @property
     def input_keys(self) -> list[bytes]:
         """The part of each of `keys` that stands for the item's inputs."""
-        return [key[:_DIGEST_BYTES] for key in self.keys]
+        return [key[:DIGEST_BYTES] for key in self.keys]
 
     @property
     def findings(self) -> list[Finding]:
@@ -69,19 +70,7 @@ class Scan:
 
     def where(self, row: int) -> str:
         """Names an item, for messages."""
-        return f"{self.title}, item {row}"
-
-    def item(self, row: int) -> Item:
-        """Read one item. Anything wrong with it becomes a message that names it."""
-        try:
-            raw = self.dataset[row]
-        except Exception as error:  # the user's own code
-            raise DptrainError(f"{self.where(row)} cannot be read: {brief(error)}") from error
-        try:
-            return self.reader.read(raw)
-        except Exception as error:  # a part may be lazy, as an image is, and fail only now
-            cause = str(error) if type(error) is ValueError else brief(error)
-            raise DptrainError(f"{self.where(row)} is not like the first training item: {cause}") from error
+        return self.items.where(row)
 
     def first_unlike(self, spec: Spec) -> int | None:
         """The first item in which that tensor has another length than `spec` says."""
@@ -104,9 +93,10 @@ class Scan:
             "where": lambda row: self.where(int(chosen[row])),
         }
         if self.kept is None:
-            return FetchedRows(
-                columns, fetch=lambda row: self._fetch(int(chosen[row])), count=len(chosen), **shared
-            )
+            read = partial(each_alone, partial(_chosen_item, self.items, chosen))
+            trial = partial(self.items.trial, new_key())
+            fetcher = Fetcher(read, self.workers, self.size / len(self), trial)
+            return FetchedRows(columns, fetch=fetcher, count=len(chosen), **shared)
         for spec in (*specs, Spec(LENGTH, "", [], "int64")):
             if spec.name not in self.kept:
                 continue
@@ -125,12 +115,13 @@ class Scan:
 
     def repeats(self) -> bool:
         """Whether a second reading gives every item the same content, as where each seeds its own draws."""
-        with generators_restored():
-            return all(_key(self.item(row)) == key for row, key in enumerate(self.keys))
+        with closing(_blocks(self, with_values=False)) as blocks:
+            keys = chain.from_iterable(block.facts.keys for block in blocks)
+            return all(again == key for again, key in zip(keys, self.keys, strict=True))
 
-    def _fetch(self, row: int) -> Batch:
-        with forked_generators(_CPU):
-            return self.reader.padded(self.item(row).tensors)
+
+def _chosen_item(items: Items, chosen: np.ndarray, row: int) -> Arrays:
+    return items.arrays(int(chosen[row]))
 
 
 def first_item(dataset: Any, title: str) -> Any:
@@ -147,101 +138,82 @@ def first_item(dataset: Any, title: str) -> Any:
         raise DptrainError(f"{title}, item 0 cannot be read: {brief(error)}") from error
 
 
-def scan(dataset: Any, title: str, reader: ItemReader, memory_gb: float, progress: Progress) -> Scan:
+def scan(
+    dataset: Any,
+    title: str,
+    reader: ItemReader,
+    memory_gb: float,
+    progress: Progress,
+    workers: int | None = None,
+) -> Scan:
     """Read and check every item, and keep the tensors if they are not random and fit in `memory_gb`."""
     first_item(dataset, title)
-    items = Scan(dataset, title, reader)
-    # A label that is drawn at random here is kept for the whole run. The draws are secret, because under a
-    # known seed one inserted item would change the labels of all the items after it.
+    found = Scan(Items(dataset, title, reader), workers)
     with SecretGenerators(Keystream(new_key(), "scan"), _CPU).in_use():
-        generators = GeneratorStates()
-        _read_some_twice(items)
-        if items.random:
-            items.kept = None
-        _read_all(items, memory_gb * 1e9, progress)
-        if generators.moved():  # some item is random, though perhaps none of the first
-            items.random = True
-            items.kept = None
-    return items
+        found.random = _differ_when_read_twice(found.items)
+    if found.random:
+        found.kept = None
+    with closing(_blocks(found, with_values=True)) as blocks:
+        # The bar counts items, so each block stands for as many entries as it has.
+        entries = chain.from_iterable([block, *[None] * (len(block.facts.keys) - 1)] for block in blocks)
+        for facts, values in filter(None, progress(entries, "Reading the dataset", len(dataset))):
+            found.extend(facts)
+            if found.random or found.size > memory_gb * 1e9:  # a later item may be the first random one
+                found.kept = None
+            if found.kept is not None:
+                for name, flat in values.items():
+                    found.kept[name] += flat.data
+    return found
 
 
-def _read_some_twice(items: Scan) -> None:
+def _differ_when_read_twice(items: Items) -> bool:
     """This finds items that are random by a generator of their own, and labels that follow a random input."""
-    for row in range(min(len(items.dataset), _ITEMS_READ_TWICE)):
-        once = items.item(row)
-        again = items.item(row)
-        if _digest(once.tensors) != _digest(again.tensors):
-            items.random = True
-            if repr(once.label) != repr(again.label):
+    random = False
+    for row in range(min(len(items.dataset), FIRST_ITEMS)):
+        once, again = (_digest_and_label(items, row) for _ in range(2))
+        if once[0] != again[0]:
+            random = True
+            if once[1] != again[1]:
                 raise DptrainError(
                     f"{items.where(row)}: its input and its label are both random, and this objective reads "
                     "each label once.\nUnder a loss of your own, the two are fetched together."
                 )
+    return random
 
 
-def _read_all(items: Scan, room: float, progress: Progress) -> None:
-    """`room` is the number of bytes that may be kept."""
-    reader = items.reader
-    paths = items.item(0).paths
+def _digest_and_label(items: Items, row: int) -> tuple[bytes, str]:
+    item = items.item(row)
+    return digest(tensor.numpy() for tensor in item.tensors.values()), repr(item.label)
+
+
+def _blocks(found: Scan, with_values: bool) -> Generator[Block, None, None]:
+    """All the items in their order. The first one that is wrong raises its error, whoever read it.
+
+    A label that is drawn at random here is kept for the whole run. The draws are secret, because under a
+    known seed one inserted item would change the labels of all the items after it.
+    """
+    items = found.items
     count = len(items.dataset)
-    for row in progress(range(count), "Reading the dataset", count):
-        item = items.item(row)
-        if differing := item.paths ^ paths:
-            raise DptrainError(f"{items.where(row)} is unlike item 0: only one has the part {min(differing)}")
-        if items.reordered is None and list(item.paths) != list(paths):
-            items.reordered = row
-        for path in item.unlike_the_mask:
-            items.unlike_the_mask[path].append(row)
-        for spec in reader.structure.specs:
-            _check_form(item.tensors.get(spec.name), spec, items, row)
-        tensors = reader.padded(item.tensors)
-        items.labels.append(_distinct(tensors[TARGET]) if TARGET in tensors else item.label)
-        items.people.append(item.person)
-        for name, value in item.scalars.items():
-            items.scalars[name].append(value)
-        items.keys.append(_key(item))
-        if not all(np.isfinite(tensor.numpy()).all() for tensor in item.tensors.values()):
-            items.not_finite.append(row)
-        room -= sum(tensor.nbytes for tensor in tensors.values())
-        if room < 0:
-            items.kept = None
-        for name, tensor in tensors.items():
-            if tensor.ndim:
-                items.lengths[name].append(len(tensor))
-            if items.kept is not None:
-                items.kept[name] += tensor.numpy().tobytes()
-
-
-def _check_form(tensor: Tensor | None, spec: Spec, items: Scan, row: int) -> None:
-    """Only the length of the first axis may differ between items."""
-    if tensor is None:
-        return
-    if dtype_of(tensor) != spec.dtype:
-        advice = "Give every item the same type."
-    elif tensor.ndim != len(spec.shape) or list(tensor.shape[1:]) != spec.shape[1:]:
-        advice = "Only the first axis may differ: pad or resize them alike."
-    else:
-        return
-    shape = str(spec.shape).replace("None", "any")
-    raise DptrainError(
-        f"{items.where(row)} is {dtype_of(tensor)} {list(tensor.shape)} in its part {spec.path}, where "
-        f"{spec.dtype} {shape} is expected.\n{advice}"
+    # The split follows the items' bits, unless they are random.
+    workers = Workers(
+        items.block, found.workers, partial(items.trial, new_key()), to_the_bit=not found.random
     )
-
-
-def _distinct(target: Tensor) -> np.ndarray | None:
-    return None if target.is_floating_point() or target.is_complex() else np.unique(target.numpy())
-
-
-def _key(item: Item) -> bytes:
-    """Stands for the item's content. Saved runs depend on it, since it decides their split."""
-    inputs = dict(item.tensors)
-    target = inputs.pop(TARGET, None)
-    if target is not None and target.numel() > _LONGEST_LABEL_AS_TEXT:
-        return _digest(inputs) + _digest({TARGET: target})
-    return _digest(inputs) + repr(item.label if target is None else target.tolist()).encode()
-
-
-def _digest(tensors: Batch) -> bytes:
-    values = b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors))
-    return hashlib.blake2b(values, digest_size=_DIGEST_BYTES).digest()
+    underway: deque[tuple[Wanted, Underway[Block]]] = deque()
+    start = 0
+    try:
+        workers.insist()
+        while start < count or underway:
+            most = _BLOCKS_AHEAD * workers.count if start < count and workers.are_ready() else 1
+            while start < count and len(underway) < most:
+                rows = range(start, min(start + workers.block_size, count))
+                wanted = Wanted(rows, new_key(), with_values and found.kept is not None)
+                underway.append((wanted, workers.begin(wanted, len(rows))))
+                start = rows.stop
+            wanted, begun = underway.popleft()
+            block = begun.result
+            if block is None:
+                with workers.here(len(wanted.rows)):
+                    block = items.block(wanted)
+            yield block
+    finally:
+        workers.stop()

@@ -9,8 +9,10 @@ An item may hold several texts. The paths of one text's parts share a *prefix*, 
 from collections.abc import Collection
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
+
+from dptrain.data.items.item_parts import as_tensor
 
 _MASK = "attention_mask"
 _IDS = "input_ids"
@@ -55,15 +57,14 @@ def unpadded(
     for path, tensor in tensors.items():
         prefix = _text_prefix(path, masks)
         if prefix is not None and tensor.shape[:1] == masks[prefix].shape:
-            padding = tensor[~masks[prefix]]
             is_text_part = path.removeprefix(prefix) in _TEXT_PARTS
-            if not is_text_part and not (padding == padding[:1]).all():
+            if not is_text_part and not _all_alike(tensor.numpy()[~masks[prefix]]):
                 not_padded.append(path)
             elif is_text_part or path not in whole:
                 cut[path] = tensor[_span(masks[prefix])]
                 continue
         if _name(path) == _LABELS and tensor.ndim == 1:  # a target text, which has its own padding
-            cut[path] = tensor[: _span(tensor != _IGNORED).stop]
+            cut[path] = tensor[: _span(tensor.numpy() != _IGNORED).stop]
     return cut, not_padded
 
 
@@ -73,16 +74,16 @@ def _is_mask(path: str, paths: Collection[str]) -> bool:
     return has_ids or _name(path).removeprefix(_DECODER_PREFIX) == _MASK
 
 
-def _masks(values: dict[str, Any]) -> dict[str, Tensor]:
+def _masks(values: dict[str, Any]) -> dict[str, np.ndarray]:
     """bool [positions] for each text, by prefix. A decoder's text without a mask ends with its labels."""
     masks = {}
     for path, value in values.items():
         decoder = path.removesuffix(_LABELS) + _DECODER_PREFIX
         if _is_mask(path, values):
-            masks[path.removesuffix(_MASK)] = torch.as_tensor(value) != 0
+            masks[path.removesuffix(_MASK)] = (as_tensor(value) != 0).cpu().numpy()
         elif _name(path) == _LABELS and decoder + _IDS in values and decoder + _MASK not in values:
-            labelled = torch.as_tensor(value) != _IGNORED
-            masks[decoder] = torch.arange(len(labelled)) < _span(labelled).stop
+            labelled = (as_tensor(value) != _IGNORED).cpu().numpy()
+            masks[decoder] = np.arange(len(labelled)) < _span(labelled).stop
     return {prefix: mask for prefix, mask in masks.items() if mask.ndim == 1}
 
 
@@ -96,9 +97,13 @@ def _text_prefix(path: str, prefixes: Collection[str]) -> str | None:
     return max((prefix for prefix in prefixes if path.startswith(prefix)), key=len, default=None)
 
 
-def _span(mask: Tensor) -> slice:
+def _all_alike(padding: np.ndarray) -> bool:
+    return bool((padding == padding[:1]).all())
+
+
+def _span(mask: np.ndarray) -> slice:
     """From the first position that is kept to the last. An empty text keeps one."""
-    kept = mask.nonzero()[:, 0]
+    kept = mask.nonzero()[0]
     return slice(int(kept[0]), int(kept[-1]) + 1) if len(kept) else slice(0, 1)
 
 

@@ -138,7 +138,7 @@ def _separate_test_side(
 ) -> tuple[_Side, list[Finding]]:
     """All the items of a test Dataset, which must have none of the training people."""
     dataset = request.dataset
-    items = scan(data, _TEST, train.reader, dataset.memory_gb, request.progress)
+    items = _scan(data, _TEST, train.reader, request)
     findings: list[Finding] = []
     people = None
     if train_ids is not None:
@@ -239,11 +239,15 @@ def _scanned(data: Any, title: str, reader: Callable[[set[str]], ItemReader], re
     A part that is as long as the mask is cut like it. But it may have that length by chance, which the first
     item need not show. So if any item does, all are read again with that part kept whole.
     """
-    items = scan(data, title, reader(set()), request.dataset.memory_gb, request.progress)
+    items = _scan(data, title, reader(set()), request)
     whole = set(items.unlike_the_mask)
     if not whole.issubset(items.reader.whole):
-        return scan(data, title, reader(whole), request.dataset.memory_gb, request.progress)
+        return _scan(data, title, reader(whole), request)
     return items
+
+
+def _scan(data: Any, title: str, reader: ItemReader, request: Request) -> Scan:
+    return scan(data, title, reader, request.dataset.memory_gb, request.progress, request.dataset.workers)
 
 
 def _split_keys(items: Scan, request: Request) -> Iterable[split.RowKey]:

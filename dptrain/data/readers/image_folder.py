@@ -180,7 +180,7 @@ def read_new(request: Request, encoding: Encoding, path: Path, labelled: bool) -
     findings += windowing.about_scans(pictures, window, is_declared=dataset.window is not None)
     every_row = np.arange(len(listing.names))
     origin = None if listing.manifest is None else Origin(listing.manifest, every_row)
-    rows = replace(Rows.of(pictures.column(every_row), targets), origin=origin)
+    rows = replace(Rows.of(pictures.column(every_row, dataset.workers), targets), origin=origin)
     return NewRows(rows, listing.names, findings, listing.manifest, unread)
 
 
