@@ -107,6 +107,8 @@ unwrap_batched: Callable[[Tensor, int], tuple[Tensor, Any]] = _find("torch._C._f
 
 # The base class of a context that sees each operation, by which a trial runs it on the CPU first.
 DispatchMode: Any = _find("torch.utils._python_dispatch:TorchDispatchMode")
+# The innermost such context that is open, or None. A backward pass on a GPU's thread has its caller's.
+innermost_dispatch_mode: Callable[[], Any] = _find("torch.utils._python_dispatch:_get_current_dispatch_mode")
 # A context in which no TorchFunctionMode sees the calls, for gathering shards in the middle of a model's run.
 without_function_modes: Callable[[], Any] = _find("torch._C:DisableTorchFunction")
 # An operation's schema, which has its name, its arguments' names, and which of them it writes to.

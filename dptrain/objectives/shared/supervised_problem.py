@@ -12,6 +12,7 @@ from torch import Tensor
 from dptrain.data.encoding import Encoding
 from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
 from dptrain.data.synthetic import Probe
+from dptrain.deferred import is_sharded
 from dptrain.errors import DptrainError, brief
 from dptrain.findings import Finding
 from dptrain.findings.about_objectives import LossMixesRows, TakesPersonsId, UnusedInputs
@@ -23,6 +24,7 @@ from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
 from dptrain.gradients.failures import Failures
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.loop_engine import LoopEngine
+from dptrain.gradients.replay.replaying_engine import ReplayingEngine
 from dptrain.gradients.training_mode import TrainingMode, set_training
 from dptrain.metrics.calibration.curves import Calibration
 from dptrain.metrics.calibration.folding import fold_into_last_layer
@@ -182,6 +184,8 @@ class SupervisedProblem(Problem):
         self.chunk_rows = chunk_size.chunk_rows(self.loss, self.engine, one_unit, self._setup.writes_out)
         if isinstance(self.engine, LoopEngine):
             self.engine.failures = self.failures
+        elif not is_sharded(self.module):  # a shard's weights are gathered anew for each use
+            self.engine = ReplayingEngine(self.engine, self.loss)
 
     def ready(self, rows: Rows, side: str) -> Rows:
         """The rows as the network takes them, on its device. `side` names them in messages."""
