@@ -1,25 +1,24 @@
-"""A step's units, turned into gradients one bounded chunk at a time.
+"""Running an engine on a step's units, a chunk at a time.
 
-Rows of different shapes are never padded to fit each other: the engine gets each shape in a separate call.
-So one unit may come in several parts, whose gradients are averaged here, before any clipping. How a unit is
-divided depends on that unit alone, and never on the units that share its chunk.
+A unit whose rows differ in shape, or are too many for one call, comes in several parts. Their gradients are
+averaged here, before any clipping. cutting.py decides how, from that unit alone.
 """
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dptrain.gradients.engine import Batch, Engine, any_tensor, indexed
+from dptrain.gradients.cutting import Chunk, Cutter
+from dptrain.gradients.engine import ROW_SHARES, Batch, Engine, any_tensor, indexed
 from dptrain.gradients.failures import Failures, attempted
 from dptrain.privacy.contribution import Dense, UnitGradients
 from dptrain.privacy.transfer import send
 
-# The most memory for the written-out gradients of units that are put together from parts.
-_SUMMED_BYTES = 128 << 20
+_NEVER_PADDED = 4  # the most rows of a part that `Cutter.padded` cannot have added to
 
 
 class RowSource(Protocol):
@@ -36,23 +35,19 @@ class RowSource(Protocol):
         """Rows that give the same each time that they are asked, and the numbers that `rows` have there."""
 
 
-class _Chunk(NamedTuple):
-    """Units that are worked on together."""
+class _Parts(NamedTuple):
+    """One call of the engine. A part is some rows of one unit that have one shape."""
 
-    units: Tensor  # int64 [units, rows in each]: the numbers of each unit's rows
-    seeds: Tensor | None  # int64, of the same shape: what `Chunks.view` makes each row's view from
-    rows_at_once: int | None = None  # set for a lone unit that has too many rows to run at once
-
-    def select(self, positions: Tensor | slice, rows_at_once: int | None) -> "_Chunk":
-        seeds = None if self.seeds is None else self.seeds[positions]
-        return _Chunk(self.units[positions], seeds, rows_at_once)
+    batch: Batch  # [parts, rows in each, ...]
+    owners: np.ndarray  # [parts]: the position in the chunk of each part's unit
+    shares: np.ndarray | None  # [parts]: each one's share of its unit's rows, or None if each is a whole unit
 
 
 @dataclass
 class _Progress:
     """How far the attempts at a chunk have got."""
 
-    yielded: list[Tensor] = field(default_factory=list)  # the positions of units that need no other attempt
+    yielded: list[np.ndarray] = field(default_factory=list)  # the units that need no other attempt
     succeeded: float = 0.0  # a number of units. One that came in parts counts by the share that succeeded.
 
 
@@ -63,145 +58,137 @@ class Chunks:
     rows: RowSource
     engine: Engine
     parameters: list[Tensor]  # the trainable ones, in the engine's order
-    size: int  # the number of rows in a chunk
-    at_length: int | None = None  # a row longer than this counts for more in proportion
-    slack: float = 0.0  # the share by which a chunk may pass `size`
-    divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
+    cutter: Cutter
     view: Callable[[Batch, Tensor], Batch] | None = None  # makes a random view of each row, from an int64
     failures: Failures = field(default_factory=Failures)
 
-    def __call__(self, units: Tensor, seeds: Tensor | None) -> Iterator[list[UnitGradients]]:
+    def __call__(
+        self, units: Sequence[Tensor], seeds: Sequence[Tensor] | None
+    ) -> Iterator[list[UnitGradients]]:
         """Yields the gradients of some units at a time, one entry for each parameter.
 
-        `units` is int64 [units, rows in each], and holds row numbers. `seeds` has the same shape, and is for
-        `view`. Each unit's gradient is yielded exactly once, unless the unit fails.
+        `units` has a tensor of row numbers [units, rows in each] for each size of unit. `seeds` has the same
+        shapes, and is for `view`. Each unit's gradient is yielded exactly once, unless the unit fails.
         """
-        if len(units) == 0:
-            return
-        all_units = _Chunk(units, seeds)
-        if self.rows.lengths is None and units.numel() <= self.size:  # one chunk, with nothing to decide
-            yield from self._surviving(all_units)
-            return
-        for chunk in self._cut(all_units):
-            yield from self._surviving(chunk)
+        if any(map(len, units)):
+            for chunk in self.cutter.chunks(Chunk.of(units, seeds), self.rows.lengths):
+                yield from self._surviving(chunk)
 
-    def _surviving(self, chunk: _Chunk) -> Iterator[list[UnitGradients]]:
+    def _surviving(self, chunk: Chunk) -> Iterator[list[UnitGradients]]:
         """The gradients of one chunk. After an error, each unit that has none yet is run alone.
 
         It then gets the same rows as before, random ones too, so whether it fails does not depend on others.
         """
-        count = len(chunk.units)
-        source = self
+        count = len(chunk.sizes)
+        source = self.rows
+        numbers = chunk.rows
         if count > 1:  # a unit that is alone has no second attempt, and may have too many rows to keep
-            rows, units = self.rows.drawn_once(chunk.units)
-            source = replace(self, rows=rows)
-            chunk = _Chunk(units, chunk.seeds, chunk.rows_at_once)
+            source, numbers = self.rows.drawn_once(chunk.rows)
         progress = _Progress()
         with attempted() as attempt:
-            yield from source._gradients(chunk, progress)
+            yield from self._gradients(chunk, self._parts(chunk, source, numbers), progress)
         if attempt.error is not None and count == 1:
             self.failures.add(attempt.error)
         elif attempt.error is not None:
             del attempt  # its traceback holds the chunk's tensors
             done = {unit for owners in progress.yielded for unit in owners.tolist()}
+            numbers_by_unit = numbers.split(chunk.sizes.tolist())
             for unit in sorted(set(range(count)) - done):
+                alone = chunk.only(np.array([unit]))
                 with attempted() as attempt:
-                    alone = chunk.select(slice(unit, unit + 1), chunk.rows_at_once)
-                    yield from source._gradients(alone, progress)
+                    yield from self._gradients(
+                        alone, self._parts(alone, source, numbers_by_unit[unit]), progress
+                    )
                 if attempt.error is not None:
                     self.failures.add(attempt.error)
         self.failures.weigh(tried=count, failed=count - progress.succeeded)
 
-    def _cut(self, all_units: _Chunk) -> Iterator[_Chunk]:
-        """Chunks that hold each unit once. A unit that is too large for any chunk comes alone."""
-        units = all_units.units
-        lengths = self.rows.lengths
-        row_costs = torch.ones(len(units))  # how many ordinary rows each row of a unit counts for
-        if lengths is not None and self.at_length is not None:
-            row_costs = (lengths[units].amax((1, 2)) / self.at_length).clamp(min=1)
-        too_large = (units.shape[1] * row_costs > self.size) & self.divisible
-        for unit in too_large.nonzero():
-            yield all_units.select(unit, rows_at_once=max(1, int(self.size / row_costs[unit])))
-        others = (~too_large).nonzero()[:, 0]
-        if len(others) == 0:
-            return
-        if lengths is None:
-            groups = self._equal_groups(others, units.shape[1])
-        else:
-            shape_ranks = lengths[units[others, 0]].unique(dim=0, return_inverse=True)[1]
-            by_shape = others[shape_ranks.argsort(stable=True)]
-            groups = self._groups_by_cost(by_shape, units.shape[1], row_costs[by_shape])
-        for positions in groups:
-            yield all_units.select(positions, rows_at_once=None)
-
-    def _equal_groups(self, positions: Tensor, rows_per_unit: int) -> tuple[Tensor, ...]:
-        # Every chunk passes over all the weights, so a few units too many do not get a further chunk. Chunks
-        # of equal size have few shapes over a run, and a CPU compiles and keeps kernels for each shape.
-        most_units = max(1, self.size // rows_per_unit)
-        tolerated = int(self.slack * most_units)
-        return positions.tensor_split(max(1, math.ceil((len(positions) - tolerated) / most_units)))
-
-    def _groups_by_cost(self, positions: Tensor, rows_per_unit: int, row_costs: Tensor) -> tuple[Tensor, ...]:
-        shares = rows_per_unit * row_costs.double() / self.size  # of a chunk, that each unit takes
-        if rows_per_unit > 1:  # the unit may come in parts, and then its gradient is written out
-            gradient_bytes = sum(parameter.nbytes for parameter in self.parameters)
-            shares = shares.clamp(min=gradient_bytes / _SUMMED_BYTES)
-        # With the shares laid end to end, a unit belongs to the chunk in which its middle falls.
-        chunk_numbers = (shares.cumsum(0) - shares / 2).floor()
-        counts = chunk_numbers.unique_consecutive(return_counts=True)[1]
-        return positions.split(counts.tolist())
-
-    def _gradients(self, chunk: _Chunk, progress: _Progress) -> Iterator[list[UnitGradients]]:
+    def _gradients(
+        self, chunk: Chunk, calls: Iterator[_Parts], progress: _Progress
+    ) -> Iterator[list[UnitGradients]]:
         """A unit that comes whole is yielded at once. One that comes in parts gets their mean, at the end."""
-        count, rows_per_unit = chunk.units.shape
         totals: list[Tensor] = []  # for each parameter, [units, *shape]
-        is_divided = torch.zeros(count, dtype=torch.bool)
+        is_divided = np.zeros(len(chunk.sizes), bool)
         divided_succeeded = 0.0
-        for owners, part in self._parts(chunk):
-            rows = any_tensor(part).shape[1]
+        for batch, owners, shares in calls:
             failures_before = self.failures.count  # the loop engine counts the units that fail within it
-            if rows == rows_per_unit:
-                yield self.engine(part)
+            if shares is None:
+                yield self.engine(batch)
                 progress.yielded.append(owners)
                 progress.succeeded += len(owners) - (self.failures.count - failures_before)
                 continue
             if not totals:
-                totals = [parameter.new_zeros(count, *parameter.shape) for parameter in self.parameters]
+                totals = [
+                    parameter.new_zeros(len(is_divided), *parameter.shape) for parameter in self.parameters
+                ]
             is_divided[owners] = True
-            device = any_tensor(part).device
-            for total, gradient in zip(totals, self.engine(part), strict=True):
-                total.index_add_(0, send(owners, device), gradient.dense(), alpha=rows / rows_per_unit)
-            parts_succeeded = len(owners) - (self.failures.count - failures_before)
-            divided_succeeded += parts_succeeded * rows / rows_per_unit
+            _add_parts(totals, self.engine(batch), owners, shares)
+            divided_succeeded += shares.mean() * (len(owners) - (self.failures.count - failures_before))
         if totals:
-            divided = slice(None) if is_divided.all() else send(is_divided.nonzero()[:, 0], totals[0].device)
+            divided: slice | Tensor = slice(None)
+            if not is_divided.all():
+                divided = _sent(np.flatnonzero(is_divided), totals[0].device)
             yield [Dense(total[divided]) for total in totals]
             progress.succeeded += divided_succeeded
 
-    def _parts(self, chunk: _Chunk) -> Iterator[tuple[Tensor, Batch]]:
-        """Yields the position in the chunk of each part's unit, and tensors [parts, rows in each, ...].
-
-        A part is those of one unit's rows that have one shape.
-        """
-        count, rows_per_unit = chunk.units.shape
-        all_rows = chunk.units.flatten()
-        for stretch in torch.arange(len(all_rows)).split(chunk.rows_at_once or len(all_rows)):
-            for places_in_stretch, batch in self.rows.batches(all_rows[stretch]):
-                places = stretch[places_in_stretch]
-                device = any_tensor(batch).device
+    def _parts(self, chunk: Chunk, source: RowSource, numbers: Tensor) -> Iterator[_Parts]:
+        """The calls for a chunk, whose rows have these `numbers` in `source`."""
+        for stretch in self.cutter.stretches(chunk, self.rows.lengths):
+            is_all = len(stretch) == len(numbers)
+            for found, batch in source.batches(numbers if is_all else numbers[stretch]):
+                places = stretch[found.numpy()]
                 if self.view is not None and chunk.seeds is not None:
-                    batch = self.view(batch, send(chunk.seeds.flatten()[places], device))
-                if len(places) == len(all_rows):  # the usual case, in which no unit is divided
-                    yield torch.arange(count), _unflattened(batch, (count, rows_per_unit))
-                    continue
-                # The engine takes equally many rows of each unit, so each size of part is yielded by itself.
-                owners = places // rows_per_unit
-                part_sizes = owners.bincount()[owners]
-                for size in part_sizes.unique().tolist():
-                    chosen = (part_sizes == size).nonzero()[:, 0]
-                    parts = batch if len(chosen) == len(places) else indexed(batch, send(chosen, device))
-                    yield owners[chosen][::size], _unflattened(parts, (-1, size))
+                    batch = self.view(batch, send(chunk.seeds[places], any_tensor(batch).device))
+                yield from self._by_unit(chunk, places, batch)
+
+    def _by_unit(self, chunk: Chunk, places: np.ndarray, batch: Batch) -> Iterator[_Parts]:
+        """The calls for a batch [rows, ...] of one shape, which holds the chunk's rows at these `places`."""
+        count = len(chunk.sizes)
+        is_all = len(places) == len(chunk.rows)
+        if is_all and chunk.is_even and not chunk.by_row and not self.cutter.uneven:  # the usual case
+            yield _Parts(_unflattened(batch, count), np.arange(count), shares=None)
+            return
+        owner_of_row = chunk.sizes.cumsum().searchsorted(places, side="right")
+        if chunk.by_row:
+            yield _Parts(_unflattened(batch, len(places)), owner_of_row, 1 / chunk.sizes[owner_of_row])
+            return
+        owners, starts, sizes = np.unique(owner_of_row, return_index=True, return_counts=True)
+        is_whole = sizes == chunk.sizes[owners]
+        widths = np.where(is_whole & (chunk.rows_at_once is None), self.cutter.padded(sizes), sizes)
+        # The engine takes equally many rows of each part, so each width is a call of its own.
+        for width, whole in sorted(set(zip(widths.tolist(), is_whole.tolist(), strict=True))):
+            chosen = (widths == width) & (is_whole == whole)
+            shares = None if whole else sizes[chosen] / chunk.sizes[owners[chosen]]
+            yield _Parts(_filled_up(batch, starts[chosen], sizes[chosen], width), owners[chosen], shares)
 
 
-def _unflattened(batch: Batch, sizes: tuple[int, int]) -> Batch:
-    return {name: tensor.unflatten(0, sizes) for name, tensor in batch.items()}
+def _filled_up(batch: Batch, starts: np.ndarray, sizes: np.ndarray, width: int) -> Batch:
+    """Tensors [parts, width, ...]. A part with fewer rows repeats its own last one, which has no weight."""
+    device = any_tensor(batch).device
+    positions = np.arange(width)
+    rows = starts[:, None] + np.minimum(positions, sizes[:, None] - 1)
+    parts = indexed(batch, _sent(rows, device))
+    if width > _NEVER_PADDED:
+        shares = (positions < sizes[:, None]) / sizes[:, None]
+        parts[ROW_SHARES] = _sent(shares.astype(np.float32), device)
+    return parts
+
+
+def _add_parts(
+    totals: list[Tensor], gradients: list[UnitGradients], owners: np.ndarray, shares: np.ndarray
+) -> None:
+    """Add each part's gradient, times its share, to its own unit's total and to no other."""
+    device = totals[0].device
+    places = _sent(owners, device)
+    factors = _sent(shares.astype(np.float32), device)
+    for total in totals:
+        values = gradients.pop(0).dense()  # popped, so that only one parameter is written out at a time
+        total.index_add_(0, places, values * factors.view(-1, *[1] * (values.ndim - 1)))
+
+
+def _unflattened(batch: Batch, parts: int) -> Batch:
+    return {name: tensor.unflatten(0, (parts, -1)) for name, tensor in batch.items()}
+
+
+def _sent(values: np.ndarray, device: torch.device) -> Tensor:
+    return send(torch.from_numpy(values), device)

@@ -15,6 +15,8 @@ from dptrain.privacy.contribution import UnitGradients
 
 # Named tensors. Engines do not know which names there are, or what the axes after the leading ones mean.
 Batch = dict[str, Tensor]
+# The one name that they do know. It gives each row's share of its unit's loss, where some rows are padding.
+ROW_SHARES = "row shares"
 # Runs the model on a batch [rows, ...], and returns one loss a row.
 Loss = Callable[[Batch], Tensor]
 
@@ -69,9 +71,11 @@ class UnitLoss:
         device = any_tensor(rows).device
         if around is None:
             around = nullcontext()
+        rows = dict(rows)
+        shares = rows.pop(ROW_SHARES, None)
         with self.precision.autocast(device), recurrence_without_cudnn(device), around, BoundedLookups():
             losses = self.loss(rows)
-        mean = losses.float().mean()
+        mean = losses.float().mean() if shares is None else (losses.float() * shares).sum()
         scale = self.precision.loss_scale
         return mean if scale == 1 else mean * scale
 

@@ -49,7 +49,7 @@ class ShrinkingChunks:
     chunks: Chunks
     on_shrinking: Callable[[int], None] = lambda size: None
 
-    def __call__(self, units: Tensor, seeds: Tensor | None) -> Iterator[list[UnitGradients]]:
+    def __call__(self, units: list[Tensor], seeds: list[Tensor] | None) -> Iterator[list[UnitGradients]]:
         """As `Chunks` does, at the present size."""
         return self.chunks(units, seeds)
 
@@ -59,10 +59,11 @@ class ShrinkingChunks:
             try:
                 return work()
             except torch.OutOfMemoryError:
-                if self.chunks.size == 1:
+                if self.chunks.cutter.size == 1:
                     raise
-            self.chunks = replace(self.chunks, size=self.chunks.size // 2)
-            self.on_shrinking(self.chunks.size)
+            cutter = replace(self.chunks.cutter, size=self.chunks.cutter.size // 2)
+            self.chunks = replace(self.chunks, cutter=cutter)
+            self.on_shrinking(cutter.size)
             free_memory()
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from dptrain.data.encoding import Encoding, required
 from dptrain.data.labels import Labels, Outputs
 from dptrain.data.rows import INPUT, TARGET, Batch, Rows, Stored
+from dptrain.data.texts.few_lengths import at_few_lengths
+from dptrain.gradients.cutting import MANY_ROWS
 from dptrain.metrics.common import Metrics, finite
 from dptrain.metrics.estimates import Estimates
 from dptrain.metrics.noised.noised_language import TOKENS, UNTRAINED, language_estimates, language_look
@@ -111,6 +113,8 @@ class LanguageProblem(SupervisedProblem):
 
     def __init__(self, objective: CausalLanguageModel, setup: Setup) -> None:
         super().__init__(objective, setup)
+        if (setup.chunk_size or self.chunk_rows) >= MANY_ROWS:
+            self.rows = at_few_lengths(self.rows, most=required(setup.encoding.language).window - 1)
         if self._test is not None:
             # A resumed run loads its checkpoint after this, so the weights are still the first ones.
             untrained = Stored(self._losses(self._test))

@@ -33,6 +33,7 @@ from dptrain.data.rows import Batch, Rows
 from dptrain.data.survey import Unsurveyed
 from dptrain.errors import SettingError
 from dptrain.findings import Finding
+from dptrain.gradients.cutting import Cutter
 from dptrain.gradients.engine import Engine
 from dptrain.gradients.failures import Failures
 from dptrain.gradients.precision import Precision
@@ -44,6 +45,8 @@ from dptrain.models.network import Network
 from dptrain.observer import Progress, no_progress
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
+
+_CHUNK_SLACK = 0.25  # of a chunk size that was chosen here, and not by the user
 
 Prediction = list[str | float]  # one row of the predictions file
 # A user's loss(model, batch), which returns one value a row.
@@ -207,6 +210,7 @@ class Setup:
     device: torch.device
     engine: str = "auto"
     precision: Precision = field(default_factory=Precision)
+    chunk_size: int | None = None  # train.chunk_size
     by_person: bool = False  # whether the rows have people's ids
     writes_out: bool = False  # whether the clipping needs each unit's gradient in full
     random_views: bool = False  # whether train.augmentations is set
@@ -232,10 +236,26 @@ class Problem(ABC):
     failures: Failures  # of the units on which the model, the loss or the Dataset raised an error
     chunk_rows: int  # how many rows the engine takes at once, unless train.chunk_size says otherwise
     chunk_length: int | None = None  # the length of those rows, if lengths vary
+    row_bytes: int = 0  # the memory that one of those rows takes in the engine
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
+    rows_never_mix: bool = False  # whether that is so by construction, and not only by a check
     published: bool = False  # whether its frozen weights are loaded by name, and so need not be saved
     findings: list[Finding]  # changes made to the model, and fallbacks; public, shown and saved
     console_findings: Sequence[Finding] = ()  # found from the rows without noise, and so never saved
+
+    def cutter(self, chunk_size: int | None = None, microbatches: bool = False) -> Cutter:
+        """What cuts a step into calls of the engine. `chunk_size` is the user's, which is kept to exactly."""
+        trainable = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+        return Cutter(
+            size=chunk_size or self.chunk_rows,
+            at_length=None if chunk_size else self.chunk_length,
+            slack=0 if chunk_size else _CHUNK_SLACK,
+            divisible=self.divisible,
+            uneven=microbatches or self.rows.users is not None,
+            rows_never_mix=self.rows_never_mix,
+            row_bytes=self.row_bytes,
+            gradient_bytes=sum(parameter.nbytes for parameter in trainable),
+        )
 
     @abstractmethod
     def begin_step(self, step: int, steps: int) -> None:

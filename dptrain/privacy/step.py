@@ -6,6 +6,7 @@ Every loop, the command's and a user's own, gets its updates from here and from 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,17 +17,22 @@ from dptrain.privacy.mechanism import Mechanism
 from dptrain.privacy.randomness import Keystream, SecretGenerators
 from dptrain.privacy.units import Units
 
-# Given row numbers [units, rows in each], and a random int64 for each if rows get random views, this
-# yields every unit's gradient exactly once, in chunks. A unit's gradient depends on no other unit.
-Gradients = Callable[[Tensor, Tensor | None], Iterable[list[UnitGradients]]]
+# Given row numbers [units, rows in each] for each size of unit, and a random int64 for each row if rows get
+# random views, this yields every unit's gradient exactly once, in chunks. It depends on no other unit.
+Gradients = Callable[[list[Tensor], list[Tensor] | None], Iterable[list[UnitGradients]]]
 # Hears the row numbers [rows] that a step will ask for, with a new secret key for their random transforms.
 Expect = Callable[[Tensor, bytes], None]
-# A rank's share of a batch, as the arguments for `Gradients`.
-_Share = list[tuple[Tensor, Tensor | None]]
 
 # A loop that hands its updates over pays for 1% of the run at a time, so that it seldom waits for the disk.
 # A kill forfeits the rest of one such block. No clock has a say, since a step's time depends on its batch.
 _BLOCKS_OF_A_RUN = 100
+
+
+class _Share(NamedTuple):
+    """A rank's share of a batch, as the arguments for `Gradients`."""
+
+    rows: list[Tensor]
+    seeds: list[Tensor] | None
 
 
 @dataclass(frozen=True)
@@ -131,30 +137,31 @@ class PrivateStep:
         return _Repeatable(partial(self._gradients_of, share))
 
     def _announced_share(self) -> _Share:
-        share = list(self._own_share())
+        share = self._own_share()
         if self._expect is not None:
-            all_rows = torch.cat([torch.arange(0), *(rows.flatten() for rows, _ in share)])
+            all_rows = torch.cat([torch.arange(0), *(rows.flatten() for rows in share.rows)])
             self._expect(all_rows, self._item_keys.words(4).numpy().tobytes())
         return share
 
-    def _own_share(self) -> Iterator[tuple[Tensor, Tensor | None]]:
+    def _own_share(self) -> _Share:
         """The row numbers of this rank's units in a new batch, size by size, and the seeds of their views."""
         dealt = 0
+        own_rows = []
+        own_seeds = []
         for rows in self._units.rows(next(self._batches), self._stream):
             # The units are dealt to the ranks in turn, like cards, and the deal goes on from size to size.
             mine = slice((self._rank - dealt) % self._ranks, None, self._ranks)
             dealt += len(rows)
-            if self._views is None:
-                yield rows[mine], None
-                continue
-            rows = rows.repeat_interleave(self._views, dim=1)  # a row's views stay within its unit
-            seeds = self._stream.integers(rows.numel(), 2**62).view(rows.shape)
-            yield rows[mine], seeds[mine]
+            if self._views is not None:
+                rows = rows.repeat_interleave(self._views, dim=1)  # a row's views stay within its unit
+                seeds = self._stream.integers(rows.numel(), 2**62).view(rows.shape)
+                own_seeds.append(seeds[mine])
+            own_rows.append(rows[mine])
+        return _Share(own_rows, None if self._views is None else own_seeds)
 
     def _gradients_of(self, share: _Share) -> Iterator[list[UnitGradients]]:
         """Yields the gradients of those units, and counts the step once all have been taken."""
-        for rows, seeds in share:
-            yield from self._gradients(rows, seeds)
+        yield from self._gradients(share.rows, share.seeds)
         # The step is counted before its noise is added. So an interrupt that comes after the noise, when the
         # update may already have left a trace, finds a step that will be charged for.
         self.taken += 1

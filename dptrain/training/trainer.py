@@ -30,8 +30,6 @@ from dptrain.training.optimizers import ConfiguredOptimization, Optimization, wi
 from dptrain.training.user_optimizer import CustomOptimization, OptimizerFactory
 from dptrain.training.weight_average import Average
 
-_CHUNK_SLACK = 0.25  # of a chunk size that was chosen here, and not by the user
-
 
 @dataclass(frozen=True)
 class Segment:
@@ -88,10 +86,7 @@ class Trainer:
             problem.rows.tolerating(problem.failures),
             problem.engine,
             list(self.parameters),
-            size=chunk_size or problem.chunk_rows,
-            at_length=None if chunk_size else problem.chunk_length,
-            slack=0 if chunk_size else _CHUNK_SLACK,
-            divisible=problem.divisible,
+            problem.cutter(chunk_size, microbatches=plan.microbatches is not None),
             view=augmentation,
             failures=problem.failures,
         )

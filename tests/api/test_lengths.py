@@ -12,6 +12,7 @@ from torch import nn
 
 import dptrain
 from dptrain.data.rows import Rows
+from dptrain.gradients.cutting import Cutter
 
 BOUND = 0.05
 PADDED = ("dataset.pad={0:0}", "dataset.lengths=[4,8]")
@@ -95,6 +96,7 @@ def test_padding_to_the_longest_row_would_be_caught(tmp_path, monkeypatch):
         yield torch.arange(len(rows)), {"input": inputs, "target": torch.cat([b["target"] for b in each])}
 
     monkeypatch.setattr(Rows, "batches", padded_together)
+    monkeypatch.setattr(Cutter, "chunks", lambda self, step, lengths: [step])
     assert moved_by_one_row(tmp_path, [3] * 30) > 5 * BOUND
 
 

@@ -207,9 +207,10 @@ def test_each_view_of_a_random_row_is_its_own_draw_whoever_shares_the_chunk(tape
     draws, parts_of = set(), Chunks._parts
 
     def counted(self, *arguments):
-        for owners, part in parts_of(self, *arguments):
-            draws.update(len(unit.flatten(1).amax(1).unique()) for unit in part["input"] if len(unit) == 12)
-            yield owners, part
+        for parts in parts_of(self, *arguments):
+            units = parts.batch["input"]
+            draws.update(len(unit.flatten(1).amax(1).unique()) for unit in units if len(unit) == 12)
+            yield parts
 
     monkeypatch.setattr(Chunks, "_parts", counted)
     ids = [*range(2, 60), *list(range(people)) * 3]
@@ -246,7 +247,7 @@ def test_a_person_with_very_many_rows_leaves_no_trace_of_the_time_they_took(
     rows_done, gradients = [0], Chunks.__call__
 
     def counted(self, units, seeds):
-        rows_done[0] += units.numel()
+        rows_done[0] += sum(group.numel() for group in units)
         return gradients(self, units, seeds)
 
     monkeypatch.setattr(Chunks, "__call__", counted)

@@ -97,8 +97,8 @@ def test_a_person_is_clipped_once_over_rows_of_any_lengths(tmp_path, tune):
 
 
 @pytest.mark.parametrize(("family", "tune"), [("gpt2", "lora"), ("llama", "all")])
-def test_blocks_and_logits_that_are_computed_again(tmp_path, monkeypatch, family, tune):
-    monkeypatch.setattr(vocabulary, "KEPT_BYTES", 0)
+def test_blocks_that_are_computed_again_and_logits_in_many_blocks(tmp_path, monkeypatch, family, tune):
+    monkeypatch.setattr(vocabulary, "BLOCK", 1000)
     loop = assert_exact(tmp_path, family, f"model.tune={tune}", "model.checkpointing=true")
     assert loop.summary["engine"] == "fast"
 

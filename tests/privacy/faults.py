@@ -170,7 +170,7 @@ class MicrobatchesCutInOrder(Units):
 @replaces(trainer, "Chunks")
 class ViewsClippedApart(Chunks):
     def __call__(self, units, seeds):
-        return super().__call__(units.reshape(-1, 1), seeds.reshape(-1, 1))
+        return super().__call__(*([group.reshape(-1, 1) for group in groups] for groups in (units, seeds)))
 
 
 @replaces(trainer, "Chunks")
@@ -178,11 +178,13 @@ class PartsNotWeighted(Chunks):
     """The parts of a unit that no chunk can hold are added up, where they should be averaged."""
 
     def __call__(self, units, seeds):
-        def engine(part):
-            share = any_tensor(part).shape[1] / units.shape[1]
-            return [Dense(gradient.dense() / share) for gradient in self.engine(part)]
+        for at, group in enumerate(units):
 
-        return Chunks.__call__(replace(self, engine=engine), units, seeds)
+            def engine(part, rows=group.shape[1]):
+                share = any_tensor(part).shape[1] / rows
+                return [Dense(gradient.dense() / share) for gradient in self.engine(part)]
+
+            yield from Chunks.__call__(replace(self, engine=engine), [group], seeds and [seeds[at]])
 
 
 @replaces(trainer, "Chunks")

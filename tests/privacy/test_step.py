@@ -133,7 +133,7 @@ def the_callers_generators_do_not_reveal_a_steps_draws(folder):
     def guess_the_next_draws():
         seeds.add(torch.initial_seed())
         with generators_restored():
-            list(gradients(torch.tensor([[0]]), None))  # the same engine, on the caller's generators
+            list(gradients([torch.tensor([[0]])], None))  # the same engine, on the caller's generators
 
     def seed_and_guess():
         seed_everything(0)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.deferred import Deferred, is_sharded
-from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.engine import Batch, Engine, UnitLoss, copied, indexed
 from dptrain.gradients.out_of_memory import is_out_of_memory
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import address
@@ -48,20 +48,25 @@ def prefer_channels_last(module: nn.Module, run: Callable[[], object]) -> None:
             weight.data = torch.empty_like(weight, memory_format=torch.contiguous_format).copy_(weight)
 
 
-def chunk_rows(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -> int:
-    """How many rows like `unit`, which is one unit of one row, the engine should take at once.
+def bytes_a_row(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) -> int:
+    """The memory that `unit`, which is one unit of one row, takes in a call of the engine.
 
     `written_out` says that the clipping needs each gradient in full.
     """
-    device = any_tensor(unit).device
-    weight_bytes = sum(parameter.nbytes for parameter in loss.trainable().values())
-    row_bytes = _activation_bytes(loss, indexed(unit, 0))
+    activation_bytes = _activation_bytes(loss, indexed(unit, 0))
     if written_out:
-        row_bytes += 2 * weight_bytes
-    else:
-        row_bytes += sum(gradient.nbytes for gradient in engine(copied(unit)))
+        return activation_bytes + 2 * _weight_bytes(loss)
+    return activation_bytes + sum(gradient.nbytes for gradient in engine(copied(unit)))
+
+
+def chunk_rows(loss: UnitLoss, row_bytes: int, device: torch.device) -> int:
+    """How many rows of that many bytes the engine should take at once."""
     most_rows = _MOST_CPU_ROWS if device.type == "cpu" else _MOST_ROWS
-    return max(1, min(_chunk_bytes(loss, weight_bytes, device) // row_bytes, most_rows))
+    return max(1, min(_chunk_bytes(loss, _weight_bytes(loss), device) // row_bytes, most_rows))
+
+
+def _weight_bytes(loss: UnitLoss) -> int:
+    return sum(parameter.nbytes for parameter in loss.trainable().values())
 
 
 def _chunk_bytes(loss: UnitLoss, weight_bytes: int, device: torch.device) -> int:

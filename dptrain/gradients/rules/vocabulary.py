@@ -1,10 +1,12 @@
 """A language model's output layer and its cross-entropy as one function, and the fast engine's rule for it.
 
-Logits are computed for one piece of the vocabulary at a time, and on a CPU only at the positions that have a
-target. To list those on a GPU would make the host wait, so there the other positions are masked.
+The logits of a block of positions give their losses and their gradients at once, and are then dropped. On a
+CPU only the positions that have a target are computed. To list those on a GPU would make the host wait, so
+there the other positions are masked.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,12 +15,16 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from dptrain.gradients.forms.outer import InPieces, Outer
+from dptrain.gradients.replay.recording import one_step
 from dptrain.gradients.rules.rule import Rule
 from dptrain.gradients.stacked import inside_vmap
 from dptrain.privacy.contribution import Dense
 
-PIECE = 2048  # tokens of the vocabulary at once
-KEPT_BYTES = 256 << 20  # of logits that are kept for the backward pass; the others are computed again
+# The logits that are computed at once, and the tokens of the vocabulary that a weight's gradient is taken for
+# at once. A GPU has more of both, since each costs the host some calls.
+BLOCK = 16 << 20
+PIECE = 2048
+_TIMES_ON_GPU = 8
 
 
 def token_losses(
@@ -33,9 +39,8 @@ def token_losses(
     if inside_vmap():
         logits = F.linear(hidden, weight, bias).float()
         return losses_of_logits(logits if cap is None else cap * (logits / cap).tanh(), targets)
-    flat = hidden.flatten(0, -2)
-    logits_in_pieces = _Logits(flat, targets.flatten(), weight, bias, cap)
-    return _Losses.apply(logits_in_pieces, flat, weight, bias).view(targets.shape)
+    layer = _OutputLayer(targets.flatten(), weight, bias, cap)
+    return _Losses.apply(layer, hidden.flatten(0, -2), weight, bias).view(targets.shape)
 
 
 def losses_of_logits(logits: Tensor, targets: Tensor) -> Tensor:
@@ -44,101 +49,128 @@ def losses_of_logits(logits: Tensor, targets: Tensor) -> Tensor:
     return torch.where(targets >= 0, -chosen, 0.0)
 
 
-class _Logits:
-    """The logits of the positions in `places`. Each position's depend on that position alone."""
+@dataclass(eq=False)
+class _Factors:
+    """What the gradients of the output layer's own weight and bias are made of."""
 
-    def __init__(
-        self, hidden: Tensor, targets: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None
-    ) -> None:
-        kind = hidden.device.type
-        # Fixed here, so that a piece is the same whenever it is computed again.
-        self.dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-        self._ignored = None if targets.is_cpu else targets[:, None] < 0
-        if self._ignored is None:
-            self.places = (targets >= 0).nonzero()[:, 0]
-        else:
-            self.places = torch.arange(len(targets), device=targets.device)
-        self.hidden = self._masked(hidden.detach()[self.places].to(self.dtype))
-        self._targets = self._masked(targets[self.places, None])
-        self.weight = weight.detach()
-        self._bias = None if bias is None else bias.detach()
-        self._cap = cap
-        self._pieces = [slice(at, min(at + PIECE, len(weight))) for at in range(0, len(weight), PIECE)]
-        piece_bytes = max(len(self.places), 1) * PIECE * self.dtype.itemsize
-        # The pieces that start below this token are kept, by their start.
-        self._kept_below = PIECE * (KEPT_BYTES // piece_bytes) if torch.is_grad_enabled() else 0
-        self._kept: dict[int, Tensor] = {}
+    places: Tensor  # int64 [chosen]: the positions that were computed
+    has_target: Tensor  # bool [all positions]
+    hidden: Tensor  # [chosen, width]
+    of_outputs: Tensor  # [chosen, vocabulary]: the gradient of each position's loss for the layer's outputs
 
-    def losses(self) -> Tensor:
-        """The cross-entropy [positions]. It is NaN for a target outside the vocabulary."""
-        totals = []
-        chosen = torch.full_like(self._targets, torch.nan, dtype=torch.float32)  # the targets' logits
-        for piece in self._pieces:
-            logits = self._logits(piece)
-            place, inside = self._targets_in(piece)
-            totals.append(logits.logsumexp(1))
-            chosen = torch.where(inside, logits.gather(1, place), chosen)
-        normaliser = torch.stack(totals, 1).logsumexp(1, keepdim=True)
-        self._normaliser = torch.where(chosen.isnan(), torch.nan, normaliser)
-        return self._masked(self._normaliser - chosen)[:, 0]
+    def scales(self, gradient: Tensor) -> Tensor:
+        """[chosen, 1]: the gradient for each position's loss, which is 0 where there is no target."""
+        return torch.where(self.has_target, gradient, 0.0)[self.places, None]
 
-    def gradients(self) -> Iterator[tuple[slice, Tensor]]:
-        """For each piece, the gradient [positions, piece] of each position's loss for the layer's outputs."""
-        for piece in self._pieces:
-            logits = self._logits(piece)
-            place, inside = self._targets_in(piece)
-            probabilities = (logits - self._normaliser).exp_()
-            gradient = self._masked(probabilities.scatter_add_(1, place, -inside.float()))
-            yield piece, gradient if self._cap is None else gradient * (1 - (logits / self._cap).square())
 
-    def _masked(self, values: Tensor) -> Tensor:
-        """The `values` [positions, ...], changed in place to be 0 at the positions without a target."""
-        return values if self._ignored is None else values.masked_fill_(self._ignored, 0)
+@one_step
+def _losses_and_gradients(
+    hidden: Tensor,
+    targets: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    cap: float | None,
+    dtype: torch.dtype,
+    with_gradient: bool,
+    with_factors: bool,
+) -> tuple[Tensor, Tensor, _Factors | None]:
+    """Each position's loss [positions], and its gradient for that position's `hidden` [positions, width].
 
-    def _logits(self, piece: slice) -> Tensor:
-        outputs = self._kept.get(piece.start)
-        if outputs is None:
-            bias = None if self._bias is None else self._bias[piece].to(self.dtype)
-            outputs = F.linear(self.hidden, self.weight[piece].to(self.dtype), bias)
-            if piece.start < self._kept_below:
-                self._kept[piece.start] = outputs
-        return outputs.float() if self._cap is None else self._cap * (outputs.float() / self._cap).tanh()
+    Both depend on that position alone, and are NaN for a target outside the vocabulary.
+    """
+    has_target = targets >= 0
+    if targets.is_cpu:
+        places = has_target.nonzero()[:, 0]
+    else:
+        places = torch.arange(len(targets), device=targets.device)
+    inputs = torch.where(has_target[:, None], hidden, 0.0)[places].to(dtype)
+    weight = weight.to(dtype)
+    bias = None if bias is None else bias.to(dtype)
+    losses = hidden.new_zeros(len(hidden), dtype=torch.float32)
+    of_hidden = torch.zeros_like(hidden)
+    kept = inputs.new_empty(len(places) if with_factors else 0, len(weight))
+    at_once = max(1, _for_device(BLOCK, hidden) // len(weight))
+    for start in range(0, len(places), at_once):
+        block = slice(start, start + at_once)
+        logits = F.linear(inputs[block], weight, bias)
+        own_losses, of_outputs = _cross_entropy(logits, targets[places[block], None], cap, with_gradient)
+        losses.index_copy_(0, places[block], own_losses)
+        if with_gradient:
+            of_hidden.index_copy_(0, places[block], (of_outputs @ weight).to(hidden.dtype))
+        if with_factors:
+            kept[block] = of_outputs
+    factors = _Factors(places, has_target, inputs, kept) if with_factors else None
+    return losses.where(has_target, 0.0), of_hidden.where(has_target[:, None], 0.0), factors
 
-    def _targets_in(self, piece: slice) -> tuple[Tensor, Tensor]:
-        """Each target's place in the piece, and whether it is in the piece at all."""
-        nearest = self._targets.clamp(piece.start, piece.stop - 1)
-        return nearest - piece.start, nearest == self._targets
+
+def _cross_entropy(
+    outputs: Tensor, targets: Tensor, cap: float | None, with_gradient: bool
+) -> tuple[Tensor, Tensor]:
+    """The losses [positions], and `outputs` [positions, vocabulary] with their gradient written over them."""
+    logits = outputs if cap is None else cap * (outputs.float() / cap).tanh()
+    log_probabilities = logits.log_softmax(1, dtype=torch.float32)
+    within = targets.clamp(0, outputs.shape[1] - 1)
+    chosen = log_probabilities.gather(1, within).masked_fill_(targets >= outputs.shape[1], torch.nan)
+    if with_gradient:
+        torch.exp(log_probabilities, out=outputs)
+        # The target's probability less 1, which in 16 bits would lose its digits if it were subtracted.
+        outputs.scatter_(1, within, chosen.expm1().to(outputs.dtype))
+        if cap is not None:
+            outputs.mul_(1 - (logits / cap).square())
+    return -chosen[:, 0], outputs
+
+
+@dataclass
+class _OutputLayer:
+    """One call's arguments, and afterwards its factors if the layer trains."""
+
+    targets: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    cap: float | None
+    factors: _Factors | None = None
+
+    def __post_init__(self) -> None:
+        # Read here, since an autograd.Function's forward pass runs without gradients.
+        self.with_gradient = torch.is_grad_enabled()
 
 
 class _Losses(torch.autograd.Function):
-    """The losses [positions] of `logits`. The other arguments are the tensors that get its gradients."""
+    """The losses [positions] of `layer`. The other arguments are the tensors that get its gradients."""
 
     @staticmethod
     def forward(
-        ctx: Any, logits: _Logits, hidden: Tensor, weight: Tensor | None, bias: Tensor | None
+        ctx: Any, layer: _OutputLayer, hidden: Tensor, weight: Tensor | None, bias: Tensor | None
     ) -> Tensor:
-        ctx.logits = logits
-        losses = hidden.new_zeros(len(hidden), dtype=torch.float32)
-        return losses.index_copy_(0, logits.places, logits.losses())
+        kind = hidden.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else layer.weight.dtype
+        trains = layer.weight.requires_grad or (layer.bias is not None and layer.bias.requires_grad)
+        losses, of_hidden, layer.factors = _losses_and_gradients(
+            hidden,
+            layer.targets,
+            layer.weight,
+            layer.bias,
+            layer.cap,
+            dtype,
+            layer.with_gradient,
+            with_factors=layer.with_gradient and trains,
+        )
+        ctx.factors = layer.factors if any(ctx.needs_input_grad[2:]) else None
+        ctx.save_for_backward(of_hidden)
+        return losses
 
     @staticmethod
     def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
-        logits = ctx.logits
-        weight = logits.weight
-        (scales,) = output_gradients
-        own_scales = scales[logits.places, None]
+        (gradient,) = output_gradients
+        (of_hidden,) = ctx.saved_tensors
         _, _, weight_needs_gradient, bias_needs_gradient = ctx.needs_input_grad
-        of_hidden = torch.zeros_like(logits.hidden, dtype=torch.float32)
-        of_weight = torch.zeros_like(weight) if weight_needs_gradient else None
-        of_bias = weight.new_zeros(len(weight)) if bias_needs_gradient else None
-        for piece, gradient in logits.gradients():
-            of_hidden += gradient.to(logits.dtype) @ weight[piece].to(logits.dtype)
-            if of_weight is not None:
-                of_weight[piece] = gradient.T @ (own_scales * logits.hidden)
-            if of_bias is not None:
-                of_bias[piece] = own_scales[:, 0] @ gradient
-        spread = of_hidden.new_zeros(len(scales), weight.shape[1])
-        return None, spread.index_copy_(0, logits.places, own_scales * of_hidden), of_weight, of_bias
+        of_weight = None
+        of_bias = None
+        if weight_needs_gradient:
+            of_weight = ctx.factors.of_outputs.float().T @ (ctx.factors.scales(gradient) * ctx.factors.hidden)
+        if bias_needs_gradient:
+            of_bias = ctx.factors.scales(gradient)[:, 0] @ ctx.factors.of_outputs.float()
+        return None, gradient[:, None] * of_hidden, of_weight, of_bias
 
 
 class TokenLosses(Rule):
@@ -158,28 +190,51 @@ class TokenLosses(Rule):
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The losses [positions] for inputs [positions, width]."""
         assert weight is not None
-        self._logits = _Logits(inputs, self.by_row[0], weight, bias, self._cap)
+        self._layer = _OutputLayer(self.by_row[0], weight, bias, self._cap)
         # Autograd is not given the weight and the bias, whose gradients come from the methods below.
-        return _Losses.apply(self._logits, inputs, None, None)
+        return _Losses.apply(self._layer, inputs, None, None)
 
     def weight_gradients(self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size) -> InPieces:
         """A linear layer's Outer for each piece of the vocabulary, over the positions that have a target."""
-        logits = self._logits
-        by_unit = _ByUnit(self.by_row[0].reshape(units, -1))
-        scaled = by_unit(gradient[logits.places, None] * logits.hidden)[:, None]
-
-        def pieces() -> Iterator[tuple[slice, Outer]]:
-            for piece, outputs in logits.gradients():
-                yield piece, Outer(scaled, by_unit(outputs)[:, None], logits.weight[piece].shape)
-
-        return InPieces(pieces, scaled.nbytes)
+        assert self._layer.factors is not None
+        return _weight_gradients(self._layer.factors, gradient, units)
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
         """[units, vocabulary]."""
-        by_unit = _ByUnit(self.by_row[0].reshape(units, -1))
-        scales = gradient[self._logits.places, None]
-        by_piece = [by_unit(scales * outputs).sum(1) for _, outputs in self._logits.gradients()]
-        return Dense(torch.cat(by_piece, 1))
+        assert self._layer.factors is not None
+        return Dense(_bias_gradients(self._layer.factors, gradient, units))
+
+
+@one_step
+def _weight_gradients(factors: _Factors, gradient: Tensor, units: int) -> InPieces:
+    by_unit = _ByUnit(factors.has_target.view(units, -1))
+    scaled = by_unit(factors.scales(gradient) * factors.hidden)[:, None]
+    of_outputs = factors.of_outputs
+
+    def pieces() -> Iterator[tuple[slice, Outer]]:
+        for piece in _pieces(of_outputs):
+            shape = torch.Size([piece.stop - piece.start, scaled.shape[3]])
+            yield piece, Outer(scaled, by_unit(of_outputs[:, piece].float())[:, None], shape)
+
+    return InPieces(pieces, scaled.nbytes + of_outputs.nbytes)
+
+
+@one_step
+def _bias_gradients(factors: _Factors, gradient: Tensor, units: int) -> Tensor:
+    by_unit = _ByUnit(factors.has_target.view(units, -1))
+    scales = factors.scales(gradient)
+    of_outputs = factors.of_outputs
+    return torch.cat([by_unit(scales * of_outputs[:, piece]).sum(1) for piece in _pieces(of_outputs)], 1)
+
+
+def _pieces(of_outputs: Tensor) -> list[slice]:
+    vocabulary = of_outputs.shape[1]
+    width = _for_device(PIECE, of_outputs)
+    return [slice(start, min(start + width, vocabulary)) for start in range(0, vocabulary, width)]
+
+
+def _for_device(amount: int, tensor: Tensor) -> int:
+    return amount if tensor.is_cpu else _TIMES_ON_GPU * amount
 
 
 class _ByUnit:
@@ -188,14 +243,13 @@ class _ByUnit:
     A unit with fewer of them than another is filled up with zeros, which add nothing to a norm or a sum.
     """
 
-    def __init__(self, targets: Tensor) -> None:
-        self._units = len(targets)
+    def __init__(self, has_target: Tensor) -> None:
+        self._units = len(has_target)
         self._slots = None
-        if not targets.is_cpu:  # every position is there already
+        if not has_target.is_cpu:  # every position is there already
             return
-        has_target = targets >= 0
         self._most = max(int(has_target.sum(1).max()), 1)
-        starts = self._most * torch.arange(self._units, device=targets.device)
+        starts = self._most * torch.arange(self._units, device=has_target.device)
         self._slots = (starts[:, None] + has_target.cumsum(1) - 1)[has_target]
 
     def __call__(self, values: Tensor) -> Tensor:

@@ -45,9 +45,7 @@ def check_idle_run(problem: Problem, precision: Precision, zero_cause: str | Non
         problem.rows.tolerating(problem.failures),
         problem.engine,
         parameters,
-        problem.chunk_rows,
-        problem.chunk_length,
-        divisible=problem.divisible,
+        problem.cutter(),
         failures=problem.failures,
     )
     shrinking = ShrinkingChunks(chunks, problem.limit_chunks)
@@ -76,7 +74,7 @@ def _try_units(chunks: ShrinkingChunks, parameters: list[Tensor], rows: Rows) ->
     """It ends at the first unit that would add something."""
     finite = []
     for units in _units(rows):
-        for gradients in chunks(units, None):
+        for gradients in chunks([units], None):
             usable = torch.stack([gradient.squared_norms() for gradient in gradients]).sum(0).isfinite()
             # The norms are upper bounds, and never quite 0, so the gradients are summed. Unequal weights keep
             # two units from cancelling.

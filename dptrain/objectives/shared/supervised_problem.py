@@ -76,6 +76,7 @@ class SupervisedProblem(Problem):
         self._setup = setup
         self.module = model.module.to(setup.device)
         self.published = model.published
+        self.rows_never_mix = not setup.own_model and not objective.has_own_loss
         whole = (model.forward or model.module).to(setup.device)
         self._whole = Network(whole, setup.encoding, fitted=objective.has_own_loss)
         # Random views and a user's loss work on the inputs, so features cannot be computed ahead of them.
@@ -181,7 +182,8 @@ class SupervisedProblem(Problem):
         self.findings += fallbacks
         self.engine = ENGINES[self.engine_name](self.loss)
         one_unit = indexed(units, slice(1))
-        self.chunk_rows = chunk_size.chunk_rows(self.loss, self.engine, one_unit, self._setup.writes_out)
+        self.row_bytes = chunk_size.bytes_a_row(self.loss, self.engine, one_unit, self._setup.writes_out)
+        self.chunk_rows = chunk_size.chunk_rows(self.loss, self.row_bytes, self._setup.device)
         if isinstance(self.engine, LoopEngine):
             self.engine.failures = self.failures
         elif not is_sharded(self.module):  # a shard's weights are gathered anew for each use

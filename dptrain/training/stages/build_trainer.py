@@ -113,6 +113,7 @@ def make_setup(
         device,
         engine=config.train.engine,
         precision=Precision.of(config.device.precision, config.device.loss_scale),
+        chunk_size=config.train.chunk_size,
         by_person=config.dataset.ids is not None,
         writes_out=needs_whole_gradients(config, plan),
         random_views=config.train.augmentations is not None,
