@@ -24,7 +24,7 @@ _FEWEST_MULTIPLICATIONS = 8_000_000
 _FEWEST_ROWS = 48
 _NARROWEST = 16
 # It means nothing to a kernel of size 1x1, but without it torch hands some of those back to MKL.
-_DILATION = 2
+IDLE_DILATION = 2
 
 
 def is_16_bit(tensor: Tensor) -> bool:
@@ -72,9 +72,9 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not _suits_a_convolution(inputs, len(weight)) or torch.is_autocast_enabled("cpu"):
         return F.linear(inputs, weight, bias)
     if weight.T.is_contiguous():
-        outputs = F.conv_transpose2d(_as_image(inputs), _as_kernel(weight.T), bias, dilation=_DILATION)
+        outputs = F.conv_transpose2d(_as_image(inputs), _as_kernel(weight.T), bias, dilation=IDLE_DILATION)
     else:
-        outputs = F.conv2d(_as_image(inputs), _as_kernel(weight), bias, dilation=_DILATION)
+        outputs = F.conv2d(_as_image(inputs), _as_kernel(weight), bias, dilation=IDLE_DILATION)
     return outputs.permute(0, 2, 3, 1).reshape(len(inputs), len(weight))
 
 
@@ -84,7 +84,9 @@ def add_product(total: Tensor, outputs: Tensor, inputs: Tensor, sign: int = 1) -
         total.add_(product(outputs.T, inputs), alpha=sign)
     elif _suits_a_convolution(inputs, len(total)):
         shape = (*total.shape, 1, 1)
-        kernel = torch.nn.grad.conv2d_weight(_as_image(inputs), shape, _as_image(outputs), dilation=_DILATION)
+        kernel = torch.nn.grad.conv2d_weight(
+            _as_image(inputs), shape, _as_image(outputs), dilation=IDLE_DILATION
+        )
         total.add_(kernel.flatten(1), alpha=sign)
     else:
         total.addmm_(outputs.T, inputs, alpha=sign)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.forms.outer import Outer
+from dptrain.gradients.products import IDLE_DILATION
 
 _KERNEL_GRADIENTS = {
     1: torch.nn.grad.conv1d_weight,
@@ -59,7 +60,9 @@ class Windows:
         """The kernel's gradient over all the rows, as ordinary training computes it."""
         shape = self.kernel_shape(inputs, gradient)
         compute = _KERNEL_GRADIENTS[len(self.kernel)]
-        return compute(inputs, shape, gradient, self.stride, self.padding, self.dilation, self.groups)
+        is_pointwise = inputs.is_cpu and math.prod(self.kernel) == 1
+        dilation = (IDLE_DILATION,) * len(self.kernel) if is_pointwise else self.dilation
+        return compute(inputs, shape, gradient, self.stride, self.padding, dilation, self.groups)
 
     def outer(self, inputs: Tensor, gradient: Tensor, units: int) -> Outer:
         """The kernel's gradients as a linear layer's, whose inputs are copies of the windows."""

@@ -5,7 +5,7 @@ depends on one unit's shapes, the type and the device, and never on a value or o
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -13,7 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dptrain.gradients.forms.convolved import Convolved
-from dptrain.gradients.forms.outer import COST_OF_MEMORY, gram_is_cheaper, stays_factored_in_16_bits
+from dptrain.gradients.forms.outer import (
+    COST_OF_MEMORY,
+    as_parameter,
+    gram_is_cheaper,
+    stays_factored_in_16_bits,
+)
 from dptrain.gradients.forms.windows import Windows
 from dptrain.gradients.products import has_fast_convolutions, is_16_bit
 from dptrain.privacy.contribution import Dense, UnitGradients
@@ -26,9 +31,6 @@ _COST_OF_MEMORY_ON_A_GPU = 150  # as COST_OF_MEMORY
 _PASSES_OVER_A_GRAM = 3  # in units of that cost
 # With fewer, a grouped convolution spends more on reordering its result than it saves on the product.
 _FEWEST_POSITIONS_FOR_GROUPS = 128
-
-# From the windows, the inputs, the output gradient and the number of units to [units, *kernel's shape].
-Method = Callable[[Windows, Tensor, Tensor, int], Tensor]
 
 
 def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> UnitGradients:
@@ -45,7 +47,7 @@ def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: 
     if shape[1] == width_out == 1:
         inputs, gradient = inputs.float(), gradient.float()
         if has_groups and len(windows.kernel) < 3 and max(windows.kernel) <= 3:
-            return _in_pieces(_units_as_groups, windows, inputs, gradient, units)
+            return _with_units_as_groups(windows, inputs, gradient, units)
         return Dense(_depthwise(windows, inputs, gradient, units))
     if is_16_bit(gradient):
         if stays_factored_in_16_bits(positions, width_in, width_out):
@@ -60,8 +62,8 @@ def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: 
         return windows.outer(inputs, gradient, units).written_out()
     is_long = positions >= _FEWEST_POSITIONS_FOR_GROUPS or windows.groups > 1
     if has_groups and is_long and shape[1] > 1:
-        return _in_pieces(_units_as_groups, windows, inputs, gradient, units)
-    return _in_pieces(_products_of_windows, windows, inputs, gradient, units)
+        return _with_units_as_groups(windows, inputs, gradient, units)
+    return _from_copied_windows(windows, inputs, gradient, units)
 
 
 def _convolved_is_cheaper(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> bool:
@@ -76,26 +78,36 @@ def _convolved_is_cheaper(windows: Windows, inputs: Tensor, gradient: Tensor, un
     return grams < memory * windows.kernel_shape(inputs, gradient).numel()
 
 
-def _in_pieces(method: Method, windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
-    """The written-out gradients, by a `method` that is given a few units at a time."""
-    rows = len(inputs) // units
-    copied_bytes = (inputs.nbytes + gradient.nbytes) // units
-    threads = torch.get_num_threads()
-    at_once = threads * max(1, _PIECE_BYTES // copied_bytes)
-    pieces = zip(inputs.split(at_once * rows), gradient.split(at_once * rows), strict=True)
-    values = [method(windows, a, g, len(a) // rows).movedim(2, -1) for a, g in pieces]
-    return Dense((torch.cat(values) if len(values) > 1 else values[0]).movedim(-1, 2))
+def _from_copied_windows(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
+    """Written out on a CPU, as one matrix product for each unit."""
+    shape = windows.kernel_shape(inputs, gradient)
+    values = inputs.new_empty(units, windows.groups, shape[0] // windows.groups, shape[1:].numel())
+    copied_bytes = gradient[:, 0].nbytes * inputs.shape[1] * math.prod(windows.kernel)
+    for a, g, piece in _pieces(inputs, gradient, values, copied_bytes):
+        outer = windows.outer(a, g, len(piece))
+        torch.matmul(outer.outputs.mT, outer.inputs, out=piece)
+    return Dense(as_parameter(values, shape))
 
 
-def _products_of_windows(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
-    return windows.outer(inputs, gradient, units).dense()
+def _with_units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
+    """Written out on a CPU, as the ordinary gradient of a convolution in which each unit has its own groups."""
+    shape = windows.kernel_shape(inputs, gradient)
+    values = as_parameter(inputs.new_empty(units, shape.numel()), shape)
+    for a, g, piece in _pieces(inputs, gradient, values, inputs.nbytes + gradient.nbytes):
+        count = len(piece)
+        grouped = replace(windows, groups=count * windows.groups)
+        kernels = grouped.summed_gradient(_side_by_side(a, count), _side_by_side(g, count))
+        piece.copy_(kernels.unflatten(0, (count, -1)))
+    return Dense(values)
 
 
-def _units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
-    """The ordinary gradient of a convolution in which each unit has groups of its own."""
-    grouped = replace(windows, groups=units * windows.groups)
-    kernels = grouped.summed_gradient(_side_by_side(inputs, units), _side_by_side(gradient, units))
-    return kernels.unflatten(0, (units, -1))
+def _pieces(
+    inputs: Tensor, gradient: Tensor, values: Tensor, copied_bytes: int
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """The three for a few units at a time, where all the units' copies would take `copied_bytes`."""
+    units = torch.get_num_threads() * max(1, _PIECE_BYTES * len(values) // copied_bytes)
+    rows = units * len(inputs) // len(values)
+    return zip(inputs.split(rows), gradient.split(rows), values.split(units), strict=True)
 
 
 def _depthwise(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
