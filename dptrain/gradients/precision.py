@@ -21,6 +21,7 @@ DEFAULT_LOSS_SCALE = 256.0
 
 # torch's `fp32_precision` settings. One that is "none" follows its backend's "all", and that the generic one.
 _FLOAT32_SETTINGS = [("generic", "all"), *product(("cuda", "mkldnn"), ("all", "matmul", "conv", "rnn"))]
+_CPU_SETTINGS = [key for key in _FLOAT32_SETTINGS if key[0] != "cuda"]
 # cuDNN's default is TF32 unless a setting above it says otherwise. torch 2.16 can put that state back. In
 # 2.14 it comes back as plain TF32, as it does after torch's own cudnn.flags.
 _AS_STORED: dict[str, Any] = {"raw": True} if HAS_RAW_FP32_PRECISION else {}
@@ -56,27 +57,34 @@ class Precision:
 
 
 @contextmanager
-def exact_gradients() -> Iterator[None]:
+def exact_gradients(cpu_only: bool = False) -> Iterator[None]:
     """A context that turns off a caller's no_grad, autocast, anomaly detection and default of float64.
 
     It also turns off TF32 and bf16 in float32 matrix products, convolutions and recurrent layers. Anomaly
     detection would raise an error on one unit's NaN, which must only drop that unit. A model from
     torch.compile runs as the plain one, since the compiler cannot follow the fast engine. Attention does not
     use cuDNN, which makes a plan for each new shape, and Poisson sampling gives one at nearly every step.
+    With `cpu_only`, for work that uses no GPU, CUDA's settings may stay, which saves a small step a tenth.
     """
-    with _float32_products(), torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        if _may_round(_CPU_SETTINGS if cpu_only else _FLOAT32_SETTINGS):
+            stack.enter_context(_float32_products())
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         if torch.is_anomaly_enabled():
             stack.enter_context(torch.autograd.set_detect_anomaly(False))
         if compiler_is_loaded():
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        if torch.backends.cuda.cudnn_sdp_enabled() and torch.backends.cuda.math_sdp_enabled():
+        if not cpu_only and torch.backends.cuda.cudnn_sdp_enabled() and torch.backends.cuda.math_sdp_enabled():
             stack.callback(torch.backends.cuda.enable_cudnn_sdp, True)
             torch.backends.cuda.enable_cudnn_sdp(False)
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         yield
+
+
+def _may_round(settings: list[tuple[str, str]]) -> bool:
+    return not {get_fp32_precision(*key) for key in settings} <= {"ieee", "none"}
 
 
 @contextmanager
@@ -86,9 +94,6 @@ def _float32_products() -> Iterator[None]:
     torch has older and newer settings for this, and raises errors where they disagree, so all are set.
     """
     shown = {key: get_fp32_precision(*key) for key in _FLOAT32_SETTINGS}
-    if set(shown.values()) <= {"ieee", "none"}:
-        yield
-        return
     stored = {}
     for key in _FLOAT32_SETTINGS:  # once those above it are cleared, a setting shows its own value
         stored[key] = get_fp32_precision(*key, **_AS_STORED)

@@ -17,7 +17,9 @@ from dptrain.privacy.inverse_cdf import InverseCdf, signed_uniform
 from dptrain.privacy.randomness import BLOCK, AesWords, Keystream
 
 _GROUP = 64  # values that are searched together for one in a tail
-_LEAST_FOR_A_THREAD = 1 << 20  # values; fewer do not repay its start
+_PART = 8 * BLOCK  # values that a thread takes at a time
+# torch's idle threads hold the other cores for some milliseconds, so fewer values gain nothing from a thread.
+_LEAST_FOR_A_THREAD = 1 << 20
 # A multiplication and an addition may be rounded as one, and nothing else of the arithmetic may change.
 _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
 
@@ -35,21 +37,23 @@ def add(total: np.ndarray, scale: float, shape: InverseCdf, stream: Keystream) -
         add_words(total, scale, shape, stream.array(len(total)))
         return
     key, position = stream.claim(len(total))
+    _compiled(shape, total.dtype)  # before any thread asks for it
     threads = min(torch.get_num_threads(), len(total) // _LEAST_FOR_A_THREAD)
 
-    def add_blocks(starts: range) -> None:
+    def add_part(first: int) -> None:
         aes = AesWords(key)
-        for start in starts:
+        for start in range(first, min(first + _PART, len(total)), BLOCK):
             block = total[start : start + BLOCK]
             add_words(block, scale, shape, aes.at(position + start, len(block)))
 
-    starts = range(0, len(total), BLOCK)
+    parts = range(0, len(total), _PART)
     if threads <= 1:
-        add_blocks(starts)
+        for first in parts:
+            add_part(first)
         return
     # Numba's own threads would end a process that forks, or compete with torch's. These last for one call.
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(add_blocks, [starts[thread::threads] for thread in range(threads)]))
+        list(pool.map(add_part, parts))
 
 
 def add_words(total: np.ndarray, scale: float, shape: InverseCdf, words: np.ndarray) -> None:

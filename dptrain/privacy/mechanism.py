@@ -67,17 +67,18 @@ class Mechanism:
         plan = self.plan
         kept = self.compression.coordinates(step)
         total = self.retrying(lambda: self._clipped_sum(chunks, self._masks(kept)))
-        self._noise.add_to(total[:-1], plan.noise_scale(step, self.bound))
+        coordinates = total[:-1]
+        self._noise.add_to(coordinates, plan.noise_scale(step, self.bound))
         if plan.adaptive:
             self._count_noise.add_to(total[-1:], torch.full_like(self.bound, plan.count_scale(step)))
         self._sum_kept(total, kept)
-        update = total.div_(plan.divisor)
+        total.div_(plan.divisor)
         self._latest_step = step
-        self._latest_bound = self.bound.clone()
 
         if plan.adaptive:
-            self.bound.copy_(plan.adaptive.next_bound(self.bound, update[-1]))
-        return self.compression.after_noise(update[:-1])
+            self._latest_bound = self.bound.clone()
+            self.bound.copy_(plan.adaptive.next_bound(self.bound, total[-1]))
+        return self.compression.after_noise(coordinates)
 
     def _masks(self, kept: Tensor | None) -> Masks:
         if kept is None:
@@ -90,16 +91,16 @@ class Mechanism:
         total = self.layout.zeros(extra=1)
         sums = self.layout.views(total)
         for gradients in chunks:
-            self._clipped(gradients, masks, total[-1:]).add_to(sums)
+            self._clipped(gradients, masks, total).add_to(sums)
             del gradients  # frees the chunk before the next is computed
         return total
 
-    def _clipped(self, gradients: list[UnitGradients], masks: Masks, count: Tensor) -> Clipped:
-        """The units' contributions. Their terms of the adaptive count are added to `count`."""
+    def _clipped(self, gradients: list[UnitGradients], masks: Masks, total: Tensor) -> Clipped:
+        """The units' contributions. Their terms of the adaptive count are added to total[-1]."""
         gradients = self.compression.before_clipping(gradients)
         clipped = self.plan.rule.clip(gradients, masks, self.bound, self.space)
         if self.plan.adaptive:
-            count += self.plan.adaptive.centred_count(clipped.norms, self.bound)
+            total[-1:] += self.plan.adaptive.centred_count(clipped.norms, self.bound)
         self.watch_norms(clipped.norms)
         return clipped
 

@@ -10,6 +10,7 @@ import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NoReturn
 
 import numpy as np
@@ -24,6 +25,7 @@ from dptrain.privacy.whole_numbers import ceil_div
 BLOCK = 1 << 15  # words made at once: they are still in the CPU's cache when they become noise
 _ZEROS = memoryview(bytes(8 * BLOCK))
 _TWISTER_WORDS = 624
+_TWISTER = slice(3, 3 + _TWISTER_WORDS)  # their place in the state of torch's generator, after its header
 
 
 def new_key(insecure_seed: int | None = None, context: str = "") -> bytes:
@@ -62,8 +64,8 @@ class AesWords:
         stop = skipped + count
         words = np.empty(stop + 2, np.int64)  # The cipher asks for one spare block after its output.
         output = words.data.cast("B")
-        for start in range(0, stop, BLOCK):
-            self._cipher.update_into(_ZEROS[: 8 * (stop - start)], output[8 * start :])
+        for start in range(0, 8 * stop, len(_ZEROS)):
+            self._cipher.update_into(_ZEROS[: 8 * stop - start], output[start:])
         return words[skipped:stop]
 
 
@@ -239,14 +241,20 @@ def seed_generators(stream: Keystream, device: torch.device) -> None:
     seed = int(words[8]) % 2**62
     if device.type in ("cuda", "mps"):
         torch.get_device_module(device).manual_seed(seed)  # a GPU's generator uses the whole seed
-    torch.default_generator.manual_seed(seed)
-    # The CPU's generator uses only 32 bits of the seed, so its whole Mersenne Twister state is replaced: 624
-    # words of 32 bits, after a 24-byte header.
-    state = torch.get_rng_state()
-    twister = state.numpy()[24 : 24 + 8 * _TWISTER_WORDS].view(np.int64)
-    if twister[0] != seed % 2**32:
+    # The CPU's generator uses only 32 bits of a seed, so its whole Mersenne Twister state is replaced.
+    state = _freshly_seeded_state().copy()
+    state[0] = seed
+    state[_TWISTER] = words[9:] & (2**32 - 1)
+    torch.set_rng_state(torch.from_numpy(state.view(np.uint8)))
+
+
+@cache
+def _freshly_seeded_state() -> np.ndarray:
+    """The state of a CPU generator of torch's that has drawn nothing, as int64. It begins with the seed."""
+    seed = 2**40 + 12345
+    state = torch.Generator("cpu").manual_seed(seed).get_state().numpy().view(np.int64)
+    if state[0] != seed or state[_TWISTER][0] != seed % 2**32:
         raise RuntimeError(
             "this version of torch lays its generator's state out in a way that dptrain does not know"
         )
-    twister[:] = words[9:] & (2**32 - 1)
-    torch.set_rng_state(state)
+    return state

@@ -205,10 +205,9 @@ def poisson_draw(units: int, rate: float, stream: Keystream) -> Tensor:
     taken = []
     last = -1.0
     while last < units - 1:
-        uniform = stream.uniform(gaps_at_once)
         # P(gap > k) = (1 - rate)^k, so this is the inverse of the geometric distribution function.
-        gaps = np.floor(np.log(uniform) / math.log1p(-rate)) + 1
-        taken.append(last + np.cumsum(gaps))
+        gaps = np.floor(np.log(stream.uniform(gaps_at_once)) / math.log1p(-rate)) + 1
+        taken.append(last + gaps.cumsum())
         last = float(taken[-1][-1])
     positions = np.concatenate(taken)
     return torch.from_numpy(positions[positions < units].astype(np.int64))

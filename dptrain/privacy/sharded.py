@@ -69,7 +69,7 @@ class ShardedMechanism(Mechanism):
         """This rank's shard of the sum of all the ranks' clipped units, and then its own adaptive count."""
         total = self._own.zeros(extra=1)
         for gradients in chunks:
-            self._add_round(self._clipped(gradients, masks, total[-1:]), total)
+            self._add_round(self._clipped(gradients, masks, total), total)
             del gradients  # frees the chunk before the next is computed
         while self._add_round(None, total):  # a rank that has run out of units adds zeros
             pass

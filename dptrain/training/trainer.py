@@ -133,7 +133,7 @@ class Trainer:
         if not self._charge_later:
             self._refuse_changed_parameters()
         self.problem.begin_step(self.steps_done, self.plan.steps)
-        with exact_gradients():
+        with exact_gradients(cpu_only=self.parameters[0].is_cpu):
             update = self.private_step.take(self._charge_later)
         if not self._charge_later:
             self.ranks.highest()  # The other ranks wait until the leader has charged it.

@@ -94,3 +94,16 @@ def test_a_model_may_use_cudnns_flags():
             assert shown() == before, choice
     finally:
         choose()
+
+
+def test_no_operation_of_the_cpu_rounds_in_work_that_uses_no_gpu():
+    try:
+        for choices in combinations_with_replacement(CHOICES, 2):
+            choose(*choices)
+            before = shown()
+            with exact_gradients(cpu_only=True):
+                inside = {owner.fp32_precision for owner in (mkldnn.matmul, mkldnn.conv, mkldnn.rnn)}
+            assert inside <= {"ieee", "none"}, choices
+            assert shown() == before, choices
+    finally:
+        choose()

@@ -89,8 +89,8 @@ def test_the_noise_does_not_depend_on_the_threads(threads, monkeypatch):
     totals = []
     for count in (1, 2, 3, 8):
         threads(count)
-        totals.append(added(stream(), 200_001))
-    assert_same_noise(totals[0], next_noise(stream(), 200_001))
+        totals.append(added(stream(), 600_001))
+    assert_same_noise(totals[0], next_noise(stream(), 600_001))
     assert all(torch.equal(total, totals[0]) for total in totals)
 
 
@@ -218,7 +218,7 @@ assert np.array_equal(after_a_start()[0], 2 * first)
 def on_threads():
     host_noise._LEAST_FOR_A_THREAD = 1000
     torch.set_num_threads(2)
-    assert host_noise.draw(100_000, inverse_cdf.GAUSSIAN, Keystream(bytes(32), "test")).all()
+    assert host_noise.draw(600_000, inverse_cdf.GAUSSIAN, Keystream(bytes(32), "test")).all()
 
 on_threads()
 child = multiprocessing.get_context("fork").Process(target=on_threads)
