@@ -31,6 +31,7 @@ _COST_OF_MEMORY_ON_A_GPU = 150  # as COST_OF_MEMORY
 _PASSES_OVER_A_GRAM = 3  # in units of that cost
 # With fewer, a grouped convolution spends more on reordering its result than it saves on the product.
 _FEWEST_POSITIONS_FOR_GROUPS = 128
+_NARROWEST_POINTWISE = 64  # channels; the windows of a 1x1 kernel need no copy, and groups do
 
 
 def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> UnitGradients:
@@ -43,12 +44,13 @@ def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: 
     positions = len(gradient) // units * gradient.shape[2:].numel()
     width_in = shape[1:].numel()
     width_out = shape[0] // windows.groups
-    has_groups = inputs.is_cpu and has_fast_convolutions()
+    suits_groups = inputs.is_cpu and has_fast_convolutions() and _groups_are_faster(windows, shape, positions)
     if shape[1] == width_out == 1:
-        inputs, gradient = inputs.float(), gradient.float()
-        if has_groups and len(windows.kernel) < 3 and max(windows.kernel) <= 3:
+        inputs = inputs.float()
+        gradient = gradient.float()
+        if suits_groups:
             return _with_units_as_groups(windows, inputs, gradient, units)
-        return Dense(_depthwise(windows, inputs, gradient, units))
+        return _depthwise(windows, inputs, gradient, units)
     if is_16_bit(gradient):
         if stays_factored_in_16_bits(positions, width_in, width_out):
             return windows.outer(inputs, gradient, units)
@@ -60,8 +62,7 @@ def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: 
         return windows.outer(inputs, gradient, units)
     if not inputs.is_cpu:
         return windows.outer(inputs, gradient, units).written_out()
-    is_long = positions >= _FEWEST_POSITIONS_FOR_GROUPS or windows.groups > 1
-    if has_groups and is_long and shape[1] > 1:
+    if suits_groups:
         return _with_units_as_groups(windows, inputs, gradient, units)
     return _from_copied_windows(windows, inputs, gradient, units)
 
@@ -78,6 +79,15 @@ def _convolved_is_cheaper(windows: Windows, inputs: Tensor, gradient: Tensor, un
     return grams < memory * windows.kernel_shape(inputs, gradient).numel()
 
 
+def _groups_are_faster(windows: Windows, shape: torch.Size, positions: int) -> bool:
+    """Whether a CPU's grouped convolution is the fastest way to write out gradients of this shape."""
+    if positions * min(windows.groups, 2) < _FEWEST_POSITIONS_FOR_GROUPS:
+        return False
+    if shape[1] == 1:  # it has a fast kernel only where each channel is filtered alone, in small windows
+        return shape[0] == windows.groups > 1 and len(windows.kernel) < 3 and max(windows.kernel) <= 3
+    return math.prod(windows.kernel) > 1 or min(shape[:2]) >= _NARROWEST_POINTWISE
+
+
 def _from_copied_windows(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
     """Written out on a CPU, as one matrix product for each unit."""
     shape = windows.kernel_shape(inputs, gradient)
@@ -90,7 +100,7 @@ def _from_copied_windows(windows: Windows, inputs: Tensor, gradient: Tensor, uni
 
 
 def _with_units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
-    """Written out on a CPU, as the ordinary gradient of a convolution in which each unit has its own groups."""
+    """Written out on a CPU, as the ordinary gradient of a convolution with groups for each unit."""
     shape = windows.kernel_shape(inputs, gradient)
     values = as_parameter(inputs.new_empty(units, shape.numel()), shape)
     for a, g, piece in _pieces(inputs, gradient, values, inputs.nbytes + gradient.nbytes):
@@ -110,8 +120,10 @@ def _pieces(
     return zip(inputs.split(rows), gradient.split(rows), values.split(units), strict=True)
 
 
-def _depthwise(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
+def _depthwise(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
     """For one channel in each group: each channel of each row, convolved with its own output gradient."""
+    if gradient.shape[2:].numel() == 1:  # torch would run such a convolution one group at a time
+        return Dense(windows.outer(inputs, gradient, units).dense())
     kernels = gradient.flatten(0, 1)[:, None]
     # In channels-last order cuDNN may run several groups as one, with zeros between them, which pass on NaN.
     images = _side_by_side(inputs, len(inputs)) if inputs.is_cpu else inputs.flatten(0, 1)[None].contiguous()
@@ -121,7 +133,7 @@ def _depthwise(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -
         images, kernels, None, windows.dilation, windows.padding, windows.stride, len(kernels)
     )
     by_row = products[0][(slice(None), *(slice(size) for size in windows.kernel))]
-    return by_row.reshape(units, -1, inputs.shape[1], 1, *windows.kernel).sum(1)
+    return Dense(by_row.reshape(units, -1, inputs.shape[1], 1, *windows.kernel).sum(1))
 
 
 def _side_by_side(images: Tensor, units: int) -> Tensor:
