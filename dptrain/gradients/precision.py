@@ -75,7 +75,11 @@ def exact_gradients(cpu_only: bool = False) -> Iterator[None]:
             stack.enter_context(torch.autograd.set_detect_anomaly(False))
         if compiler_is_loaded():
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        if not cpu_only and torch.backends.cuda.cudnn_sdp_enabled() and torch.backends.cuda.math_sdp_enabled():
+        if (
+            not cpu_only
+            and torch.backends.cuda.cudnn_sdp_enabled()
+            and torch.backends.cuda.math_sdp_enabled()
+        ):
             stack.callback(torch.backends.cuda.enable_cudnn_sdp, True)
             torch.backends.cuda.enable_cudnn_sdp(False)
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())

@@ -5,16 +5,19 @@
   Its convolutions use all of it, so there a large product is twice as fast as a convolution of size 1x1.
 """
 
-import math
 import os
 import platform
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from dptrain.gradients.replay.recording import one_step
+from dptrain.torch_private import unsafe_view
 
 # The most by which the two parts from `in_two_parts` miss a value, as a share of it. Each keeps 8 bits.
 TWO_PARTS_ERROR = 2.0**-16 + 2.0**-22
@@ -68,21 +71,39 @@ def in_two_parts(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """F.linear for inputs [rows, in]."""
-    if not _suits_a_convolution(inputs, len(weight)) or torch.is_autocast_enabled("cpu"):
+    """F.linear for inputs [rows, in]. The result need not pass a gradient to the weight or the bias."""
+    if _may_be_a_convolution(inputs, len(weight)) and not torch.is_autocast_enabled("cpu"):
+        return _Linear.apply(inputs, weight.detach(), None if bias is None else bias.detach())
+    return F.linear(inputs, weight, bias)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _linear_by_size(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return _Linear.apply(gradients[0], ctx.weight.T, None), None, None
+
+
+@one_step
+def _linear_by_size(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not _is_large(inputs, len(weight)):
         return F.linear(inputs, weight, bias)
     if weight.T.is_contiguous():
         outputs = F.conv_transpose2d(_as_image(inputs), _as_kernel(weight.T), bias, dilation=IDLE_DILATION)
     else:
         outputs = F.conv2d(_as_image(inputs), _as_kernel(weight), bias, dilation=IDLE_DILATION)
-    return outputs.permute(0, 2, 3, 1).reshape(len(inputs), len(weight))
+    return unsafe_view(outputs.permute(0, 2, 3, 1).contiguous(), [len(inputs), len(weight)])
 
 
 def add_product(total: Tensor, outputs: Tensor, inputs: Tensor, sign: int = 1) -> None:
     """Add to `total` [out, in] the outer products of the rows [rows, out] and [rows, in], times `sign`."""
     if is_16_bit(inputs):
         total.add_(product(outputs.T, inputs), alpha=sign)
-    elif _suits_a_convolution(inputs, len(total)):
+    elif _may_be_a_convolution(inputs, len(total)) and _is_large(inputs, len(total)):
         shape = (*total.shape, 1, 1)
         kernel = torch.nn.grad.conv2d_weight(
             _as_image(inputs), shape, _as_image(outputs), dilation=IDLE_DILATION
@@ -110,13 +131,14 @@ def prefers_convolutions() -> bool:
     return "AuthenticAMD" in platform.processor()  # as Windows has it
 
 
-def _suits_a_convolution(inputs: Tensor, width_out: int) -> bool:
-    rows, width_in = inputs.shape
-    if rows < _FEWEST_ROWS or min(width_in, width_out) < _NARROWEST:
-        return False
-    if math.prod((rows, width_in, width_out)) < _FEWEST_MULTIPLICATIONS:
+def _may_be_a_convolution(inputs: Tensor, width_out: int) -> bool:
+    if min(inputs.shape[1], width_out) < _NARROWEST:
         return False
     return inputs.is_cpu and inputs.dtype == torch.float32 and prefers_convolutions()
+
+
+def _is_large(inputs: Tensor, width_out: int) -> bool:
+    return len(inputs) >= _FEWEST_ROWS and inputs.numel() * width_out >= _FEWEST_MULTIPLICATIONS
 
 
 def _as_image(rows: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dptrain.gradients.forms.windows import Windows
 from dptrain.gradients.forms.zeros import Sliced
-from dptrain.gradients.products import as_factors
+from dptrain.gradients.products import as_factors, linear
 from dptrain.gradients.rules.kernel_gradients import CONVOLUTIONS, kernel_gradients
 from dptrain.gradients.rules.rule import Rule
 from dptrain.privacy.contribution import UnitGradients
@@ -21,7 +21,6 @@ Index = tuple[EllipsisType | slice, ...]
 
 _POINTWISE = Windows(kernel=(1, 1), stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
 _TRANSPOSED_CONVOLUTIONS = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
-_SMALL_PRODUCT = 200_000_000  # multiply-adds
 
 
 class Convolution(Rule):
@@ -64,8 +63,10 @@ class Convolution(Rule):
         convolve = CONVOLUTIONS[len(windows.kernel)]
         if self._taps:
             weight = weight.detach()[self._taps]
-        if self._is_small_product(inputs, weight):
-            return F.linear(inputs.permute(0, 2, 3, 1), weight[:, :, 0, 0], bias).permute(0, 3, 1, 2)
+        if self._is_product(inputs):
+            pixels = inputs.permute(0, 2, 3, 1)
+            outputs = linear(pixels.flatten(0, 2), weight[:, :, 0, 0], bias)
+            return outputs.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
         return convolve(inputs, weight, bias, windows.stride, self._padding, windows.dilation, windows.groups)
 
     def weight_gradients(
@@ -75,13 +76,13 @@ class Convolution(Rule):
         gradients = kernel_gradients(self._windows, *as_factors(inputs, gradient), units)
         return Sliced(gradients, self._taps, shape) if self._taps else gradients
 
-    def _is_small_product(self, inputs: Tensor, weight: Tensor) -> bool:
+    def _is_product(self, inputs: Tensor) -> bool:
         """Whether this is a 1x1 convolution that a CPU does sooner as a matrix product, in the same order.
 
         oneDNN compiles a kernel for each shape, and with Poisson sampling most steps bring a new one.
         It keeps them all, so the first tens of steps are slower, and memory grows by up to about 200 MB.
         """
-        if self._windows != _POINTWISE or not inputs.is_cpu or inputs.numel() * len(weight) > _SMALL_PRODUCT:
+        if self._windows != _POINTWISE or not inputs.is_cpu:
             return False
         is_one_pixel = inputs.shape[2:] == (1, 1)
         return is_one_pixel or _is_channels_last(inputs)

@@ -21,6 +21,7 @@ from dptrain.gradients.forms.outer import (
 )
 from dptrain.gradients.forms.windows import Windows
 from dptrain.gradients.products import has_fast_convolutions, is_16_bit
+from dptrain.gradients.replay.recording import one_step
 from dptrain.privacy.contribution import Dense, UnitGradients
 
 CONVOLUTIONS = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}  # by the number of spatial axes
@@ -49,7 +50,7 @@ def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: 
         inputs = inputs.float()
         gradient = gradient.float()
         if suits_groups:
-            return _with_units_as_groups(windows, inputs, gradient, units)
+            return Dense(_with_units_as_groups(windows, inputs, gradient, units))
         return _depthwise(windows, inputs, gradient, units)
     if is_16_bit(gradient):
         if stays_factored_in_16_bits(positions, width_in, width_out):
@@ -63,8 +64,8 @@ def kernel_gradients(windows: Windows, inputs: Tensor, gradient: Tensor, units: 
     if not inputs.is_cpu:
         return windows.outer(inputs, gradient, units).written_out()
     if suits_groups:
-        return _with_units_as_groups(windows, inputs, gradient, units)
-    return _from_copied_windows(windows, inputs, gradient, units)
+        return Dense(_with_units_as_groups(windows, inputs, gradient, units))
+    return Dense(_from_copied_windows(windows, inputs, gradient, units))
 
 
 def _convolved_is_cheaper(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> bool:
@@ -88,7 +89,8 @@ def _groups_are_faster(windows: Windows, shape: torch.Size, positions: int) -> b
     return math.prod(windows.kernel) > 1 or min(shape[:2]) >= _NARROWEST_POINTWISE
 
 
-def _from_copied_windows(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
+@one_step
+def _from_copied_windows(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
     """Written out on a CPU, as one matrix product for each unit."""
     shape = windows.kernel_shape(inputs, gradient)
     values = inputs.new_empty(units, windows.groups, shape[0] // windows.groups, shape[1:].numel())
@@ -96,10 +98,11 @@ def _from_copied_windows(windows: Windows, inputs: Tensor, gradient: Tensor, uni
     for a, g, piece in _pieces(inputs, gradient, values, copied_bytes):
         outer = windows.outer(a, g, len(piece))
         torch.matmul(outer.outputs.mT, outer.inputs, out=piece)
-    return Dense(as_parameter(values, shape))
+    return as_parameter(values, shape)
 
 
-def _with_units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:
+@one_step
+def _with_units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
     """Written out on a CPU, as the ordinary gradient of a convolution with groups for each unit."""
     shape = windows.kernel_shape(inputs, gradient)
     values = as_parameter(inputs.new_empty(units, shape.numel()), shape)
@@ -108,7 +111,7 @@ def _with_units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, un
         grouped = replace(windows, groups=count * windows.groups)
         kernels = grouped.summed_gradient(_side_by_side(a, count), _side_by_side(g, count))
         piece.copy_(kernels.unflatten(0, (count, -1)))
-    return Dense(values)
+    return values
 
 
 def _pieces(
