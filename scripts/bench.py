@@ -22,9 +22,6 @@ import contenders
 import language_contenders as language
 import torch
 
-from dptrain.privacy.noise import Gaussian
-from dptrain.privacy.randomness import Keystream, new_key
-
 CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost", "opacus:ew", "vmap", "dptrain"]
 PRELOADED = ["contenders", "torch._dynamo", "torchvision"]
 TENFOLD = "dptrain at ten times the batch"
@@ -116,11 +113,10 @@ def report(model: str, results: dict[str, tuple[float, float, float]]) -> None:
 
 
 def report_noise(device: torch.device) -> None:
-    total, scale = torch.zeros(1 << 20, device=device), torch.ones((), device=device)
-    secure = Gaussian().source(Keystream(new_key(), "benchmark"), device)
-    steps = (lambda: secure.add_to(total, scale), total.normal_)
+    weights = 1 << 20
+    steps = contenders.noise_steps(weights, device)
     turns = [[contenders.timed(step, device) for step in steps] for _ in range(100)]
-    ours, theirs = (1e9 * statistics.median(own) / len(total) for own in zip(*turns, strict=True))
+    ours, theirs = (1e9 * statistics.median(own) / weights for own in zip(*turns, strict=True))
     print(f"\nsecure noise {ours:.2f} ns a weight, normal_ {theirs:.2f}: {ours / theirs:.2f}x", flush=True)
 
 

@@ -9,15 +9,17 @@ import math
 import multiprocessing
 import os
 import pkgutil
+import statistics
 import sys
 import tempfile
 import time
 import traceback
 import warnings
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from importlib import import_module
 from pathlib import Path
@@ -32,7 +34,7 @@ SCALES = {"usual": [1], "tenfold": [10], "both": [1, 10]}
 HEADER = ["Cell", "Size", "dptrain", "Against", "Theirs", "Ratio", "Target", "Note"]
 SKIPPED = "skipped"
 # Imported once, by the process from which each measurement's is forked.
-PRELOADED = ["torch", "torch._dynamo"]
+PRELOADED = ["torch", "torch._dynamo", "contenders", "torchvision", "transformers.modeling_utils"]
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,22 @@ def measure(name: str, scale: int) -> Reading | Failure:
             return Failure("crashed", "its process died; memory may have run out")
 
 
+def median_rows(rows: list[Row]) -> list[Row]:
+    """For each module and size, the median ratio of the cells that have a target for it."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row.cell.median_target is not None and isinstance(row.result, Reading):
+            groups[row.name.partition(".")[0], row.scale].append(row)
+    medians = []
+    for (module, scale), group in groups.items():
+        ratio = statistics.median(row.result.ours / row.result.theirs for row in group)
+        cell = replace(group[0].cell, target=group[0].cell.median_target)
+        medians.append(
+            Row(f"{module}, median", cell, scale, Reading(ratio, 1, "x", f"of {len(group)} cells"))
+        )
+    return medians
+
+
 def line(words: list[str]) -> str:
     return f"| {' | '.join(words)} |"
 
@@ -145,6 +163,7 @@ def main(arguments: list[str]) -> int:
             print(
                 f"{line(rows[-1].words())} in {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True
             )
+    rows += median_rows(rows)
     rows.sort(key=lambda row: row.gap, reverse=True)
     print("", line(HEADER), line(["---"] * len(HEADER)), *(line(row.words()) for row in rows), sep="\n")
     return int(any(row.failed for row in rows))

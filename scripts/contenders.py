@@ -21,7 +21,8 @@ from dptrain.gradients.precision import Precision
 from dptrain.models.model import Model
 from dptrain.models.preparation import prepare_model
 from dptrain.objectives import build_objective
-from dptrain.privacy.randomness import new_key
+from dptrain.privacy.noise import Gaussian
+from dptrain.privacy.randomness import Keystream, new_key
 from dptrain.releases.planning import make_plan
 from dptrain.training.stages.build_trainer import make_setup, make_trainer
 from dptrain.training.trainer import Segment, Trainer
@@ -218,6 +219,13 @@ def build(name: str, case: Case, device: torch.device) -> Step:
     if trainer == "opacus":
         return opacus(case, device, mode)
     return {"plain": plain, "tuned": tuned, "vmap": vmap, "dptrain": dptrain}[trainer](case, device)
+
+
+def noise_steps(weights: int, device: torch.device) -> tuple[Step, Step]:
+    """Adding secure noise to that many weights, and torch's insecure `normal_`."""
+    total, scale = torch.zeros(weights, device=device), torch.ones((), device=device)
+    secure = Gaussian().source(Keystream(new_key(), "benchmark"), device)
+    return lambda: secure.add_to(total, scale), total.normal_
 
 
 def timed(step: Step, device: torch.device) -> float:

@@ -23,6 +23,7 @@ from dptrain.data.texts.tokenizing import LANGUAGE_MODEL, load_tokenizer, quiet_
 
 CONTENDERS = ["plain", "tuned", "opacus:hooks", "opacus:ghost"]
 CHUNK = 16  # rows at once, for the tuned loop and for Opacus
+WRITTEN_OUT_BYTES = 1400 << 20  # by Opacus at once: four rows of distilgpt2 with all its weights
 RANK = 8  # of every contender's adapters
 TOKENS_AT_ONCE = 8192  # for the plain loop on texts of mixed lengths
 DISTILGPT2 = {"model_type": "gpt2", "vocab_size": 50_257, "n_layer": 6}
@@ -201,8 +202,9 @@ def opacus(case: Case, device: torch.device, mode: str) -> Step:
         grad_sample_mode=mode,
     )
     optimizer = private[1]
-    # With all the weights, the hooks' gradients take a third of a gigabyte a row.
-    size = CHUNK // 4 if mode == "hooks" and model.lm_head.weight.requires_grad else CHUNK
+    size = CHUNK
+    if mode != "ghost":  # each row's gradient is written out
+        size = min(CHUNK, max(1, WRITTEN_OUT_BYTES // sum(weight.nbytes for weight in _trainable(model))))
 
     def step() -> None:
         for start in range(0, case.batch, size):

@@ -7,8 +7,8 @@
     CELLS = [Cell("predict", "1,000 rows", "a forward pass", 1.5, scoring)]
 
 `scale` is 1 for the usual size and 10 for ten times that. Each measurement has a new process, which starts in
-the empty `folder`. So a module imports torch and the like inside its functions, or accepts that listing the
-cells does. A cell whose peer is not installed is skipped, and one that raises an error fails the benchmark.
+the empty `folder`. A cell imports its peer itself, and is skipped if that is not installed. One that raises
+any other error fails the benchmark.
 """
 
 import os
@@ -40,6 +40,7 @@ class Cell:
     against: str  # the peer or baseline, in words
     target: float | None  # the most that ours over theirs should be
     measure: Callable[[int, Path], Reading]
+    median_target: float | None = None  # for the median ratio of the module's cells that have one
 
 
 def clock() -> float:
@@ -77,7 +78,7 @@ def in_turns(
     return Reading(*medians(ours, theirs, budget=budget, warm_up=warm_up))
 
 
-def python(*arguments: str | Path) -> str:
+def python(*arguments: object) -> str:
     """Run a new Python, such as python("-m", "dptrain", "predict", ...), and return what it printed."""
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode:
