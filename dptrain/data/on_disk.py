@@ -109,7 +109,7 @@ class _File(ScratchFile):
         result = np.empty(len(offsets), piece)
         order = offsets.argsort()
         rising = offsets[order]
-        _, firsts = np.unique(rising // _WINDOW, return_index=True)
+        firsts = np.flatnonzero(np.diff(rising // _WINDOW, prepend=-1))
         for first, stop in pairwise([*firsts.tolist(), len(offsets)]):
             start = int(rising[first])
             span = int(rising[stop - 1]) + size - start

@@ -15,7 +15,16 @@ from dptrain.config.schema import DatasetConfig
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_files import EmptyRows, TypeReadAsEmpty, UnreadableType
-from dptrain.formats import delimited, jsonlines, parquet, parquet_folder, statistical, unpacking, workbook
+from dptrain.formats import (
+    delimited,
+    jsonlines,
+    parquet,
+    parquet_folder,
+    saved_dataset,
+    statistical,
+    unpacking,
+    workbook,
+)
 from dptrain.formats.cells import Cells, flags
 from dptrain.formats.column_settings import as_list, find_all
 from dptrain.formats.given_rows import GivenRows
@@ -53,9 +62,10 @@ FORMATS = (
     ),
     JSON,
 )
-# These two have no mark of their own. Any other file is delimited text, and any folder holds Parquet parts.
+# These have no first bytes of their own. Any other file is delimited text, and most folders are of Parquet.
 TEXT = Format("text", lambda start: True, delimited.read, ("separator", "encoding", "multiline", "header"))
 FOLDER = Format("Parquet", lambda start: False, parquet_folder.read)
+SAVED_DATASET = Format("saved Dataset", lambda start: False, saved_dataset.read)
 # Formats without a reader that would be mistaken for text, by the pattern of their first bytes.
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file: save it as plain .xlsx or CSV",
@@ -100,7 +110,7 @@ def read_grid(
 def file_format(path: Path) -> Format:
     """The format that the file's first bytes show."""
     if path.is_dir():
-        return FOLDER
+        return SAVED_DATASET if saved_dataset.is_one(path) else FOLDER
     with unpacking.opened(path) as stream:
         start = unpacking.peek(stream)
     for candidate in FORMATS:

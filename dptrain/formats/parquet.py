@@ -1,7 +1,7 @@
 """A Parquet file as a grid."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,10 +59,15 @@ def recognises(start: bytes) -> bool:
 def read(path: Path, config: DatasetConfig, expected: Expected) -> Grid:
     """The file's columns as text cells."""
     rows, named_pieces = load(path, Allowance.of(path), expected.first_reading)
+    return as_grid(path, rows, named_pieces, expected.first_reading)
+
+
+def as_grid(path: Path, rows: int, named_pieces: list[tuple[str, Piece]], first_reading: bool) -> Grid:
+    """The grid of whole columns."""
 
     def as_cells(named: tuple[str, Piece]) -> tuple[Cells, list[Finding]]:
         name, piece = named
-        result = column_cells(path, name, [piece], expected.first_reading)
+        result = column_cells(path, name, [piece], first_reading)
         piece.chunks.clear()  # which frees them
         return result
 
@@ -82,22 +87,30 @@ def load(path: Path, allowance: Allowance, first_reading: bool) -> tuple[int, li
     Under the `first_reading`, special types stay as they are stored.
     """
     source = unpacking.random_access(path)
-    columns: list[tuple[str, Piece]] = []
-    rows = 0
     try:
         with pq.ParquetFile(source, buffer_size=_BYTES_READ_AHEAD, pre_buffer=False) as file:
             check_width(path, len(file.schema_arrow))
             parquet_sizes.count(source, file.metadata, allowance)
             spans = [leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"]
-            for stored in _in_parts(file):
-                table = stored if first_reading else arrow_types.plain_table(stored, spans)
-                columns = columns or [(field.name, Piece(field.type, [])) for field in table.schema]
-                for (_, piece), column in zip(columns, table.columns, strict=True):
-                    piece.chunks.extend(map(Shelved, column.chunks))
-                rows += len(table)
+            tables = _in_parts(file)
+            if not first_reading:
+                tables = (arrow_types.plain_table(stored, spans) for stored in tables)
+            rows, columns = pieces_of(tables)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise DptrainError(f"cannot read {path} as Parquet: {brief(error)}") from error
     check_width(path, len(columns))
+    return rows, columns
+
+
+def pieces_of(tables: Iterable[pa.Table]) -> tuple[int, list[tuple[str, Piece]]]:
+    """The number of rows in tables of one schema, and their columns with their names."""
+    columns: list[tuple[str, Piece]] = []
+    rows = 0
+    for table in tables:
+        columns = columns or [(field.name, Piece(field.type, [])) for field in table.schema]
+        for (_, piece), column in zip(columns, table.columns, strict=True):
+            piece.chunks.extend(map(Shelved, column.chunks))
+        rows += len(table)
     return rows, columns
 
 

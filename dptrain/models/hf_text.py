@@ -18,7 +18,6 @@ from dptrain.models import finetune
 from dptrain.models.model import Model
 from dptrain.models.pretrained.attention_masks import PaddingMasked, choose_mask
 from dptrain.models.pretrained.hub_code import OWN_CODE_ONLY, no_hub_kernels
-from dptrain.observer import no_progress
 
 _BATCH_TOKENS = 1024  # the number of tokens that a frozen backbone takes at once
 # Made-up texts of mixed tone and topic, from which the mean of the features is taken.
@@ -79,7 +78,8 @@ def _set_up_training(
 def _token_ids(texts: list[str], tokenizer: Any, length: int, vocabulary: int | None) -> Tensor:
     """int64 [texts, length]. A model of pairs, for which `vocabulary` is given, gets each with the next."""
     rows = texts if vocabulary is None else list(zip(texts, texts[1:] + texts[:1], strict=True))
-    return tokenised(rows, tokenizer, length, no_progress, vocabulary).values.long()
+    ids, _ = tokenised(rows, tokenizer, length, vocabulary)
+    return ids.take(torch.arange(len(rows)))
 
 
 def _takes_types(module: Any, encoding: Encoding) -> bool:

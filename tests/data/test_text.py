@@ -1,9 +1,11 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from own_data import dense, encoded, read, read_new, real_data, settings, write
 
+from dptrain.data.readers import text as text_reader
 from dptrain.data.texts.ngrams import grams
 from dptrain.errors import DptrainError
 
@@ -11,9 +13,14 @@ TEXTS = ['"Hi, there', "win 500 now, call", 'so he said"', "win, win", '"Quoted"
 ROWS = [[["ham", "spam"][i % 2], text] for i, text in enumerate(TEXTS)]
 
 
+def texts_of(source):
+    side = source.sides.train
+    return list(text_reader._texts(side.inputs, np.arange(len(side.inputs.grid))))
+
+
 def test_stray_quotes_swallow_no_rows(tmp_path):
     source = read(settings("text", write(tmp_path / "a", ROWS, "\t"), label=0, test_share=0))
-    assert source.sides.train.inputs == TEXTS
+    assert texts_of(source) == TEXTS
     assert not source.needs_statistics
 
 
@@ -27,7 +34,7 @@ def test_quoted_cells_may_span_lines(separator, tmp_path):
         ["ham", "x"],
     ]
     source = read(settings("text", write(tmp_path / "a", rows, separator), label="y", test_share=0))
-    assert source.sides.train.inputs == ['one two "2"', "it's", "win a prize", "x"]
+    assert texts_of(source) == ['one two "2"', "it's", "win a prize", "x"]
 
 
 def test_a_texts_features_depend_on_that_text_alone(tmp_path):
@@ -54,7 +61,7 @@ def test_the_text_column_is_asked_for_and_several_are_joined(tmp_path):
     with pytest.raises(DptrainError, match=r"dataset\.text .* title, body"):
         read(settings("text", path, **keys))
     config = settings("text", path, text=["title", "body"], **keys)
-    assert read(config).sides.train.inputs == ["a b", "c"]
+    assert texts_of(read(config)) == ["a b", "c"]
     assert encoded(config)[1].targets.tolist() == [[-2], [2]]
 
 

@@ -6,6 +6,7 @@ The tokenizer is public, and nothing is estimated from the texts. Every refusal 
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,7 +24,17 @@ from dptrain.data.structure import Spec, Structure
 from dptrain.data.survey import Unsurveyed
 from dptrain.data.texts import tokenizing
 from dptrain.data.texts.chat import RowError, parse_messages
-from dptrain.data.texts.sequences import CHAT, PLAIN, PROMPTED, EmptyCompletionError, Format, Tokens, as_rows
+from dptrain.data.texts.sequences import (
+    CHAT,
+    PLAIN,
+    PROMPTED,
+    EmptyCompletionError,
+    Format,
+    Tokens,
+    as_rows,
+    some_of,
+)
+from dptrain.data.texts.text_blocks import characters_in, in_blocks, row_texts
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_cells import EmptyCompletions, SequencesCut
@@ -60,10 +71,10 @@ def read(request: Request) -> Unsurveyed:
         return test_file
 
     split = surveyed.Split.of(request, records, contents, usable)
-    train = _rows(records, examples, split.train.rows, split.train.users(), format)
+    train = _rows(records, examples, split.train.rows, split.train.users())
     test = None
     if len(split.test.rows):
-        test = _rows(split.test.records, test_examples, split.test.rows, split.test.users(), format)
+        test = _rows(split.test.records, test_examples, split.test.rows, split.test.users())
     encoding = encoding_of(format, split.layout())
     source = EncodedSource(train, test, encoding, split.findings, split.held_out)
     return split.unsurveyed({}, lambda _: source, needs_statistics=False)
@@ -73,9 +84,8 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows) -> Ne
     """Whole rows to score, in a file or a DataFrame with the training file's columns."""
     format = saved_format(request, encoding)
     records = _opened(path, request, required(encoding.layout), format.form)
-    examples = _each_row(records, format.example, request)
-    records = records.with_findings(_cuts(records.grid, examples, format))
-    rows = _rows(records, examples, np.arange(len(examples)), users=None, format=format)
+    records, examples = _tokenised(records, format, request, for_training=False)
+    rows = _rows(records, examples, np.arange(len(examples)), users=None)
     return NewRows(rows, findings=records.findings, grid=records.grid)
 
 
@@ -176,40 +186,56 @@ def _without_list_remarks(records: Records) -> Records:
     return replace(records, grid=replace(records.grid, findings=others))
 
 
-def _examples(records: Records, format: Format, request: Request) -> tuple[Records, list[Tokens]]:
+def _examples(records: Records, format: Format, request: Request) -> tuple[Records, Rows]:
     """The records and their tokens, less the empty ones if dataset.skip_unlabelled says so."""
-
-    def example(cells: list[str]) -> Tokens | None:
-        try:
-            return format.example(cells)
-        except EmptyCompletionError as error:
-            if request.dataset.skip_unlabelled:
-                return None
-            advice = "Fill it in, or set dataset.skip_unlabelled=true to leave such rows out."
-            raise RowError(f"{error}.\n{advice}") from error
-
-    grid = records.grid
-    kept = {
-        row: tokens for row, tokens in enumerate(_each_row(records, example, request)) if tokens is not None
-    }
-    if not kept:
-        raise DptrainError(f"{grid.path}: no row has anything to learn")
-    if len(kept) < len(grid):
-        records = replace(records, grid=grid.take(np.array(list(kept))))
-        records = records.with_findings([EmptyCompletions(grid.path, len(grid) - len(kept))])
-    examples = list(kept.values())
-    records = records.with_findings(_cuts(records.grid, examples, format))
+    records, sequences = _tokenised(records, format, request, for_training=True)
     if format.form == CHAT:
         records = _spelled_alike(records)
-    return records, examples
+    return records, sequences
+
+
+def _tokenised(
+    records: Records, format: Format, request: Request, for_training: bool
+) -> tuple[Records, Rows]:
+    """The records that have something to learn, with remarks on the others and on cuts; and their tokens."""
+    grid = records.grid
+    is_kept = np.ones(len(grid), bool)
+    is_cut = np.zeros(len(grid), bool)
+
+    def kept_examples() -> Iterator[Tokens]:
+        blocks = in_blocks(request.progress(_cells(records), "Tokenising", len(grid)), characters_in)
+        for row, example in enumerate(chain.from_iterable(map(format.examples, blocks))):
+            if isinstance(example, Tokens):
+                is_cut[row] = example.cut
+                yield example
+            elif not (for_training and isinstance(example, EmptyCompletionError)):
+                raise DptrainError(f"{grid.where(row)}: {example}") from example
+            elif request.dataset.skip_unlabelled:
+                is_kept[row] = False
+            else:
+                advice = "Fill it in, or set dataset.skip_unlabelled=true to leave such rows out."
+                raise DptrainError(f"{grid.where(row)}: {example}.\n{advice}") from example
+        if not is_kept.any():
+            raise DptrainError(f"{grid.path}: no row has anything to learn")
+
+    sequences = as_rows(kept_examples(), format)
+    findings: list[Finding] = []
+    if not is_kept.all():
+        records = replace(records, grid=grid.take(np.flatnonzero(is_kept)))
+        findings.append(EmptyCompletions(grid.path, int((~is_kept).sum())))
+    if is_cut.any():
+        first = grid.where(int(is_cut.argmax()))
+        findings.append(SequencesCut(first, int(is_cut.sum()), max_tokens=format.window))
+    return records.with_findings(findings), sequences
 
 
 def _spelled_alike(records: Records) -> Records:
     """Equal conversations get equal cells, whatever their file's format, so that copies are recognised."""
     (at,) = records.inputs
     columns = list(records.grid.columns)
-    spelled = [json.dumps(parse_messages(cells[0])) for cells in _cells(records)]
-    columns[at] = Cells.of(pa.chunked_array([spelled], pa.large_string()))
+    spelled = (json.dumps(parse_messages(cells[0])) for cells in _cells(records))
+    chunks = (pa.array(block, pa.large_string()) for block in in_blocks(spelled, len))
+    columns[at] = Cells.of_chunks(chunks, len(records.grid))
     return replace(records, grid=replace(records.grid, columns=columns))
 
 
@@ -226,27 +252,18 @@ def _each_row(records: Records, function: Callable[[list[str]], Result], request
 def _cells(records: Records) -> Iterator[list[str]]:
     """Each row's texts. Line ends are made plain, since they change with the system that saved the file."""
     columns = [records.grid.columns[at] for at in records.inputs]
-    for row in range(len(records.grid)):
-        yield [cells.text(row).replace("\r\n", "\n").replace("\r", "\n") for cells in columns]
+    for texts in row_texts(columns, np.arange(len(records.grid))):
+        yield [text.replace("\r\n", "\n").replace("\r", "\n") for text in texts]
 
 
 def _contents(records: Records) -> Iterator[bytes]:
     return (digest("\0".join(cells)).to_bytes(8, "little") for cells in _cells(records))
 
 
-def _cuts(grid: Grid, examples: list[Tokens], format: Format) -> Iterator[Finding]:
-    cut = [row for row, example in enumerate(examples) if example.cut]
-    if cut:
-        yield SequencesCut(grid.where(cut[0]), len(cut), max_tokens=format.window)
-
-
-def _rows(
-    records: Records, examples: list[Tokens], rows: np.ndarray, users: np.ndarray | None, format: Format
-) -> Rows:
-    sequences = as_rows([examples[row] for row in rows], format)
+def _rows(records: Records, examples: Rows, rows: np.ndarray, users: np.ndarray | None) -> Rows:
     grid = records.grid
     return replace(
-        sequences,
+        some_of(examples, rows),
         users=as_users(users),
         where=lambda at: grid.where(int(rows[at])),
         origin=Origin(grid, rows),

@@ -1,12 +1,13 @@
 """dataset=text: a table with a column of text."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow.compute as pc
 
 from dptrain.data import earlier_splits
 from dptrain.data.encoding import Encoding, TextPair, TokenInputs, required
@@ -21,10 +22,12 @@ from dptrain.data.rows import Column, Origin, Rows
 from dptrain.data.source import NewRows, Request
 from dptrain.data.survey import SPELLINGS, Answers, Unsurveyed
 from dptrain.data.texts import ngrams, tokenizing
+from dptrain.data.texts.text_blocks import row_texts
 from dptrain.errors import DptrainError
 from dptrain.findings import Finding
 from dptrain.findings.about_cells import EmptyTexts, TextsCut
 from dptrain.formats import column_settings
+from dptrain.formats.cells import Cells, flags
 from dptrain.formats.given_rows import GivenRows
 from dptrain.formats.grid import Grid
 from dptrain.privacy.statistics import Statistics
@@ -65,7 +68,7 @@ class Texts:
     request: Request
     encoding: Encoding  # all but the scales of regression targets
     target_scales: TargetScales
-    sides: Sides[list[str]]
+    sides: Sides[Records]
     tokenizer: Any  # None where the texts are hashed
     findings: list[Finding]
     # What `encode` found, by the encoding's repr, so that `findings_under` need not tokenise again.
@@ -111,9 +114,9 @@ class Texts:
         """The training and test rows, with their texts as hashed n-grams or as token ids."""
         findings: list[Finding] = []
 
-        def inputs(side: Side[list[str]]) -> Column:
-            texts = [side.inputs[row] for row in side.rows]
-            column, about_lengths = _inputs(texts, encoding, self.tokenizer, self.request)
+        def inputs(side: Side[Records]) -> Column:
+            texts = _texts(side.inputs, side.rows)
+            column, about_lengths = _inputs(texts, len(side.rows), encoding, self.tokenizer, self.request)
             findings.extend(about_lengths)
             return column
 
@@ -156,7 +159,9 @@ def read(request: Request) -> Unsurveyed:
 
     contents = None
     if earlier_splits.by_parsed_values(request):
-        digests = (digest(text).to_bytes(8, "little") for text in _texts(records))
+        digests = (
+            digest(text).to_bytes(8, "little") for text in _texts(records, np.arange(len(records.grid)))
+        )
         contents = surveyed.earlier_contents(request, records, digests)
     split = surveyed.Split.of(request, records, contents)
     labels = split.labels(MOST_CLASSES)
@@ -209,14 +214,15 @@ def read_new(request: Request, encoding: Encoding, path: Path | GivenRows, label
     if isinstance(path, GivenRows) and not isinstance(path.rows, Grid):
         if labelled:
             raise DptrainError("texts alone have no labels: give a file or a DataFrame that has both")
-        inputs, about_lengths = _inputs(_given_texts(path.rows, encoding), encoding, tokenizer, request)
+        texts = _given_texts(path.rows, encoding)
+        inputs, about_lengths = _inputs(texts, len(texts), encoding, tokenizer, request)
         return NewRows(Rows.of(inputs), findings=about_lengths)
     records = open_like(path, request, required(encoding.layout), labelled, user=False)
     values = parsers.for_new_rows(records, request, encoding, kinds={}, units={})
     side, about_cells = _parse(records, request, encoding.outputs, values, encoding.survey)
     findings = records.findings + about_cells
     targets = surveyed.new_targets(side, records, request, encoding, findings)
-    inputs, about_lengths = _inputs([side.inputs[row] for row in side.rows], encoding, tokenizer, request)
+    inputs, about_lengths = _inputs(_texts(records, side.rows), len(side.rows), encoding, tokenizer, request)
     rows = replace(Rows.of(inputs, targets), origin=Origin(records.grid, side.rows))
     return NewRows(rows, findings=findings + about_lengths, grid=records.grid)
 
@@ -246,13 +252,16 @@ def _given_texts(rows: Any, encoding: Encoding) -> list[str]:
 
 def _parse(
     records: Records, request: Request, outputs: list[str], values: Values, answers: Answers
-) -> tuple[Side[list[str]], list[Finding]]:
-    texts = _texts(records)
+) -> tuple[Side[Records], list[Finding]]:
     findings: list[Finding] = []
-    if "" in texts:
-        findings.append(EmptyTexts(records.grid.where(texts.index("")), texts.count("")))
+    is_empty = np.ones(len(records.grid), bool)
+    for column in records.inputs:
+        cells = records.grid.columns[column]
+        is_empty &= cells.rows(cells.each(_are_blank))
+    if is_empty.any():
+        findings.append(EmptyTexts(records.grid.where(int(is_empty.argmax())), int(is_empty.sum())))
     quantities, about_cells = values.quantities(label_columns.label_kinds(records, request))
-    side, about_labels = surveyed.parsed_side(request, records, texts, quantities, outputs, answers)
+    side, about_labels = surveyed.parsed_side(request, records, records, quantities, outputs, answers)
     return side, findings + about_cells + about_labels
 
 
@@ -277,13 +286,14 @@ def _with_text_columns(records: Records, setting: Any) -> Records:
     return replace(records, inputs=columns)
 
 
-def _texts(records: Records) -> list[str]:
-    columns = []
-    for column in records.inputs:
-        cells = records.grid.columns[column]
-        tidy = [_tidy(text) for text in cells.values.to_pylist()]
-        columns.append([tidy[code] for code in cells.codes])
-    return columns[0] if len(columns) == 1 else [Joined(row) for row in zip(*columns, strict=True)]
+def _texts(records: Records, rows: np.ndarray) -> Iterator[str]:
+    for cells in row_texts([records.grid.columns[column] for column in records.inputs], rows):
+        yield _tidy(cells[0]) if len(cells) == 1 else Joined(list(map(_tidy, cells)))
+
+
+def _are_blank(cells: Cells) -> np.ndarray:
+    """bool [distinct values]: whether `_tidy` leaves nothing of each."""
+    return flags(pc.or_(pc.utf8_is_space(cells.values), pc.equal(cells.values, "")))
 
 
 def _tidy(text: str) -> str:
@@ -294,21 +304,26 @@ def _tidy(text: str) -> str:
 
 
 def _inputs(
-    texts: list[str], encoding: Encoding, tokenizer: Any, request: Request
+    texts: Iterable[str], count: int, encoding: Encoding, tokenizer: Any, request: Request
 ) -> tuple[Column, list[Finding]]:
-    """The texts as hashed n-grams or as token ids, with a remark if some are cut."""
+    """The `count` texts as hashed n-grams or as token ids, with a remark if some are cut."""
     (width,) = encoding.input_shape
     if tokenizer is None:
-        return ngrams.hashed(texts, width, request.progress, encoding.marks_join_words), []
+        return ngrams.hashed(
+            request.progress(texts, "Hashing text", count), width, encoding.marks_join_words
+        ), []
+    texts = request.progress(texts, "Tokenising", count)
     pair = _pair_of(encoding)
     if pair is not None:
-        pairs = [text.parts for text in texts if isinstance(text, Joined) and len(text.parts) == 2]
-        if len(pairs) != len(texts):
-            raise DptrainError("this run reads pairs of texts, so dataset.text must name two columns")
-        ids = tokenizing.tokenised(pairs, tokenizer, width, request.progress, pair.vocabulary)
+        ids, cut = tokenizing.tokenised(map(_two_parts, texts), tokenizer, width, pair.vocabulary)
     else:
-        ids = tokenizing.tokenised(list(map(str, texts)), tokenizer, width, request.progress)
-    cut = int((ids.values[:, -1] != tokenizer.pad_token_id).sum())
+        ids, cut = tokenizing.tokenised(map(str, texts), tokenizer, width)
     if cut:
         return ids, [TextsCut(cut, max_tokens=width)]
     return ids, []
+
+
+def _two_parts(text: str) -> tuple[str, ...]:
+    if not isinstance(text, Joined) or len(text.parts) != 2:
+        raise DptrainError("this run reads pairs of texts, so dataset.text must name two columns")
+    return text.parts

@@ -105,5 +105,7 @@ def _hashed_words(
 ) -> ngrams.SparseRows:
     """The n-grams of each row's text, and none where it is `missing`. Each distinct text is hashed once."""
     texts = [*map(plain_prose, cells.values.to_pylist()), ""]
-    distinct = ngrams.hashed(texts, column["words"], progress, norm=column["norm"])
-    return ngrams.SparseRows(distinct.matrix[np.where(missing, len(texts) - 1, cells.codes)])
+    distinct = ngrams.hashed(
+        progress(texts, "Hashing text", len(texts)), column["words"], norm=column["norm"]
+    )
+    return distinct.only(np.where(missing, len(texts) - 1, cells.codes))

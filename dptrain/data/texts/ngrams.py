@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, pairwise
@@ -12,14 +13,17 @@ from scipy import sparse
 from sklearn.feature_extraction import FeatureHasher
 from torch import Tensor
 
-from dptrain.observer import Progress
+from dptrain.data.on_disk import RaggedStore
+from dptrain.data.rows import Ragged
+from dptrain.data.texts.text_blocks import in_blocks
 from dptrain.privacy.transfer import send
+from dptrain.privacy.whole_numbers import joined_ranges
 
 DEFAULT_FEATURES = 4096
 # The L2 norm of each row. It is well above the bias's constant input of 1, so that the weights' gradient gets
 # most of the clip bound.
 NORM = 4.0
-_BLOCK = 4096
+_GROUP = 8  # the entries that are stored and gathered as one
 # In scripts written without spaces (Thai, Japanese, Chinese), each character is a token, with its marks.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 LETTER = rf"[^\W{UNSPACED}]"  # or digit, of any other script
@@ -32,26 +36,35 @@ _DIGIT = re.compile(r"\d")
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A Column stored as a sparse matrix on the CPU, and made dense on the device a batch at a time."""
+    """A Column of rows that are mostly zero, which are made dense a batch at a time.
 
-    matrix: sparse.csr_matrix
-    device: torch.device | None = None
+    A row's entries are stored in groups, as int32 [2, _GROUP]: their columns, and the bits of their values.
+    Its last group is filled up with copies of its last entry.
+    """
+
+    groups: Ragged
+    width: int
 
     def __len__(self) -> int:
-        return self.matrix.shape[0]
+        return len(self.groups)
 
     def take(self, rows: Tensor) -> Tensor:
-        """Dense float32 [len(rows), features] on the device."""
-        device = self.device or torch.device("cpu")
-        taken = self.matrix[rows.numpy()].tocoo()
-        places = torch.from_numpy(taken.row.astype(np.int64) * taken.shape[1] + taken.col)
-        values = send(torch.from_numpy(taken.data), device)
-        flat = values.new_zeros(taken.shape[0] * taken.shape[1])
-        return flat.scatter_(0, send(places, device), values).view(taken.shape)
+        """Dense float32 [len(rows), width] on the device."""
+        counts = self.groups.lengths[rows]
+        groups = self.groups.positions.take(joined_ranges(self.groups.starts[rows], counts))
+        row_starts = (torch.arange(len(rows)) * self.width).repeat_interleave(counts)
+        places = send(row_starts, groups.device)[:, None] + groups[:, 0]
+        values = groups[:, 1].flatten().view(torch.float32)
+        flat = values.new_zeros(len(rows) * self.width)
+        return flat.scatter_(0, places.flatten(), values).view(len(rows), self.width)
+
+    def only(self, rows: np.ndarray) -> "SparseRows":
+        """The column of these rows, which may repeat."""
+        return replace(self, groups=self.groups.only(torch.from_numpy(rows.astype(np.int64))))
 
     def to(self, device: torch.device) -> "SparseRows":
-        """The same column, building its batches on `device`. The matrix stays on the CPU."""
-        return replace(self, device=device)
+        """The same column, building its batches on `device`."""
+        return replace(self, groups=self.groups.to(device))
 
 
 @cache
@@ -80,17 +93,26 @@ def grams(text: str, marks: bool = True) -> set[str]:
     }
 
 
-def hashed(
-    texts: list[str], features: int, progress: Progress, marks: bool = True, norm: float = NORM
-) -> SparseRows:
+def hashed(texts: Iterable[str], features: int, marks: bool = True, norm: float = NORM) -> SparseRows:
     """The texts as a Column [texts, features] of hashed n-grams, each non-zero row scaled to that norm."""
     hasher = FeatureHasher(features, input_type="string", dtype=np.float32)
-    starts = range(0, len(texts), _BLOCK)
-    blocks = [
-        hasher.transform(grams(text, marks) for text in texts[start : start + _BLOCK])
-        for start in progress(starts, "Hashing text", len(starts))
-    ]
-    matrix = sparse.vstack(blocks, format="csr")
-    norms = np.sqrt(np.asarray(matrix.power(2).sum(axis=1)).ravel()).clip(min=1)
-    matrix.data *= np.repeat(norm / norms, np.diff(matrix.indptr))
-    return SparseRows(matrix)
+    store = RaggedStore()
+    store.append(np.empty((0, 2, _GROUP), np.int32), np.empty(0, np.int64))
+    for block in in_blocks(texts, len):
+        matrix = hasher.transform(grams(text, marks) for text in block)
+        norms = np.sqrt(np.asarray(matrix.power(2).sum(axis=1)).ravel()).clip(min=1)
+        matrix.data *= np.repeat(norm / norms, np.diff(matrix.indptr))
+        store.append(*_in_groups(matrix))
+    return SparseRows(store.column(), features)
+
+
+def _in_groups(matrix: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
+    """The groups of SparseRows for all the matrix's rows, and how many each row has."""
+    counts = -(-np.diff(matrix.indptr) // _GROUP)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    numbers_in_row = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+    firsts = matrix.indptr[owners] + _GROUP * numbers_in_row
+    entries = np.minimum(firsts[:, None] + np.arange(_GROUP), matrix.indptr[owners + 1, None] - 1)
+    return np.stack(
+        [matrix.indices[entries].astype(np.int32), matrix.data[entries].view(np.int32)], 1
+    ), counts

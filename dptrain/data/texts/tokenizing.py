@@ -4,24 +4,23 @@ A pair of texts is still one row of numbers: each is the token's id, plus its ty
 size. Padding has type 0.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dptrain.config.schema import ModelConfig
-from dptrain.data.rows import Stored
+from dptrain.data.on_disk import Store
+from dptrain.data.rows import Held
+from dptrain.data.texts.text_blocks import characters_in, in_blocks
 from dptrain.errors import DptrainError
 from dptrain.extras import pretrained, require
-from dptrain.observer import Progress
 
 # The names that messages give as examples.
 LANGUAGE_MODEL = "distilbert/distilgpt2"
 TEXT_CLASSIFIER = "distilbert/distilbert-base-uncased"
-_BLOCK = 1024
 
 
 @contextmanager
@@ -91,31 +90,37 @@ def pair_types(tokenizer: Any) -> int:
 
 
 def tokenised(
-    texts: Sequence[str | tuple[str, ...]],
-    tokenizer: Any,
-    length: int,
-    progress: Progress,
-    vocabulary: int | None = None,
-) -> Stored:
-    """The token ids as a Column that hands out int64 [rows, length]. Pairs need the `vocabulary` size.
+    texts: Iterable[str | tuple[str, ...]], tokenizer: Any, length: int, vocabulary: int | None = None
+) -> tuple[Held, int]:
+    """A Column that hands out the token ids as int64 [rows, length], and how many texts fill all of that.
 
     Every text is cut or padded to `length`. That is a setting, because the length of the longest text would
-    be private.
+    be private. Pairs need the `vocabulary` size.
     """
-    ids = np.empty((len(texts), length), np.int32)
-    starts = range(0, len(texts), _BLOCK)
-    for start in progress(starts, "Tokenising", len(starts)):
+    store = Store()
+    store.append(np.empty((0, length), np.int32))
+    full = 0
+    for block in in_blocks(texts, len if vocabulary is None else characters_in):
         with quiet_transformers():
-            block = tokenizer(
-                list(texts[start : start + _BLOCK]),
-                padding="max_length",
+            encoded = tokenizer(
+                block,
                 truncation=True,
                 max_length=length,
+                return_attention_mask=False,
                 return_token_type_ids=vocabulary is not None,
             )
-        block_ids = np.array(block["input_ids"])
+        ids = _padded(encoded["input_ids"], length, tokenizer.pad_token_id)
         if vocabulary is not None:
-            types = np.where(block_ids == tokenizer.pad_token_id, 0, block["token_type_ids"])
-            block_ids += vocabulary * types
-        ids[start : start + _BLOCK] = block_ids
-    return Stored(torch.from_numpy(ids), Tensor.long)
+            ids += (
+                vocabulary * _padded(encoded["token_type_ids"], length, 0) * (ids != tokenizer.pad_token_id)
+            )
+        full += int((ids[:, -1] != tokenizer.pad_token_id).sum())
+        store.append(ids)
+    return store.column(Tensor.long), full
+
+
+def _padded(rows: list[list[int]], length: int, fill: int) -> np.ndarray:
+    padded = np.full((len(rows), length), fill, np.int32)
+    for place, row in zip(padded, rows, strict=True):
+        place[: len(row)] = row
+    return padded
