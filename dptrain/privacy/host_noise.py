@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ _PART = 8 * BLOCK  # values that a thread takes at a time
 # torch's idle threads hold the other cores for some milliseconds, so fewer values gain nothing from a thread.
 _LEAST_FOR_A_THREAD = 1 << 20
 # A multiplication and an addition may be rounded as one, and nothing else of the arithmetic may change.
-_OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 
 
 def draw(count: int, shape: InverseCdf, stream: Keystream) -> np.ndarray:

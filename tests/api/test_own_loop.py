@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import shutil
 import subprocess
 import sys
 
@@ -158,6 +159,26 @@ def test_a_loop_that_is_left_has_a_whole_folder_that_says_so(tmp_path, leave):
     if kept is not None:
         with pytest.raises(dptrain.DptrainError, match="have ended"):
             iter(kept)
+
+
+LONG_PLAN = [*PLAN[:2], "train.steps=400", *PLAN[3:]]  # It is charged four steps at a time.
+
+
+@pytest.mark.parametrize("leave", [by_break, by_an_error])
+def test_a_long_loop_that_is_left_pays_for_only_the_steps_that_it_took(tmp_path, leave):
+    leave(lambda: dptrain.steps(LONG_PLAN, model=net(), dataset=ROWS))
+    summary = summary_of(tmp_path / "run")
+    assert (summary["steps"], summary["epsilon_of_steps_taken"]) == (5, epsilon_of(5))
+    assert Ledger(tmp_path / "run/ledger.jsonl").charges == [Charge("gaussian", 2.0, 0.25, 5)]
+
+
+def test_a_run_that_is_killed_with_steps_paid_ahead_has_paid_for_all_of_them(tmp_path):
+    with dptrain.steps(LONG_PLAN, model=net(), dataset=ROWS) as steps:
+        for _ in range(5):
+            next(steps)
+        shutil.copytree(tmp_path / "run", tmp_path / "killed")
+    ledger = Ledger(tmp_path / "killed/ledger.jsonl")
+    assert (ledger.steps, ledger.charges) == (8, [Charge("gaussian", 2.0, 0.25, 8)])
 
 
 def test_a_script_that_exits_inside_its_loop_still_finishes_the_run(tmp_path):
