@@ -18,7 +18,8 @@ from dptrain.gradients.replay.watching import Watch
 from dptrain.privacy.contribution import UnitGradients
 from dptrain.privacy.randomness import generators_restored
 
-# A shape is recorded at this call, as recording costs about as much as that many calls have wasted.
+# A shape is recorded at this call. Recording costs several calls, and the first call of a shape is unlike the
+# later ones, as it fills caches.
 _CALLS_BEFORE_RECORDING = 6
 _MOST_PROGRAMS = 256
 # On a CPU, operations with larger results than this gain nothing, and the rules may divide them differently.

@@ -17,7 +17,15 @@ from functools import partial
 from itertools import chain
 from operator import is_
 from pathlib import PurePath
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -33,6 +41,7 @@ _LIBRARIES = frozenset(
         *("torch", "numpy", "dptrain", "transformers", "peft", "timm", "torchvision", "einops"),
         *("builtins", "math", "operator", "_operator", "functools", "_functools", "itertools", "copy"),
         *("collections", "contextlib", "dataclasses", "enum", "abc", "typing", "warnings", "logging"),
+        *("argparse", "types"),
     ]
 )
 # Names by which a function may reach beyond all that is listed here, as in np.random.
@@ -108,7 +117,7 @@ class Watch:
             return self._namespace(value)
         if isinstance(value, BuiltinFunctionType) and _is_library(value.__module__):
             return []
-        if type(value).__new__ is object.__new__ and hasattr(value, "__dict__") and not _has_slots(value):
+        if _has_only_attributes(value):
             return [type(value), *self._attributes(value)]
         raise NotReplayableError(f"a {type(value).__name__} may change unseen")
 
@@ -162,5 +171,9 @@ def _is_library(module: str | None) -> bool:
     return name.partition(".")[0] in _LIBRARIES and not name.startswith("numpy.random")
 
 
-def _has_slots(value: object) -> bool:
-    return any(vars(kind).get("__slots__") for kind in type(value).__mro__)
+def _has_only_attributes(value: object) -> bool:
+    """Whether all the object's state is in its __dict__, and none in slots or in compiled code."""
+    kind = type(value)
+    if kind.__new__ not in (object.__new__, SimpleNamespace.__new__) or not hasattr(value, "__dict__"):
+        return False
+    return not any(vars(base).get("__slots__") for base in kind.__mro__)
