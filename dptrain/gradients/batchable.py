@@ -149,9 +149,20 @@ def _adaptive_mean(input: Tensor, output_size: Any) -> Tensor:
     return input.movedim(1, -1).mean((1, 2), keepdim=True).movedim(-1, 1)
 
 
+def _histogram(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """A mixture of experts counts each expert's tokens by torch.histc, which vmap does unit by unit."""
+    if min >= max:
+        return torch.histc(input, bins, min, max)
+    values = input.detach().flatten()
+    places = ((values - min) * bins / (max - min)).nan_to_num().clamp(0, bins - 1).long()
+    is_inside = (values >= min) & (values <= max)
+    return values.new_zeros(bins).scatter_add(0, places, is_inside.to(values.dtype))
+
+
 _EQUIVALENTS: dict[Any, Callable[..., Any]] = {
     Tensor.__setitem__: _set_item,
     Tensor.index_copy_: _index_copy,
+    torch.histc: _histogram,
     F.adaptive_avg_pool2d: _adaptive_mean,
     Tensor.contiguous: _in_any_order,
     Tensor.is_contiguous: _is_contiguous,

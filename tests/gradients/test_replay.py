@@ -1,6 +1,5 @@
 """A replay gives the engine's gradients for any rows and any number of units, or it is not used."""
 
-import copy
 import itertools
 import random
 from types import SimpleNamespace
@@ -67,20 +66,19 @@ def language_model(model, ids):
     return losses[:, :3]
 
 
+def with_a_histogram(model, hidden):
+    return hidden * torch.stack([torch.histc(row, bins=6, min=-1, max=1) for row in hidden.detach()])
+
+
 def writes_to_a_literal(model, hidden):
     factors = torch.tensor([1.0, 2, 3, 4, 5, 6], device=hidden.device)
     factors *= 0.5
     return hidden * factors
 
 
-def with_a_buffer():
-    model = around(lambda m, hidden: hidden * m.gains.add_(1).sqrt())
-    model.register_buffer("gains", torch.rand(6))
-    return model
-
-
 MODELS = {
     "mlp": (lambda: around(lambda m, hidden: hidden.relu_()), (6,)),
+    "histogram": (lambda: around(with_a_histogram), (6,)),
     "literal": (lambda: around(writes_to_a_literal), (6,)),
     "bare parameter": (lambda: around(lambda m, h: h * m.gain, gain=nn.Parameter(torch.rand(6))), (6,)),
     "unused and frozen": (
@@ -102,9 +100,9 @@ MODELS = {
     "language": (
         lambda: Model(
             language_model,
-            table=nn.Embedding(10, 6),
+            table=nn.Embedding(20, 6),
             layer=nn.Linear(6, 6),
-            bias=nn.Parameter(torch.rand(10)),
+            bias=nn.Parameter(torch.rand(20)),
         ),
         None,
     ),
@@ -125,11 +123,13 @@ def test_a_program_follows_the_rows_the_weights_and_the_number_of_units(name, de
 
 
 def test_a_buffer_that_the_model_writes_to_stays_as_it_was():
-    module = with_a_buffer()
+    module = around(lambda m, hidden: hidden * m.gains.add_(1))
+    module.register_buffer("gains", torch.zeros(6))
     engine = replaying(module)
-    for count in COUNTS:
-        assert_right(engine, copy.deepcopy(module), torch.randn(count, 2, 6))
-    assert engine.replays > 0
+    units = {"x": torch.randn(4, 1, 6), "y": torch.zeros(4, 1).long()}
+    first, *_, last = (engine(dict(units))[0].dense() for _ in range(5))
+    assert engine.replays == 3 and not module.gains.any()
+    torch.testing.assert_close(last, first)
 
 
 def test_each_replay_and_each_unit_has_its_own_dropout(device):
@@ -268,7 +268,7 @@ def test_what_a_recording_cannot_see_rules_out_replay(name):
 def in_pieces_of_four(inputs, gradient):
     products = inputs.new_zeros(len(inputs), gradient.shape[1], inputs.shape[1])
     for start in range(0, len(inputs), 4):
-        piece = slice(start, start + 4)
+        piece = torch.arange(start, start + 4)[: len(inputs) - start]
         products[piece] = gradient[piece, :, None] * inputs[piece, None]
     return products
 

@@ -1,5 +1,6 @@
 """Adding up the gradients from all the uses of a parameter, since clipping needs the norm of their sum."""
 
+from dataclasses import dataclass
 from functools import reduce
 
 import torch
@@ -81,6 +82,15 @@ def _as_tied(uses: list[UnitGradients]) -> Tied | None:
     if isinstance(head, InPieces):
         return Tied(lookup, head)
     if isinstance(head, Outer) and gram_is_cheaper(head.inputs.shape[2], head.shape[1], head.shape[0]):
-        one_piece = [(slice(0, head.shape[0]), head)]
-        return Tied(lookup, InPieces(lambda: one_piece, head.nbytes))
+        return Tied(lookup, InPieces(_OnePiece(head), head.nbytes))
     return None
+
+
+@dataclass
+class _OnePiece:
+    """An Outer as the only piece of an InPieces. A replay can make this anew, which it cannot a closure."""
+
+    whole: Outer
+
+    def __call__(self) -> list[tuple[slice, Outer]]:
+        return [(slice(0, self.whole.shape[0]), self.whole)]

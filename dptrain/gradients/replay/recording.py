@@ -147,7 +147,7 @@ class _Recorder(DispatchMode):
 
 def _is_ours(value: object) -> bool:
     """Whether this is a form, or another object that a rule has made."""
-    return type(value).__module__.startswith("dptrain.")
+    return type(value).__module__.startswith("dptrain.") and not isinstance(value, tuple)
 
 
 def _reveals_values(func: Any, args: Any) -> bool:

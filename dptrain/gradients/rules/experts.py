@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dptrain.gradients.forms.outer import gram_is_cheaper
 from dptrain.gradients.forms.routed import Routed
+from dptrain.gradients.replay.recording import one_step
 from dptrain.gradients.rules.rule import Rule
 from dptrain.privacy.contribution import Dense, UnitGradients
 
@@ -41,14 +42,9 @@ class Experts(Rule):
         """[rows, out]: each of the inputs [rows, in] times its own expert's matrix."""
         assert weight is not None
         matrices = weight.detach() if self._transposed else weight.detach().mT
-        if not inputs.is_cpu:
-            return _in_blocks(inputs, matrices, self.by_row[0])
-        experts, order = self.by_row[0].sort(stable=True)
-        counts = experts.bincount(minlength=len(matrices) + 1).tolist()
-        *parts, unrouted = inputs.index_select(0, order).split(counts)
-        outputs = [part @ matrix for part, matrix in zip(parts, matrices, strict=True)]
-        outputs.append(outputs[0].new_zeros(len(unrouted), matrices.shape[2]))
-        return torch.cat(outputs).index_select(0, order.argsort()).to(inputs.dtype)
+        kind = inputs.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else inputs.dtype
+        return _Products.apply(inputs.to(dtype), matrices, self.by_row[0]).to(inputs.dtype)
 
     def weight_gradients(
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
@@ -64,8 +60,35 @@ class Experts(Rule):
         return routed if gram_is_cheaper(a.shape[1] // shape[0], *shape[1:]) else Dense(routed.dense())
 
 
+class _Products(torch.autograd.Function):
+    """Each row [rows, in] times its expert's matrix. The backward pass does so with the transposes."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, matrices: Tensor, experts: Tensor) -> Tensor:
+        ctx.save_for_backward(matrices, experts)
+        return _products(inputs, matrices, experts)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        matrices, experts = ctx.saved_tensors
+        return _Products.apply(gradients[0], matrices.mT, experts), None, None
+
+
+@one_step
+def _products(inputs: Tensor, matrices: Tensor, experts: Tensor) -> Tensor:
+    matrices = matrices.to(inputs.dtype)
+    if not inputs.is_cpu:
+        return _in_blocks(inputs, matrices, experts)
+    ordered, order = experts.sort(stable=True)
+    counts = ordered.bincount(minlength=len(matrices) + 1).tolist()
+    *parts, unrouted = inputs.index_select(0, order).split(counts)
+    outputs = [part @ matrix for part, matrix in zip(parts, matrices, strict=True)]
+    outputs.append(unrouted.new_zeros(len(unrouted), matrices.shape[2]))
+    return torch.cat(outputs).index_select(0, order.argsort())
+
+
 def _in_blocks(inputs: Tensor, matrices: Tensor, experts: Tensor) -> Tensor:
-    """`Experts.forward` in shapes that do not depend on the routing, which the host would have to wait for.
+    """The products in shapes that do not depend on the routing, which the host would have to wait for.
 
     The rows are dealt into blocks of one size, each for one expert. Twice as many blocks as there are experts
     always suffice, so this is twice the arithmetic.
@@ -84,21 +107,6 @@ def _in_blocks(inputs: Tensor, matrices: Tensor, experts: Tensor) -> Tensor:
     slots.scatter_(0, order, torch.arange(len(order), device=device) + shifts[ordered])
     owners = (torch.arange(blocks, device=device)[:, None] >= block_ends[:-2]).sum(1)  # each block's expert
 
-    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else inputs.dtype
-    dealt = inputs.new_zeros(blocks * size, inputs.shape[1]).index_copy(0, slots, inputs).to(dtype)
-    outputs = _BlockProducts.apply(dealt.view(blocks, size, -1), matrices, owners).flatten(0, 1)
-    return torch.where(experts[:, None] < len(matrices), outputs.index_select(0, slots), 0.0).to(inputs.dtype)
-
-
-class _BlockProducts(torch.autograd.Function):
-    """Each block [rows, in] times its owner's matrix. Autograd would keep a copy of that for each block."""
-
-    @staticmethod
-    def forward(ctx: Any, blocks: Tensor, matrices: Tensor, owners: Tensor) -> Tensor:
-        ctx.save_for_backward(matrices, owners)
-        return blocks @ matrices.to(blocks.dtype).index_select(0, owners)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        matrices, owners = ctx.saved_tensors
-        return _BlockProducts.apply(gradients[0], matrices.mT, owners), None, None
+    dealt = inputs.new_zeros(blocks * size, inputs.shape[1]).index_copy_(0, slots, inputs)
+    outputs = (dealt.view(blocks, size, -1) @ matrices.index_select(0, owners)).flatten(0, 1)
+    return torch.where(experts[:, None] < len(matrices), outputs.index_select(0, slots), 0.0)
