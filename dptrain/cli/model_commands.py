@@ -70,12 +70,12 @@ def predict(arguments: list[str]) -> int:
     settings = saved_settings(options.run.settings(), options.overrides, reading=True)
     check_csv_output(options.run, options.output, [options.input, options.support], settings.plain)
     with loading_libraries():
-        from dptrain.inference.predictions import write_predictions
+        from dptrain.inference.predictions import write_blocks
         from dptrain.inference.trained import Trained
 
     console = ConsoleObserver(stderr=True)
     trained = Trained(options.run, settings, console, options.support)
-    rows = write_predictions(options.output, *trained.stream(options.input, **asked))
+    rows = write_blocks(options.output, *trained.blocks(options.input, **asked))
     console.line(f"Wrote {rows:,} rows to {options.output}")
     return 0
 

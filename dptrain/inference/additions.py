@@ -1,8 +1,10 @@
 """The columns that `predict`'s options add to a prediction, and the cut that they set."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from dptrain.data.encoding import required
 from dptrain.data.records import frames
@@ -63,7 +65,7 @@ class Lines:
             for rank in range(1, self._reasons.count + 1):
                 self.columns += [f"reason_{rank}", f"reason_{rank}_value", f"reason_{rank}_effect"]
 
-    def maker(self, given: NewRows) -> Callable[[list[int], Batch], list[Prediction]]:
+    def maker(self, given: NewRows) -> Callable[[np.ndarray, Batch], Sequence[Prediction]]:
         """A function from the row numbers and the tensors of a batch of `given` to its lines."""
         reasons = self._reasons
         if reasons is None or given.grid is None:
@@ -73,10 +75,10 @@ class Lines:
         places = input_places(given.grid, required(encoding.layout))
         cells = [typed_cells(given.grid, place) for place in places]
 
-        def with_reasons(numbers: list[int], batch: Batch) -> list[Prediction]:
+        def with_reasons(numbers: np.ndarray, batch: Batch) -> list[Prediction]:
             explanations = reasons(batch[INPUT])  # first, since a user's model may change its inputs
-            lines = self._predictions(batch)
-            for row, line, explanation in zip(numbers, lines, explanations, strict=True):
+            lines = list(self._predictions(batch))
+            for row, line, explanation in zip(numbers.tolist(), lines, explanations, strict=True):
                 line.append(explanation.score)
                 for column, effect in explanation.effects:
                     line += [names[column], cells[column](row), rounded(effect, digits=4)]
@@ -96,10 +98,11 @@ class Lines:
         place = None if score is None else scores.place(score)
         return Reasons(scores, reference, self._decision, min(count, len(reference.columns)), place)
 
-    def _predictions(self, batch: Batch) -> list[Prediction]:
+    def _predictions(self, batch: Batch) -> Sequence[Prediction]:
         lines = self._objective.predict(self._network, batch)
         decision = self._decision
         if decision is not None and decision.cuts:
+            lines = list(lines)
             for line in lines:
                 chances = list(map(float, line[-len(decision.names) :]))
                 if all(map(math.isfinite, chances)):
@@ -152,6 +155,6 @@ class Kept:
                 self.findings.append(KeptColumnRenamed(str(input_name), name))
             self.columns.append(name)
 
-    def cells(self, row: int) -> list[Any]:
-        """The kept cells of the row with this number."""
-        return [cell(row) for cell in self._cells]
+    def cells(self, rows: range) -> list[np.ndarray]:
+        """For each kept column, the cells [rows] of the rows with these numbers, as objects."""
+        return [np.fromiter(map(cell, rows), object, len(rows)) for cell in self._cells]

@@ -1,10 +1,11 @@
 """Running a finished model over rows, for their predictions or their metrics."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from dptrain.metrics.common import Metrics
 from dptrain.objectives.objective import Prediction, Predictor
 from dptrain.objectives.shared.exact_groups import exact_groups
 from dptrain.objectives.shared.passes import LENGTH_FOR_PREDICTION
+from dptrain.objectives.shared.prediction_columns import PredictionColumns
 from dptrain.observer import Observer
 
 
@@ -31,14 +33,14 @@ class ModelRunner:
     observer: Observer
 
     def lines(
-        self, rows: Rows, among: Tensor, make_lines: Callable[[list[int], Batch], list[Prediction]]
-    ) -> Iterator[tuple[list[int], list[Prediction]]]:
+        self, rows: Rows, among: Tensor, make_lines: Callable[[np.ndarray, Batch], Sequence[Prediction]]
+    ) -> Iterator[tuple[np.ndarray, PredictionColumns]]:
         """For each batch of the rows that `among` lists: their numbers, and the line that each one gets."""
         for numbers, batch in self._batches(rows, among):
             # This block ends before the yield, or the caller's code would run without gradients.
             with self.running():
-                lines = make_lines(numbers.tolist(), batch)
-            yield numbers.tolist(), lines
+                lines = make_lines(numbers.numpy(), batch)
+            yield numbers.numpy(), PredictionColumns.of(lines)
 
     def metrics(self, rows: Rows, among: Tensor) -> Metrics:
         """The exact metrics of the rows that `among` lists."""
@@ -56,7 +58,7 @@ class ModelRunner:
         for numbers, lines in self.lines(
             rows, among, lambda _, batch: objective.predict(self.predictor.network, batch)
         ):
-            scored += [number for number, line in zip(numbers, lines, strict=True) if not is_broken(line)]
+            scored += numbers[~lines.broken()].tolist()
         if not scored:
             raise Objected(NoRowScored(OutputNotFinite()))
         if len(scored) < len(among):
@@ -95,11 +97,7 @@ class ModelRunner:
         batches = (
             (chunk[places], batch)
             for chunk in rows.chunks(self.at_once, LENGTH_FOR_PREDICTION, among)
+            if len(chunk)
             for places, batch in rows.batches(chunk)
         )
         return iter(self.observer.progress(batches, "predicting", math.ceil(len(among) / self.at_once)))
-
-
-def is_broken(line: Prediction) -> bool:
-    """Whether the model's output was not finite, which leaves no prediction or a number that is none."""
-    return line == [""] or any(isinstance(cell, float) and not math.isfinite(cell) for cell in line)

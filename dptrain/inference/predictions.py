@@ -1,18 +1,22 @@
 """The predictions file, which is written as its rows come."""
 
-import codecs
 import csv
+import io
 import json
 import math
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import IO, BinaryIO
 
+import numpy as np
+
 from dptrain.files import replacing, writing
 from dptrain.objectives.objective import Prediction
+from dptrain.objectives.shared.prediction_columns import PredictionColumns
 
 # These texts start like a formula, but a spreadsheet works nothing out from them: a sign alone, a number,
 # and a telephone number with a space after its country code.
@@ -21,13 +25,18 @@ _HARMLESS = re.compile(r"[-+]|[-+][.,]?\d+([.,' ]\d+)*\.?([eE][-+]?\d+)?%?|\+\d+
 
 def write_predictions(path: Path, header: list[str], rows: Iterable[Prediction]) -> int:
     """Write the rows as CSV, and return their number. If `rows` raises, a file is left as it was."""
+    return write_blocks(path, header, (PredictionColumns.of([row]) for row in rows))
+
+
+def write_blocks(path: Path, header: list[str], blocks: Iterable[PredictionColumns]) -> int:
+    """As `write_predictions`, for rows that come many at a time."""
     with writing(path):
         if path.exists() and not path.is_file():  # /dev/stdout or a pipe, which must not be replaced
             with path.open("wb") as pipe:
-                return _write(pipe, header, rows)
+                return _write(pipe, header, blocks)
         path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path.resolve()) as file:
-        return _write(file, header, rows)
+        return _write(file, header, blocks)
 
 
 def in_order(numbered: Iterable[tuple[int, Prediction]]) -> Iterator[Prediction]:
@@ -55,14 +64,25 @@ def in_order(numbered: Iterable[tuple[int, Prediction]]) -> Iterator[Prediction]
                 turn += 1
 
 
-def _write(file: BinaryIO, header: list[str], rows: Iterable[Prediction]) -> int:
-    writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-    writer.writerow(map(spreadsheet_cell, header))
+def _write(file: BinaryIO, header: list[str], blocks: Iterable[PredictionColumns]) -> int:
+    _write_lines(file, [map(spreadsheet_cell, header)])
     count = 0
-    for row in rows:
-        writer.writerow(map(spreadsheet_cell, row))
-        count += 1
+    for block in blocks:
+        _write_lines(file, zip(*map(_spreadsheet_cells, block.columns), strict=True))
+        count += len(block)
     return count
+
+
+def _write_lines(file: BinaryIO, lines: Iterable[Iterable[str]]) -> None:
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(lines)
+    file.write(text.getvalue().encode(errors="backslashreplace"))
+
+
+def _spreadsheet_cells(column: np.ndarray) -> Iterable[str]:
+    """Each value's cell. Those of a column of objects, such as classes, are worked out once for each."""
+    values = column.tolist()
+    return map(cache(spreadsheet_cell) if column.dtype == object else spreadsheet_cell, values)
 
 
 def spreadsheet_cell(value: str | float) -> str:

@@ -1,8 +1,10 @@
 """Using a finished run: its weights, behind the preprocessing that it stored."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -27,6 +29,7 @@ from dptrain.inference.given_data import RowReader, read_rows, without_unread
 from dptrain.inference.given_groups import GivenGroups
 from dptrain.inference.model_runner import ModelRunner
 from dptrain.inference.predict_options import Options
+from dptrain.inference.result_frame import as_data_frame
 from dptrain.inference.scored_lines import NOT_SCORED, ScoredLines, own_columns
 from dptrain.inference.texts import Author
 from dptrain.models.model import Model
@@ -35,6 +38,7 @@ from dptrain.models.preparation import Weights, restore_model
 from dptrain.objectives import build_objective
 from dptrain.objectives.objective import Prediction, Predictor
 from dptrain.objectives.shared.passes import rows_at_once
+from dptrain.objectives.shared.prediction_columns import PredictionColumns
 from dptrain.observer import Observer
 from dptrain.privacy.randomness import generators_restored
 from dptrain.reports.effects_record import Effects, gaps, why_not_covered
@@ -45,6 +49,8 @@ from dptrain.runs.saved_model import read_encoding, saved_weights
 
 if TYPE_CHECKING:
     import pandas
+
+_TABLE_INPUTS_AT_ONCE = 2**19
 
 
 class Trained:
@@ -136,11 +142,13 @@ class Trained:
             rows = frame if len(frame) else frame.reset_index(drop=True).reindex([0])
         scored, kept = self._predictions(rows, Options.of(keep, threshold, reasons, score))
         if frame is None:
-            lines = [[*kept.cells(row), *line] for row, line in enumerate(scored)]
+            blocks = [[*kept.cells(numbers), *columns] for numbers, columns in scored.blocks()]
             index = rows.index if isinstance(rows, pandas.Series) else None
-            return pandas.DataFrame(lines, index, [*kept.columns, *scored.columns])
-        result = pandas.DataFrame(list(scored), columns=scored.columns)
-        result = result.iloc[: len(frame)].set_axis(frame.index)
+            return as_data_frame(blocks, [*kept.columns, *scored.columns], index)
+        blocks = [columns for _, columns in scored.blocks()]
+        result = as_data_frame(blocks, scored.columns, rows.index)
+        if not len(frame):
+            result = result.iloc[:0].set_axis(frame.index)
         for at, (name, place) in enumerate(zip(kept.columns, kept.places, strict=True)):
             result.insert(at, name, frame.iloc[:, place].array.copy())
         return result
@@ -151,9 +159,14 @@ class Trained:
         Returns:
             The column names, and an iterator over each row's list of cells, which wait in a temporary file.
         """
+        columns, blocks = self.blocks(rows, **options)
+        return columns, chain.from_iterable(blocks)
+
+    def blocks(self, rows: Any, **options: Any) -> tuple[list[str], Iterator[PredictionColumns]]:
+        """As `stream`, with many rows at a time."""
         scored, kept = self._predictions(rows, Options.of(**options))
-        lines = ([*kept.cells(row), *line] for row, line in enumerate(scored))
-        return [*kept.columns, *scored.columns], lines
+        blocks = (PredictionColumns(*kept.cells(numbers), *columns) for numbers, columns in scored.blocks())
+        return [*kept.columns, *scored.columns], blocks
 
     def evaluate(self, rows: Any = None) -> dict[str, Any]:
         """The exact metrics, as `dptrain evaluate` prints them. They have no noise, and are not private.
@@ -288,7 +301,10 @@ class Trained:
 
     @cached_property
     def _runner(self) -> ModelRunner:
-        at_once = self.config.train.chunk_size or rows_at_once(self.encoding)
+        at_once = rows_at_once(self.encoding)
+        if self.encoding.table is not None:  # Its model is small, so each call's own cost counts for more.
+            at_once = max(at_once, min(_TABLE_INPUTS_AT_ONCE // math.prod(self.encoding.input_shape), 4096))
+        at_once = self.config.train.chunk_size or at_once
         return ModelRunner(self.predictor, self._device, at_once, self._observer)
 
     @cached_property

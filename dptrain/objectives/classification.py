@@ -1,5 +1,6 @@
 """objective=classification: one class a row, or a probability for each class, by cross-entropy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,7 @@ from dptrain.objectives.objective import Prediction
 from dptrain.objectives.shared.activations import activation_findings
 from dptrain.objectives.shared.class_names import in_output_order
 from dptrain.objectives.shared.label_cells import probability
+from dptrain.objectives.shared.prediction_columns import PredictionColumns
 from dptrain.objectives.shared.recalibrated import Recalibrated
 from dptrain.objectives.shared.thresholds import Decision
 from dptrain.objectives.shared.weighted import Weighted
@@ -148,13 +150,12 @@ class Classification(Weighted, Recalibrated):
         """A row has one of the classes."""
         return Decision(encoding.outputs, exclusive=True)
 
-    def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
+    def predictions(self, outputs: Tensor, encoding: Encoding) -> Sequence[Prediction]:
         """A row whose outputs are not numbers gets no class."""
-        chances = self.scores(outputs.double(), encoding)
-        names = [encoding.outputs[best] for best in chances.argmax(1).tolist()]
-        for row in chances.isnan().any(1).nonzero()[:, 0].tolist():
-            names[row] = ""
-        return [[name, *row] for name, row in zip(names, chances.tolist(), strict=True)]
+        chances = self.scores(outputs.double(), encoding).detach().numpy()
+        names = np.array(encoding.outputs, object)[chances.argmax(1)]
+        names[np.isnan(chances[:, 0])] = ""  # A softmax is NaN in all of a row or in none of it.
+        return PredictionColumns(names, *chances.T)
 
 
 def _soft_labels(labels: Labels) -> np.ndarray | None:

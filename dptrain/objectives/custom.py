@@ -1,6 +1,6 @@
 """objective=custom: a loss that the user wrote, as loss(model, batch) with one value a row."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -262,7 +262,7 @@ class Custom(Supervised):
             return ["prediction"]
         return [f"prediction_{at}" for at in range(width)]
 
-    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+    def predict(self, network: Network, batch: Batch) -> Sequence[Prediction]:
         """As for `like`; or else the numbers that the model returns for each row."""
         if self.scorer is not None:
             return self.scorer.predict(network, batch)

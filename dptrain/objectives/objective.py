@@ -320,7 +320,7 @@ class Scorer(Targets, Protocol):
     def evaluate(self, network: Network, batches: Iterable[Batch], final: bool) -> Metrics:
         """The loss and the metrics of labelled rows."""
 
-    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+    def predict(self, network: Network, batch: Batch) -> Sequence[Prediction]:
         """One prediction for each row of the batch."""
 
     def columns(self, network: Network) -> list[str]:

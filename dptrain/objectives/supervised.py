@@ -17,7 +17,7 @@ tensor's values; `torch.where` makes a choice.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -60,7 +60,7 @@ class Supervised(Objective):
         """The names of the columns that `dptrain predict` writes."""
 
     @abstractmethod
-    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+    def predict(self, network: Network, batch: Batch) -> Sequence[Prediction]:
         """For each row of the batch, a list with a text or a number for each of `columns`."""
 
     # Protected test rows get noised metrics in place of `evaluate`. By default that is the capped loss alone.
@@ -146,8 +146,11 @@ class OutputVector(Supervised):
         """
 
     @abstractmethod
-    def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
-        """For each row of the outputs, which are on the CPU, a list with a value for each of `columns`."""
+    def predictions(self, outputs: Tensor, encoding: Encoding) -> Sequence[Prediction]:
+        """For each row of the outputs, which are on the CPU, a list with a value for each of `columns`.
+
+        A list of such lists will do. shared/prediction_columns.py has a faster form for many rows.
+        """
 
     def scores(self, outputs: Tensor, encoding: Encoding) -> Tensor:
         """The numbers among a prediction's columns, as [rows, numbers], by torch operations alone.
@@ -189,7 +192,7 @@ class OutputVector(Supervised):
         loss = finite(float(losses.double().mean()))
         return {"loss": loss, **self.metrics(outputs, targets, network.encoding, final)}
 
-    def predict(self, network: Network, batch: Batch) -> list[Prediction]:
+    def predict(self, network: Network, batch: Batch) -> Sequence[Prediction]:
         """One prediction for each row of the batch."""
         return self.predictions(self.final_outputs(network, batch).cpu(), network.encoding)
 

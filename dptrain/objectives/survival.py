@@ -6,6 +6,7 @@ needs a risk set of other rows.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,7 @@ from dptrain.metrics.row_results import RowResults
 from dptrain.models.network import Network
 from dptrain.objectives.objective import Conflict, Prediction
 from dptrain.objectives.shared.activations import activation_findings
+from dptrain.objectives.shared.prediction_columns import PredictionColumns
 from dptrain.objectives.shared.recalibrated import Recalibrated
 from dptrain.privacy.tally import Tally
 from dptrain.user_text import fold, quoted
@@ -204,9 +206,9 @@ class Survival(Recalibrated):
         times = [baseline.last_change(time) for time in self._times(encoding)]
         return baseline.risks(outputs, outputs.new_tensor(times))
 
-    def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
+    def predictions(self, outputs: Tensor, encoding: Encoding) -> Sequence[Prediction]:
         """The chance of the event by each time."""
-        return self.scores(outputs.double(), encoding).tolist()
+        return PredictionColumns(*self.scores(outputs.double(), encoding).detach().numpy().T)
 
     def _times(self, encoding: Encoding) -> list[float]:
         """objective.times, or else the three latest round times that are well within the follow-up."""

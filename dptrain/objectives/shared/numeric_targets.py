@@ -1,5 +1,6 @@
 """What the objectives whose labels are quantities share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from dptrain.models.network import Network
 from dptrain.objectives.objective import Prediction
 from dptrain.objectives.shared.activations import activation_findings
 from dptrain.objectives.shared.class_names import in_output_order
+from dptrain.objectives.shared.prediction_columns import PredictionColumns
 from dptrain.objectives.supervised import OutputVector
 
 
@@ -64,9 +66,9 @@ class NumericTargets(OutputVector):
             return outputs
         return outputs * outputs.new_tensor(encoding.target_scale) + outputs.new_tensor(encoding.target_shift)
 
-    def predictions(self, outputs: Tensor, encoding: Encoding) -> list[Prediction]:
+    def predictions(self, outputs: Tensor, encoding: Encoding) -> Sequence[Prediction]:
         """The outputs, in the targets' own units."""
-        return in_own_units(outputs, encoding).tolist()
+        return PredictionColumns(*in_own_units(outputs, encoding).T)
 
 
 def in_own_units(values: Tensor, encoding: Encoding) -> np.ndarray:
