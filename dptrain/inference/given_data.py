@@ -41,6 +41,11 @@ class RowReader:
     observer: Observer
     groups: GivenGroups
 
+    @property
+    def has_decimal_commas(self) -> bool:
+        """Whether the run could take 1.234 for 1234."""
+        return self.config.dataset.decimal == "comma" or bool(self.encoding.spellings.get(NUMBER))
+
     def read(self, rows: Any, objective: Targets, outputs: list[str], labelled: bool) -> NewRows:
         """The rows under the run's encoding, whose classes are `outputs`."""
         source = self._source(rows, labelled)
@@ -92,14 +97,13 @@ class RowReader:
         frame = self.as_frame(rows)
         if frame is None:
             return GivenRows(rows)
-        decimal_comma = dataset.decimal == "comma" or bool(self.encoding.spellings.get(NUMBER))
         also = []
         if labelled:
             header = frames.header_of(frame)
             if not required(self.encoding.layout)["header"]:
                 header = replace(header, names=None)
             also = self.groups.columns_to_read(header, dataset)
-        return GivenRows(frames.as_grid(frame, self.encoding, labelled, decimal_comma, also))
+        return GivenRows(frames.as_grid(frame, self.encoding, labelled, self.has_decimal_commas, also))
 
 
 def read_rows(given: NewRows) -> Tensor:

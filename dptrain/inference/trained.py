@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from dptrain.config.parsed import ParsedSettings
+from dptrain.data.encoding import required
 from dptrain.data.labels import Targets
 from dptrain.data.readers import corpus, reader
 from dptrain.data.records.grouped import refuse_tasks
@@ -49,6 +51,8 @@ from dptrain.runs.saved_model import read_encoding, saved_weights
 
 if TYPE_CHECKING:
     import pandas
+
+    from dptrain.inference.few_rows import FewRows
 
 _TABLE_INPUTS_AT_ONCE = 2**19
 
@@ -136,17 +140,20 @@ class Trained:
         """
         import pandas
 
-        frame = self._reader.as_frame(rows)
-        if frame is not None:
-            # A frame without rows gets a blank one. So its columns are checked, and the types are the usual.
-            rows = frame if len(frame) else frame.reset_index(drop=True).reindex([0])
-        scored, kept = self._predictions(rows, Options.of(keep, threshold, reasons, score))
+        options = Options.of(keep, threshold, reasons, score)
+        frame = None
+        if options.keep or not isinstance(rows, list):  # A list of dicts is read faster as it is.
+            frame = self._reader.as_frame(rows)
         if frame is None:
+            scored, kept = self._predictions(rows, options)
             blocks = [[*kept.cells(numbers), *columns] for numbers, columns in scored.blocks()]
             index = rows.index if isinstance(rows, pandas.Series) else None
             return as_data_frame(blocks, [*kept.columns, *scored.columns], index)
-        blocks = [columns for _, columns in scored.blocks()]
-        result = as_data_frame(blocks, scored.columns, rows.index)
+
+        # A frame without rows gets a blank one. So its columns are checked, and the types are the usual.
+        rows = frame if len(frame) else frame.reset_index(drop=True).reindex([0])
+        scored, kept = self._predictions(rows, options)
+        result = as_data_frame([columns for _, columns in scored.blocks()], scored.columns, rows.index)
         if not len(frame):
             result = result.iloc[:0].set_axis(frame.index)
         for at, (name, place) in enumerate(zip(kept.columns, kept.places, strict=True)):
@@ -312,6 +319,38 @@ class Trained:
         request = self._reader.request(self._objective)
         return Author(self._reader, request, Guarantee.of(self.summary), self.text_format, lambda: self.model)
 
+    @cached_property
+    def _few_rows(self) -> "FewRows | None":
+        if self.encoding.table is None:
+            return None
+        from dptrain.inference.few_rows import FewRows  # It needs pandas, and a file does not.
+
+        predictor = self.predictor
+        reader = replace(
+            self._reader, encoding=replace(self.encoding, outputs=predictor.network.encoding.outputs)
+        )
+        return FewRows(reader, predictor.objective) if FewRows.suits(reader) else None
+
+    @cached_property
+    def _head(self) -> Predictor | None:
+        """The predictor for what `_as_features` gives, if the model has such features and is run as it is."""
+        model = self._model
+        predictor = self.predictor
+        is_as_built = predictor.network.module is (model.forward or model.module)
+        if model.head is None or model.features_of_column is None:
+            return None
+        if not is_as_built or self._objective.has_own_loss:
+            return None
+        return replace(predictor, network=Network(model.head.eval(), predictor.network.encoding))
+
+    def _as_features(self, given: NewRows) -> NewRows:
+        features = required(self._model.features_of_column)(given.rows.inputs)
+        return replace(given, rows=Rows.of(features))
+
+    def _lines(self, predictor: Predictor, options: Options) -> Lines:
+        with self._runner.running():
+            return Lines(predictor, options)
+
     def _read(self, rows: Any, labelled: bool) -> NewRows:
         predictor = self.predictor
         return self._reader.read(rows, predictor.objective, predictor.network.encoding.outputs, labelled)
@@ -322,11 +361,17 @@ class Trained:
         return without_unread(given)
 
     def _predictions(self, rows: Any, options: Options) -> tuple[ScoredLines, Kept]:
-        with self._runner.running():
-            lines = Lines(self.predictor, options)
-        given = self._read(rows, labelled=False)
+        lines = self._lines(self.predictor, options)
+        given = None
+        if not (options.reasons or isinstance(rows, str | Path)) and self._few_rows is not None:
+            given = self._few_rows.read(rows)
+        if given is None:
+            given = self._read(rows, labelled=False)
+            if not options.reasons and self._head is not None:
+                given = self._as_features(given)
+                lines = self._lines(self._head, options)
         taken = [*own_columns(given, lines), NOT_SCORED]
-        kept = Kept(options.keep, given.grid, self._reader.as_frame(rows), taken)
+        kept = Kept(options.keep, given.grid, self._reader.as_frame(rows) if options.keep else None, taken)
         self._reader.note([*lines.findings, *kept.findings])
         scored = ScoredLines(self._runner, given, lines)
         self._reader.note(scored.findings)

@@ -1,6 +1,7 @@
 """model=tabular: a linear model, with a small network beside it where enough units pay for that."""
 
 import math
+from dataclasses import replace
 
 from torch import Tensor, nn
 
@@ -66,13 +67,15 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     if not width:  # It is then laid out as model=linear, whose weights it can start from.
         return dense_model(nn.Sequential(nn.Flatten(), linear), encoding, training)
     whole = LinearAndNetwork(linear, encoding, width)
-    if not training or encoding.table is None:
-        return dense_model(whole, encoding, training)
-    return Model(
-        whole,
+    model = dense_model(whole, encoding, training)
+    if encoding.table is None:
+        return model
+    head = dense_model(_Head(whole.linear, whole.hidden, whole.output), encoding, training)
+    return replace(
+        model,
         features=whole.conditioned,
         features_of_column=whole.conditioned.of_column,
-        head=_Head(whole.linear, whole.hidden, whole.output),
+        head=head.forward or head.module,
     )
 
 

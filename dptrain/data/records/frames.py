@@ -38,9 +38,14 @@ def as_frame(rows: Any) -> "pandas.DataFrame | None":
     return rows if isinstance(rows, pandas.DataFrame) else None
 
 
+def column_name(label: Any) -> str:
+    """A column's label as a header would give it."""
+    return " ".join(str(label).split())
+
+
 def header_of(frame: "pandas.DataFrame") -> Grid:
     """A grid with the frame's column labels as names, and with empty cells. Messages name rows by index."""
-    names = [" ".join(str(label).split()) for label in frame.columns]
+    names = list(map(column_name, frame.columns))
     empty = Cells(pa.array([""], pa.large_string()), np.zeros(len(frame), np.int32))
     return Grid(_PLACE, names, [empty] * len(names), frame.index.to_numpy(), has_schema=True)
 

@@ -53,6 +53,8 @@ def _new_column(values: Values, at: int, column: Description, unit: str, parsed:
         return NewColumn(column, unit, np.full(len(parsed), np.nan), names, codes)
     if column["kind"] == DATE:
         return NewColumn(column, unit, parsed, [""], np.zeros(len(parsed), int))
+    if values.reading(at, NUMBER).units is None:
+        return NewColumn(column, unit, parsed, [""], np.zeros(len(parsed), np.int8))
     units, places = np.unique(values.cell_units(at), return_inverse=True)
     return NewColumn(column, unit, parsed, units.tolist(), places[cells.codes])
 
