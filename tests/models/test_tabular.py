@@ -7,6 +7,7 @@ import torch
 from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding, TableInputs
 from dptrain.data.records.one_hot_column import OneHotColumn
+from dptrain.data.rows import Stored
 from dptrain.models.tabular import build
 from dptrain.tables import features
 
@@ -86,7 +87,8 @@ def test_training_takes_the_very_inputs_that_the_saved_model_makes(with_bins):
         random.integers(3, size=200).astype(np.uint64) if column is ward else random.choice(numbers, 200)
         for column in columns
     ]
-    column = OneHotColumn.of(features.encode(columns, values, np.arange(200)))
+    compact = features.encode(columns, values, np.arange(200))
+    column = OneHotColumn(Stored(compact.scaled), Stored(compact.slots), compact.width)
     built = model(columns)
     rows = torch.arange(199, 0, -2)
     looked_up = built.features_of_column(column).take(rows)
