@@ -159,6 +159,14 @@ def test_a_replay_keeps_units_apart():
         ]
 
 
+@pytest.mark.parametrize(("room", "replays"), [(0, 0), (3 * (6 * 4 + 8), 2)])
+def test_a_lone_unit_is_recorded_only_if_three_would_fit(room, replays):
+    module = MODELS["mlp"][0]()
+    engine = ReplayingEngine(FastEngine(unit_loss(module)), unit_loss(module), room)
+    train(engine, module, lambda count: torch.randn(count, 1, 6), counts=[1] * 4)
+    assert engine.replays == replays
+
+
 def test_no_real_row_is_recorded(monkeypatch):
     record, seen = replaying_engine.record, []
     monkeypatch.setattr(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from operator import getitem, mul
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -19,7 +19,14 @@ FEWER = 2
 MORE = 3
 _RESHAPES = (aten.view.default, unsafe_view)
 # Isolation copies every buffer, and the model reads few of the copies.
-_HARMLESS = (*_RESHAPES, aten.clone.default, aten.zeros.default, aten.ones_like.default, getitem, mul)
+_HARMLESS = (
+    aten.clone.default,
+    aten.zeros.default,
+    aten.ones_like.default,
+    aten.promote_types.default,
+    getitem,
+    mul,
+)
 # What torch.fx can write into the function's source.
 _LITERALS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 
@@ -65,6 +72,7 @@ class _Writer:
         self._graph = fx.Graph()
         self._count = self._graph.placeholder("units")
         self._nodes: list[fx.Node] = []  # for each step
+        self._layouts: dict[fx.Node, object] = {}  # of those that are tensors, in both recordings
         self._constants: dict[fx.Node, Any] = {}
         self._times_count = cache(lambda factor: self._graph.call_function(mul, (self._count, factor)))
         # If some step changes a tensor's shape in place, then two names for one tensor are not the same.
@@ -74,16 +82,15 @@ class _Writer:
         """Add the next step, given as each of the recordings has it."""
         if more.function is None:
             with self._graph.inserting_after(self._nodes[-1] if self._nodes else self._count):
-                self._nodes.append(self._graph.placeholder(f"batch_{len(self._nodes)}"))
-            return
-        args = self._merged(fewer.args, more.args)
-        kwargs = self._merged(fewer.kwargs, more.kwargs)
-        if not self._simplifies:
-            self._nodes.append(self._graph.call_function(more.function, args, kwargs))
-        elif fewer.changes_nothing and more.changes_nothing:
-            self._nodes.append(args[0])
+                node = self._graph.placeholder(f"batch_{len(self._nodes)}")
         else:
-            self._nodes.append(self._simplified(more.function, args, kwargs))
+            args = self._merged(fewer.args, more.args)
+            node = self._graph.call_function(more.function, args, self._merged(fewer.kwargs, more.kwargs))
+        if more.layout is not None:
+            self._layouts[node] = fewer.layout, more.layout
+        if self._simplifies and _is_view(node):
+            node = self._simplest_view(node)
+        self._nodes.append(node)
 
     def finished(self) -> tuple[Callable[..., Any], list[Any]]:
         """The function, and the constants that are its first arguments."""
@@ -92,16 +99,21 @@ class _Writer:
         function = fx.GraphModule(torch.nn.Module(), self._graph).forward
         return function, list(self._constants.values())
 
-    def _simplified(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> fx.Node:
-        if function in _RESHAPES and args[0].target in _RESHAPES:
-            args = (args[0].args[0], *args[1:])
-        node = self._graph.call_function(function, args, kwargs)
-        is_view = getattr(function, "is_view", False)
-        if is_view and all(source in self._constants for source in node.all_input_nodes):
+    def _simplest_view(self, view: fx.Node) -> fx.Node:
+        """Over half of the steps are views, and many of them undo each other."""
+        if all(source in self._constants for source in view.all_input_nodes):
             # A view of a weight, such as its transpose, shows each later value of that weight too.
-            values, named_values = fx.node.map_arg((args, kwargs), self._constants.__getitem__)
-            return self._constant(function(*values, **named_values))
-        return node
+            args, kwargs = fx.node.map_arg((view.args, view.kwargs), self._constants.__getitem__)
+            return self._constant(cast(Callable[..., Tensor], view.target)(*args, **kwargs))
+        earlier = view
+        while _is_view(earlier) and view in self._layouts:
+            earlier = earlier.all_input_nodes[0]
+            if self._layouts.get(earlier) == self._layouts[view]:
+                return earlier
+        source = view.all_input_nodes[0]
+        if view.target in _RESHAPES and source.target in _RESHAPES:
+            view.update_arg(0, source.args[0])
+        return view
 
     def _merged(self, fewer: Any, more: Any) -> Any:
         """The argument that is `fewer` in one recording and `more` in the other."""
@@ -143,8 +155,11 @@ def _are_the_same(first: Any, second: Any) -> bool:
 
 def _must_stay(node: fx.Node) -> bool:
     """Whether a step is taken even if nothing reads its result, as it may write, raise an error or draw."""
-    is_view = getattr(node.target, "is_view", False)
-    return not is_view and node.target not in _HARMLESS
+    return not _is_view(node) and node.target not in _HARMLESS
+
+
+def _is_view(node: fx.Node) -> bool:
+    return getattr(node.target, "is_view", False) or node.target is unsafe_view
 
 
 def _tags(function: object) -> list[torch.Tag]:

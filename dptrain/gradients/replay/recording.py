@@ -42,8 +42,8 @@ class Step(NamedTuple):
     function: Callable[..., Any] | None  # None for a tensor of the batch
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    made_bytes: int = 0  # of its result, if that is a tensor
-    changes_nothing: bool = False  # whether it only gives another name to its first argument
+    made_bytes: int = 0  # of its result, if that is a new tensor
+    layout: tuple[object, ...] | None = None  # how its result lies in memory, if that is a tensor
 
 
 def record(engine: Engine, units: Batch) -> list[Step]:
@@ -112,9 +112,7 @@ class _Recorder(DispatchMode):
         result = func(*args, **kwargs)
         if _reveals_values(func, args):
             self.obstacle = f"{func} lets the values of a tensor decide what happens next"
-        if func.is_view and isinstance(result, Tensor):
-            step = step._replace(changes_nothing=_are_alike(args[0], result))
-        elif isinstance(result, Tensor):
+        if isinstance(result, Tensor) and not func.is_view:
             step = step._replace(made_bytes=result.nbytes)
         self.add(step, result)
         return result
@@ -122,7 +120,7 @@ class _Recorder(DispatchMode):
     def add(self, step: Step, result: object) -> Made:
         """List a step, and remember that `result`, or each of its parts, comes from it."""
         made = Made(len(self.steps))
-        self.steps.append(step)
+        self.steps.append(step._replace(layout=_layout(result)))
         if isinstance(result, tuple | list):
             for place, part in enumerate(result):
                 self.add(Step(getitem, (made, place), {}), part)
@@ -157,8 +155,7 @@ def _reveals_values(func: Any, args: Any) -> bool:
     return torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags
 
 
-def _are_alike(tensor: Tensor, view: Tensor) -> bool:
-    def layout(of: Tensor) -> tuple[object, ...]:
-        return of.shape, of.stride(), of.storage_offset(), of.dtype, of.is_conj(), of.is_neg()
-
-    return layout(tensor) == layout(view)
+def _layout(result: object) -> tuple[object, ...] | None:
+    if not isinstance(result, Tensor) or result.layout != torch.strided or result.is_complex():
+        return None
+    return result.shape, result.stride(), result.storage_offset(), result.dtype

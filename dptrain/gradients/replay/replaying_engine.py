@@ -37,9 +37,13 @@ class _Known:
 
 
 class ReplayingEngine:
-    """An Engine that gives the results of `engine`, which differentiates `loss`, with less work in Python."""
+    """An Engine that gives the results of `engine`, which differentiates `loss`, with less work in Python.
 
-    def __init__(self, engine: Engine, loss: UnitLoss) -> None:
+    `room` is the size of a batch, in bytes, on which the engine is known to have enough memory.
+    """
+
+    def __init__(self, engine: Engine, loss: UnitLoss, room: int = 0) -> None:
+        self._room = room
         self._engine = engine
         self._loss = loss
         self._calls: Counter[Hashable] = Counter()  # by shape, of those that were large enough to record
@@ -65,11 +69,16 @@ class ReplayingEngine:
         known = self._known.get(shape)
         if known is not None and not (self._is_unchanged() and known.program.is_current):
             self._start_again()
-        if shape not in self._known and len(self._known) < _MOST_PROGRAMS and len(any_tensor(units)) >= MORE:
+        if shape not in self._known and len(self._known) < _MOST_PROGRAMS and self._has_room(units):
             self._calls[shape] += 1
             if self._calls[shape] >= self._calls_before_recording:
                 self._learn(shape, units)
         return self._known.get(shape)
+
+    def _has_room(self, units: Batch) -> bool:
+        """Whether a recording of units like these fits in memory."""
+        count = len(any_tensor(units))
+        return count >= MORE or MORE * sum(part.nbytes for part in units.values()) <= count * self._room
 
     def _is_unchanged(self) -> bool:
         return self._watch is None or self._watch.is_unchanged
@@ -99,7 +108,10 @@ class ReplayingEngine:
 
     def _recorded(self, units: Batch, count: int) -> list[Step]:
         """The steps for `count` units of zeros, so that no program can hold anything of a real row."""
-        return record(self._engine, {name: torch.zeros_like(part[:count]) for name, part in units.items()})
+        zeros = {
+            name: torch.zeros_like(part[:1].expand(count, *part.shape[1:])) for name, part in units.items()
+        }
+        return record(self._engine, zeros)
 
     def _compared(self, shape: Hashable, known: _Known, units: Batch) -> list[UnitGradients]:
         """The engine's own result. The program is dropped unless it gives the same norms.

@@ -187,7 +187,8 @@ class SupervisedProblem(Problem):
         if isinstance(self.engine, LoopEngine):
             self.engine.failures = self.failures
         elif not is_sharded(self.module):  # a shard's weights are gathered anew for each use
-            self.engine = ReplayingEngine(self.engine, self.loss)
+            room = self.chunk_rows * sum(tensor.nbytes for tensor in one_unit.values())
+            self.engine = ReplayingEngine(self.engine, self.loss, room)
 
     def ready(self, rows: Rows, side: str) -> Rows:
         """The rows as the network takes them, on its device. `side` names them in messages."""
