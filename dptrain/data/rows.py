@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import NamedTuple, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -15,8 +15,10 @@ from torch import Tensor
 from dptrain.data.fetching import Arrays, Fetched, Fetcher, stacked
 from dptrain.formats.grid import Grid
 from dptrain.gradients.failures import Failures
-from dptrain.privacy.step import Expect
 from dptrain.privacy.transfer import send
+
+if TYPE_CHECKING:  # Scoring rows does without the accountant, which is slow to import.
+    from dptrain.privacy.step import Expect
 
 Batch = dict[str, Tensor]
 # The names of tensors in a batch.
@@ -177,7 +179,7 @@ class Rows:
         return replace(self, columns=columns, device=device)
 
     @property
-    def expect(self) -> Expect | None:
+    def expect(self) -> "Expect | None":
         """What hears of a step's rows ahead of time, if they take long to fetch."""
         return getattr(self.columns.get(INPUT), "expect", None)
 
@@ -270,7 +272,7 @@ class FetchedRows(Rows):
         return _FetchedInputs(self)
 
     @property
-    def expect(self) -> Expect | None:
+    def expect(self) -> "Expect | None":
         """What hears of a step's rows ahead of time."""
         return self.fetch.expect if isinstance(self.fetch, Fetcher) else None
 
