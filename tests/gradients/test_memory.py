@@ -126,6 +126,31 @@ def test_steps_that_run_out_of_memory_release_what_they_would_have(monkeypatch, 
     assert sum(size > 8 for size in sizes) <= 2 and cramped.problem.chunk_rows == 8
 
 
+@pytest.mark.cuda
+def test_so_does_a_step_on_a_gpu_that_is_really_full():
+    def built():
+        torch.manual_seed(0)
+        module = nn.Sequential(
+            nn.Linear(8, 4096), nn.Tanh(), nn.Linear(4096, 2), nn.Flatten(), nn.Linear(128, 3)
+        )
+        config = config_of(
+            "train.batch_size=512", "train.steps=3", "noise.multiplier=1", "train.chunk_size=1024"
+        )
+        return trainer_of(config, module, torch.randn(600, 64, 8), torch.arange(600) % 3, device="cuda")
+
+    roomy, cramped = built(), built()
+    roomy.step()
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + (400 << 20)  # one layer's output for the batch takes 512 MB
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        cramped.step()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert cramped.problem.chunk_rows <= 256
+    torch.testing.assert_close(flat_weights(cramped), flat_weights(roomy), rtol=1e-4, atol=1e-5)
+
+
 def test_a_check_that_runs_out_of_memory_takes_fewer_units_and_keeps_its_engine(monkeypatch):
     module = with_frozen()
     loss = UnitLoss(module, lambda batch: F.cross_entropy(module(batch["x"]), batch["y"], reduction="none"))
