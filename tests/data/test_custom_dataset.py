@@ -8,6 +8,8 @@ import torch
 from own_data import dense, read, read_new, settings, told
 from PIL import Image
 from torch.utils.data import Subset, TensorDataset, random_split
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 from dptrain.errors import DptrainError
 
@@ -226,3 +228,52 @@ def test_one_item_of_another_length_never_changes_the_saved_shape():
         read(config, rows, multiplier=10.0)
     made = read(config, alike * 20 + rows, multiplier=3.0)
     assert made.encoding.input_shape == [4] and "item 420 is left out" in told(made)
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pictures")
+    pixels = np.random.default_rng(0).integers(256, size=(600, 4, 4), dtype=np.uint8)
+    for row, picture in enumerate(pixels):
+        folder = root / "ab"[row >= 250]
+        folder.mkdir(exist_ok=True)
+        Image.fromarray(picture).save(folder / f"{row:03}.png")
+    return root
+
+
+FLIPPED = [transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+
+
+@pytest.mark.parametrize(
+    ("options", "keys", "is_sampled"),
+    [
+        ({}, {}, True),
+        ({}, {"objective": "regression"}, True),
+        ({"target_transform": lambda label: 1 - label}, {}, False),
+        ({"transform": transforms.Compose([*FLIPPED, transforms.Lambda(torch.neg)])}, {}, False),
+        ({"transform": transforms.ToTensor()}, {}, False),
+        ({}, {"user": "owner"}, False),
+    ],
+)
+def test_only_a_sample_is_opened_of_torchvisions_random_images(
+    pictures, monkeypatch, options, keys, is_sampled
+):
+    data = ImageFolder(pictures, **{"transform": transforms.Compose(FLIPPED)} | options)
+    if "user" in keys:
+        data.owner = np.arange(600) // 2
+    labels = [label for _, label in data][1:]
+    opened = []
+    monkeypatch.setattr(Image, "open", lambda *given, real=Image.open: opened.append(1) or real(*given))
+    made = source(Subset(data, range(1, 600)), test_share=0, workers=0, **keys)
+    assert (len(opened) < 200) if is_sampled else (len(opened) > 599)
+    assert made.train.targets.flatten().tolist() == labels
+    assert made.encoding.input_shape == [3, 4, 4]
+
+
+def test_the_first_images_shape_is_not_saved_unless_those_after_it_agree(pictures, tmp_path):
+    """The others of the sample are not the same ones once an item has been added."""
+    data = ImageFolder(pictures, transforms.Compose(FLIPPED))
+    Image.new("L", (5, 5)).save(tmp_path / "odd.png")
+    data.samples[::4] = [(str(tmp_path / "odd.png"), label) for _, label in data.samples[::4]]
+    with pytest.raises(DptrainError, match=r"item 1 is float32 \[3, 4, 4\]"):
+        source(data, test_share=0, workers=0)

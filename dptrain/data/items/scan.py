@@ -1,4 +1,4 @@
-"""Reading a user's Dataset from end to end, so that no bad item stops a run that has spent budget."""
+"""A first reading of a Dataset: the split needs its items' contents, and the survey their labels."""
 
 from collections import defaultdict, deque
 from collections.abc import Generator
@@ -15,6 +15,7 @@ from torch import Tensor
 from dptrain.data.fetching import Arrays, Fetcher, each_alone
 from dptrain.data.items.item_blocks import DIGEST_BYTES, FIRST_ITEMS, Block, Facts, Items, Wanted, digest
 from dptrain.data.items.item_tensors import ItemReader
+from dptrain.data.items.listed_labels import listed_labels
 from dptrain.data.rows import LENGTH, TARGET, Column, FetchedRows, Ragged, Rows, Stored
 from dptrain.data.structure import Spec
 from dptrain.data.workers import Underway, Workers
@@ -26,6 +27,7 @@ from dptrain.privacy.randomness import Keystream, SecretGenerators, new_key
 
 _CPU = torch.device("cpu")
 _BLOCKS_AHEAD = 3  # for each worker
+_SAMPLE = 128  # items, spread over the Dataset
 
 
 @dataclass
@@ -145,14 +147,22 @@ def scan(
     memory_gb: float,
     progress: Progress,
     workers: int | None = None,
+    may_sample: bool = False,
 ) -> Scan:
-    """Read and check every item, and keep the tensors if they are not random and fit in `memory_gb`."""
+    """Read and check every item, and keep the tensors if they are not random and fit in `memory_gb`.
+
+    `may_sample` says that nothing needs the items' contents before a step does, that each is a unit, and that
+    one which then fails only adds nothing. Then a sample will do, of random items whose labels are listed.
+    """
     first_item(dataset, title)
     found = Scan(Items(dataset, title, reader), workers)
     with SecretGenerators(Keystream(new_key(), "scan"), _CPU).in_use():
         found.random = _differ_when_read_twice(found.items)
     if found.random:
         found.kept = None
+        if may_sample and (facts := _from_a_sample(found.items)) is not None:
+            found.extend(facts)
+            return found
     with closing(_blocks(found, with_values=True)) as blocks:
         # The bar counts items, so each block stands for as many entries as it has.
         entries = chain.from_iterable([block, *[None] * (len(block.facts.keys) - 1)] for block in blocks)
@@ -164,6 +174,35 @@ def scan(
                 for name, flat in values.items():
                     found.kept[name] += flat.data
     return found
+
+
+def _from_a_sample(items: Items) -> Facts | None:
+    """What reading all the items would find, apart from their contents and their faults, if that is known.
+
+    The sample must agree with item 0 in its shapes, which the run saves. It has all the first items, of which
+    two neighbouring Datasets share some, so those cannot both pass with different shapes.
+    """
+    count = len(items.dataset)
+    labels = listed_labels(items.dataset) if count > 2 * _SAMPLE else None
+    if labels is None:
+        return None
+    keys = [row.to_bytes(DIGEST_BYTES) for row in range(count)]  # an item that is not read is like no other
+    sample = Facts()
+    for rows in (range(FIRST_ITEMS), range(FIRST_ITEMS, count, count // _SAMPLE)):
+        part = items.block(Wanted(rows, new_key(), with_values=False)).facts
+        keys[rows.start : rows.stop : rows.step] = part.keys
+        sample.extend(part)
+    if any(len(set(lengths)) > 1 for lengths in sample.lengths.values()):
+        return None
+    is_kept = any(spec.name == TARGET for spec in items.reader.structure.specs)
+    return Facts(
+        labels=list(labels[:, None]) if is_kept else labels.tolist(),
+        people=[None] * count,
+        keys=keys,
+        lengths={name: lengths[:1] * count for name, lengths in sample.lengths.items()},
+        size=sample.size * count // len(sample.keys),
+        not_finite=sample.not_finite,
+    )
 
 
 def _differ_when_read_twice(items: Items) -> bool:

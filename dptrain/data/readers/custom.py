@@ -102,7 +102,8 @@ def _sides(
 ) -> tuple[_Side, _Side, list[Finding]]:
     """Read and check every item, and find the training and the test side."""
     dataset = request.dataset
-    items = _scanned(train_data, _TRAINING, partial(_first_reader, train_data, request), request)
+    may_sample = not share and dataset.ids is None and not request.objective.tests_on_new_classes
+    items = _scanned(train_data, _TRAINING, partial(_first_reader, train_data, request), request, may_sample)
     findings = items.findings
     if objection := subsets.object_to_a_split_by_position(train_data, test_data):
         findings.append(objection)
@@ -233,21 +234,28 @@ def _first_reader(data: Any, request: Request, whole: set[str]) -> ItemReader:
         ) from error
 
 
-def _scanned(data: Any, title: str, reader: Callable[[set[str]], ItemReader], request: Request) -> Scan:
+def _scanned(
+    data: Any,
+    title: str,
+    reader: Callable[[set[str]], ItemReader],
+    request: Request,
+    may_sample: bool = False,
+) -> Scan:
     """Read every item. `reader` is given the parts that it must not cut with an attention mask.
 
     A part that is as long as the mask is cut like it. But it may have that length by chance, which the first
     item need not show. So if any item does, all are read again with that part kept whole.
     """
-    items = _scan(data, title, reader(set()), request)
+    items = _scan(data, title, reader(set()), request, may_sample)
     whole = set(items.unlike_the_mask)
     if not whole.issubset(items.reader.whole):
         return _scan(data, title, reader(whole), request)
     return items
 
 
-def _scan(data: Any, title: str, reader: ItemReader, request: Request) -> Scan:
-    return scan(data, title, reader, request.dataset.memory_gb, request.progress, request.dataset.workers)
+def _scan(data: Any, title: str, reader: ItemReader, request: Request, may_sample: bool = False) -> Scan:
+    dataset = request.dataset
+    return scan(data, title, reader, dataset.memory_gb, request.progress, dataset.workers, may_sample)
 
 
 def _split_keys(items: Scan, request: Request) -> Iterable[split.RowKey]:
