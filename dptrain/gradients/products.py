@@ -8,19 +8,22 @@
 import os
 import platform
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from dptrain.gradients.replay.recording import one_step
 from dptrain.torch_private import unsafe_view
 
 # The most by which the two parts from `in_two_parts` miss a value, as a share of it. Each keeps 8 bits.
 TWO_PARTS_ERROR = 2.0**-16 + 2.0**-22
+# Tensor cores cut their sums off where other processors round them, so their error grows with the length.
+LONGEST_16_BIT_SUM = 2048
 
 # Below these, a convolution's copies and calls cost more than it saves.
 _FEWEST_MULTIPLICATIONS = 8_000_000
@@ -63,6 +66,12 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return products.unflatten(0, left.shape[:-2])
 
 
+def gram(factor: Tensor) -> Tensor:
+    """[..., rows, rows] in float32 or better: the inner products of the rows of [..., rows, width]."""
+    blocks = factor.split(LONGEST_16_BIT_SUM, -1) if is_16_bit(factor) else [factor]
+    return reduce(Tensor.add_, (product(block, block.mT) for block in blocks))
+
+
 def in_two_parts(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """`values` x `weights` as the first bfloat16 part less the second: its rounding, and that one's error."""
     rounded = torch.mul(values, weights, out=torch.empty_like(values, dtype=torch.bfloat16))
@@ -100,17 +109,15 @@ def _linear_by_size(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
 
 
 def add_product(total: Tensor, outputs: Tensor, inputs: Tensor, sign: int = 1) -> None:
-    """Add to `total` [out, in] the outer products of the rows [rows, out] and [rows, in], times `sign`."""
-    if is_16_bit(inputs):
-        total.add_(product(outputs.T, inputs), alpha=sign)
-    elif _may_be_a_convolution(inputs, len(total)) and _is_large(inputs, len(total)):
-        shape = (*total.shape, 1, 1)
-        kernel = torch.nn.grad.conv2d_weight(
-            _as_image(inputs), shape, _as_image(outputs), dilation=IDLE_DILATION
-        )
-        total.add_(kernel.flatten(1), alpha=sign)
+    """Add to `total` [out, in...] the outer products of the rows [rows, out] and [rows, in], times `sign`."""
+    if _may_be_a_convolution(inputs, len(total)) and _is_large(inputs, len(total)):
+        shape = (len(total), inputs.shape[1], 1, 1)
+        sums = conv2d_weight(_as_image(inputs), shape, _as_image(outputs), dilation=IDLE_DILATION)
+        total.add_(sums.reshape(total.shape), alpha=sign)
+    elif (total.ndim == 2 or total.is_contiguous()) and not is_16_bit(inputs):
+        total.flatten(1).addmm_(outputs.T, inputs, alpha=sign)
     else:
-        total.addmm_(outputs.T, inputs, alpha=sign)
+        total.add_(product(outputs.T, inputs).view(total.shape), alpha=sign)
 
 
 def has_fast_convolutions() -> bool:
@@ -119,12 +126,17 @@ def has_fast_convolutions() -> bool:
     return is_x86 and torch.backends.mkldnn.is_available()
 
 
+def cpu_convolutions_may_round() -> bool:
+    """Whether the environment lets a CPU's float32 convolutions use fewer bits, which torch cannot undo."""
+    return "ONEDNN_DEFAULT_FPMATH_MODE" in os.environ or "DNNL_DEFAULT_FPMATH_MODE" in os.environ
+
+
 @cache
 def prefers_convolutions() -> bool:
     """Whether the processor is AMD's with AVX-512, and no setting makes convolutions round to 16 bits."""
     if torch.backends.cpu.get_cpu_capability() != "AVX512" or not has_fast_convolutions():
         return False
-    if any(name.endswith("_DEFAULT_FPMATH_MODE") for name in os.environ):
+    if cpu_convolutions_may_round():
         return False
     with suppress(OSError):
         return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from reference import Model, losses, reference
 from torch import nn
 
@@ -10,10 +11,12 @@ from dptrain.gradients.checks.chunk_size import prefer_channels_last
 from dptrain.gradients.checks.engine_choice import ENGINES
 from dptrain.gradients.engine import UnitLoss
 from dptrain.gradients.forms.convolved import Convolved
-from dptrain.gradients.forms.outer import Outer, Rewritten
+from dptrain.gradients.forms.embedding_tables import Lookup, Tied
+from dptrain.gradients.forms.outer import InPieces, Outer, Rewritten
 from dptrain.gradients.forms.rounded import Rounded
 from dptrain.gradients.forms.windows import Windows
 from dptrain.gradients.precision import Precision, exact_gradients
+from dptrain.gradients.rules.kernel_gradients import kernel_gradients
 
 UNITS = 6
 FORMS = {"factored": lambda outer: outer, "written out": Outer.written_out, "rewritten": Rewritten}
@@ -83,6 +86,15 @@ def test_a_16_bit_sum_has_the_accuracy_of_float32_and_drops_a_unit_of_nan(form, 
     torch.testing.assert_close(total.double(), true, rtol=2e-5, atol=0)
 
 
+def test_a_tied_table_whose_uses_cancel_in_16_bits_adds_no_more_than_its_norm(device, dtype):
+    shape = torch.Size([24, 16])
+    hidden, _ = (factor.to(device, dtype) for factor in factors("one position", 16, 24))
+    ids = torch.randint(24, (UNITS, 1), device=device)
+    head = Outer(hidden, F.one_hot(ids, 24)[:, None].to(dtype), shape)
+    lookup = Lookup(ids, -0.99 * hidden[:, 0].float(), shape)
+    assert_bounded(Tied(lookup, InPieces(lambda: [(slice(0, 24), head)], 0)), shape, device)
+
+
 @pytest.mark.parametrize("kind", ["cancelling", "apart"])
 def test_a_convolution_adds_no_more_than_its_norm(kind, device):
     inputs = torch.randn(UNITS, 32, 8, 8, device=device)
@@ -97,6 +109,14 @@ def test_a_convolution_adds_no_more_than_its_norm(kind, device):
         gradient[:, :, 0, 0] = 0
     windows = Windows(kernel=(3, 3), stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
     assert_bounded(Convolved(windows, inputs, gradient, UNITS), (48, 32, 3, 3), device)
+
+
+def test_no_sum_is_left_to_a_convolution_that_has_been_told_to_round(monkeypatch):
+    windows = Windows(kernel=(3, 3), stride=(1, 1), padding=(1, 1), dilation=(1, 1), groups=1)
+    images = torch.randn(UNITS, 64, 4, 4)
+    assert isinstance(kernel_gradients(windows, images, images, UNITS), Convolved)
+    monkeypatch.setenv("ONEDNN_DEFAULT_FPMATH_MODE", "BF16")
+    assert not isinstance(kernel_gradients(windows, images, images, UNITS), Convolved)
 
 
 def test_the_engine_keeps_16_bit_factors_on_tensor_cores(device, dtype, monkeypatch):

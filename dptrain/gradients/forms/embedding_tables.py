@@ -88,8 +88,10 @@ class Tied:
             # The two uses can cancel, as an Outer's positions can, and get the same kind of allowance.
             input_norms = torch.linalg.vector_norm(piece.inputs, dim=3, dtype=squares.dtype)[:, 0]
             output_norms = torch.linalg.vector_norm(piece.outputs, dim=3, dtype=squares.dtype)[:, 0]
-            largest_norm = row_norms(gradients, order=2) + (input_norms * output_norms).sum(1)
-            allowance += piece.rounding * largest_norm.square()
+            of_head = (input_norms * output_norms).sum(1)
+            of_lookup = row_norms(gradients, order=2)
+            # It is for (of_lookup + of_head)^2, of which the piece's own norm has allowed for of_head^2.
+            allowance += piece.rounding * of_lookup * (of_lookup + 2 * of_head)
         return squares.abs() + allowance
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:

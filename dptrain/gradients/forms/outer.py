@@ -12,7 +12,15 @@ import torch
 from torch import Tensor
 
 from dptrain.gradients.forms.rounded import Rounded
-from dptrain.gradients.products import TWO_PARTS_ERROR, add_product, in_two_parts, is_16_bit, product
+from dptrain.gradients.products import (
+    LONGEST_16_BIT_SUM,
+    TWO_PARTS_ERROR,
+    add_product,
+    gram,
+    in_two_parts,
+    is_16_bit,
+    product,
+)
 from dptrain.privacy.contribution import Dense, row_norms, summable
 
 # Writing out one coordinate of a unit's gradient and reading it back costs about this many multiply-adds.
@@ -80,8 +88,8 @@ class Outer:
         """
         a = self.inputs
         g = self.outputs
-        gram_a = product(a, a.mT)
-        gram_g = product(g, g.mT)
+        gram_a = gram(a)
+        gram_g = gram(g)
         squares_a = with_underflow_margin(gram_a.diagonal(0, 2, 3), terms=a.shape[3])
         squares_g = with_underflow_margin(gram_g.diagonal(0, 2, 3), terms=g.shape[3])
         largest_norms = squares_a.mul_(squares_g).sqrt_().sum(2)
@@ -134,8 +142,8 @@ def _add_outer_products(total: Tensor, g: Tensor, a: Tensor, sign: int) -> None:
     target = total.movedim(1, -1)
     if math.prod(total.shape[2:]) == 1:  # a matrix, which need not be contiguous
         target = total.view(total.shape[:2])
-    if a.shape[1] == 1 and (target.ndim == 2 or target.is_contiguous()):
-        add_product(target.flatten(1), g.flatten(0, 2), a.flatten(0, 2), sign)
+    if a.shape[1] == 1:
+        add_product(target, g.flatten(0, 2), a.flatten(0, 2), sign)
     else:  # each factor as [groups, units x positions, width]
         a = a.transpose(0, 1).flatten(1, 2)
         g = g.transpose(0, 1).flatten(1, 2)
@@ -223,8 +231,9 @@ def rounding_of(dtype: torch.dtype, width_in: int, width_out: int) -> float:
     widths = math.sqrt(width_in) + math.sqrt(width_out)
     if dtype.itemsize > 2:
         return torch.finfo(dtype).eps * 2 * widths
-    # Tensor cores cut their sums off where other processors round them, so those errors do not cancel.
-    of_sums = torch.finfo(torch.float32).eps * (2 * widths + (width_in + width_out) / 8)
+    # The errors of a tensor core's sum all have one sign, so they add up in proportion to its length.
+    lengths = min(width_in, LONGEST_16_BIT_SUM) + min(width_out, LONGEST_16_BIT_SUM)
+    of_sums = torch.finfo(torch.float32).eps * (2 * widths + lengths / 8)
     of_weighting = (1 + TWO_PARTS_ERROR) ** 2 - 1
     return of_sums + of_weighting
 

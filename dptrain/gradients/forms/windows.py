@@ -67,10 +67,13 @@ class Windows:
     def outer(self, inputs: Tensor, gradient: Tensor, units: int) -> Outer:
         """The kernel's gradients as a linear layer's, whose inputs are copies of the windows."""
         shape = self.kernel_shape(inputs, gradient)
-        windows = self._windows(inputs).unflatten(0, (units, -1)).transpose(1, 2)
-        patches = _contiguous(windows).view(units, self.groups, -1, math.prod(shape[1:]))
-        outputs = gradient.movedim(1, -1).reshape(units, -1, self.groups, shape[0] // self.groups)
-        return Outer(patches, outputs.transpose(1, 2), shape)
+        patches = _contiguous(self.unfolded(inputs, units)).view(units, self.groups, -1, shape[1:].numel())
+        return Outer(patches, self.by_group(gradient, units), shape)
+
+    def by_group(self, gradient: Tensor, units: int) -> Tensor:
+        """The gradient as [units, groups, positions, out of a group]."""
+        width = gradient.shape[1] // self.groups
+        return gradient.movedim(1, -1).reshape(units, -1, self.groups, width).transpose(1, 2)
 
     def gram(self, inputs: Tensor, units: int) -> Tensor:
         """[units, windows, windows]: the inner products of a unit's windows, which are never copied.
@@ -105,8 +108,8 @@ class Windows:
                 sums[both(slice(start, stop))].add_(gram[both(pixels)])
         return sums
 
-    def _windows(self, inputs: Tensor) -> Tensor:
-        """A view [rows, groups, positions..., kernel..., channels of a group] of the padded input."""
+    def unfolded(self, inputs: Tensor, units: int) -> Tensor:
+        """A view [units, groups, rows, positions..., kernel..., channels of a group] of the padded input."""
         windows = inputs.movedim(1, -1)
         if any(self.padding):
             windows = F.pad(windows, [0, 0, *(side for side in reversed(self.padding) for _ in range(2))])
@@ -119,7 +122,7 @@ class Windows:
             if axis == axes - 1 and self._has_short_runs(inputs):
                 # With the last axis unfolded first, and its windows outermost, each whole window is one run.
                 windows = windows.movedim(2 + axis, 2).contiguous().movedim(2, 2 + axis)
-        return windows
+        return windows.unflatten(0, (units, -1)).transpose(1, 2)
 
     def _has_short_runs(self, inputs: Tensor) -> bool:
         """Whether a window is many short pieces of memory, which other windows share."""

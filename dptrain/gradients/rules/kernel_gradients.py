@@ -5,7 +5,6 @@ depends on one unit's shapes, the type and the device, and never on a value or o
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -20,7 +19,7 @@ from dptrain.gradients.forms.outer import (
     stays_factored_in_16_bits,
 )
 from dptrain.gradients.forms.windows import Windows
-from dptrain.gradients.products import has_fast_convolutions, is_16_bit
+from dptrain.gradients.products import cpu_convolutions_may_round, has_fast_convolutions, is_16_bit
 from dptrain.gradients.replay.recording import one_step
 from dptrain.privacy.contribution import Dense, UnitGradients
 
@@ -75,6 +74,8 @@ def _convolved_is_cheaper(windows: Windows, inputs: Tensor, gradient: Tensor, un
     positions = rows * gradient.shape[2:].numel()
     if windows.groups > 1 or positions * math.prod(windows.kernel) <= pixels:
         return False
+    if inputs.is_cpu and cpu_convolutions_may_round():  # the weighted sum could then pass the norm
+        return False
     memory = COST_OF_MEMORY if inputs.is_cpu else _COST_OF_MEMORY_ON_A_GPU
     grams = pixels**2 * (inputs.shape[1] + _PASSES_OVER_A_GRAM * memory) + positions**2 * gradient.shape[1]
     return grams < memory * windows.kernel_shape(inputs, gradient).numel()
@@ -93,11 +94,15 @@ def _groups_are_faster(windows: Windows, shape: torch.Size, positions: int) -> b
 def _from_copied_windows(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Tensor:
     """Written out on a CPU, as one matrix product for each unit."""
     shape = windows.kernel_shape(inputs, gradient)
-    values = inputs.new_empty(units, windows.groups, shape[0] // windows.groups, shape[1:].numel())
-    copied_bytes = gradient[:, 0].nbytes * inputs.shape[1] * math.prod(windows.kernel)
-    for a, g, piece in _pieces(inputs, gradient, values, copied_bytes):
-        outer = windows.outer(a, g, len(piece))
-        torch.matmul(outer.outputs.mT, outer.inputs, out=piece)
+    width = shape[1:].numel()
+    unfolded = windows.unfolded(inputs, units)
+    outputs = windows.by_group(gradient, units).mT
+    values = inputs.new_empty(*outputs.shape[:3], width)
+    at_once = _units_at_once(unfolded[0].nbytes)
+    for a, g, piece in zip(
+        unfolded.split(at_once), outputs.split(at_once), values.split(at_once), strict=True
+    ):
+        torch.matmul(g, a.contiguous().view(len(a), windows.groups, -1, width), out=piece)
     return as_parameter(values, shape)
 
 
@@ -106,7 +111,9 @@ def _with_units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, un
     """Written out on a CPU, as the ordinary gradient of a convolution with groups for each unit."""
     shape = windows.kernel_shape(inputs, gradient)
     values = as_parameter(inputs.new_empty(units, shape.numel()), shape)
-    for a, g, piece in _pieces(inputs, gradient, values, inputs.nbytes + gradient.nbytes):
+    at_once = _units_at_once((inputs.nbytes + gradient.nbytes) // units)
+    rows = at_once * len(inputs) // units
+    for a, g, piece in zip(inputs.split(rows), gradient.split(rows), values.split(at_once), strict=True):
         count = len(piece)
         grouped = replace(windows, groups=count * windows.groups)
         kernels = grouped.summed_gradient(_side_by_side(a, count), _side_by_side(g, count))
@@ -114,13 +121,9 @@ def _with_units_as_groups(windows: Windows, inputs: Tensor, gradient: Tensor, un
     return values
 
 
-def _pieces(
-    inputs: Tensor, gradient: Tensor, values: Tensor, copied_bytes: int
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """The three for a few units at a time, where all the units' copies would take `copied_bytes`."""
-    units = torch.get_num_threads() * max(1, _PIECE_BYTES * len(values) // copied_bytes)
-    rows = units * len(inputs) // len(values)
-    return zip(inputs.split(rows), gradient.split(rows), values.split(units), strict=True)
+def _units_at_once(copied_bytes: int) -> int:
+    """How many units a CPU takes at once, if it copies this many bytes of each."""
+    return torch.get_num_threads() * max(1, _PIECE_BYTES // copied_bytes)
 
 
 def _depthwise(windows: Windows, inputs: Tensor, gradient: Tensor, units: int) -> Dense:

@@ -31,10 +31,11 @@ class Recurrence(torch.autograd.Function):
         hiddens[initial] = hidden
         cells[initial] = cell
         matrix = weight.T.contiguous()
-        states = cells[before], cells[after], squashed, hiddens[after]
+        by_gate = (gates, gates[..., : 2 * hidden.shape[1]], *gates.chunk(4, 2))
+        states = hiddens[before], cells[before], cells[after], squashed, hiddens[after]
         with torch.autocast(weight.device.type, enabled=False):
-            for own_gates, hidden_before, *own in _each_time(backwards, gates, hiddens[before], *states):
-                _forward(own_gates.addmm_(hidden_before, matrix), *own)
+            for own in _each_time(backwards, *by_gate, *states):
+                _forward(matrix, *own)
         ctx.save_for_backward(gates, cells[before], squashed, weight)
         ctx.backwards = backwards
         return hiddens, cells[final].clone()
@@ -46,12 +47,13 @@ class Recurrence(torch.autograd.Function):
         # Here and below, `of_x` is the gradient of x.
         of_hiddens = gradients[0].clone(memory_format=torch.contiguous_format)
         of_cell = gradients[1].clone(memory_format=torch.contiguous_format)
-        of_gates = torch.empty_like(gates)
+        of_gates, through_hidden = _derivatives(gates, cells, squashed)
+        by_gate = of_gates.unflatten(2, (4, -1))
+        forget_gates = gates.chunk(4, 2)[1]
         before, after = before_and_after(ctx.backwards)
-        tensors = of_hiddens[before], gates, of_gates, cells, squashed, of_hiddens[after]
-        for of_hidden_before, own_gates, of_own_gates, *own in _each_time(not ctx.backwards, *tensors):
-            _backward(own_gates, of_own_gates, *own, of_cell)
-            of_hidden_before.addmm_(of_own_gates, weight)
+        tensors = of_gates, by_gate[:, :, :3], by_gate[:, :, 3], through_hidden, forget_gates
+        for own in _each_time(not ctx.backwards, *tensors, of_hiddens[after], of_hiddens[before]):
+            _backward(weight, of_cell, *own)
         return of_gates, of_hiddens[-1 if ctx.backwards else 0], of_cell, None, None, None
 
 
@@ -63,25 +65,40 @@ def before_and_after(backwards: bool) -> tuple[slice, slice]:
 
 
 def _each_time(backwards: bool, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
-    times = list(zip(*tensors, strict=True))
+    times = list(zip(*(tensor.unbind() for tensor in tensors), strict=True))
     return times[::-1] if backwards else times
 
 
-def _forward(gates: Tensor, cell: Tensor, next_cell: Tensor, squashed: Tensor, hidden: Tensor) -> None:
+def _forward(matrix: Tensor, gates: Tensor, first_two_gates: Tensor, *tensors: Tensor) -> None:
     """One time step. It activates `gates` in place, and writes the last three tensors."""
-    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
-    torch.mul(forget_gate.sigmoid_(), cell, out=next_cell).addcmul_(input_gate.sigmoid_(), candidate.tanh_())
-    torch.mul(output_gate.sigmoid_(), torch.tanh(next_cell, out=squashed), out=hidden)
+    input_gate, forget_gate, candidate, output_gate, hidden, cell, next_cell, squashed, next_hidden = tensors
+    gates.addmm_(hidden, matrix)
+    first_two_gates.sigmoid_()
+    torch.mul(forget_gate, cell, out=next_cell).addcmul_(input_gate, candidate.tanh_())
+    torch.mul(output_gate.sigmoid_(), torch.tanh(next_cell, out=squashed), out=next_hidden)
 
 
-def _backward(*tensors: Tensor) -> None:
-    """One time step. It writes `of_gates`, and turns `of_cell` into the gradient of the cell state before."""
-    gates, of_gates, cell, squashed, of_hidden, of_cell = tensors
-    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
-    by_gate = of_gates.chunk(4, 1)
-    of_cell.addcmul_(of_hidden, _tanh_backward(output_gate, squashed))
-    _sigmoid_backward(of_cell * candidate, input_gate, grad_input=by_gate[0])
-    _sigmoid_backward(of_cell * cell, forget_gate, grad_input=by_gate[1])
-    _tanh_backward(of_cell * input_gate, candidate, grad_input=by_gate[2])
-    _sigmoid_backward(of_hidden * squashed, output_gate, grad_input=by_gate[3])
+def _derivatives(gates: Tensor, cells: Tensor, squashed: Tensor) -> tuple[Tensor, Tensor]:
+    """What the backward pass needs that does not wait for a later time, for all the times at once.
+
+    The first is like `gates`: the derivatives, for each gate before its activation, of the next cell state,
+    or for the output gate, of the next hidden state. The second is that hidden state's for that cell state.
+    """
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 2)
+    derivatives = torch.empty_like(gates)
+    by_gate = derivatives.chunk(4, 2)
+    _sigmoid_backward(candidate, input_gate, grad_input=by_gate[0])
+    _sigmoid_backward(cells, forget_gate, grad_input=by_gate[1])
+    _tanh_backward(input_gate, candidate, grad_input=by_gate[2])
+    _sigmoid_backward(squashed, output_gate, grad_input=by_gate[3])
+    return derivatives, _tanh_backward(output_gate, squashed)
+
+
+def _backward(weight: Tensor, of_cell: Tensor, of_gates: Tensor, *tensors: Tensor) -> None:
+    """One time step. It turns the gates' derivatives into their gradients, and moves `of_cell` one back."""
+    of_first_three_gates, of_output_gate, through_hidden, forget_gate, of_hidden, of_hidden_before = tensors
+    of_cell.addcmul_(of_hidden, through_hidden)
+    of_first_three_gates.mul_(of_cell[:, None])
+    of_output_gate.mul_(of_hidden)
     of_cell.mul_(forget_gate)
+    of_hidden_before.addmm_(of_gates, weight)

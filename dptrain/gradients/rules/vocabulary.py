@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from dptrain.gradients.forms.outer import InPieces, Outer
+from dptrain.gradients.products import as_factors
 from dptrain.gradients.replay.recording import one_step
 from dptrain.gradients.rules.rule import Rule
 from dptrain.gradients.stacked import inside_vmap
@@ -214,7 +215,8 @@ def _weight_gradients(factors: _Factors, gradient: Tensor, units: int) -> InPiec
     def pieces() -> Iterator[tuple[slice, Outer]]:
         for piece in _pieces(of_outputs):
             shape = torch.Size([piece.stop - piece.start, scaled.shape[3]])
-            yield piece, Outer(scaled, by_unit(of_outputs[:, piece].float())[:, None], shape)
+            inputs, outputs = as_factors(scaled, of_outputs[:, piece])
+            yield piece, Outer(inputs, by_unit(outputs).contiguous()[:, None], shape)
 
     return InPieces(pieces, scaled.nbytes + of_outputs.nbytes)
 
