@@ -5,6 +5,7 @@ times. The cells are in scripts/interfaces/, whose __init__.py says how to add o
 """
 
 import argparse
+import compileall
 import math
 import multiprocessing
 import os
@@ -28,6 +29,7 @@ import interfaces
 from interfaces import Cell, Reading
 from worker import Failure
 
+import dptrain
 from dptrain.errors import brief
 
 SCALES = {"usual": [1], "tenfold": [10], "both": [1, 10]}
@@ -170,4 +172,6 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    # As an install does. Where Python writes no bytecode, each new process would compile the package again.
+    compileall.compile_dir(Path(dptrain.__file__).parent, quiet=2)
     sys.exit(main(sys.argv[1:]))

@@ -58,7 +58,7 @@ def own_loop(case: architectures.Case, scale: int, folder: Path) -> Reading:
 
         count = max(1, int(SECONDS_A_BLOCK / min(seconds(private) for _ in range(3))))
         ours, theirs = medians(
-            partial(repeat, private, count), partial(repeat, plain, count), budget=4 * scale
+            partial(repeat, private, count), partial(repeat, plain, count), budget=3 * scale
         )
     return Reading(ours / count, theirs / count, note=f"{steps.summary['engine']} engine")
 

@@ -25,7 +25,7 @@ def command(*arguments: str) -> None:
 def of_command(library: str, epochs: int, scale: int, folder: Path) -> Reading:
     import_module("opacus" if library == "opacus" else "torch")
     theirs = partial(python, digits_script.__file__, library, epochs * scale)
-    return in_turns(partial(command, f"train.epochs={epochs * scale}"), theirs, budget=8)
+    return in_turns(partial(command, f"train.epochs={epochs * scale}"), theirs, budget=8, warm_up=0)
 
 
 def of_run(library: str, scale: int, folder: Path) -> Reading:
