@@ -11,7 +11,8 @@ To check both, read the files in this order.
 1. What is computed.
     engine.py           The interface, and `UnitLoss`, the function that every engine differentiates.
     loop_engine.py      The reference: one ordinary backward pass for each unit.
-    chunks.py           Cuts a step's units into chunks, and puts together a unit that comes in parts.
+    cutting.py          Cuts a step's units into chunks, and decides from each unit alone how to divide it.
+    chunks.py           Runs an engine on the chunks, and puts together a unit that comes in parts.
     failures.py         A unit that raises an error adds zero, and the run goes on.
     out_of_memory.py    A lack of memory drops no unit: the same batch is summed again, in smaller chunks.
 2. What keeps one unit from reaching another, in every engine.
@@ -28,6 +29,7 @@ To check both, read the files in this order.
     rules/              How each kind of layer runs on all the units, and yields each unit's gradient.
     recomputation.py    Activation checkpointing, whose second pass is under vmap too.
     forms/              Gradients that are kept as factors, with their norms and weighted sums.
+    replay/             Repeats an engine's operations without its Python code.
 4. What is checked before training, on synthetic rows: checks/.
 
 The remaining files decide nothing about privacy. products.py and checks/chunk_size.py are about speed,

@@ -5,6 +5,9 @@ itself, or at least each unit's rows: no value of one unit, not even a NaN, may 
 
 To add a rule, subclass `Rule` of rule.py, with a constructor that takes the arguments of the torch function,
 and list it in `RULES`. tests/gradients/reference.py has the two checks that it must pass.
+
+A rule's operations are recorded on two and three units, and replayed for any number. Code that reads a
+tensor's values, or that depends on the number of units, belongs in a function that is marked `one_step`.
 """
 
 from collections.abc import Callable
