@@ -64,7 +64,7 @@ def exact_gradients(cpu_only: bool = False) -> Iterator[None]:
     detection would raise an error on one unit's NaN, which must only drop that unit. A model from
     torch.compile runs as the plain one, since the compiler cannot follow the fast engine. Attention does not
     use cuDNN, which makes a plan for each new shape, and Poisson sampling gives one at nearly every step.
-    With `cpu_only`, for work that uses no GPU, CUDA's settings may stay, which saves a small step a tenth.
+    With `cpu_only`, for work that uses no GPU, CUDA's settings may stay, which is quicker.
     """
     with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
         if _may_round(_CPU_SETTINGS if cpu_only else _FLOAT32_SETTINGS):
