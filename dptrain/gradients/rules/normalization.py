@@ -83,6 +83,7 @@ class GroupNorm(_Affine):
         self._groups = num_groups
         self._eps = eps
         self.axes = input.ndim - 1
+        self._sums: Tensor | None = None
 
     def forward(self, inputs: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         """The inputs [rows, channels, ...], standardised in each row's groups, then scaled and shifted."""
@@ -100,8 +101,18 @@ class GroupNorm(_Affine):
         by_group = (rows, self._groups, -1)
         positions = gradient.reshape(rows, shape[0], -1)
         products = (inputs.reshape(positions.shape) * positions).sum(2).view(by_group)
-        centred = products.addcmul_(self._means.view(by_group), positions.sum(2).view(by_group), value=-1)
+        centred = products.addcmul_(self._means.view(by_group), self._summed(gradient).view(by_group), value=-1)
         return Dense(centred.mul_(self._scales.view(by_group)).view(units, -1, *shape).sum(1))
+
+    def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
+        """[units, channels]: the output gradient, summed within each unit."""
+        return Dense(summed_by_unit(self._summed(gradient), units))
+
+    def _summed(self, gradient: Tensor) -> Tensor:
+        """[rows, channels]: the sums over the positions, which both the weight and the bias need."""
+        if self._sums is None:
+            self._sums = gradient.reshape(*gradient.shape[:2], -1).sum(2)
+        return self._sums
 
 
 class InstanceNorm(GroupNorm):
