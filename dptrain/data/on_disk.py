@@ -6,7 +6,6 @@ Their file is a ScratchFile, which only its owner can read. Each rank has its ow
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -103,21 +102,23 @@ class RaggedStore:
 class _File(ScratchFile):
     """The file of a store."""
 
-    def pieces(self, offsets: np.ndarray, size: int) -> np.ndarray:
-        """uint8 [len(offsets), size]: the `size` bytes at each of the offsets."""
-        piece = np.dtype((np.void, size))
-        result = np.empty(len(offsets), piece)
-        order = offsets.argsort()
-        rising = offsets[order]
-        firsts = np.flatnonzero(np.diff(rising // _WINDOW, prepend=-1))
-        for first, stop in pairwise([*firsts.tolist(), len(offsets)]):
-            start = int(rising[first])
-            span = int(rising[stop - 1]) + size - start
-            window = self.mapped(start, span, sparse=(stop - first) * size * _SPARSE < span)
-            at_each_byte = np.ndarray(span - size + 1, piece, window, strides=(1,))
-            result[order[first:stop]] = at_each_byte[rising[first:stop] - start]
-            del at_each_byte, window  # which unmaps it
-        return result.view(np.uint8).reshape(len(offsets), size)
+    def pieces(self, rows: np.ndarray, row_bytes: int, length: int) -> np.ndarray:
+        """uint8 [len(rows), length * row_bytes]: the `length` rows from each of these on."""
+        piece = np.dtype((np.void, length * row_bytes))
+        result = np.empty(len(rows), piece)
+        windows = rows // max(1, _WINDOW // row_bytes)
+        counts = np.bincount(windows)
+        order = windows.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")  # a radix sort
+        for places in np.split(order, counts[counts > 0].cumsum()[:-1]):
+            wanted = rows[places]
+            first = int(wanted.min())
+            spanned = int(wanted.max()) - first + length
+            is_sparse = len(wanted) * length * _SPARSE < spanned
+            window = self.mapped(first * row_bytes, spanned * row_bytes, is_sparse)
+            from_each_row = np.ndarray(spanned - length + 1, piece, window, strides=(row_bytes,))
+            result[places] = from_each_row[wanted - first]
+            del from_each_row, window  # which unmaps it
+        return result.view(np.uint8).reshape(len(rows), -1)
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ class OnDisk:
         numbers = starts.numpy().astype(np.int64, copy=False)
         if numbers.min() < 0 or numbers.max() + length > len(self):
             raise IndexError(f"a row number is outside the {len(self)} rows")
-        pieces = self.file.pieces(numbers * self._row_bytes, length * self._row_bytes)
+        pieces = self.file.pieces(numbers, self._row_bytes, length)
         return torch.from_numpy(pieces).view(self.dtype).view(-1, *self.shape[1:])
 
     def _expanded(self, stored: Tensor) -> Tensor:

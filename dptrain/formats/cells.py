@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dptrain.formats import plain_numbers
-from dptrain.formats.distinct import distinct_numbers, distinct_texts, text_buffers
+from dptrain.formats.distinct import distinct_numbers, text_buffers
+from dptrain.formats.long_texts import LongTexts, distinct_of_any_size
 from dptrain.formats.shelf import Shelved
 
 TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # from both ends of every cell
 BLOCK = 1 << 17  # the distinct values that are worked on at once
+_BYTES_IN_A_BLOCK = 1 << 24  # Long texts come in smaller blocks.
 _EMPTY = pa.scalar("", pa.large_string())
 _DECIMAL = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 # By a byte, whether a text that starts or ends with it may need trimming.
@@ -45,12 +47,13 @@ class Cells:
     """
 
     def __init__(
-        self, stored: pa.Array, codes: np.ndarray | None = None, declared: str | None = None
+        self, stored: pa.Array | LongTexts, codes: np.ndarray | None = None, declared: str | None = None
     ) -> None:
         self.declared = declared
         self.distinct = len(stored)  # how many values there are
         self.is_text = pa.types.is_large_string(stored.type)
-        self._stored = Shelved(stored)
+        self._stored = stored if isinstance(stored, LongTexts) else Shelved(stored)
+        self._in_a_block = min(BLOCK, max(1, _BYTES_IN_A_BLOCK * len(stored) // max(stored.nbytes, 1)))
         self._start = 0  # a block has only a part of `_stored`
         self._codes = None if codes is None else Shelved(codes)
         self._results: dict[object, Any] = {}
@@ -63,7 +66,7 @@ class Cells:
     @classmethod
     def of_chunks(cls, chunks: Iterable[pa.Array], rows: int, declared: str | None = None) -> "Cells":
         """As `of`, for that many `rows` in chunks that are read one at a time."""
-        return cls(*distinct_texts(map(_trimmed, chunks), rows), declared)
+        return cls(*distinct_of_any_size(map(_trimmed, chunks), rows), declared)
 
     @classmethod
     def of_numbers(cls, chunks: Iterable[pa.Array], rows: int, stored: pa.DataType, declared: str) -> "Cells":
@@ -118,7 +121,8 @@ class Cells:
         is_used = np.zeros(self.distinct, bool)
         is_used[codes] = True
         new_codes = np.cumsum(is_used, dtype=np.int32) - 1
-        return Cells(self._values().filter(is_used), new_codes[codes], self.declared)
+        stored = self._stored if isinstance(self._stored, LongTexts) else self._values()
+        return Cells(stored.filter(is_used), new_codes[codes], self.declared)
 
     # The texts.
 
@@ -153,15 +157,15 @@ class Cells:
 
     def blocks(self) -> list["Cells"]:
         """The distinct values in their order, as columns of at most BLOCK, whose `codes` mean nothing."""
-        return [self] if self.distinct <= BLOCK else self._blocks
+        return [self] if self.distinct <= self._in_a_block else self._blocks
 
     @cached_property
     def _blocks(self) -> list["Cells"]:
         blocks = []
-        for start in range(0, self.distinct, BLOCK):
+        for start in range(0, self.distinct, self._in_a_block):
             block = self.declared_as(self.declared)
             block._start = start
-            block.distinct = min(BLOCK, self.distinct - start)
+            block.distinct = min(self._in_a_block, self.distinct - start)
             blocks.append(block)
         return blocks
 

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tiny_lm
 import torch
@@ -14,6 +15,7 @@ from dptrain.data.texts import ngrams, text_blocks, tokenizing
 from dptrain.data.texts.chat import RowError
 from dptrain.data.texts.sequences import CHAT, PLAIN, PROMPTED, Format, as_rows
 from dptrain.errors import DptrainError
+from dptrain.formats import cells, long_texts
 
 WORDS = ["so", "é", "12.5", "a longer one", "😀", "<|endoftext|>", "\n", *map(str, range(40))]
 TEXTS = [" ".join(np.random.default_rng(size).choice(WORDS, size)) for size in range(40)]
@@ -55,17 +57,33 @@ def test_a_row_has_the_same_tokens_in_any_block(kept_in, form):
     chats = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in pairs]
     rows = {PLAIN: [[a] for a in TEXTS], PROMPTED: pairs, CHAT: [[json.dumps(chat)] for chat in chats]}[form]
     kept = []
-    for cells, example in zip(rows, format.examples(rows), strict=True):
+    for texts, example in zip(rows, format.examples(rows), strict=True):
         if isinstance(example, RowError):
             with pytest.raises(type(example)):
-                format.example(cells)
+                format.example(texts)
         else:
-            kept.append((cells, example))
+            kept.append((texts, example))
     assert 5 < len(kept) < len(rows)
     together = as_rows((example for _, example in kept), format)
-    for number, (cells, _) in enumerate(kept):
-        alone = as_rows([format.example(cells)], format).take(torch.tensor([0]))
+    for number, (texts, _) in enumerate(kept):
+        alone = as_rows([format.example(texts)], format).take(torch.tensor([0]))
         assert all(map(torch.equal, alone.values(), together.take(torch.tensor([number])).values()))
+
+
+def test_long_texts_in_a_file_make_the_same_column_as_in_memory(monkeypatch):
+    texts = [TEXTS[at] * 3 for at in np.random.default_rng(0).integers(40, size=300)]
+    whole = pa.array(texts, pa.large_string())
+    chunks = pa.chunked_array([whole[:0], whole[:70], whole[70:]])
+    in_memory = cells.Cells.of(chunks)
+    monkeypatch.setattr(long_texts, "IN_MEMORY", 1000)
+    monkeypatch.setattr(long_texts, "_BYTES_AT_ONCE", 700)
+    monkeypatch.setattr(cells, "_BYTES_IN_A_BLOCK", 2000)
+    in_file = cells.Cells.of(chunks)
+    assert isinstance(in_file._stored, long_texts.LongTexts) and len(in_file.blocks()) > 3
+    for rows in (np.arange(300), np.arange(5, 20), np.array([texts.index("")]), np.arange(0)):
+        ours, theirs = in_file.take(rows), in_memory.take(rows)
+        assert ours.values == theirs.values and np.array_equal(ours.codes, theirs.codes)
+        assert np.array_equal(ours.among({""}), theirs.among({""}))
 
 
 def test_a_saved_dataset_is_read_as_its_rows_in_a_file_are(tmp_path):
