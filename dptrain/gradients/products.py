@@ -105,7 +105,7 @@ def _linear_by_size(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
         outputs = F.conv_transpose2d(_as_image(inputs), _as_kernel(weight.T), bias, dilation=IDLE_DILATION)
     else:
         outputs = F.conv2d(_as_image(inputs), _as_kernel(weight), bias, dilation=IDLE_DILATION)
-    return unsafe_view(outputs.permute(0, 2, 3, 1).contiguous(), [len(inputs), len(weight)])
+    return unsafe_view(outputs.permute(0, 2, 3, 1)[0, : len(inputs)].contiguous(), [len(inputs), len(weight)])
 
 
 def add_product(total: Tensor, outputs: Tensor, inputs: Tensor, sign: int = 1) -> None:
@@ -118,6 +118,19 @@ def add_product(total: Tensor, outputs: Tensor, inputs: Tensor, sign: int = 1) -
         total.flatten(1).addmm_(outputs.T, inputs, alpha=sign)
     else:
         total.add_(product(outputs.T, inputs).view(total.shape), alpha=sign)
+
+
+def with_common_length(rows: Tensor) -> Tensor:
+    """On a CPU, `rows` and up to a sixteenth more, of zeros.
+
+    There a convolution is compiled for each new shape, which takes a millisecond or two and up to a megabyte.
+    """
+    multiple = 2 ** max(0, len(rows).bit_length() - 5)
+    missing = -len(rows) % multiple
+    if missing == 0 or not rows.is_cpu:
+        return rows
+    last_axis = rows.movedim(1, -1)  # so that images stay in channels-last order
+    return torch.cat([last_axis, last_axis.new_zeros(missing, *last_axis.shape[1:])]).movedim(-1, 1)
 
 
 def has_fast_convolutions() -> bool:
@@ -154,8 +167,8 @@ def _is_large(inputs: Tensor, width_out: int) -> bool:
 
 
 def _as_image(rows: Tensor) -> Tensor:
-    """[1, width, rows, 1] in channels-last order, which for contiguous `rows` [rows, width] is a view."""
-    return rows.contiguous().view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
+    """[1, width, rows, 1] in channels-last order, from `rows` [rows, width] in one of a few numbers."""
+    return with_common_length(rows).contiguous().view(1, -1, 1, rows.shape[1]).permute(0, 3, 1, 2)
 
 
 def _as_kernel(matrix: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from dptrain.gradients.forms.convolved import Convolved
 from dptrain.gradients.forms.embedding_tables import Lookup, Tied
 from dptrain.gradients.forms.outer import InPieces, Outer, Rewritten
 from dptrain.gradients.forms.rounded import Rounded
+from dptrain.gradients.forms.routed import Routed
 from dptrain.gradients.forms.windows import Windows
 from dptrain.gradients.precision import Precision, exact_gradients
 from dptrain.gradients.rules.kernel_gradients import kernel_gradients
@@ -86,6 +87,19 @@ def test_a_16_bit_sum_has_the_accuracy_of_float32_and_drops_a_unit_of_nan(form, 
     torch.testing.assert_close(total.double(), true, rtol=2e-5, atol=0)
 
 
+@pytest.mark.parametrize("add", ["_add_sorted", "_add_masked"])
+@pytest.mark.parametrize("widths", [(24, 8), (8, 24)])
+def test_experts_in_16_bits_add_no_more_than_their_norm(widths, add, device, dtype, monkeypatch):
+    monkeypatch.setattr(Routed, "_add_sorted", getattr(Routed, add))
+    a, g = (factor[:, 0].to(device, dtype) for factor in factors("positive", *widths))
+    shape = torch.Size([2, *reversed(widths)])
+    form = Routed(a, g, torch.randint(2, a.shape[:2], device=device), shape)
+    assert_bounded(form, shape, device)
+    weights, total = torch.rand(UNITS, device=device), torch.zeros(shape, device=device)
+    form.add_to(total, weights)
+    torch.testing.assert_close(total, torch.tensordot(weights, form.dense(), 1), rtol=2e-5, atol=0)
+
+
 def test_a_tied_table_whose_uses_cancel_in_16_bits_adds_no_more_than_its_norm(device, dtype):
     shape = torch.Size([24, 16])
     hidden, _ = (factor.to(device, dtype) for factor in factors("one position", 16, 24))
@@ -109,6 +123,14 @@ def test_a_convolution_adds_no_more_than_its_norm(kind, device):
         gradient[:, :, 0, 0] = 0
     windows = Windows(kernel=(3, 3), stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
     assert_bounded(Convolved(windows, inputs, gradient, UNITS), (48, 32, 3, 3), device)
+
+
+def test_a_convolution_sums_rightly_over_a_number_of_rows_that_is_padded():
+    windows = Windows(kernel=(3,), stride=(1,), padding=(1,), dilation=(1,), groups=1)
+    form = Convolved(windows, torch.randn(33, 4, 5), torch.randn(33, 6, 5), units=11)
+    weights, total = torch.rand(11), torch.zeros(6, 4, 3)
+    form.add_to(total, weights)
+    torch.testing.assert_close(total, torch.tensordot(weights, form.dense(), 1))
 
 
 def test_no_sum_is_left_to_a_convolution_that_has_been_told_to_round(monkeypatch):

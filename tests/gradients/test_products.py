@@ -37,6 +37,12 @@ def test_the_gradients_are_the_references(forward, images):
     assert_matches("fast", module, inputs)
 
 
+def test_batches_of_many_sizes_give_convolutions_of_few_shapes():
+    lengths = {len(products.with_common_length(torch.ones(rows, 2))) for rows in range(257, 513)}
+    assert len(lengths) == 16
+    assert products.with_common_length(torch.ones(257, 2)).sum() == 2 * 257
+
+
 def test_a_sum_stays_in_float32_whatever_the_caller_allows(images):
     inputs, outputs, total = torch.randn(131, 33), torch.randn(131, 40), torch.zeros(40, 33)
     before = torch.backends.fp32_precision

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from dptrain.gradients.forms.outer import Outer, rounding_of, with_underflow_margin
 from dptrain.gradients.forms.windows import Windows
+from dptrain.gradients.products import with_common_length
 from dptrain.privacy.contribution import Dense, summable
 
 
@@ -62,4 +63,5 @@ class Convolved:
             return
         by_row = weights[:, None].expand(-1, len(self.inputs) // self.units)
         gradient = summable(self.gradient, weights) * by_row.reshape(-1, *[1] * (self.gradient.ndim - 1))
-        total += self.windows.summed_gradient(summable(self.inputs, weights), gradient)
+        inputs = summable(self.inputs, weights)
+        total += self.windows.summed_gradient(with_common_length(inputs), with_common_length(gradient))

@@ -111,27 +111,29 @@ class Outer:
         if self._materialised is not None:
             self._materialised.add_to(total, weights)
             return
-        a = summable(self.inputs, weights)
-        g = summable(self.outputs, weights)
-        if a.dtype == torch.float16:  # whose range is too narrow for a factor times its weight
-            a = a.float()
-            g = g.float()
-        # Either factor can take the weights, and the narrower one costs less.
-        if g.shape[3] <= a.shape[3]:
-            for sign, part in _weighted(g, weights):
-                _add_outer_products(total, part, a, sign)
-        else:
-            for sign, part in _weighted(a, weights):
-                _add_outer_products(total, g, part, sign)
+        for sign, g, a in weighted_factors(self.outputs, self.inputs, weights):
+            _add_outer_products(total, g, a, sign)
+
+
+def weighted_factors(g: Tensor, a: Tensor, weights: Tensor) -> list[tuple[int, Tensor, Tensor]]:
+    """Terms (sign, g, a) whose outer products add up to each unit's gradient times its weight.
+
+    The factors are [units, ..., width]. Those of bfloat16 give two terms, since one would be off by up to
+    0.4% of each position's gradient, which is far more of the unit's norm where the positions cancel.
+    """
+    g = summable(g, weights)
+    a = summable(a, weights)
+    if g.dtype == torch.float16:  # whose range is too narrow for a factor times its weight
+        g = g.float()
+        a = a.float()
+    # Either factor can take the weights, and the narrower one costs less.
+    if g.shape[-1] <= a.shape[-1]:
+        return [(sign, part, a) for sign, part in _weighted(g, weights)]
+    return [(sign, g, part) for sign, part in _weighted(a, weights)]
 
 
 def _weighted(factor: Tensor, weights: Tensor) -> list[tuple[int, Tensor]]:
-    """Signs and parts, of the factor's type, that add up to each unit's factor times its weight.
-
-    One part of bfloat16 would be off by up to 0.4% of each position's gradient. Where the positions cancel,
-    that could be far more than the unit's norm.
-    """
-    weights = weights.view(-1, 1, 1, 1)
+    weights = weights.view(-1, *[1] * (factor.ndim - 1))
     if factor.dtype != torch.bfloat16:
         return [(1, factor * weights)]
     rounded, error = in_two_parts(factor, weights)

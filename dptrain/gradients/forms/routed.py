@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dptrain.gradients.forms.outer import Outer
-from dptrain.privacy.contribution import Dense, summable
+from dptrain.gradients.forms.outer import Outer, weighted_factors
+from dptrain.gradients.products import add_product, product
+from dptrain.privacy.contribution import Dense
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Routed:
             by_expert = []
             for expert in range(self.shape[0]):
                 is_used = self.experts[..., None] == expert
-                by_expert.append((self.outputs * is_used).mT @ self.inputs)
+                by_expert.append(product((self.outputs * is_used).mT, self.inputs))
             self._materialised = Dense(torch.stack(by_expert, 1))
         return self._materialised.values
 
@@ -45,26 +46,25 @@ class Routed:
         """Add to each expert's matrix the weighted sum over the positions that used it."""
         if self._materialised is not None:
             self._materialised.add_to(total, weights)
-        elif total.is_cpu:
-            self._add_sorted(total, weights)
-        else:  # to sort, the host would have to wait for the number of each expert's positions
-            self._add_masked(total, weights)
+            return
+        for sign, g, a in weighted_factors(self.outputs, self.inputs, weights):
+            if total.is_cpu:
+                self._add_sorted(total, g.flatten(0, 1), a.flatten(0, 1), sign)
+            else:  # to sort, the host would have to wait for the number of each expert's positions
+                self._add_masked(total, g.flatten(0, 1), a.flatten(0, 1), sign)
 
-    def _add_sorted(self, total: Tensor, weights: Tensor) -> None:
+    def _add_sorted(self, total: Tensor, g: Tensor, a: Tensor, sign: int) -> None:
         """Multiplies only each expert's own positions."""
         experts, order = self.experts.flatten().sort(stable=True)
         counts = experts.bincount(minlength=len(total)).tolist()
-        a = summable(self.inputs.flatten(0, 1)[order], weights)
-        g = summable(self.outputs.flatten(0, 1)[order], weights)
-        owners = order // self.experts.shape[1]
-        g.mul_(weights[owners, None])
-        for matrix, own_a, own_g in zip(total, a.split(counts), g.split(counts), strict=True):
-            matrix.addmm_(own_g.T, own_a)
+        for matrix, own in zip(total, order.split(counts), strict=True):
+            add_product(matrix, g.index_select(0, own), a.index_select(0, own), sign)
 
-    def _add_masked(self, total: Tensor, weights: Tensor) -> None:
+    def _add_masked(self, total: Tensor, g: Tensor, a: Tensor, sign: int) -> None:
         """Multiplies all the positions for each expert, with zeros for those of the other experts."""
-        a = summable(self.inputs, weights)
-        g = summable(self.outputs, weights) * weights.view(-1, 1, 1)
+        experts = self.experts.reshape(-1, 1)
         for expert, matrix in enumerate(total):
-            is_used = self.experts[..., None] == expert
-            matrix.addmm_((g * is_used).flatten(0, 1).T, a.flatten(0, 1))
+            if g.shape[1] <= a.shape[1]:
+                add_product(matrix, g * (experts == expert), a, sign)
+            else:
+                add_product(matrix, g, a * (experts == expert), sign)

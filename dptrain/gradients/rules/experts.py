@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dptrain.gradients.forms.outer import gram_is_cheaper
 from dptrain.gradients.forms.routed import Routed
+from dptrain.gradients.products import as_factors, linear
 from dptrain.gradients.replay.recording import one_step
 from dptrain.gradients.rules.rule import Rule
 from dptrain.privacy.contribution import Dense, UnitGradients
@@ -20,6 +21,7 @@ class Experts(Rule):
     """
 
     axes = 1
+    takes_16_bits = True
 
     def __init__(
         self, input: Tensor, weight: Tensor, offs: Tensor | None = None, *more: object, **options: object
@@ -43,15 +45,16 @@ class Experts(Rule):
         assert weight is not None
         matrices = weight.detach() if self._transposed else weight.detach().mT
         kind = inputs.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else inputs.dtype
-        return _Products.apply(inputs.to(dtype), matrices, self.by_row[0]).to(inputs.dtype)
+        self._dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else inputs.dtype
+        return _Products.apply(inputs.to(self._dtype), matrices, self.by_row[0]).to(inputs.dtype)
 
     def weight_gradients(
         self, inputs: Tensor, gradient: Tensor, units: int, shape: torch.Size
     ) -> UnitGradients:
         """The gradients [units, *shape], factored or written out, whichever is cheaper."""
         experts = self.by_row[0].reshape(units, -1)
-        a = inputs.float().reshape(*experts.shape, -1)
+        inputs, gradient = as_factors(inputs, gradient.to(self._dtype))
+        a = inputs.reshape(*experts.shape, -1)
         g = torch.where(experts[..., None] < shape[0], gradient.reshape(*experts.shape, -1), 0.0)
         if self._transposed:
             a, g = g, a
@@ -82,7 +85,7 @@ def _products(inputs: Tensor, matrices: Tensor, experts: Tensor) -> Tensor:
     ordered, order = experts.sort(stable=True)
     counts = ordered.bincount(minlength=len(matrices) + 1).tolist()
     *parts, unrouted = inputs.index_select(0, order).split(counts)
-    outputs = [part @ matrix for part, matrix in zip(parts, matrices, strict=True)]
+    outputs = [linear(part, matrix.T, None) for part, matrix in zip(parts, matrices, strict=True)]
     outputs.append(unrouted.new_zeros(len(unrouted), matrices.shape[2]))
     return torch.cat(outputs).index_select(0, order.argsort())
 

@@ -101,7 +101,9 @@ class GroupNorm(_Affine):
         by_group = (rows, self._groups, -1)
         positions = gradient.reshape(rows, shape[0], -1)
         products = (inputs.reshape(positions.shape) * positions).sum(2).view(by_group)
-        centred = products.addcmul_(self._means.view(by_group), self._summed(gradient).view(by_group), value=-1)
+        centred = products.addcmul_(
+            self._means.view(by_group), self._summed(gradient).view(by_group), value=-1
+        )
         return Dense(centred.mul_(self._scales.view(by_group)).view(units, -1, *shape).sum(1))
 
     def bias_gradients(self, gradient: Tensor, units: int) -> Dense:
