@@ -28,6 +28,8 @@ TINY_MLP = architectures.Case(
 )
 BATCHES_AN_EPOCH, MOST_STEPS = 50, 20_000
 SECONDS_A_BLOCK = 0.1  # Quick steps are timed in blocks, which hold the work that only some steps do.
+WARM_UP_STEPS = 8  # within which the engine records a shape, as it does once in a run
+FEWEST_TURNS = 6  # or so, since a Poisson batch of 64 is off by an eighth
 CPU = torch.device("cpu")
 
 
@@ -56,10 +58,10 @@ def own_loop(case: architectures.Case, scale: int, folder: Path) -> Reading:
             next(turns)
             optimizer.step()
 
-        count = max(1, int(SECONDS_A_BLOCK / min(seconds(private) for _ in range(3))))
-        ours, theirs = medians(
-            partial(repeat, private, count), partial(repeat, plain, count), budget=3 * scale
-        )
+        once = min(seconds(private) for _ in range(WARM_UP_STEPS))
+        count = max(1, int(SECONDS_A_BLOCK / once))
+        blocks = partial(repeat, private, count), partial(repeat, plain, count)
+        ours, theirs = medians(*blocks, budget=max(3, 2 * FEWEST_TURNS * once))
     return Reading(ours / count, theirs / count, note=f"{steps.summary['engine']} engine")
 
 
