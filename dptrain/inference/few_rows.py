@@ -12,12 +12,12 @@ import torch
 from dptrain.data.encoding import FIRST_READING, Encoding, required
 from dptrain.data.labels import Targets
 from dptrain.data.records.frames import column_name
-from dptrain.data.records.new_plain_cells import PlainCells
+from dptrain.data.records.new_plain_cells import FAMILIAR, NULL, PlainCells
 from dptrain.data.records.reference_row import ReferenceRow
 from dptrain.data.rows import Rows, Stored
 from dptrain.data.source import NewRows
 from dptrain.findings import Finding
-from dptrain.findings.about_cells import EmptyNewColumn
+from dptrain.findings.about_cells import EmptyNewColumn, UnfamiliarColumn
 from dptrain.formats.given_rows import GivenRows
 from dptrain.inference.given_data import RowReader
 from dptrain.tables import features
@@ -54,22 +54,32 @@ class FewRows:
         if plain is None:
             return None
         # Where a column is plain and full, no row is blank or without inputs. It tells the reader that too.
-        is_full = plain.is_plain & ~plain.is_null.any(0)
+        is_full = plain.is_plain & (plain.cells != NULL).all(0)
         if not is_full.any():
             return None
 
         inputs = torch.from_numpy(plain.inputs)
         unread: dict[int, list[Finding]] = {}
+        others: list[int] = []
         if plain.is_plain.all():
             self._reader.note(self._objective.prediction_findings(self._reader.encoding))
         else:
             others = sorted([int(is_full.argmax()), *np.flatnonzero(~plain.is_plain).tolist()])
             unread = self._read_others(rows, labels, places[others], others, inputs)
-        is_null = np.delete(plain.is_null, list(unread), axis=0) if unread else plain.is_null
-        for at in np.flatnonzero(plain.is_plain & is_null.all(0)):
-            name = self._cells.columns[at].description["name"]
-            self._reader.note([EmptyNewColumn(str(GivenRows(rows)), name)])
+        scored = np.delete(plain.cells, list(unread), axis=0) if unread else plain.cells
+        found = scored.max(0)
+        found[others] = FAMILIAR  # The reader has remarked on those.
+        self._remark_on(found, rows)
         return NewRows(Rows.of(Stored(inputs)), unread=unread)
+
+    def _remark_on(self, found: np.ndarray, rows: Any) -> None:
+        """Note the columns that tell the model little or nothing, from what each one's cells are."""
+        for at in np.flatnonzero(found != FAMILIAR):
+            column = self._cells.columns[at].description
+            if found[at] == NULL:
+                self._reader.note([EmptyNewColumn(str(GivenRows(rows)), column["name"])])
+            elif column.get("clear", True):
+                self._reader.note([UnfamiliarColumn(column["name"])])
 
     def _read_others(
         self, rows: Any, labels: tuple[Any, ...], places: np.ndarray, columns: list[int], inputs: torch.Tensor

@@ -20,7 +20,8 @@ class Model:
         head: given with `features`, so that forward(x) == head(features(x)). It holds every trainable
             parameter of `module`.
         features_of_column: gives the rows' `features` as a column that makes them a batch at a time, where
-            they are too large to keep and cheap to make.
+            they are too large to keep and cheap to make. A finished model may give only this and `head`, to
+            score a long table with.
         forward: a thin wrapper to call in place of `module`, if that does not itself map inputs [rows, ...]
             to outputs [rows, outputs].
         export: gives the weights to save, if they are not the state_dict, as when adapters are merged.

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dptrain.config.schema import ModelConfig
 from dptrain.data.encoding import Encoding
+from dptrain.data.rows import Column
 from dptrain.models.dense import dense_model
 from dptrain.models.model import Model
 from dptrain.models.shared.conditioning import Conditioned
@@ -56,6 +60,29 @@ class LinearAndNetwork(_Head):
         """The outputs [rows, outputs] for inputs [rows, ...], which are flattened."""
         return super().forward(self.conditioned(inputs))
 
+    @torch.no_grad()
+    def first_layers_of(self, inputs: Column, in_double_precision: bool) -> Column:
+        """For a table's rows, the linear layer's outputs and then the hidden layer's."""
+        hidden = F.pad(self.hidden.weight, (0, self.conditioned.hashed_width))
+        weights = torch.cat([self.linear.weight, hidden]).T.cpu()
+        bias = torch.cat([self.linear.bias, self.hidden.bias]).cpu()
+        if in_double_precision and self.hidden.weight.device.type != "mps":  # which has no float64
+            weights = weights.double()
+        return self.conditioned.of_column(inputs).times(weights, bias)
+
+
+class _AfterFirstLayers(nn.Module):
+    """The rest of a finished model, which takes what `first_layers_of` gives."""
+
+    def __init__(self, output: nn.Linear) -> None:
+        super().__init__()
+        self.output = output
+
+    def forward(self, layers: Tensor) -> Tensor:
+        """The outputs [rows, outputs], for [rows, outputs + hidden units]."""
+        linear, hidden = layers.split([self.output.out_features, self.output.in_features], dim=1)
+        return linear + _NETWORK_SCALE * F.linear(hidden.relu(), self.output.weight.to(layers.dtype))
+
 
 def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     """The model, whose form follows from model.interactions or else from the public or noised size."""
@@ -70,12 +97,14 @@ def build(config: ModelConfig, encoding: Encoding, training: bool) -> Model:
     model = dense_model(whole, encoding, training)
     if encoding.table is None:
         return model
-    head = dense_model(_Head(whole.linear, whole.hidden, whole.output), encoding, training)
+    if training:
+        head = _Head(whole.linear, whole.hidden, whole.output)
+        return Model(whole, whole.conditioned, head, features_of_column=whole.conditioned.of_column)
+    in_double_precision = model.forward is not None
     return replace(
         model,
-        features=whole.conditioned,
-        features_of_column=whole.conditioned.of_column,
-        head=head.forward or head.module,
+        head=_AfterFirstLayers(whole.output),
+        features_of_column=partial(whole.first_layers_of, in_double_precision=in_double_precision),
     )
 
 

@@ -21,6 +21,7 @@ from dptrain.tables.descriptions import Description
 # The inputs that a column's remaining categories share. Another part of the hash picks one of them.
 SHARED_SLOTS = 32
 _BUCKETS = 2**16
+_FIRST_ROWS = 1000  # among which a familiar value is nearly always found
 # A code's input is its remainder by this prime. A few dozen codes then seldom share one.
 CODE_SLOTS = 509
 LARGEST_CODE = 2.0**53  # beyond it, float64 no longer holds every whole number
@@ -105,6 +106,10 @@ def remainders(values: np.ndarray, divisor: int) -> np.ndarray:
 def unfamiliar(column: Description, values: np.ndarray) -> bool:
     """Whether every value that is present is clipped, or is a category without an input of its own."""
     if is_text(column) or not column.get("clear", True):
+        return False
+    first = values[:_FIRST_ROWS]
+    is_present = first != 0 if column["kind"] == CATEGORY else ~np.isnan(first)
+    if len(first) < len(values) and is_present.any() and not unfamiliar(column, first):
         return False
     if column["kind"] == CATEGORY:
         outside = ~_has_own_input(column, values[values != 0])

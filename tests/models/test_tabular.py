@@ -17,11 +17,11 @@ BINNED = {"name": "age", "kind": "number", "centre": 2.0, "scale": 1.0, "limit":
 UNSCALED = {"name": "cost", "kind": "number", "edges": []}
 
 
-def model(columns, size=3000, interactions=None):
+def model(columns, size=3000, interactions=None, training=True):
     encoding = Encoding(
         [features.input_width(columns)], ["a", "b"], table=TableInputs(columns, [None] * len(columns), size)
     )
-    return build(ModelConfig(kind="tabular", interactions=interactions), encoding, training=True)
+    return build(ModelConfig(kind="tabular", interactions=interactions), encoding, training)
 
 
 def module(*arguments):
@@ -96,3 +96,8 @@ def test_training_takes_the_very_inputs_that_the_saved_model_makes(with_bins):
     torch.nn.init.normal_(built.module.linear.weight)
     torch.testing.assert_close(built.head(looked_up), built.module(column.take(rows)))
     assert built.features_of_column(column).take(rows[:0]).shape == (0, column.width)
+
+    finished = model(columns, training=False)
+    finished.module.load_state_dict(built.module.state_dict())
+    summed = finished.features_of_column(column).take(rows)
+    torch.testing.assert_close(finished.head(summed), built.module(column.take(rows)))

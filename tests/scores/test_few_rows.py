@@ -1,5 +1,6 @@
 """A few rows from Python get the inputs, notes and refusals that the reader of whole tables gives them."""
 
+import datetime
 import warnings
 
 import numpy as np
@@ -12,18 +13,46 @@ from dptrain.data.records import new_rows
 from dptrain.inference import few_rows
 
 ODD_CELLS = {
-    "age": [None, np.nan, pd.NA, -999, 999, 77, 7000, 3, np.inf, "41", "4o", True, 10**400, np.float32(40.1)],
-    "height": [None, 1.7, 170.123, 250.0, "1,700", "170 cm", -0.0],
+    "age": [
+        None,
+        np.nan,
+        pd.NA,
+        -999,
+        999,
+        77,
+        7000,
+        3,
+        125,
+        np.inf,
+        "41",
+        "4o",
+        True,
+        10**400,
+        np.float32(40.1),
+    ],
+    "height": [None, 1.7, 170.123, 210.0, 250.0, "1,700", "170 cm", -0.0],
     "share": [None, 0.12, 12, "12%"],
     "icd": [None, 428, 428.1, 1e9],
     "sex": [None, np.nan, pd.NaT, "", "f", " M", "woman", "NA", "?", "x", 1, ["F"], "\uff26"],
-    "ward": [None, 7, 7.0, "007", 250, 7.5, "east", "East", "gone", "none", True, b"east"],
-    "visit": [None, "2022-03-01", "01/02/2022", pd.Timestamp("2022-05-05"), "soon"],
+    "ward": [None, 7, 7.0, "007", 250, 7.5, "east", "East", "gone", "none", "west", "w3", True, b"east"],
+    "visit": [
+        None,
+        "2022-03-01",
+        "01/02/2022",
+        "soon",
+        "2022-02-30",
+        "2025-01-01",
+        "1900-01-01",
+        pd.NaT,
+        44700,
+    ],
     "note": [None, "", "very ill"],
 }
+ODD_CELLS["visit"] += [datetime.date(2022, 5, 5), *map(pd.Timestamp, ["2022-05-05", "2022-05-05 13:00"])]
+ODD_CELLS["visit"] += [pd.Timestamp("2022-05-05", tz="Asia/Tokyo")]
 USUAL = {"age": 50, "height": 171.5, "share": 11.0, "icd": 250, "sex": "F", "ward": "east"}
 USUAL |= {"visit": "2022-06-01", "note": "quite well"}
-PLAIN = ["age", "height", "icd", "sex", "ward"]
+PLAIN = ["age", "height", "icd", "sex", "ward", "visit"]
 
 
 def table(count=1500):
@@ -100,6 +129,8 @@ def test_typed_frames_and_odd_layouts_are_treated_as_a_whole_table(plain_run, mo
         frame.convert_dtypes().where(frame.index.to_series() % 3 > 0, axis=0),
         frame.astype({"sex": "category"}).assign(age=np.nan, spare=1),
         frame.assign(age=frame["height"], height=frame["age"]),
+        frame.astype({"visit": "datetime64[ns]"}),
+        frame.assign(height=frame["height"] / 10 + 200, ward="west"),
         frame.rename(columns={"age": "AGE"}),
         frame.assign(**{"age ": 1}),
         frame.drop(columns="sex"),
@@ -119,7 +150,12 @@ def test_only_a_column_with_an_odd_cell_is_read_alone(plain_run, monkeypatch):
 
     monkeypatch.setattr(new_rows.new_cells, "refuse_misfits", noting)
     trained = dptrain.load(plain_run)
-    for rows in ([USUAL], pd.DataFrame([USUAL]), [USUAL | {"height": None, "sex": None}]):
+    for rows in (
+        [USUAL],
+        pd.DataFrame([USUAL]),
+        [USUAL | {"height": None, "sex": None}],
+        [USUAL | {"height": 195.0, "ward": "west"}],
+    ):
         outcome(trained, rows)
     assert not read
     outcome(trained, [USUAL | {"height": 250.0}])

@@ -1,13 +1,18 @@
 """Encoding the cells of a few new rows that leave nothing to check, all the columns of a kind at once.
 
-A cell is *plain* if it is null, a Python number within the range that training did not clip, or a category
-that has an input of its own. No reading rule acts on such a cell, and no misfit or remark is about it. Any
-column with another cell is left to new_rows.py, whose checks cost about a millisecond a column.
+A *familiar* cell is a Python number or a whole day within the range that training did not clip, or a category
+that has an input of its own. An *unfamiliar* one is a little outside that range, or is another word. No
+reading rule and no misfit is about either. A column is *plain* if its cells are null or familiar, or if they
+are null or unfamiliar and too few to judge as a whole. Any other column is left to new_rows.py, whose checks
+cost most of a millisecond a column.
 """
 
+import datetime
 import math
+import re
 import unicodedata
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,22 +22,31 @@ from dptrain.config.schema import DatasetConfig
 from dptrain.data.encoding import Encoding, required
 from dptrain.data.records.frames import value_text
 from dptrain.data.records.reference_row import ReferenceColumn, ReferenceRow
-from dptrain.formats.grid import CATEGORY, NUMBER
+from dptrain.formats.grid import CATEGORY, DATE, NUMBER
 from dptrain.tables import features, misfits, missing_values
-from dptrain.tables.category_names import Reading, category_digests
+from dptrain.tables.category_names import Reading, category_digests, category_name
+from dptrain.tables.dates import DAY_ZERO
 from dptrain.tables.descriptions import Description
 
-_NUMBER_TYPES = frozenset([float, int, np.float64, np.int64, np.int32, type(None)])
+# What a cell is. They are bits, so that a column's cells can be joined.
+NULL = 0
+FAMILIAR = 1
+UNFAMILIAR = 2
+_ODD = 4
+
+_NUMBER_TYPES = frozenset([float, int, np.float64, np.int64, np.int32, type(None), type(pandas.NA)])
+_LEEWAY = 2  # times the reach of a column's range, within which no number is wild or a doubtful code
+_ISO_DAY = re.compile(r"(19|20)\d\d-\d\d-\d\d", re.ASCII)
+_ANSWERS = {word for question in misfits.ANSWERS for side in question for word in side}
 _MOST_REMEMBERED = 1000  # spellings of one column's categories
-_NOT_PLAIN = -1  # in place of an input's position
 
 
 class PlainInputs(NamedTuple):
-    """The model inputs of the columns whose cells are all plain."""
+    """The model inputs of the plain columns."""
 
     inputs: np.ndarray  # float32 [rows, model inputs]; those of any other column mean nothing
     is_plain: np.ndarray  # bool [columns]
-    is_null: np.ndarray  # bool [rows, columns], for the plain columns
+    cells: np.ndarray  # [rows, columns]: in a plain column, NULL, FAMILIAR or UNFAMILIAR
 
 
 class PlainCells:
@@ -43,41 +57,45 @@ class PlainCells:
         self._width = encoding.input_shape[0]
         kinds = np.array([column.description["kind"] for column in self.columns])
         self._number_places = np.flatnonzero(kinds == NUMBER)
+        self._date_places = np.flatnonzero(kinds == DATE)
+        self._quantity_places = np.concatenate([self._number_places, self._date_places])
         self._category_places = np.flatnonzero(kinds == CATEGORY)
         units = required(encoding.table).units
-        self._numbers = _Numbers(
-            [self.columns[at] for at in self._number_places],
-            [units[at] for at in self._number_places],
+        self._quantities = _Quantities(
+            [self.columns[at] for at in self._quantity_places],
+            [units[at] for at in self._quantity_places],
             dataset,
         )
         self._categories = [_Categories(self.columns[at], dataset) for at in self._category_places]
-        self._category_flags = np.array([each.missing_flag for each in self._categories], np.int64)
 
     def encode(self, cells: np.ndarray) -> PlainInputs | None:
         """For Python objects [rows, columns]. None if a column of numbers holds anything else.
 
         How a text such as 1,234 is read depends on the other columns, so those are then needed too.
         """
-        numbers = _as_floats(cells[:, self._number_places])
-        if numbers is None:
+        rows = len(cells)
+        quantities = _as_floats(cells[:, self._number_places])
+        if quantities is None:
             return None
-        inputs = np.zeros((len(cells), self._width), np.float32)
-        is_plain = np.zeros(len(self.columns), bool)
-        is_null = np.zeros(cells.shape, bool)
-        is_null[:, self._number_places] = np.isnan(numbers)
-        is_plain[self._number_places] = self._numbers.are_plain(numbers)
-        self._numbers.write(numbers, inputs)
+        if len(self._date_places):
+            days = [list(map(_as_day, row)) for row in cells[:, self._date_places].tolist()]
+            quantities = np.hstack([quantities, days])
+        inputs = np.zeros((rows, self._width), np.float32)
+        found = np.empty(cells.shape, np.uint8)
+        found[:, self._quantity_places] = self._quantities.judge(quantities)
+        self._quantities.write(quantities, inputs)
 
-        rows = cells[:, self._category_places].tolist()
-        slots = np.array([list(map(_Categories.position, self._categories, row)) for row in rows], np.int64)
-        is_null[:, self._category_places] = slots == self._category_flags
-        is_plain[self._category_places] = (slots != _NOT_PLAIN).all(0)
-        inputs[np.arange(len(inputs))[:, None], np.maximum(slots, self._category_flags)] = 1
-        return PlainInputs(inputs, is_plain, is_null)
+        if self._categories:
+            texts = cells[:, self._category_places].tolist()
+            slots = np.array([list(map(_Categories.slot, self._categories, row)) for row in texts])
+            found[:, self._category_places] = slots[:, :, 0]
+            inputs[np.arange(rows)[:, None], slots[:, :, 1]] = 1
+        most = UNFAMILIAR if rows < misfits.FEWEST_TO_JUDGE else FAMILIAR
+        return PlainInputs(inputs, np.bitwise_or.reduce(found, 0) <= most, found)
 
 
-class _Numbers:
-    """All the columns of numbers. Each array has an entry for each."""
+class _Quantities:
+    """All the columns of numbers and dates. Each array has an entry for each."""
 
     def __init__(
         self, columns: list[ReferenceColumn], units: list[str | None], dataset: DatasetConfig
@@ -88,12 +106,16 @@ class _Numbers:
             for key in ("centre", "scale", "limit")
         }
         self._ranges = cast(Description, ranges)
-        # A bare number beside percentages could be a fraction.
+        self._wider_ranges = cast(Description, ranges | {"limit": _LEEWAY * ranges["limit"]})
         self._may_be_plain = np.array(
-            ["scale" in each and unit != "%" for each, unit in zip(descriptions, units, strict=True)], bool
+            [_may_be_plain(each, unit, dataset) for each, unit in zip(descriptions, units, strict=True)], bool
         )
-        self._declared_codes = _padded(
-            [missing_values.declared_codes(dataset.missing, each["name"]) for each in descriptions]
+        self._codes_for_missing = _padded(
+            [
+                missing_values.declared_codes(dataset.missing, each["name"])
+                + missing_values.usual_codes(each)
+                for each in descriptions
+            ]
         )
         self._edges = _padded([each["edges"] for each in descriptions])
         self._has_bins = np.array([bool(each["edges"]) for each in descriptions], bool)
@@ -106,12 +128,15 @@ class _Numbers:
             if column.code_count
         ]
 
-    def are_plain(self, numbers: np.ndarray) -> np.ndarray:
-        """bool [columns], for float64 [rows, columns]."""
-        is_plain = np.isnan(numbers) | misfits.in_range(self._ranges, numbers)
-        if self._declared_codes.size:
-            is_plain &= (numbers[:, :, None] != self._declared_codes).all(2)
-        return is_plain.all(0) & self._may_be_plain
+    def judge(self, numbers: np.ndarray) -> np.ndarray:
+        """[rows, columns]: what each of the cells is, from their values."""
+        is_harmless = misfits.in_range(self._wider_ranges, numbers)
+        is_harmless &= (numbers[:, :, None] != self._codes_for_missing).all(2)
+        found = np.where(misfits.in_range(self._ranges, numbers), FAMILIAR, UNFAMILIAR)
+        found[~is_harmless] = _ODD
+        found[np.isnan(numbers)] = NULL
+        found[:, ~self._may_be_plain] = _ODD
+        return found
 
     def write(self, numbers: np.ndarray, inputs: np.ndarray) -> None:
         """Put the numbers [rows, columns] into the model's inputs [rows, model inputs]."""
@@ -127,50 +152,77 @@ class _Numbers:
 
 
 class _Categories:
-    """One column of categories or of free text, which remembers the input that each plain cell sets."""
+    """One column of categories or of free text, which remembers the cells that it has seen."""
 
     def __init__(self, column: ReferenceColumn, dataset: DatasetConfig) -> None:
         self._column = column
         self._marks = missing_values.MISSING | missing_values.declared_words(
             dataset.missing, column.description["name"]
         )
-        self.missing_flag = int(column.positions[0])
-        self._positions: dict[str, int] = {}
+        self._missing_flag = int(column.positions[0])
+        self._slot_of_text = lru_cache(_MOST_REMEMBERED)(self._look_up)
 
-    def position(self, cell: Any) -> int:
-        """The position of the input that the cell sets, or _NOT_PLAIN."""
-        if type(cell) is not str:
-            if cell is None or cell is pandas.NA or (isinstance(cell, float) and math.isnan(cell)):
-                return self.missing_flag
-            if not (isinstance(cell, int | np.integer) or (isinstance(cell, float) and cell.is_integer())):
-                return _NOT_PLAIN
-            cell = value_text(cell, quantity=False, decimal_comma=False).decode()
-        position = self._positions.get(cell)
-        if position is None:
-            position = self._look_up(cell)
-            if position != _NOT_PLAIN and len(self._positions) < _MOST_REMEMBERED:
-                self._positions[cell] = position
-        return position
+    def slot(self, cell: Any) -> tuple[int, int]:
+        """What the cell is, and the position of the input that it sets."""
+        if type(cell) is str:
+            return self._slot_of_text(cell)
+        if _is_null(cell):
+            return NULL, self._missing_flag
+        if isinstance(cell, int | np.integer) or (
+            isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
+        ):
+            return self._slot_of_text(value_text(cell, quantity=False, decimal_comma=False).decode())
+        return _ODD, self._missing_flag
 
-    def _look_up(self, text: str) -> int:
-        description = self._column.description
+    def _look_up(self, text: str) -> tuple[int, int]:
+        column = self._column
         is_tidy = text.isprintable() and text == text.strip()
-        if not is_tidy or unicodedata.normalize("NFKC", text).lower() in self._marks:
-            return _NOT_PLAIN
-        digests = category_digests([text], Reading.of(description))
-        if digests[0] not in self._known_digests:
-            return _NOT_PLAIN
-        return int(self._column.positions[self._column.inputs(digests).argmax()])
+        may_be_missing = unicodedata.normalize("NFKC", text).lower() in self._marks
+        if column.is_text or "buckets" in column.description or not is_tidy or may_be_missing:
+            return _ODD, self._missing_flag
+        reading = Reading.of(column.description)
+        digests = category_digests([text], reading)
+        position = int(column.positions[column.inputs(digests).argmax()])
+        if digests[0] in self._known_digests:
+            return FAMILIAR, position
+        # Digits may be a known code without its zeros, and an answer may be a known one in another spelling.
+        name = category_name(text, reading)
+        is_word = any(map(str.isalpha, name)) and name not in _ANSWERS
+        return UNFAMILIAR if is_word else _ODD, position
 
     @cached_property
     def _known_digests(self) -> np.ndarray:
         return features.declared_digests(self._column.description)
 
 
+def _may_be_plain(column: Description, unit: str | None, dataset: DatasetConfig) -> bool:
+    if "scale" not in column or unit == "%":  # A bare number beside percentages could be a fraction.
+        return False
+    return column["kind"] == NUMBER or not missing_values.declared_words(dataset.missing, column["name"])
+
+
+def _is_null(cell: Any) -> bool:
+    if isinstance(cell, float):
+        return math.isnan(cell)
+    return cell is None or cell is pandas.NA or cell is pandas.NaT
+
+
+def _as_day(cell: Any) -> float:
+    """The number of a date without a time, NaN for a null, and for any other cell infinity, which is odd."""
+    if _is_null(cell):
+        return math.nan
+    if isinstance(cell, datetime.date):
+        cell = value_text(cell, quantity=True, decimal_comma=False).decode()
+    if isinstance(cell, str) and _ISO_DAY.fullmatch(cell):
+        with suppress(ValueError):
+            return float((np.datetime64(cell) - np.datetime64(DAY_ZERO, "D")).astype(int))
+    return math.inf
+
+
 def _as_floats(cells: np.ndarray) -> np.ndarray | None:
     """The objects as float64 with NaN for a null, or None if any is no number."""
     types = set(map(type, cells.ravel().tolist()))
-    if not types <= _NUMBER_TYPES | {type(pandas.NA)}:
+    if not types <= _NUMBER_TYPES:
         return None
     if type(pandas.NA) in types:
         cells = np.where(pandas.isna(cells), None, cells)

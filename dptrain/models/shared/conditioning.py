@@ -10,6 +10,7 @@ from dptrain.data.encoding import Encoding
 from dptrain.data.records.one_hot_column import OneHotColumn
 from dptrain.data.records.reference_row import ReferenceRow
 from dptrain.data.rows import Column
+from dptrain.models.shared.summed_weights import SummedWeights
 from dptrain.tables import features
 
 # A wider row is scaled down to the norm of this many columns, or each further one would add to the noise.
@@ -108,6 +109,13 @@ class ConditionedColumn:
         bins = compact.slots.to(self.steps.device)[:, self.binned]
         steps = self.steps.index_select(0, bins.flatten()).view(len(rows), len(self.places))
         return inputs.to(steps.device).scatter_add_(1, self.places.expand(len(rows), -1), steps)
+
+    def times(self, weights: Tensor, bias: Tensor) -> SummedWeights:
+        """The column of these rows times `weights` [model inputs, outputs], plus `bias` [outputs]."""
+        places = self.places.to(weights.device).view(len(self.binned), self.steps.shape[1])
+        of_steps = self.steps.to(weights)[places] @ weights[places]
+        folded = (self.scale * weights).index_add(0, places.flatten(), of_steps.flatten(0, 1))
+        return SummedWeights(self.inputs, folded.contiguous(), bias)
 
     def to(self, device: torch.device) -> "ConditionedColumn":
         """The same column, which makes its batches on `device`."""
