@@ -12,8 +12,12 @@ import pyarrow as pa
 from dptrain.machine_code import compiled, read_only
 
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # odd, and with its bits well mixed
+_BASE = np.uint64(257)
+_ONE = np.uint64(1)
+_POSITIVE = 2**31 - 1
 _HALF = np.uint64(32)
 _TEXTS = f"{read_only('uint8')}, {read_only('int64')}"  # their letters and their ends
+_TABLE = "int32[::1], int64"
 _ALL_PRESENT = np.zeros(0, bool)
 
 
@@ -26,7 +30,7 @@ def distinct_numbers(numbers: np.ndarray, present: np.ndarray | None = None) -> 
     first_rows = np.empty(len(words), np.int32)
     codes = np.empty(len(words), np.int32)
     present = _ALL_PRESENT if present is None else present
-    count = _number_words(words, present, _empty_table(len(words)), first_rows, codes)
+    count = _number_words(words, present, *_empty_table(len(words)), first_rows, codes)
     return first_rows[:count].copy(), codes
 
 
@@ -48,7 +52,7 @@ def distinct_texts(chunks: Iterable[pa.Array], rows: int) -> tuple[pa.Array, np.
         needed = ends[count] + new_ends[-1] - new_ends[0]
         if needed > len(letters):
             letters.resize(max(needed, len(letters) * 5 // 4), refcheck=False)
-        count = _number_texts(new_letters, new_ends, table, letters, ends, count, codes[row:])
+        count = _number_texts(new_letters, new_ends, *table, letters, ends, count, codes[row:])
         row += len(chunk)
     if row != rows:
         raise ValueError(f"the chunks have {row} rows, and not {rows}")
@@ -70,14 +74,25 @@ def text_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _empty_table(rows: int) -> np.ndarray:
-    """A slot holds 1 more than the number of its value, or 0. At least a third of them stay empty."""
-    return np.zeros(rows * 3 // 2 + 2, np.int32)
+def _empty_table(rows: int) -> tuple[np.ndarray, int]:
+    """The slots, of which a third or more stay empty, and the bits of each that hold its value's number.
+
+    That number counts from 1, so an empty slot is 0. The other bits are some of the value's hash, which
+    spare nearly all comparisons with other values.
+    """
+    if rows >= 2**31:
+        raise ValueError(f"{rows} rows cannot be numbered in 32 bits")
+    return np.zeros(rows * 3 // 2 + 2, np.int32), 2 ** rows.bit_length() - 1
 
 
-@compiled(f"int64({read_only('uint64')}, {read_only('boolean')}, int32[::1], int32[::1], int32[::1])")
+@compiled(f"int64({read_only('uint64')}, {read_only('boolean')}, {_TABLE}, int32[::1], int32[::1])")
 def _number_words(
-    words: np.ndarray, present: np.ndarray, table: np.ndarray, first_rows: np.ndarray, codes: np.ndarray
+    words: np.ndarray,
+    present: np.ndarray,
+    table: np.ndarray,
+    mask: int,
+    first_rows: np.ndarray,
+    codes: np.ndarray,
 ) -> int:
     count = 0
     absent_code = -1
@@ -92,21 +107,25 @@ def _number_words(
         word = words[row]
         mixed = (word ^ (word >> _HALF)) * _SPREAD
         slot = np.int64(((mixed >> _HALF) * np.uint64(len(table))) >> _HALF)
-        while table[slot] and words[first_rows[table[slot] - 1]] != word:
+        mark = np.int64(mixed >> _ONE) & _POSITIVE & ~mask
+        while table[slot]:
+            if table[slot] & ~mask == mark and words[first_rows[(table[slot] & mask) - 1]] == word:
+                break
             slot = slot + 1 if slot + 1 < len(table) else 0
         if not table[slot]:
             first_rows[count] = row
             count += 1
-            table[slot] = count
-        codes[row] = table[slot] - 1
+            table[slot] = mark | count
+        codes[row] = (table[slot] & mask) - 1
     return count
 
 
-@compiled(f"int64({_TEXTS}, int32[::1], uint8[::1], int64[::1], int64, int32[::1])")
+@compiled(f"int64({_TEXTS}, {_TABLE}, uint8[::1], int64[::1], int64, int32[::1])")
 def _number_texts(
     new_letters: np.ndarray,
     new_ends: np.ndarray,
     table: np.ndarray,
+    mask: int,
     letters: np.ndarray,
     ends: np.ndarray,
     count: int,
@@ -114,28 +133,29 @@ def _number_texts(
 ) -> int:
     """Number the new texts, and add those that are not among the `count` known ones. Returns the new count.
 
-    The slots come first, in a loop of their own, so that the processor can fetch several of them at once.
+    The indices are unsigned, which spares each of them Numba's test for a negative one.
     """
-    slots = np.empty(len(new_ends) - 1, np.int64)
-    for row in range(len(slots)):
-        mixed = _SPREAD
+    hashes = np.empty(len(new_ends) - 1, np.uint64)
+    for row in range(len(hashes)):  # With this loop apart, the next can wait for several slots at once.
+        mixed = _ONE
         for at in range(np.uint64(new_ends[row]), np.uint64(new_ends[row + 1])):
-            mixed = (mixed ^ np.uint64(new_letters[at])) * _SPREAD
-        slots[row] = ((mixed >> _HALF) * np.uint64(len(table))) >> _HALF
-    for row in range(len(slots)):
+            mixed = mixed * _BASE + np.uint64(new_letters[at])
+        hashes[row] = (mixed ^ (mixed >> _HALF)) * _SPREAD
+    for row, mixed in enumerate(hashes):
         start = np.uint64(new_ends[row])
         length = np.uint64(new_ends[row + 1] - new_ends[row])
-        slot = slots[row]
+        slot = np.int64(((mixed >> _HALF) * np.uint64(len(table))) >> _HALF)
+        mark = np.int64(mixed >> _ONE) & _POSITIVE & ~mask
         while table[slot]:
-            known = np.uint64(ends[table[slot] - 1])
-            is_equal = np.uint64(ends[table[slot]]) - known == length
-            if is_equal:
-                for at in range(length):
-                    if letters[known + at] != new_letters[start + at]:
-                        is_equal = False
+            if table[slot] & ~mask == mark:
+                number = table[slot] & mask
+                known = np.uint64(ends[number - 1])
+                if np.uint64(ends[number]) - known == length:
+                    differences = 0
+                    for at in range(length):
+                        differences |= letters[known + at] ^ new_letters[start + at]
+                    if not differences:
                         break
-            if is_equal:
-                break
             slot = slot + 1 if slot + 1 < len(table) else 0
         if not table[slot]:
             end = np.uint64(ends[count])
@@ -143,6 +163,6 @@ def _number_texts(
                 letters[end + at] = new_letters[start + at]
             count += 1
             ends[count] = end + length
-            table[slot] = count
-        codes[row] = table[slot] - 1
+            table[slot] = mark | count
+        codes[row] = (table[slot] & mask) - 1
     return count

@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from dptrain.allocator import return_freed_memory
 from dptrain.scratch_file import ScratchFile
 
 IN_MEMORY = 2**28  # the bytes that all the arrays together may take before the next goes to disk
@@ -68,6 +69,12 @@ class ShelvedArrays(Mapping[int, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self.shelved)
+
+
+def give_back_freed_memory() -> None:
+    """Arrow and NumPy each keep what they have freed, and neither can use what the other keeps."""
+    pa.default_memory_pool().release_unused()
+    return_freed_memory()
 
 
 def _read_only(array: Array) -> Array:
@@ -128,6 +135,7 @@ class _Shelf:
         with self._lock:
             file = self._file() if self._file else None
             if file is None or file.size >= _FILE_SIZE:
+                give_back_freed_memory()
                 file = ScratchFile()
             self._file = None  # A write that fails closes the file.
             start = file.size

@@ -6,14 +6,16 @@ The hashed inputs come last: a block for each column of numbers that are also co
 column of free text. data/records/one_hot_column.py adds the latter to what `encode` gives.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.formats.distinct import distinct_numbers
 from dptrain.formats.grid import CATEGORY
 from dptrain.tables.category_names import Reading, category_digests, name_digests
 from dptrain.tables.descriptions import Description
@@ -24,6 +26,7 @@ _BUCKETS = 2**16
 _FIRST_ROWS = 1000  # among which a familiar value is nearly always found
 # A code's input is its remainder by this prime. A few dozen codes then seldom share one.
 CODE_SLOTS = 509
+_FEW_EDGES = 32  # up to here, to count the edges below a value is quicker than to search among them
 LARGEST_CODE = 2.0**53  # beyond it, float64 no longer holds every whole number
 
 
@@ -74,11 +77,11 @@ def encode(descriptions: list[Description], columns: Sequence[np.ndarray], rows:
         rows: the numbers of the rows to encode.
     """
     quantities = [at for at, column in enumerate(descriptions) if column["kind"] != CATEGORY]
-    scaled = np.empty((len(rows), len(quantities)), np.float32)
+    scaled = np.empty((len(rows), len(quantities)), np.float32, order="F")
     for place, at in enumerate(quantities):
         scaled[:, place] = scaled_values(descriptions[at], columns[at][rows])
     coded = [at for at, column in enumerate(descriptions) if "codes" in column]
-    slots = np.empty((len(rows), len(columns) + len(coded)), np.int32)
+    slots = np.empty((len(rows), len(columns) + len(coded)), np.int32, order="F")
     offset = len(quantities)
     for at, column in enumerate(descriptions):
         if is_text(column):
@@ -95,7 +98,7 @@ def encode(descriptions: list[Description], columns: Sequence[np.ndarray], rows:
             np.isnan(values), -1, offset + remainders(values, descriptions[at]["codes"])
         )
         offset += descriptions[at]["codes"]
-    return OneHot(torch.from_numpy(scaled), torch.from_numpy(slots), width=offset)
+    return OneHot(torch.from_numpy(scaled.copy("C")), torch.from_numpy(slots.copy("C")), width=offset)
 
 
 def remainders(values: np.ndarray, divisor: int) -> np.ndarray:
@@ -159,22 +162,35 @@ def scaled_values(column: Description, values: np.ndarray) -> np.ndarray:
     if "scale" not in column:
         return np.nan_to_num(np.arcsinh(values) / 8).clip(-2, 2)
     clip_at = column["limit"] * column["scale"]
-    return np.nan_to_num((values - column["centre"]).clip(-clip_at, clip_at) / column["scale"])
+    scaled = (values - column["centre"]).clip(-clip_at, clip_at) / column["scale"]
+    return np.where(np.isnan(scaled), 0.0, scaled)
 
 
 def _bin_slots(column: Description, values: np.ndarray) -> np.ndarray:
-    bins = 1 + np.searchsorted(column["edges"], values) if column["edges"] else -1
-    return np.where(np.isnan(values), 0, bins)
+    edges = np.array(column["edges"])
+    if not len(edges):
+        return np.where(np.isnan(values), 0, -1)
+    if len(edges) <= _FEW_EDGES:
+        slots = np.sum(edges[:, None] < values, axis=0, dtype=np.int8, initial=1).astype(np.int32)
+    else:
+        slots = 1 + np.searchsorted(edges, values)
+    slots[np.isnan(values)] = 0
+    return slots
 
 
 def _category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
     """Each value's slot: 0 if it is missing, then one for each known category, and then the shared ones."""
+    first_rows, codes = distinct_numbers(digests)
+    return _distinct_category_slots(column, digests[first_rows]).take(codes)
+
+
+def _distinct_category_slots(column: Description, digests: np.ndarray) -> np.ndarray:
     digests = _without_aliases(column, digests)
     if "buckets" in column:
         known = np.array(column["buckets"], np.int64)
         keys = (digests % np.uint64(_BUCKETS)).astype(np.int64)
     else:
-        known = np.sort(name_digests(_known(column), Reading.of(column)))
+        known = np.sort(_digests_of(column, _known(column)))
         keys = digests
     shared = 0 if "categories" in column else (digests >> np.uint64(32)).astype(np.int64) % SHARED_SLOTS
     places = np.where(np.isin(keys, known), np.searchsorted(known, keys), len(known) + shared)
@@ -186,8 +202,8 @@ def _without_aliases(column: Description, digests: np.ndarray) -> np.ndarray:
     named = column.get("synonyms")
     if not named:
         return digests
-    spellings = name_digests(list(named), Reading.of(column))
-    names = name_digests(list(named.values()), Reading.of(column))
+    spellings = _digests_of(column, named)
+    names = _digests_of(column, named.values())
     order = np.argsort(spellings)
     nearest = order[np.searchsorted(spellings[order], digests).clip(max=len(order) - 1)]
     return np.where(spellings[nearest] == digests, names[nearest], digests)
@@ -195,4 +211,14 @@ def _without_aliases(column: Description, digests: np.ndarray) -> np.ndarray:
 
 def declared_digests(column: Description) -> np.ndarray:
     """The sorted uint64 digests of a column's declared or selected categories, in all their spellings."""
-    return np.sort(name_digests(known_spellings(column), Reading.of(column)))
+    return np.sort(_digests_of(column, known_spellings(column)))
+
+
+def _digests_of(column: Description, names: Iterable[str]) -> np.ndarray:
+    """The digests of some of a description's names, which every block of rows and every call needs again."""
+    return _remembered_digests(tuple(names), Reading.of(column).murmur)
+
+
+@lru_cache(maxsize=1024)
+def _remembered_digests(names: tuple[str, ...], murmur: bool) -> np.ndarray:
+    return name_digests(names, Reading(murmur=murmur))

@@ -28,6 +28,7 @@ from dptrain.data.labels import (
 from dptrain.errors import DptrainError
 from dptrain.findings import Objected
 from dptrain.findings.about_check import LabelsAreQuantities
+from dptrain.formats.distinct import distinct_numbers
 from dptrain.privacy.tally import Tally, beyond_noise
 from dptrain.user_text import fold, quoted
 
@@ -56,7 +57,7 @@ def refuse_unless_classes(labels: Labels) -> None:
     names, codes = labels.as_classes()
     unit_codes = codes
     if labels.users is not None:  # only one row of each person counts, so that nobody stops the run alone
-        _, first_rows = np.unique(labels.users, return_index=True)
+        first_rows, _ = distinct_numbers(labels.users.astype(np.int64, copy=False))
         unit_codes = codes[first_rows]
     units = len(unit_codes)
     if 2 * np.count_nonzero(unit_codes < 0) > units:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dptrain.data import on_disk
 from dptrain.data.estimates.row_blocks import row_blocks
-from dptrain.data.on_disk import Store
 from dptrain.data.records import follow_up_columns, label_columns, surveyed
 from dptrain.data.records.one_hot_column import OneHotColumn
 from dptrain.data.records.record_files import Records
@@ -17,7 +17,7 @@ from dptrain.data.survey import Answers
 from dptrain.data.texts import ngrams
 from dptrain.findings import Finding
 from dptrain.formats.grid import CATEGORY, Cells
-from dptrain.formats.shelf import Shelved
+from dptrain.formats.shelf import Shelved, give_back_freed_memory
 from dptrain.observer import Progress, no_progress
 from dptrain.tables import codes, features
 from dptrain.tables.category_names import Reading
@@ -91,12 +91,15 @@ def model_inputs(
     for column, digests, cells in zip(columns, side.inputs, side.inputs.cells, strict=True):
         if features.is_text(column):
             words.append(_hashed_words(column, cells.take(side.rows), digests[side.rows] == 0, progress))
-    scaled = Store()
-    slots = Store()
+    fits = 4 * len(side.rows) * len(columns) <= on_disk.IN_MEMORY  # at 4 bytes a cell in each store
+    scaled = on_disk.Store(on_disk.IN_MEMORY if fits else 0)
+    slots = on_disk.Store(on_disk.IN_MEMORY if fits else 0)
     for block in row_blocks(len(side.rows), min(len(columns), _WIDEST)):
         inputs = features.encode(columns, side.inputs, side.rows[block])
         scaled.append(inputs.scaled)
         slots.append(inputs.slots)
+    if not fits:
+        give_back_freed_memory()
     return OneHotColumn(scaled.column(), slots.column(), inputs.width, tuple(words))
 
 
