@@ -16,8 +16,10 @@ import pyarrow as pa
 from dptrain.allocator import return_freed_memory
 from dptrain.scratch_file import ScratchFile
 
-IN_MEMORY = 2**28  # the bytes that all the arrays together may take before the next goes to disk
-_LARGEST_IN_MEMORY = 2**26  # bytes
+IN_MEMORY = 2**29  # the bytes that all the arrays together may take before the next goes to disk
+# A column of several million rows needs the memory for the work on it. So while some array has more bytes
+# than this, it is also all that the others get.
+_LARGE = 2**25
 _SMALLEST_ON_DISK = 2**12  # bytes; smaller arrays are not counted
 _FILE_SIZE = 2**27  # bytes after which another file is begun. Each goes when its last array does.
 _ALIGNMENT = 64  # bytes
@@ -109,7 +111,8 @@ class _Shelf:
     """The memory and the file that this process's arrays share."""
 
     def __init__(self) -> None:
-        self._in_memory = 0
+        self._in_memory = 0  # bytes
+        self._large_arrays = 0
         self.start_anew()
 
     def start_anew(self) -> None:
@@ -120,15 +123,21 @@ class _Shelf:
     def takes_in_memory(self, owner: object, size: int) -> bool:
         """Whether there is room for that many bytes. If so, they count for as long as `owner` lasts."""
         with self._lock:
-            if size > _LARGEST_IN_MEMORY or self._in_memory + size > IN_MEMORY:
-                return False
-            self._in_memory += size
-        weakref.finalize(owner, self._free, size).atexit = False
-        return True
+            if size > _LARGE:
+                self._count_while_it_lasts(owner, size=0, large_arrays=1)
+            fits = self._in_memory + size <= (min(_LARGE, IN_MEMORY) if self._large_arrays else IN_MEMORY)
+            if fits:
+                self._count_while_it_lasts(owner, size, large_arrays=0)
+        return fits
 
-    def _free(self, size: int) -> None:
+    def _count_while_it_lasts(self, owner: object, size: int, large_arrays: int) -> None:
+        self._count(size, large_arrays)
+        weakref.finalize(owner, self._count, -size, -large_arrays).atexit = False
+
+    def _count(self, size: int, large_arrays: int) -> None:
         with self._lock:
-            self._in_memory -= size
+            self._in_memory += size
+            self._large_arrays += large_arrays
 
     def write(self, parts: list[memoryview]) -> tuple[ScratchFile, int, int]:
         """Put the bytes on disk. Returns their file, where they start in it, and how many they are."""

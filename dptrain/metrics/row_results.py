@@ -32,6 +32,27 @@ class _Part(NamedTuple):
     results: Batch
 
 
+def _joined(first: _Part, others: Iterator[_Part], most: int) -> tuple[Tensor, RowResults]:
+    """The numbers and the results of all the parts' rows, which are `most` at most.
+
+    Each part is copied as it comes. Small tensors that stayed among a chunk's large ones would keep the
+    allocator from using that memory again, and it would grow with every chunk.
+    """
+    numbers = first.rows.new_empty(most)
+    results = {
+        name: values.new_empty((most, *values.shape[1:]), dtype=torch.float64)
+        for name, values in first.results.items()
+    }
+    count = 0
+    for part in chain([first], others):
+        places = slice(count, count + len(part.rows))
+        numbers[places] = part.rows
+        for name, values in results.items():
+            values[places] = part.results[name]
+        count = places.stop
+    return numbers[:count], {name: values[:count].numpy() for name, values in results.items()}
+
+
 @dataclass(frozen=True)
 class Measure:
     """Runs `results`, which gives tensors [rows, ...] for a batch, on the training rows or the test rows.
@@ -64,19 +85,19 @@ class Measure:
             if attempt.error is not None:  # it does not run under vmap
                 at_once = 1
 
-        parts: list[_Part] = []
+        parts: Iterator[_Part] = iter(())
+        most = 0
         if rows:
-            for chunk in rows.chunks(at_once, at_length, sampled_rows(rows, rate)):
-                parts.extend(self._of_chunk(rows, chunk, copies))
-        if not parts:  # a made-up row then gives the results their shapes
+            sampled = sampled_rows(rows, rate)
+            most = len(rows if sampled is None else sampled)
+            chunks = rows.chunks(at_once, at_length, sampled)
+            parts = (part for chunk in chunks for part in self._of_chunk(rows, chunk, copies))
+        first = next(parts, None)
+        if first is None:  # a made-up row then gives the results their shapes
             of_one_row = self._of_batch(indexed(self.made_up, slice(1)), copies)
-            parts.append(_Part(torch.arange(0), indexed(of_one_row, slice(0))))
+            first = _Part(torch.arange(0), indexed(of_one_row, slice(0)))
 
-        results = {
-            name: torch.cat([part.results[name] for part in parts]).double().numpy()
-            for name in parts[0].results
-        }
-        numbers = torch.cat([part.rows for part in parts])
+        numbers, results = _joined(first, parts, most)
         if rows is not None and rows.groups is not None:
             results[GROUPS] = rows.groups[numbers].numpy()
         users = None

@@ -22,6 +22,8 @@ def is_material(lost: np.ndarray, owners: np.ndarray | None) -> bool:
     """Whether the `lost` rows matter: three units and a hundredth of all, or else most of them."""
     if not lost.any():
         return False
+    if lost.all():
+        return True
     units = units_among(lost, owners)
     share = units / (len(lost) if owners is None else np.count_nonzero(np.bincount(owners)))
     # A person's rows count as fractions, whose sum may fall just short of a whole number.

@@ -82,6 +82,7 @@ def _through_the_stages(
     data = read_data(spec, folder, ranks, observer.progress)
     agreed = agree_on_plan(spec, data, spending, ranks)  # This rehearses the survey first.
     rows = encode_rows(data, agreed.commitment.encoding, ranks)
+    del data  # which holds several numbers for each row
     built = build_model(spec, agreed, ranks, afterwards)
     trainer = build_trainer(spec, agreed, rows, built, spending, ranks, observer.progress)
 

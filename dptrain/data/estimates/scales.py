@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dptrain.data.estimates.row_blocks import row_blocks
 from dptrain.privacy.statistics import Statistics
 
 ROUNDS = (0.4, 0.2, 0.2, 0.2)  # the share of the column's budget that each round spends
@@ -99,7 +100,7 @@ def estimate(
     noise is mistaken for a distribution about once in 14 tries. `certain` lowers that to under once in 1,000,
     but misses more columns whose signal is weak.
     """
-    on_axis = _OnAxis.of(values, weights)
+    on_axis = [_OnAxis.of(values[block], weights[block]) for block in row_blocks(len(values), width=4)]
     coarse_edges = np.linspace(-_AXIS_LIMIT, _AXIS_LIMIT, _COARSE_CELLS + 1)
     cells: list[Cell] = []
     clear = False
@@ -114,7 +115,8 @@ def estimate(
         # Until some mass is found, every round counts the whole axis again.
         cuts = [_piece_edges(cell, noise) for cell in cells] if cells else [coarse_edges]
         edges = np.unique(np.concatenate(cuts))
-        counts = statistics.release(on_axis.count(edges), sensitivity=1.0, share=share * round_share)
+        exact = np.sum([block.count(edges) for block in on_axis], axis=0)
+        counts = statistics.release(exact, sensitivity=1.0, share=share * round_share)
         weighted_zeros += counts[-1] / noise**2
         zero_precision += 1 / noise**2
         if cells:
@@ -139,7 +141,7 @@ def estimate(
 
 
 class _OnAxis(NamedTuple):
-    """The private values, sorted once so that each round need only look for its edges."""
+    """Some of the private values, sorted once so that each round need only look for its edges."""
 
     positions: np.ndarray  # rising, of the values that are neither 0 nor missing
     weights: np.ndarray | None  # of those, and then one more 0; None if each is 1

@@ -98,8 +98,8 @@ class Table:
         share = (1 - search.share) * share_of_a_portion(portions)
         bins = column_descriptions.bin_count(size) if dataset.bins is None else dataset.bins
         described = [
-            column.describe(values[train.rows], weights, statistics, share * column.portion, bins)
-            for column, values in zip(columns, train.inputs, strict=True)
+            column.describe(train.inputs[at][train.rows], weights, statistics, share * column.portion, bins)
+            for at, column in enumerate(columns)
         ]
         encoding = self._encoding(described, round_down_to_one_digit(size))
         encoding = self.target_scales.fit(

@@ -54,7 +54,7 @@ def _texts(cells: Cells, are_numbers: bool) -> Texts:
 def as_targets(labels: np.ndarray, encoding: Encoding) -> Tensor:
     """An objective's targets as a tensor, with quantities shifted and scaled as the encoding says."""
     if labels.ndim == 1:
-        return torch.from_numpy(labels)
+        return torch.from_numpy(labels.astype(np.int64) if labels.dtype.kind == "i" else labels)
     if encoding.target_scale is not None:
         scaled = (labels - np.array(encoding.target_shift)) / np.array(encoding.target_scale)
         labels = scaled.clip(-1e18, 1e18)  # so that their squares are finite in float32

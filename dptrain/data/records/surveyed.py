@@ -251,6 +251,8 @@ def parsed_side(
     labels = replace(label_columns.labels_of(records, request, quantities), users=records.owners)
     fits, targets, findings = row_targets(request.objective, labels, outputs, answers)
     assert targets is not None and fits is not None
+    if targets.ndim == 1 and targets.dtype == np.int64 and len(targets):  # Class numbers seldom need 8 bytes.
+        targets = targets.astype(np.min_scalar_type(-1 - int(np.abs(targets).max())))
     return Side(inputs, targets, np.flatnonzero(fits)), findings
 
 
