@@ -12,6 +12,9 @@ import weakref
 from dptrain.errors import DptrainError
 
 _FOR_LARGE_FILES = "/var/tmp"  # on many systems /tmp is held in memory
+# Each map holds a file descriptor, of which a Mac allows 256. Past this many, a reader gets a copy instead.
+_MOST_MAPS = 64
+_MAPS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 class ScratchFile:
@@ -48,7 +51,11 @@ class ScratchFile:
         )
         if sparse and hasattr(mmap, "MADV_RANDOM"):
             window.madvise(mmap.MADV_RANDOM)
-        return memoryview(window)[skipped:]
+        view = memoryview(window)[skipped:]
+        if len(_MAPS) >= _MOST_MAPS:
+            return memoryview(bytes(view))
+        _MAPS.add(window)
+        return view
 
     def _cannot_write(self, error: OSError) -> DptrainError:
         return DptrainError(

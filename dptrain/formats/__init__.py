@@ -3,6 +3,9 @@
 `opening.read_grid` is the way in. It recognises a file's format by its first bytes, and calls that format's
 reader. What a text means, such as a number or a date, is decided later, in `tables/`.
 
+A column is a `Cells` (cells.py), whose arrays go to disk when the table is large (shelf.py). A format for
+large files hands its rows to `Cells.of_chunks`, or to `Cells.of_numbers`, a part at a time.
+
 To add a format, write a module with two functions. This one, the module `feather`, would read Feather files:
 
     import numpy as np

@@ -132,7 +132,9 @@ def test_shelved_arrays_have_a_private_file_that_goes_with_them(monkeypatch, tmp
     assert np.array_equal(others[0].read(), numbers.reshape(2, -1)[:, ::-1]) and others[1].read().equals(
         texts
     )
-    del first, others
+    held_at_once = [others[0].read() for _ in range(300)]
+    assert len(open_files()) < 100 and np.array_equal(held_at_once[0], held_at_once[-1])
+    del first, others, held_at_once
     gc.collect()
     again = Shelved(numbers)  # It gets the first one's room.
     assert not open_files() and not again.read().flags.writeable
