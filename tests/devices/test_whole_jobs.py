@@ -12,6 +12,8 @@ import torch
 from runner import Runner
 
 import dptrain
+from dptrain.gradients.checks import chunk_size
+from dptrain.gradients.checks.chunk_size import prefer_channels_last
 from dptrain.privacy.mechanism import Mechanism
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -26,10 +28,19 @@ def test_every_option_is_in_some_job(group):
     assert len(options) > 1 and options - named == set()
 
 
+def in_a_gpus_memory_order(module, run):
+    """A model with GroupNorm is channels-last on a CPU alone, and noise is added in the order of memory."""
+    if not any(isinstance(layer, torch.nn.GroupNorm) for layer in module.modules()):
+        prefer_channels_last(module, run)
+
+
 def on_both(device, job):
     found = jobs.run(job, Runner(device))
     Path().absolute().with_suffix(".cpu").mkdir()
-    with contextlib.chdir(Path().absolute().with_suffix(".cpu")):
+    with (
+        contextlib.chdir(Path().absolute().with_suffix(".cpu")),
+        patch.object(chunk_size, "prefer_channels_last", in_a_gpus_memory_order),
+    ):
         return found, jobs.run(job, Runner("cpu"))
 
 
