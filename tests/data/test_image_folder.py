@@ -94,9 +94,13 @@ def test_an_image_past_the_limit_is_refused(folder):
         read(settings(folder))
 
 
-def test_streaming_gives_the_same_batches(folder):
-    kept, streamed = (encoded(settings(folder, memory_gb=gb, channels=1))[1] for gb in (2, 0))
-    assert isinstance(streamed.inputs, Streamed)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_streaming_gives_the_same_batches(folder, workers):
+    kept, streamed = (
+        encoded(settings(folder, memory_gb=gb, channels=1, workers=workers))[1] for gb in (2, 0)
+    )
+    assert isinstance(streamed.inputs, Streamed) and kept.expect is None
+    streamed.expect(torch.tensor([0, 5, 1]), bytes(32))
     for rows in (torch.tensor([5, 0, 5]), torch.arange(0)):
         assert torch.equal(kept.inputs.take(rows), streamed.inputs.take(rows))
 

@@ -110,3 +110,10 @@ def test_a_saved_dataset_is_read_as_its_rows_in_a_file_are(tmp_path):
     datasets.DatasetDict(train=dataset).save_to_disk(tmp_path / "splits")
     with pytest.raises(DptrainError, match="name the folder of one split"):
         read(settings("text", tmp_path / "splits", label="y"))
+
+
+@pytest.mark.cuda
+def test_a_store_hands_out_the_same_rows_on_a_gpu(kept_in):
+    column = ngrams.hashed(TEXTS, 64)
+    on_gpu = dense(column.to(torch.device("cuda")))
+    assert on_gpu.is_cuda and torch.equal(on_gpu.cpu(), dense(column))

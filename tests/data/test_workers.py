@@ -242,6 +242,13 @@ def test_a_step_tells_of_the_next_batch_with_a_key_for_that_step_and_rank_alone(
     assert len(set(keys)) == 6
 
 
+@pytest.mark.cuda
+def test_items_that_are_made_on_a_gpu_are_read_by_the_training_process():
+    numbers = torch.arange(40, device="cuda")
+    items = fetched(2, lambda row: drawn(int(numbers[row])), steps=1)
+    assert set(of("by", items)) == {HERE}
+
+
 def test_the_first_wrong_item_is_named_whoever_reads_it():
     items = [(torch.ones(2, 3 if row in (70, 150) else 2), 0) for row in range(200)]
     with pytest.raises(DptrainError, match=r"item 70 is float32 \[2, 3\]"):
