@@ -226,7 +226,7 @@ def test_a_step_tells_of_the_next_batch_with_a_key_for_that_step_and_rank_alone(
             keys.append(key)
 
         def gradients(rows, _):
-            found.append(("used", rows.flatten().tolist()))
+            found.append(("used", torch.cat(rows).flatten().tolist()))
             return []
 
         options = {"rank": rank, "ranks": 2, "expect": expect if expects else None}
