@@ -1,7 +1,5 @@
 """The predictions file, which is written as its rows come."""
 
-import csv
-import io
 import json
 import math
 import re
@@ -21,6 +19,7 @@ from dptrain.objectives.shared.prediction_columns import PredictionColumns
 # These texts start like a formula, but a spreadsheet works nothing out from them: a sign alone, a number,
 # and a telephone number with a space after its country code.
 _HARMLESS = re.compile(r"[-+]|[-+][.,]?\d+([.,' ]\d+)*\.?([eE][-+]?\d+)?%?|\+\d+ \(?\d[\d ()-]*")
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
 def write_predictions(path: Path, header: list[str], rows: Iterable[Prediction]) -> int:
@@ -65,24 +64,36 @@ def in_order(numbered: Iterable[tuple[int, Prediction]]) -> Iterator[Prediction]
 
 
 def _write(file: BinaryIO, header: list[str], blocks: Iterable[PredictionColumns]) -> int:
-    _write_lines(file, [map(spreadsheet_cell, header)])
+    file.write(_csv_lines(PredictionColumns.of([list(header)])))
     count = 0
     for block in blocks:
-        _write_lines(file, zip(*map(_spreadsheet_cells, block.columns), strict=True))
+        file.write(_csv_lines(block))
         count += len(block)
     return count
 
 
-def _write_lines(file: BinaryIO, lines: Iterable[Iterable[str]]) -> None:
-    text = io.StringIO(newline="")
-    csv.writer(text).writerows(lines)
-    file.write(text.getvalue().encode(errors="backslashreplace"))
+def _csv_lines(block: PredictionColumns) -> bytes:
+    """The rows as the csv module would write their `spreadsheet_cell`s, in a third of its time."""
+    cells = np.empty((len(block), len(block.columns)), object)
+    formats = []
+    for at, column in enumerate(block.columns):
+        if column.dtype != object and np.isfinite(column).all():
+            formats.append("%.12g")
+            cells[:, at] = column
+        else:
+            formats.append("%s")
+            cells[:, at] = list(map(cache(_field), column.tolist()))
+    if len(formats) == 1:  # Readers would skip an empty line.
+        cells[cells == ""] = '""'
+    lines = (",".join(formats) + "\r\n") * len(block) % tuple(cells.ravel().tolist())
+    return lines.encode(errors="backslashreplace")
 
 
-def _spreadsheet_cells(column: np.ndarray) -> Iterable[str]:
-    """Each value's cell. Those of a column of objects, such as classes, are worked out once for each."""
-    values = column.tolist()
-    return map(cache(spreadsheet_cell) if column.dtype == object else spreadsheet_cell, values)
+def _field(value: str | float) -> str:
+    text = spreadsheet_cell(value)
+    if _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def spreadsheet_cell(value: str | float) -> str:
