@@ -70,7 +70,7 @@ def test_other_damaged_files_are_named_with_a_repair_that_works(cli, run, name, 
 
 
 def test_predict_holds_few_of_its_rows_in_memory(cli, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("dptrain.inference.predictions.spreadsheet_cell", str)  # it is slow while traced
+    monkeypatch.setattr("dptrain.inference.scored_lines._MOST_IN_MEMORY", 100_000)
     np.savez(tmp_path / "new.npz", x=np.zeros((1000, 2), np.float32))
     tracemalloc.start()
     try:
