@@ -19,7 +19,6 @@ from dptrain.formats.shelf import Shelved
 TRIMMED = " \t\r\n\0\xa0\ufeff\u200b\u3000"  # from both ends of every cell
 BLOCK = 1 << 17  # the distinct values that are worked on at once
 _BYTES_IN_A_BLOCK = 1 << 24  # Long texts come in smaller blocks.
-_EMPTY = pa.scalar("", pa.large_string())
 _DECIMAL = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 # By a byte, whether a text that starts or ends with it may need trimming.
 _MAY_BE_TRIMMED = np.isin(np.arange(256), list(TRIMMED.encode()))
@@ -266,7 +265,7 @@ def flags(mask: pa.Array) -> np.ndarray:
 
 def _trimmed(texts: pa.Array) -> pa.Array:
     if texts.null_count:
-        texts = texts.fill_null(_EMPTY)
+        texts = texts.fill_null("")
     ends, letters = text_buffers(texts)
     if not len(letters):
         return texts
@@ -280,7 +279,7 @@ def _trimmed(texts: pa.Array) -> pa.Array:
 def _as_texts(stored: pa.Array) -> pa.Array:
     if pa.types.is_large_string(stored.type):
         return stored
-    return stored.cast(pa.large_string()).fill_null(_EMPTY)
+    return stored.cast(pa.large_string()).fill_null("")
 
 
 def _in_plain_letters(texts: pa.Array) -> pa.Array:

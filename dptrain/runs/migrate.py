@@ -34,7 +34,7 @@ def settings(saved: Settings) -> Settings:
     upgraded = saved | {"privacy": privacy}
     if "steps" in saved.get("train", {}):  # an export has only the settings that scoring needs
         upgraded["train"] = saved["train"] | {"shard": saved["train"].get("shard", False)}
-    if saved.get("dataset", {}).get("kind") in ("custom", "image_folder"):
+    if (saved.get("dataset") or {}).get("kind") in ("custom", "image_folder"):
         upgraded["dataset"] = {"workers": None} | saved["dataset"]
     return upgraded
 

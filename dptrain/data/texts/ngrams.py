@@ -8,9 +8,8 @@ from functools import cache
 from itertools import chain, pairwise
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
-from sklearn.feature_extraction import FeatureHasher
 from torch import Tensor
 
 from dptrain.data.on_disk import RaggedStore
@@ -95,6 +94,8 @@ def grams(text: str, marks: bool = True) -> set[str]:
 
 def hashed(texts: Iterable[str], features: int, marks: bool = True, norm: float = NORM) -> SparseRows:
     """The texts as a Column [texts, features] of hashed n-grams, each non-zero row scaled to that norm."""
+    from sklearn.feature_extraction import FeatureHasher  # slow, and most tables have no text
+
     hasher = FeatureHasher(features, input_type="string", dtype=np.float32)
     store = RaggedStore()
     store.append(np.empty((0, 2, _GROUP), np.int32), np.empty(0, np.int64))
@@ -106,7 +107,7 @@ def hashed(texts: Iterable[str], features: int, marks: bool = True, norm: float 
     return SparseRows(store.column(), features)
 
 
-def _in_groups(matrix: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
+def _in_groups(matrix: "scipy.sparse.csr_matrix") -> tuple[np.ndarray, np.ndarray]:
     """The groups of SparseRows for all the matrix's rows, and how many each row has."""
     counts = -(-np.diff(matrix.indptr) // _GROUP)
     owners = np.repeat(np.arange(len(counts)), counts)
