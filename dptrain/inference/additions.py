@@ -155,6 +155,10 @@ class Kept:
                 self.findings.append(KeptColumnRenamed(str(input_name), name))
             self.columns.append(name)
 
-    def cells(self, rows: range) -> list[np.ndarray]:
+    def cells(self, row: int) -> list[Any]:
+        """The kept cells of the row with this number."""
+        return [cell(row) for cell in self._cells]
+
+    def columns_of(self, rows: range) -> list[np.ndarray]:
         """For each kept column, the cells [rows] of the rows with these numbers, as objects."""
         return [np.fromiter(map(cell, rows), object, len(rows)) for cell in self._cells]

@@ -146,7 +146,7 @@ class Trained:
             frame = self._reader.as_frame(rows)
         if frame is None:
             scored, kept = self._predictions(rows, options)
-            blocks = [[*kept.cells(numbers), *columns] for numbers, columns in scored.blocks()]
+            blocks = [[*kept.columns_of(numbers), *columns] for numbers, columns in scored.blocks()]
             index = rows.index if isinstance(rows, pandas.Series) else None
             return as_data_frame(blocks, [*kept.columns, *scored.columns], index)
 
@@ -172,7 +172,9 @@ class Trained:
     def blocks(self, rows: Any, **options: Any) -> tuple[list[str], Iterator[PredictionColumns]]:
         """As `stream`, with many rows at a time."""
         scored, kept = self._predictions(rows, Options.of(**options))
-        blocks = (PredictionColumns(*kept.cells(numbers), *columns) for numbers, columns in scored.blocks())
+        blocks = (
+            PredictionColumns(*kept.columns_of(numbers), *columns) for numbers, columns in scored.blocks()
+        )
         return [*kept.columns, *scored.columns], blocks
 
     def evaluate(self, rows: Any = None) -> dict[str, Any]:
