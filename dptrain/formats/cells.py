@@ -248,7 +248,7 @@ class LazyTexts(Sequence[str]):
     def __len__(self) -> int:
         return self._cells.distinct
 
-    def __getitem__(self, place: Any) -> str:  # type: ignore[override]
+    def __getitem__(self, place: Any) -> str:
         return self._cells.texts(np.array([range(len(self))[place]]))[0].as_py()
 
     def __iter__(self) -> Iterator[str]:

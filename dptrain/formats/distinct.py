@@ -111,7 +111,7 @@ def _number_words(
         while table[slot]:
             if table[slot] & ~mask == mark and words[first_rows[(table[slot] & mask) - 1]] == word:
                 break
-            slot = slot + 1 if slot + 1 < len(table) else 0
+            slot = slot + 1 if slot + 1 < len(table) else np.int64(0)
         if not table[slot]:
             first_rows[count] = row
             count += 1
@@ -156,7 +156,7 @@ def _number_texts(
                         differences |= letters[known + at] ^ new_letters[start + at]
                     if not differences:
                         break
-            slot = slot + 1 if slot + 1 < len(table) else 0
+            slot = slot + 1 if slot + 1 < len(table) else np.int64(0)
         if not table[slot]:
             end = np.uint64(ends[count])
             for at in range(length):

@@ -31,9 +31,11 @@ class Shelved(Generic[Array]):
     """A NumPy or Arrow array, which must not be changed any more."""
 
     def __init__(self, array: Array) -> None:
-        self._length = len(array)
+        self._length: int = len(array)
         self._held: Array | None = None
-        self._layout = (array.dtype, array.shape) if isinstance(array, np.ndarray) else None
+        self._layout: tuple[np.dtype, tuple[int, ...]] | None = (
+            (array.dtype, array.shape) if isinstance(array, np.ndarray) else None
+        )
         size = array.nbytes
         if size < _SMALLEST_ON_DISK or _SHELF.takes_in_memory(self, size):
             self._held = _read_only(array)

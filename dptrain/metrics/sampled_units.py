@@ -13,6 +13,7 @@ from dptrain.data.rows import Rows
 from dptrain.privacy.statistics import Statistics
 
 _MOST_UNITS = 1_000_000
+_MOST_PEOPLE = 250_000  # Each brings several rows, and how many is not public.
 _FEWEST_UNITS = 200_000  # that are taken if their outputs are no more than `_MOST_OUTPUTS`
 _USUAL_OUTPUTS = 2_000_000  # of all the units together. A metric holds some twenty numbers for each.
 _MOST_OUTPUTS = 20_000_000
@@ -23,6 +24,8 @@ def rate_for(units: float, encoding: Encoding) -> float:
     """The share that is measured of about that many units."""
     outputs = max(len(encoding.outputs), 1)
     most = min(max(_USUAL_OUTPUTS / outputs, _FEWEST_UNITS), _MOST_UNITS, _MOST_OUTPUTS / outputs)
+    if encoding.table and encoding.layout and encoding.layout["user"] is not None:
+        most = min(most, _MOST_PEOPLE)
     return min(1.0, most / max(units, 1))
 
 

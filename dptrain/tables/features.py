@@ -171,7 +171,9 @@ def _bin_slots(column: Description, values: np.ndarray) -> np.ndarray:
     if not len(edges):
         return np.where(np.isnan(values), 0, -1)
     if len(edges) <= _FEW_EDGES:
-        slots = np.sum(edges[:, None] < values, axis=0, dtype=np.int8, initial=1).astype(np.int32)
+        slots: np.ndarray = np.array(
+            np.sum(edges[:, None] < values, axis=0, dtype=np.int8, initial=1), np.int32
+        )
     else:
         slots = 1 + np.searchsorted(edges, values)
     slots[np.isnan(values)] = 0

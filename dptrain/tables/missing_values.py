@@ -50,7 +50,7 @@ def are_codes(numbers: np.ndarray, codes: Sequence[float]) -> np.ndarray:
     point, comma = numbers
     if not len(codes):
         return np.zeros(len(point), bool)
-    are_near = ((numbers >= min(codes)) & (numbers <= max(codes))).any(axis=0)
+    are_near: np.ndarray = np.asarray(((numbers >= min(codes)) & (numbers <= max(codes))).any(axis=0))
     near = np.flatnonzero(are_near)
     if len(near):
         are_near[near] = np.isin(np.where(np.isnan(point[near]), comma[near], point[near]), codes)

@@ -140,7 +140,8 @@ def estimate(
     return NoisedDistribution(zeros, cells, clear)
 
 
-class _OnAxis(NamedTuple):
+@dataclass(frozen=True)
+class _OnAxis:
     """Some of the private values, sorted once so that each round need only look for its edges."""
 
     positions: np.ndarray  # rising, of the values that are neither 0 nor missing

@@ -1,6 +1,6 @@
 """Holding the cells of new rows against what the run saved of their columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -28,7 +28,7 @@ _FEW_CATEGORIES = 6  # up to here, another one is likelier a slip than one of a 
 
 
 def refuse_misfits(
-    records: Records, values: Values, table: TableInputs, parsed: list[np.ndarray]
+    records: Records, values: Values, table: TableInputs, parsed: Sequence[np.ndarray]
 ) -> list[Finding]:
     """Hand the cells that break a rule of misfits.py to the doubts of `values`."""
     places = []
@@ -60,7 +60,7 @@ def _new_column(values: Values, at: int, column: Description, unit: str, parsed:
 
 
 def odd_inputs(
-    records: Records, source: str, table: TableInputs, parsed: list[np.ndarray], scored: np.ndarray
+    records: Records, source: str, table: TableInputs, parsed: Sequence[np.ndarray], scored: np.ndarray
 ) -> Iterator[Finding]:
     """Remarks on what tells the model little or nothing, among the rows that are `scored`."""
     grid = records.grid
