@@ -29,9 +29,10 @@ To check both, read the files in this order.
     rules/              How each kind of layer runs on all the units, and yields each unit's gradient.
     recomputation.py    Activation checkpointing, whose second pass is under vmap too.
     forms/              Gradients that are kept as factors, with their norms and weighted sums.
+    products.py         The matrix products behind them, and how much those round in 16 bits.
     replay/             Repeats an engine's operations without its Python code.
 4. What is checked before training, on synthetic rows: checks/.
 
-The remaining files decide nothing about privacy. products.py and checks/chunk_size.py are about speed,
+The remaining files decide nothing about privacy. checks/chunk_size.py is about speed,
 cudnn.py and checks/trials.py make a GPU behave as a CPU does, and checks/advice.py explains errors.
 """
