@@ -93,6 +93,15 @@ class Probe:
             values = torch.randn(shape, generator=generator)
         return self.value_range.narrowed(values)
 
+    def at(self, lengths: Sequence[int]) -> "Probe":
+        """The probe whose tensors of varying length have these lengths, in their order."""
+        remaining = iter(lengths)
+        specs = []
+        for spec in self.specs:
+            length = next(remaining, self.lengths[0]) if None in spec.shape else None
+            specs.append(replace(spec, shape=[length if size is None else size for size in spec.shape]))
+        return replace(self, specs=specs)
+
     def variants(self) -> Iterator["Probe"]:
         """This probe, then others with narrower ranges of numbers and with other lengths."""
         lengths_to_try = len(self.lengths) if self.length else 1

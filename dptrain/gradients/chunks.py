@@ -145,7 +145,8 @@ class Chunks:
         """The calls for a batch [rows, ...] of one shape, which holds the chunk's rows at these `places`."""
         count = len(chunk.sizes)
         is_all = len(places) == len(chunk.rows)
-        if is_all and chunk.is_even and not chunk.by_row and not self.cutter.uneven:  # the usual case
+        is_unpadded = chunk.sizes[0] <= _NEVER_PADDED or not self.cutter.pads
+        if is_all and chunk.is_even and is_unpadded and not chunk.by_row:  # the usual case
             yield _Parts(_unflattened(batch, count), np.arange(count), shares=None)
             return
         owner_of_row = chunk.sizes.cumsum().searchsorted(places, side="right")
@@ -159,19 +160,18 @@ class Chunks:
         for width, whole in sorted(set(zip(widths.tolist(), is_whole.tolist(), strict=True))):
             chosen = (widths == width) & (is_whole == whole)
             shares = None if whole else sizes[chosen] / chunk.sizes[owners[chosen]]
-            yield _Parts(_filled_up(batch, starts[chosen], sizes[chosen], width), owners[chosen], shares)
+            yield _Parts(self._filled_up(batch, starts[chosen], sizes[chosen], width), owners[chosen], shares)
 
-
-def _filled_up(batch: Batch, starts: np.ndarray, sizes: np.ndarray, width: int) -> Batch:
-    """Tensors [parts, width, ...]. A part with fewer rows repeats its own last one, which has no weight."""
-    device = any_tensor(batch).device
-    positions = np.arange(width)
-    rows = starts[:, None] + np.minimum(positions, sizes[:, None] - 1)
-    parts = indexed(batch, _sent(rows, device))
-    if width > _NEVER_PADDED:
-        shares = (positions < sizes[:, None]) / sizes[:, None]
-        parts[ROW_SHARES] = _sent(shares.astype(np.float32), device)
-    return parts
+    def _filled_up(self, batch: Batch, starts: np.ndarray, sizes: np.ndarray, width: int) -> Batch:
+        """Tensors [parts, width, ...]. A part with fewer rows repeats its own last one, without weight."""
+        device = any_tensor(batch).device
+        positions = np.arange(width)
+        rows = starts[:, None] + np.minimum(positions, sizes[:, None] - 1)
+        parts = indexed(batch, _sent(rows, device))
+        if self.cutter.pads and width > _NEVER_PADDED:
+            shares = (positions < sizes[:, None]) / sizes[:, None]
+            parts[ROW_SHARES] = _sent(shares.astype(np.float32), device)
+        return parts
 
 
 def _add_parts(

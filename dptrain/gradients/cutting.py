@@ -4,7 +4,7 @@ How a unit is divided or padded depends on that unit alone, and never on the uni
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -64,20 +64,28 @@ class Cutter:
     slack: float = 0.0  # the share by which a call may pass `size`
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
     uneven: bool = False  # whether units differ in their numbers of rows, as people and microbatches do
-    rows_never_mix: bool = False  # known of our own models and losses; a user's have only passed a check
+    # A user's model or loss has only passed a check that it keeps rows apart, so how a unit is divided could
+    # change its gradient. `size` must then have no say: one row can move it, by making lengths vary or memory
+    # run out. This gives the most rows of one unit that run together, from their own lengths.
+    users_limit: Callable[[tuple[int, ...]], int] | None = None
     row_bytes: int = 0  # the memory that a row takes in a call
     gradient_bytes: int = 1  # the memory of one unit's gradient, written out
 
+    @property
+    def pads(self) -> bool:
+        """Whether `padded` adds any rows."""
+        return self._is_free and self.divisible and self.size >= MANY_ROWS
+
     def padded(self, sizes: np.ndarray) -> np.ndarray:
         """The numbers of rows that units of these sizes run with: 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on."""
-        if not (self.uneven and self.divisible and self.size >= MANY_ROWS):
+        if not self.pads:
             return sizes
         step = 2 ** np.maximum(np.log2(sizes).astype(np.int64) - 1, 0)
         return (sizes + step - 1) // step * step
 
     def chunks(self, step: Chunk, lengths: Tensor | None) -> Iterator[Chunk]:
         """Chunks that hold each of the step's units once. `lengths` are those of all the dataset's rows."""
-        if lengths is None and step.is_even and not self.uneven and len(step.rows) <= self.size:
+        if lengths is None and len(step.sizes) == len(step.rows) <= self.size:  # the usual case
             yield step
             return
         shapes, costs = self._shapes_and_costs(step.rows, lengths)
@@ -85,22 +93,20 @@ class Cutter:
         row_cost = np.maximum.reduceat(costs, step.starts)
         # A person's rows of several shapes cannot share a call, so they join other people's, row by row.
         by_row = shape != np.minimum.reduceat(shapes, step.starts)
-        # The other people follow them, if that takes little memory and cannot change a result. One row can
-        # be what makes lengths vary, so for a user's code that fact must decide nothing.
-        if self.rows_never_mix and self.uneven and lengths is not None and self._most_summed >= MANY_ROWS:
-            by_row[:] = True
+        if self._is_free and lengths is not None and self._most_summed >= MANY_ROWS:
+            by_row[:] = True  # The other people follow them, as that takes little memory.
         widths = self.padded(step.sizes)
         cost = np.where(by_row, np.add.reduceat(costs, step.starts), widths * row_cost)
-        too_large = (cost > np.where(by_row, _MOST_CALLS_BY_ROW * self.size, self.size)) & self.divisible
+        most_rows = self._most_rows(step, lengths, row_cost, np.flatnonzero(~by_row & (step.sizes > 1)))
+        too_large = (widths > most_rows) & ~by_row & self.divisible
 
         for unit in np.flatnonzero(too_large):
-            rows_at_once = max(1, int(self.size / row_cost[unit]))
-            yield replace(step.only(np.array([unit])), rows_at_once=rows_at_once)
+            yield replace(step.only(np.array([unit])), rows_at_once=int(most_rows[unit]))
         whole = np.flatnonzero(~too_large & ~by_row)
         for alike in _grouped(whole, shape[whole] * (widths.max() + 1) + widths[whole]):
             for units in self._evenly(alike, self.size / cost[alike[0]]):
                 yield step.only(units)
-        divided = np.flatnonzero(~too_large & by_row)
+        divided = np.flatnonzero(by_row)
         for units in self._summed_together(divided, cost[divided]):
             yield replace(step.only(units), by_row=True)
 
@@ -115,6 +121,23 @@ class Cutter:
                 yield from self._evenly(alike, min(self.size / costs[alike[0]], self._most_summed))
         else:
             yield places
+
+    @property
+    def _is_free(self) -> bool:
+        """Whether units are uneven, and can be padded or divided in any way without changing a gradient."""
+        return self.uneven and self.users_limit is None
+
+    def _most_rows(
+        self, step: Chunk, lengths: Tensor | None, row_cost: np.ndarray, wanted: np.ndarray
+    ) -> np.ndarray:
+        """How many of each unit's rows may run together. It need be right only for the `wanted` units."""
+        most = np.maximum(self.size // row_cost, 1)
+        if self.users_limit is not None and len(wanted) > 0 and lengths is None:
+            most[wanted] = self.users_limit(())
+        elif self.users_limit is not None and lengths is not None:
+            own_lengths = lengths[step.rows[step.starts[wanted]]].tolist()
+            most[wanted] = [self.users_limit(tuple(own)) for own in own_lengths]
+        return most
 
     @property
     def _most_summed(self) -> int:
@@ -140,7 +163,9 @@ class Cutter:
 
     def _summed_together(self, units: np.ndarray, costs: np.ndarray) -> list[np.ndarray]:
         shares = np.maximum(costs / (_MOST_CALLS_BY_ROW * self.size), 1 / self._most_summed)
-        # With the shares laid end to end, a unit belongs to the chunk in which its middle falls.
+        # With the shares laid end to end, a unit belongs to the chunk in which its middle falls. One with a
+        # share of 2 is then alone in it.
+        shares = np.where(shares > 1, 2, shares)
         return _grouped(units, (shares.cumsum() - shares / 2).astype(np.int64))
 
 

@@ -3,6 +3,7 @@
 A run that stopped there would show the steps in which that unit was sampled.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,19 @@ from dptrain.findings.about_gradients import UnitsFailed
 Result = TypeVar("Result")
 # A run stops once failures outnumber successes by this many, which no one unit can bring about.
 _MOST_IN_EXCESS = 16
+# What the CPU, a Mac's GPU, CUDA itself, cuBLAS and cuDNN say, in errors of no class of their own.
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|ALLOC(ATION)?_FAILED")
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether torch found no memory, in this error or in one that it was raised from."""
+    if error is None:
+        return False
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
+        return True
+    return is_out_of_memory(error.__cause__)
 
 
 @dataclass
@@ -32,9 +46,9 @@ def attempted() -> Iterator[Attempt]:
     attempt = Attempt()
     try:
         yield attempt
-    except (RunError, MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, RunError | MemoryError) or is_out_of_memory(error):
+            raise
         attempt.error = error
 
 

@@ -7,7 +7,6 @@ the chunk size changes no gradient. The step therefore releases what it would ha
 """
 
 import gc
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,22 +17,10 @@ from torch import Tensor
 
 from dptrain.errors import RunError
 from dptrain.gradients.chunks import Chunks
+from dptrain.gradients.failures import is_out_of_memory
 from dptrain.privacy.contribution import UnitGradients
 
 Result = TypeVar("Result")
-# What the CPU, a Mac's GPU, CUDA itself, cuBLAS and cuDNN say, in errors of no class of their own.
-_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|ALLOC(ATION)?_FAILED")
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether torch found no memory, in this error or in one that it was raised from."""
-    if error is None:
-        return False
-    if isinstance(error, torch.OutOfMemoryError):
-        return True
-    if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
-        return True
-    return is_out_of_memory(error.__cause__)
 
 
 def free_memory() -> None:
@@ -58,8 +45,8 @@ class ShrinkingChunks:
         while True:
             try:
                 return work()
-            except torch.OutOfMemoryError:
-                if self.chunks.cutter.size == 1:
+            except Exception as error:
+                if not is_out_of_memory(error) or self.chunks.cutter.size == 1:
                     raise
             cutter = replace(self.chunks.cutter, size=self.chunks.cutter.size // 2)
             self.chunks = replace(self.chunks, cutter=cutter)
@@ -80,6 +67,7 @@ def lack_of_memory_named(device: torch.device, sharded: bool) -> Iterator[None]:
         else:
             remedies = (
                 "Try a smaller model, shorter rows, device.precision=bf16, fewer trained weights (model.tune "
-                "or model.freeze), model.checkpointing=true for a language model, or train.shard=true"
+                "or model.freeze), model.checkpointing=true for a language model, a low train.chunk_size for "
+                "people with many rows, or train.shard=true"
             )
         raise RunError(f"{device} ran out of memory. {remedies}") from error

@@ -238,7 +238,7 @@ class Problem(ABC):
     chunk_length: int | None = None  # the length of those rows, if lengths vary
     row_bytes: int = 0  # the memory that one of those rows takes in the engine
     divisible: bool = True  # whether a unit's gradient is the mean of its rows' gradients
-    rows_never_mix: bool = False  # whether that is so by construction, and not only by a check
+    users_limit: Callable[[tuple[int, ...]], int] | None = None  # as in Cutter, if the code is a user's
     published: bool = False  # whether its frozen weights are loaded by name, and so need not be saved
     findings: list[Finding]  # changes made to the model, and fallbacks; public, shown and saved
     console_findings: Sequence[Finding] = ()  # found from the rows without noise, and so never saved
@@ -252,7 +252,7 @@ class Problem(ABC):
             slack=0 if chunk_size else _CHUNK_SLACK,
             divisible=self.divisible,
             uneven=microbatches or self.rows.users is not None,
-            rows_never_mix=self.rows_never_mix,
+            users_limit=self.users_limit,
             row_bytes=self.row_bytes,
             gradient_bytes=sum(parameter.nbytes for parameter in trainable),
         )

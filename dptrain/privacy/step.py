@@ -3,6 +3,7 @@
 Every loop, the command's and a user's own, gets its updates from here and from nowhere else.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dptrain.errors import RunError
 from dptrain.privacy.contribution import UnitGradients
 from dptrain.privacy.ledger import Ledger
 from dptrain.privacy.mechanism import Mechanism
@@ -87,6 +89,7 @@ class PrivateStep:
         self._gradients = gradients
         self._ledger = ledger
         self._paid_until = start  # the ledger on disk covers at least the steps before this one
+        self._process = os.getpid()
         self._views = views
         self._rank = rank
         self._ranks = ranks
@@ -105,6 +108,7 @@ class PrivateStep:
         With `charge_later` the caller promises to call `charge` before anything that depends on the update
         is written, shown or handed to a user's code. A run that is killed until then has released nothing.
         """
+        self._refuse_other_processes()
         if self.taken >= self.stop:
             raise RuntimeError("the budget allows no further step")
         with self._generators.in_use():
@@ -116,8 +120,14 @@ class PrivateStep:
 
     def charge(self) -> None:
         """Make the ledger on disk hold exactly the steps taken. Those paid for ahead are refunded."""
+        self._refuse_other_processes()
         if self.taken != self._paid_until:
             self._charge_until(self.taken)
+
+    def _refuse_other_processes(self) -> None:
+        """A forked copy would repeat the noise, or refund steps that its parent goes on to take."""
+        if os.getpid() != self._process:
+            raise RunError("a forked process cannot go on with its parent's run: end it with os._exit")
 
     def _charge_until(self, stop: int) -> None:
         # If the writing is interrupted, the disk may have either the old line or the new one.

@@ -12,6 +12,7 @@ from torch import nn
 
 import dptrain
 from dptrain.data.rows import Rows
+from dptrain.gradients.checks import chunk_size
 from dptrain.gradients.cutting import Cutter
 
 BOUND = 0.05
@@ -120,6 +121,28 @@ def test_a_person_is_divided_into_parts_whoever_shares_the_chunk(tmp_path):
             bound=BOUND,
         )[0]
         for units in ([added, *others], others)
+    )
+    assert (whole - less).norm() <= 1.001 * BOUND
+
+
+@pytest.mark.parametrize("rows", [5, 40], ids=["could be padded", "could be divided"])
+def test_a_row_that_makes_lengths_vary_changes_how_nobody_else_is_run(tmp_path, monkeypatch, rows):
+    """That row changes the chunk size. The check before training has too few rows to see this loss mix."""
+
+    def four_hardest(model, batch):
+        losses = cross_entropy(model, batch)
+        return losses * (losses >= losses.topk(min(4, len(losses)))[0][-1]) * 1000
+
+    monkeypatch.setattr(chunk_size, "_CPU_BYTES", 1 << 18)
+    monkeypatch.setattr(chunk_size, "_CPU_BYTES_A_TENSOR", 0)
+    items = [(ids, row % 2) for row, (ids, _) in enumerate(sequences([400] * 30 * rows))]
+    others = [items[start : start + rows] for start in range(0, len(items), rows)]
+    options = {"loss": four_hardest, "bound": BOUND}
+    whole, less = (
+        noiseless_sum(
+            tmp_path, IgnoresPadding(), Owned(units), "dataset.user=owner", units=len(units), **options
+        )[0]
+        for units in ([*others, sequences([401])], others)
     )
     assert (whole - less).norm() <= 1.001 * BOUND
 

@@ -311,3 +311,16 @@ def test_a_model_that_fails_in_mid_run_leaves_its_caller_nothing_uncharged(tmp_p
     with pytest.raises(MemoryError):
         dptrain.run(PLAN, Failing(6, 2), ROWS)
     assert Ledger(tmp_path / "run/ledger.jsonl").steps == 3
+
+
+@pytest.mark.parametrize("steps", [1, 3], ids=["all paid steps are taken", "some are paid ahead"])
+def test_a_forked_child_can_neither_refund_steps_nor_finish_the_run(tmp_path, monkeypatch, steps):
+    loop = dptrain.steps([*PLAN, f"train.steps={100 * steps}"], net(), ROWS)
+    next(loop)
+    folder = tmp_path / "run"
+    before = (folder / "ledger.jsonl").read_text()
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(dptrain.DptrainError, match="forked process"):
+        loop.close()
+    monkeypatch.undo()
+    assert (folder / "ledger.jsonl").read_text() == before and not (folder / "summary.json").exists()

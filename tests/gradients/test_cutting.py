@@ -54,7 +54,7 @@ def one_step(rows, sizes, cutter, dimensions):
         at_length=st.sampled_from([None, 1]),
         slack=st.sampled_from([0, 0.25]),
         uneven=st.booleans(),
-        rows_never_mix=st.booleans(),
+        users_limit=st.sampled_from([None, lambda lengths: 4, lambda lengths: 99]),
         gradient_bytes=st.sampled_from([1, 40 << 20]),
     ),
     st.booleans(),
@@ -77,7 +77,7 @@ def test_texts_of_any_lengths_make_twelve_calls_with_people_or_without():
     lengths = np.random.default_rng(0).lognormal(4, 1.2, 1000).clip(1, 1023).astype(int)
     rows = at_few_lengths(rows_of([padded_length(int(length), 1023) for length in lengths]), most=1023)
     for sizes in ([1] * 1000, [1, 2, 3, 4, 10] * 50):
-        cutter = Cutter(4096, at_length=16, uneven=len(sizes) < 1000, rows_never_mix=True)
+        cutter = Cutter(4096, at_length=16, uneven=len(sizes) < 1000)
         assert len(one_step(rows, sizes, cutter, 1)[1]) == 12
 
 
@@ -96,3 +96,11 @@ def test_further_padding_depends_on_the_row_alone_and_has_no_target():
     batch = rows.take(torch.tensor([6, 5]))
     assert batch[TARGET].tolist() == [[6] * 120, [5] * 104 + [NO_TARGET] * 16]
     assert batch[INPUT].tolist() == [[6] * 120, [5] * 104 + [0] * 16]
+
+
+def test_for_a_users_code_the_chunk_size_has_no_say_in_how_a_unit_is_divided():
+    """It is halved when memory runs out, which one unit can bring about."""
+    for size in (512, 256, 128, 4):
+        cutter = Cutter(size, uneven=True, users_limit=lambda lengths: 8)
+        _, calls = one_step(rows_of([1] * 23), [5, 7, 11], cutter, 1)
+        assert sorted(shape[1] for shape in calls) == [3, 5, 7, 8]

@@ -126,6 +126,20 @@ def test_steps_that_run_out_of_memory_release_what_they_would_have(monkeypatch, 
     assert sum(size > 8 for size in sizes) <= 2 and cramped.problem.chunk_rows == 8
 
 
+def test_the_cpus_own_lack_of_memory_drops_no_unit_either(monkeypatch):
+    trainer = trainer_of(config_of(*STEPS, "train.chunk_size=32"), with_frozen(), X, Y)
+    call = FastEngine.__call__
+
+    def engine(self, units):
+        if len(units["input"]) > 8:
+            torch.empty(2**60, dtype=torch.uint8)
+        return call(self, units)
+
+    monkeypatch.setattr(FastEngine, "__call__", engine)
+    trainer.step()
+    assert (trainer.problem.chunk_rows, trainer.problem.failures.count) == (8, 0)
+
+
 @pytest.mark.cuda
 def test_so_does_a_step_on_a_gpu_that_is_really_full():
     def built():
@@ -182,7 +196,8 @@ def test_a_chunk_is_sized_to_a_gpus_memory_with_torchs_cache_counted_as_free(mon
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: free.append(80 << 30))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free[-1], 80 << 30))
     loss = UnitLoss(nn.Linear(1, 1), lambda batch: batch["x"])
-    assert chunk_size._chunk_bytes(loss, 1 << 30, torch.device("cuda")) == 38 << 30
+    monkeypatch.setattr(chunk_size, "_weight_bytes", lambda loss: 1 << 30)
+    assert chunk_size.chunk_bytes(loss, torch.device("cuda")) == 38 << 30
 
 
 def test_attention_does_without_cudnn_in_a_step_and_has_it_back_afterwards():

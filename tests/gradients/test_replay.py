@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -206,7 +207,8 @@ class Annealed:
 def changes(monkeypatch):
     """Models, each with something that a user's loop might change between steps."""
     scale, options, rates, array = 1.0, SimpleNamespace(inner={"scale": 1.0}), [1.0], np.ones(1)
-    tensor = torch.ones(1)
+    tensor, table = torch.ones(1), type("Table", (dict,), {"scale": 1.0})()
+    patched = around(lambda m, h: m.c(h), c=nn.Softsign())
 
     def closure(model):
         nonlocal scale
@@ -222,7 +224,9 @@ def changes(monkeypatch):
         "options": (around(lambda m, h: h * options.inner["scale"]), lambda m: options.inner.update(scale=3)),
         "list": (around(lambda m, h: h * rates[-1]), lambda m: rates.append(3.0)),
         "array": (around(lambda m, h: h * float(array[0])), lambda m: array.fill(3)),
-        "tensor as a list": (around(lambda m, h: h * tensor.tolist()[0]), lambda m: tensor.fill_(3)),
+        "tensor": (around(lambda m, h: h * tensor), lambda m: setattr(tensor, "data", torch.full((1,), 3.0))),
+        "dict's attribute": (around(lambda m, h: h * table.scale), lambda m: setattr(table, "scale", 3.0)),
+        "library's class": (patched, lambda m: monkeypatch.setitem(globals(), "SCALE", 3.0)),
         "class": (around(Annealed()), lambda m: monkeypatch.setattr(Annealed, "rate", 3.0)),
         "layer": (around(lambda m, h: m.c(h), c=nn.Tanh()), lambda m: setattr(m, "c", nn.Sigmoid())),
         "mode": (around(lambda m, h: h * (1 + m.training)), lambda m: m.eval()),
@@ -233,6 +237,7 @@ def changes(monkeypatch):
 
 @pytest.mark.parametrize("name", changes(None))
 def test_a_change_between_steps_takes_effect_at_once(name, monkeypatch):
+    monkeypatch.setattr(nn.Softsign, "forward", lambda self, hidden: hidden * SCALE)
     module, change = changes(monkeypatch)[name]
     engine = replaying(module)
     train(engine, module, counts=[5] * 3)
@@ -254,6 +259,7 @@ def test_a_model_that_changes_at_every_step_is_seldom_recorded(monkeypatch):
 
 
 def unseen():
+    path = Path(__file__)
     counter, calls, own, gain = itertools.count(), [], random.Random(0), torch.ones(())
     return {
         "python's generator": lambda m, h: h * (1 + (random.random() > 2)),
@@ -262,6 +268,9 @@ def unseen():
         "iterator": lambda m, h: h * (1 + (next(counter) > 999)),
         "log": lambda m, h: calls.append(1) or h,
         "item": lambda m, h: h * gain.item(),
+        "list": lambda m, h: h * gain.tolist(),
+        "tensor of tensors": lambda m, h: h * torch.tensor([gain]),
+        "file": lambda m, h: h * bool(path.read_text()),
     }
 
 

@@ -110,3 +110,15 @@ def test_a_norm_of_the_written_out_gradient_is_that_of_what_is_added(norm):
     total = torch.zeros(6, 64)
     form.add_to(total, torch.tensor([0.7]))
     assert float(total.norm()) == pytest.approx(0.7 * float(found), rel=1e-5)
+
+
+def test_under_a_mask_positions_that_cancel_never_add_more_than_their_norm():
+    hidden = (1e5 * torch.randn(200, 1, 16)).bfloat16().expand(-1, 3, -1)
+    first, second = (8 * torch.randn(2, 200, 1, 6)).round().bfloat16()
+    outputs = torch.cat([first, second, -(first + second)], 1)
+    form = tied(torch.zeros(200, 3).long(), torch.full((200, 3, 16), 0.11), hidden, outputs)
+    norms = form.squared_norms(torch.ones(6, 16)).sqrt()
+    for weights in (1 / norms).diag():
+        total = torch.zeros(6, 16)
+        form.add_to(total, weights)
+        assert total.norm() <= 1.001

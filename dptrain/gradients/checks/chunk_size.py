@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.deferred import Deferred, is_sharded
-from dptrain.gradients.engine import Batch, Engine, UnitLoss, copied, indexed
-from dptrain.gradients.out_of_memory import is_out_of_memory
+from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.failures import is_out_of_memory
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import address
 
@@ -59,18 +59,24 @@ def bytes_a_row(loss: UnitLoss, engine: Engine, unit: Batch, written_out: bool) 
     return activation_bytes + sum(gradient.nbytes for gradient in engine(copied(unit)))
 
 
-def chunk_rows(loss: UnitLoss, row_bytes: int, device: torch.device) -> int:
-    """How many rows of that many bytes the engine should take at once."""
+def chunk_rows(room: int, row_bytes: int, device: torch.device) -> int:
+    """How many rows of that many bytes the engine should take at once, in that much memory."""
     most_rows = _MOST_CPU_ROWS if device.type == "cpu" else _MOST_ROWS
-    return max(1, min(_chunk_bytes(loss, _weight_bytes(loss), device) // row_bytes, most_rows))
+    return max(1, min(room // row_bytes, most_rows))
+
+
+def rows_of_one_unit(room: int, loss: UnitLoss, row: Batch) -> int:
+    """How many rows like this one [1, ...] fit as one unit. It depends on the row's shape, and no engine."""
+    return chunk_rows(room, 2 * _activation_bytes(loss, row), any_tensor(row).device)
 
 
 def _weight_bytes(loss: UnitLoss) -> int:
     return sum(parameter.nbytes for parameter in loss.trainable().values())
 
 
-def _chunk_bytes(loss: UnitLoss, weight_bytes: int, device: torch.device) -> int:
-    """The memory that a chunk may take, for a model with that many bytes of trainable weights."""
+def chunk_bytes(loss: UnitLoss, device: torch.device) -> int:
+    """The memory that a chunk may take."""
+    weight_bytes = _weight_bytes(loss)
     if device.type == "cuda":
         torch.cuda.empty_cache()  # or what torch has kept from the checks would count as used
         free_bytes, _ = torch.cuda.mem_get_info(device)

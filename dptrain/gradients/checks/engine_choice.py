@@ -21,10 +21,11 @@ from dptrain.gradients.checks.inspection import describe, open_layers
 from dptrain.gradients.checks.random_draws import shared_draws
 from dptrain.gradients.checks.reference_check import wrong_gradients
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied, indexed
+from dptrain.gradients.failures import is_out_of_memory
 from dptrain.gradients.fast_engine import FastEngine
 from dptrain.gradients.isolation import WeightsWrittenError
 from dptrain.gradients.loop_engine import LoopEngine
-from dptrain.gradients.out_of_memory import free_memory, is_out_of_memory
+from dptrain.gradients.out_of_memory import free_memory
 from dptrain.gradients.precision import Precision
 from dptrain.gradients.stacked import unit_by_unit_operations
 from dptrain.gradients.vmap_engine import VmapEngine

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from dptrain.gradients.forms.outer import Outer, rounding_of, with_underflow_margin
@@ -62,6 +63,10 @@ class Convolved:
             self._materialised.add_to(total, weights)
             return
         by_row = weights[:, None].expand(-1, len(self.inputs) // self.units)
-        gradient = summable(self.gradient, weights) * by_row.reshape(-1, *[1] * (self.gradient.ndim - 1))
-        inputs = summable(self.inputs, weights)
+        by_row = by_row.reshape(-1, *[1] * (self.gradient.ndim - 1))
+        gradient = summable(self.gradient, weights) * by_row
+        inputs = self.inputs
+        # Even the finite inputs of a dropped unit must go, since a transform could make them overflow.
+        if not (weights.is_cpu and weights.all()):
+            inputs = torch.where(by_row != 0, inputs, 0.0)
         total += self.windows.summed_gradient(with_common_length(inputs), with_common_length(gradient))

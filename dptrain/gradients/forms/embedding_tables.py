@@ -92,6 +92,8 @@ class Tied:
             of_lookup = row_norms(gradients, order=2)
             # It is for (of_lookup + of_head)^2, of which the piece's own norm has allowed for of_head^2.
             allowance += piece.rounding * of_lookup * (of_lookup + 2 * of_head)
+            if mask is not None:  # It has not then, as it took the norm of its written-out gradient.
+                allowance += piece.rounding * of_head.square()
         return squares.abs() + allowance
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from dptrain.gradients.engine import Batch, Engine
-from dptrain.torch_private import DispatchMode, innermost_dispatch_mode
+from dptrain.torch_private import DispatchMode, innermost_dispatch_mode, tree_leaves
 
 aten = torch.ops.aten
+_READS = frozenset([Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__])
+_FROM_NUMBERS = frozenset([torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor])
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -51,7 +54,7 @@ def record(engine: Engine, units: Batch) -> list[Step]:
     recorder = _Recorder()
     for tensor in units.values():
         recorder.add(Step(None, (), {}), tensor)
-    with recorder:
+    with _ValueReads(recorder), recorder:
         gradients = engine(units)
     if recorder.obstacle is not None:
         raise NotReplayableError(recorder.obstacle)
@@ -141,6 +144,25 @@ class _Recorder(DispatchMode):
         if value in self._origins:
             return self._origins[value]
         return self.add(Step(rebuilt, (type(value), self.described(vars(value))), {}), value)
+
+
+class _ValueReads(TorchFunctionMode):
+    """Notes the ways of reading a tensor's values in Python that are no operation of torch's."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        reads = func in _READS
+        if func in _FROM_NUMBERS and args and isinstance(args[-1], list | tuple):
+            reads = any(isinstance(number, Tensor) for number in tree_leaves(args[-1]))
+        if reads and not self._recorder.paused:
+            self._recorder.obstacle = f"{func.__name__} hands the values of a tensor to Python"
+        return func(*args, **kwargs)
 
 
 def _is_ours(value: object) -> bool:

@@ -11,7 +11,7 @@ import gc
 import logging
 import re
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
@@ -33,7 +33,6 @@ import torch
 from torch import Tensor, nn
 
 from dptrain.gradients.replay.recording import NotReplayableError
-from dptrain.torch_private import version_of
 
 # Code from these packages is taken to depend on its arguments and on the objects that it belongs to.
 _LIBRARIES = frozenset(
@@ -41,11 +40,16 @@ _LIBRARIES = frozenset(
         *("torch", "numpy", "dptrain", "transformers", "peft", "timm", "torchvision", "einops"),
         *("builtins", "math", "operator", "_operator", "functools", "_functools", "itertools", "copy"),
         *("collections", "contextlib", "dataclasses", "enum", "abc", "typing", "warnings", "logging"),
-        *("argparse", "types"),
+        *("argparse", "types", "reprlib", "typing_extensions", "kernels", "huggingface_hub"),
     ]
 )
 # Names by which a function may reach beyond all that is listed here, as in np.random.
-_FAR_REACHING = frozenset(["random", "open", "input", "globals", "exec", "__import__", "load", "loadtxt"])
+_FAR_REACHING = frozenset(
+    [
+        *("random", "globals", "exec", "__import__", "input"),
+        *("open", "load", "loadtxt", "fromfile", "read_text", "read_bytes", "exists", "is_file", "stat"),
+    ]
+)
 _UNCHANGING = (
     *(type(None), type(...), int, float, complex, str, bytes, range, slice, np.generic, np.dtype, np.ufunc),
     *(torch.dtype, torch.device, torch.memory_format, enum.Enum, re.Pattern, PurePath, logging.Logger),
@@ -64,7 +68,6 @@ class Watch:
         self._globals: list[tuple[dict[str, object], str]] = []
         self._cells: list[CellType] = []
         self._arrays: list[np.ndarray] = []
-        self._tensors: list[Tensor] = []  # but not those that train, which no Python code can read under vmap
         hooks_of_all_layers = [table for table in vars(nn.modules.module).values() if type(table) is not dict]
         waiting = [*roots, *(table for table in hooks_of_all_layers if isinstance(table, dict))]
         seen: dict[int, object] = {}
@@ -90,23 +93,20 @@ class Watch:
         named = [names.get(name) for names, name in self._globals]
         return chain(chain.from_iterable(self._filled), named, gc.get_referents(*self._cells))
 
-    def _present_measures(self) -> tuple[list[int], list[int], list[bytes]]:
-        lengths = list(map(len, self._collections))
-        return lengths, list(map(version_of, self._tensors)), [array.tobytes() for array in self._arrays]
+    def _present_measures(self) -> tuple[list[int], list[bytes]]:
+        return list(map(len, self._collections)), [array.tobytes() for array in self._arrays]
 
     def _add(self, value: Any) -> list[object]:
         """Watch one object, and return those that it leads to."""
         if isinstance(value, Tensor):
-            if not value.requires_grad:
-                self._tensors.append(value)
-            return self._attributes(value)
+            return self._attributes(value)  # A program reads the values anew, and no Python code may.
         if isinstance(value, np.ndarray) and value.nbytes <= _MOST_ARRAY_BYTES and value.dtype != object:
             self._arrays.append(value)
             return []
         if isinstance(value, dict):
-            return [type(value), *self._entries(value.keys()), *self._entries(value.values())]
+            return [*self._entries(value.keys()), *self._entries(value.values()), *self._of_subclass(value)]
         if isinstance(value, list | deque | set):
-            return [type(value), *self._entries(value)]
+            return [*self._entries(value), *self._of_subclass(value)]
         if isinstance(value, _HOLDERS):
             return gc.get_referents(value)
         if isinstance(value, weakref.ref):
@@ -128,15 +128,23 @@ class Watch:
     def _attributes(self, value: object) -> list[object]:
         return self._entries(vars(value).values())
 
+    def _of_subclass(self, container: object) -> list[object]:
+        if type(container) in (dict, OrderedDict, list, deque, set) or not hasattr(container, "__dict__"):
+            return [type(container)]
+        return [type(container), *self._attributes(container)]
+
     def _namespace(self, value: type | ModuleType) -> list[object]:
-        """What a class or a module of the user's holds."""
-        if _is_library(value.__module__ if isinstance(value, type) else value.__name__):
-            return []
-        self._attributes(value)
-        own: list[object] = list(getattr(value, "__bases__", ()))
+        """What a class or a module holds. Of a library's, that is any function that a user has put there."""
+        own: list[object] = list(value.__bases__) if isinstance(value, type) else []
+        is_library = _is_library(value.__module__ if isinstance(value, type) else value.__name__)
+        if isinstance(value, type) or not is_library:
+            self._attributes(value)
         for name, entry in vars(value).items():
-            is_pythons_own = name.startswith("__") or name == "_abc_impl"
-            if isinstance(entry, FunctionType) or not is_pythons_own:
+            if isinstance(entry, FunctionType):
+                is_followed = not is_library or _is_users(entry)
+            else:
+                is_followed = not is_library and not name.startswith("__") and name != "_abc_impl"
+            if is_followed:
                 own.append(entry)
         return own
 
@@ -144,7 +152,7 @@ class Watch:
         cells = function.__closure__ or ()
         self._cells += cells
         reached = gc.get_referents(*cells)
-        if _is_library(function.__globals__.get("__name__")):
+        if not _is_users(function):
             return reached
         for instruction in _instructions(function.__code__):
             name = instruction.argval
@@ -164,6 +172,10 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _instructions(constant)
+
+
+def _is_users(function: FunctionType) -> bool:
+    return not _is_library(function.__globals__.get("__name__"))
 
 
 def _is_library(module: str | None) -> bool:

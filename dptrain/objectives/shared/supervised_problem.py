@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 import torch
@@ -21,7 +21,7 @@ from dptrain.gradients.checks.engine_choice import ENGINES, choose_engine
 from dptrain.gradients.checks.id_inputs import table_sizes
 from dptrain.gradients.checks.trials import trial
 from dptrain.gradients.engine import Loss, UnitLoss, any_tensor, copied, indexed
-from dptrain.gradients.failures import Failures
+from dptrain.gradients.failures import Failures, attempted
 from dptrain.gradients.isolation import isolated
 from dptrain.gradients.loop_engine import LoopEngine
 from dptrain.gradients.replay.replaying_engine import ReplayingEngine
@@ -76,7 +76,6 @@ class SupervisedProblem(Problem):
         self._setup = setup
         self.module = model.module.to(setup.device)
         self.published = model.published
-        self.rows_never_mix = not setup.own_model and not objective.has_own_loss
         whole = (model.forward or model.module).to(setup.device)
         self._whole = Network(whole, setup.encoding, fitted=objective.has_own_loss)
         # Random views and a user's loss work on the inputs, so features cannot be computed ahead of them.
@@ -108,6 +107,7 @@ class SupervisedProblem(Problem):
         network = self.network
         run = partial(objective.run, network)
         probe = self._probe()
+        self._row_maker = probe
         self.chunk_length = probe.length
         both = probe.batch(2 * _PROBE_ROWS)
         if self._features is not None:
@@ -183,12 +183,23 @@ class SupervisedProblem(Problem):
         self.engine = ENGINES[self.engine_name](self.loss)
         one_unit = indexed(units, slice(1))
         self.row_bytes = chunk_size.bytes_a_row(self.loss, self.engine, one_unit, self._setup.writes_out)
-        self.chunk_rows = chunk_size.chunk_rows(self.loss, self.row_bytes, self._setup.device)
+        self._room = chunk_size.chunk_bytes(self.loss, self._setup.device)
+        self.chunk_rows = chunk_size.chunk_rows(self._room, self.row_bytes, self._setup.device)
+        if self._setup.own_model or self._objective.has_own_loss:
+            self.users_limit = cache(self._rows_of_one_unit)
         if isinstance(self.engine, LoopEngine):
             self.engine.failures = self.failures
         elif not is_sharded(self.module):  # a shard's weights are gathered anew for each use
-            room = self.chunk_rows * sum(tensor.nbytes for tensor in one_unit.values())
-            self.engine = ReplayingEngine(self.engine, self.loss, room)
+            batch_bytes = self.chunk_rows * sum(tensor.nbytes for tensor in one_unit.values())
+            self.engine = ReplayingEngine(self.engine, self.loss, room=batch_bytes)
+
+    def _rows_of_one_unit(self, lengths: tuple[int, ...]) -> int:
+        """How many of a unit's rows run together, if its tensors whose length varies have these lengths."""
+        if self._setup.chunk_size is not None:
+            return self._setup.chunk_size
+        with attempted(), trial(self._setup.device):
+            return chunk_size.rows_of_one_unit(self._room, self.loss, self._row_maker.at(lengths).batch(1))
+        return 1  # The model fails on a synthetic row of these lengths.
 
     def ready(self, rows: Rows, side: str) -> Rows:
         """The rows as the network takes them, on its device. `side` names them in messages."""
