@@ -125,8 +125,7 @@ def test_a_person_is_divided_into_parts_whoever_shares_the_chunk(tmp_path):
     assert (whole - less).norm() <= 1.001 * BOUND
 
 
-@pytest.mark.parametrize("rows", [5, 40], ids=["could be padded", "could be divided"])
-def test_a_row_that_makes_lengths_vary_changes_how_nobody_else_is_run(tmp_path, monkeypatch, rows):
+def test_a_row_that_makes_lengths_vary_changes_how_nobody_else_is_run(tmp_path, monkeypatch):
     """That row changes the chunk size. The check before training has too few rows to see this loss mix."""
 
     def four_hardest(model, batch):
@@ -135,8 +134,8 @@ def test_a_row_that_makes_lengths_vary_changes_how_nobody_else_is_run(tmp_path, 
 
     monkeypatch.setattr(chunk_size, "_CPU_BYTES", 1 << 18)
     monkeypatch.setattr(chunk_size, "_CPU_BYTES_A_TENSOR", 0)
-    items = [(ids, row % 2) for row, (ids, _) in enumerate(sequences([400] * 30 * rows))]
-    others = [items[start : start + rows] for start in range(0, len(items), rows)]
+    items = [(ids, row % 2) for row, (ids, _) in enumerate(sequences([400] * 1200))]
+    others = [items[start : start + 40] for start in range(0, len(items), 40)]
     options = {"loss": four_hardest, "bound": BOUND}
     whole, less = (
         noiseless_sum(

@@ -123,7 +123,7 @@ def test_steps_that_run_out_of_memory_release_what_they_would_have(monkeypatch, 
     torch.testing.assert_close(flat_weights(cramped), flat_weights(roomy), rtol=1e-4, atol=1e-6)
     torch.testing.assert_close(cramped.mechanism.bound, roomy.mechanism.bound)
     assert (cramped.steps_done, cramped.problem.failures.count) == (3, 0)
-    assert sum(size > 8 for size in sizes) <= 2 and cramped.problem.chunk_rows == 8
+    assert cramped.problem.chunk_rows == 8  # a recording of three people that does not fit halves nothing
 
 
 def test_the_cpus_own_lack_of_memory_drops_no_unit_either(monkeypatch):

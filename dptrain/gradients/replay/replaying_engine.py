@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dptrain.errors import RunError
 from dptrain.gradients.engine import Batch, Engine, UnitLoss, any_tensor, copied
 from dptrain.gradients.failures import attempted
 from dptrain.gradients.replay.program import FEWER, MORE, Program
@@ -95,16 +96,22 @@ class ReplayingEngine:
             self._start_again()
             return
         self._known[shape] = None
-        with attempted() as attempt, generators_restored(any_tensor(units).device):
-            if self._watch is None:
-                self._watch = Watch(self._loss.module, self._loss.loss, self._loss.users_loss)
-            generators = _other_generators()
-            program = Program(self._recorded(units, FEWER), self._recorded(units, MORE))
-            if not self._watch.is_unchanged or _other_generators() != generators:
-                raise NotReplayableError("the model changes something that is not a tensor as it runs")
-            self._known[shape] = _Known(program)
-        if attempt.error is not None:
-            self.obstacle = attempt.error.with_traceback(None)
+        try:
+            with generators_restored(any_tensor(units).device):
+                self._known[shape] = _Known(self._program(units))
+        except RunError:
+            raise
+        except Exception as error:  # The model may fail on zeros, or three units may not fit in memory.
+            self.obstacle = error.with_traceback(None)
+
+    def _program(self, units: Batch) -> Program:
+        if self._watch is None:
+            self._watch = Watch(self._loss.module, self._loss.loss, self._loss.users_loss)
+        generators = _other_generators()
+        program = Program(self._recorded(units, FEWER), self._recorded(units, MORE))
+        if not self._watch.is_unchanged or _other_generators() != generators:
+            raise NotReplayableError("the model changes something that is not a tensor as it runs")
+        return program
 
     def _recorded(self, units: Batch, count: int) -> list[Step]:
         """The steps for `count` units of zeros, so that no program can hold anything of a real row."""

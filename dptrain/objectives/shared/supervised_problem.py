@@ -190,7 +190,8 @@ class SupervisedProblem(Problem):
         if isinstance(self.engine, LoopEngine):
             self.engine.failures = self.failures
         elif not is_sharded(self.module):  # a shard's weights are gathered anew for each use
-            batch_bytes = self.chunk_rows * sum(tensor.nbytes for tensor in one_unit.values())
+            rows = self._setup.chunk_size or self.chunk_rows
+            batch_bytes = rows * sum(tensor.nbytes for tensor in one_unit.values())
             self.engine = ReplayingEngine(self.engine, self.loss, room=batch_bytes)
 
     def _rows_of_one_unit(self, lengths: tuple[int, ...]) -> int:
