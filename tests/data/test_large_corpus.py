@@ -11,7 +11,7 @@ from own_data import dense, encoded, read, settings, write
 from sklearn.feature_extraction import FeatureHasher
 
 from dptrain.data import on_disk
-from dptrain.data.texts import ngrams, text_blocks, tokenizing
+from dptrain.data.texts import ngrams, sequences, text_blocks, tokenizing
 from dptrain.data.texts.chat import RowError
 from dptrain.data.texts.sequences import CHAT, PLAIN, PROMPTED, Format, as_rows
 from dptrain.errors import DptrainError
@@ -25,6 +25,7 @@ TEXTS = [" ".join(np.random.default_rng(size).choice(WORDS, size)) for size in r
 def kept_in(request, monkeypatch):
     monkeypatch.setattr(text_blocks, "_MOST_CHARACTERS", 300)
     if request.param == "disk":
+        monkeypatch.setattr(sequences, "_IN_MEMORY", 500)
         for store in (on_disk.Store, on_disk.RaggedStore):
             monkeypatch.setattr(store.__init__, "__defaults__", (500,))
     return request.param
@@ -65,6 +66,7 @@ def test_a_row_has_the_same_tokens_in_any_block(kept_in, form):
             kept.append((texts, example))
     assert 5 < len(kept) < len(rows)
     together = as_rows((example for _, example in kept), format)
+    assert isinstance(together.inputs.positions, on_disk.OnDisk) == (kept_in == "disk")
     for number, (texts, _) in enumerate(kept):
         alone = as_rows([format.example(texts)], format).take(torch.tensor([0]))
         assert all(map(torch.equal, alone.values(), together.take(torch.tensor([number])).values()))

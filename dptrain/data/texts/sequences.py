@@ -28,6 +28,7 @@ CHAT = "chat"
 
 PROMPT_END = "\n"
 NO_TARGET = -100  # at a position that has no loss, as in torch and transformers
+_IN_MEMORY = 2**25  # bytes. Beside a language model's step, gathering from the disk takes no time.
 _ONLY_IDS = {
     "add_special_tokens": False,
     "return_attention_mask": False,
@@ -229,7 +230,7 @@ def as_rows(examples: Iterable[Tokens], format: Format) -> Rows:
 
     Padding comes last and has no target. A causal model computes the same with it as without it.
     """
-    stores = {INPUT: Store(), TARGET: Store()}
+    stores = {INPUT: Store(_IN_MEMORY), TARGET: Store(_IN_MEMORY)}
     lengths = []
     for block in in_blocks(examples, lambda example: len(example.ids)):
         lengths.append(np.array([padded_length(len(ids) - 1, format.window - 1) for ids, _, _ in block]))
