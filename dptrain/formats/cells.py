@@ -143,10 +143,14 @@ class Cells:
         """`values` in lower case, with full-width digits, special spaces and the like made ordinary."""
         if not self.is_text:
             return self.values
+        if isinstance(self._stored, LongTexts):  # Remembering would keep a second copy of a corpus.
+            return _in_plain_letters(self.values)
         return self.remembered("plain", lambda: Shelved(_in_plain_letters(self.values))).read()
 
     def plain_texts(self, places: np.ndarray) -> pa.Array:
         """Some of `plain`."""
+        if isinstance(self._stored, LongTexts):
+            return _in_plain_letters(self.texts(places))
         return self.plain.take(places) if self.is_text else self.texts(places)
 
     def _values(self) -> pa.Array:
