@@ -61,7 +61,7 @@ class RowIds(Sequence[str]):
     def __len__(self) -> int:
         return len(self.cells.codes)
 
-    def __getitem__(self, row: Any) -> str:  # type: ignore[override]
+    def __getitem__(self, row: Any) -> str:
         return self.spelled(self.cells.codes[[row]])[0]
 
     def __iter__(self) -> Iterator[str]:
