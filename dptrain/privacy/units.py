@@ -55,5 +55,6 @@ class Units:
 
 def _grouped_by(owners: Tensor, rows: Tensor) -> _Sets:
     """One set for each owner, in the order of their numbers. owners[i] is the owner of rows[i]."""
-    _, sizes = owners.unique(return_counts=True)
+    sizes = owners.bincount()  # `unique` would take four times the memory of `owners`
+    sizes = sizes[sizes > 0]
     return _Sets(rows[owners.argsort(stable=True)], sizes.cumsum(0) - sizes, sizes)

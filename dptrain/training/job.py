@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from dptrain.allocator import return_freed_memory
 from dptrain.config.parsed import ParsedSettings
 from dptrain.data.workers import workers_stopped_afterwards
 from dptrain.distributed.ranks import Ranks, joined
@@ -91,5 +92,6 @@ def _through_the_stages(
     if spending is not None:
         charges = pay_for_run(spec.settings, agreed.commitment, agreed.start, agreed.stop, spending)
         recorder = begin_record(spec, agreed, rows, built, trainer, spending, charges, observer)
+    return_freed_memory()  # The steps could use little of what a large table has left in the heap.
     loop = Loop(trainer, recorder, ranks, spec.config.train.checkpoint_minutes, observer.progress)
     return Job(built.prepared.model, loop)

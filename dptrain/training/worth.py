@@ -25,7 +25,7 @@ def class_sizes(encoding: Encoding, train: Rows) -> dict[str, float]:
         return {}
     weights = None
     if train.users is not None:
-        weights = 1 / torch.bincount(train.users).double()[train.users]
+        weights = (1 / torch.bincount(train.users).double())[train.users]
     counts = torch.bincount(targets.values.cpu(), weights, minlength=len(encoding.outputs))
     if len(counts) != len(encoding.outputs):  # the targets are numbers of another meaning
         return {}

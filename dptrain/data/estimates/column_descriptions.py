@@ -102,7 +102,8 @@ class NamedColumn(InputColumn):
             return super().describe(values, weights, statistics, share, bins)
         kept = []
         if statistics:
-            tally = Tally.of(statistics, len(values), self.users).part(share)
+            owners = np.arange(len(values), dtype=np.int32) if self.users is None else self.users
+            tally = Tally(statistics, weights, owners).part(share)
             kept = categories.common_names(values, self._names(), tally, by_person=self.users is not None)
         names, aliases = synonyms.merged(kept)
         return self.description | {"names": names, "synonyms": aliases, "clear": bool(kept)}
