@@ -32,6 +32,7 @@ _MOST_BY_DEFAULT = 8
 _SECONDS_BEFORE_STARTING = 0.5  # of reading without workers. Less reading would not repay their start.
 _SECONDS_FOR_A_BLOCK = 0.1  # handing a block over takes a few milliseconds
 _FIRST_BLOCK = 16
+OWN_GENERATOR = "the items have a generator of their own, whose draws each worker would repeat"
 _running: "weakref.WeakSet[Workers[Any]]" = weakref.WeakSet()
 
 
@@ -41,10 +42,9 @@ class Workers(Generic[Result]):
     Args:
         work: takes a block. NumPy arrays in its result come back through shared memory.
         wanted: dataset.workers. With None they start once enough time has been spent `here`.
-        trial: reads a few items under fixed seeds. Workers are used only if it always gives the same, which
-            it does not if the items have a generator or another state of their own. Every worker would have
-            a copy of that, and would repeat the draws of the others.
-        to_the_bit: whether the trial must also agree between one thread and the caller's many.
+        trial: raises DptrainError if the items have a generator of their own. Otherwise it reads a few under
+            fixed seeds, and workers are used only if it always gives the same. Every worker would have a copy
+            of any state that the items keep, and would repeat the draws of the others.
     """
 
     def __init__(
@@ -52,12 +52,10 @@ class Workers(Generic[Result]):
         work: Callable[[Any], Result],
         wanted: int | None,
         trial: Callable[[], object] | None = None,
-        to_the_bit: bool = False,
     ) -> None:
         self.count = _default_count() if wanted is None else wanted
         self._work = work
         self._trial = trial
-        self._to_the_bit = to_the_bit
         self._are_asked_for = bool(wanted)
         self._pool: _Pool | None = None
         self._why_none = ""
@@ -124,16 +122,10 @@ class Workers(Generic[Result]):
     def _tried_here(self) -> object:
         if self._trial is None:
             return None
-        threads = torch.get_num_threads()
-        torch.set_num_threads(threads if self._to_the_bit else 1)
-        try:
+        with as_in_a_worker():
             first, second = self._trial(), self._trial()
-        finally:
-            torch.set_num_threads(threads)
         if first != second:
-            raise DptrainError(
-                "the items have a generator of their own, whose draws each worker would repeat"
-            )
+            raise DptrainError(OWN_GENERATOR)
         return first
 
     def _give_up(self, cause: str) -> None:
@@ -185,6 +177,17 @@ def _tell_to_end(tell: Any, owner: int) -> None:
     if os.getpid() == owner:  # and not in a fork that the user made
         with suppress(OSError), tell:
             tell.send_bytes(b"")
+
+
+@contextmanager
+def as_in_a_worker() -> Iterator[None]:
+    """Meanwhile torch has one thread. With more it sums in another order, and an item's last bits differ."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

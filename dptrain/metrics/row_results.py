@@ -1,6 +1,7 @@
 """Each row's results under the present weights, for a Tally. No row may have a say in another's."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from dptrain.gradients.parameter_copies import parameter_copies, parameter_copy
 from dptrain.gradients.stacked import for_each_unit
 from dptrain.metrics.common import GROUPS
 from dptrain.metrics.sampled_units import sampled_rows
+from dptrain.privacy.randomness import forked_generators
 from dptrain.privacy.statistics import Statistics
 from dptrain.privacy.tally import Tally
 from dptrain.torch_private import version_of
@@ -120,8 +122,10 @@ class Measure:
     def _of_batch(self, batch: Batch, copies: dict[str, Tensor]) -> Batch:
         """`copies` stand in for the parameters. One that the model writes to is replaced by a new one."""
         versions = {name: version_of(copy) for name, copy in copies.items()}
+        # A user's code may seed the generators, from which the sample and the items' keys are drawn.
+        generators = forked_generators(any_tensor(batch).device) if self.is_users_code else nullcontext()
         try:
-            with isolated(self.module, copies, self.users_loss):
+            with generators, isolated(self.module, copies, self.users_loss):
                 if self.is_users_code and len(any_tensor(batch)) > 1:
                     units = indexed(copied(batch), (slice(None), None))
                     results = indexed(for_each_unit(self._of_one_row, units), (slice(None), 0))

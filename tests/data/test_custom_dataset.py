@@ -1,5 +1,7 @@
 import io
 import random
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -276,4 +278,21 @@ def test_the_first_images_shape_is_not_saved_unless_those_after_it_agree(picture
     Image.new("L", (5, 5)).save(tmp_path / "odd.png")
     data.samples[::4] = [(str(tmp_path / "odd.png"), label) for _, label in data.samples[::4]]
     with pytest.raises(DptrainError, match=r"item 1 is float32 \[3, 4, 4\]"):
+        source(data, test_share=0, workers=0)
+
+
+def test_test_images_that_are_copies_are_refused_although_few_images_are_opened(pictures, tmp_path):
+    shutil.copytree(pictures, tmp_path / "copy")
+    train = ImageFolder(pictures, transforms.Compose(FLIPPED))
+    test = ImageFolder(tmp_path / "copy", transforms.Compose(FLIPPED[1:]))
+    test.samples = test.samples[1::3]
+    assert "TestsOnTrainingData" in repr(source((train, test)).findings)
+
+
+def test_a_file_that_is_cut_short_is_found_although_few_images_would_be_opened(pictures, tmp_path):
+    data = ImageFolder(pictures, transforms.Compose(FLIPPED))
+    path, label = data.samples[301]
+    (tmp_path / "short.png").write_bytes(Path(path).read_bytes()[:40])
+    data.samples[301] = str(tmp_path / "short.png"), label
+    with pytest.raises(DptrainError, match="item 301 cannot be read"):
         source(data, test_share=0, workers=0)

@@ -302,3 +302,49 @@ time.sleep(100)
         assert parent.stdout.readline() == b"2\n"
         parent.kill()
         parent.communicate(timeout=30)  # The output ends only once no worker has it open.
+
+
+class SeldomNoisy:
+    def __init__(self, transform):
+        self.transforms = [transform]
+
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, row):
+        return torch.tensor([row, self.transforms[0](row)]), row % 2
+
+
+class OnOneRow:
+    def __init__(self):
+        self.generator = np.random.default_rng(0)
+
+    def __call__(self, row):
+        return self.generator.random() if row == 100 else 0.0
+
+
+@pytest.mark.parametrize("where", ["an attribute", "a closure"])
+def test_nor_is_a_generator_that_the_first_items_do_not_use(where):
+    generator = np.random.default_rng(0)
+    transform = (
+        OnOneRow() if where == "an attribute" else lambda row: generator.random() if row > 200 else 0.0
+    )
+    with pytest.raises(DptrainError, match="the items have a generator"):
+        read(settings("custom", test_share=0, workers=2), SeldomNoisy(transform))
+
+
+class ShowsItsThreads:
+    """The last bits of a long sum do so too."""
+
+    def __len__(self):
+        return 120
+
+    def __getitem__(self, row):
+        return torch.tensor([row, torch.get_num_threads() if 50 < row < 60 else 0.0]), row % 2
+
+
+def test_an_items_side_does_not_depend_on_who_reads_it(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    alone, helped = (read(settings("custom", workers=count), ShowsItsThreads()) for count in (0, 2))
+    assert torch.equal(dense(alone.train.inputs), dense(helped.train.inputs))

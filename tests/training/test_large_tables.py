@@ -9,7 +9,9 @@ from support import config_of, summary_of
 import dptrain
 from dptrain.data.encoding import Encoding, TableInputs
 from dptrain.data.rows import Rows, Stored
+from dptrain.gradients.failures import Failures
 from dptrain.metrics import sampled_units
+from dptrain.metrics.row_results import Measure
 from dptrain.privacy.randomness import Keystream
 from dptrain.privacy.statistics import Statistics
 from dptrain.releases.run_length import batch_size_and_steps
@@ -71,3 +73,19 @@ def test_the_report_says_what_share_of_the_test_rows_was_measured(tmp_path, monk
     assert np.sum(summary["test_confusion_matrix"]) == pytest.approx(500, abs=80)
     assert summary["test_accuracy"] > 0.9
     assert "Test measured share" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_a_model_that_seeds_the_generators_has_no_say_in_the_sample():
+    rows = Rows.of(Stored(torch.arange(300.0)[:, None]))
+
+    def results(batch):
+        torch.manual_seed(0)
+        return {"row": batch["input"][:, 0]}
+
+    def sample():
+        measure = Measure(results, torch.nn.Identity(), None, True, rows.take(torch.arange(2)), Failures())
+        return measure.tallied(
+            rows, Statistics(1.0, Keystream(bytes(32), "test"), 1e-9), 100, None, rate=0.5
+        )[0]["row"].tolist()
+
+    assert sample() != sample()

@@ -15,8 +15,10 @@ from torch import Tensor
 from dptrain.data.fetching import Arrays, Draw, each_alone
 from dptrain.data.items import whole_columns
 from dptrain.data.items.item_tensors import Item, ItemReader
+from dptrain.data.items.own_generators import holds_a_generator
 from dptrain.data.rows import TARGET, Batch
 from dptrain.data.structure import Spec, dtype_of
+from dptrain.data.workers import OWN_GENERATOR
 from dptrain.errors import DptrainError, brief
 from dptrain.privacy.randomness import GeneratorStates, Keystream, generators_restored, seed_generators
 
@@ -98,8 +100,12 @@ class Items:
         return _copied(self.reader.padded(self.item(row).tensors))
 
     def trial(self, key: bytes) -> list[bytes | None]:
-        """A digest of each of the first items, when they are read under this key."""
-        draws = [Draw(row, key, row) for row in range(min(len(self.dataset), FIRST_ITEMS))]
+        """Digests of the first items and of some all over the Dataset, when they are read under this key."""
+        if holds_a_generator(self.dataset):
+            raise DptrainError(OWN_GENERATOR)
+        count = len(self.dataset)
+        rows = {*range(min(count, FIRST_ITEMS)), *range(count - 1, 0, -max(1, count // FIRST_ITEMS))}
+        draws = [Draw(row, key, row) for row in sorted(rows)]
         fetched = each_alone(self.arrays, draws)
         return [None if isinstance(item, Exception) else digest(item.values()) for item in fetched]
 

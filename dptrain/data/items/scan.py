@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -15,10 +15,10 @@ from torch import Tensor
 from dptrain.data.fetching import Arrays, Fetcher, each_alone
 from dptrain.data.items.item_blocks import DIGEST_BYTES, FIRST_ITEMS, Block, Facts, Items, Wanted, digest
 from dptrain.data.items.item_tensors import ItemReader
-from dptrain.data.items.listed_labels import listed_labels
+from dptrain.data.items.listed_labels import listed_labels, source_keys
 from dptrain.data.rows import LENGTH, TARGET, Column, FetchedRows, Ragged, Rows, Stored
 from dptrain.data.structure import Spec
-from dptrain.data.workers import Underway, Workers
+from dptrain.data.workers import Underway, Workers, as_in_a_worker
 from dptrain.errors import DptrainError, brief
 from dptrain.findings import Finding
 from dptrain.findings.about_rows import NotFiniteItems
@@ -36,6 +36,10 @@ class Scan(Facts):
 
     items: Items
     workers: int | None  # dataset.workers
+    # The split follows the items' bits, so they must not depend on who reads them. Runs of the first reading
+    # drew theirs from items that the training process had read with all its threads.
+    with_all_threads: bool = False
+    is_sampled: bool = False  # whether most items were not read, and `keys` are those of their sources
     # Each tensor's values, item after item; None if the items are random or too large to keep.
     kept: dict[str, bytearray] | None = field(default_factory=lambda: defaultdict(bytearray))
 
@@ -148,6 +152,7 @@ def scan(
     progress: Progress,
     workers: int | None = None,
     may_sample: bool = False,
+    with_all_threads: bool = False,
 ) -> Scan:
     """Read and check every item, and keep the tensors if they are not random and fit in `memory_gb`.
 
@@ -155,13 +160,14 @@ def scan(
     one which then fails only adds nothing. Then a sample will do, of random items whose labels are listed.
     """
     first_item(dataset, title)
-    found = Scan(Items(dataset, title, reader), workers)
+    found = Scan(Items(dataset, title, reader), workers, with_all_threads)
     with SecretGenerators(Keystream(new_key(), "scan"), _CPU).in_use():
         found.random = _differ_when_read_twice(found.items)
     if found.random:
         found.kept = None
         if may_sample and (facts := _from_a_sample(found.items)) is not None:
             found.extend(facts)
+            found.is_sampled = True
             return found
     with closing(_blocks(found, with_values=True)) as blocks:
         # The bar counts items, so each block stands for as many entries as it has.
@@ -184,14 +190,12 @@ def _from_a_sample(items: Items) -> Facts | None:
     """
     count = len(items.dataset)
     labels = listed_labels(items.dataset) if count > 2 * _SAMPLE else None
-    if labels is None:
+    keys = None if labels is None else source_keys(items.dataset, labels)
+    if labels is None or keys is None:
         return None
-    keys = [row.to_bytes(DIGEST_BYTES) for row in range(count)]  # an item that is not read is like no other
     sample = Facts()
     for rows in (range(FIRST_ITEMS), range(FIRST_ITEMS, count, count // _SAMPLE)):
-        part = items.block(Wanted(rows, new_key(), with_values=False)).facts
-        keys[rows.start : rows.stop : rows.step] = part.keys
-        sample.extend(part)
+        sample.extend(items.block(Wanted(rows, new_key(), with_values=False)).facts)
     if any(len(set(lengths)) > 1 for lengths in sample.lengths.values()):
         return None
     is_kept = any(spec.name == TARGET for spec in items.reader.structure.specs)
@@ -233,10 +237,8 @@ def _blocks(found: Scan, with_values: bool) -> Generator[Block, None, None]:
     """
     items = found.items
     count = len(items.dataset)
-    # The split follows the items' bits, unless they are random.
-    workers = Workers(
-        items.block, found.workers, partial(items.trial, new_key()), to_the_bit=not found.random
-    )
+    wanted_workers = 0 if found.with_all_threads else found.workers
+    workers = Workers(items.block, wanted_workers, partial(items.trial, new_key()))
     underway: deque[tuple[Wanted, Underway[Block]]] = deque()
     start = 0
     try:
@@ -251,7 +253,10 @@ def _blocks(found: Scan, with_values: bool) -> Generator[Block, None, None]:
             wanted, begun = underway.popleft()
             block = begun.result
             if block is None:
-                with workers.here(len(wanted.rows)):
+                with (
+                    workers.here(len(wanted.rows)),
+                    nullcontext() if found.with_all_threads else as_in_a_worker(),
+                ):
                     block = items.block(wanted)
             yield block
     finally:

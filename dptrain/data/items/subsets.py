@@ -6,6 +6,7 @@ import pyarrow as pa
 from torch.utils.data import Subset
 
 from dptrain.data import overlap
+from dptrain.data.items.listed_labels import listed_labels, source_keys
 from dptrain.data.items.scan import Scan
 from dptrain.findings import Caveat
 from dptrain.findings.about_rows import SameLabelsOnBothSides, SplitByPosition
@@ -72,7 +73,17 @@ def shared_items(train: Scan, test: Scan) -> list[Caveat]:
         return overlap.shared_rows(
             (b"%d" % place for place in train_places), (b"%d" % place for place in test_places)
         )
-    caveats = overlap.shared_rows(train.keys, test.keys)
+    caveats = overlap.shared_rows(_keys_beside(train, test), _keys_beside(test, train))
     if (train.random or test.random) and list(map(str, train.labels)) == list(map(str, test.labels)):
         caveats.append(SameLabelsOnBothSides())
     return caveats
+
+
+def _keys_beside(side: Scan, other: Scan) -> list[bytes]:
+    """The side's keys, of the kind that the other side has."""
+    if side.is_sampled or not other.is_sampled:
+        return side.keys
+    labels = listed_labels(side.dataset)
+    if labels is None:
+        return side.keys
+    return source_keys(side.dataset, labels) or side.keys

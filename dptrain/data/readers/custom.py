@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from dptrain.data import earlier_splits, split
-from dptrain.data.encoding import Encoding
+from dptrain.data.encoding import FIRST_READING, Encoding
 from dptrain.data.estimates import lengths
 from dptrain.data.items import item_ids, item_labels, length_checks, subsets
 from dptrain.data.items.item_tensors import ItemReader
@@ -255,7 +255,17 @@ def _scanned(
 
 def _scan(data: Any, title: str, reader: ItemReader, request: Request, may_sample: bool = False) -> Scan:
     dataset = request.dataset
-    return scan(data, title, reader, dataset.memory_gb, request.progress, dataset.workers, may_sample)
+    with_all_threads = request.reading == FIRST_READING
+    return scan(
+        data,
+        title,
+        reader,
+        dataset.memory_gb,
+        request.progress,
+        dataset.workers,
+        may_sample,
+        with_all_threads,
+    )
 
 
 def _split_keys(items: Scan, request: Request) -> Iterable[split.RowKey]:
