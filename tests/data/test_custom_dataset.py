@@ -286,7 +286,8 @@ def test_test_images_that_are_copies_are_refused_although_few_images_are_opened(
     train = ImageFolder(pictures, transforms.Compose(FLIPPED))
     test = ImageFolder(tmp_path / "copy", transforms.Compose(FLIPPED[1:]))
     test.samples = test.samples[1::3]
-    assert "TestsOnTrainingData" in repr(source((train, test)).findings)
+    with pytest.raises(DptrainError, match="the test set is the training data"):
+        source((train, test))
 
 
 def test_a_file_that_is_cut_short_is_found_although_few_images_would_be_opened(pictures, tmp_path):
