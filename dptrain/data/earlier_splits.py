@@ -7,7 +7,7 @@ change.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def copies_together(request: Request, few_distinct: bool) -> int | None:
     return 8 if few_distinct else 40
 
 
-def parsed_contents(columns: list[np.ndarray]) -> Iterator[bytes]:
+def parsed_contents(columns: Sequence[np.ndarray]) -> Iterator[bytes]:
     """A digest of each row of a table's parsed inputs."""
     for start in range(0, len(columns[0]), _BLOCK):
         words = [_as_words(column[start : start + _BLOCK]) for column in columns]

@@ -94,7 +94,7 @@ class Fetcher:
     def expect(self, rows: Tensor, key: bytes) -> None:
         """Hear that a step will ask for these rows, in about this order. `key` is secret, and new."""
         orders = [_Order(Draw(row, key, number)) for number, row in enumerate(rows.tolist())]
-        by_row = defaultdict(deque[_Order])
+        by_row: dict[int, deque[_Order]] = defaultdict(deque)
         for order in orders:
             by_row[order.draw.row].append(order)
         self._expected.append(by_row)

@@ -47,9 +47,10 @@ def below_subsets(dataset: Any, rows: Sequence[int]) -> tuple[Any, Sequence[int]
     return dataset, rows
 
 
-def reads_like(dataset: Any, kind: type) -> bool:
+def reads_like(dataset: Any, kind: Any) -> bool:
     """Whether the Dataset is of that class, or of a subclass that gets its items in the same way."""
-    return isinstance(dataset, kind) and type(dataset).__getitem__ is kind.__getitem__  # type: ignore[attr-defined]
+    own_kind: Any = type(dataset)
+    return kind in own_kind.__mro__ and own_kind.__getitem__ is kind.__getitem__
 
 
 def _is_decoded(feature: Any) -> bool:

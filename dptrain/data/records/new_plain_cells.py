@@ -215,7 +215,7 @@ def _as_day(cell: Any) -> float:
         cell = value_text(cell, quantity=True, decimal_comma=False).decode()
     if isinstance(cell, str) and _ISO_DAY.fullmatch(cell):
         with suppress(ValueError):
-            return float((np.datetime64(cell) - np.datetime64(DAY_ZERO, "D")).astype(int))
+            return float((np.datetime64(cell) - DAY_ZERO.astype("datetime64[D]")).astype(int))
     return math.inf
 
 
@@ -225,7 +225,7 @@ def _as_floats(cells: np.ndarray) -> np.ndarray | None:
     if not types <= _NUMBER_TYPES:
         return None
     if type(pandas.NA) in types:
-        cells = np.where(pandas.isna(cells), None, cells)
+        cells = np.where(pandas.isna(cells), np.nan, cells)
     try:
         return cells.astype(np.float64)
     except OverflowError:  # a whole number of hundreds of digits

@@ -38,7 +38,7 @@ class ParsedColumns(Sequence[np.ndarray]):
     def __len__(self) -> int:
         return len(self._values)
 
-    def __getitem__(self, at: Any) -> np.ndarray:
+    def __getitem__(self, at: Any) -> Any:
         return self._values[at].read()
 
     def __iter__(self) -> Iterator[np.ndarray]:
