@@ -34,6 +34,15 @@ def peak_megabytes(device: torch.device) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def warm_up(step: contenders.Step) -> None:
+    """Up to 30 steps or five seconds, in which kernels are compiled and shapes are recorded."""
+    began = time.monotonic()
+    for _ in range(30):
+        step()
+        if time.monotonic() - began > 5:
+            return
+
+
 def serve(pipe: Connection, name: str, model: str, device: torch.device) -> None:
     """Answers each request with the seconds of a step and the peak memory so far."""
     case = CASES[model]
@@ -46,7 +55,7 @@ def serve(pipe: Connection, name: str, model: str, device: torch.device) -> None
             step = contenders.dptrain(replace(case, batch=10 * case.batch), device)
         else:
             step = (language if model in language.CASES else contenders).build(name, case, device)
-        step()
+        warm_up(step)
         pipe.send(None)
         while pipe.recv():
             seconds = contenders.timed(step, device)

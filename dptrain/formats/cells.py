@@ -120,7 +120,7 @@ class Cells:
         is_used = np.zeros(self.distinct, bool)
         is_used[codes] = True
         new_codes = np.cumsum(is_used, dtype=np.int32) - 1
-        stored = self._stored if isinstance(self._stored, LongTexts) else self._values()
+        stored = self._stored if isinstance(self._stored, LongTexts) else self._distinct()
         return Cells(stored.filter(is_used), new_codes[codes], self.declared)
 
     # The texts.
@@ -128,15 +128,15 @@ class Cells:
     @property
     def values(self) -> pa.Array:
         """[distinct values], of large_string. For a column that may be long, use `texts` or `each`."""
-        return _as_texts(self._values())
+        return _as_texts(self._distinct())
 
     def texts(self, places: np.ndarray) -> pa.Array:
         """Some of `values`."""
-        return _as_texts(self._values().take(places))
+        return _as_texts(self._distinct().take(places))
 
     def text(self, row: int) -> str:
         """The trimmed text of the cell in one row."""
-        return _as_texts(self._values().slice(int(self.codes[row]), 1))[0].as_py()
+        return _as_texts(self._distinct().slice(int(self.codes[row]), 1))[0].as_py()
 
     @property
     def plain(self) -> pa.Array:
@@ -153,7 +153,7 @@ class Cells:
             return _in_plain_letters(self.texts(places))
         return self.plain.take(places) if self.is_text else self.texts(places)
 
-    def _values(self) -> pa.Array:
+    def _distinct(self) -> pa.Array:
         return self._stored.read().slice(self._start, self.distinct)
 
     # Work on the distinct values.
@@ -296,11 +296,11 @@ def _in_plain_letters(texts: pa.Array) -> pa.Array:
 
 
 def _shapes(block: Cells) -> np.ndarray:
-    return plain_numbers.shapes_of(block._values())
+    return plain_numbers.shapes_of(block._distinct())
 
 
 def _numbers(block: Cells) -> np.ndarray:
-    return plain_numbers.numbers_of(block._values(), block.shapes)
+    return plain_numbers.numbers_of(block._distinct(), block.shapes)
 
 
 @lru_cache(maxsize=64)
