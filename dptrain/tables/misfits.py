@@ -241,10 +241,11 @@ def filled(column: NewColumn) -> np.ndarray:
 def familiar_share(column: NewColumn, trained: NewColumn) -> float:
     """The share of one column's values that training knew in another; NaN if that cannot be judged."""
     present = filled(column)
-    if present.sum() < FEWEST_TO_JUDGE:
+    count = np.count_nonzero(present)
+    if count < FEWEST_TO_JUDGE:
         return np.nan
     if known_names(trained.saved):
-        return is_known(column, trained.saved)[present].mean()
+        return np.count_nonzero(is_known(column, trained.saved) & present) / count
     if has_range(trained.saved):
-        return in_range(trained.saved, column.numbers[present]).mean()
+        return np.count_nonzero(in_range(trained.saved, column.numbers) & present) / count
     return np.nan

@@ -65,12 +65,13 @@ def odd_inputs(
     """Remarks on what tells the model little or nothing, among the rows that are `scored`."""
     grid = records.grid
     all_missing = scored & ~blank_rows(grid)  # blank rows have a remark already
+    among = slice(None) if scored.all() else scored  # a slice copies nothing
     for at, column, values in zip(records.inputs, table.columns, parsed, strict=True):
         missing = values == 0 if column["kind"] == CATEGORY else np.isnan(values)
         all_missing &= missing
-        if missing[scored].all():
+        if missing[among].all():
             yield EmptyNewColumn(source, column["name"])
-        elif features.unfamiliar(column, values[scored]):
+        elif features.unfamiliar(column, values[among]):
             yield UnfamiliarColumn(column["name"])
         elif "categories" in column:
             others = scored & ~missing & ~np.isin(values, features.declared_digests(column))

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from dptrain.gradients.forms.outer import InPieces, Outer
-from dptrain.gradients.products import as_factors
+from dptrain.gradients.products import as_factors, linear
 from dptrain.gradients.replay.recording import one_step
 from dptrain.gradients.rules.rule import Rule
 from dptrain.gradients.stacked import inside_vmap
@@ -89,16 +89,19 @@ def _losses_and_gradients(
     bias = None if bias is None else bias.to(dtype)
     losses = hidden.new_zeros(len(hidden), dtype=torch.float32)
     of_hidden = torch.zeros_like(hidden)
-    kept = inputs.new_empty(len(places) if with_factors else 0, len(weight))
     at_once = max(1, _for_device(BLOCK, hidden) // len(weight))
+    is_one_block = 0 < len(places) <= at_once
+    kept = inputs.new_empty(len(places) if with_factors and not is_one_block else 0, len(weight))
     for start in range(0, len(places), at_once):
         block = slice(start, start + at_once)
-        logits = F.linear(inputs[block], weight, bias)
+        logits = linear(inputs[block], weight, bias)
         own_losses, of_outputs = _cross_entropy(logits, targets[places[block], None], cap, with_gradient)
         losses.index_copy_(0, places[block], own_losses)
         if with_gradient:
-            of_hidden.index_copy_(0, places[block], (of_outputs @ weight).to(hidden.dtype))
-        if with_factors:
+            of_hidden.index_copy_(0, places[block], linear(of_outputs, weight.T, None).to(hidden.dtype))
+        if with_factors and is_one_block:
+            kept = of_outputs
+        elif with_factors:
             kept[block] = of_outputs
     factors = _Factors(places, has_target, inputs, kept) if with_factors else None
     return losses.where(has_target, 0.0), of_hidden.where(has_target[:, None], 0.0), factors
@@ -250,7 +253,10 @@ class _ByUnit:
         self._slots = None
         if not has_target.is_cpu:  # every position is there already
             return
-        self._most = max(int(has_target.sum(1).max()), 1)
+        counts = has_target.sum(1)
+        self._most = max(int(counts.max()), 1)
+        if (counts == self._most).all():
+            return
         starts = self._most * torch.arange(self._units, device=has_target.device)
         self._slots = (starts[:, None] + has_target.cumsum(1) - 1)[has_target]
 
