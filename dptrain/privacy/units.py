@@ -48,7 +48,8 @@ class Units:
         else:
             # Each unit draws its microbatch independently. If microbatches were cut from the batch in order,
             # one inserted unit would change them all.
-            microbatch_of_unit = stream.integers(len(sampled), self._microbatches)
+            drawn = stream.integers(len(sampled), self._microbatches)
+            _, microbatch_of_unit = drawn.unique(return_inverse=True)  # numbered without gaps
             rows, starts, sizes = _grouped_by(microbatch_of_unit.repeat_interleave(sizes), rows)
         return [rows[starts[sizes == size, None] + torch.arange(size)] for size in sizes.unique().tolist()]
 
