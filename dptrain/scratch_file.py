@@ -8,9 +8,13 @@ import mmap
 import os
 import tempfile
 import weakref
+from functools import partial
+
+import numpy as np
 
 from dptrain.errors import DptrainError
 
+CAN_READ_AT = hasattr(os, "pread")  # Windows cannot
 _FOR_LARGE_FILES = "/var/tmp"  # on many systems /tmp is held in memory
 # Each map holds a file descriptor, of which a Mac allows 256. Past this many, a reader gets a copy instead.
 _MOST_MAPS = 64
@@ -40,8 +44,12 @@ class ScratchFile:
             self._file.close()  # which frees the space at once
             raise self._cannot_write(error) from error
 
-    def mapped(self, start: int, size: int, sparse: bool = False) -> memoryview:
-        """The `size` bytes from `start` on, read-only. `sparse` says that few of them will be read.
+    def read_at(self, starts: np.ndarray, size: int) -> bytes:
+        """The `size` bytes from each of the `starts` on, joined. It needs `CAN_READ_AT`."""
+        return b"".join(map(partial(os.pread, self._file.fileno(), size), starts.tolist()))
+
+    def mapped(self, start: int, size: int) -> memoryview:
+        """The `size` bytes from `start` on, read-only.
 
         The pages that are touched count as the process's own, until the last reference to the view is gone.
         """
@@ -49,8 +57,6 @@ class ScratchFile:
         window = mmap.mmap(
             self._file.fileno(), skipped + size, access=mmap.ACCESS_READ, offset=start - skipped
         )
-        if sparse and hasattr(mmap, "MADV_RANDOM"):
-            window.madvise(mmap.MADV_RANDOM)
         view = memoryview(window)[skipped:]
         if len(_MAPS) >= _MOST_MAPS:
             return memoryview(bytes(view))

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from dptrain.data.rows import Held, Ragged, Stored
 from dptrain.privacy.transfer import send
-from dptrain.scratch_file import ScratchFile
+from dptrain.scratch_file import CAN_READ_AT, ScratchFile
 
 IN_MEMORY = 2**27  # the bytes up to which a store is an ordinary tensor
 # The pages of a mapped file count as the process's own once they are touched, so only this many bytes are
 # mapped at a time. That rules out Arrow's own maps, which cover a whole file and need its name.
 _WINDOW = 2**26
-_SPARSE = 16  # a gather that wants less than one part in this many is not worth reading ahead for
+_SPARSE = 16  # to map a page takes longer than to read a row, if fewer than one in this many are wanted
 _CPU = torch.device("cpu")
 
 
@@ -113,8 +113,10 @@ class _File(ScratchFile):
             wanted = rows[places]
             first = int(wanted.min())
             spanned = int(wanted.max()) - first + length
-            is_sparse = len(wanted) * length * _SPARSE < spanned
-            window = self.mapped(first * row_bytes, spanned * row_bytes, is_sparse)
+            if len(wanted) * length * _SPARSE < spanned and CAN_READ_AT:
+                result[places] = np.frombuffer(self.read_at(wanted * row_bytes, piece.itemsize), piece)
+                continue
+            window = self.mapped(first * row_bytes, spanned * row_bytes)
             from_each_row = np.ndarray(spanned - length + 1, piece, window, strides=(row_bytes,))
             result[places] = from_each_row[wanted - first]
             del from_each_row, window  # which unmaps it
