@@ -44,6 +44,7 @@ def with_dptrain(table, train, test, options):
         ]
         dptrain.run(["dataset=table", *settings, *["objective=regression"] * table.regression, *options.set])
         found = dptrain.load(f"{folder}/run").predict(f"{folder}/test.csv")
+    found = found.fillna(found.mean(numeric_only=True))  # a row whose score is withheld gets the mean one
     if table.regression:
         return found["prediction"].to_numpy()
     names = [f"p_{name}".lower() for name in np.unique(train[table.label])]
