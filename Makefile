@@ -54,7 +54,7 @@ bench: $(VENV)/installed-bench ## step time and memory against plain PyTorch and
 interfaces: $(INSTALLED) $(VENV)/installed-bench,compare ## every interface beside its peer; ARGS="--size usual" is quicker
 	$(BIN)/python scripts/bench_interfaces.py $(ARGS)
 
-gpu-check: $(INSTALLED) $(VENV)/installed-bench ## the CUDA tests and a benchmark, in under ten minutes on a GPU
+gpu-check: $(INSTALLED) $(VENV)/installed-bench ## a benchmark and the CUDA tests, on a GPU
 	@$(BIN)/python scripts/gpu_check.py $(ARGS)
 
 reproduce: $(INSTALLED) ## rerun the CPU recipes; ARGS="--data FOLDER" for local copies
