@@ -1,12 +1,9 @@
 """The fast engine, with a program in its place wherever one is known to do the same."""
 
-import pickle
-import random
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +14,7 @@ from dptrain.gradients.replay.program import FEWER, MORE, Program
 from dptrain.gradients.replay.recording import NotReplayableError, Step, record
 from dptrain.gradients.replay.watching import Watch
 from dptrain.privacy.contribution import UnitGradients
-from dptrain.privacy.randomness import generators_restored
+from dptrain.privacy.randomness import GeneratorStates, generators_restored
 
 # A shape is recorded at this call. Recording costs several calls, and the first call of a shape is unlike the
 # later ones, as it fills caches.
@@ -107,9 +104,10 @@ class ReplayingEngine:
     def _program(self, units: Batch) -> Program:
         if self._watch is None:
             self._watch = Watch(self._loss.module, self._loss.loss, self._loss.users_loss)
-        generators = _other_generators()
+        generators = GeneratorStates()
         program = Program(self._recorded(units, FEWER), self._recorded(units, MORE))
-        if not self._watch.is_unchanged or _other_generators() != generators:
+        unseen_draws = set(generators.moved()) - {"torch"}  # A recording sees only torch's.
+        if not self._watch.is_unchanged or unseen_draws:
             raise NotReplayableError("the model changes something that is not a tensor as it runs")
         return program
 
@@ -134,11 +132,6 @@ class ReplayingEngine:
             self._known[shape] = None
             self.obstacle = NotReplayableError("the program's gradients differ from the engine's")
         return gradients
-
-
-def _other_generators() -> bytes:
-    """The states of Python's and NumPy's generators, whose draws a recording does not see."""
-    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))
 
 
 def _norms(gradients: list[UnitGradients]) -> Tensor:
